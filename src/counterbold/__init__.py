@@ -1,0 +1,40 @@
+"""Counterfactual explanations for fMRI classifiers.
+
+Names are imported when first used, so that importing the package costs nothing.
+"""
+
+from importlib import import_module
+from typing import Any
+
+# Imported now, or loading the subpackage of that name would later hide the function.
+from counterbold.report import report
+
+_HOMES = {
+    "Classifier": "classifiers.adapter",
+    "Cohort": "data.cohort",
+    "Explainer": "explain.explainer",
+    "Explanation": "data.explanation",
+    "InputError": "errors",
+    "Result": "explain.explainer",
+    "evaluate": "analysis.metrics",
+    "explainer": "explain.explainer",
+    "load": "io.load",
+    "load_classifier": "classifiers.builtin",
+    "load_explainer": "explain.explainer",
+    "load_result": "study.stages",
+    "simulate": "data.simulation",
+    "summarize": "analysis.summary",
+    "train_classifier": "classifiers.builtin",
+}
+__all__ = ["report"]
+__all__ += _HOMES
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'counterbold' has no attribute {name!r}")
+    return getattr(import_module(f"counterbold.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

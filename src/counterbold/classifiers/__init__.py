@@ -1,0 +1,1 @@
+"""The adapter for users' models, and our reference models."""

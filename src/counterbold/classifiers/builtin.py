@@ -1,0 +1,47 @@
+"""The reference classifiers, by name."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from counterbold import store
+from counterbold.classifiers.bolt import Bolt
+from counterbold.data.cohort import Cohort
+from counterbold.errors import InputError, require_choice, some
+from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.trainer import Trainer, Training
+
+CLASSIFIERS = {"bolt": Bolt}
+
+
+def train_classifier(
+    cohort: Cohort, name: str = "bolt", *, checkpoints: str | Path | None = None, **options: Any
+) -> Bolt:
+    """Train on the cohort's labels. Takes the options of `Training`.
+
+    The validation tenth is left out, so that an explainer with the same seed tunes its strength
+    on scans that the classifier has not seen.
+    """
+    require_choice("classifier", name, CLASSIFIERS)
+    require_classes(cohort, "The cohort")
+    folder = None if checkpoints is None else Path(checkpoints)
+    trainer = Trainer(Training(**options), folder, store.fingerprint(name, cohort.digest))
+    return CLASSIFIERS[name].train(cohort, trainer)
+
+
+def load_classifier(folder: str | Path, device: str = "auto", precision: str = "auto") -> Bolt:
+    record = store.load(Path(folder) / "classifier.json", "classifier")
+    return CLASSIFIERS[record.settings["name"]].load(record, Hardware.choose(device, precision))
+
+
+def require_classes(cohort: Cohort, source: str, fewest: int = 2) -> None:
+    """Refuse labels that no classifier could learn, naming their `source`."""
+    if unlabelled := [scan.name for scan in cohort if scan.label is None]:
+        raise InputError(f"{source} has no label for {some(unlabelled)}.")
+    if len(cohort.classes) < 2:
+        raise InputError(f"{source} has one class only ({some(cohort.classes)}); two are needed.")
+    if rare := [label for label, count in Counter(cohort.labels).items() if count < fewest]:
+        raise InputError(
+            f"{source} has classes with fewer than {fewest} scans ({some(rare)}); it must hold "
+            "categories, not measurements."
+        )

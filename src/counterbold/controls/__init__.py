@@ -1,0 +1,1 @@
+"""Checks that fit models of their own."""

@@ -1,0 +1,1 @@
+"""Scans, cohorts, explanations and the measures on them."""

@@ -1,0 +1,178 @@
+"""Scans that share their regions."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import overload
+
+from numpy.typing import ArrayLike
+
+from counterbold.data.scan import Scan, clean_series
+from counterbold.data.splits import held_out_groups
+from counterbold.errors import InputError, some
+from counterbold.store import fingerprint
+
+
+@dataclass(frozen=True)
+class Exclusion:
+    file: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cohort(Sequence[Scan]):
+    scans: tuple[Scan, ...]
+    regions: tuple[str, ...]
+    standardized: bool = True
+    excluded: tuple[Exclusion, ...] = ()
+
+    @classmethod
+    def from_arrays(
+        cls,
+        arrays: Iterable[ArrayLike],
+        labels: Iterable[object] | None = None,
+        participants: Iterable[object] | None = None,
+        *,
+        regions: Iterable[object] | None = None,
+        standardize: bool = True,
+    ) -> "Cohort":
+        """Series of shape (frames, regions). Without `participants`, each is another person's."""
+        raw = list(arrays)
+        if not raw:
+            raise InputError("A cohort needs at least one scan.")
+        people = _one_each("participants", participants, len(raw)) or numbered(len(raw))
+        if None in people:
+            raise InputError(f"Scan {people.index(None)} has no participant.")
+        classes = _one_each("labels", labels, len(raw)) or [None] * len(raw)
+        scans = []
+        for i, name in enumerate(unique_names([str(person) for person in people])):
+            try:
+                cleaned = clean_series(raw[i], standardize)
+            except (ValueError, TypeError) as error:
+                raise InputError(f"Scan {i} ({name}): {error}.") from None
+            scans.append(Scan(name, str(people[i]), classes[i], *cleaned))
+        names = numbered(len(scans[0].missing)) if regions is None else tuple(map(str, regions))
+        for i, scan in enumerate(scans):
+            if len(scan.missing) != len(names):
+                raise InputError(
+                    f"Scan {i} ({scan.name}) has {len(scan.missing)} regions, not {len(names)}. "
+                    "Every array must be (frames, regions), with the same regions."
+                )
+        return cls(tuple(scans), names, standardize)
+
+    def __len__(self) -> int:
+        return len(self.scans)
+
+    def __iter__(self) -> Iterator[Scan]:
+        return iter(self.scans)
+
+    @overload
+    def __getitem__(self, index: int) -> Scan: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Cohort": ...
+    def __getitem__(self, index: int | slice) -> "Scan | Cohort":
+        return self.subset(self.scans[index]) if isinstance(index, slice) else self.scans[index]
+
+    def __repr__(self) -> str:
+        return (
+            f"Cohort({len(self)} scans, {len(self.people)} people, {len(self.regions)} regions, "
+            f"classes {self.classes}, {len(self.excluded)} excluded)"
+        )
+
+    @property
+    def labels(self) -> list[str | None]:
+        return [scan.label for scan in self]
+
+    @property
+    def participants(self) -> list[str]:
+        """One per scan."""
+        return [scan.participant for scan in self]
+
+    @property
+    def people(self) -> list[str]:
+        return sorted(set(self.participants))
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({label for label in self.labels if label is not None})
+
+    @property
+    def total_frames(self) -> int:
+        return sum(len(scan.censored) for scan in self)
+
+    @property
+    def digest(self) -> str:
+        return fingerprint(self.regions, [(s.participant, s.label, s.digest) for s in self])
+
+    def subset(self, scans: Iterable[Scan]) -> "Cohort":
+        return replace(self, scans=tuple(scans))
+
+    def split(
+        self, test: float = 0.2, seed: int = 0, by: str = "person"
+    ) -> tuple["Cohort", "Cohort"]:
+        """Hold out a share of the people, stratified by label.
+
+        `by="run"` splits the scans of a one-person study. Any column of the participants table,
+        such as "family" or "site", keeps its groups together.
+        """
+        groups = self._groups(by)
+        held = held_out_groups(groups, self.labels, test, seed)
+        return (
+            self.subset(s for s, group in zip(self, groups, strict=True) if group not in held),
+            self.subset(s for s, group in zip(self, groups, strict=True) if group in held),
+        )
+
+    def set_aside_validation(self, seed: int) -> tuple["Cohort", "Cohort"]:
+        """The same tenth for every model that is fitted to this cohort with this seed."""
+        return self.split(0.1, seed, by="person" if len(self.people) > 1 else "run")
+
+    def require_regions(self, expected: Sequence[str], owner: str) -> None:
+        """Refuse other regions than `owner` was fitted to. Unnamed ones are matched by count."""
+        if len(expected) != len(self.regions):
+            raise InputError(
+                f"The {owner} expects {len(expected)} regions; these scans have "
+                f"{len(self.regions)}. Extract them with the training atlas."
+            )
+        named = numbered(len(expected)) not in (tuple(expected), self.regions)
+        other = [f"{b} for {a}" for a, b in zip(expected, self.regions, strict=True) if a != b]
+        if named and other:
+            raise InputError(f"These scans have other regions than the {owner}: {some(other, 3)}.")
+
+    def _groups(self, by: str) -> list[str]:
+        if by == "person":
+            return self.participants
+        if by == "run":
+            if len(self.people) > 1:
+                raise InputError("A split by run would put people on both sides; split by person.")
+            return [scan.name for scan in self]
+        by = by.lower()
+        if lacking := [scan.name for scan in self if not scan.info.get(by)]:
+            raise InputError(f"Cannot split by {by!r}: it is unknown for {some(lacking)}.")
+        first: dict[str, str] = {}
+        for scan in self:
+            if first.setdefault(scan.participant, scan.info[by]) != scan.info[by]:
+                raise InputError(f"Cannot split by {by!r}: {scan.participant} has several.")
+        return [scan.info[by] for scan in self]
+
+
+def numbered(count: int) -> tuple[str, ...]:
+    return tuple(str(i + 1) for i in range(count))
+
+
+def unique_names(names: Sequence[str]) -> list[str]:
+    """Number the names that repeat."""
+    totals, seen = Counter(names), Counter[str]()
+    unique = []
+    for name in names:
+        seen[name] += 1
+        unique.append(name if totals[name] == 1 else f"{name}#{seen[name]}")
+    return unique
+
+
+def _one_each(what: str, values: Iterable[object] | None, count: int) -> list[str | None]:
+    if values is None:
+        return []
+    listed = [value.item() if hasattr(value, "item") else value for value in values]
+    if len(listed) != count:
+        raise InputError(f"There are {count} scans but {len(listed)} {what}.")
+    return [None if v is None or str(v) in ("nan", "<NA>") else str(v) for v in listed]

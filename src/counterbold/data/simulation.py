@@ -1,0 +1,116 @@
+"""Simulated studies with a known answer."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan, clean_series
+from counterbold.errors import InputError, require_choice
+
+CLASSES = ("control", "case")
+TR = 1.5  # seconds
+BLOCK_FRAMES = 12
+NETWORKS = 7
+
+
+@dataclass(frozen=True)
+class Truth:
+    """What was planted in the "case" scans."""
+
+    effect: str
+    regions: np.ndarray  # column numbers, from 0; empty without an effect
+    task: np.ndarray | None = None  # (frames,) the planted response, for "activation"
+
+    @property
+    def connections(self) -> np.ndarray:
+        """(pairs, 2): the pairs of planted regions, whose correlation rises."""
+        return self.regions[np.transpose(np.triu_indices(len(self.regions), 1))]
+
+
+def simulate(
+    effect: str = "connectivity",
+    *,
+    people: int = 200,
+    regions: int = 100,
+    frames: int = 128,
+    planted: int | None = None,
+    size: float = 0.8,
+    noise: str = "bold",
+    base: Cohort | None = None,
+    seed: int = 0,
+) -> tuple[Cohort, Truth]:
+    """A cohort, half "control" and half "case", and what tells them apart.
+
+    effect: "activation" (a block response), "connectivity" (a shared signal) or "none".
+    planted: how many regions carry it; a tenth by default.
+    size: its standard deviation, relative to the noise's.
+    noise: "bold" (Gaussian, with networks) or "states" (co-activation patterns, not Gaussian).
+    base: real scans to plant the effect in, in place of simulated noise.
+    """
+    require_choice("effect", effect, ("activation", "connectivity", "none"))
+    require_choice("noise", noise, ("bold", "states"))
+    rng = np.random.default_rng(seed)
+    if base is None:
+        draw = _bold_noise if noise == "bold" else _state_noise
+        ids = [f"sub-{i + 1:03}" for i in range(people)]
+        base = Cohort.from_arrays(draw(rng, people, frames, regions), participants=ids)
+    count = max(2, len(base.regions) // 10) if planted is None else planted
+    if not 1 <= count <= len(base.regions):
+        raise InputError(f"Cannot plant an effect in {count} of {len(base.regions)} regions.")
+    chosen = np.sort(rng.choice(len(base.regions), 0 if effect == "none" else count, replace=False))
+    task = _task(max(len(scan.array) for scan in base)) if effect == "activation" else None
+    labels = {person: CLASSES[i % 2] for i, person in enumerate(rng.permutation(base.people))}
+
+    def plant(scan: Scan) -> Scan:
+        # Controls get as much added variance, from signals that are unrelated to each other.
+        signal = _slow_signals(rng, len(scan.array), len(chosen))
+        if labels[scan.participant] == "case":
+            signal = signal[:, :1] if task is None else task[: len(signal), None]
+        x = np.where(scan.valid, scan.array, np.nan)
+        x[:, chosen] += size * scan.array[~scan.censored][:, chosen].std(0) * signal
+        array = clean_series(x, base.standardized)[0]
+        return replace(scan, array=array, label=labels[scan.participant])
+
+    return base.subset(map(plant, base)), Truth(effect, chosen, task)
+
+
+def _haemodynamic(drive: np.ndarray) -> np.ndarray:
+    """Convolve (frames, n) with a double-gamma response, and z-score."""
+    seconds = np.arange(0, 30, TR)
+    response = np.exp(-seconds) * (seconds**5 / 120 - seconds**15 / (6 * 1.307674368e12))
+    length = len(drive) + len(response)
+    spectrum = np.fft.rfft(drive, length, axis=0) * np.fft.rfft(response, length)[:, None]
+    bold = np.fft.irfft(spectrum, length, axis=0)[: len(drive)]
+    return (bold - bold.mean(0)) / bold.std(0)
+
+
+def _slow_signals(rng: np.random.Generator, frames: int, count: int) -> np.ndarray:
+    return _haemodynamic(rng.standard_normal((frames + 20, count)))[20:]
+
+
+def _task(frames: int) -> np.ndarray:
+    blocks = np.arange(frames) // BLOCK_FRAMES % 2 == 0
+    return _haemodynamic(blocks[:, None].astype(float))[:, 0]
+
+
+def _bold_noise(rng: np.random.Generator, people: int, frames: int, regions: int) -> np.ndarray:
+    """Networks whose loadings vary by person, a global signal, local signals and thermal noise."""
+    membership = np.arange(regions) * NETWORKS // regions == np.arange(NETWORKS)[:, None]
+    shared = np.vstack([0.7 * membership, np.full(regions, 0.35)])
+
+    def person() -> np.ndarray:
+        loadings = shared + 0.12 * rng.standard_normal(shared.shape)
+        networks = _slow_signals(rng, frames, len(shared)) @ loadings
+        local = 0.6 * _slow_signals(rng, frames, regions)
+        return networks + local + 0.3 * rng.standard_normal((frames, regions))
+
+    return np.stack([person() for _ in range(people)])
+
+
+def _state_noise(rng: np.random.Generator, people: int, frames: int, regions: int) -> np.ndarray:
+    """The brain dwells about six frames in one of a few patterns, then jumps to another."""
+    patterns = rng.standard_normal((8, regions))
+    visits = np.cumsum(rng.random((people, frames)) < 1 / 6, axis=1, dtype=int)
+    states = np.take_along_axis(rng.integers(8, size=(people, frames + 1)), visits, axis=1)
+    return patterns[states] + 0.3 * rng.standard_normal((people, frames, regions))

@@ -1,0 +1,73 @@
+"""Cutting scans in time: sliding windows for inference, random crops for training."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from counterbold.data.scan import Scan
+
+
+def window_starts(frames: int, window: int) -> list[int]:
+    """Half a window apart; the last one ends with the scan."""
+    last = max(0, frames - window)
+    return [*range(0, last, max(1, window // 2)), last]
+
+
+def cut(x: Tensor, window: int) -> Tensor:
+    """(batch, frames, regions) -> (batch × windows, min(window, frames), regions)."""
+    starts = window_starts(x.shape[1], window)
+    return torch.stack([x[:, start : start + window] for start in starts], 1).flatten(0, 1)
+
+
+def merge(pieces: Tensor, frames: int) -> Tensor:
+    """The inverse of `cut`, averaging where windows overlap."""
+    _, window, regions = pieces.shape
+    starts = window_starts(frames, window)
+    pieces = pieces.unflatten(0, (-1, len(starts)))
+    total, count = pieces.new_zeros(len(pieces), frames, regions), pieces.new_zeros(frames, 1)
+    for start, piece in zip(starts, pieces.unbind(1), strict=True):
+        total[:, start : start + window] += piece
+        count[start : start + window] += 1
+    return total / count
+
+
+def in_batches(function: Callable[..., Tensor], most_frames: int, *rows: Tensor) -> Tensor:
+    """Apply `function` to as many rows at a time as hold `most_frames` frames."""
+    size = max(1, most_frames // rows[0].shape[1])
+    return torch.cat([function(*part) for part in zip(*(x.split(size) for x in rows), strict=True)])
+
+
+def stretches(scan: Scan, window: int) -> list[tuple[int, int]]:
+    """Spans without censored frames, less those under half the longest (or half a window)."""
+    edges = np.flatnonzero(np.diff(np.r_[True, scan.censored, True])).reshape(-1, 2).tolist()
+    usable = min(window, max(stop - start for start, stop in edges)) / 2
+    return [(start, stop) for start, stop in edges if stop - start >= usable]
+
+
+def random_crops(scans: Sequence[Scan], window: int) -> Tensor:
+    """One crop per scan, clear of censored frames: (scans, frames ≤ window, regions).
+
+    The shortest stretch sets the length. Draws from torch's global generator.
+    """
+    spans = []
+    for scan in scans:
+        options = stretches(scan, window)
+        lengths = torch.tensor([float(stop - start) for start, stop in options])
+        spans.append(options[int(lengths.multinomial(1))])
+    frames = min(window, *(stop - start for start, stop in spans))
+    starts = [int(torch.randint(start, stop - frames + 1, ())) for start, stop in spans]
+    crops = [scan.array[start : start + frames] for scan, start in zip(scans, starts, strict=True)]
+    return torch.from_numpy(np.stack(crops))
+
+
+def equal_length_batches(lengths: Sequence[int], most_frames: int) -> Iterator[list[int]]:
+    """Positions in `lengths`, in batches of one length and up to `most_frames` frames in all."""
+    by_length = defaultdict(list)
+    for position, length in enumerate(lengths):
+        by_length[length].append(position)
+    for length, positions in by_length.items():
+        size = max(1, most_frames // length)
+        yield from (positions[i : i + size] for i in range(0, len(positions), size))

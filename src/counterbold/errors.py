@@ -1,0 +1,30 @@
+"""The error that a user can fix, and helpers for wording it."""
+
+from collections.abc import Collection, Iterable, Mapping
+from numbers import Integral, Real
+from typing import get_args, get_type_hints
+
+
+class InputError(ValueError):
+    """Bad data, settings or models. The message is one line: the file, the cause and the fix."""
+
+
+def some(names: Iterable[object], most: int = 6) -> str:
+    """The first few names, and how many more there are."""
+    listed = [str(name) for name in names]
+    more = f" and {len(listed) - most} more" if len(listed) > most else ""
+    return ", ".join(listed[:most]) + more
+
+
+def require_choice(what: str, value: object, choices: Collection[object]) -> None:
+    if value not in choices:
+        raise InputError(f"Unknown {what} {value!r}; choose from {some(choices, 20)}.")
+
+
+def require_types(settings: type, options: Mapping[str, object]) -> None:
+    """Check the options that are fields of the dataclass `settings` against their annotations."""
+    for name, hint in get_type_hints(settings).items():
+        kinds = [{int: Integral, float: Real}.get(kind, kind) for kind in get_args(hint) or [hint]]
+        if name in options and not isinstance(options[name], tuple(kinds)):
+            expected = getattr(hint, "__name__", hint)
+            raise InputError(f"{name} must be {expected}, not {options[name]!r}.")

@@ -1,0 +1,1 @@
+"""The driver: batching, masks, tuning, retries and scoring, for any method."""

@@ -1,0 +1,71 @@
+"""A table of text cells with a header, such as participants.tsv."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from counterbold.errors import InputError, some
+from counterbold.io.text import NO_VALUE, find_separator, read_lines, split
+
+
+def column_key(name: str) -> str:
+    """Letter case, spaces and punctuation do not tell columns apart."""
+    return re.sub(r"[\W_]", "", name.casefold())
+
+
+@dataclass(frozen=True)
+class Table:
+    path: Path
+    columns: list[str]
+    rows: list[dict[str, str]]  # cells without a value are empty
+
+    def find(self, *names: str) -> str | None:
+        """The column called by the first of these names that there is."""
+        for name in names:
+            alike = [column for column in self.columns if column_key(column) == column_key(name)]
+            if self.columns.count(name) == 1 or len(alike) == 1:
+                return name if name in alike else alike[0]
+            if alike:
+                raise InputError(f"{self.path} has several columns called {name!r}.")
+        return None
+
+    def column(self, *names: str) -> str:
+        if (found := self.find(*names)) is None:
+            known = some(filter(None, self.columns), 12)
+            raise InputError(f"{self.path} has no column {names[0]!r}; it has {known}.")
+        return found
+
+
+def read_table(path: Path) -> Table:
+    try:
+        lines = [line for line in read_lines(path) if not line[1].startswith("# ")]
+    except (InputError, OSError) as error:
+        raise InputError(
+            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}."
+        ) from None
+    if len(lines) < 2:
+        raise InputError(f"{path} has no rows under a header.")
+    separator = find_separator(lines)
+    return _from_cells(path, [(number, split(text, separator)) for number, text in lines])
+
+
+def _from_cells(path: Path, lines: list[tuple[int, list[str]]]) -> Table:
+    filled = [sum(map(bool, cells)) for _, cells in lines]
+    usual = Counter(filled).most_common(1)[0][0]
+    start = next(
+        i for i, count in enumerate(filled) if count >= usual - 1 and count >= min(usual, 2)
+    )
+    columns, body = lines[start][1], lines[start + 1 :]
+    if body and all(len(cells) == len(columns) + 1 for _, cells in body) and body[0][1][-1]:
+        columns = ["", *columns]  # R leaves out the corner above row names
+    rows = []
+    for number, cells in body:
+        if any(cells[len(columns) :]):
+            raise InputError(
+                f"{path}, line {number}: {len(cells)} values under {len(columns)} column names."
+            )
+        values = ["" if cell.lower() in NO_VALUE else cell for cell in cells]
+        if cells != columns:
+            rows.append(dict.fromkeys(columns, "") | dict(zip(columns, values, strict=False)))
+    return Table(path, columns, rows)

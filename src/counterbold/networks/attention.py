@@ -1,0 +1,157 @@
+"""Fused-window attention (Bedel et al. 2023), shared by the classifier and the denoiser.
+
+A sequence holds its frames first, then one CLS token per window. Each token is projected once.
+Neighbouring windows see nearly the same keys, so a few at a time form a tile that gathers
+those keys once, and the bias masks what each window must not see. Tiles of one shape, which is
+all but those at the ends of the scan, go through one attention call.
+"""
+
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate, groupby
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Windows of `size` frames, `stride` apart, that each see `keys` frames."""
+
+    size: int
+    stride: int
+    keys: int
+
+    @property
+    def fringe(self) -> int:
+        return (self.keys - self.size) // 2
+
+    @property
+    def bias_sizes(self) -> tuple[int, int, int, int]:
+        """Entries of the bias table: frame to frame, CLS to frame, frame to CLS, CLS to itself."""
+        return self.size + self.keys - 1, self.keys, self.size, 1
+
+    @property
+    def per_tile(self) -> int:
+        """As many windows as keep the masked keys to about a quarter of those seen."""
+        return 1 + self.keys // (4 * self.stride)
+
+    def count(self, frames: int) -> int:
+        return max(0, -((self.size - frames) // self.stride)) + 1
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Where to gather queries, keys and values, and where their outputs belong."""
+
+    bias_entries: list[Tensor]  # per tile shape: (queries, keys) into the bias table
+    sizes: list[int]  # per tile shape: rows of q, of k and of v
+    sources: Tensor  # rows of the flat (batch × tokens × 3) projection
+    outputs: Tensor  # for each query, its row of the flat output
+    weights: Tensor  # (output rows, 1): one over the windows that hold the token
+
+
+def _tile(windows: Windows, count: int, before: int, after: int, cls_only: bool) -> list[Tensor]:
+    """Queries, keys and bias entries of `count` windows that see frames [-before, after).
+
+    Queries and keys are (n, 2): whether the token is a CLS, and its window or frame number.
+    """
+    slots = torch.arange(-1, 0 if cls_only else windows.size)  # -1 is the window's CLS
+    window, slot = torch.cartesian_prod(torch.arange(count), slots).T
+    inside = window * windows.stride + slot < after
+    window, slot = window[inside, None], slot[inside, None]
+
+    from_cls, to_cls, cls_to_cls, masked = accumulate(windows.bias_sizes)
+    own_cls = torch.where(slot < 0, cls_to_cls, to_cls + slot)
+    cls_entries = torch.where(torch.arange(count) == window, own_cls, masked)
+    frames = torch.arange(-before, after)
+    seen = frames - window * windows.stride + windows.fringe
+    frame_entries = torch.where(slot < 0, from_cls + seen, seen - slot + windows.size - 1)
+    frame_entries[(seen < 0) | (seen >= windows.keys)] = masked
+
+    queries = torch.cat(
+        [slot < 0, torch.where(slot < 0, window, window * windows.stride + slot)], 1
+    )
+    numbers = torch.cat([torch.arange(count), frames])
+    keys = torch.stack([torch.arange(len(numbers)) < count, numbers], 1)
+    return [queries, keys, torch.cat([cls_entries, frame_entries], 1)]
+
+
+@lru_cache(maxsize=128)
+@torch.inference_mode(False)  # cached indices also serve calls that need gradients
+def tiling(
+    windows: Windows, batch: int, frames: int, cls_only: bool, device: torch.device
+) -> Tiling:
+    total = windows.count(frames)
+    tokens = frames + total
+
+    def shape(first: int) -> tuple[int, int, int]:
+        count, start = min(windows.per_tile, total - first), first * windows.stride
+        reach = (count - 1) * windows.stride + windows.size + windows.fringe
+        return count, min(windows.fringe, start), min(reach, frames - start)
+
+    def rows(members: Tensor, firsts: Tensor) -> Tensor:
+        is_cls, number = members.T
+        token = number + torch.where(is_cls > 0, frames + firsts, firsts * windows.stride)
+        return (tokens * torch.arange(batch)[:, None] + token.flatten()).flatten()
+
+    entries, sources, query_rows = [], [], []
+    for extent, run in groupby(range(0, total, windows.per_tile), shape):
+        queries, keys, entry = _tile(windows, *extent, cls_only)
+        firsts = torch.tensor(list(run))[:, None]
+        q, k = rows(queries, firsts), rows(keys, firsts)
+        entries.append(entry.to(device))
+        sources += [3 * q, 3 * k + 1, 3 * k + 2]
+        query_rows.append(q)
+    _, outputs, holders = torch.cat(query_rows).unique(return_inverse=True, return_counts=True)
+    return Tiling(
+        bias_entries=entries,
+        sizes=[len(source) for source in sources],
+        sources=torch.cat(sources).to(device),
+        outputs=outputs.to(device),
+        weights=1 / holders[:, None].to(device),
+    )
+
+
+def _lookup(table: Tensor, entries: Tensor) -> Tensor:
+    """table[:, entries], by the faster kernel."""
+    return table.gather(1, entries.view(1, -1).expand(len(table), -1)).view(-1, *entries.shape)
+
+
+class FusedWindowAttention(nn.Module):
+    def __init__(self, width: int, heads: int, head_size: int, windows: Windows) -> None:
+        super().__init__()
+        self.heads, self.head_size, self.windows = heads, head_size, windows
+        self.qkv = nn.Linear(width, 3 * heads * head_size, bias=False)
+        self.position_bias = nn.Parameter(0.02 * torch.randn(heads, sum(windows.bias_sizes)))
+        self.project = nn.Linear(heads * head_size, width)
+
+    def forward(self, tokens: Tensor, frames: int, cls_only: bool = False) -> Tensor:
+        """(batch, frames + windows, width) -> the same, or just its CLS tokens."""
+        batch, inner = len(tokens), self.heads * self.head_size
+        tiles = tiling(self.windows, batch, frames, cls_only, tokens.device)
+        parts = F.embedding(tiles.sources, self.qkv(tokens).view(-1, inner)).split(tiles.sizes)
+        table = F.pad(self.position_bias, (0, 1), value=-torch.inf)
+        attended = torch.cat(
+            [
+                self._attend(_lookup(table, entries), *parts[3 * i : 3 * i + 3])
+                for i, entries in enumerate(tiles.bias_entries)
+            ]
+        )
+        fused = attended.new_zeros(len(tiles.weights), inner).index_add_(0, tiles.outputs, attended)
+        return self.project(fused.mul_(tiles.weights).view(batch, -1, inner))
+
+    def _attend(self, bias: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        """bias: (heads, queries, keys). q: (tiles × queries, inner), and k and v likewise."""
+        _, queries, keys = bias.shape
+        q, k, v = (
+            part.view(-1, length, self.heads, self.head_size).transpose(1, 2)
+            for part, length in ((q, queries), (k, keys), (v, keys))
+        )
+        if q.is_cpu and q.requires_grad:  # the CPU's backward kernel is slower in bfloat16
+            with torch.autocast("cpu", enabled=False):
+                out = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), bias[None])
+        else:
+            out = F.scaled_dot_product_attention(q, k, v, bias[None])
+        return out.transpose(1, 2).reshape(-1, self.heads * self.head_size)

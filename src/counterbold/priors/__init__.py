@@ -1,0 +1,1 @@
+"""Diffusion priors over scans. They never see a label."""

@@ -1,0 +1,48 @@
+"""A BolT network as a denoiser: it predicts v = αε − σx₀, or what the Gaussian leaves of it."""
+
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from counterbold.networks.bolt import BoltDenoiser
+from counterbold.priors.gaussian import GaussianPrior
+from counterbold.priors.schedule import Time, levels
+from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.int8 import with_int8
+
+
+class NetworkDenoiser:
+    """x̂₀ for DDIM steps of `step`."""
+
+    def __init__(self, network: BoltDenoiser, gaussian: GaussianPrior | None, step: int) -> None:
+        self.network, self.gaussian, self.step = network, gaussian, step
+
+    def __call__(self, x: Tensor, t: Time) -> Tensor:
+        alpha, sigma = levels(t, x)
+        start = self.gaussian.denoise(x, t, self.step) if self.gaussian else alpha * x
+        return start - sigma * self.velocity(x, t).float()
+
+    def velocity(self, x: Tensor, t: Time) -> Tensor:
+        return self.network(x, self.modulations(t))
+
+    def modulations(self, t: Time) -> Tensor:
+        return self.network.modulations(torch.as_tensor(t).view(-1).to(self.network.cls))
+
+
+class FrozenDenoiser(NetworkDenoiser):
+    """The same for sampling: in the hardware's precision, with each time's modulations cached."""
+
+    def __init__(self, trained: NetworkDenoiser, hardware: Hardware) -> None:
+        network = trained.network
+        if hardware.precision_for(network.shape.width) == "int8":
+            network = with_int8(network, network.layers)
+        super().__init__(network, trained.gaussian, trained.step)
+        self.hardware = hardware
+        self._modulations = lru_cache(maxsize=64)(trained.modulations)
+
+    def velocity(self, x: Tensor, t: Time) -> Tensor:
+        with torch.no_grad():
+            modulations = self._modulations(t)
+            with self.hardware.autocast(self.network.shape.width):
+                return self.network(x, modulations)

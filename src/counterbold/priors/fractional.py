@@ -1,0 +1,103 @@
+"""DreaMR's prior: one distilled network for each fraction of the diffusion process."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from counterbold import store
+from counterbold.networks.bolt import BoltDenoiser, BoltShape
+from counterbold.priors.denoiser import FrozenDenoiser, NetworkDenoiser
+from counterbold.priors.gaussian import GaussianPrior
+from counterbold.priors.schedule import T, Time
+from counterbold.runtime.hardware import Hardware
+
+
+@dataclass(frozen=True)
+class PriorDesign:
+    shape: BoltShape
+    window: int  # frames that a network sees at once
+    fractions: int  # F
+    phases: int  # P
+    gaussian_start: bool
+
+    @property
+    def step(self) -> int:
+        """k, the step size after the last phase."""
+        return 2**self.phases
+
+    @property
+    def span(self) -> int:
+        """Diffusion steps per fraction."""
+        return T // self.fractions
+
+    def fraction(self, t: int) -> int:
+        """Fraction f, from 0, serves t in (f·span, (f + 1)·span]."""
+        return (t - 1) // self.span
+
+
+@dataclass
+class FractionalPrior:
+    """Works in standard units: (x − mean) / spread, per region, over the training scans."""
+
+    design: PriorDesign
+    hardware: Hardware
+    mean: Tensor
+    spread: Tensor
+    gaussian: GaussianPrior
+    teachers: list[BoltDenoiser] = field(default_factory=list)  # undistilled, by fraction
+    students: list[BoltDenoiser] = field(default_factory=list)
+    history: list[dict[str, Any]] = field(default_factory=list)  # a row per training stage
+    _frozen: dict[int, FrozenDenoiser] = field(default_factory=dict, init=False, repr=False)
+
+    def standardize(self, x: Tensor) -> Tensor:
+        return (x - self.mean.to(x)) / self.spread.to(x)
+
+    def restore(self, z: Tensor) -> Tensor:
+        return z * self.spread.to(z) + self.mean.to(z)
+
+    def denoiser(self, network: BoltDenoiser, step: int) -> NetworkDenoiser:
+        return NetworkDenoiser(network, self.gaussian if self.design.gaussian_start else None, step)
+
+    def denoise(self, x: Tensor, t: Time) -> Tensor:
+        """The distilled estimate of x₀ in one window, at one time for the batch."""
+        fraction = self.design.fraction(int(t))
+        if fraction not in self._frozen:
+            student = self.denoiser(self.students[fraction], self.design.step)
+            self._frozen[fraction] = FrozenDenoiser(student, self.hardware)
+        return self._frozen[fraction](x, int(t))
+
+    def to_record(self) -> store.Record:
+        tensors = {"mean": self.mean, "spread": self.spread}
+        tensors |= {"modes": self.gaussian.modes, "variances": self.gaussian.variances}
+        for f, (teacher, student) in enumerate(zip(self.teachers, self.students, strict=True)):
+            tensors |= store.nest(f"teacher.{f}", teacher.state_dict())
+            tensors |= store.nest(f"student.{f}", student.state_dict())
+        settings = {"design": asdict(self.design), "trained": len(self.students)}
+        return store.Record(settings | {"history": self.history}, tensors)
+
+    @classmethod
+    def from_record(cls, record: store.Record, hardware: Hardware) -> "FractionalPrior":
+        settings, tensors = record.settings, record.tensors
+        shape = BoltShape.from_settings(settings["design"]["shape"])
+
+        def networks(role: str) -> list[BoltDenoiser]:
+            with torch.device("meta"):
+                empty = [
+                    BoltDenoiser(len(tensors["mean"]), shape) for _ in range(settings["trained"])
+                ]
+            for f, network in enumerate(empty):
+                network.load_state_dict(store.unnest(f"{role}.{f}", tensors), assign=True)
+            return [network.to(hardware.device).eval().requires_grad_(False) for network in empty]
+
+        return cls(
+            PriorDesign(**settings["design"] | {"shape": shape}),
+            hardware,
+            tensors["mean"],
+            tensors["spread"],
+            GaussianPrior(tensors["modes"].to(hardware.device), tensors["variances"]),
+            networks("teacher"),
+            networks("student"),
+            settings["history"],
+        )

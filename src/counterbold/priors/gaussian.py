@@ -1,0 +1,73 @@
+"""A Gaussian prior in closed form: one variance per pair of a spatial and a temporal mode."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from counterbold.priors.schedule import ALPHA, SIGMA, Time, ddim_weights
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def cosine_basis(frames: int, device: torch.device) -> Tensor:
+    """The orthonormal DCT-II: (frequencies, frames)."""
+    n = torch.arange(frames, dtype=torch.float64)
+    basis = (torch.pi / frames * n[:, None] * (n + 0.5)).cos_().mul_((2 / frames) ** 0.5)
+    basis[0] /= 2**0.5
+    return basis.to(device, torch.float32)
+
+
+def at_length(variances: Tensor, frames: int) -> Tensor:
+    """Interpolate (frequencies, modes) over frequency, for signals of another length."""
+    known = len(variances)
+    position = (torch.arange(frames) * known / frames).clamp(max=known - 1)
+    below, above = position.floor().long(), position.ceil().long()
+    return torch.lerp(variances[below], variances[above], position.frac()[:, None].to(variances))
+
+
+def posterior_gain(variances: Tensor, t: int) -> Tensor:
+    """E[x₀ | x_t] / x_t for each mode."""
+    return ALPHA[t] * variances / (ALPHA[t] ** 2 * variances + SIGMA[t] ** 2)
+
+
+def distilled_gain(variances: Tensor, t: int, step: int) -> Tensor:
+    """The gain with which one DDIM step of `step` equals so many single steps."""
+    carried = torch.ones_like(variances)
+    for s in range(t, t - step, -1):
+        a, b = ddim_weights(s, s - 1, variances)
+        carried *= a[0] + b[0] * posterior_gain(variances, s)
+    a, b = ddim_weights(t, t - step, variances)
+    return (carried - a[0]) / b[0]
+
+
+class GaussianPrior:
+    def __init__(self, modes: Tensor, variances: Tensor) -> None:
+        """modes: (regions, modes), orthonormal. variances: (frequencies, modes)."""
+        self.modes, self.variances = modes, variances.cpu()
+        self._gain = lru_cache(maxsize=256)(self._compute_gain)
+
+    @classmethod
+    def fit(cls, pieces: Iterable[Tensor], frames: int, device: torch.device) -> "GaussianPrior":
+        """Two passes over centred (length, regions) pieces; variances are kept at `frames`."""
+        scatter = sum((x.mT @ x).double() for x in pieces)
+        modes = torch.linalg.eigh(scatter).eigenvectors.float()
+        power, count = torch.zeros(frames, len(modes)), 0
+        for x in pieces:
+            coefficients = cosine_basis(len(x), x.device) @ x @ modes
+            power += len(x) * at_length(coefficients.square(), frames)
+            count += len(x)
+        return cls(modes.to(device), power / count)
+
+    def denoise(self, x: Tensor, t: Time, step: int = 1) -> Tensor:
+        """x̂₀ for a DDIM step of `step`; the posterior mean if that is 1."""
+        frames, times = x.shape[1], torch.as_tensor(t).view(-1).tolist()
+        gain = torch.stack([self._gain(frames, time, step) for time in times])
+        basis = cosine_basis(frames, x.device)
+        with torch.autocast(x.device.type, enabled=False):
+            return basis.T @ (gain * (basis @ x @ self.modes)) @ self.modes.T
+
+    def _compute_gain(self, frames: int, t: int, step: int) -> Tensor:
+        variances = at_length(self.variances.double(), frames)
+        return distilled_gain(variances, t, step).to(self.modes)

@@ -1,0 +1,146 @@
+"""Training the fractional prior (Eq. 6) and distilling it in phases (Eqs. 7, 8)."""
+
+import copy
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan, standard_units
+from counterbold.data.windows import random_crops, stretches, window_starts
+from counterbold.networks.bolt import BoltDenoiser
+from counterbold.priors.fractional import FractionalPrior, PriorDesign
+from counterbold.priors.gaussian import GaussianPrior
+from counterbold.priors.schedule import Denoiser, diffuse, distillation_target, levels
+from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.seeds import seeded
+from counterbold.runtime.trainer import Stage, Trainer
+
+CLIP = 6.0
+BATCH = 8
+VALIDATION_BATCHES = 6
+PHASE_COST = 5 / 3  # of a distillation step, which also runs the teacher twice
+
+
+@dataclass(frozen=True)
+class PriorRecipe:
+    teacher_steps: int
+    teacher_rate: float
+    phase_steps: int
+    phase_rate: float
+    anneal: bool
+    patience: int | None
+
+    def rate(self, peak: float, done: float) -> float:
+        return peak * min(1, 0.1 + 20 * done) * (1 - done) if self.anneal else peak
+
+
+@dataclass(frozen=True)
+class _Pieces:
+    """The windows of a cohort, in standard units. Can be passed over more than once."""
+
+    cohort: Cohort
+    window: int
+    mean: Tensor
+    spread: Tensor
+
+    def __iter__(self) -> Iterator[Tensor]:
+        for scan in self.cohort:
+            z = (torch.tensor(scan.array) - self.mean) / self.spread * torch.tensor(~scan.missing)
+            for start, stop in stretches(scan, self.window):
+                for offset in window_starts(stop - start, self.window):
+                    yield z[start:stop][offset : offset + self.window]
+
+
+def untrained_prior(train: Cohort, design: PriorDesign, hardware: Hardware) -> FractionalPrior:
+    """The units and the Gaussian, which need no optimiser."""
+    mean, spread = standard_units(train)
+    frames = min(design.window, max(len(scan.array) for scan in train))
+    gaussian = GaussianPrior.fit(_Pieces(train, frames, mean, spread), frames, hardware.device)
+    return FractionalPrior(design, hardware, mean, spread, gaussian)
+
+
+@dataclass(frozen=True)
+class PriorTraining:
+    prior: FractionalPrior
+    recipe: PriorRecipe
+    train: Cohort
+    validation: Cohort
+    trainer: Trainer
+
+    def extend_to(self, t: int) -> None:
+        """Train the fractions that sampling from time `t` needs and the prior lacks."""
+        prior, recipe, device = self.prior, self.recipe, self.trainer.hardware.device
+        wanted = range(len(prior.students), prior.design.fraction(t) + 1)
+        phase_cost = PHASE_COST * recipe.phase_steps
+        total = len(wanted) * (recipe.teacher_steps + prior.design.phases * phase_cost)
+        for fraction in wanted:
+            with seeded(device, self.trainer.options.seed, "denoiser", fraction):
+                network = BoltDenoiser(len(prior.mean), prior.design.shape).to(device)
+            self._fit(network, None, fraction, 0, recipe.teacher_steps / total)
+            prior.teachers.append(network)
+            for phase in range(1, prior.design.phases + 1):
+                teacher, network = prior.denoiser(network, 2 ** (phase - 1)), copy.deepcopy(network)
+                self._fit(network, teacher, fraction, phase, phase_cost / total)
+            prior.students.append(network)
+
+    def _fit(
+        self,
+        network: BoltDenoiser,
+        teacher: Denoiser | None,
+        fraction: int,
+        phase: int,
+        budget_share: float,
+    ) -> None:
+        """Teach `network` the clean signal, or its teacher's two steps."""
+        recipe, span, step = self.recipe, self.prior.design.span, 2**phase
+        student = self.prior.denoiser(network, step)
+        times = torch.arange(fraction * span + step, (fraction + 1) * span + 1, step)
+
+        def misses(denoise: Denoiser, cohort: Cohort) -> tuple[Tensor, Tensor]:
+            """Errors in x₀ on a random batch, zero in missing regions, and the batch's σ."""
+            scans = [cohort[i] for i in torch.randint(len(cohort), (BATCH,)).tolist()]
+            clean, present = self._crops(scans)
+            spread_evenly = (torch.arange(BATCH) + torch.rand(())) / BATCH
+            t = times[(spread_evenly * len(times)).long().clamp(max=len(times) - 1)]
+            x = diffuse(clean, torch.randn(clean.shape).to(clean), t)
+            with torch.no_grad():
+                goal = distillation_target(teacher, x, t, step) if teacher else clean
+            return (denoise(x, t) - goal) * present, levels(t, x)[1]
+
+        def loss() -> Tensor:
+            miss, sigma = misses(student, self.train)
+            return (miss / sigma).abs().mean()  # L1 on v
+
+        def error(denoise: Denoiser = student) -> float:
+            batches = (misses(denoise, self.validation)[0] for _ in range(VALIDATION_BATCHES))
+            return math.fsum(float(miss.square().mean()) for miss in batches) / VALIDATION_BATCHES
+
+        peak = recipe.phase_rate if phase else recipe.teacher_rate
+        stage = Stage(
+            name=f"Prior, fraction {fraction + 1}" + (f", distillation {phase}" if phase else ""),
+            model=network,
+            width=network.shape.width,
+            loss=loss,
+            steps=recipe.phase_steps if phase else recipe.teacher_steps,
+            rate=lambda done: recipe.rate(peak, done),
+            error=error,
+            patience=recipe.patience,
+            budget_share=budget_share,
+        )
+        row = {"fraction": fraction + 1, "phase": phase, **asdict(self.trainer.run(stage))}
+        if not phase and row["step"]:
+            with self.trainer.validating(stage):
+                row["gaussian_error"] = error(self.prior.gaussian.denoise)
+        self.prior.history.append(row)
+
+    def _crops(self, scans: list[Scan]) -> tuple[Tensor, Tensor]:
+        """A batch in standard units, and its measured regions (batch, 1, regions)."""
+        device = self.trainer.hardware.device
+        present = torch.tensor(np.stack([~scan.missing for scan in scans]), device=device)[:, None]
+        crops = self.prior.standardize(random_crops(scans, self.prior.design.window).to(device))
+        return crops.clamp(-CLIP, CLIP) * present, present

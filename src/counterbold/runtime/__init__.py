@@ -1,0 +1,1 @@
+"""Devices, precision, seeds, progress and the one training loop."""

@@ -1,0 +1,49 @@
+"""Progress with the time left, on standard error: a bar in a terminal, plain lines in a log."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+from rich import progress as bars
+from rich.console import Console
+
+LOG_EVERY_SECONDS = 20
+console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def say(message: str) -> None:
+    console.print(message)
+
+
+@contextmanager
+def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+    """Yield a function that takes the number of newly finished items."""
+    live = console.is_terminal or console.is_jupyter
+    display = bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        bars.TimeRemainingColumn(),
+        console=console,
+        transient=True,
+        disable=not live,
+        speed_estimate_period=600,
+    )
+    task = display.add_task(title, total=total, completed=done)
+    logged = time.monotonic()
+
+    def advance(count: int) -> None:
+        nonlocal logged
+        display.advance(task, count)
+        state = display.tasks[0]
+        if not live and state.time_remaining and time.monotonic() > logged + LOG_EVERY_SECONDS:
+            logged, left = time.monotonic(), timedelta(seconds=state.time_remaining)
+            say(f"{title}: {state.completed:.0f}/{total}, {left} left")
+
+    display.start()
+    try:
+        yield advance
+    finally:
+        if live:  # a disabled display would print an empty line
+            display.stop()

@@ -1,0 +1,34 @@
+"""Randomness that depends on what is drawn, never on the order or the batch it is drawn in."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor
+
+from counterbold.store import fingerprint
+
+
+def derive(*parts: object) -> int:
+    return int(fingerprint(*parts), 16) >> 1
+
+
+def generator(*parts: object) -> torch.Generator:
+    """Always on the CPU, so that every device sees the same noise."""
+    return torch.Generator().manual_seed(derive(*parts))
+
+
+def noise_like(x: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
+    """Standard normal noise, each row of the batch from its own generator."""
+    return torch.stack([torch.randn(x.shape[1:], generator=g) for g in generators]).to(x)
+
+
+@contextmanager
+def seeded(device: torch.device, *parts: object) -> Iterator[None]:
+    """Seed torch's global generators (initialisation, dropout), and restore them afterwards."""
+    on_cpu, seed = device.type == "cpu", derive(*parts)
+    with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if not on_cpu:
+            torch.get_device_module(device).manual_seed(seed)
+        yield

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import counterbold as cb
+from tests.models import Coupling
+
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("COUNTERBOLD_DATA", Path(__file__).parents[2] / "shared/data"))
+    if not folder.is_dir():
+        pytest.skip(f"no real data in {folder}; set COUNTERBOLD_DATA")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def planted():
+    """Training people, held-out people, the truth, and a classifier that uses exactly that."""
+    cohort, truth = cb.simulate(people=80, regions=20, frames=64, planted=4, size=1.0)
+    train, test = cohort.split(test=0.25)
+    return train, test, truth, cb.Classifier(Coupling(truth.regions), ["control", "case"])
+
+
+@pytest.fixture(scope="session")
+def fitted(planted):
+    train, _, _, classifier = planted
+    return cb.explainer("dreamr", max_steps=3, window=48, device="cpu").fit(train, classifier)

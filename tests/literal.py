@@ -1,0 +1,36 @@
+"""Fused-window attention as its description reads: one window at a time."""
+
+import math
+
+import torch
+
+
+def literal_attention(layer, tokens, frames, cls_only=False):
+    size, stride, keys = layer.windows.size, layer.windows.stride, layer.windows.keys
+    fringe = (keys - size) // 2
+    relative, from_cls, to_cls, itself = layer.position_bias.split(layer.windows.bias_sizes, 1)
+    count = max(0, math.ceil((frames - size) / stride)) + 1
+    assert tokens.shape[1] == frames + count
+
+    def heads(x):
+        return x.unflatten(-1, (layer.heads, layer.head_size)).transpose(1, 2)
+
+    total, holders = torch.zeros_like(tokens), tokens.new_zeros(tokens.shape[1], 1)
+    for window in range(count):
+        start, cls = window * stride, torch.tensor([frames + window])
+        asking = torch.arange(start, min(start + size, frames))
+        seen = torch.arange(max(0, start - fringe), min(start + size + fringe, frames))
+        rows, columns = torch.cat([cls, asking]), torch.cat([cls, seen])
+        to_q, to_k, to_v = layer.qkv.weight.chunk(3)
+        q = heads(tokens[:, rows] @ to_q.T)
+        k, v = heads(tokens[:, columns] @ to_k.T), heads(tokens[:, columns] @ to_v.T)
+
+        cls_row = torch.cat([itself, from_cls[:, seen - start + fringe]], 1)[:, None]
+        between = relative[:, seen - asking[:, None] + fringe + size - 1]
+        frame_rows = torch.cat([to_cls[:, asking - start, None], between], 2)
+        scores = q @ k.mT / math.sqrt(layer.head_size) + torch.cat([cls_row, frame_rows], 1)
+
+        out = layer.project((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
+        total = total.index_add(1, rows, out.to(total))
+        holders[rows] += 1
+    return (total / holders)[:, frames if cls_only else 0 :]
