@@ -1,7 +1,9 @@
-"""Which regions changed, for each direction of change. The person is the unit."""
+"""What changed, for each direction of change. The person is the unit."""
 
 from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,51 +13,123 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.measures import connectivity, fisher_z
 from counterbold.explain.explainer import Result
 
-MEASURES = ("magnitude", "connectivity")
-COLUMNS = ["source", "target", "region", "measure", "effect", "ci_low", "ci_high", "n_people"]
+Measure = Callable[[Explanation], np.ndarray]  # NaN where a region is missing
+ESTIMATES = ["effect", "ci_low", "ci_high", "n_people"]
+
+
+def connection_changes(explanation: Explanation) -> np.ndarray:
+    """(regions, regions): the change in Fisher z, with NaN on the diagonal."""
+    before, after = (fisher_z(connectivity(x)).numpy() for x in explanation.measured())
+    present = ~explanation.missing
+    change = np.full((len(present),) * 2, np.nan)
+    change[np.ix_(present, present)] = after - before
+    np.fill_diagonal(change, np.nan)
+    return change
+
+
+def magnitude(explanation: Explanation) -> np.ndarray:
+    """(regions,): the RMS change, in standard deviations of the original."""
+    original, counterfactual = explanation.measured()
+    change = (counterfactual - original) / original.std(0, correction=0)
+    rms = np.full(len(explanation.missing), np.nan)
+    rms[~explanation.missing] = change.square().mean(0).sqrt().numpy()
+    return rms
+
+
+def coupling(explanation: Explanation) -> np.ndarray:
+    """(regions,): the signed mean change in Fisher z with the other regions."""
+    return _mean(connection_changes(explanation))
+
+
+def over_people(explanations: list[Explanation], measure: Measure) -> dict[str, np.ndarray]:
+    """The mean over people of their own means, with its 95% t interval."""
+    people = defaultdict(list)
+    for explanation in explanations:
+        people[explanation.participant].append(explanation)
+    sums = np.zeros((3, *measure(explanations[0]).shape))
+    for scans in people.values():
+        own = _mean(np.stack([measure(scan) for scan in scans]))
+        known = np.nan_to_num(own)
+        sums += [~np.isnan(own), known, known**2]
+    count, total, squares = sums
+    with np.errstate(invalid="ignore", divide="ignore"):
+        mean = total / count
+        error = np.sqrt(np.maximum(0, squares / count - mean**2) / (count - 1))
+    margin = stdtrit(np.arange(-1, len(people)), 0.975)[count.astype(int)] * error
+    return dict(
+        zip(ESTIMATES, (mean, mean - margin, mean + margin, count.astype(int)), strict=True)
+    )
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    """Over the first axis, of the values that are there."""
+    with np.errstate(invalid="ignore"):
+        return np.nansum(values, 0) / (~np.isnan(values)).sum(0)
 
 
 @dataclass(frozen=True)
 class Summary:
-    regions: pd.DataFrame
+    """Tables of the flipped scans' mean changes, each computed when it is first read."""
+
+    result: Result
+
+    @cached_property
+    def regions(self) -> pd.DataFrame:
+        """A row per direction, region and measure ("magnitude", "connectivity")."""
+        rows = (
+            direction
+            | {"region": self.result.regions, "measure": name}
+            | over_people(scans, measure)
+            for direction, scans in self._directions()
+            for name, measure in (("magnitude", magnitude), ("connectivity", coupling))
+        )
+        return _table(rows, ["region", "measure", *ESTIMATES])
+
+    @cached_property
+    def connections(self) -> pd.DataFrame:
+        """A row per direction and pair of regions: the change in Fisher z."""
+        names = np.array(self.result.regions, dtype=object)
+        a, b = np.triu_indices(len(names), 1)
+        rows = (
+            direction
+            | {"region_a": names[a], "region_b": names[b]}
+            | over_people(scans, lambda scan: connection_changes(scan)[a, b])
+            for direction, scans in self._directions()
+        )
+        return _table(rows, ["region_a", "region_b", *ESTIMATES])
+
+    @cached_property
+    def ranking(self) -> pd.DataFrame:
+        """Each direction's regions, by `rewiring`: the RMS of their connections' mean changes.
+
+        Averaging over people comes first, so changes that differ between scans, such as
+        resampling noise, cancel, and those that the scans share remain.
+        """
+
+        def ranked(scans: list[Explanation]) -> dict[str, np.ndarray]:
+            rewiring = np.sqrt(_mean(over_people(scans, connection_changes)["effect"] ** 2))
+            order = np.argsort(-rewiring)
+            return {"region": np.array(self.result.regions)[order], "rewiring": rewiring[order]}
+
+        rows = (direction | ranked(scans) for direction, scans in self._directions())
+        return _table(rows, ["region", "rewiring"])
+
+    def _directions(self) -> Iterator[tuple[dict[str, object], list[Explanation]]]:
+        groups = defaultdict(list)
+        for explanation in self.result:
+            if explanation.status == "flipped":
+                groups[explanation.predicted, explanation.target].append(explanation)
+        for (source, target), scans in sorted(groups.items()):
+            yield {"source": source, "target": target}, scans
 
 
-def region_changes(explanation: Explanation) -> np.ndarray:
-    """(measures, regions): the RMS change, and the mean change in Fisher z with the others."""
-    original, counterfactual = explanation.measured()
-    change = (counterfactual - original) / original.std(0, correction=0)
-    coupling = fisher_z(connectivity(counterfactual)) - fisher_z(connectivity(original))
-    changes = np.full((len(MEASURES), len(explanation.missing)), np.nan)
-    changes[0, ~explanation.missing] = change.square().mean(0).sqrt().numpy()
-    changes[1, ~explanation.missing] = (coupling.sum(0) / max(1, len(coupling) - 1)).numpy()
-    return changes
+def _table(blocks: Iterator[dict[str, object]], columns: list[str]) -> pd.DataFrame:
+    tables = [pd.DataFrame(block) for block in blocks]
+    if not tables:
+        return pd.DataFrame(columns=["source", "target", *columns])
+    return pd.concat(tables, ignore_index=True)
 
 
 def summarize(result: Result) -> Summary:
-    """Mean changes of the flipped scans, with 95% t intervals over people."""
-    directions = defaultdict(list)
-    for explanation in result:
-        if explanation.status == "flipped":
-            directions[explanation.predicted, explanation.target].append(explanation)
-    tables = [
-        _over_people(members).assign(
-            source=source,
-            target=target,
-            region=list(result.regions) * len(MEASURES),
-            measure=np.repeat(MEASURES, len(result.regions)),
-        )
-        for (source, target), members in sorted(directions.items())
-    ]
-    return Summary(
-        pd.concat(tables, ignore_index=True)[COLUMNS] if tables else pd.DataFrame(columns=COLUMNS)
-    )
-
-
-def _over_people(explanations: list[Explanation]) -> pd.DataFrame:
-    scans = pd.DataFrame(np.stack([region_changes(e).ravel() for e in explanations]))
-    people = scans.groupby(np.array([e.participant for e in explanations])).mean()
-    effect, count = people.mean(), people.count()
-    margin = stdtrit(count - 1, 0.975) * people.sem()
-    return pd.DataFrame(
-        {"effect": effect, "ci_low": effect - margin, "ci_high": effect + margin, "n_people": count}
-    )
+    """The `regions`, `connections` and `ranking` tables of a result."""
+    return Summary(result)

@@ -29,6 +29,7 @@ class BoltRecipe:
     epochs: int
     fewest_steps: int
     peak_rate: float
+    decay: float
     augment: bool
 
     def rate(self, done: float) -> float:
@@ -44,6 +45,7 @@ RECIPES = {
         epochs=20,
         fewest_steps=1,
         peak_rate=2e-4,
+        decay=0.0,
         augment=False,
     ),
     "compact": BoltRecipe(
@@ -51,6 +53,7 @@ RECIPES = {
         epochs=50,
         fewest_steps=300,
         peak_rate=1e-3,
+        decay=0.05,
         augment=True,
     ),
 }
@@ -128,7 +131,15 @@ class Bolt(Classifier):
 
         steps = max(recipe.fewest_steps, recipe.epochs * math.ceil(len(train) / BATCH))
         history = trainer.run(
-            Stage("Classifier", model, recipe.shape.width, loss, steps, recipe.rate)
+            Stage(
+                "Classifier",
+                model,
+                recipe.shape.width,
+                loss,
+                steps,
+                recipe.rate,
+                weight_decay=recipe.decay,
+            )
         )
         classifier.settings["steps"] = history.step
         return classifier

@@ -15,6 +15,7 @@ INDEX_NAMES = re.compile(
     r"|unnamed: ?0|index|idx|row|t|tr|time\W?(\(?s\)?|points?|stamp)?"
     r"|frames?|vol(ume)?s?|file|sub-brick"
 )
+COMMENT = re.compile(r"\s*#(?!n/a|div/0!|num!|value!)", re.IGNORECASE)
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})?|0")
 
 
@@ -33,16 +34,14 @@ def read_matrix(path: Path) -> Matrix:
     start = next((i for i, (_, text) in enumerate(lines) if _is_data(text, separator)), None)
     if start is None:
         raise InputError("it holds no rows of numbers")
-    body = [line for line in lines[start:] if not line[1].lstrip().startswith("#")]
-    above = split(lines[start - 1][1], separator) if start else []
-    named_last = len(above) == len(split(body[0][1], separator)) and bool(above[-1])
-    values, names = _numbers(body, separator, named_last)
-    labelled = len(names[0]) if names else 0  # leading columns of text
-    header = _header(lines[:start], separator, labelled + values.shape[1])
-    if header is None and _is_numbered_header(values):
-        first = ["" if np.isnan(label) else str(int(label)) for label in values[0]]
-        header, values, names = (names[0] if names else []) + first, values[1:], names[1:]
-    return _without_margins(values, header, names)
+    body = [line for line in lines[start:] if not COMMENT.match(line[1])]
+    first = split(body[0][1], separator)
+    header = _header(lines[:start], separator, first)
+    values, words = _numbers(body, separator, named_last=bool(header and header[-1]))
+    if header is None and _is_numbered_header(np.delete(values, list(words), 1)):
+        header = [cell.removesuffix(".0") for cell in first]
+        values, words = values[1:], {column: cells[1:] for column, cells in words.items()}
+    return _without_margins(values, header, words)
 
 
 def _number(cell: str) -> float | None:
@@ -55,43 +54,42 @@ def _number(cell: str) -> float | None:
 
 
 def _is_data(line: str, separator: str | None) -> bool:
-    """Numbers, after at most two cells of text."""
-    cells = split(line, separator)
-    words = next((i for i, cell in enumerate(cells) if _number(cell) is not None and cell), None)
-    if line.lstrip().startswith("#") or not any(cells):
+    """Mostly numbers, after at most two cells of text."""
+    numeric = [_number(cell) is not None for cell in split(line, separator) if cell]
+    if COMMENT.match(line) or not any(numeric[:3]):
         return False
-    if words is None or any(cells[2:words]):
-        return False
-    rest = [cell for cell in cells[words:] if cell]
-    numbers = sum(_number(cell) is not None for cell in rest)
-    return numbers > len(rest) / 2 and numbers > sum(map(bool, cells[:words]))
+    return sum(numeric) > len(numeric) / 2
 
 
 def _numbers(
     body: list[Line], separator: str | None, named_last: bool
-) -> tuple[np.ndarray, list[list[str]]]:
-    """The numbers, and each row's leading cells of text if there are any."""
+) -> tuple[np.ndarray, dict[int, list[str]]]:
+    """The numbers, and the cells of each column that holds text (NaN among the numbers)."""
     with suppress(ValueError):  # gaps, quotes, decimal commas and row names go cell by cell
         texts = [text for _, text in body]
-        return np.loadtxt(texts, delimiter=separator, ndmin=2, comments=None), []
+        return np.loadtxt(texts, delimiter=separator, ndmin=2, comments=None), {}
     rows = [split(text, separator) for _, text in body]
-    if not any(row[-1] for row in rows) and not named_last:  # a separator ends each line
-        rows = [row[:-1] for row in rows]
     width = Counter(map(len, rows)).most_common(1)[0][0]
     for (number, _), row in zip(body, rows, strict=True):
         if len(row) < width or any(row[width:]):
             raise InputError(f"line {number} has {len(row)} values, and the others have {width}")
-    words = 0
-    while words < width - 1 and sum(_number(row[words]) is None for row in rows) > len(rows) / 2:
-        words += 1
-    cells = [cell for row in rows for cell in row[words:width]]
-    numbers = [_number(cell) for cell in cells]
-    if None in numbers:
-        at, column = divmod(numbers.index(None), width - words)
-        raise InputError(f"line {body[at][0]} has {rows[at][words + column]!r} for a number")
-    _refuse_ambiguous_commas(cells)
-    values = np.array(numbers, float).reshape(len(rows), -1)
-    return values, [row[:words] for row in rows] if words else []
+    columns = list(zip(*rows, strict=False))
+    if not any(columns[-1]) and not named_last:  # a separator ends each line
+        columns.pop()
+    values, words = np.full((len(rows), len(columns)), np.nan), {}
+    for i, cells in enumerate(columns):
+        numbers = [_number(cell) for cell in cells]
+        if None not in numbers:
+            values[:, i] = numbers
+        elif all(number is None or np.isnan(number) for number in numbers[1:]):
+            words[i] = list(cells)
+        else:
+            at = numbers.index(None)
+            raise InputError(f"line {body[at][0]} has {cells[at]!r} for a number")
+    _refuse_ambiguous_commas(
+        [c for i, cells in enumerate(columns) if i not in words for c in cells]
+    )
+    return values, words
 
 
 def _refuse_ambiguous_commas(cells: list[str]) -> None:
@@ -106,24 +104,26 @@ def _refuse_ambiguous_commas(cells: list[str]) -> None:
         )
 
 
-def _header(above: list[Line], separator: str | None, width: int) -> list[str] | None:
-    """The last line above the numbers that names every column; the others are titles."""
+def _header(above: list[Line], separator: str | None, first_row: list[str]) -> list[str] | None:
+    """The line above the numbers that names most columns; the others are titles or units."""
+    width, filled = len(first_row), len(first_row) - (not first_row[-1])
+    candidates = []
     for number, text in reversed(above):
         cells = [cell.lstrip("#").strip() for cell in split(text.removeprefix("# "), separator)]
-        while len(cells) > width and not cells[-1]:
+        while cells and not cells[-1]:
             cells.pop()
         named = sum(map(bool, cells))
-        if len(cells) in (width, width - 1) and named >= max(2, width - 2):
-            return [""] * (width - len(cells)) + cells  # R leaves out the corner above row names
-        if separator and named > max(3, width / 2):
+        if filled - 1 <= len(cells) <= width and named >= max(2, filled - 2):
+            corner = [""] * (filled - len(cells))  # R leaves it out above row names
+            candidates.append((corner + cells + [""])[:width])
+        elif separator and named > max(3, width / 2) and not candidates:
             raise InputError(f"line {number} names {len(cells)} columns, and the rows have {width}")
-    return None
+    return max(candidates, key=lambda cells: len(set(cells)), default=None)
 
 
 def _is_numbered_header(values: np.ndarray) -> bool:
     """Whether the first row holds distinct labels, such as 0, 1, 2, and not a frame."""
     first = values[0, 1:] if np.isnan(values[0, 0]) else values[0]
-    first = first[:-1] if len(first) and np.isnan(first[-1]) else first
     if len(first) < 2 or not ((first >= 0) & (first == first.round())).all():
         return False
     if len(set(first)) < len(first):
@@ -148,17 +148,17 @@ def _is_counter(column: np.ndarray) -> bool:
 
 
 def _without_margins(
-    values: np.ndarray, header: list[str] | None, names: list[list[str]]
+    values: np.ndarray, header: list[str] | None, words: dict[int, list[str]]
 ) -> Matrix:
-    """Drop empty margins and the index column; text that counts frames is not a name."""
-    words = len(names[0]) if names else 0
-    corner, header = (header[:words], header[words:]) if header else ([], None)
-    if header:
-        keep = ~np.isnan(values).all(0) | np.array([bool(name) for name in header])
-        values, header = values[:, keep], [name for name, k in zip(header, keep, strict=True) if k]
-    named_index = bool(header and INDEX_NAMES.fullmatch(header[0].lower()))
-    if values.shape[1] > 1 and (named_index or _is_counter(values[:, 0])):
-        values, header = values[:, 1:], header and header[1:]
-    counts_frames = any(name and INDEX_NAMES.fullmatch(name.lower()) for name in corner)
-    rows = [row[-1] for row in names] if names and not counts_frames else None
-    return Matrix(values, header, rows)
+    """Drop columns of text, nameless empty ones and the index. Leading text names the rows."""
+    names = header[: values.shape[1]] if header else ["?"] * values.shape[1]
+    empty = np.isnan(values).all(0)
+    kept = [i for i, name in enumerate(names) if i not in words and (name or not empty[i])]
+    leading = [i for i in words if not kept or i < kept[0]]
+    if kept[1:] and (
+        INDEX_NAMES.fullmatch(names[kept[0]].lower()) or _is_counter(values[:, kept[0]])
+    ):
+        kept.pop(0)
+    counts_frames = any(names[i] and INDEX_NAMES.fullmatch(names[i].lower()) for i in leading)
+    rows = words[leading[-1]] if leading and not counts_frames else None
+    return Matrix(values[:, kept], header and [names[i] for i in kept], rows)

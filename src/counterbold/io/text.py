@@ -10,7 +10,7 @@ from pathlib import Path
 from counterbold.errors import InputError
 
 MOST_BYTES = 1 << 30  # of one text file, unpacked
-NO_VALUE = frozenset({"", "n/a", "na", "nan", "#n/a", "null"})
+NO_VALUE = frozenset({"", "n/a", "na", "nan", "null", "#n/a", "#div/0!", "#num!", "#value!"})
 
 Line = tuple[int, str]  # its number in the file, from 1, and its text
 
@@ -25,8 +25,8 @@ def read_lines(path: Path) -> list[Line]:
         text = content.decode(json.detect_encoding(content))  # UTF-8, -16 or -32, marked or not
     except UnicodeDecodeError as error:
         raise InputError(f"byte {error.start} is not UTF-8; save it as UTF-8 text") from None
-    lines = enumerate(text.splitlines(), 1)
-    return [(number, line) for number, line in lines if line.strip(' \t,;|"\xa0\x1a')]
+    lines = enumerate(text.replace("\xa0", " ").splitlines(), 1)
+    return [(number, line) for number, line in lines if line.strip(' \t,;|"\x1a')]
 
 
 def find_separator(lines: list[Line]) -> str | None:

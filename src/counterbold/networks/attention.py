@@ -149,7 +149,9 @@ class FusedWindowAttention(nn.Module):
             part.view(-1, length, self.heads, self.head_size).transpose(1, 2)
             for part, length in ((q, queries), (k, keys), (v, keys))
         )
-        if q.is_cpu and q.requires_grad:  # the CPU's backward kernel is slower in bfloat16
+        if q.is_cpu and bias.requires_grad:  # no fused CPU kernel learns a bias
+            out = (q * self.head_size**-0.5 @ k.mT).add_(bias).softmax(-1) @ v
+        elif q.is_cpu and q.requires_grad:  # the fused backward pass is slower in bfloat16
             with torch.autocast("cpu", enabled=False):
                 out = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), bias[None])
         else:

@@ -9,7 +9,7 @@ from counterbold.networks.bolt import BoltDenoiser
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import Time, levels
 from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.int8 import with_int8
+from counterbold.runtime.reduced import in_precision
 
 
 class NetworkDenoiser:
@@ -35,8 +35,7 @@ class FrozenDenoiser(NetworkDenoiser):
 
     def __init__(self, trained: NetworkDenoiser, hardware: Hardware) -> None:
         network = trained.network
-        if hardware.precision_for(network.shape.width) == "int8":
-            network = with_int8(network, network.layers)
+        network = in_precision(network, network.layers, hardware.precision_for(network.shape.width))
         super().__init__(network, trained.gaussian, trained.step)
         self.hardware = hardware
         self._modulations = lru_cache(maxsize=64)(trained.modulations)

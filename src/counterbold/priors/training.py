@@ -23,6 +23,7 @@ from counterbold.runtime.trainer import Stage, Trainer
 CLIP = 6.0
 BATCH = 8
 VALIDATION_BATCHES = 6
+ROUNDING = 1e-9  # what distillation finds when the Gaussian, already exact, is all there is
 PHASE_COST = 5 / 3  # of a distillation step, which also runs the teacher twice
 
 
@@ -130,6 +131,7 @@ class PriorTraining:
             rate=lambda done: recipe.rate(peak, done),
             error=error,
             patience=recipe.patience,
+            good_enough=ROUNDING,
             budget_share=budget_share,
         )
         row = {"fraction": fraction + 1, "phase": phase, **asdict(self.trainer.run(stage))}

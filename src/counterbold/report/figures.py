@@ -13,6 +13,7 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.measures import connectivity
 
 INK, ACCENT = "#33608c", "#c4502d"
+TOP_REGIONS = 15
 
 
 def scan_figure(explanation: Explanation) -> str:
@@ -48,16 +49,18 @@ def _triptych(
             axes.figure.colorbar(drawn, ax=axes, label=unit if axes is row[1] else f"Δ{unit}")
 
 
-def regions_figure(direction: pd.DataFrame, planted: Collection[str], most: int) -> str:
-    """The regions of one direction that changed most, by each measure."""
-    figure = Figure(figsize=(11, 1.1 + 0.24 * most), layout="constrained")
-    titles = {
-        "magnitude": "RMS change (standard deviations)",
-        "connectivity": "Mean change in connectivity (Fisher z)",
-    }
-    for axes, (measure, title) in zip(figure.subplots(1, 2), titles.items(), strict=True):
-        rows = direction[direction.measure == measure].dropna(subset="effect")
-        _ranking(axes, rows.sort_values("effect", key=abs).tail(most), planted)
+def regions_figure(
+    ranking: pd.DataFrame, magnitudes: pd.DataFrame, planted: Collection[str]
+) -> str:
+    """The regions of one direction that changed most, by shared and by total change."""
+    shared = ranking.rename(columns={"rewiring": "effect"})
+    titles = (
+        "Shared change in connections (RMS, Fisher z)",
+        "Total change (RMS, standard deviations)",
+    )
+    figure = Figure(figsize=(11, 4.4), layout="constrained")
+    for axes, rows, title in zip(figure.subplots(1, 2), (shared, magnitudes), titles, strict=True):
+        _ranking(axes, rows.dropna(subset="effect").nlargest(TOP_REGIONS, "effect")[::-1], planted)
         axes.set_xlabel(title)
     return _address(figure)
 
@@ -65,11 +68,13 @@ def regions_figure(direction: pd.DataFrame, planted: Collection[str], most: int)
 def _ranking(axes: Axes, rows: pd.DataFrame, planted: Collection[str]) -> None:
     places = np.arange(len(rows))
     colours = [ACCENT if region in planted else INK for region in rows.region]
-    axes.hlines(places, rows.ci_low, rows.ci_high, colors=colours)
-    axes.scatter(rows.effect, places, c=colours, s=22)
+    if "ci_low" in rows:
+        axes.hlines(places, rows.ci_low, rows.ci_high, colors=colours)
+        axes.scatter(rows.effect, places, c=colours, s=22)
+    else:
+        axes.barh(places, rows.effect, color=colours)
     axes.set_yticks(places, [region[:40] for region in rows.region], parse_math=False)
     axes.set_ylabel("Region")
-    axes.grid(axis="x", color="0.9")
     axes.spines[["top", "right"]].set_visible(False)
 
 

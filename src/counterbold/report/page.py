@@ -12,7 +12,6 @@ from counterbold.analysis.summary import summarize
 from counterbold.explain.explainer import Result
 from counterbold.report.figures import regions_figure, scan_figure
 
-TOP_REGIONS = 15
 MOST_DIRECTIONS = 6
 
 
@@ -41,7 +40,7 @@ def render(result: Result, study: Mapping[str, Any]) -> str:
 
 def _directions(result: Result, table: pd.DataFrame, planted: list[str]) -> list[dict[str, Any]]:
     """Every direction of change, the commonest first; only the first few are drawn."""
-    regions = summarize(result).regions
+    summary = summarize(result)
     groups = table[table.status != "already_target"].groupby(["predicted", "target"])
     directions: list[dict[str, Any]] = []
     for (source, target), rows in sorted(groups, key=lambda group: -len(group[1])):
@@ -49,10 +48,9 @@ def _directions(result: Result, table: pd.DataFrame, planted: list[str]) -> list
         flipped = rows[rows.status == "flipped"].sort_values("proximity")
         if len(flipped) and len(directions) < MOST_DIRECTIONS:
             typical = result[int(flipped.index[len(flipped) // 2])]
-            own = regions[(regions.source == source) & (regions.target == target)]
-            direction["ranking"] = regions_figure(
-                own, planted, min(TOP_REGIONS, len(result.regions))
-            )
+            own = (summary.ranking, summary.regions.query("measure == 'magnitude'"))
+            ranking, magnitudes = (t[(t.source == source) & (t.target == target)] for t in own)
+            direction["ranking"] = regions_figure(ranking, magnitudes, planted)
             direction |= {"example": typical, "picture": scan_figure(typical)}
         directions.append(direction)
     return directions

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 CHECKPOINT_SECONDS = 30.0
+LARGEST_GRADIENT = 1.0
 PAPER_FRAMES = 500_000  # the paper's networks need a cohort of about HCP's size, and a GPU
 
 
@@ -56,6 +57,7 @@ class Stage:
     rate: Callable[[float], float]  # of the share of training done
     error: Callable[[], float] | None = None  # on validation data; the best weights are kept
     patience: int | None = None  # stop after this many validations without a gain
+    good_enough: float = 0.0  # a first error below this leaves nothing to learn
     budget_share: float = 1.0
     weight_decay: float = 0.0
 
@@ -110,11 +112,19 @@ class Trainer:
         with same_noise, torch.no_grad(), self.hardware.autocast(stage.width):
             yield
 
+    def optimizer(self, stage: Stage) -> torch.optim.Optimizer:
+        return torch.optim.AdamW(
+            stage.model.parameters(), weight_decay=stage.weight_decay, fused=True
+        )
+
+    def step(self, stage: Stage, optimizer: torch.optim.Optimizer, step: int, steps: int) -> None:
+        optimizer.param_groups[0]["lr"] = stage.rate(step / steps)
+        self._backward(stage, step)
+        optimizer.step()
+
     def _train(self, stage: Stage) -> History:
         model = stage.model.requires_grad_(True)
-        optimizer = torch.optim.AdamW(
-            model.parameters(), weight_decay=stage.weight_decay, fused=True
-        )
+        optimizer = self.optimizer(stage)
         if stored := self._read(stage.name):
             history, best = History(**stored.settings), store.unnest("best", stored.tensors)
             if not history.finished:
@@ -130,9 +140,7 @@ class Trainer:
         saved = checkpoint() if self.options.minutes and not stored else time.monotonic()
         with progress(stage.name, history.steps, history.step) as advance:
             while not history.finished:
-                optimizer.param_groups[0]["lr"] = stage.rate(history.step / history.steps)
-                self._backward(stage, history.step)
-                optimizer.step()
+                self.step(stage, optimizer, history.step, history.steps)
                 history.step += 1
                 history.finished = history.step == history.steps
                 due = history.finished or history.step % history.validate_every == 0
@@ -149,6 +157,8 @@ class Trainer:
         started = time.perf_counter()
         error = self._validate(stage)
         validation_seconds = time.perf_counter() - started
+        if error is not None and error < stage.good_enough:
+            return History(0, first_error=error, best_error=error, finished=True)
         steps = min(stage.steps, self.options.max_steps or stage.steps)
         if self.options.minutes:
             seconds = 60 * self.options.minutes * stage.budget_share
@@ -166,10 +176,12 @@ class Trainer:
             with self.hardware.autocast(stage.width):
                 loss = stage.loss()
             self._fabric.backward(loss)
-        if not nn.utils.clip_grad_norm_(stage.model.parameters(), 1.0).isfinite():
-            raise InputError(
-                f"{stage.name}: training diverged at step {step}. Try precision 'float32'."
-            )
+        weights = [weight for weight in stage.model.parameters() if weight.grad is not None]
+        norm = nn.utils.get_total_norm(weight.grad for weight in weights)  # type: ignore[misc]
+        if not norm.isfinite():
+            raise InputError(f"{stage.name} diverged at step {step}. Try precision 'float32'.")
+        if norm > LARGEST_GRADIENT:
+            nn.utils.clip_grads_with_norm_(weights, LARGEST_GRADIENT, norm)
 
     def _validate(self, stage: Stage) -> float | None:
         with self.validating(stage):

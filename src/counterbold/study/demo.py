@@ -30,11 +30,11 @@ def demo(out: Path, machine: Machine) -> dict[str, Any]:
         "label": "group",
     }
     planted = [names[i] for i in truth.regions]
-    settings = Settings(source, training={"preset": "compact", "max_steps": 100})
+    settings = Settings(source, training={"preset": "compact", "max_steps": 200})
     metrics = stages.run(settings, out, machine, planted=planted)
 
-    regions = summarize(stages.load_result(out)).regions.query("measure == 'connectivity'")
-    found = regions.effect.abs().groupby(regions.region).mean().nlargest(len(planted)).index
+    ranking = summarize(stages.load_result(out)).ranking
+    found = ranking.groupby("region").rewiring.mean().nlargest(len(planted)).index
     say(f"Planted:      {', '.join(planted)}\nChanged most: {', '.join(sorted(found))}")
     return metrics
 

@@ -1,6 +1,7 @@
-"""Frozen linear layers in 8-bit integers: twice float32's rate on x86 CPUs without bfloat16."""
+"""Frozen networks in reduced precision."""
 
 import copy
+from collections.abc import Callable
 from typing import TypeVar
 
 import torch
@@ -11,7 +12,10 @@ WEIGHT_RANGE = 63  # AVX2 sums pairs of products in 16 bits, which larger weight
 
 
 class Int8Linear(nn.Module):
-    """One scale per output and one per token, so a token's result is independent of its batch."""
+    """Twice float32's rate on x86 CPUs without bfloat16.
+
+    With one scale per output and one per token, a token's result is independent of its batch.
+    """
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
@@ -39,8 +43,13 @@ def _largest(rows: Tensor) -> Tensor:
     return torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp_(min=1e-20)
 
 
-def with_int8(model: Module, part: nn.Module) -> Module:
-    """A view of `model` whose linear layers inside `part` run in int8; other weights are shared."""
+def in_precision(model: Module, part: nn.Module, precision: str) -> Module:
+    """A view of `model` with the linear layers inside `part` converted; the rest is shared."""
+    convert: dict[str, Callable[[nn.Linear], nn.Module]] = {
+        "float32": lambda linear: linear,
+        "bfloat16": lambda linear: copy.deepcopy(linear).bfloat16(),  # or autocast would, each call
+        "int8": Int8Linear,
+    }
     shared: dict[int, object] = {id(weight): weight for weight in model.parameters()}
-    shared |= {id(m): Int8Linear(m) for m in part.modules() if isinstance(m, nn.Linear)}
+    shared |= {id(m): convert[precision](m) for m in part.modules() if isinstance(m, nn.Linear)}
     return copy.deepcopy(model, shared)

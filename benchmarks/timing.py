@@ -1,0 +1,49 @@
+"""Timing and judging, shared by the benchmarks."""
+
+import os
+import platform
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import torch
+
+DATA = Path(os.environ.get("COUNTERBOLD_DATA", "../shared/data"))
+
+
+def seconds(work, repeats=5):
+    """The median time of `work`, after one call to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        work()
+        if torch.accelerator.is_available():
+            torch.accelerator.synchronize()
+        times.append(time.perf_counter() - started)
+    return statistics.median(times[1:])
+
+
+def require_data():
+    if not DATA.is_dir():
+        print(f"Skipped: no real data in {DATA}; set COUNTERBOLD_DATA.")
+        sys.exit(0)
+
+
+class Verdicts:
+    """Prints figures beside their targets, and exits with 1 if any is missed."""
+
+    def __init__(self):
+        name = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+        print(f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}")
+        self.missed = []
+
+    def check(self, name, value, at_most=None, at_least=None, note=""):
+        met = value <= at_most if at_least is None else value >= at_least
+        target = f"≤ {at_most:.4g}" if at_least is None else f"≥ {at_least:.4g}"
+        print(f"{name:<52}{value:>9.4g}  {target:<10}{'met' if met else 'MISSED':<8}{note}")
+        if not met:
+            self.missed.append(name)
+
+    def exit(self):
+        sys.exit(f"Missed: {'; '.join(self.missed)}" if self.missed else 0)

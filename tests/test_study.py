@@ -1,0 +1,186 @@
+import json
+import shutil
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import counterbold as cb
+from counterbold import cli
+from counterbold.io.export import write_table
+from counterbold.runtime import trainer
+from counterbold.study import folder
+
+QUICK = ["--max-steps", "6", "--device", "cpu", "--set", "delta_t=256", "--strength", "64"]
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line; return its exit code and its last line on standard error."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["counterbold", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, ["", *capsys.readouterr().err.splitlines()][-1]
+
+    return run
+
+
+@pytest.fixture
+def study(tmp_path):
+    """Files of a small study, and the arguments that name them."""
+    cohort, _ = cb.simulate(people=20, regions=8, frames=44)
+    (tmp_path / "scans").mkdir()
+    for i, scan in enumerate(cohort):
+        np.save(tmp_path / "scans" / f"{scan.name}_rest.npy", scan.array[: 40 + i % 3])
+    people = {"participant_id": cohort.participants, "group": cohort.labels, "site": "A"}
+    pd.DataFrame(people).to_csv(tmp_path / "people.csv", index=False)
+    return [
+        tmp_path / "scans",
+        "--participants",
+        tmp_path / "people.csv",
+        "--label",
+        "group",
+        *QUICK,
+    ]
+
+
+def test_run_leaves_everything_and_equals_its_stages(command, study, tmp_path):
+    whole, staged = tmp_path / "whole", tmp_path / "staged"
+    assert command("run", *study, "--out", whole)[0] == 0
+    table, result = pd.read_csv(whole / "scans.tsv", sep="\t"), cb.load_result(whole)
+    metrics = json.loads((whole / "metrics.json").read_text())
+    assert len(table) == len(result) == 4
+    assert metrics["flip_rate"] == (table.status == "flipped").mean()
+    assert metrics["site_only_balanced_accuracy"] == 0.5
+    assert not set(table.participant) & {
+        *result.explainer.fitted.people,
+        *result.explainer.classifier.people,
+    }
+
+    assert command("fit", *study, "--out", staged)[0] == 0
+    assert "not explained yet" in command("report", staged)[1]
+    assert command("explain", staged)[0] == command("report", staged)[0] == 0
+    assert (staged / "scans.tsv").read_text() == (whole / "scans.tsv").read_text()
+
+
+def test_an_interrupted_run_continues_to_the_same_end(command, study, tmp_path, monkeypatch):
+    command("run", *study, "--out", tmp_path / "unbroken")
+    monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    work = []
+
+    def interrupting(function, at):
+        def counted(*arguments):
+            work.append(function.__name__)
+            if work.count(function.__name__) in at:
+                raise KeyboardInterrupt
+            return function(*arguments)
+
+        return counted
+
+    monkeypatch.setattr(trainer.Trainer, "step", interrupting(trainer.Trainer.step, {4, 10}))
+    monkeypatch.setattr(cb.Explanation, "save", interrupting(cb.Explanation.save, {3}))
+    codes = [command("run", *study, "--out", tmp_path / "broken")[0] for _ in range(5)]
+    assert codes == [130, 130, 130, 0, 0]
+    assert work.count("save") == 4 + 1
+    assert (work.count("step") - 2) % 6 == 0  # only the two interrupted steps were repeated
+    unbroken, broken = (cb.load_result(tmp_path / name) for name in ("unbroken", "broken"))
+    for a, b in zip(unbroken, broken, strict=True):
+        np.testing.assert_allclose(a.counterfactual, b.counterfactual, atol=1e-4)
+
+
+def test_an_old_folder_refuses_other_settings_and_other_data(command, study, tmp_path):
+    out = ["--out", tmp_path / "out"]
+    command("fit", *study, *out)
+    assert "seed=0, not 1" in command("run", *study, *out, "--seed", "1")[1]
+    with folder.locked(tmp_path / "out"):
+        assert "Another run" in command("run", *study, *out)[1]
+    scan = next((tmp_path / "scans").iterdir())
+    np.save(scan, np.load(scan)[::-1])
+    assert "scans or labels differ" in command("run", *study, *out)[1]
+    assert "scans or labels differ" in command("explain", out[1])[1]
+
+
+def test_a_saved_prior_never_saw_the_people_explained(command, study, tmp_path):
+    command("fit", *study, "--out", tmp_path / "first")
+    prior = ["--prior", tmp_path / "first/models", "--seed", "5"]
+    assert command("run", *study, *prior, "--out", tmp_path / "second")[0] == 0
+    result = cb.load_result(tmp_path / "second")
+    assert len(result) == 4
+    assert not {e.participant for e in result} & set(result.explainer.fitted.people)
+
+
+def empty_folder(root):
+    shutil.rmtree(root / "scans")
+    (root / "scans").mkdir()
+    return "scans holds no time series"
+
+
+def no_such_column(root):
+    (root / "people.csv").write_text((root / "people.csv").read_text().replace("group", "cohort"))
+    return "people.csv has no column 'group'; it has participant_id, cohort, site"
+
+
+def one_class(root):
+    (root / "people.csv").write_text((root / "people.csv").read_text().replace("control", "case"))
+    return "people.csv has one class only (case)"
+
+
+def other_regions(root):
+    path = root / "scans/sub-007_rest.npy"
+    np.save(path, np.load(path)[:, :7])
+    return "sub-007_rest.npy has 7 "
+
+
+def users_own_report(root):
+    (root / "out").mkdir()
+    (root / "out/report.html").write_text("mine")
+    return "report.html exists and is not from a study"
+
+
+@pytest.mark.parametrize(
+    "spoil", [empty_folder, no_such_column, one_class, other_regions, users_own_report]
+)
+def test_bad_input_gets_one_line_before_any_training(command, study, tmp_path, monkeypatch, spoil):
+    monkeypatch.delattr(trainer.Trainer, "run")
+    expected = spoil(tmp_path)
+    code, line = command("run", *study, "--out", tmp_path / "out")
+    assert code == 1
+    assert line.startswith("Error: ") and expected in line
+    assert not (tmp_path / "out/settings.json").exists()
+
+
+def test_users_text_stays_text(fitted, planted, tmp_path):
+    attack = "../<script>$\\x$"
+    scans = planted[1].subset(replace(s, name=f"{attack}{i}") for i, s in enumerate(planted[1]))
+    result = fitted.explain(scans, folder=tmp_path / "kept")
+    assert {path.parent for path in result.files} == {tmp_path / "kept"}
+    named = replace(result, regions=[f"{attack}{i}" for i in range(20)])
+    page = cb.report(named, tmp_path / "report.html").read_text()
+    assert "<script>" not in page and "&lt;script&gt;" in page
+    assert page.count("data:image/png") == 4
+    assert "trained on these people is unknown" in page
+
+    write_table(pd.DataFrame({"a": ["=1+1", "-1", "-x", "@y"], "b": -1.5}), tmp_path / "t.tsv")
+    assert (tmp_path / "t.tsv").read_text().split()[2::2] == ["'=1+1", "-1", "'-x", "'@y"]
+
+
+def test_a_report_needs_no_flipped_scan(fitted, planted, tmp_path):
+    _, test, _, classifier = planted
+    result = fitted.explain(test, target=classifier.predict(test))
+    assert "No scan flipped" in cb.report(result, tmp_path / "report.html").read_text()
+
+
+def test_the_demo_finds_what_it_planted(command, tmp_path):
+    code, line = command("demo", "--out", tmp_path, "--device", "cpu")
+    planted = json.loads((tmp_path / "settings.json").read_text())["settings"]["facts"]["planted"]
+    assert (code, line) == (0, f"Changed most: {', '.join(planted)}")
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, counterbold.cli; print({'torch', 'numpy'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
