@@ -49,7 +49,7 @@ def test_the_planted_regions_are_found_through_a_trained_bolt(effect):
     classifier = cb.train_classifier(train, "bolt", max_steps=200, device="cpu")
     assert np.mean(np.array(classifier.predict(test)) == test.labels) > 0.9
     result = quick(train, classifier, max_steps=2).explain(test)
-    is_planted = {cohort.regions[i]: i in truth.regions for i in range(24)}
+    is_planted = {cohort.regions[i]: i in truth.regions for i in range(40)}
     for _, rows in cb.summarize(result).ranking.groupby("source"):
         assert roc_auc_score(rows.region.map(is_planted), rows.rewiring) > 0.95
 
