@@ -17,6 +17,13 @@ def seed():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("COUNTERBOLD_CACHE", str(folder))
+    return folder
+
+
 @pytest.fixture(scope="session")
 def real_data():
     folder = Path(os.environ.get("COUNTERBOLD_DATA", Path(__file__).parents[2] / "shared/data"))

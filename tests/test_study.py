@@ -184,3 +184,29 @@ def test_the_demo_finds_what_it_planted(command, tmp_path):
 def test_help_imports_nothing_heavy():
     code = "import sys, counterbold.cli; print({'torch', 'numpy'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_inspect_needs_neither_labels_nor_torch(study):
+    code = "import sys, atexit, counterbold.cli as c; "
+    code += "atexit.register(lambda: print('torch' in sys.modules, file=sys.stderr)); c.main()"
+    (study[0] / "sub-099_rest.npy").write_text("broken")
+    arguments = [sys.executable, "-c", code, "inspect", study[0], "--json"]
+    done = subprocess.run(arguments, capture_output=True, text=True, check=True)
+    found = json.loads(done.stdout)
+    assert [found[key] for key in ("scans", "participants", "regions", "frames")] == [
+        20,
+        20,
+        8,
+        [40, 42],
+    ]
+    assert found["excluded"][0]["file"].endswith("sub-099_rest.npy")
+    assert done.stderr.endswith("False\n")
+
+
+def test_a_study_of_blocks_keeps_each_person_on_one_side(command, study, tmp_path):
+    (tmp_path / "events.csv").write_text("onset,duration,trial_type\n0,40,rest\n40,40,task\n")
+    options = ["--events", tmp_path / "events.csv", "--tr", 2, *QUICK, "--out", tmp_path / "out"]
+    assert command("run", study[0], *options)[0] == 0
+    result = cb.load_result(tmp_path / "out")
+    assert [e.label for e in result] == ["rest", "task"] * 4
+    assert not {e.participant for e in result} & set(result.explainer.classifier.people)

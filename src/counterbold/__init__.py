@@ -10,6 +10,7 @@ from typing import Any
 from counterbold.report import report
 
 _HOMES = {
+    "Atlas": "data.atlas",
     "Classifier": "classifiers.adapter",
     "Cohort": "data.cohort",
     "Explainer": "explain.explainer",
@@ -18,7 +19,10 @@ _HOMES = {
     "Result": "explain.explainer",
     "evaluate": "analysis.metrics",
     "explainer": "explain.explainer",
+    "fetch_abide": "io.abide",
+    "inventory": "analysis.inventory",
     "load": "io.load",
+    "load_atlas": "io.atlas",
     "load_classifier": "classifiers.builtin",
     "load_explainer": "explain.explainer",
     "load_result": "study.stages",

@@ -1,6 +1,7 @@
 """The error that a user can fix, and helpers for wording it."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import get_args, get_type_hints
 
@@ -9,11 +10,25 @@ class InputError(ValueError):
     """Bad data, settings or models. The message is one line: the file, the cause and the fix."""
 
 
+@contextmanager
+def about(path: object) -> Iterator[None]:
+    """Name the file in any error from reading it; each library has its own for a broken one."""
+    try:
+        yield
+    except Exception as error:
+        cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
+        raise InputError(f"Cannot read {path}: {cause}.") from error
+
+
 def some(names: Iterable[object], most: int = 6) -> str:
     """The first few names, and how many more there are."""
     listed = [str(name) for name in names]
     more = f" and {len(listed) - most} more" if len(listed) > most else ""
     return ", ".join(listed[:most]) + more
+
+
+def dimensions(shape: Iterable[int]) -> str:
+    return " × ".join(map(str, shape))
 
 
 def require_choice(what: str, value: object, choices: Collection[object]) -> None:

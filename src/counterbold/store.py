@@ -5,21 +5,23 @@ first and the JSON, which names them, replaces the old one last. A reader theref
 record or the new one, whole, wherever a writer was killed.
 """
 
+from __future__ import annotations
+
 import hashlib
 import json
 import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import safetensors.torch
-from torch import Tensor
 
 from counterbold.errors import InputError
+
+if TYPE_CHECKING:  # reading data must not wait for torch
+    from torch import Tensor
 
 FORMAT_VERSION = 1
 
@@ -45,9 +47,13 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 def save(path: Path, kind: str, record: Record) -> None:
     """Write a record; `path` is its JSON file. Only a record of the same kind is replaced."""
+    from importlib.metadata import version
+
     old = _header(path, kind).get("arrays") if path.exists() else None
     header = {"kind": kind, "format_version": FORMAT_VERSION, "counterbold": version("counterbold")}
     if record.tensors:
+        import safetensors.torch
+
         content = safetensors.torch.save(
             {name: x.detach().cpu().contiguous().clone() for name, x in record.tensors.items()}
         )
@@ -65,6 +71,8 @@ def load(path: Path, kind: str) -> Record:
     arrays = path.with_name(header["arrays"])
     if not arrays.exists():
         raise InputError(f"{arrays} is missing; {path.name} needs it.")
+    import safetensors.torch
+
     content = arrays.read_bytes()
     if not arrays.stem.endswith(fingerprint(content)):
         raise InputError(f"{arrays} is damaged: its content does not match its checksum.")

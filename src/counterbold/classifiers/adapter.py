@@ -61,7 +61,7 @@ class Classifier:
     def scores(self, scans: Sequence[Scan]) -> Tensor:
         """Logits of scans of any lengths: (scans, classes)."""
         logits = torch.empty(len(scans), len(self.classes))
-        for batch in equal_length_batches([len(scan.array) for scan in scans], 4096):
+        for batch in equal_length_batches([scan.frames for scan in scans], 4096):
             x = torch.from_numpy(np.stack([scans[i].array for i in batch]))
             with self.explaining_errors(scans[batch[0]].name, x):
                 logits[batch] = self.logits(x)
@@ -79,7 +79,7 @@ class Classifier:
     def check(self, cohort: Cohort, gradients: bool = False) -> None:
         """Try the model on the shortest and the longest scan, before any long work."""
         self.check_regions(cohort)
-        by_length = sorted(cohort, key=lambda scan: len(scan.array))
+        by_length = sorted(cohort, key=lambda scan: scan.frames)
         for scan in dict.fromkeys(by_length[:1] + by_length[-1:]):
             x = torch.tensor(scan.array)[None]
             with self.explaining_errors(scan.name, x):

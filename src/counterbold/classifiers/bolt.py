@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from counterbold import store
 from counterbold.classifiers.adapter import Classifier
 from counterbold.data.cohort import Cohort
-from counterbold.data.scan import standard_units
+from counterbold.data.measures import standard_units
 from counterbold.data.windows import random_crops
 from counterbold.networks.bolt import BoltClassifier, BoltShape
 from counterbold.runtime.hardware import Hardware
@@ -105,6 +105,7 @@ class Bolt(Classifier):
 
     @classmethod
     def train(cls, cohort: Cohort, trainer: Trainer) -> "Bolt":
+        cohort.require_kind("series", "BolT")
         train, _ = cohort.set_aside_validation(trainer.options.seed)
         preset = trainer.preset(train.total_frames)
         recipe = RECIPES[preset]

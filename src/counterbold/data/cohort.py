@@ -3,14 +3,18 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import overload
+from typing import TYPE_CHECKING, overload
 
 from numpy.typing import ArrayLike
 
-from counterbold.data.scan import Scan, clean_series
-from counterbold.data.splits import held_out_groups
-from counterbold.errors import InputError, some
+from counterbold.data.atlas import Atlas
+from counterbold.data.scan import KINDS, Scan, clean
+from counterbold.data.splits import held_out_groups, join_copies
+from counterbold.errors import InputError, dimensions, require_choice, some
 from counterbold.store import fingerprint
+
+if TYPE_CHECKING:
+    from nibabel.cifti2 import BrainModelAxis
 
 
 @dataclass(frozen=True)
@@ -22,9 +26,13 @@ class Exclusion:
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort(Sequence[Scan]):
     scans: tuple[Scan, ...]
-    regions: tuple[str, ...]
+    regions: tuple[str, ...]  # for dense maps and images, their elements' numbers
     standardized: bool = True
+    kind: str = "series"
+    atlas: Atlas | None = None  # its regions are the cohort's, in the same order
+    space: "BrainModelAxis | None" = None  # the voxel or vertex of each element of dense data
     excluded: tuple[Exclusion, ...] = ()
+    notes: tuple[str, ...] = ()  # what a reader assumed or noticed
 
     @classmethod
     def from_arrays(
@@ -33,10 +41,15 @@ class Cohort(Sequence[Scan]):
         labels: Iterable[object] | None = None,
         participants: Iterable[object] | None = None,
         *,
+        kind: str = "series",
         regions: Iterable[object] | None = None,
         standardize: bool = True,
     ) -> "Cohort":
-        """Series of shape (frames, regions). Without `participants`, each is another person's."""
+        """Series (frames, regions), or maps (regions,) or (height, width).
+
+        Without `participants`, each scan is another person's. Maps are never standardized.
+        """
+        require_choice("kind", kind, KINDS)
         raw = list(arrays)
         if not raw:
             raise InputError("A cohort needs at least one scan.")
@@ -47,18 +60,19 @@ class Cohort(Sequence[Scan]):
         scans = []
         for i, name in enumerate(unique_names([str(person) for person in people])):
             try:
-                cleaned = clean_series(raw[i], standardize)
+                cleaned = clean(raw[i], kind, standardize)
             except (ValueError, TypeError) as error:
                 raise InputError(f"Scan {i} ({name}): {error}.") from None
             scans.append(Scan(name, str(people[i]), classes[i], *cleaned))
-        names = numbered(len(scans[0].missing)) if regions is None else tuple(map(str, regions))
+        first = scans[0].missing
+        names = numbered(first.size) if regions is None else tuple(map(str, regions))
         for i, scan in enumerate(scans):
-            if len(scan.missing) != len(names):
+            if scan.missing.shape != first.shape or scan.missing.size != len(names):
                 raise InputError(
-                    f"Scan {i} ({scan.name}) has {len(scan.missing)} regions, not {len(names)}. "
-                    "Every array must be (frames, regions), with the same regions."
+                    f"Scan {i} ({scan.name}) has {dimensions(scan.missing.shape)} regions, not "
+                    f"{len(names)}. A series is (frames, regions), with the same regions in all."
                 )
-        return cls(tuple(scans), names, standardize)
+        return cls(tuple(scans), names, standardize and kind == "series", kind)
 
     def __len__(self) -> int:
         return len(self.scans)
@@ -98,7 +112,7 @@ class Cohort(Sequence[Scan]):
 
     @property
     def total_frames(self) -> int:
-        return sum(len(scan.censored) for scan in self)
+        return sum(scan.frames for scan in self)
 
     @property
     def digest(self) -> str:
@@ -115,7 +129,7 @@ class Cohort(Sequence[Scan]):
         `by="run"` splits the scans of a one-person study. Any column of the participants table,
         such as "family" or "site", keeps its groups together.
         """
-        groups = self._groups(by)
+        groups = join_copies(self._groups(by), [scan.digest for scan in self])
         held = held_out_groups(groups, self.labels, test, seed)
         return (
             self.subset(s for s, group in zip(self, groups, strict=True) if group not in held),
@@ -125,6 +139,12 @@ class Cohort(Sequence[Scan]):
     def set_aside_validation(self, seed: int) -> tuple["Cohort", "Cohort"]:
         """The same tenth for every model that is fitted to this cohort with this seed."""
         return self.split(0.1, seed, by="person" if len(self.people) > 1 else "run")
+
+    def require_kind(self, kind: str, user: str) -> None:
+        if self.kind != kind:
+            raise InputError(
+                f"{user} takes data of kind {kind!r}; these are of kind {self.kind!r}."
+            )
 
     def require_regions(self, expected: Sequence[str], owner: str) -> None:
         """Refuse other regions than `owner` was fitted to. Unnamed ones are matched by count."""
@@ -144,7 +164,7 @@ class Cohort(Sequence[Scan]):
         if by == "run":
             if len(self.people) > 1:
                 raise InputError("A split by run would put people on both sides; split by person.")
-            return [scan.name for scan in self]
+            return [scan.run or scan.name for scan in self]
         by = by.lower()
         if lacking := [scan.name for scan in self if not scan.info.get(by)]:
             raise InputError(f"Cannot split by {by!r}: it is unknown for {some(lacking)}.")

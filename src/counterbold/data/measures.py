@@ -1,7 +1,12 @@
 """Connectivity and the distances between a scan and its counterfactual."""
 
+from collections.abc import Sequence
+
+import numpy as np
 import torch
 from torch import Tensor
+
+from counterbold.data.scan import Scan
 
 
 def zscore(x: Tensor) -> Tensor:
@@ -51,3 +56,13 @@ def match_moments(x: Tensor, original: Tensor, free: Tensor) -> Tensor:
     (mean, spread), (goal_mean, goal_spread) = moments(x), moments(original)
     matched = (x - mean) * (goal_spread / spread.clamp(min=1e-12)) + goal_mean
     return torch.where(free, matched, original)
+
+
+def standard_units(scans: Sequence[Scan]) -> tuple[Tensor, Tensor]:
+    """Each region's mean and standard deviation over all measured entries."""
+    count = np.maximum(1, sum(scan.valid.sum(0) for scan in scans))
+    mean = sum(scan.array.sum(0, dtype=float) for scan in scans) / count
+    variance = sum(((scan.array - mean) ** 2 * scan.valid).sum(0) for scan in scans) / count
+    return torch.tensor(mean).float(), torch.tensor(
+        np.where(variance > 0, variance, 1)
+    ).sqrt().float()

@@ -1,17 +1,18 @@
 """One scan, as the classifier sees it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike
-from torch import Tensor
 
+from counterbold.data import limits
 from counterbold.errors import InputError
 from counterbold.store import fingerprint
 
+KINDS = ("series", "map")
 FEWEST_FRAMES = 4
 
 
@@ -20,15 +21,28 @@ class Scan:
     name: str
     participant: str
     label: str | None
-    array: np.ndarray = field(repr=False)  # (frames, regions) float32; zero where not `valid`
-    missing: np.ndarray = field(repr=False)  # (regions,) constant, or with gaps
-    censored: np.ndarray = field(repr=False)  # (frames,)
-    info: Mapping[str, str] = field(default_factory=dict)  # its row of the participants table
+    source: np.ndarray | Callable[[], np.ndarray] = field(repr=False)  # the array, or its reader
+    missing: np.ndarray = field(repr=False)  # (regions,); for a map, its own shape
+    censored: np.ndarray = field(repr=False)  # (frames,); empty for a map
+    info: Mapping[str, str] = field(default_factory=dict)  # its table row and BIDS entities
+    run: str | None = None  # shared by the blocks and maps of one run
+    tr: float | None = None  # seconds
+    first_frame: int = 0  # in its run
+    removed_frames: int = 0  # taken out by a pipeline that does not say where
+
+    @property
+    def array(self) -> np.ndarray:
+        """float32, zero where not `valid`: (frames, regions), (regions,) or (height, width)."""
+        return self.source() if callable(self.source) else self.source
+
+    @property
+    def frames(self) -> int:
+        return len(self.censored)
 
     @property
     def valid(self) -> np.ndarray:
-        """(frames, regions): the entries that were measured."""
-        return ~self.censored[:, None] & ~self.missing
+        """Like `array`: the entries that were measured."""
+        return ~self.censored[:, None] & ~self.missing if self.frames else ~self.missing
 
     @cached_property
     def digest(self) -> str:
@@ -36,41 +50,56 @@ class Scan:
         return fingerprint(self.array)
 
 
-def clean_series(values: ArrayLike, standardize: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The array, missing regions and censored frames of a raw (frames, regions) series.
+class Cleaned(NamedTuple):
+    array: np.ndarray
+    missing: np.ndarray
+    censored: np.ndarray
 
-    A frame without any number is censored. A region is missing if it is constant or has a gap in
-    another frame.
-    """
-    x = np.array(values, dtype=np.float64, order="C")
-    if x.ndim != 2 or not x.shape[1]:
-        raise InputError(f"expected (frames, regions), found shape {x.shape}")
+
+def clean(values: ArrayLike, kind: str, standardize: bool, fewest: int = FEWEST_FRAMES) -> Cleaned:
+    cleaned = clean_series(values, standardize, fewest) if kind == "series" else clean_map(values)
+    if not np.isfinite(cleaned.array).all():
+        raise InputError("its values are too large for float32")
+    cleaned.array.flags.writeable = False
+    return cleaned
+
+
+def clean_series(values: ArrayLike, standardize: bool, fewest: int = FEWEST_FRAMES) -> Cleaned:
+    """A frame without any number is censored. A constant region, or one with a gap, is missing."""
+    shape = np.shape(values)
+    if len(shape) != 2 or not shape[1]:
+        raise InputError(f"expected (frames, regions), found shape {shape}")
+    limits.require_within(shape[0], limits.FRAMES, "frames")
+    limits.require_within(shape[1], limits.REGIONS, "regions")
+    x = np.asarray(values, dtype=np.float64, order="C")
     finite = np.isfinite(x)
-    censored = finite.sum(1) == 0
-    kept = x[~censored]
-    if len(kept) < FEWEST_FRAMES:
-        raise InputError(
-            f"it has {len(kept)} frames with data; at least {FEWEST_FRAMES} are needed"
-        )
-    kept[:, ~finite[~censored].all(0)] = 0
-    mean, spread = kept.mean(0), kept.std(0)
+    whole = finite.all()  # as most scans are; they need no copy
+    censored = np.asarray(~finite.any(1))
+    kept = x if whole else np.where(finite[~censored].all(0), x[~censored], 0)
+    if len(kept) < fewest:
+        raise InputError(f"it has {len(kept)} frames with data; at least {fewest} are needed")
+    mean = kept.mean(0)
+    centred = kept - mean
+    spread = np.sqrt(np.einsum("fr,fr->r", centred, centred) / len(kept))
     missing = spread <= 1e-12 * np.abs(mean)  # constant, up to the rounding of the mean
     if missing.all():
         raise InputError("every region is constant or has gaps")
     if standardize:
-        kept = (kept - mean) / np.where(missing, 1, spread)
-    kept[:, missing] = 0
-    array = np.zeros(x.shape, np.float32)
-    array[~censored] = kept
-    array.flags.writeable = False
-    return array, missing, censored
+        kept = np.multiply(centred, 1 / np.where(missing, 1, spread), out=centred)
+    array = np.zeros(shape, np.float32)
+    array[slice(None) if whole else ~censored] = kept
+    array[:, missing] = 0
+    return Cleaned(array, missing, censored)
 
 
-def standard_units(scans: Sequence[Scan]) -> tuple[Tensor, Tensor]:
-    """Each region's mean and standard deviation over all measured entries."""
-    count = np.maximum(1, sum(scan.valid.sum(0) for scan in scans))
-    mean = sum(scan.array.sum(0, dtype=float) for scan in scans) / count
-    variance = sum(((scan.array - mean) ** 2 * scan.valid).sum(0) for scan in scans) / count
-    return torch.tensor(mean).float(), torch.tensor(
-        np.where(variance > 0, variance, 1)
-    ).sqrt().float()
+def clean_map(values: ArrayLike) -> Cleaned:
+    """A map keeps its units; entries without a number are missing."""
+    shape = np.shape(values)
+    if len(shape) not in (1, 2):
+        raise InputError(f"expected (regions,) or (height, width), found shape {shape}")
+    limits.require_within(int(np.prod(shape)), limits.MAP_ELEMENTS, "elements")
+    x = np.asarray(values, dtype=np.float64, order="C")
+    missing = ~np.isfinite(x)
+    if missing.all() or not np.ptp(x[~missing]):
+        raise InputError("the map is constant or all NaN")
+    return Cleaned(np.where(missing, 0, x).astype(np.float32), missing, np.zeros(0, bool))

@@ -55,22 +55,23 @@ def simulate(
         draw = _bold_noise if noise == "bold" else _state_noise
         ids = [f"sub-{i + 1:03}" for i in range(people)]
         base = Cohort.from_arrays(draw(rng, people, frames, regions), participants=ids)
+    base.require_kind("series", "The simulator")
     count = max(2, len(base.regions) // 10) if planted is None else planted
     if not 1 <= count <= len(base.regions):
         raise InputError(f"Cannot plant an effect in {count} of {len(base.regions)} regions.")
     chosen = np.sort(rng.choice(len(base.regions), 0 if effect == "none" else count, replace=False))
-    task = _task(max(len(scan.array) for scan in base)) if effect == "activation" else None
+    task = _task(max(scan.frames for scan in base)) if effect == "activation" else None
     labels = {person: CLASSES[i % 2] for i, person in enumerate(rng.permutation(base.people))}
 
     def plant(scan: Scan) -> Scan:
         # Controls get as much added variance, from signals that are unrelated to each other.
-        signal = _slow_signals(rng, len(scan.array), len(chosen))
+        signal = _slow_signals(rng, scan.frames, len(chosen))
         if labels[scan.participant] == "case":
             signal = signal[:, :1] if task is None else task[: len(signal), None]
         x = np.where(scan.valid, scan.array, np.nan)
         x[:, chosen] += size * scan.array[~scan.censored][:, chosen].std(0) * signal
         array = clean_series(x, base.standardized)[0]
-        return replace(scan, array=array, label=labels[scan.participant])
+        return replace(scan, source=array, label=labels[scan.participant])
 
     return base.subset(map(plant, base)), Truth(effect, chosen, task)
 

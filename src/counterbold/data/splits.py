@@ -32,3 +32,19 @@ def held_out_groups(
     }
     count = min(max(1, round(share * len(found))), len(found) - 1)
     return set(sorted(places, key=places.__getitem__)[:count])
+
+
+def join_copies(groups: Sequence[str], contents: Sequence[str]) -> list[str]:
+    """Merge the groups that hold copies of one scan, so that it cannot fall on both sides."""
+    parent: dict[str, str] = {}
+
+    def root(group: str) -> str:
+        while parent.setdefault(group, group) != group:
+            group = parent[group]
+        return group
+
+    holder: dict[str, str] = {}
+    for group, content in zip(groups, contents, strict=True):
+        first, second = sorted([root(group), root(holder.setdefault(content, group))])
+        parent[second] = first
+    return [root(group) for group in groups]

@@ -47,7 +47,7 @@ class Editor:
         self, jobs: Sequence[Job], strengths: Sequence[float]
     ) -> Iterator[tuple[int, Explanation]]:
         """Each job's position and explanation, as its batch finishes."""
-        lengths = [len(job.scan.array) for job in jobs]
+        lengths = [job.scan.frames for job in jobs]
         for batch in equal_length_batches(lengths, self.hardware.batch_frames):
             yield from zip(batch, self._climb([jobs[i] for i in batch], strengths), strict=True)
 

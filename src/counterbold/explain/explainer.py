@@ -75,6 +75,7 @@ class Explainer:
     def start(self, cohort: Cohort) -> tuple[Method, list[str]]:
         """The method before fitting, with the saved prior if one was given, and whom that saw."""
         method = METHODS[self.name](self.settings)
+        cohort.require_kind(method.kind, f"The method {self.name}")
         if self.prior is None:
             return method, []
         record = read_explainer(self.prior)
@@ -106,7 +107,7 @@ class Explainer:
             )
             scans = validation[:: math.ceil(len(validation) / MOST_TUNING_SCANS)]
             strength, trials = tune(editor, plan_jobs(scans, classifier))
-        frames = min(len(scan.array) for scan in cohort)
+        frames = min(scan.frames for scan in cohort)
         self._answers = _probe(classifier, frames, len(cohort.regions))
         self.method, self.classifier = method, classifier
         self.fitted = Fitted(
@@ -134,6 +135,7 @@ class Explainer:
         folder: where each explanation is stored as it finishes, and found again.
         """
         self._require_fit()
+        cohort.require_kind(self.method.kind, f"The method {self.name}")
         _require_same_units(cohort, self.fitted, "explainer")
         self.classifier.check_regions(cohort)
         jobs = plan_jobs(cohort, self.classifier, target, freeze_regions, freeze_frames)

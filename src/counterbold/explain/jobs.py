@@ -23,7 +23,7 @@ def plan_jobs(
     targets = list(target) if several else [target] * len(cohort)  # type: ignore[call-overload]
     if len(targets) != len(cohort):
         raise InputError(f"There are {len(cohort)} scans but {len(targets)} targets.")
-    longest = max((len(scan.array) for scan in cohort), default=0)
+    longest = max((scan.frames for scan in cohort), default=0)
     regions = _positions("region", freeze_regions, len(cohort.regions), cohort.regions)
     frames = _positions("frame", freeze_frames, longest)
     return [

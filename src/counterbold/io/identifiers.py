@@ -7,10 +7,10 @@ from pathlib import Path
 
 from counterbold.errors import InputError, some
 
-SUBJECT = re.compile(r"(?:^|_)sub-([^_.]+)", re.IGNORECASE)
+SUBJECT = re.compile(r"(?:^|[_/])sub-([^_./#]+)", re.IGNORECASE)
 REPEAT = re.compile(
     r"(?:^|[-_. ])(?:(?:run|ses|session|scan|visit|rest|echo)[-_]?\d+"
-    r"|(?:ses|task|acq|dir)-[^_]+|lr|rl)(?=$|[-_. ])",
+    r"|(?:ses|task|acq|dir)-[^_]+|rois_.+|lr|rl)(?=$|[-_. ])",
     re.IGNORECASE,
 )
 
@@ -25,11 +25,15 @@ def tokens(text: str) -> Tokens:
 
 
 def person_in(name: str, path: Path) -> str:
-    """The BIDS subject of the file or its folders, or else the name without run and session."""
-    for part in (name, *reversed(path.parent.parts[-3:])):
+    """The BIDS subject of the file or its folders, or else the name without run and session.
+
+    path: from the folder that holds the data. A name without a number yields to a folder with one.
+    """
+    for part in (name, *reversed(path.parent.parts)):
         if found := SUBJECT.search(part):
             return f"sub-{found[1]}"
-    return REPEAT.sub("", name).strip("-_. ") or name
+    bare = [REPEAT.sub("", part).strip("-_. ") for part in (name, *reversed(path.parent.parts[1:]))]
+    return next((part for part in bare if re.search(r"\d", part)), bare[0] or path.parent.name)
 
 
 class Roster:
@@ -43,12 +47,13 @@ class Roster:
 
     def match(self, name: str, path: Path) -> str | None:
         person = person_in(name, path)
-        for written in (name, person, person.removeprefix("sub-")):
+        for written in (name, REPEAT.sub("", name), person, person.removeprefix("sub-")):
             if written in self.exact:
                 return written
         found = self.by_tokens.get(tokens(person), [])
         if not found and not re.fullmatch(r"sub-[^_]+", person):
-            found = self._within(person) or self._within(path.parent.name)
+            folders = (REPEAT.sub("", folder) for folder in reversed(path.parent.parts[1:]))
+            found = next(filter(None, map(self._within, (person, *folders))), [])
         if len(found) > 1:
             raise InputError(f"{path} matches several participants: {some(found)}.")
         return found[0] if found else None

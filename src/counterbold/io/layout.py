@@ -1,84 +1,104 @@
 """Which axis is time. Decided from evidence, never from one shape."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
-from counterbold.errors import InputError, require_choice, some
-from counterbold.io.recording import Recording
+from counterbold.errors import InputError, dimensions
+from counterbold.io.bids import ending
+from counterbold.io.formats import DENSE, PARCELS
+from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
 
-FRAMES_FIRST, REGIONS_FIRST = LAYOUTS = ("frames,regions", "regions,frames")
+LAYOUTS = FRAMES_FIRST, REGIONS_FIRST
 ASK = f"Say which with --layout (layout=) {FRAMES_FIRST} or {REGIONS_FIRST}."
+COUNT = re.compile(r"(v|x|var|t|tr|time|frame|vol|volume|col|column)?[_ ]?(\d+)", re.IGNORECASE)
 
 
-def orient(recordings: Sequence[Recording], layout: str | None) -> list[Recording]:
-    """The recordings with frames in rows, and any region names as `columns`."""
-    if layout is None:
-        layout = _decide(recordings)
-    require_choice("layout", layout, LAYOUTS)
-    if layout == FRAMES_FIRST:
-        return list(recordings)
-    return [replace(r, values=r.values.T, columns=r.rows, rows=r.columns) for r in recordings]
+def orient(
+    recordings: Sequence[Recording], layout: str | None, regions: int | None
+) -> list[Recording]:
+    """The recordings with frames in rows. regions: how many the atlas has, if there is one.
+
+    A file whose format or names show its layout follows them; the others follow the cohort.
+    """
+    own = [_own_layout(r, layout, regions) for r in recordings]
+    if None in own and layout is None:
+        layout = _decide([r for r, known in zip(recordings, own, strict=True) if not known], own)
+    turn = [(known or layout) == REGIONS_FIRST for known in own]
+    return [r.transposed() if turned else r for r, turned in zip(recordings, turn, strict=True)]
 
 
-def _decide(recordings: Sequence[Recording]) -> str:
-    evidence: dict[str, str] = {}
-    for recording in recordings:
-        for layout, clue in _clues(recording):
-            evidence.setdefault(layout, f"{recording.path} {clue}")
-    rows, columns = (Counter(r.values.shape[axis] for r in recordings) for axis in (0, 1))
+def _own_layout(r: Recording, asked: str | None, regions: int | None) -> str | None:
+    if ending(r.path) in (*DENSE, *PARCELS):
+        return FRAMES_FIRST
+    if asked:
+        return asked
+    clues = {r.layout: "its format"} if r.layout else {}
+    for layout, names, axis in (
+        (REGIONS_FIRST, r.rows, "rows"),
+        (FRAMES_FIRST, r.columns, "columns"),
+    ):
+        if names and not is_count(names):
+            clues.setdefault(layout, f"the names of its {axis}")
+    if r.shape.count(regions or 0) == 1 and not (clues and (r.columns or r.rows)):
+        clues.setdefault(LAYOUTS[r.shape[0] == regions], f"the atlas's {regions} regions")
+    if len(clues) > 1:
+        (first, why), (second, why_not) = clues.items()
+        raise InputError(f"{r.where} is {first} by {why}, but {second} by {why_not}. {ASK}")
+    return next(iter(clues), None)
+
+
+def _decide(recordings: Sequence[Recording], known: list[str | None]) -> str:
+    rows, columns = (Counter(r.shape[axis] for r in recordings) for axis in (0, 1))
+    evidence = {layout for layout in known if layout}
     if len(rows) > 1 and len(columns) == 1:
-        evidence.setdefault(FRAMES_FIRST, "only the number of rows varies between files")
+        evidence.add(FRAMES_FIRST)
     # Two widths are more often a file from another atlas than two lengths of scan.
-    if len(columns) > 2 and len(rows) == 1 and not evidence:
-        evidence[REGIONS_FIRST] = "only the number of columns varies between files"
-    if not evidence:
-        evidence = {layout: "" for r in recordings[:8] for layout in _z_scored(r.values)}
+    if len(columns) > 2 and len(rows) == 1:
+        evidence.add(REGIONS_FIRST)
+    evidence = evidence or {layout for r in recordings[:8] for layout in _z_scored(r)}
     if len(evidence) == 1:
-        return next(iter(evidence))
-    if evidence.get(FRAMES_FIRST):
-        raise InputError(
-            f"Rows may be frames or regions: {', but '.join(evidence.values())}. {ASK}"
-        )
+        return evidence.pop()
     usual = columns.most_common(1)[0][0]
-    for odd in (r for r in recordings if r.values.shape[1] != usual):
+    for odd in (r for r in recordings if r.shape[1] != usual):
         raise InputError(
-            f"{odd.path} has {odd.values.shape[1]} columns and other scans have {usual}: their "
+            f"{odd.where} has {odd.shape[1]} columns and other scans have {usual}: their "
             f"regions differ, or rows are regions (then give --layout {REGIONS_FIRST})."
         )
-    first = recordings[0]
     raise InputError(
-        f"{first.path} is {some(first.values.shape).replace(', ', ' × ')}, and nothing shows "
-        f"whether rows are frames or regions. {ASK}"
+        f"{recordings[0].where} is {dimensions(recordings[0].shape)}, and nothing shows whether "
+        f"rows are frames or regions. {ASK}"
     )
 
 
-def _clues(recording: Recording) -> list[tuple[str, str]]:
-    clues = (
-        [(recording.layout, f"is of a format with {recording.layout}")] if recording.layout else []
-    )
-    if recording.rows and not _counts_frames(recording.rows):
-        clues.append((REGIONS_FIRST, "has names for its rows"))
-    if recording.columns and not _counts_frames(recording.columns):
-        clues.append((FRAMES_FIRST, "has names for its columns"))
-    return clues
-
-
-def _counts_frames(names: list[str]) -> bool:
+def is_count(names: Sequence[str]) -> bool:
     """Whether these are a plain count, such as 0, 1, 2 or V1, V2, V3, which any axis can have."""
-    stems = {name.rstrip("0123456789").lower().strip("_ ") for name in names}
-    numbers = [name[len(name.rstrip("0123456789")) :] for name in names]
-    plain = {"", "v", "x", "var", "t", "tr", "time", "frame", "vol", "volume", "col", "column"}
-    return stems <= plain and all(numbers) and bool((np.diff(np.array(numbers, float)) == 1).all())
+    return _is_count(tuple(names))
 
 
-def _z_scored(values: np.ndarray) -> list[str]:
-    """The layouts under which every region has mean 0 and standard deviation 1."""
-    x = np.nan_to_num(values.astype(float))
+@lru_cache(maxsize=8)  # a cohort's files share their header
+def _is_count(names: tuple[str, ...]) -> bool:
+    first = COUNT.fullmatch(names[0])
+    if not first or int(first[2]) > 1:
+        return False
+    found = (COUNT.fullmatch(name) for name in names)
+    return all(f and int(f[2]) == i for i, f in enumerate(found, int(first[2])))
+
+
+def _z_scored(recording: Recording) -> list[str]:
+    """The layouts under which every region has mean 0 and standard deviation 1.
+
+    Some files are z-scored across regions instead, so the other axis must not be the smoother one.
+    """
+    x = np.nan_to_num(np.asarray(recording.values, float))
+    roughness = [np.square(np.diff(x, axis=axis)).mean() for axis in (0, 1)]
     return [
         layout
         for axis, layout in enumerate(LAYOUTS)
-        if np.abs(x.mean(axis)).max() < 0.01 and np.median(np.abs(x.std(axis) - 1)) < 0.01
+        if np.abs(x.mean(axis)).max() < 0.01
+        and np.median(np.abs(x.std(axis) - 1)) < 0.01
+        and roughness[axis] < 1.15 * roughness[1 - axis]
     ]

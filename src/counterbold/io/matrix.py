@@ -1,5 +1,7 @@
 """A table of numbers in a text file, less its title, header and index column."""
 
+import csv
+import io
 import re
 from collections import Counter
 from contextlib import suppress
@@ -9,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from counterbold.errors import InputError
-from counterbold.io.text import NO_VALUE, Line, find_separator, read_lines, split
+from counterbold.io.text import NO_VALUE, Line, find_separator, number, read_lines, split
 
 INDEX_NAMES = re.compile(
     r"|unnamed: ?0|index|idx|row|t|tr|time\W?(\(?s\)?|points?|stamp)?"
@@ -44,44 +46,64 @@ def read_matrix(path: Path) -> Matrix:
     return _without_margins(values, header, words)
 
 
-def _number(cell: str) -> float | None:
-    if cell.lower() in NO_VALUE:
-        return np.nan
-    try:
-        return float(cell.replace(",", ".").replace("−", "-").replace("_", "?"))
-    except ValueError:
-        return None
-
-
 def _is_data(line: str, separator: str | None) -> bool:
     """Mostly numbers, after at most two cells of text."""
-    numeric = [_number(cell) is not None for cell in split(line, separator) if cell]
-    if COMMENT.match(line) or not any(numeric[:3]):
+    cells = [cell for cell in split(line, separator) if cell]
+    if COMMENT.match(line) or all(number(cell) is None for cell in cells[:3]):
         return False
-    return sum(numeric) > len(numeric) / 2
+    return 2 * sum(number(cell) is not None for cell in cells[:40]) > len(cells[:40])
+
+
+def _plain_numbers(lines: list[str], separator: str | None) -> np.ndarray:
+    """Read as one long column, pandas parses three times faster than it or NumPy reads a table."""
+    import pandas as pd
+
+    if separator is None:
+        lines, separator = [" ".join(line.split()) for line in lines], " "
+    counts = {line.count(separator) + 1 for line in lines}
+    if (
+        len(counts) > 1
+        or any("\t" in line for line in lines if separator != "\t")
+        or lines[0].rstrip(" ").endswith(separator)
+    ):
+        raise ValueError("not a plain table")
+    cells = "\n".join([*lines, ""]).replace(separator, "\n").encode()
+    shape = len(lines), counts.pop()
+    column = pd.read_csv(
+        io.BytesIO(cells),
+        sep="\t",
+        header=None,
+        names=["cell"],
+        index_col=False,
+        dtype=float,
+        quoting=csv.QUOTE_NONE,
+        skip_blank_lines=False,
+        keep_default_na=False,
+        na_values=["", "n/a", "NA", "nan", "NaN"],
+    )
+    return column.to_numpy().reshape(shape)
 
 
 def _numbers(
     body: list[Line], separator: str | None, named_last: bool
 ) -> tuple[np.ndarray, dict[int, list[str]]]:
     """The numbers, and the cells of each column that holds text (NaN among the numbers)."""
-    with suppress(ValueError):  # gaps, quotes, decimal commas and row names go cell by cell
-        texts = [text for _, text in body]
-        return np.loadtxt(texts, delimiter=separator, ndmin=2, comments=None), {}
+    with suppress(ValueError):  # quotes, decimal commas, row names and faults go cell by cell
+        return _plain_numbers([text for _, text in body], separator), {}
     rows = [split(text, separator) for _, text in body]
     width = Counter(map(len, rows)).most_common(1)[0][0]
-    for (number, _), row in zip(body, rows, strict=True):
+    for (at, _), row in zip(body, rows, strict=True):
         if len(row) < width or any(row[width:]):
-            raise InputError(f"line {number} has {len(row)} values, and the others have {width}")
+            raise InputError(f"line {at} has {len(row)} values, and the others have {width}")
     columns = list(zip(*rows, strict=False))
     if not any(columns[-1]) and not named_last:  # a separator ends each line
         columns.pop()
     values, words = np.full((len(rows), len(columns)), np.nan), {}
     for i, cells in enumerate(columns):
-        numbers = [_number(cell) for cell in cells]
+        numbers = [number(cell) for cell in cells]
         if None not in numbers:
             values[:, i] = numbers
-        elif all(number is None or np.isnan(number) for number in numbers[1:]):
+        elif all(n is None or np.isnan(n) for n in numbers[1:]):
             words[i] = list(cells)
         else:
             at = numbers.index(None)
@@ -108,7 +130,7 @@ def _header(above: list[Line], separator: str | None, first_row: list[str]) -> l
     """The line above the numbers that names most columns; the others are titles or units."""
     width, filled = len(first_row), len(first_row) - (not first_row[-1])
     candidates = []
-    for number, text in reversed(above):
+    for at, text in reversed(above):
         cells = [cell.lstrip("#").strip() for cell in split(text.removeprefix("# "), separator)]
         while cells and not cells[-1]:
             cells.pop()
@@ -117,7 +139,7 @@ def _header(above: list[Line], separator: str | None, first_row: list[str]) -> l
             corner = [""] * (filled - len(cells))  # R leaves it out above row names
             candidates.append((corner + cells + [""])[:width])
         elif separator and named > max(3, width / 2) and not candidates:
-            raise InputError(f"line {number} names {len(cells)} columns, and the rows have {width}")
+            raise InputError(f"line {at} names {len(cells)} columns, and the rows have {width}")
     return max(candidates, key=lambda cells: len(set(cells)), default=None)
 
 

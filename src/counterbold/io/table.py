@@ -2,10 +2,11 @@
 
 import re
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError, about, some
 from counterbold.io.text import NO_VALUE, find_separator, read_lines, split
 
 
@@ -37,25 +38,24 @@ class Table:
         return found
 
 
-def read_table(path: Path) -> Table:
-    try:
-        lines = [line for line in read_lines(path) if not line[1].startswith("# ")]
-    except (InputError, OSError) as error:
-        raise InputError(
-            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}."
-        ) from None
+def read_table(path: Path, default_header: Sequence[str] = ()) -> Table:
+    """default_header: the columns of a table that starts with a number in place of a header."""
+    with about(path):
+        lines = [line for line in read_lines(path) if line[1].partition(" ")[0] != "#"]
     if len(lines) < 2:
         raise InputError(f"{path} has no rows under a header.")
     separator = find_separator(lines)
-    return _from_cells(path, [(number, split(text, separator)) for number, text in lines])
+    cells = [(number, split(text, separator)) for number, text in lines]
+    if default_header and cells[0][1][0].isdigit():
+        cells.insert(0, (0, [*default_header, *[""] * (len(cells[0][1]) - len(default_header))]))
+    return _from_cells(path, cells)
 
 
 def _from_cells(path: Path, lines: list[tuple[int, list[str]]]) -> Table:
-    filled = [sum(map(bool, cells)) for _, cells in lines]
-    usual = Counter(filled).most_common(1)[0][0]
-    start = next(
-        i for i, count in enumerate(filled) if count >= usual - 1 and count >= min(usual, 2)
-    )
+    # The header is the first line that reaches as far right as most rows do; titles stop short.
+    reach = [max((i for i, cell in enumerate(cells, 1) if cell), default=0) for _, cells in lines]
+    usual = Counter(reach).most_common(1)[0][0]
+    start = next(i for i, width in enumerate(reach) if width >= max(usual - 1, min(usual, 2)))
     columns, body = lines[start][1], lines[start + 1 :]
     if body and all(len(cells) == len(columns) + 1 for _, cells in body) and body[0][1][-1]:
         columns = ["", *columns]  # R leaves out the corner above row names

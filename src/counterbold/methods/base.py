@@ -16,6 +16,7 @@ from counterbold.store import Record
 
 class Method(ABC):
     Settings: ClassVar[type]  # a frozen dataclass of the method's own options
+    kind: ClassVar[str]  # of data: "series" or "map"
     needs_gradients: ClassVar[bool]
     ladder: ClassVar[tuple[float, ...]]  # strengths to tune over, weakest first
     default_strength: ClassVar[float]  # when nothing is tuned

@@ -88,6 +88,7 @@ def guided_sample(
 
 class Dreamr(Method):
     Settings = DreamrSettings
+    kind = "series"
     needs_gradients = True
     ladder = tuple(2.0**power for power in range(-1, 14))
     default_strength = 32.0
@@ -188,7 +189,7 @@ class Dreamr(Method):
 def _design(settings: DreamrSettings, preset: str, train: Cohort) -> PriorDesign:
     paper = preset == "paper"
     gaussian_start = not paper if settings.gaussian_start is None else settings.gaussian_start
-    long_scans = min(len(scan.array) for scan in train) >= 600
+    long_scans = min(scan.frames for scan in train) >= 600
     window = settings.window or (600 if paper and long_scans else 128)
     # On its own, a network must carry every region's noise from its input to its output.
     width = 128 if gaussian_start else max(128, 32 * math.ceil(1.25 * len(train.regions) / 32))

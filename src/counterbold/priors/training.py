@@ -10,7 +10,8 @@ import torch
 from torch import Tensor
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.scan import Scan, standard_units
+from counterbold.data.measures import standard_units
+from counterbold.data.scan import Scan
 from counterbold.data.windows import random_crops, stretches, window_starts
 from counterbold.networks.bolt import BoltDenoiser
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
@@ -60,7 +61,7 @@ class _Pieces:
 def untrained_prior(train: Cohort, design: PriorDesign, hardware: Hardware) -> FractionalPrior:
     """The units and the Gaussian, which need no optimiser."""
     mean, spread = standard_units(train)
-    frames = min(design.window, max(len(scan.array) for scan in train))
+    frames = min(design.window, max(scan.frames for scan in train))
     gaussian = GaussianPrior.fit(_Pieces(train, frames, mean, spread), frames, hardware.device)
     return FractionalPrior(design, hardware, mean, spread, gaussian)
 

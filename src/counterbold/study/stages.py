@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from counterbold import store
+from counterbold.analysis.inventory import as_text, inventory
 from counterbold.analysis.metrics import balanced_accuracy, cohort_figures, evaluate
 from counterbold.classifiers.builtin import (
     CLASSIFIERS,
@@ -41,15 +42,19 @@ def fit(settings: Settings, out: Path, machine: Machine, **facts: Any) -> Cohort
     options = settings.options | _training(settings, 1 - CLASSIFIER_BUDGET) | asdict(machine)
     explainer = Explainer(settings.method, **options)
     cohort = load(**settings.source)
-    column = f"Column {settings.source['label']!r} of {settings.source['participants']}"
+    label = settings.source.get("label", "trial_type")
+    origin = next(filter(None, map(settings.source.get, ("events", "participants", "data"))))
+    column = f"The label {label!r} of {origin}"
     require_classes(cohort, column, fewest=3)
     require_choice("target", settings.target or "all", [*cohort.classes, "all"])
     train, test = _split(cohort, settings, seen=set(explainer.start(cohort)[1]))
     require_classes(train, f"{column}, without the held-out people,")
-    say(f"{cohort}; holding out {len(test.people)} people.")
+    say(
+        f"{as_text(inventory(cohort))}\nHolding out {len(test)} scans of {len(test.people)} people."
+    )
     facts |= {
         "digest": cohort.digest,
-        "label": settings.source["label"],
+        "label": label,
         "held_out": [scan.name for scan in test],
         "site_only_balanced_accuracy": site_only_accuracy(train, test),
         "excluded": [asdict(exclusion) for exclusion in cohort.excluded],

@@ -134,16 +134,14 @@ def test_named_rows_are_regions_and_names_decide_the_order(tmp_path):
 def test_unusable_files_are_left_out_in_plain_view(tmp_path, capsys):
     save_scans(tmp_path, [(30 + i, 6) for i in range(5)], ".txt")
     write(tmp_path / "sub-5.txt.gz", gzip.compress(BARE.encode())[:40])
-    write(tmp_path / "sub-0_copy.txt", (tmp_path / "sub-0.txt").read_bytes())
     people = "ID\tGroup\n00\tA\n01\ta\n02\tb\n03\tn/a\n05\tb\n06\tA\n"
     cohort = cb.load(tmp_path, write(tmp_path / "participants.tsv", people), "group")
     assert (cohort.participants, cohort.labels) == (["00", "01", "02"], ["A", "A", "b"])
     reasons = {e.file.rsplit("-", 1)[1]: e.reason for e in cohort.excluded}
-    assert "same data as sub-0" in reasons["0_copy.txt"]
-    assert "has no Group" in reasons["3.txt"]
+    assert "has no group" in reasons["3.txt"]
     assert "matches no participant" in reasons["4.txt"]
     assert "ended before" in reasons["5.txt.gz"]
-    assert capsys.readouterr().err.count("Left out") == 4
+    assert capsys.readouterr().err.count("Left out") == 3
 
 
 @pytest.mark.parametrize(
@@ -171,10 +169,9 @@ def test_runs_of_one_person_share_a_participant(tmp_path, name):
     assert person_in(name, tmp_path / name) == "S7"
 
 
-def test_abide_is_read_whole(real_data):
-    cohort = cb.load(
-        real_data / "abide/timeseries", real_data / "abide/participants.tsv", "age_group"
-    )
-    assert (len(cohort), len(cohort.people), len(cohort.regions)) == (713, 713, 200)
-    assert sum(scan.missing.any() for scan in cohort) == 44
-    assert min(len(scan.array) for scan in cohort) == 78
+def test_a_dropped_label_does_not_shift_the_columns_after_it(tmp_path):
+    numbered = pd.DataFrame(X, columns=range(1, 6))
+    for name, frame in {"a": numbered, "b": -numbered, "c": numbered.drop(columns=2)}.items():
+        write(tmp_path / f"{name}.csv", frame.to_csv(index=False))
+    first, _, last = cb.load(tmp_path)
+    np.testing.assert_array_equal(last.array, first.array * [1, 0, 1, 1, 1])

@@ -1,0 +1,116 @@
+"""From labelled recordings to scans: censoring, blocks, z-scoring, and reading again on demand."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from counterbold.data.cohort import Exclusion
+from counterbold.data.scan import Scan, clean
+from counterbold.errors import InputError
+from counterbold.io.arrays import is_connectome
+from counterbold.io.events import Block, Events
+from counterbold.io.labelling import Identity
+from counterbold.io.recording import Recording
+from counterbold.io.regions import Alignment
+from counterbold.store import fingerprint
+
+RESIDENT_BYTES = 1 << 30  # scans past this stay on disk until they are used
+
+
+@dataclass
+class Assembly:
+    kind: str
+    standardize: bool
+    alignment: Alignment
+    events: Events | None
+    fewest_frames: int
+    scans: list[Scan] = field(default_factory=list)
+    excluded: list[Exclusion] = field(default_factory=list)
+    resident: int = 0
+
+    def add(self, recording: Recording, identity: Identity, relative: Path) -> None:
+        table = self.events.table_for(recording, relative) if self.events else None
+        if table and not recording.tr:
+            raise InputError(f"{recording.where} has no TR, which events need; give --tr SECONDS.")
+        try:
+            values = self._values(recording)
+            if self.events and not table:
+                raise InputError("no events table applies to it")
+            if table and recording.removed_frames:
+                raise InputError("frames were removed at unknown times, so events cannot be placed")
+        except InputError as error:
+            self.excluded.append(Exclusion(recording.where, str(error)))
+            return
+        for block, suffix in self._blocks(recording, identity, table, len(values)):
+            try:
+                self.scans.append(self._scan(recording, identity, values, block, suffix))
+            except InputError as error:
+                self.excluded.append(Exclusion(recording.where + suffix, str(error)))
+
+    def _blocks(
+        self, recording: Recording, identity: Identity, table: Path | None, frames: int
+    ) -> Iterator[tuple[Block, str]]:
+        if self.events and table and recording.tr:
+            blocks = self.events.blocks(table, recording.tr, frames)
+            yield from ((block, f"#{i}-{block.label}") for i, block in enumerate(blocks, 1))
+        else:
+            yield Block(identity.label or "", 0, frames), ""
+
+    def _values(self, recording: Recording) -> np.ndarray:
+        """On the run's original time axis, with NaN in censored frames."""
+        values = self.alignment.apply(recording)
+        if self.kind == "series" and is_connectome(values):
+            raise InputError("it is a connectivity matrix, not a time series")
+        if recording.censored is None:
+            return values
+        censored = np.array(recording.censored)
+        if len(values) not in (len(censored), (~censored).sum()):
+            raise InputError(
+                f"it has {len(values)} frames, and its outliers table {len(censored)}, of which "
+                f"{censored.sum()} are flagged"
+            )
+        whole = np.full((len(censored), values.shape[1]), np.nan)
+        whole[~censored] = values[~censored] if len(values) == len(censored) else values
+        return whole
+
+    def _scan(
+        self,
+        recording: Recording,
+        identity: Identity,
+        values: np.ndarray,
+        block: Block,
+        suffix: str,
+    ) -> Scan:
+        array, missing, censored = clean(
+            values[block.start : block.stop], self.kind, self.standardize, self.fewest_frames
+        )
+        self.resident += array.nbytes
+        source: np.ndarray | Callable[[], np.ndarray] = array
+        if self.resident > RESIDENT_BYTES:
+            source = partial(self._read_again, recording, block, fingerprint(array))
+        return Scan(
+            name=recording.name + suffix,
+            participant=identity.person,
+            label=block.label or None,
+            source=source,
+            missing=missing,
+            censored=censored,
+            info=identity.info,
+            run=identity.run,
+            tr=recording.tr if self.kind == "series" else None,
+            first_frame=block.start,
+            removed_frames=recording.removed_frames,
+        )
+
+    def _read_again(self, recording: Recording, block: Block, digest: str) -> np.ndarray:
+        try:
+            values = self._values(recording)[block.start : block.stop]
+            array = clean(values, self.kind, self.standardize, self.fewest_frames).array
+            if fingerprint(array) == digest:
+                return array
+        except (OSError, ValueError):
+            pass
+        raise InputError(f"{recording.where} or its cached copy changed after it was loaded.")

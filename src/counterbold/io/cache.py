@@ -1,0 +1,136 @@
+"""Each file is parsed once, in parallel; its arrays then wait on disk until they are needed."""
+
+import json
+import os
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from counterbold.io.bids import ending
+from counterbold.io.confounds import confound_files
+from counterbold.io.formats import DENSE, Reading, read
+from counterbold.io.recording import OnDisk, Recording
+from counterbold.runtime.progress import progress
+from counterbold.store import fingerprint
+
+PARALLEL_BYTES = 16 << 20  # below this, starting workers costs more than it saves
+MOST_WORKERS = 8
+SETTLED_NS = 50_000_000  # a file changed more recently may change again under the same time stamp
+
+Files = tuple[Path, ...]
+Outcome = list[Recording] | str  # or why the file cannot be read
+
+
+def cache_folder(use_cache: bool) -> Path:
+    """Readable by its owner alone, as it holds people's data. Else a temporary one."""
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "counterbold"
+    folder = Path(os.environ.get("COUNTERBOLD_CACHE") or base)
+    with suppress(OSError):
+        if use_cache:
+            folder.mkdir(0o700, parents=True, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                return folder
+    return Path(tempfile.mkdtemp(dir=_scratch().name))
+
+
+@cache
+def _scratch() -> tempfile.TemporaryDirectory[str]:
+    return tempfile.TemporaryDirectory(prefix="counterbold-")  # removed when Python exits
+
+
+@cache
+def _readers_version() -> str:
+    """Any change to the readers outdates what they stored."""
+    return fingerprint(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+
+
+def read_all(scans: list[Files], reading: Reading, folder: Path, jobs: int | None) -> list[Outcome]:
+    space = reading.space
+    place = () if space is None else (space.name, space.vertex, space.voxel, space.affine)
+    dense_options = fingerprint(reading.atlas and reading.atlas.digest, reading.confounds, *place)
+    entries, stamps = [], []
+    for files in scans:
+        dense = ending(files[0]) in DENSE
+        options = [dense_options, str(reading.mask)] if dense else reading.variable
+        entries.append(folder / f"{fingerprint([str(f.absolute()) for f in files], options)}.json")
+        others = [*confound_files(files[0]), *filter(None, [reading.mask])] if dense else []
+        data = files[0].parent.glob(f"{files[0].stem}.BRIK*") if ending(files[0]) == ".head" else ()
+        stamps.append(_stamp([*files, *others, *data]))
+
+    outcomes = dict(enumerate(map(_recall, scans, entries, stamps)))
+    waiting = [i for i, outcome in outcomes.items() if outcome is None]
+    tasks = [(scans[i], reading, entries[i], stamps[i]) for i in waiting]
+    with progress("Reading", len(scans), len(scans) - len(waiting)) as advance:
+        for i, outcome in zip(waiting, _spread(tasks, jobs), strict=True):
+            outcomes[i] = outcome
+            advance(1)
+    return [outcome or [] for outcome in outcomes.values()]
+
+
+def _stamp(files: list[Path]) -> str:
+    with suppress(OSError):
+        states = [file.stat() for file in files]
+        if max(state.st_ctime_ns for state in states) < time.time_ns() - SETTLED_NS:
+            times = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]
+            return fingerprint(_readers_version(), times)
+    return os.urandom(8).hex()
+
+
+def _spread(tasks: list[tuple[Files, Reading, Path, str]], jobs: int | None) -> Iterator[Outcome]:
+    size = sum(
+        f.stat().st_size for files, *_ in tasks for f in files if f.exists() and f.suffix != ".npy"
+    )
+    if len(tasks) < 2 or jobs == 1 or (jobs is None and size < PARALLEL_BYTES):
+        return (_parse(*task) for task in tasks)
+    from joblib import Parallel, cpu_count, delayed
+
+    workers = Parallel(jobs or min(cpu_count(), MOST_WORKERS), return_as="generator")
+    return workers(delayed(_parse)(*task) for task in tasks)
+
+
+def _parse(files: Files, reading: Reading, entry: Path, stamp: str) -> Outcome:
+    try:
+        recordings = read(files, reading)
+    except MemoryError:
+        raise
+    except Exception as error:  # each library has its own errors for a broken file
+        return " ".join(str(error).split()).rstrip(".") or type(error).__name__
+    if any(isinstance(recording.values, OnDisk) for recording in recordings):
+        return recordings
+    with suppress(OSError, ValueError):
+        for outdated in json.loads(entry.read_bytes())["recordings"]:
+            if stamp not in outdated["values"][0]:
+                entry.with_name(outdated["values"][0]).unlink()
+    stored, described = [], []
+    for i, recording in enumerate(recordings):
+        file = entry.with_name(f"{entry.stem}.{stamp}.{i}.npy")
+        partial = file.with_suffix(f".{os.getpid()}.npy")
+        np.save(partial, recording.values)
+        partial.replace(file)
+        stored.append(replace(recording, values=OnDisk(file, recording.shape)))
+        values = file.name, recording.shape, file.stat().st_size
+        described.append(vars(recording) | {"path": None, "values": values})
+    entry.write_text(json.dumps({"stamp": stamp, "recordings": described}))
+    return stored
+
+
+def _recall(files: Files, entry: Path, stamp: str) -> Outcome | None:
+    """An entry that is absent, outdated or damaged is simply read again."""
+    with suppress(OSError, ValueError):
+        stored, recordings = json.loads(entry.read_bytes()), []
+        if stored["stamp"] != stamp:
+            return None
+        for fields in stored["recordings"]:
+            name, shape, size = fields["values"]
+            if entry.with_name(name).stat().st_size != size:
+                return None
+            fields |= {"path": files[0], "values": OnDisk(entry.with_name(name), tuple(shape))}
+            recordings.append(Recording(**fields))
+        return recordings
+    return None

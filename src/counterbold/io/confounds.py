@@ -1,0 +1,63 @@
+"""fMRIPrep's images are not denoised: regress its confounds out, and censor frames."""
+
+import re
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+from counterbold.errors import InputError
+from counterbold.io.bids import ending
+
+STRATEGIES = ("scrubbing", "simple", "compcor", "none")
+
+
+def confound_files(image: Path) -> list[Path]:
+    """The tables and their sidecars that lie beside an image, whichever space it is in."""
+    run = re.sub(r"_(space|res|den|hemi|cohort|echo|part|desc)-[^_]+|_bold\..*", "", image.name)
+    names = (
+        f"{run}_desc-confounds_{suffix}.{form}"
+        for suffix in ("timeseries", "regressors")
+        for form in ("tsv", "json")
+    )
+    return [path for name in names if (path := image.with_name(name)).exists()]
+
+
+def denoise(values: np.ndarray, files: tuple[Path, ...], strategy: str) -> np.ndarray:
+    """(frames, regions) without the confounds, and NaN in the censored frames."""
+    image = files[0]
+    if strategy == "none" or "_bold." not in image.name:
+        return values
+    if not confound_files(image):
+        if "desc-preproc" in image.name:
+            raise InputError("it has no confounds file; to use it as it is, give --confounds none")
+        return values
+    if "desc-" in image.name and "desc-preproc" not in image.name:
+        return values  # another tool's product, which may be denoised already
+
+    from nilearn.interfaces.fmriprep import load_confounds_strategy
+    from nilearn.signal import clean
+
+    given = [str(file) for file in files] if ending(image).endswith(".gii") else str(image)
+    with warnings.catch_warnings(action="ignore"):
+        confounds, kept = load_confounds_strategy(given, strategy)
+    if len(confounds) != len(values):
+        raise InputError(f"it has {len(values)} frames, and its confounds {len(confounds)} rows")
+    kept = np.arange(len(values)) if kept is None else kept
+    if len(kept) <= confounds.shape[1] + 1:
+        raise InputError(
+            f"censoring leaves {len(kept)} of its {len(values)} frames, too few for "
+            f"{confounds.shape[1]} confounds"
+        )
+    # Regression would turn a constant region into rounding noise.
+    present = np.isfinite(values[kept]).all(0) & (np.ptp(values[kept], axis=0) > 0)
+    cleaned = np.full(values.shape, np.nan)
+    cleaned[np.ix_(kept, present)] = clean(
+        values[:, present],
+        confounds=confounds,
+        sample_mask=kept,
+        detrend=False,
+        standardize=None,
+        filter=False,
+    )
+    return cleaned

@@ -1,0 +1,95 @@
+"""The formats that hold scans, the reader of each, and the files that are something else."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from counterbold.data.atlas import Atlas
+from counterbold.errors import InputError
+from counterbold.io.bids import ending, stem
+from counterbold.io.matrix import read_matrix
+from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
+from counterbold.io.text import SPREADSHEETS
+
+if TYPE_CHECKING:
+    from nibabel.cifti2 import BrainModelAxis
+
+ARRAYS = (".npy", ".npz", ".mat", ".h5", ".hdf5")
+TABLES = (".tsv", ".csv", ".1d", ".netts", ".txt", *SPREADSHEETS)
+PARCELS = (".ptseries.nii", ".pscalar.nii")
+VOLUMES = (".nii", ".head")
+GIFTI = (".func.gii", ".shape.gii", ".time.gii", ".gii")
+DENSE = (".dtseries.nii", ".dscalar.nii", *VOLUMES, *GIFTI)
+FORMATS = (*ARRAYS, *TABLES, *PARCELS, *DENSE)  # the more exact ones first
+
+OTHER_FILES = {
+    r"\.json$": "a JSON sidecar",
+    r"(^|_)(participants|sessions)\.|_scans\.tsv|^phenotypic": "a participants table",
+    r"(^|_)events\.tsv$": "an events table; give it with --events",
+    r"desc-confounds_(timeseries|regressors)\.": "a table of confounds; give its BOLD image",
+    r"_(motion|outliers|design|physio|stim|qc)\.(tsv|csv|1d|hdf5)": "a pipeline's sidecar",
+    r"^roi_orderkey": "DPABI's list of labels",
+    r"_(dseg|probseg)\.|\.(dlabel\.nii|label\.gii|annot)$": "an atlas; give it with --atlas",
+    r"(^|_)mask\.nii": "a mask; give it with --mask",
+    r"_(relmat|matrix|correlations)\.|^roicorrelation|conn\.nii$": "a connectivity matrix",
+    r"stat-coverage": "a table of coverage",
+    r"_(boldref|sbref|t1w|t2w|xfm)\.|\.surf\.gii$": "an anatomical or reference file",
+    r"\.brik(\.gz)?$": "half of an AFNI dataset; give its .HEAD file",
+    r"^(readme|changes|license)": "a text about the data",
+}
+OTHER_COLUMNS = {
+    "a table of confounds": {"trans_x", "rot_x"},
+    "an events table": {"onset", "duration"},
+    "a participants table": {"participant_id"},
+}
+_ANY_OTHER = re.compile("|".join(OTHER_FILES))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that change what is read from a file."""
+
+    variable: str | None = None
+    atlas: Atlas | None = None
+    space: "BrainModelAxis | None" = None  # the elements to keep of dense data, without an atlas
+    mask: Path | None = None
+    confounds: str = "scrubbing"
+
+
+def identify(path: Path) -> str | None:
+    """What a file is, if its name shows that it is no scan."""
+    name = path.name.lower()
+    if not _ANY_OTHER.search(name):
+        return None
+    return next(what for pattern, what in OTHER_FILES.items() if re.search(pattern, name))
+
+
+def read(files: tuple[Path, ...], reading: Reading) -> list[Recording]:
+    """The libraries behind arrays and images are imported only for their own formats."""
+    path = files[0]
+    if ending(path) in TABLES:
+        return [_read_table(path)]
+    if ending(path) in ARRAYS:
+        from counterbold.io.arrays import read_arrays
+
+        return read_arrays(path, reading.variable)
+    from counterbold.io import extraction
+
+    if ending(path) in PARCELS:
+        return [extraction.read_parcels(path)]
+    return [
+        extraction.read_dense(files, reading.atlas, reading.space, reading.mask, reading.confounds)
+    ]
+
+
+def _read_table(path: Path) -> Recording:
+    table, afni = read_matrix(path), {".1d": FRAMES_FIRST, ".netts": REGIONS_FIRST}
+    columns = set(map(str.lower, table.columns or ()))
+    for what, names in OTHER_COLUMNS.items():
+        if names <= columns:
+            raise InputError(f"it is {what}")
+    layout = afni.get(ending(path))
+    return Recording(
+        path, stem(path), table.values, table.columns, table.rows, bool(layout), layout
+    )

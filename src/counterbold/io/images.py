@@ -1,0 +1,171 @@
+"""NIfTI, AFNI, CIFTI and GIFTI behind one view: rows of values, and the place of each column."""
+
+import math
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import nibabel as nib
+import numpy as np
+from nibabel import cifti2
+
+from counterbold.data import limits
+from counterbold.data.atlas import Volume
+from counterbold.errors import InputError, dimensions
+from counterbold.io.bids import ending, hemisphere
+
+CORTEX = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}
+EITHER_CORTEX = "CIFTI_STRUCTURE_CORTEX"
+CHUNK = 1 << 23  # values read at a time
+
+
+@dataclass(frozen=True)
+class Dense:
+    """Frames or maps of a volume (`grid`) or of grayordinates (`space`)."""
+
+    chunks: Callable[[], Iterator[np.ndarray]]  # each (rows, elements); voxels in Fortran order
+    kind: str | None
+    space: cifti2.BrainModelAxis | None = None
+    grid: tuple[tuple[int, ...], np.ndarray] | None = None  # shape and affine
+    tr: float | None = None
+    description: str = ""
+
+
+def open_image(path: Path) -> Any:
+    """The header is read, and the declared size checked; the data stay on disk."""
+    if ending(path).endswith(".gii"):
+        _check_gifti_size(path)
+        return nib.load(path)
+    if re.fullmatch(r"\.[dp]\w+\.nii", ending(path)):
+        image = _open_cifti(path)
+    else:
+        image = nib.load(path, keep_file_open=True)  # or each part of a gzip would start over
+    size = math.prod(image.shape) * image.dataobj.dtype.itemsize
+    limits.require_within(size, limits.IMAGE_BYTES, "bytes when unpacked")
+    return image
+
+
+def _check_gifti_size(path: Path) -> None:
+    limits.require_within(path.stat().st_size, limits.ARRAY_BYTES, "bytes")
+    tags = re.findall(rb"<DataArray[^>]*>", path.read_bytes())
+    size = sum(4 * math.prod(map(int, re.findall(rb'Dim\d="(\d+)"', tag))) for tag in tags)
+    limits.require_within(size, limits.ARRAY_BYTES, "bytes when unpacked")
+
+
+def _open_cifti(path: Path) -> Any:
+    """Built from its NIfTI-2 container, since nibabel refuses a CIFTI file whose pixdim is 0."""
+    with nib.openers.ImageOpener(str(path)) as file:
+        header = nib.Nifti2Header.from_fileobj(file, check=False)
+    described = [e for e in header.extensions if isinstance(e, cifti2.Cifti2Extension)]
+    if not described:
+        raise InputError("it has no CIFTI header")
+    shape = tuple(int(size) for size in header["dim"][5 : header["dim"][0] + 1])
+    slope, intercept = header.get_slope_inter()
+    layout = (
+        shape,
+        header.get_data_dtype(),
+        header.get_data_offset(),
+        slope or 1.0,
+        intercept or 0.0,
+    )
+    return cifti2.Cifti2Image(nib.arrayproxy.ArrayProxy(path, layout), described[0].get_object())
+
+
+def series_step(axis: Any) -> float | None:
+    is_time = isinstance(axis, cifti2.SeriesAxis) and axis.unit == "SECOND"
+    return float(axis.step) if is_time and axis.step > 0 else None
+
+
+def structure_of(path: Path, stated: str | None = None) -> str:
+    """The hemisphere of a surface file, from its name and its metadata, which must agree."""
+    inside = {"CortexLeft": "L", "CortexRight": "R"}.get(stated or "")
+    sides = {hemisphere(path), inside} - {None}
+    if len(sides) > 1:
+        raise InputError(f"its name says hemisphere {hemisphere(path)}, and its metadata {inside}")
+    return CORTEX[sides.pop() or ""] if sides else EITHER_CORTEX
+
+
+def gifti_structure(path: Path, image: Any) -> str:
+    key = "AnatomicalStructurePrimary"
+    return structure_of(path, image.meta.get(key) or image.darrays[0].meta.get(key))
+
+
+def open_dense(files: tuple[Path, ...]) -> Dense:
+    images = [open_image(file) for file in files]
+    if isinstance(images[0], nib.GiftiImage):
+        return _gifti(files, images)
+    return _cifti(images[0]) if isinstance(images[0], cifti2.Cifti2Image) else _volume(images[0])
+
+
+def _volume(image: Any) -> Dense:
+    if image.ndim not in (3, 4):
+        raise InputError(f"it is an image of shape {dimensions(image.shape)}, not 3D or 4D")
+    voxels, rows = math.prod(image.shape[:3]), math.prod(image.shape[3:])
+    limits.require_within(rows, limits.FRAMES, "frames")
+    step = max(1, CHUNK // voxels)
+
+    def chunks() -> Iterator[np.ndarray]:
+        for start in range(0, rows, step):
+            part = (
+                image.dataobj[..., start : start + step] if image.ndim == 4 else image.dataobj[...]
+            )
+            yield part.reshape(voxels, -1, order="F").T
+
+    unit = image.header.get_xyzt_units()[1] if isinstance(image, nib.Nifti1Image) else None
+    seconds = {"sec": 1.0, "msec": 1e-3}.get(unit or "", 0) if rows > 1 else 0
+    tr = round(seconds * float(image.header.get_zooms()[-1]), 6) or None
+    description = f"a {image.ndim}D image ({dimensions(image.shape)})"
+    kind = "map" if rows == 1 else None
+    return Dense(chunks, kind, None, (image.shape[:3], image.affine), tr, description)
+
+
+def _cifti(image: Any) -> Dense:
+    rows, space = image.header.get_axis(0), image.header.get_axis(1)
+    if not isinstance(space, cifti2.BrainModelAxis):
+        raise InputError("its columns are not grayordinates, as its name says")
+
+    def chunks() -> Iterator[np.ndarray]:
+        data, step = np.asarray(image.dataobj), max(1, CHUNK // len(space))  # mapped, not copied
+        return (data[start : start + step] for start in range(0, len(data), step))
+
+    kind = "map" if isinstance(rows, cifti2.ScalarAxis) else None
+    description = f"a dense CIFTI file ({dimensions(image.shape)})"
+    return Dense(chunks, kind, space, None, series_step(rows), description)
+
+
+def _gifti(files: tuple[Path, ...], images: list[Any]) -> Dense:
+    halves = [np.column_stack([array.data for array in image.darrays]).T for image in images]
+    if len({len(half) for half in halves}) > 1:
+        raise InputError("its hemispheres differ in length")
+    first, *others = (
+        cifti2.BrainModelAxis.from_surface(np.arange(half.shape[1]), half.shape[1], structure)
+        for half, structure in zip(halves, map(gifti_structure, files, images), strict=True)
+    )
+    data = np.hstack(halves)
+    description = f"a GIFTI file ({dimensions(data.shape)} vertices)"
+    kind = "map" if len(data) == 1 else None
+    return Dense(lambda: iter([data]), kind, sum(others, first), description=description)
+
+
+def read_volume(path: Path) -> Volume:
+    """A label image or a mask."""
+    image = open_image(path)
+    if len(image.shape) < 3 or math.prod(image.shape[3:]) > 1:
+        raise InputError(f"it has shape {dimensions(image.shape)}; one 3D volume is needed")
+    return Volume(np.nan_to_num(np.asarray(image.dataobj)).reshape(image.shape[:3]), image.affine)
+
+
+def on_grid(volume: Volume, shape: tuple[int, ...], affine: np.ndarray) -> np.ndarray:
+    """Labels on another grid, by nearest neighbour, as nilearn's maskers resample them."""
+    if volume.labels.shape == tuple(shape) and np.allclose(volume.affine, affine):
+        return volume.labels
+    from nilearn.image import resample_img
+    from nilearn.image.resampling import BoundingBoxError
+
+    image = nib.Nifti1Image(volume.labels.astype(np.int32), volume.affine)
+    try:
+        return np.asarray(resample_img(image, affine, shape, interpolation="nearest").dataobj)
+    except BoundingBoxError:
+        return np.zeros(shape, np.int32)
