@@ -35,6 +35,31 @@ def table(path, values, columns=None, header=True):
     return path
 
 
+NAMES = ["V1", "MT", "FEF", "PCC", "IPS"]
+
+
+def scans(folder, *names, frames=12):
+    """Tables of NAMES; the first value of each is its place among `names`."""
+    for place, name in enumerate(names):
+        x = noise(frames, len(NAMES), seed=place)
+        x[0, 0] = place
+        table(folder / name, x, NAMES)
+    return folder
+
+
+def in_written_order(cohort):
+    """Of `scans`, loaded without standardizing."""
+    return sorted(cohort, key=lambda scan: scan.array.flat[0])
+
+
+def cells(rows):
+    """A MATLAB cell array."""
+    grid = np.empty((len(rows), len(rows[0])), object)
+    for index in np.ndindex(grid.shape):
+        grid[index] = rows[index[0]][index[1]]
+    return grid
+
+
 def sidecar(path, **fields):
     at(path).write_text(json.dumps(fields))
 
@@ -50,11 +75,22 @@ def matlab_v73(path, **arrays):
     """HDF5 behind MATLAB's 512-byte header, with each array transposed."""
     with h5py.File(path, "w", userblock_size=512) as file:
         for name, array in arrays.items():
-            file[name] = array.T
-            file[name].attrs["MATLAB_class"] = np.bytes_("double")
+            _matlab_dataset(file, name, array)
     with path.open("r+b") as file:
         file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM")
     return path
+
+
+def _matlab_dataset(file, name, array):
+    is_cell = array.dtype == object
+    if is_cell:
+        refs = [
+            _matlab_dataset(file, f"#refs#/{name}{i}", inner) for i, inner in enumerate(array.flat)
+        ]
+        array = np.array(refs, h5py.ref_dtype).reshape(array.shape)
+    dataset = file.create_dataset(name, data=array.T, dtype=array.dtype)
+    dataset.attrs["MATLAB_class"] = np.bytes_("cell" if is_cell else "double")
+    return dataset.ref
 
 
 def matlab_v5(path, **arrays):

@@ -119,7 +119,7 @@ def test_maps_keep_their_units_and_mask_their_gaps(tmp_path):
         assert np.flatnonzero(cohort[1].missing).tolist() == [3]
         assert "all NaN" in cohort.excluded[0].reason
     with pytest.raises(cb.InputError, match="BolT takes data of kind 'series'"):
-        cb.train_classifier(cb.Cohort.from_arrays(noise(4, 9), "abab", kind="map"))
+        cb.train_classifier(cb.Cohort.from_arrays(noise(4, 9), "abab", kind="map"), "bolt")
 
 
 def test_maps_one_to_a_file_and_images(tmp_path):

@@ -1,5 +1,7 @@
 """Real files, where they are at hand."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 from nilearn.maskers import NiftiLabelsMasker
@@ -94,6 +96,19 @@ def test_abide_with_networks_from_schaefer(real_data):
         "Vis",
         [-39.6, -85.4, 1.4],
     )
+
+
+def test_abide_has_its_people_without_a_table(real_data):
+    cohort = cb.load(real_data / "abide/timeseries")
+    assert cohort.participants == [scan.name.removesuffix("_rois_cc200") for scan in cohort]
+
+
+def test_schaefers_resolutions_are_told_apart(real_data, tmp_path):
+    tables = sorted(real_data.glob("atlases/schaefer/atlas-*_dseg.tsv"))
+    for own, other in permutations(tables, 2):
+        names = cb.load_atlas(own).names
+        with pytest.raises(cb.InputError, match="has other regions"):
+            cb.load(files.table(tmp_path / "a.csv", files.noise(5, len(names)), names), atlas=other)
 
 
 def test_multitask_blocks(real_data):

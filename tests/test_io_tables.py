@@ -5,14 +5,15 @@ import pandas as pd
 import pytest
 
 import counterbold as cb
-from counterbold.io.identifiers import Roster, person_in
 from counterbold.io.matrix import read_matrix
+from tests.files import noise, table, zscore
 
 X = np.random.default_rng(0).normal(0, 3, (12, 5)).round(4)
 NAMES = ["V1 left", "V1 right", "MT", "FEF", "PCC"]
 TABLE = pd.DataFrame(X, columns=NAMES)
 CSV, BARE = TABLE.to_csv(index=False), TABLE.to_csv(index=False, header=False)
 NUMBERED = list("01234")
+TIMES = ["Time (sec)", "time_s", "Seconds", "onset", "Time [ms]", "frame_number"]
 
 FORMS = {
     "clean": (CSV, NAMES),
@@ -40,6 +41,21 @@ FORMS = {
     "header of numbers": (pd.DataFrame(X).to_csv(index=False), NUMBERED),
     "header of numbers and index": (pd.DataFrame(X).to_csv(), NUMBERED),
     "header of labels": ("10,4,2001,7,8\n" + BARE, ["10", "4", "2001", "7", "8"]),
+    "named corner": (pd.DataFrame(X).to_csv(index_label="time"), NUMBERED),
+    "named corner above times": (
+        pd.DataFrame(X, TABLE.index * 0.72).to_csv(index_label="Time (s)"),
+        NUMBERED,
+    ),
+    "comment one word short": ("# made by a tool\n" + BARE.replace(",", " "), None),
+    "label numbers under names": (CSV.replace("\n", "\n7,12,31,32,40\n", 1), NAMES),
+    "two indices": (TABLE.reset_index(names="Unnamed: 0").to_csv(), NAMES),
+    "index and time": (TABLE.assign(onset=TABLE.index * 2.0).to_csv(), NAMES),
+    "last column counts": (TABLE.assign(n=TABLE.index + 1).to_csv(index=False), NAMES),
+    "rounded times": (
+        TABLE.assign(**dict.fromkeys(TIMES, np.round(np.arange(12) * 0.72))).to_csv(index=False),
+        NAMES,
+    ),
+    "facts": (TABLE.assign(subject=7, run=1, age=31.5).to_csv(index=False), NAMES),
     "AFNI header": ("#0\t#1\t#2\t#3\t#4\n" + BARE.replace(",", "\t"), NUMBERED),
 }
 
@@ -55,7 +71,8 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
     content, names = FORMS[form]
     matrix = read_matrix(write(tmp_path / "a.csv", content))
     np.testing.assert_array_equal(matrix.values, X)
-    assert (matrix.columns, matrix.rows) == (names, None)
+    assert matrix.columns == names
+    assert matrix.rows in (None, [str(i) for i in range(12)])
 
 
 @pytest.mark.parametrize("gap", ["n/a", "NA", "NaN", "", "#DIV/0!"])
@@ -82,6 +99,8 @@ def test_a_first_frame_of_whole_numbers_is_no_header(tmp_path):
         (CSV + "1.5,2.5\n", "line 14 has 2 values, and the others have 5"),
         (CSV + "1,2,oops,4,5\n", "line 14 has 'oops' for a number"),
         ("a;b\n1,234;5,678\n9,100;12\n", "decimals or thousands"),
+        ("a,b,c,d\n" + BARE, "line 1 names 4 columns, and the rows have 5"),
+        ("#1\t#2\t#3\t#4\n" + BARE.replace(",", "\t"), "line 1 names 4 columns"),
         ("a,b,c,d,e,f,g\n" + BARE, "line 1 names 7 columns, and the rows have 5"),
     ],
 )
@@ -100,7 +119,6 @@ def save_scans(folder, shapes, suffix=".npy"):
     ("shapes", "suffix", "layout"),
     [
         ([(30, 6), (31, 6)], ".npy", None),
-        ([(6, 30), (6, 31), (6, 32)], ".npy", None),
         ([(6, 30)], ".npy", "regions,frames"),
         ([(30, 6)], ".1D", None),
         ([(6, 30)], ".netts.gz", None),
@@ -144,34 +162,50 @@ def test_unusable_files_are_left_out_in_plain_view(tmp_path, capsys):
     assert capsys.readouterr().err.count("Left out") == 3
 
 
-@pytest.mark.parametrize(
-    ("name", "expected"),
-    [
-        ("sub-002_task-rest_run-1_timeseries", "2"),
-        ("CMU_a_0050642_rois_cc200", "CMU_a_50642"),
-        ("NYU_0050003_rois_cc200", "50003"),
-        ("ROISignals_01_run-2", "sub-01"),
-        ("sub-200_run-1", None),
-        ("sub-A1_bold", None),
-    ],
-)
-def test_identifiers_match_without_prefix_and_zeros(tmp_path, name, expected):
-    assert Roster(["sub-01", "2", "CMU_a_50642", "50003"]).match(name, tmp_path / "x/y") == expected
-
-
-def test_an_ambiguous_identifier_is_an_error(tmp_path):
-    with pytest.raises(cb.InputError, match="several participants"):
-        Roster(["01", "001"]).match("sub-1", tmp_path)
-
-
-@pytest.mark.parametrize("name", ["S7_run-1", "S7_run2", "S7_ses-pre_run-01", "S7_REST1_LR"])
-def test_runs_of_one_person_share_a_participant(tmp_path, name):
-    assert person_in(name, tmp_path / name) == "S7"
-
-
 def test_a_dropped_label_does_not_shift_the_columns_after_it(tmp_path):
     numbered = pd.DataFrame(X, columns=range(1, 6))
     for name, frame in {"a": numbered, "b": -numbered, "c": numbered.drop(columns=2)}.items():
         write(tmp_path / f"{name}.csv", frame.to_csv(index=False))
     first, _, last = cb.load(tmp_path)
     np.testing.assert_array_equal(last.array, first.array * [1, 0, 1, 1, 1])
+
+
+def test_widths_that_vary_do_not_show_that_columns_are_frames(tmp_path):
+    save_scans(tmp_path, [(30, 10), (30, 9), (30, 8)])
+    with pytest.raises(cb.InputError, match="their regions differ, or rows are regions"):
+        cb.load(tmp_path)
+    for i in range(3):
+        np.save(tmp_path / f"sub-{i}.npy", zscore(noise(30 + i, 6).cumsum(0)).T)
+    assert [scan.array.shape for scan in cb.load(tmp_path)] == [(30, 6), (31, 6), (32, 6)]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.csv", {}),
+        ("a.csv", {"index_label": "ROI"}),
+        ("a.netts", {"header": False, "sep": "\t"}),
+    ],
+)
+def test_numbers_beside_rows_of_regions_are_their_labels(tmp_path, name, options):
+    labels = [2001, 41, 7, 2102, 8]
+    atlas = table(tmp_path / "atlas.tsv", {"index": labels, "name": NAMES})
+    pd.DataFrame(X.T, labels).to_csv(tmp_path / name, **options)
+    cohort = cb.load(tmp_path / name, atlas=atlas, standardize=False)
+    np.testing.assert_allclose(cohort[0].array, TABLE[list(cohort.regions)], rtol=1e-6)
+
+
+@pytest.mark.parametrize("step", [0.72, 2])
+@pytest.mark.parametrize("index", [True, False])
+def test_a_header_of_times_puts_frames_in_columns(tmp_path, step, index):
+    pd.DataFrame(X.T, NAMES, np.arange(12) * step).to_csv(tmp_path / "a.csv", index=index)
+    np.testing.assert_allclose(cb.load(tmp_path, standardize=False)[0].array, X, rtol=1e-6)
+
+
+def test_an_empty_last_region_keeps_its_place_without_a_header(tmp_path):
+    holed = TABLE.assign(PCC=np.nan).to_csv(index=False, header=False)
+    atlas = table(tmp_path / "atlas.tsv", {"index": range(1, 6), "name": NAMES})
+    lone = write(tmp_path / "data/a.csv", holed)
+    write(tmp_path / "data/b.csv", BARE)
+    for cohort in (cb.load(lone, atlas=atlas), cb.load(lone.parent, layout="frames,regions")):
+        assert cohort[0].missing.tolist() == [False] * 4 + [True]

@@ -1,23 +1,22 @@
-"""NumPy, MATLAB and HDF5 files: one array, a stack, or an array per scan."""
+"""The scans among a file's named arrays: one, a stack, or an array each, and whose they are."""
 
-import math
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from counterbold.data import limits
 from counterbold.errors import InputError, dimensions, some
 from counterbold.io.bids import ending, stem
-from counterbold.io.recording import FRAMES_FIRST, OnDisk, Recording
-from counterbold.io.text import unpacked_size
+from counterbold.io.containers import UNREADABLE, read_container
+from counterbold.io.identifiers import OCCASIONS, is_numbering, key_of, tokens
+from counterbold.io.recording import FRAMES_FIRST, OnDisk, Recording, is_connectome
 
-DIGITS = "0123456789}"
-UNNAMED = re.compile(r"arr_\d+|.*\{\d+\}")  # NumPy's default names, and MATLAB's cells
+CELL = re.compile(r"\{([\d,]+)\}")
+PLACE = re.compile(r"(?:.*/)?arr_(\d+)")  # NumPy's default names
+
+Arrays = dict[str, np.ndarray]
 
 
 def read_arrays(path: Path, variable: str | None) -> list[Recording]:
@@ -26,36 +25,38 @@ def read_arrays(path: Path, variable: str | None) -> list[Recording]:
         if not _is_numeric(mapped):
             raise InputError(f"it holds {mapped.dtype} of shape {mapped.shape}, not numbers")
         return [Recording(path, stem(path), OnDisk(path, mapped.shape))]
-    reader = {".npz": _npz, ".mat": _matlab}.get(ending(path), _hdf5)
-    everything = {key: x.squeeze() for key, x in reader(path)}
-    found = {key: x for key, x in everything.items() if _is_numeric(x)}
+    everything = read_container(path)
+    found = {k: x for k, x in everything.items() if _is_numeric(x) and not _fact_in(k, x)}
     chosen = _choose(found, variable)
-    if len(chosen) == 1:
+    facts = _facts(everything)
+    if len(chosen) == 1 and not CELL.search(chosen[0]):
         layout = FRAMES_FIRST if chosen == ["ROISignals"] else None  # DPABI's variable
-        return [Recording(path, stem(path), found[chosen[0]], layout=layout)]
-    if all(UNNAMED.fullmatch(key) for key in chosen):
-        # Places count the empty cells too, or the later scans would get their neighbours' labels.
-        stack = [key for key in everything if key.rstrip(DIGITS) == chosen[0].rstrip(DIGITS)]
-        return [
-            Recording(path, f"{stem(path)}#{i + 1}", everything[key], item=(i, len(stack)))
-            for i, key in enumerate(stack)
-        ]
-    return [Recording(path, f"{stem(path)}#{key}", found[key], key=key) for key in chosen]
+        whole = Recording(path, stem(path), found[chosen[0]], layout=layout)
+        return [_with_facts(whole, _beside(chosen[0], facts))]
+    if all(CELL.search(key) for key in chosen):
+        return _cells(path, chosen, everything, facts)
+    places = _places(chosen, everything, _beside(chosen[0], facts).get("sub", []))
+    scans = [Recording(path, f"{stem(path)}#{key}", found[key], key=key) for key in chosen]
+    if places:
+        count = max(places.values()) + 1
+        scans = [_as_item(r, places[key], count) for key, r in zip(chosen, scans, strict=True)]
+    return [_with_own_facts(r, _beside(key, facts)) for key, r in zip(chosen, scans, strict=True)]
 
 
 def _is_numeric(x: np.ndarray) -> bool:
     return x.dtype.kind in "fiu" and x.size > 1
 
 
-def _choose(found: dict[str, np.ndarray], variable: str | None) -> list[str]:
+def _last_name(key: str) -> str:
+    return CELL.sub("", key.rsplit("/", 1)[-1])
+
+
+def _choose(found: Arrays, variable: str | None) -> list[str]:
     """The arrays that are scans: those asked for, or those of most axes if they are of one sort."""
-
-    def last_name(key: str) -> str:
-        return re.sub(r"\{\d+\}$", "", key.rsplit("/", 1)[-1])
-
     listing = some(f"{key} ({dimensions(x.shape)})" for key, x in found.items())
     if variable:
-        keys = [k for k in found if fnmatchcase(k, variable) or fnmatchcase(last_name(k), variable)]
+        spellings = {key: (key, CELL.sub("", key), _last_name(key)) for key in found}
+        keys = [k for k in found if any(fnmatchcase(name, variable) for name in spellings[k])]
         if not keys:
             raise InputError(f"it has no array called {variable!r}, only {listing}")
         return keys
@@ -64,67 +65,119 @@ def _choose(found: dict[str, np.ndarray], variable: str | None) -> list[str]:
     axes = max(x.ndim for x in found.values())
     keys = [key for key, x in found.items() if x.ndim == axes]
     keys = [key for key in keys if not is_connectome(found[key])] or keys
-    numbered = all(re.search(r"\d", last_name(key)) for key in keys)
-    if not numbered and len({last_name(key) for key in keys}) > 1:
+    if not _are_one_sort({_last_name(key): found[key].shape[-1] for key in keys}):
         raise InputError(f"it holds several arrays, {listing}; choose with --variable")
     return keys
 
 
-def is_connectome(x: np.ndarray) -> bool:
-    return x.ndim == 2 and x.shape[0] == x.shape[1] and np.allclose(x, x.T, equal_nan=True)
+def _are_one_sort(widths: dict[str, int]) -> bool:
+    """One name, one name with several numbers, or identifiers of arrays of one width."""
+    if len({re.sub(r"\d+", "#", name) for name in widths}) == 1:
+        return True
+    numbered = all(re.search(r"\d", name) for name in widths)
+    numbers = {tuple(re.findall(r"\d+", name)) for name in widths}
+    return numbered and len(numbers) > 1 and len(set(widths.values())) == 1
 
 
-def _npz(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    limits.require_within(unpacked_size(path), limits.ARRAY_BYTES, "bytes when unpacked")
-    with np.load(path) as archive:
-        for key in archive:
-            try:
-                yield key, archive[key]
-            except ValueError as error:  # pickled objects, such as labels, are never loaded
-                if "allow_pickle" not in str(error):
-                    raise
+def _places(keys: list[str], everything: Arrays, people: list[str]) -> dict[str, int]:
+    """Of arrays whose names only count them. Those that are no scans keep their places."""
+    if all(map(PLACE.fullmatch, keys)):
+        numbers = {key: int(found[1]) for key in everything if (found := PLACE.fullmatch(key))}
+        return {key: number - min(numbers.values()) for key, number in numbers.items()}
+    numbered = [
+        next((part for part in key.split("/") if re.search(r"\d", part)), "") for key in keys
+    ]
+    is_counted = is_numbering(numbered) and ("0" in tokens(numbered[0]) or bool(people[1:]))
+    return {key: i for i, key in enumerate(keys)} if is_counted else {}
 
 
-def _hdf5(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    with _datasets(path) as datasets:
-        yield from ((key, np.asarray(dataset)) for key, dataset in datasets.items())
+def _as_item(r: Recording, place: int, count: int) -> Recording:
+    return replace(r, name=f"{stem(r.path)}#{place + 1}", key=None, item=(place, count))
 
 
-@contextmanager
-def _datasets(path: Path) -> Iterator[dict[str, Any]]:
-    """Unread, once their size is known to be within the limit."""
-    import h5py
-
-    with h5py.File(path, "r") as file:
-        keys: list[str] = []
-        file.visit(keys.append)
-        datasets = {key: file[key] for key in keys if isinstance(file[key], h5py.Dataset)}
-        size = sum(dataset.nbytes for dataset in datasets.values())
-        limits.require_within(size, limits.ARRAY_BYTES, "bytes when unpacked")
-        yield datasets
-
-
-def _matlab(path: Path) -> Iterator[tuple[str, np.ndarray]]:
-    from pymatreader import read_mat
-    from scipy.io.matlab import matfile_version, whosmat
-
-    if matfile_version(str(path))[0] == 2:  # v7.3 is HDF5
-        with _datasets(path):
-            pass
-    else:
-        size = sum(8 * math.prod(shape) for _, shape, _ in whosmat(path))
-        limits.require_within(size, limits.ARRAY_BYTES, "bytes when unpacked")
-    for name, value in read_mat(path).items():
-        if not name.startswith("__"):
-            yield from _flatten(name, value)
+def _cells(
+    path: Path, chosen: list[str], everything: Arrays, facts: dict[str, list[str]]
+) -> list[Recording]:
+    """Empty cells keep their places, or the later scans would get their neighbours' labels."""
+    if len(variables := {CELL.sub("", key) for key in chosen}) > 1:
+        return [Recording(path, f"{stem(path)}#{key}", everything[key], key=key) for key in chosen]
+    (variable,) = variables
+    cells = {key: _index(key) for key in everything if CELL.sub("", key) == variable}
+    cells = {key: index for key, index in cells.items() if len(index) == len(_index(chosen[0]))}
+    shape = (np.max(list(cells.values()), 0) + 1).tolist()
+    used = [sorted(set(axis)) for axis in zip(*map(_index, chosen), strict=True)]
+    axes = [axis for axis, places in enumerate(used) if places[1:]] or [int(np.argmax(shape))]
+    titles = _titles(cells, everything, axes[0], shape) if len(axes) == 1 else None
+    scans = []
+    for key, index in cells.items():
+        if all(axis in axes or index[axis] in places for axis, places in enumerate(used)):
+            grid = [(index[axis], shape[axis]) for axis in axes]
+            r = Recording(path, f"{stem(path)}#{key}", everything[key], key=key, titles=titles)
+            r = _as_item(r, *grid[0]) if len(grid) == 1 else replace(r, cell=grid)
+            scans.append(_with_own_facts(r, _beside(key, facts)))
+    return scans
 
 
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, np.ndarray]]:
-    if isinstance(value, dict):
-        for field, inner in value.items():
-            yield from _flatten(f"{name}/{field}", inner)
-    elif isinstance(value, list):
-        for i, inner in enumerate(value):
-            yield from _flatten(f"{name}{{{i + 1}}}", inner)
-    else:
-        yield name, np.asarray(value if isinstance(value, np.ndarray) else [])
+def _index(key: str) -> list[int]:
+    return [int(place) - 1 for group in CELL.findall(key) for place in group.split(",")]
+
+
+def _titles(
+    cells: dict[str, list[int]], everything: Arrays, axis: int, shape: list[int]
+) -> list[str] | None:
+    """The names or numbers beside the scans in a cell array such as {id, series}."""
+    lines: dict[int, list[str]] = {}
+    for key, index in cells.items():
+        if len(shape) == 2 and everything[key].size == 1:
+            lines.setdefault(index[1 - axis], []).extend(_as_text(everything[key]))
+    whole = [line for line in lines.values() if len(line) == shape[axis]]
+    return max(whole, key=lambda line: len(set(line)), default=None)
+
+
+def _fact_in(key: str, x: np.ndarray) -> str | None:
+    """Whether a variable lists people, sessions, runs or tasks: "sub", "ses", "run" or "task"."""
+    name = _last_name(key)
+    fact = "sub" if name.lower() in ("id", "ids") else key_of(name)
+    is_list = x.ndim < 2 and (x.dtype.kind != "f" or bool((x % 1 == 0).all()))
+    return fact if fact in ("sub", *OCCASIONS) and is_list else None
+
+
+def _facts(everything: Arrays) -> dict[str, list[str]]:
+    """By group and fact, as in "data/sub". The cells of a list are joined."""
+    facts: dict[str, list[str]] = {}
+    for key, x in everything.items():
+        if (fact := _fact_in(key, x)) == "sub" and x is UNREADABLE:
+            raise InputError(
+                f"its identifiers, {CELL.sub('', key)}, are objects that cannot be read safely; "
+                "save them as plain text or numbers"
+            )
+        if fact and x is not UNREADABLE:
+            group = CELL.sub("", key.rpartition("/")[0])
+            facts.setdefault(f"{group}/{fact}", []).extend(_as_text(x) or [""])
+    return facts
+
+
+def _as_text(x: np.ndarray) -> list[str]:
+    items = (item.decode() if isinstance(item, bytes) else item for item in x.ravel().tolist())
+    return [str(item).strip().removesuffix(".0") for item in items]
+
+
+def _beside(key: str, facts: dict[str, list[str]]) -> dict[str, list[str]]:
+    """The facts in the array's own group, or else at the top of the file."""
+    groups = ("", CELL.sub("", key.rpartition("/")[0]))
+    names = [(fact, f"{group}/{fact}") for group in groups for fact in ("sub", *OCCASIONS)]
+    return {fact: facts[name] for fact, name in names if name in facts}
+
+
+def _with_facts(r: Recording, facts: dict[str, list[str]]) -> Recording:
+    """A single value is about the whole array, and a list about one of its axes."""
+    single = {fact: values[0] for fact, values in facts.items() if len(values) == 1}
+    lists = {fact: values for fact, values in facts.items() if len(values) > 1}
+    return replace(r.described_by(single), facts=lists or None)
+
+
+def _with_own_facts(r: Recording, facts: dict[str, list[str]]) -> Recording:
+    r = _with_facts(r, facts)
+    if r.item:
+        return r.as_item(*r.item)
+    return r if r.cell else replace(r, facts=None)

@@ -1,16 +1,15 @@
 """From labelled recordings to scans: censoring, blocks, z-scoring, and reading again on demand."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 
 from counterbold.data.cohort import Exclusion
 from counterbold.data.scan import Scan, clean
 from counterbold.errors import InputError
-from counterbold.io.arrays import is_connectome
+from counterbold.io.addresses import Addresses
 from counterbold.io.events import Block, Events
 from counterbold.io.labelling import Identity
 from counterbold.io.recording import Recording
@@ -31,39 +30,31 @@ class Assembly:
     excluded: list[Exclusion] = field(default_factory=list)
     resident: int = 0
 
-    def add(self, recording: Recording, identity: Identity, relative: Path) -> None:
-        table = self.events.table_for(recording, relative) if self.events else None
-        if table and not recording.tr:
-            raise InputError(f"{recording.where} has no TR, which events need; give --tr SECONDS.")
+    def add(self, recording: Recording, identity: Identity, addresses: Addresses) -> None:
         try:
             values = self._values(recording)
-            if self.events and not table:
-                raise InputError("no events table applies to it")
-            if table and recording.removed_frames:
-                raise InputError("frames were removed at unknown times, so events cannot be placed")
+            blocks = self._blocks(recording, identity, addresses, len(values))
         except InputError as error:
-            self.excluded.append(Exclusion(recording.where, str(error)))
+            self.excluded.append(Exclusion(recording.where, str(error).rstrip(".")))
             return
-        for block, suffix in self._blocks(recording, identity, table, len(values)):
+        for suffix, block in blocks.items():
             try:
                 self.scans.append(self._scan(recording, identity, values, block, suffix))
             except InputError as error:
                 self.excluded.append(Exclusion(recording.where + suffix, str(error)))
 
     def _blocks(
-        self, recording: Recording, identity: Identity, table: Path | None, frames: int
-    ) -> Iterator[tuple[Block, str]]:
-        if self.events and table and recording.tr:
-            blocks = self.events.blocks(table, recording.tr, frames)
-            yield from ((block, f"#{i}-{block.label}") for i, block in enumerate(blocks, 1))
-        else:
-            yield Block(identity.label or "", 0, frames), ""
+        self, recording: Recording, identity: Identity, addresses: Addresses, frames: int
+    ) -> dict[str, Block]:
+        """By the suffix of their names."""
+        if not self.events:
+            return {"": Block(identity.label or "", 0, frames)}
+        blocks = self.events.blocks(recording, frames, identity.person, identity.info, addresses)
+        return {f"#{i}-{block.label}": block for i, block in enumerate(blocks, 1)}
 
     def _values(self, recording: Recording) -> np.ndarray:
         """On the run's original time axis, with NaN in censored frames."""
         values = self.alignment.apply(recording)
-        if self.kind == "series" and is_connectome(values):
-            raise InputError("it is a connectivity matrix, not a time series")
         if recording.censored is None:
             return values
         censored = np.array(recording.censored)

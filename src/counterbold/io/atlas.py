@@ -14,8 +14,9 @@ from counterbold.data.cohort import unique_names
 from counterbold.errors import InputError, about
 from counterbold.io.atlas_table import is_table, read_regions, table_beside
 from counterbold.io.bids import ending, entities, hemisphere, without_hemisphere
+from counterbold.io.given import Source, as_file, is_one_source
 
-AtlasLike = Atlas | str | Path | Iterable[Atlas | str | Path]
+AtlasLike = Atlas | Source | Iterable[Atlas | Source]
 NO_NAME = re.compile(r"label[-_ ]?\d+|", re.IGNORECASE)
 BACKGROUND = re.compile(r"\?+|unknown|corpuscallosum|background.*|medial.?wall", re.IGNORECASE)
 
@@ -26,8 +27,7 @@ def load_atlas(atlas: AtlasLike, networks: AtlasLike | None = None) -> Atlas:
     A table in the list describes the atlas before it; otherwise one is looked for beside the file.
     networks: another atlas, whose networks the regions take by largest overlap.
     """
-    items = [atlas] if isinstance(atlas, Atlas | str | Path) else list(atlas)
-    given = [item if isinstance(item, Atlas) else Path(item).expanduser() for item in items]
+    given = listed(atlas)
     loaded: list[Atlas] = []
     read: set[Path] = set()
     for place, item in enumerate(given):
@@ -51,6 +51,13 @@ def load_atlas(atlas: AtlasLike, networks: AtlasLike | None = None) -> Atlas:
     joined = join(loaded)
     joined = replace(joined, regions=tuple(map(_with_schaefer_network, joined.regions)))
     return joined if networks is None else with_networks(joined, load_atlas(networks))
+
+
+def listed(atlas: AtlasLike | None) -> list[Atlas | Path]:
+    if atlas is None:
+        return []
+    items = atlas if isinstance(atlas, Iterable) and not is_one_source(atlas) else [atlas]
+    return [item if isinstance(item, Atlas) else as_file(item, "atlas") for item in items]
 
 
 def _both_hemispheres(path: Path) -> list[Path]:
@@ -139,7 +146,7 @@ def _centres(volume: Volume) -> dict[int, tuple[float, ...]]:
 
 def _described(atlas: Atlas, path: Path) -> Atlas:
     """Add a table's facts: by label, or by name if the table numbers the same names otherwise."""
-    table = Atlas(read_regions(path))
+    table = Atlas(read_regions(path, set(atlas.labels)))
     named = {r: table.regions[i] for r in atlas.regions if (i := table.find(r.name)) is not None}
     by_label = {row.label: row for row in table.regions}
     renumbered = any(region.label != row.label for region, row in named.items())
@@ -150,8 +157,11 @@ def _described(atlas: Atlas, path: Path) -> Atlas:
             aliases = (*region.aliases, row.name, *row.aliases)
             region = Region(region.label, name, row.network, row.xyz or region.xyz, aliases)
         regions.append(region)
-    if not renumbered:  # a region too small for this grid still has its column in users' files
-        regions += [by_label[label] for label in by_label.keys() - set(atlas.labels)]
+    absent = [by_label[label] for label in by_label.keys() - set(atlas.labels)]
+    if not renumbered and len(absent) < len(regions):
+        regions += absent  # a region too small for this grid still has its column in users' files
+    elif not renumbered and table.labels == list(range(1, len(table) + 1)):
+        raise InputError(f"{path} does not describe {atlas.source}: it has {len(table)} regions.")
     if 2 * sum(bool(region.aliases) for region in regions) < len(regions):
         raise InputError(f"{path} does not describe {atlas.source}: most of their labels differ.")
     return replace(atlas, regions=tuple(sorted(regions, key=lambda region: region.label or 0)))

@@ -1,6 +1,7 @@
 """The table of an atlas: labels, names, networks and coordinates."""
 
 import re
+from collections.abc import Set
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from counterbold.data.atlas import Region
 from counterbold.data.cohort import unique_names
 from counterbold.errors import InputError
 from counterbold.io.bids import ending, entities, stem
+from counterbold.io.lookup import read_lookup
 from counterbold.io.table import Table, read_table
 from counterbold.io.text import SPREADSHEETS, number
 
@@ -29,7 +31,16 @@ NETWORKS = ("network", "network label", "network name", "community yeo", "yeo", 
 
 
 def is_table(path: Path) -> bool:
-    return ending(path) in (".tsv", ".csv", ".txt", ".lut", *SPREADSHEETS)
+    return ending(path) in (
+        ".tsv",
+        ".csv",
+        ".txt",
+        ".lut",
+        ".ctab",
+        ".label",
+        ".xml",
+        *SPREADSHEETS,
+    )
 
 
 def table_beside(image: Path) -> Path | None:
@@ -38,7 +49,9 @@ def table_beside(image: Path) -> Path | None:
     def base(path: Path) -> str:
         return re.sub(r"_(space|res|den|hemi)-[^_]+|_\dmm", "", stem(path)).lower()
 
-    after = re.compile(re.escape(base(image)) + r"([._](roi_)?(labels?|lut|centroid_ras|info))?")
+    after = re.compile(
+        re.escape(base(image)) + r"([._](roi_)?(labels?|lut|nii|centroid_ras|info))?"
+    )
     tables = [path for path in sorted(image.parent.iterdir()) if is_table(path)]
     found = [path for path in tables if after.fullmatch(base(path))]
     name = entities(image.name).get("atlas")
@@ -46,14 +59,21 @@ def table_beside(image: Path) -> Path | None:
     return found[0] if found else None
 
 
-def read_regions(path: Path) -> tuple[Region, ...]:
-    """In the order of their labels. Label 0 is the background."""
-    table = read_table(path, default_header=["index", "name"])
+def read_regions(path: Path, in_image: Set[int | None] = frozenset()) -> tuple[Region, ...]:
+    """In the order of their labels. Label 0 is the background.
+
+    in_image: the labels to describe, which decide between AAL's two numberings.
+    """
+    table = read_lookup(path) or read_table(path, expected=(*LABELS, *NAMES))
     label = next((c for name in LABELS if (c := table.find(name)) and _is_whole(table, c)), None)
+    if (code := table.find("code")) and label and _is_whole(table, code):
+        label = max(
+            label, code, key=lambda c: sum(number(row[c]) in in_image for row in table.rows)
+        )
     if label is None:
         raise InputError(f"{path} has no column of whole labels, such as 'index'.")
     name = next((c for name in NAMES if (c := table.find(name)) and c != label), None)
-    network, alias = table.find(*NETWORKS), table.find("cifti label")
+    network, alias = table.find(*NETWORKS), table.find("cifti label", *["code"] * (label != code))
     axes = next((cs for xyz in ("xyz", "RAS") if all(cs := [table.find(a) for a in xyz])), [])
     rows = {int(number(row[label]) or 0): row for row in table.rows}
     if len(rows) < len(table.rows):
@@ -61,7 +81,7 @@ def read_regions(path: Path) -> tuple[Region, ...]:
     if (
         0 in rows
         and name
-        and not re.search(r"^$|^\?|unknown|background|none|wall", rows[0][name].lower())
+        and not re.search(r"^$|^\?|unknown|background|none|wall|clear", rows[0][name].lower())
     ):
         raise InputError(
             f"{path} gives label 0 to {rows[0][name]!r}, but 0 is the background of an atlas; "

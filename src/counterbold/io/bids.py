@@ -14,7 +14,10 @@ ENDING = re.compile(
     r"|\.\w+(?:\.gz)?$",
     re.IGNORECASE,
 )
-HEMISPHERE = re.compile(r"(?:^|[._-])(?:hemi-)?(L|R|lh|rh|LH|RH|[lL]eft|[rR]ight)(?=$|[._-])")
+HEMISPHERE = re.compile(
+    r"(?:^|[._-])(?:(?i:hemi[-_]?|cortex_?)|(?![lr](?![a-zA-Z])))((?i:l|r|lh|rh|left|right))(?=$|[._-])"
+)
+BOLD = re.compile(r"_bold\.", re.IGNORECASE)
 ALIASES = {"seg": "atlas", "session": "ses", "subject": "sub"}
 
 
@@ -48,6 +51,13 @@ def without_hemisphere(path: Path) -> str:
     return HEMISPHERE.sub("", stem(path)).lstrip("._-")
 
 
+def read_sidecar(file: Path) -> dict[str, Any]:
+    try:
+        return {} | json.loads(file.read_bytes())
+    except (ValueError, TypeError) as error:
+        raise InputError(f"its sidecar {file.name} is not valid: {error}") from None
+
+
 class Sidecars:
     """Finds the files that apply to a scan by BIDS inheritance. Lists each folder once."""
 
@@ -77,10 +87,7 @@ class Sidecars:
     def metadata(self, path: Path, suffix: str, ignoring: tuple[str, ...] = ()) -> dict[str, Any]:
         merged: dict[str, Any] = {}
         for file in self.find(path, suffix, ignoring):
-            try:
-                merged = json.loads(file.read_bytes()) | merged
-            except (ValueError, TypeError) as error:
-                raise InputError(f"its sidecar {file.name} is not valid: {error}") from None
+            merged = read_sidecar(file) | merged
         return merged
 
     @staticmethod

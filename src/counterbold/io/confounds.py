@@ -7,14 +7,16 @@ from pathlib import Path
 import numpy as np
 
 from counterbold.errors import InputError
-from counterbold.io.bids import ending
+from counterbold.io.bids import BOLD, ending
 
 STRATEGIES = ("scrubbing", "simple", "compcor", "none")
 
 
 def confound_files(image: Path) -> list[Path]:
     """The tables and their sidecars that lie beside an image, whichever space it is in."""
-    run = re.sub(r"_(space|res|den|hemi|cohort|echo|part|desc)-[^_]+|_bold\..*", "", image.name)
+    run = re.sub(
+        r"_(space|res|den|hemi|cohort|echo|part|desc)-[^_]+|(?i:_bold)\..*", "", image.name
+    )
     names = (
         f"{run}_desc-confounds_{suffix}.{form}"
         for suffix in ("timeseries", "regressors")
@@ -26,7 +28,7 @@ def confound_files(image: Path) -> list[Path]:
 def denoise(values: np.ndarray, files: tuple[Path, ...], strategy: str) -> np.ndarray:
     """(frames, regions) without the confounds, and NaN in the censored frames."""
     image = files[0]
-    if strategy == "none" or "_bold." not in image.name:
+    if strategy == "none" or not BOLD.search(image.name):
         return values
     if not confound_files(image):
         if "desc-preproc" in image.name:

@@ -9,23 +9,27 @@ from pathlib import Path
 from counterbold.data.atlas import Atlas, Surface
 from counterbold.data.cohort import Exclusion
 from counterbold.errors import InputError, some
-from counterbold.io.bids import ending, entities, hemisphere, parts, stem, without_hemisphere
+from counterbold.io.bids import BOLD, ending, entities, hemisphere, parts, stem, without_hemisphere
 from counterbold.io.formats import FORMATS, GIFTI, VOLUMES, identify
+from counterbold.io.given import Source, as_file, is_one_source
+from counterbold.io.identifiers import occasions_in, value_key
 from counterbold.io.pipelines import pipeline_of
 
 Files = tuple[Path, ...]  # one scan's: a file, or the two hemispheres
 VARIANTS = ("atlas", "feature", "space", "res", "den", "stat", "hash", "desc", "reg", "echo")
 SKIPPED_FOLDERS = {"sourcedata", "atlases", "figures", "logs", "code", "anat", "fmap", "__MACOSX"}
-BOLD = re.compile(r"_bold\.")
+OF_A_RUN = ("sub", "ses", "task", "run", "acq", "dir")
 
 
-def list_files(data: str | Path | Iterable[str | Path]) -> tuple[Path, list[Path]]:
+def list_files(data: Source | Iterable[Source]) -> tuple[Path, list[Path]]:
     """The common folder, and the files of a folder, a file, a pattern or a list of them."""
-    given = [Path(data)] if isinstance(data, str | Path) else [Path(path) for path in data]
+    given = data if isinstance(data, Iterable) and not is_one_source(data) else [data]
     places: list[Path] = []
-    for path in (path.expanduser() for path in given):
+    for path in (as_file(item, "data") for item in given):
         anchor = Path(path.anchor)
-        matches = [path] if path.exists() else sorted(anchor.glob(str(path.relative_to(anchor))))
+        pattern = re.sub(r"\*{2,}(?=[^/*])", "**/*", path.relative_to(anchor).as_posix())
+        pattern = re.sub(r"(?<=[^/*])\*{2,}", "*", pattern)  # only a whole part may be **
+        matches = [path] if path.exists() else sorted(anchor.glob(pattern))
         if not matches:
             raise InputError(f"{path} does not exist.")
         places += matches
@@ -59,16 +63,50 @@ def choose_scans(
         known = next((f" {file} is {what}." for file in files if (what := identify(file))), "")
         nothing = f"{source} holds no time series, images or maps."
         raise InputError(known.strip() if known and Path(source).is_file() else nothing + known)
-    for key, value in entities("_".join(f"{k}-{v}" for k, v in select.items())).items():
-        found = {entities(file.name).get(key) for file in candidates}
-        candidates = [
-            f for f in candidates if entities(f.name).get(key, "").lower() == value.lower()
-        ]
-        if not candidates:
-            others = some(sorted(filter(None, found))) or "none"
+    wanted = entities("_".join(f"{key}-{value}" for key, value in select.items()))
+    candidates, unmarked = _selected(candidates, wanted, source)
+    processed = _most_processed(candidates, atlas)
+    chosen = _one_variant(processed, source, atlas)
+    scans, excluded = _once_each(_paired(chosen))
+    if len(chosen) < len(candidates) or unmarked:
+        like = f"only files like {chosen[0].name} are read here; give such files on their own"
+        skipped = dict.fromkeys(candidates, like) | unmarked
+        excluded += [Exclusion(str(file), skipped[file]) for file in _lost(skipped, chosen)]
+    return scans, excluded
+
+
+def _selected(
+    files: list[Path], wanted: Mapping[str, str], source: str
+) -> tuple[list[Path], dict[Path, str]]:
+    """The files with these entities, and the reasons against those that lack one altogether."""
+    unmarked: dict[Path, str] = {}
+    for key, value in wanted.items():
+        found = {f: entities(f.name).get(key) or occasions_in(f.as_posix()).get(key) for f in files}
+        unmarked |= {
+            file: f"its name has no {key} to select by" for file in files if not found[file]
+        }
+        files = [file for file in files if value_key(found[file] or "") == value_key(value)]
+        if not files:
+            others = some(sorted(set(filter(None, found.values())))) or "none"
             raise InputError(f"{source} has no scan with {key}-{value}; it has {others}.")
-    chosen = _one_variant(_most_processed(candidates, atlas), source, atlas)
-    return _once_each(_paired(chosen))
+    return files, unmarked
+
+
+def _lost(files: Iterable[Path], chosen: list[Path]) -> list[Path]:
+    """The files that are not chosen, nor a pipeline's other products of a run that is."""
+
+    def run(file: Path) -> tuple:
+        return tuple(value_key(entities(file.name).get(key, "")) for key in OF_A_RUN)
+
+    runs, kept = set(map(run, chosen)), set(chosen)
+    from_pipeline = any(map(pipeline_of, chosen))
+
+    def is_product(file: Path) -> bool:
+        named = entities(file.name)
+        derived = from_pipeline or BOLD.search(file.name) or named.keys() & VARIANTS
+        return bool(derived) and "sub" in named and run(file) in runs
+
+    return [file for file in files if file not in kept and not is_product(file)]
 
 
 def _most_processed(files: list[Path], atlas: Atlas | None) -> list[Path]:

@@ -6,9 +6,11 @@ from functools import cache
 from pathlib import Path
 
 from counterbold.errors import InputError
-from counterbold.io.bids import Sidecars
-from counterbold.io.participants import usual_spellings
+from counterbold.io.addresses import Addresses
+from counterbold.io.bids import Sidecars, entities
+from counterbold.io.identifiers import ID_COLUMNS, PERSON_COLUMNS, usual_spellings
 from counterbold.io.recording import Recording
+from counterbold.io.rows import Places, Rows
 from counterbold.io.table import read_table
 from counterbold.io.text import number
 
@@ -20,40 +22,98 @@ class Block:
     stop: int
 
 
+class EventsTable:
+    """Columns for the person, session, run or task say which rows are a scan's."""
+
+    def __init__(self, path: Path, label: str) -> None:
+        self.path, table = path, read_table(path, expected=("onset", "duration"))
+        self.label, onset, duration = map(table.column, (label, "onset", "duration"))
+        spelling = usual_spellings(row[self.label] for row in table.rows)
+        self.events = {
+            i: (spelling[row[self.label]], *self._span(row[onset], row[duration]))
+            for i, row in enumerate(table.rows)
+            if row[self.label]
+        }
+        self.rows = Rows(table, PERSON_COLUMNS)
+        if not self.rows.identifier and self._restarts(self.rows.all):  # else "id" counts events
+            self.rows = Rows(table, ID_COLUMNS if self._repeats("id") else PERSON_COLUMNS)
+
+    def _span(self, onset: str, duration: str) -> tuple[float, float]:
+        start, length = number(onset), number(duration or "0")
+        if start is None or length is None or not math.isfinite(start + length):
+            raise InputError(
+                f"{self.path} has onset {onset!r} and duration {duration!r}; both must be "
+                "numbers of seconds."
+            )
+        return start, start + length
+
+    def _repeats(self, name: str) -> bool:
+        table = self.rows.table
+        column = table.find(name)
+        return bool(column) and len({row[column or ""] for row in table.rows}) < len(table.rows)
+
+    def _restarts(self, places: Places) -> bool:
+        onsets = [self.events[i][1] for i in sorted(places) if i in self.events]
+        return onsets != sorted(onsets)
+
+    def events_of(
+        self, r: Recording, person: str, facts: dict[str, str], addresses: Addresses
+    ) -> list[tuple[str, float, float]]:
+        rows, named = self.rows, entities(self.path.name)
+        places = rows.all
+        if rows.identifier and "sub" not in named:
+            known = rows.roster.exactly(person) or addresses.match(r, rows.roster)
+            if not (places := rows.of_person(known)):
+                raise InputError(f"{self.path} has no events of {person}")
+        keys: list[str] = [
+            key for key in ("ses", "day", "run") if key in rows.columns and key not in named
+        ]
+        if rows.has("task", facts.get("task", "")):  # else it names the blocks, not the runs
+            keys.append("task")
+        keys = [key for key in keys if rows.columns[key] != self.label]
+        places = rows.agreeing(places, {key: facts[key] for key in keys if key in facts})
+        for column in (rows.columns[key] for key in keys if key not in facts):
+            if len({rows.table.rows[i][column] for i in places}) > 1 and self._restarts(places):
+                raise InputError(f"its name does not say which {column} of {self.path} it is")
+        if not (events := [self.events[i] for i in sorted(places) if i in self.events]):
+            raise InputError(f"{self.path} has no event with a {self.label} for it")
+        return sorted(events, key=lambda event: event[1])
+
+
 class Events:
     """One table for all runs, or else each run's own, found by BIDS inheritance."""
 
     def __init__(self, path: Path | None, label: str, lag: float, sidecars: Sidecars) -> None:
-        self.path, self.label, self.lag, self.sidecars = path, label, lag, sidecars
-        self._events = cache(self._read)
+        self.path, self.lag, self.sidecars = path, lag, sidecars
+        self._table = cache(lambda file: EventsTable(file, label))
         if path and not path.is_dir():
-            self._events(path)
+            self._table(path)
 
-    def table_for(self, recording: Recording, relative: Path) -> Path | None:
-        if self.path and not self.path.is_dir():
-            return self.path
-        twin = self.path / relative if self.path else recording.path  # in the raw dataset
-        return next(iter(self.sidecars.find(twin, "events.tsv")), None)
-
-    def blocks(self, table: Path, tr: float, frames: int) -> list[Block]:
+    def blocks(
+        self, r: Recording, frames: int, person: str, info: dict[str, str], addresses: Addresses
+    ) -> list[Block]:
         """The frames acquired in [onset, onset + duration), shifted by the lag."""
+        table = self._table(self._file_for(r, addresses))
+        if not (tr := r.tr):
+            raise InputError("it has no TR, which events need; give --tr SECONDS")
+        if r.removed_frames:
+            raise InputError("frames were taken out of it, so events cannot be placed")
+        if r.empty_rows and min(r.empty_rows) < frames:
+            raise InputError(
+                "its empty rows may or may not be frames, so events cannot be placed; fill them "
+                "with n/a or delete them"
+            )
 
         def frame(seconds: float) -> int:
             return min(max(0, math.ceil((seconds + self.lag) / tr - 1e-6)), frames)
 
-        return [Block(name, frame(a), frame(b)) for name, a, b in self._events(table)]
+        events = table.events_of(r, person, info | addresses.facts(r), addresses)
+        return [Block(name, frame(start), frame(stop)) for name, start, stop in events]
 
-    def _read(self, path: Path) -> list[tuple[str, float, float]]:
-        table = read_table(path)
-        label, onset, duration = map(table.column, (self.label, "onset", "duration"))
-        spelling = usual_spellings([row[label] for row in table.rows])
-        events = []
-        for row in (row for row in table.rows if row[label]):
-            start, length = number(row[onset]), number(row[duration] or "0")
-            if start is None or length is None or not math.isfinite(start + length):
-                raise InputError(
-                    f"{path} has onset {row[onset]!r} and duration {row[duration]!r}; both must be "
-                    "numbers of seconds."
-                )
-            events.append((spelling[row[label]], start, start + length))
-        return sorted(events, key=lambda event: event[1])
+    def _file_for(self, r: Recording, addresses: Addresses) -> Path:
+        if self.path and not self.path.is_dir():
+            return self.path
+        twin = self.path / addresses.relative(r.path) if self.path else r.path  # in the raw data
+        if not (found := self.sidecars.find(twin, "events.tsv")):
+            raise InputError("no events table applies to it")
+        return found[0]

@@ -1,5 +1,7 @@
 """From images to the means of an atlas's regions, or to the elements of a common space."""
 
+import re
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -8,11 +10,12 @@ from scipy import sparse
 
 from counterbold.data.atlas import Atlas, Surface, Volume
 from counterbold.errors import InputError, dimensions
-from counterbold.io.bids import entities, stem, without_hemisphere
+from counterbold.io.bids import ending, entities, stem, without_hemisphere
 from counterbold.io.confounds import denoise
 from counterbold.io.images import (
     EITHER_CORTEX,
     Dense,
+    grayordinates,
     on_grid,
     open_dense,
     open_image,
@@ -55,6 +58,16 @@ def read_dense(
     name = without_hemisphere(path) if files[1:] else stem(path)
     values = denoise(values, files, confounds)
     return Recording(path, name, values, columns, None, True, FRAMES_FIRST, dense.kind, dense.tr)
+
+
+def fullest_first(scans: list[tuple[Path, ...]]) -> list[tuple[Path, ...]]:
+    """For the cohort's space: CIFTI files of the usual size, and both hemispheres before one."""
+    sizes = [
+        grayordinates(scan[0]) if re.match(r"\.d\w+\.nii", ending(scan[0])) else 0 for scan in scans
+    ]
+    counts = Counter(filter(None, sizes))
+    merit = {scan: (counts[size], size, len(scan)) for scan, size in zip(scans, sizes, strict=True)}
+    return sorted(scans, key=lambda scan: merit[scan], reverse=True)
 
 
 def common_space(files: tuple[Path, ...], mask: Path | None, as_maps: bool) -> Space | None:
@@ -122,7 +135,7 @@ def elements(dense: Dense, space: Space) -> np.ndarray:
         columns = np.ravel_multi_index(tuple(space.voxel.T), space.volume_shape, order="F")
     else:
         for structure, count in dense.space.nvertices.items():
-            _require_same_mesh(count, space.nvertices.get(structure, count), "the first file")
+            _require_same_mesh(count, space.nvertices.get(structure, count), "the cohort")
         if dense.space.volume_mask.any() and space.volume_mask.any():
             _require_same_grid(dense.space.volume_shape, dense.space.affine, space)
         own = {place: i for i, place in enumerate(_places(dense.space))}
@@ -146,7 +159,7 @@ def _require_same_grid(shape: tuple[int, ...], affine: np.ndarray, space: Space)
     if tuple(shape) != space.volume_shape or not np.allclose(affine, space.affine, atol=1e-3):
         raise InputError(
             f"its voxel grid ({dimensions(shape)}) differs in shape, position or orientation from "
-            f"that of the mask or the first file ({dimensions(space.volume_shape or ())})"
+            f"that of the mask or the cohort ({dimensions(space.volume_shape or ())})"
         )
 
 

@@ -28,20 +28,24 @@ OTHER_FILES = {
     r"(^|_)(participants|sessions)\.|_scans\.tsv|^phenotypic": "a participants table",
     r"(^|_)events\.tsv$": "an events table; give it with --events",
     r"desc-confounds_(timeseries|regressors)\.": "a table of confounds; give its BOLD image",
-    r"_(motion|outliers|design|physio|stim|qc)\.(tsv|csv|1d|hdf5)": "a pipeline's sidecar",
+    r"_outliers\.tsv": "a pipeline's table of censored frames",
     r"^roi_orderkey": "DPABI's list of labels",
     r"_(dseg|probseg)\.|\.(dlabel\.nii|label\.gii|annot)$": "an atlas; give it with --atlas",
     r"(^|_)mask\.nii": "a mask; give it with --mask",
-    r"_(relmat|matrix|correlations)\.|^roicorrelation|conn\.nii$": "a connectivity matrix",
+    r"_relmat\.|^roicorrelation|conn\.nii$": "a connectivity matrix",
     r"stat-coverage": "a table of coverage",
     r"_(boldref|sbref|t1w|t2w|xfm)\.|\.surf\.gii$": "an anatomical or reference file",
     r"\.brik(\.gz)?$": "half of an AFNI dataset; give its .HEAD file",
     r"^(readme|changes|license)": "a text about the data",
 }
+SUSPECTED_FILES = {  # read as scans only if they have the scans' regions
+    r"^rp_|[_.-](motion|movement|confounds|regressors|nuisance)\.": "motion or other confounds",
+    r"_(design|physio|stim|qc)\.": "a pipeline's sidecar",
+    r"_(matrix|correlations)\.": "a connectivity matrix",
+}
 OTHER_COLUMNS = {
     "a table of confounds": {"trans_x", "rot_x"},
     "an events table": {"onset", "duration"},
-    "a participants table": {"participant_id"},
 }
 _ANY_OTHER = re.compile("|".join(OTHER_FILES))
 
@@ -65,6 +69,11 @@ def identify(path: Path) -> str | None:
     return next(what for pattern, what in OTHER_FILES.items() if re.search(pattern, name))
 
 
+def suspected(path: Path) -> str | None:
+    name = path.name.lower()
+    return next((what for form, what in SUSPECTED_FILES.items() if re.search(form, name)), None)
+
+
 def read(files: tuple[Path, ...], reading: Reading) -> list[Recording]:
     """The libraries behind arrays and images are imported only for their own formats."""
     path = files[0]
@@ -85,11 +94,17 @@ def read(files: tuple[Path, ...], reading: Reading) -> list[Recording]:
 
 def _read_table(path: Path) -> Recording:
     table, afni = read_matrix(path), {".1d": FRAMES_FIRST, ".netts": REGIONS_FIRST}
-    columns = set(map(str.lower, table.columns or ()))
+    columns = set(map(str.lower, table.header or ()))
     for what, names in OTHER_COLUMNS.items():
         if names <= columns:
             raise InputError(f"it is {what}")
-    layout = afni.get(ending(path))
+    if "sub" in (table.facts or {}) and table.values.shape[1] < 2:
+        raise InputError("it is a participants table")
+    layout = REGIONS_FIRST if table.timed_columns else afni.get(ending(path))
     return Recording(
-        path, stem(path), table.values, table.columns, table.rows, bool(layout), layout
+        *(path, stem(path), table.values, table.columns, table.rows, ending(path) in afni, layout),
+        removed_frames=table.skipped_rows,
+        empty_rows=table.empty_rows or None,
+        open_ended=table.open_ended,
+        facts=table.facts,
     )

@@ -1,75 +1,115 @@
-"""Telling from a file's name whose scan it is."""
+"""Identifiers however they are spelt, and the sessions, runs and tasks that names mention."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 
-from counterbold.errors import InputError, some
+from counterbold.io.bids import entities
+from counterbold.io.table import column_key
 
-SUBJECT = re.compile(r"(?:^|[_/])sub-([^_./#]+)", re.IGNORECASE)
+PERSON_COLUMNS = (
+    "participant_id",
+    "participant",
+    "subject_id",
+    "sub_id",
+    "subj_id",
+    "subject",
+    "sub",
+    "subj",
+    "eid",
+)
+ID_COLUMNS = (*PERSON_COLUMNS, "id", "file_id")
+SYNONYMS = {
+    "sub": PERSON_COLUMNS,
+    "ses": ("ses", "session", "sess", "visit", "wave"),
+    "day": ("day",),
+    "run": ("run",),
+    "task": ("task",),
+    "condition": ("condition", "cond", "trial_type"),
+}
+OCCASIONS: tuple[str, ...] = ("ses", "day", "run", "task")
+_KEYS = {column_key(name): key for key, names in SYNONYMS.items() for name in names}
+
+_START, _END = r"(?<![^\W_])", r"(?![^\W_])"
+_COUNTED = rf"(?<![^\W\d_])(run|day|{'|'.join(SYNONYMS['ses'])})[-_ ]?(\d{{1,3}})(?!\d)"
+_PHASE = rf"(?<![^\W\d_])(pre|post|baseline|follow-?up|retest){_END}"
 REPEAT = re.compile(
-    r"(?:^|[-_. ])(?:(?:run|ses|session|scan|visit|rest|echo)[-_]?\d+"
-    r"|(?:ses|task|acq|dir)-[^_]+|rois_.+|lr|rl)(?=$|[-_. ])",
+    rf"{_START}(?:ses|run|task|acq|dir)-[^\W_]+|{_COUNTED}|{_PHASE}"
+    rf"|(?<![^\W\d_])rest\d?\d?{_END}|{_START}(?:lr|rl|ap|pa){_END}",
+    re.IGNORECASE,
+)
+NUMBERED = re.compile(
+    r"(?:map|beta|con|cope|trial|row|item|img|vol|scan|data(?:set)?|ts|v|x)?[-_ ]?(\d+)",
     re.IGNORECASE,
 )
 
 Tokens = tuple[str, ...]
 
 
+@lru_cache(maxsize=1 << 16)
 def tokens(text: str) -> Tokens:
     """Runs of letters and of digits, without case, leading zeros or a leading "sub"."""
     bare = re.sub(r"^(\d+)\.0$", r"\1", text.casefold())  # a spreadsheet's 50002.0
     parts = [part.lstrip("0") or "0" for part in re.findall(r"\d+|[^\W\d_]+", bare)]
-    return tuple(parts[1:] if parts[1:] and parts[0] in ("sub", "subj", "subject") else parts)
+    prefixed = parts[1:] and parts[0] in ("sub", "subj", "subject", "participant")
+    return tuple(parts[1:] if prefixed else parts)
 
 
-def person_in(name: str, path: Path) -> str:
-    """The BIDS subject of the file or its folders, or else the name without run and session.
-
-    path: from the folder that holds the data. A name without a number yields to a folder with one.
-    """
-    for part in (name, *reversed(path.parent.parts)):
-        if found := SUBJECT.search(part):
-            return f"sub-{found[1]}"
-    bare = [REPEAT.sub("", part).strip("-_. ") for part in (name, *reversed(path.parent.parts[1:]))]
-    return next((part for part in bare if re.search(r"\d", part)), bare[0] or path.parent.name)
+def key_of(name: str) -> str:
+    """What a column or variable holds: "sub" for subject_ids, "ses" for Session, else its name."""
+    key = column_key(name)
+    bare = re.sub(r"(id|name|list|number|num|no)?s?$", "", key, count=1)
+    return _KEYS.get(key) or _KEYS.get(bare) or key
 
 
-class Roster:
-    """The identifiers of a participants table."""
+def value_key(value: str) -> str:
+    """Equal for ses-01, "Session 1" and 1."""
+    words = tokens(value)
+    return "".join(words[1:] if words[1:] and _KEYS.get(words[0]) in OCCASIONS else words)
 
-    def __init__(self, identifiers: Iterable[str]) -> None:
-        self.exact = set(identifiers)
-        self.by_tokens: dict[Tokens, list[str]] = defaultdict(list)
-        for identifier in sorted(self.exact):
-            self.by_tokens[tokens(identifier)].append(identifier)
 
-    def match(self, name: str, path: Path) -> str | None:
-        person = person_in(name, path)
-        for written in (name, REPEAT.sub("", name), person, person.removeprefix("sub-")):
-            if written in self.exact:
-                return written
-        found = self.by_tokens.get(tokens(person), [])
-        if not found and not re.fullmatch(r"sub-[^_]+", person):
-            folders = (REPEAT.sub("", folder) for folder in reversed(path.parent.parts[1:]))
-            found = next(filter(None, map(self._within, (person, *folders))), [])
-        if len(found) > 1:
-            raise InputError(f"{path} matches several participants: {some(found)}.")
-        return found[0] if found else None
+def occasions_in(path: str) -> dict[str, str]:
+    """The session, run and task in a name or its folders: ses-01, run2, day_2 or _pre."""
+    phase = re.findall(_PHASE, path, re.IGNORECASE)[-1:]
+    phases = {"ses": phase[0]} if phase else {}
+    counted = {key_of(word): n for word, n in re.findall(_COUNTED, path, re.IGNORECASE)}
+    counted = {"ses": counted["day"]} | counted if "day" in counted else counted
+    return phases | counted | {k: v for k, v in entities(path).items() if k in OCCASIONS}
 
-    def _within(self, name: str) -> list[str]:
-        """Identifiers inside a longer name, less those that are only part of another match."""
-        words = [tokens(word) for word in re.split(r"[\W_]+", name) if word]
-        spans = {
-            (i, j): self.by_tokens[key]
-            for i in range(len(words))
-            for j in range(i + 1, len(words) + 1)
-            if (key := sum(words[i:j], ())) in self.by_tokens
-        }
-        widest = [
-            identifiers
-            for (i, j), identifiers in spans.items()
-            if not any(a <= i and j <= b and (a, b) != (i, j) for a, b in spans)
-        ]
-        return sorted({identifier for identifiers in widest for identifier in identifiers})
+
+def is_phase(value: str) -> bool:
+    return bool(re.fullmatch(_PHASE, value, re.IGNORECASE))
+
+
+def is_numbering(names: Sequence[str]) -> bool:
+    """Whether these only count, as 0, 1, 2 and map_1, map_2 do."""
+    numbers = [int(found[1]) if (found := NUMBERED.fullmatch(name)) else -1 for name in names]
+    return any(numbers == list(range(first, first + len(names))) for first in (0, 1))
+
+
+def people_of(identifiers: Iterable[str]) -> dict[str, str]:
+    """The person behind each identifier: one for sub-01, sub-1 and sub-01_ses-2."""
+
+    def without_repeats(identifier: str) -> str:
+        number = re.search(r"\d", identifier)
+        later = REPEAT.search(identifier, number.end()) if number else None
+        if later is None or re.search(r"\d", REPEAT.sub("", identifier[later.start() :])):
+            return identifier
+        return identifier[: later.start()].rstrip("-_. /")
+
+    bare = {identifier: without_repeats(identifier) for identifier in identifiers}
+    spelling = _commonest(bare.values(), tokens)
+    return {identifier: spelling[person] for identifier, person in bare.items()}
+
+
+def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """Adult and adult are one class, as are 1 and 1.0."""
+    return _commonest(labels, lambda label: label.casefold().removesuffix(".0"))
+
+
+def _commonest(texts: Iterable[str], key: Callable[[str], Hashable]) -> dict[str, str]:
+    alike = defaultdict(list)
+    for text, _ in Counter(texts).most_common():
+        alike[key(text)].append(text)
+    return {text: spellings[0] for spellings in alike.values() for text in spellings}

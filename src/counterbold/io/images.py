@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,11 @@ from counterbold.data import limits
 from counterbold.data.atlas import Volume
 from counterbold.errors import InputError, dimensions
 from counterbold.io.bids import ending, hemisphere
+from counterbold.io.recording import stated_tr
 
 CORTEX = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}
 EITHER_CORTEX = "CIFTI_STRUCTURE_CORTEX"
+SHORTEST_TR = 0.02  # seconds; below it, a header's unit is wrong
 CHUNK = 1 << 23  # values read at a time
 
 
@@ -73,9 +76,16 @@ def _open_cifti(path: Path) -> Any:
     return cifti2.Cifti2Image(nib.arrayproxy.ArrayProxy(path, layout), described[0].get_object())
 
 
+def grayordinates(path: Path) -> int:
+    """Their number in a CIFTI file, without parsing its XML; 0 if it is broken."""
+    with suppress(Exception), nib.openers.ImageOpener(str(path)) as file:
+        return int(nib.Nifti2Header(file.read(nib.Nifti2Header.sizeof_hdr), check=False)["dim"][6])
+    return 0
+
+
 def series_step(axis: Any) -> float | None:
     is_time = isinstance(axis, cifti2.SeriesAxis) and axis.unit == "SECOND"
-    return float(axis.step) if is_time and axis.step > 0 else None
+    return stated_tr(float(axis.step)) if is_time else None
 
 
 def structure_of(path: Path, stated: str | None = None) -> str:
@@ -115,7 +125,8 @@ def _volume(image: Any) -> Dense:
 
     unit = image.header.get_xyzt_units()[1] if isinstance(image, nib.Nifti1Image) else None
     seconds = {"sec": 1.0, "msec": 1e-3}.get(unit or "", 0) if rows > 1 else 0
-    tr = round(seconds * float(image.header.get_zooms()[-1]), 6) or None
+    step_seconds = seconds * float(image.header.get_zooms()[-1])
+    tr = stated_tr(step_seconds) if step_seconds > SHORTEST_TR else None
     description = f"a {image.ndim}D image ({dimensions(image.shape)})"
     kind = "map" if rows == 1 else None
     return Dense(chunks, kind, None, (image.shape[:3], image.affine), tr, description)

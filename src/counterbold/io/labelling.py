@@ -1,12 +1,15 @@
 """Whose scan a recording is, and its label: from a table, a BIDS entity or events."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from counterbold.errors import InputError, some
-from counterbold.io.bids import ALIASES, entities, stem
-from counterbold.io.identifiers import SUBJECT, person_in
-from counterbold.io.participants import Participants
+from counterbold.io.addresses import Addresses
+from counterbold.io.bids import ALIASES, entities
+from counterbold.io.identifiers import OCCASIONS
+from counterbold.io.naming import subject_in
+from counterbold.io.participants import Matching, Participants, Row
 from counterbold.io.recording import Recording
 
 
@@ -20,10 +23,8 @@ class Identity:
 
 @dataclass(frozen=True)
 class Labelling:
-    root: Path
     people: Participants | None
     label: str | None  # None also where events give the labels
-    only_file: bool
 
     @property
     def entity(self) -> str:
@@ -35,6 +36,7 @@ class Labelling:
         if not self.label or (self.people and self.people.label):
             return
         found = {key for file in files for key in entities(file.name)} - {"sub"}
+        found |= {key for file in files for key in _folder_entities(file.parent.as_posix())}
         if self.entity in found:
             return
         if self.people:
@@ -44,39 +46,42 @@ class Labelling:
             f"{some(sorted(found)) or 'none'}); give a participants table or an events file."
         )
 
-    def relative(self, recording: Recording) -> Path:
-        return recording.path.absolute().relative_to(self.root)
-
-    def identify(self, recording: Recording) -> Identity | str:
+    def identify(
+        self, recordings: Sequence[Recording], addresses: Addresses
+    ) -> list[Identity | str]:
         """Or why the scan must be left out."""
-        relative, people = self.root.name / self.relative(recording), self.people
-        info, person, label = entities(recording.name), _person(recording, relative), None
+        people = self.people
+        rows: list[Row | str] = [{}] * len(recordings)
         if people:
-            row = people.row_for(recording, relative, self.only_file)
-            if row is None or (people.identifier and not row[people.identifier]):
-                return f"it matches no participant in {people.path}"
-            info |= {name.lower(): cell for name, cell in row.items() if name and cell}
-            if people.identifier:
-                person = row[people.identifier]
-            elif recording.item and "run" in info:  # one person's runs
-                person = person_in(stem(recording.path), relative)
-            elif recording.item and not SUBJECT.search(relative.as_posix()):
+            rows = Matching(people, addresses, recordings).rows_of_each()
+        if people and people.identifier:
+            persons = [row[people.identifier] if isinstance(row, dict) else "" for row in rows]
+        else:
+            persons = addresses.people(recordings)
+        return [
+            row if isinstance(row, str) else self._identity(r, row, person, addresses)
+            for r, row, person in zip(recordings, rows, persons, strict=True)
+        ]
+
+    def _identity(
+        self, r: Recording, row: Row, person: str, addresses: Addresses
+    ) -> Identity | str:
+        people, address = self.people, addresses.of_file(r.path)
+        info = _folder_entities(address) | entities(r.name) | r.own_facts
+        info |= {name.lower(): cell for name, cell in row.items() if name and cell}
+        if people and not person:
+            return f"it matches no participant in {people.path}"
+        if people and not people.identifier and r.item and not r.person:
+            if "run" in info:  # one person's runs
+                person = addresses.name_of(r.path)
+            elif not subject_in(address):
                 people.table.column("participant_id")
-            label = row[people.label] if people.label else None
-        if self.label and label is None:
-            label = info.get(self.entity)
+        label = row[people.label] if people and people.label else info.get(self.entity)
         if self.label and not label:
             return f"{person} has no {self.label}" + (f" in {people.path}" if people else "")
-        run = f"{relative}#{recording.key or info.get('run') or recording.name}"
-        return Identity(person, label, run, info)
+        file = addresses.root.name / addresses.relative(r.path)
+        return Identity(person, label, f"{file}#{r.key or info.get('run') or r.name}", info)
 
 
-def _person(recording: Recording, relative: Path) -> str:
-    """Without a table: the items of a stack are different people, unless it is one subject's."""
-    if recording.person:
-        return recording.person
-    if recording.key and SUBJECT.search(key := recording.key.replace("/", "_")):
-        return person_in(key, relative)
-    if (recording.item or recording.key) and not SUBJECT.search(relative.as_posix()):
-        return recording.name
-    return person_in(stem(recording.path), relative)
+def _folder_entities(folders: str) -> dict[str, str]:
+    return {key: value for key, value in entities(folders).items() if key in OCCASIONS}

@@ -32,7 +32,7 @@ def orient(
 
 
 def _own_layout(r: Recording, asked: str | None, regions: int | None) -> str | None:
-    if ending(r.path) in (*DENSE, *PARCELS):
+    if r.upright or ending(r.path) in (*DENSE, *PARCELS):
         return FRAMES_FIRST
     if asked:
         return asked
@@ -41,7 +41,7 @@ def _own_layout(r: Recording, asked: str | None, regions: int | None) -> str | N
         (REGIONS_FIRST, r.rows, "rows"),
         (FRAMES_FIRST, r.columns, "columns"),
     ):
-        if names and not is_count(names):
+        if are_names(names) and not (axis == "rows" and _are_numbers(names)):
             clues.setdefault(layout, f"the names of its {axis}")
     if r.shape.count(regions or 0) == 1 and not (clues and (r.columns or r.rows)):
         clues.setdefault(LAYOUTS[r.shape[0] == regions], f"the atlas's {regions} regions")
@@ -56,10 +56,9 @@ def _decide(recordings: Sequence[Recording], known: list[str | None]) -> str:
     evidence = {layout for layout in known if layout}
     if len(rows) > 1 and len(columns) == 1:
         evidence.add(FRAMES_FIRST)
-    # Two widths are more often a file from another atlas than two lengths of scan.
-    if len(columns) > 2 and len(rows) == 1:
-        evidence.add(REGIONS_FIRST)
-    evidence = evidence or {layout for r in recordings[:8] for layout in _z_scored(r)}
+    # Widths that vary prove nothing: a masker may have dropped regions from equally long scans.
+    if not any(known):
+        evidence |= {layout for r in recordings[:8] for layout in _z_scored(r)}
     if len(evidence) == 1:
         return evidence.pop()
     usual = columns.most_common(1)[0][0]
@@ -72,6 +71,15 @@ def _decide(recordings: Sequence[Recording], known: list[str | None]) -> str:
         f"{recordings[0].where} is {dimensions(recordings[0].shape)}, and nothing shows whether "
         f"rows are frames or regions. {ASK}"
     )
+
+
+def are_names(names: Sequence[str] | None) -> bool:
+    return bool(names and not is_count(names))
+
+
+def _are_numbers(names: Sequence[str] | None) -> bool:
+    """Beside rows, they may be labels or times."""
+    return all(map(str.isdigit, names or ()))
 
 
 def is_count(names: Sequence[str]) -> bool:

@@ -1,45 +1,47 @@
 """From a user's files to a cohort: find, read, label, orient, align, clean."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from counterbold.data import limits
 from counterbold.data.atlas import Atlas
 from counterbold.data.cohort import Cohort, Exclusion, unique_names
 from counterbold.data.scan import FEWEST_FRAMES, KINDS, Scan
 from counterbold.errors import InputError, about, require_choice, some
+from counterbold.io.addresses import Addresses
+from counterbold.io.arranging import Arranging
 from counterbold.io.assembly import Assembly
-from counterbold.io.atlas import AtlasLike, load_atlas
+from counterbold.io.atlas import AtlasLike, listed, load_atlas
 from counterbold.io.bids import Sidecars, ending
+from counterbold.io.blanks import with_last_regions
 from counterbold.io.cache import cache_folder, read_all
 from counterbold.io.confounds import STRATEGIES
 from counterbold.io.discovery import Files, choose_scans, list_files
 from counterbold.io.events import Events
 from counterbold.io.formats import DENSE, Reading
+from counterbold.io.given import Source, as_file
+from counterbold.io.halves import join_halves
 from counterbold.io.labelling import Identity, Labelling
-from counterbold.io.layout import orient
+from counterbold.io.naming import subject_in
 from counterbold.io.participants import Participants
 from counterbold.io.pipelines import annotate
 from counterbold.io.recording import Recording
-from counterbold.io.regions import align, header_of, trusting_numbers
-from counterbold.io.stacks import axes_of, kind_of, maps_in, series_in
+from counterbold.io.stacks import axes_of, kind_of, maps_in, placed_in_grid, series_in
+from counterbold.io.strays import misfits, odd_files
 from counterbold.runtime.progress import say
-
-Place = str | Path
 
 
 def load(
-    data: Place | Iterable[Place],
-    participants: Place | None = None,
+    data: Source | Iterable[Source],
+    participants: Source | None = None,
     label: str | None = None,
     *,
     atlas: AtlasLike | None = None,
     networks: AtlasLike | None = None,
     columns: AtlasLike | None = None,
-    mask: Place | None = None,
-    events: Place | None = None,
+    mask: Source | None = None,
+    events: Source | None = None,
     lag: float = 0.0,
     tr: float | None = None,
     kind: str | None = None,
@@ -61,48 +63,60 @@ def load(
         raise InputError(f"tr is in seconds, and cannot be {tr}.")
     axes, sidecars = axes_of(layout), Sidecars()
     root, files = list_files(data)
-    source = str(data) if isinstance(data, Place) else str(root)
-    atlas, select = _resolve_atlas(atlas, dict(select or {}), root)
-    parcels = None if atlas is None else load_atlas(atlas, networks)
-    given = [participants, events, mask, *(_listed(a) for a in (atlas, networks, columns))]
+    source = str(data) if isinstance(data, str | Path) else str(root)
+    table, mask_file, events_path = (
+        None if given is None else as_file(given, what)
+        for what, given in {"participants": participants, "mask": mask, "events": events}.items()
+    )
+    atlases, select = _resolve_atlas(listed(atlas), dict(select or {}), root)
+    donors, order = listed(networks), listed(columns)
+    parcels = load_atlas(atlases, donors or None) if atlases else None
+    given = [table, mask_file, events_path, *atlases, *donors, *order]
     scans, excluded = choose_scans(_other_than(files, given), source, select, parcels)
 
-    people = Participants(Path(participants), label) if participants else None
+    people = Participants(table, label) if table else None
     blocks = None
-    if events or (label == "trial_type" and not (people and people.label)):
-        blocks = Events(Path(events) if events else None, label or "trial_type", lag, sidecars)
-    labelling = Labelling(root, people, None if blocks else label, only_file=len(scans) == 1)
+    if events_path or (label == "trial_type" and not (people and people.label)):
+        blocks = Events(events_path, label or "trial_type", lag, sidecars)
+    labelling = Labelling(people, None if blocks else label)
     labelling.check_label([scan[0] for scan in scans], source)
 
-    reading = Reading(variable, parcels, None, Path(mask) if mask else None, confounds)
+    reading = Reading(variable, parcels, None, mask_file, confounds)
     reading = _with_space(reading, scans, as_maps=kind == "map" or "maps" in axes)
     recordings = _read(scans, reading, sidecars, cache_folder(cache), jobs, excluded)
     _require_some(recordings, excluded, source)
 
-    rows, size = len(people.table.rows) if people else 0, len(parcels) if parcels else None
-    kind = kind or kind_of(recordings, axes, rows)
+    size = len(parcels) if parcels else None
+    recordings = with_last_regions(recordings, size)
+    odd = odd_files(list(dict.fromkeys(r.path for r in recordings)))
+    usual = [r for r in recordings if r.path not in odd]
+    addresses = Addresses(root, usual)
+    rows = people.rows_about(usual[0], addresses) if people else 0
+    kind = kind or kind_of(usual, axes, rows)
     if blocks and kind == "map":
         raise InputError(f"{source} holds maps, which events cannot cut into blocks.")
-    singles = _singles(recordings, kind, axes, rows, size, excluded)
-    identities = _identify(singles, labelling, excluded)
+    arranging = Arranging(kind, axes, parcels, load_atlas(order) if order else None)
+    singles = _singles(recordings, arranging, len(usual) == 1, rows, addresses, excluded)
+    singles = join_halves(singles, arranging.upright_halves, parcels, excluded)
+    _require_some(singles, excluded, source)
+    found = labelling.identify(singles, addresses)
+    found = _without_strays(singles, found, odd, arranging.arrange)
+    pairs = list(zip(singles, found, strict=True))
+    excluded += [Exclusion(r.where, why) for r, why in pairs if isinstance(why, str)]
+    identities = [identity for identity in found if isinstance(identity, Identity)]
     _require_some(identities, excluded, source)
-    kept = [replace(singles[i], tr=tr or singles[i].tr) for i in identities]
-    if kind == "series":
-        kept = orient(kept, ",".join(axis for axis in axes if axis != "scans") or None, size)
-        with about(kept[0].where):
-            limits.require_within(kept[0].shape[1], limits.REGIONS, "regions")
-    kept = trusting_numbers(kept)
-    if columns is not None:
-        kept = _with_columns(kept, load_atlas(columns))
+    kept, alignment = arranging.arrange(
+        [replace(r, tr=tr or r.tr) for r, identity in pairs if isinstance(identity, Identity)]
+    )
 
     # A few frames are a broken file among real scans, but are read if no scan is longer.
     fewest = min(FEWEST_FRAMES, max(2, *(recording.shape[0] for recording in kept)))
-    assembly = Assembly(kind, standardize, align(kept, parcels, kind == "series"), blocks, fewest)
-    for recording, identity in zip(_named_apart(kept, labelling), identities.values(), strict=True):
-        assembly.add(recording, identity, labelling.relative(recording))
+    assembly = Assembly(kind, standardize, alignment, blocks, fewest)
+    for recording, identity in zip(_named_apart(kept, addresses), identities, strict=True):
+        assembly.add(recording, identity, addresses)
     excluded += assembly.excluded
     _require_some(assembly.scans, excluded, source)
-    notes = [*assembly.alignment.notes, *_observations(assembly.scans, people)]
+    notes = [*assembly.alignment.notes, *_observations(assembly.scans, kept, people)]
     _tell(excluded, notes)
     return Cohort(
         scans=tuple(assembly.scans),
@@ -116,39 +130,33 @@ def load(
     )
 
 
-def _listed(atlas: AtlasLike | None) -> list[Atlas | Place]:
-    return [] if atlas is None else [atlas] if isinstance(atlas, Atlas | Place) else list(atlas)
-
-
 def _resolve_atlas(
-    atlas: AtlasLike | None, select: dict[str, str], root: Path
-) -> tuple[AtlasLike | None, dict[str, str]]:
+    atlases: list[Atlas | Path], select: dict[str, str], root: Path
+) -> tuple[Sequence[Atlas | Path], dict[str, str]]:
     """A bare name chooses among a pipeline's atlases, whose table XCP-D keeps with the data."""
-    listed = _listed(atlas)
-    name = str(listed[0]) if len(listed) == 1 else ""
+    name = str(atlases[0]) if len(atlases) == 1 else ""
     if not name.isalnum() or Path(name).exists():
-        return listed or None, select
+        return atlases, select
     folders = (root / "sourcedata/atlases", root / "atlases")
     tables = [table for folder in folders for table in folder.rglob(f"*atlas-{name}_dseg.tsv")]
-    return tables[:1] or None, select | {"atlas": name}
+    return tables[:1], select | {"atlas": name}
 
 
-def _other_than(files: list[Path], given: list) -> list[Path]:
+def _other_than(files: list[Path], given: Sequence[object]) -> list[Path]:
     """Leave out the files that were given for another purpose."""
-    flat = [item for entry in given for item in (entry if isinstance(entry, list) else [entry])]
-    taken = {Path(item).resolve() for item in flat if isinstance(item, Place)}
+    taken = {item.resolve() for item in given if isinstance(item, Path)}
     names = {path.name for path in taken}
     return [file for file in files if file.name not in names or file.resolve() not in taken]
 
 
 def _with_space(reading: Reading, scans: list[Files], as_maps: bool) -> Reading:
-    """Dense data without an atlas keep the mask's voxels, or the first readable file's vertices."""
+    """Dense data without an atlas keep the mask's voxels, or the vertices of a whole file."""
     dense = [scan for scan in scans if ending(scan[0]) in DENSE]
     if not dense or (reading.atlas and reading.atlas.parts):
         return reading
-    from counterbold.io.extraction import common_space
+    from counterbold.io.extraction import common_space, fullest_first
 
-    for scan in dense:
+    for scan in fullest_first(dense):
         try:
             with about(reading.mask or scan[0]):
                 return replace(reading, space=common_space(scan, reading.mask, as_maps))
@@ -179,63 +187,60 @@ def _read(
 
 def _singles(
     recordings: list[Recording],
-    kind: str,
-    axes: list[str],
+    arranging: Arranging,
+    alone: bool,
     rows: int,
-    regions: int | None,
+    addresses: Addresses,
     excluded: list[Exclusion],
 ) -> list[Recording]:
-    singles = []
+    singles, axes = [], arranging.axes
     for r in recordings:
         try:
-            if kind == "series":
+            if r.cell and addresses.only_file and not subject_in(addresses.of(r)):
+                r = placed_in_grid(r, rows)
+            if arranging.kind == "series":
                 singles += series_in(r, axes, rows)
             else:
-                singles += maps_in(r, axes, len(recordings) == 1, rows, regions)
+                singles += maps_in(r, axes, alone, rows, arranging.size)
         except InputError as error:
             excluded.append(Exclusion(r.where, str(error)))
     return singles
 
 
-def _identify(
-    recordings: list[Recording], labelling: Labelling, excluded: list[Exclusion]
-) -> dict[int, Identity]:
-    identities = {}
-    for i, recording in enumerate(recordings):
-        if isinstance(found := labelling.identify(recording), Identity):
-            identities[i] = found
-        else:
-            excluded.append(Exclusion(recording.where, found))
-    return identities
+def _without_strays(
+    recordings: list[Recording],
+    found: list[Identity | str],
+    odd: set[Path],
+    arrange: Callable[[list[Recording]], object],
+) -> list[Identity | str]:
+    known = [i for i, identity in enumerate(found) if isinstance(identity, Identity)]
+    reasons = {
+        known[i]: why for i, why in misfits([recordings[i] for i in known], odd, arrange).items()
+    }
+    return [reasons.get(i, identity) for i, identity in enumerate(found)]
 
 
-def _with_columns(recordings: list[Recording], order: Atlas) -> list[Recording]:
-    for r in recordings:
-        if not header_of(r) and r.shape[-1] != len(order):
-            raise InputError(
-                f"{r.where} has {r.shape[-1]} regions; {order.source} names {len(order)}."
-            )
-    names = order.names
-    return [r if header_of(r) else replace(r, columns=names, labelled=True) for r in recordings]
-
-
-def _named_apart(recordings: list[Recording], labelling: Labelling) -> list[Recording]:
+def _named_apart(recordings: list[Recording], addresses: Addresses) -> list[Recording]:
     """Files of one name are told apart by their folders."""
     repeats = Counter(r.name for r in recordings)
     names = [
-        (labelling.relative(r).parent / r.name).as_posix() if repeats[r.name] > 1 else r.name
+        (addresses.relative(r.path).parent / r.name).as_posix() if repeats[r.name] > 1 else r.name
         for r in recordings
     ]
     return [replace(r, name=name) for r, name in zip(recordings, unique_names(names), strict=True)]
 
 
-def _observations(scans: list[Scan], people: Participants | None) -> list[str]:
+def _observations(
+    scans: list[Scan], recordings: list[Recording], people: Participants | None
+) -> list[str]:
     notes = []
     if len(trs := {round(scan.tr, 3) for scan in scans if scan.tr}) > 1:
         notes.append(
             f"The TR differs between scans ({some(sorted(trs))} s); frames are not resampled."
         )
-    if people and (absent := people.by_person.keys() - {scan.participant for scan in scans}):
+    if blank := [r.name for r in recordings if r.empty_rows]:
+        notes.append(f"Empty rows are passed over, not taken for frames, in {some(blank, 3)}.")
+    if people and (absent := set(people.person.values()) - {scan.participant for scan in scans}):
         notes.append(f"People in {people.path.name} without a scan: {some(sorted(absent))}.")
     return notes
 

@@ -1,57 +1,92 @@
-"""A table of numbers in a text file, less its title, header and index column."""
+"""A table of numbers in a text file, less its title and header."""
 
 import csv
 import io
 import re
 from collections import Counter
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from counterbold.errors import InputError
-from counterbold.io.text import NO_VALUE, Line, find_separator, number, read_lines, split
-
-INDEX_NAMES = re.compile(
-    r"|unnamed: ?0|index|idx|row|t|tr|time\W?(\(?s\)?|points?|stamp)?"
-    r"|frames?|vol(ume)?s?|file|sub-brick"
+from counterbold.io.margins import Matrix, are_labels, is_counter, without_margins
+from counterbold.io.text import (
+    NO_VALUE,
+    Line,
+    all_lines,
+    find_separator,
+    is_filled,
+    number,
+    split,
 )
+
 COMMENT = re.compile(r"\s*#(?!n/a|div/0!|num!|value!)", re.IGNORECASE)
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})?|0")
 
 
-@dataclass(frozen=True)
-class Matrix:
-    values: np.ndarray
-    columns: list[str] | None = None
-    rows: list[str] | None = None  # only names; a counter is dropped
-
-
 def read_matrix(path: Path) -> Matrix:
-    lines = read_lines(path)
+    everything = all_lines(path)
+    lines = [line for line in everything if is_filled(line[1])]
     if not lines:
         raise InputError("it is empty")
     separator = find_separator(lines)
     start = next((i for i, (_, text) in enumerate(lines) if _is_data(text, separator)), None)
     if start is None:
         raise InputError("it holds no rows of numbers")
-    body = [line for line in lines[start:] if not COMMENT.match(line[1])]
+    above, body = lines[:start], [line for line in lines[start:] if not COMMENT.match(line[1])]
+    if body[1:] and _has_named_corner(*(split(text, separator) for _, text in body[:2])):
+        above, body = [*above, body[0]], body[1:]
     first = split(body[0][1], separator)
-    header = _header(lines[:start], separator, first)
+    header, short = _header(above, separator, first)
     values, words = _numbers(body, separator, named_last=bool(header and header[-1]))
-    if header is None and _is_numbered_header(np.delete(values, list(words), 1)):
-        header = [cell.removesuffix(".0") for cell in first]
+    if short and 0 not in words and not (are_labels(values[:, 0]) or is_counter(values[:, 0])):
+        if separator or not COMMENT.match(short[1]):
+            width = values.shape[1]
+            raise InputError(
+                f"line {short[0]} names {width - 1} columns, and the rows have {width}"
+            )
+        header = None
+    header = header and header[: values.shape[1]]
+    open_ended = header is None and len(first) > values.shape[1]
+    if _is_numbered_header(np.delete(values, list(words), 1)):
+        header, open_ended = header or first[: values.shape[1]], False
         values, words = values[1:], {column: cells[1:] for column, cells in words.items()}
-    return _without_margins(values, header, words)
+        above, body = [body[0]], body[1:]
+    matrix = without_margins(values, header, words)
+    if len(everything) > len(lines) and separator and not matrix.indexed:
+        start = above[-1][0] if header else 0
+        matrix = replace(matrix, empty_rows=_empty_rows(everything[start:], body, separator))
+    return replace(matrix, open_ended=open_ended)
 
 
 def _is_data(line: str, separator: str | None) -> bool:
-    """Mostly numbers, after at most two cells of text."""
+    """Mostly numbers, after a few cells of text."""
     cells = [cell for cell in split(line, separator) if cell]
-    if COMMENT.match(line) or all(number(cell) is None for cell in cells[:3]):
+    if COMMENT.match(line) or all(number(cell) is None for cell in cells[: 8 if separator else 3]):
         return False
     return 2 * sum(number(cell) is not None for cell in cells[:40]) > len(cells[:40])
+
+
+def _has_named_corner(first: list[str], second: list[str]) -> bool:
+    """Whether the first row is a header such as time,0,1,2: a word stands above a number."""
+    margins = [*zip(first[:8], second, strict=False), (first[-1], second[-1])]
+    if not any(number(above) is None and number(below) is not None for above, below in margins):
+        return False
+    numbers = np.array([n for cell in first if cell and (n := number(cell)) is not None])
+    return are_labels(numbers) or is_counter(numbers)
+
+
+def _empty_rows(lines: list[Line], body: list[Line], separator: str) -> list[int]:
+    """The places of rows that hold only separators, as pandas writes a frame of NaN."""
+    filled, width = {at for at, _ in body}, body[0][1].count(separator) + 1
+    rows = [
+        at in filled
+        for at, text in lines
+        if at in filled or (not is_filled(text) and text.count(separator) + 1 == width)
+    ]
+    return [place for place, has_values in enumerate(rows) if not has_values]
 
 
 def _plain_numbers(lines: list[str], separator: str | None) -> np.ndarray:
@@ -126,30 +161,36 @@ def _refuse_ambiguous_commas(cells: list[str]) -> None:
         )
 
 
-def _header(above: list[Line], separator: str | None, first_row: list[str]) -> list[str] | None:
-    """The line above the numbers that names most columns; the others are titles or units."""
+def _header(
+    above: list[Line], separator: str | None, first_row: list[str]
+) -> tuple[list[str] | None, Line | None]:
+    """The line above the numbers that names most columns; the others are titles or units.
+
+    The line is returned too if it is one name short, as R writes it above row names.
+    """
     width, filled = len(first_row), len(first_row) - (not first_row[-1])
-    candidates = []
+    candidates: list[tuple[list[str], Line | None]] = []
     for at, text in reversed(above):
         cells = [cell.lstrip("#").strip() for cell in split(text.removeprefix("# "), separator)]
         while cells and not cells[-1]:
             cells.pop()
-        named = sum(map(bool, cells))
+        named, corner = sum(map(bool, cells)), [""] * (filled - len(cells))
+        if corner and text.startswith("# "):
+            continue
         if filled - 1 <= len(cells) <= width and named >= max(2, filled - 2):
-            corner = [""] * (filled - len(cells))  # R leaves it out above row names
-            candidates.append((corner + cells + [""])[:width])
+            candidates.append(((corner + cells + [""])[:width], (at, text) if corner else None))
         elif separator and named > max(3, width / 2) and not candidates:
             raise InputError(f"line {at} names {len(cells)} columns, and the rows have {width}")
-    return max(candidates, key=lambda cells: len(set(cells)), default=None)
+    return max(candidates, key=lambda c: (len(set(c[0])), not c[1]), default=(None, None))
 
 
 def _is_numbered_header(values: np.ndarray) -> bool:
-    """Whether the first row holds distinct labels, such as 0, 1, 2, and not a frame."""
+    """Whether the first row holds labels, such as 0, 1, 2, or times, and not a frame."""
     first = values[0, 1:] if np.isnan(values[0, 0]) else values[0]
-    if len(first) < 2 or not ((first >= 0) & (first == first.round())).all():
+    if len(values) < 2 or len(first) < 2:
         return False
-    if len(set(first)) < len(first):
-        return False
+    if not are_labels(first):
+        return is_counter(first)
     if first[0] <= 1 and (np.diff(first) == 1).all():
         return True
     # Among whole numbers, a frame differs from labels only by resembling the other frames.
@@ -158,29 +199,3 @@ def _is_numbered_header(values: np.ndarray) -> bool:
         return True
     resembles = np.abs(first - np.nanmean(rest, 0)) <= 4 * np.nanstd(rest, 0)
     return bool((np.diff(first) > 0).all() and resembles.mean() < 0.5)
-
-
-def _is_counter(column: np.ndarray) -> bool:
-    """Frame numbers or times: even steps, except where frames were taken out."""
-    steps = np.diff(column)
-    if len(steps) < 3 or not (steps > 0).all():
-        return False
-    multiples = steps / steps.min()
-    return bool(np.abs(multiples - multiples.round()).max() < 0.02 and np.median(multiples) < 1.5)
-
-
-def _without_margins(
-    values: np.ndarray, header: list[str] | None, words: dict[int, list[str]]
-) -> Matrix:
-    """Drop columns of text, nameless empty ones and the index. Leading text names the rows."""
-    names = header[: values.shape[1]] if header else ["?"] * values.shape[1]
-    empty = np.isnan(values).all(0)
-    kept = [i for i, name in enumerate(names) if i not in words and (name or not empty[i])]
-    leading = [i for i in words if not kept or i < kept[0]]
-    if kept[1:] and (
-        INDEX_NAMES.fullmatch(names[kept[0]].lower()) or _is_counter(values[:, kept[0]])
-    ):
-        kept.pop(0)
-    counts_frames = any(names[i] and INDEX_NAMES.fullmatch(names[i].lower()) for i in leading)
-    rows = words[leading[-1]] if leading and not counts_frames else None
-    return Matrix(values[:, kept], header and [names[i] for i in kept], rows)

@@ -4,40 +4,45 @@ import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from counterbold.data.cohort import numbered
 from counterbold.errors import InputError
-from counterbold.io.bids import Sidecars, entities, stem
-from counterbold.io.recording import FRAMES_FIRST, Recording
-from counterbold.io.table import read_table
+from counterbold.io.bids import BOLD, Sidecars, entities, read_sidecar, stem
+from counterbold.io.recording import FRAMES_FIRST, Recording, stated_tr
+from counterbold.io.table import column_key, read_table
 from counterbold.io.text import number
 
 DERIVED = ("space", "res", "den", "desc", "hash")  # a run's sidecars may differ in these
 
 
-def _seconds(value: Any) -> float | None:
-    return float(value) if isinstance(value, int | float) and value > 0 else None
-
-
 def _with_bold_tr(r: Recording, sidecars: Sidecars) -> Recording:
-    tr = _seconds(sidecars.metadata(r.path, "bold.json", DERIVED).get("RepetitionTime"))
+    tr = stated_tr(sidecars.metadata(r.path, "bold.json", DERIVED).get("RepetitionTime"))
     return replace(r, tr=tr or r.tr)
+
+
+def _with_own_tr(r: Recording) -> Recording:
+    """From the JSON file of the same name."""
+    file = r.path.with_name(f"{stem(r.path)}.json")
+    if not file.is_file():
+        return r
+    known = {column_key(key): value for key, value in read_sidecar(file).items()}
+    return replace(r, tr=stated_tr(known.get("repetitiontime") or known.get("tr")) or r.tr)
 
 
 def _halfpipe(r: Recording, sidecars: Sidecars) -> Recording:
     """Column k is label k, and the field for the sampling frequency holds the TR."""
     known = sidecars.metadata(r.path, "timeseries.json")
-    tr = _seconds(known.get("RepetitionTime")) or _seconds(known.get("SamplingFrequency"))
+    tr = stated_tr(known.get("RepetitionTime")) or stated_tr(known.get("SamplingFrequency"))
     return replace(r, tr=tr, columns=r.columns or list(numbered(r.shape[1])), labelled=True)
 
 
 def _giga_connectome(r: Recording, sidecars: Sidecars) -> Recording:
     """The frequency is in hertz, and scrubbed frames are only counted."""
     known = sidecars.metadata(r.path, "timeseries.json")
-    hertz = _seconds(known.get("SamplingFrequency"))
-    removed = sum(n for key, n in known.items() if key.startswith("NumberOfVolumesDiscarded"))
-    return replace(r, tr=round(1 / hertz, 6) if hertz else None, removed_frames=int(removed))
+    numbers = {key: n for key, n in known.items() if isinstance(n, int | float) and n > 0}
+    hertz = numbers.get("SamplingFrequency")
+    removed = sum(n for key, n in numbers.items() if key.startswith("NumberOfVolumesDiscarded"))
+    return replace(r, tr=stated_tr(hertz and 1 / hertz), removed_frames=int(removed))
 
 
 def _xcp_d(r: Recording, sidecars: Sidecars) -> Recording:
@@ -56,13 +61,13 @@ def _dpabi(r: Recording, sidecars: Sidecars) -> Recording:
     person = stem(r.path).removeprefix("ROISignals_")
     key = r.path.with_name(f"ROI_OrderKey_{person}.tsv")
     if not key.exists():
-        return replace(r, person=person)
+        return r
     table = read_table(key, default_header=["order", "label"])
     column = next((name for name in table.columns if "label" in name.lower()), table.columns[-1])
     labels = [row[column] for row in table.rows]
     if len(labels) != r.shape[1]:
         raise InputError(f"it has {r.shape[1]} columns, and {key.name} lists {len(labels)}")
-    return replace(r, person=person, columns=labels, labelled=True)
+    return replace(r, columns=labels, labelled=True)
 
 
 Annotate = Callable[[Recording, Sidecars], Recording]
@@ -87,6 +92,8 @@ def annotate(recording: Recording, sidecars: Sidecars) -> Recording:
     if name := pipeline_of(recording.path):
         if len(recording.shape) != 2:
             raise InputError(f"it is not a table of frames and regions, as {name} writes")
-        return PIPELINES[name][1](replace(recording, layout=FRAMES_FIRST), sidecars)
-    is_bold = "task" in entities(recording.name) and "_bold" in recording.name
-    return _with_bold_tr(recording, sidecars) if is_bold else recording
+        recording = PIPELINES[name][1](replace(recording, layout=FRAMES_FIRST), sidecars)
+        return recording if recording.tr else _with_own_tr(recording)
+    if "task" in entities(recording.name) and BOLD.search(recording.path.name):
+        recording = _with_bold_tr(recording, sidecars)
+    return _with_own_tr(recording)

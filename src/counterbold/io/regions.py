@@ -109,6 +109,7 @@ def _by_name(
         _require_one_atlas(
             where, header, found, [known.regions[i].name for i in sorted(lacking)], atlas
         )
+        _require_one_resolution(where, header, known, atlas)
         places[header] = [
             extras.setdefault(name_key(name), (len(known) + len(extras), name))[0]
             if i is None
@@ -147,6 +148,29 @@ def _require_one_atlas(
         ]
         other = atlas.source if atlas else "most scans"
         raise InputError(f"{where} has other regions than {other}: {'; '.join(differences)}.")
+
+
+def _require_one_resolution(where: str, header: Header, known: Atlas, atlas: Atlas | None) -> None:
+    """Schaefer's atlases share names such as Vis_1, but each counts its networks to another end."""
+    own, theirs = _last_numbers(header), _last_numbers(known.names)
+    families = own.keys() & theirs.keys()
+    differing = sorted(family for family in families if own[family] != theirs[family])
+    sizes = sorted([len(header), len(known)])
+    if 2 * len(differing) > len(families) and (differing[2:] or sizes[0] < LEAST_SHARED * sizes[1]):
+        family = differing[0]
+        raise InputError(
+            f"{where} has other regions than {atlas.source if atlas else 'most scans'}: its "
+            f"{len(header)} count {family!r} up to {own[family]}, and those {len(known)} up to "
+            f"{theirs[family]}."
+        )
+
+
+def _last_numbers(names: Sequence[str]) -> dict[str, int]:
+    last: dict[str, int] = {}
+    for family, _, number in (name_key(name).rpartition(" ") for name in names):
+        if family and number.isdecimal():
+            last[family] = max(last.get(family, 0), int(number))
+    return last
 
 
 def _label(name: str) -> int | None:

@@ -2,12 +2,12 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from counterbold.errors import InputError, about, some
-from counterbold.io.text import NO_VALUE, find_separator, read_lines, split
+from counterbold.io.text import NO_VALUE, find_separator, number, read_lines, split
 
 
 def column_key(name: str) -> str:
@@ -38,32 +38,50 @@ class Table:
         return found
 
 
-def read_table(path: Path, default_header: Sequence[str] = ()) -> Table:
-    """default_header: the columns of a table that starts with a number in place of a header."""
+def read_table(
+    path: Path, default_header: Sequence[str] = (), expected: Collection[str] = ()
+) -> Table:
+    """default_header: the columns of a table that starts with a number in place of a header.
+
+    expected: names by which to tell the header from a line of group names above it.
+    """
     with about(path):
         lines = [line for line in read_lines(path) if line[1].partition(" ")[0] != "#"]
     if len(lines) < 2:
         raise InputError(f"{path} has no rows under a header.")
     separator = find_separator(lines)
-    cells = [(number, split(text, separator)) for number, text in lines]
+    cells = [(at, split(text, separator)) for at, text in lines]
     if default_header and cells[0][1][0].isdigit():
         cells.insert(0, (0, [*default_header, *[""] * (len(cells[0][1]) - len(default_header))]))
-    return _from_cells(path, cells)
+    return _from_cells(path, cells[_header_place([row for _, row in cells], expected) :])
+
+
+def _header_place(rows: list[list[str]], expected: Collection[str]) -> int:
+    """The first line that reaches as far right as most rows do, for titles stop short.
+
+    A line of words just below takes over if it is a better header.
+    """
+    reach = [max((i for i, cell in enumerate(cells, 1) if cell), default=0) for cells in rows]
+    usual = Counter(reach).most_common(1)[0][0]
+    start = next(i for i, width in enumerate(reach) if width >= max(usual - 1, min(usual, 2)))
+    wanted = set(map(column_key, expected))
+
+    def merit(place: int) -> tuple[int, int]:
+        names = {column_key(cell) for cell in rows[place] if number(cell) is None}
+        return len(names & wanted), len(names) if names & wanted else 0
+
+    return max(range(start, min(start + 3, len(rows))), key=merit)
 
 
 def _from_cells(path: Path, lines: list[tuple[int, list[str]]]) -> Table:
-    # The header is the first line that reaches as far right as most rows do; titles stop short.
-    reach = [max((i for i, cell in enumerate(cells, 1) if cell), default=0) for _, cells in lines]
-    usual = Counter(reach).most_common(1)[0][0]
-    start = next(i for i, width in enumerate(reach) if width >= max(usual - 1, min(usual, 2)))
-    columns, body = lines[start][1], lines[start + 1 :]
+    columns, body = lines[0][1], lines[1:]
     if body and all(len(cells) == len(columns) + 1 for _, cells in body) and body[0][1][-1]:
         columns = ["", *columns]  # R leaves out the corner above row names
     rows = []
-    for number, cells in body:
+    for at, cells in body:
         if any(cells[len(columns) :]):
             raise InputError(
-                f"{path}, line {number}: {len(cells)} values under {len(columns)} column names."
+                f"{path}, line {at}: {len(cells)} values under {len(columns)} column names."
             )
         values = ["" if cell.lower() in NO_VALUE else cell for cell in cells]
         if cells != columns:

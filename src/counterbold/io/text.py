@@ -17,12 +17,19 @@ NO_VALUE = frozenset({"", "n/a", "na", "nan", "null", "#n/a", "#div/0!", "#num!"
 Line = tuple[int, str]  # its number in the file, from 1, and its text
 
 
-def read_lines(path: Path) -> list[Line]:
-    """The lines that hold more than separators."""
+def all_lines(path: Path) -> list[Line]:
     limits.require_within(unpacked_size(path), limits.TEXT_BYTES, "bytes when unpacked")
     text = _sheet_as_text(path) if path.suffix.lower() in SPREADSHEETS else _text(path)
-    lines = enumerate(text.replace("\xa0", " ").splitlines(), 1)
-    return [(number, line) for number, line in lines if line.strip(' \t,;|"\x1a')]
+    return list(enumerate(text.replace("\xa0", " ").splitlines(), 1))
+
+
+def is_filled(line: str) -> bool:
+    """Whether it holds more than separators."""
+    return bool(line.strip(' \t,;|"\x1a'))
+
+
+def read_lines(path: Path) -> list[Line]:
+    return [line for line in all_lines(path) if is_filled(line[1])]
 
 
 def unpacked_size(path: Path) -> int:

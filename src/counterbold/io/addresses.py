@@ -1,0 +1,99 @@
+"""Where each scan lies in a cohort, and whose that makes it."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from counterbold.errors import InputError
+from counterbold.io.bids import entities, stem
+from counterbold.io.identifiers import is_numbering, occasions_in, people_of
+from counterbold.io.naming import Names, Roster, subject_in, words_in
+from counterbold.io.recording import Recording
+
+LIKE_AN_IDENTIFIER = re.compile(r"[a-z]{0,3}[-_]?\d+", re.IGNORECASE)
+
+
+def folder_address(root: Path) -> str:
+    """The end of the path to the data, if it names a person: sub-01/ses-1/func, or 100307."""
+    parts = root.parts[-3:]
+    for start, part in enumerate(parts):
+        if part.lower().startswith("sub-") or (start == len(parts) - 1 and _is_personal(part)):
+            return "".join(f"{folder}/" for folder in parts[start:])
+    return ""
+
+
+def _is_personal(folder: str) -> bool:
+    return bool(LIKE_AN_IDENTIFIER.fullmatch(folder) or subject_in(folder) or occasions_in(folder))
+
+
+class Addresses:
+    def __init__(self, root: Path, recordings: Iterable[Recording]) -> None:
+        """recordings: the cohort's usual ones, against which names are judged."""
+        self.root, self._above = root, folder_address(root)
+        self._files: dict[Path, str] = {}
+        self.usual = [self.of(r) for r in recordings]
+        self.names, self.only_file = Names(self.usual), len(self._files) == 1
+
+    def relative(self, path: Path) -> Path:
+        return path.absolute().relative_to(self.root)
+
+    def of_file(self, path: Path) -> str:
+        if path not in self._files:
+            self._files[path] = self._above + "/".join(
+                [*self.relative(path).parts[:-1], stem(path)]
+            )
+        return self._files[path]
+
+    def of(self, r: Recording) -> str:
+        inside = re.sub(r"\{.*\}", "", r.key or "")  # the place of a MATLAB cell names nobody
+        return self.of_file(r.path) + (f"/{inside}" if inside else "")
+
+    def facts(self, r: Recording) -> dict[str, str]:
+        """The scan's entities, and its session, run and task wherever they are written."""
+        return entities(r.name) | occasions_in(self.of(r)) | r.own_facts
+
+    def match(self, r: Recording, roster: Roster) -> str | None:
+        """By the identifier stored with the scan, or by its address."""
+        stored = r.person and (roster.exactly(r.person) or roster.exactly(_bare(r.person)))
+        if r.person and (r.item or r.key):
+            return stored
+        named = roster.match(self.of(r), self.names)
+        if named and stored and named != stored:
+            raise InputError(f"{r.path} is named after {named}, but holds the data of {stored}.")
+        return named or stored
+
+    def people(self, recordings: Sequence[Recording]) -> list[str]:
+        """Without a table's identifiers. The items of a stack are different people, unless it is
+        one person's."""
+        stored = people_of(r.person for r in recordings if r.person)
+        addresses = [self._naming(r) for r in recordings]
+        named = list(dict.fromkeys(filter(None, addresses)))
+        titled = any(r.title for r in recordings)
+        found = dict(
+            zip(named, (Names(named) if titled else self.names).people(named), strict=True)
+        )
+        nobody = self.name_of(recordings[0].path)
+        return [
+            (found[address] or nobody) if address else stored.get(r.person or "", r.name)
+            for r, address in zip(recordings, addresses, strict=True)
+        ]
+
+    def name_of(self, path: Path) -> str:
+        """For the one person of a file or a cohort."""
+        (person,) = self.names.people([self.of_file(path)])
+        return person or "_".join(word.text for word in words_in(stem(path))) or self.root.name
+
+    def _naming(self, r: Recording) -> str | None:
+        """The address that names the scan's person, unless the scan itself does."""
+        address = self.of(r)
+        if r.person:
+            return address if subject_in(address) and not (r.item or r.key) else None
+        if not r.item or subject_in(address):
+            return address
+        if any(word.digits and self.names.varies(word) for word in self.names.candidates(address)):
+            return address
+        return f"{address}/{r.title}" if r.title and not is_numbering(r.titles or ()) else None
+
+
+def _bare(identifier: str) -> str:
+    return people_of([identifier])[identifier]

@@ -1,0 +1,49 @@
+"""From recordings in any layout to one order of axes and of regions."""
+
+from dataclasses import dataclass, replace
+
+from counterbold.data import limits
+from counterbold.data.atlas import Atlas
+from counterbold.errors import InputError, about
+from counterbold.io.blanks import with_empty_frames
+from counterbold.io.layout import orient
+from counterbold.io.recording import Recording
+from counterbold.io.regions import Alignment, align, header_of, trusting_numbers
+
+
+@dataclass(frozen=True)
+class Arranging:
+    kind: str
+    axes: list[str]  # as the user named them
+    atlas: Atlas | None
+    order: Atlas | None  # names the columns of files that do not
+
+    @property
+    def size(self) -> int | None:
+        return len(self.atlas) if self.atlas else None
+
+    def arrange(self, recordings: list[Recording]) -> tuple[list[Recording], Alignment]:
+        recordings = self._upright(recordings, self.size)
+        if self.kind == "series":
+            with about(recordings[0].where):
+                limits.require_within(recordings[0].shape[1], limits.REGIONS, "regions")
+            recordings = with_empty_frames(recordings)
+        recordings = trusting_numbers(recordings)
+        if self.order:
+            recordings = [_with_columns(r, self.order) for r in recordings]
+        return recordings, align(recordings, self.atlas, self.kind == "series")
+
+    def upright_halves(self, recordings: list[Recording]) -> list[Recording]:
+        return self._upright(recordings, self.size and self.size // 2)
+
+    def _upright(self, recordings: list[Recording], regions: int | None) -> list[Recording]:
+        layout = ",".join(axis for axis in self.axes if axis != "scans") or None
+        return orient(recordings, layout, regions) if self.kind == "series" else recordings
+
+
+def _with_columns(r: Recording, order: Atlas) -> Recording:
+    if header_of(r):
+        return r
+    if r.shape[-1] != len(order):
+        raise InputError(f"{r.where} has {r.shape[-1]} regions; {order.source} names {len(order)}.")
+    return replace(r, columns=order.names, labelled=True)

@@ -1,0 +1,68 @@
+"""Which events are a scan's, and when they cannot be placed."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import counterbold as cb
+from tests import files
+from tests.files import NAMES, noise, scans, sidecar, table
+
+BLOCKS = {"onset": [0, 6], "duration": [6, 6], "trial_type": ["a", "b"]}
+
+
+@pytest.mark.parametrize("column", ["subject", "participant_id", "ID"])
+def test_a_shared_table_gives_each_person_and_run_its_own_rows(tmp_path, column):
+    data = scans(tmp_path / "data", "sub-01_run-1.csv", "sub-01_run-2.csv", "P2.csv", "sub-03.csv")
+    rows = {column: [1, 1, 1, 1, "P2", "P2"], "run": [1, 1, 2, 2, 1, 1], "trial_type": [*"abcdef"]}
+    events = table(tmp_path / "events.csv", {"onset": [0, 6] * 3, "duration": 6} | rows)
+    cohort = cb.load(data, events=events, tr=1)
+    assert cohort.labels == [*"efabcd"]
+    assert ["no events of sub-03" in e.reason for e in cohort.excluded] == [True]
+    with pytest.raises(cb.InputError, match="does not say which run"):
+        cb.load(scans(tmp_path / "other", "sub-01.csv"), events=events, tr=1)
+
+
+def test_a_run_without_usable_events_or_tr_costs_only_itself(tmp_path):
+    faults = [{}, {"onset": ["soon", 6]}, {"trial_type": "n/a"}, {}]
+    for i, fault in enumerate(faults):
+        scans(tmp_path, f"sub-{i}_task-x_series.csv")
+        table(tmp_path / f"sub-{i}_task-x_events.tsv", BLOCKS | fault)
+        sidecar(tmp_path / f"sub-{i}_task-x_series.json", RepetitionTime=1 if i < 3 else None)
+    cohort = cb.load(tmp_path, label="trial_type")
+    assert cohort.participants == ["sub-0", "sub-0"]
+    causes = ["onset 'soon'", "no event with a trial_type", "no TR"]
+    assert all(cause in e.reason for cause, e in zip(causes, cohort.excluded, strict=True))
+
+
+def censored_by_pandas(path, frames, **options):
+    x = pd.DataFrame(noise(12, 5), columns=NAMES)
+    x.iloc[frames] = np.nan
+    x.to_csv(files.at(path), **options)
+    return path
+
+
+def test_empty_rows_never_shift_events(tmp_path):
+    events, data = table(tmp_path / "events.tsv", BLOCKS), tmp_path / "data"
+    lone = censored_by_pandas(data / "sub-1.csv", [0, 3], index=False)
+    with pytest.raises(cb.InputError, match="empty rows may or may not be frames"):
+        cb.load(lone, events=events, tr=1)
+    assert "Empty rows" in cb.load(lone).notes[0]
+    censored_by_pandas(data / "sub-2.csv", [7], index=False)  # with them, both are equally long
+    cohort = cb.load(data, events=events, tr=1)
+    assert [np.flatnonzero(scan.censored).tolist() for scan in cohort] == [[0, 3], [], [], [1]]
+
+
+def test_an_index_that_skips_frames_stops_events(tmp_path):
+    pd.DataFrame(noise(12, 5), columns=NAMES).drop([2, 3]).to_csv(tmp_path / "a.csv")
+    assert cb.load(tmp_path / "a.csv")[0].removed_frames == 2
+    with pytest.raises(cb.InputError, match="frames were taken out"):
+        cb.load(tmp_path / "a.csv", events=pd.DataFrame(BLOCKS), tr=1)
+
+
+@pytest.mark.parametrize(("stated", "tr"), [(2.0, 2.0), (2000, 2.0), (720, 0.72)])
+def test_the_tr_is_in_seconds_wherever_it_is_stated(tmp_path, stated, tr):
+    atlas = files.nifti(tmp_path / "atlas.nii", np.arange(8).reshape(2, 2, 2))
+    image = files.nifti(tmp_path / "image.nii", noise(2, 2, 2, 9), tr=stated)
+    sidecar(scans(tmp_path, "P1.csv") / "P1.json", TR=stated)
+    assert (cb.load(image, atlas=atlas)[0].tr, cb.load(tmp_path / "P1.csv")[0].tr) == (tr, tr)

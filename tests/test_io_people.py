@@ -1,0 +1,318 @@
+"""Whose scan a file is, and which row of the table describes it."""
+
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import counterbold as cb
+from tests import files
+from tests.files import NAMES, in_written_order, noise, scans, table
+
+PEOPLE = ["01", "02", "11"]
+TWO_RUNS = {  # the names of a person's two runs, and the person
+    ("sub-{}-run-1", "sub-{}-run-2"): "sub-{}",
+    ("sub{}run1", "sub{}run2"): "sub-{}",
+    ("sub-{}-rest", "sub-{}-motor"): "sub-{}",
+    ("Subject_{}_1", "subject_{}_2"): "sub-{}",
+    ("ROISignals_sub-{}_ses-1", "ROISignals_sub-{}_ses-2"): "sub-{}",
+    ("1003{}_tfMRI_MOTOR_LR", "1003{}_tfMRI_WM_RL"): "1003{}",
+    ("1003{}/Results/REST1_LR/schaefer400", "1003{}/Results/REST2_LR/schaefer400"): "1003{}",
+    ("1003{}/REST1/mine_400_hp2000", "1003{}/WM/mine_400"): "1003{}",
+    ("P{}_AP", "P{}_PA"): "P{}",
+    ("P{}_pre", "P{}_post"): "P{}",
+    ("P{}pre", "P{}post"): "P{}",
+    ("P{}_day_1", "P{}_day_2"): "P{}",
+    ("S{}r1", "S{}r2"): "S{}",
+    ("1003{}_01", "1003{}_02"): "1003{}",
+    ("P{}_T1", "P{}_T2"): "P{}",
+    ("S{}_run-1", "S{}_ses-pre_run-01"): "S{}",
+    ("S{}/ts_aal116", "S{}/more/ts_aal116"): "S{}",
+    ("faces/S{}", "houses/S{}"): "S{}",
+    ("run1/{}", "run2/{}"): "{}",
+    ("pre_{}", "post_{}"): "{}",
+    ("{}/bold_1", "{}/bold_2"): "{}",
+    ("{}/bold_01", "{}/bold_11"): "{}",
+    ("{}_1", "{}_2"): "{}",
+    ("{}/schaefer_2", "{}/again/schaefer_2"): "{}",
+    ("timeseries_{}_1", "timeseries_{}_2"): "{}",
+    ("mine100_{}_a", "mine100_{}_b"): "mine100_{}",
+    ("NYU_a_00500{}_rois_cc200", "NYU_a_00500{}_run2_rois_cc200"): "NYU_a_00500{}",
+}
+
+
+def load(folder, rows=None, label=None, **options):
+    people = rows and table(folder.parent / "people.tsv", rows)
+    return cb.load(folder, people, label, standardize=False, **options)
+
+
+@pytest.fixture
+def data(tmp_path):
+    return tmp_path / "data"
+
+
+@pytest.mark.parametrize("forms", TWO_RUNS, ids="|".join)
+def test_a_persons_runs_share_one_identity_with_and_without_a_table(data, forms):
+    scans(data, *(f"{form.format(n)}.csv" for n, form in product(PEOPLE, forms)))
+    people = [TWO_RUNS[forms].format(n) for n in PEOPLE]
+    assert [s.participant for s in in_written_order(load(data))] == np.repeat(people, 2).tolist()
+    cohort = load(data, {"id": people, "group": [*"abc"]}, "group")
+    assert [scan.label for scan in in_written_order(cohort)] == [*"aabbcc"]
+
+
+@pytest.mark.parametrize(
+    ("names", "people"),
+    [
+        (["sub-01_run-1", "sub-1_run-2", "sub-2_run-1"], "aab"),
+        (["bold_01", "bold_02", "bold_03"], "abc"),
+        (["alice/rest", "alice/run2", "bob/rest"], "aab"),
+        (["alice_pre", "alice_post", "bob_pre"], "aab"),
+        (["control_1", "patient_1", "patient_2"], "abc"),
+        (["controls/01", "patients/01", "patients/02"], "abc"),
+        (["site1/1001", "site1/1002", "site2/2001"], "abc"),
+        (["UCLA_1_0051201", "UCLA_1_0051202", "UCLA_2_0051301"], "abc"),
+        (["T1/1001", "T2/1001", "T1/1002"], "aab"),
+        (["P01_20210304", "P01_20220506", "P02_2021-03-04"], "aab"),
+        (["group1/01", "group2/01", "group2/02"], "abc"),
+        (["sub-NYU-01", "sub-NYU-02", "sub-NYU-02-run-2"], "abb"),
+        (["100307_tfMRI_MOTOR", "100307_tfMRI_WM"], "aa"),
+        (["11/bold_1", "11/bold_2"], "aa"),
+        (["run1", "run2"], "aa"),
+    ],
+    ids=str,
+)
+def test_names_tell_people_apart(data, names, people):
+    found = [
+        s.participant for s in in_written_order(load(scans(data, *(f"{n}.csv" for n in names))))
+    ]
+    assert [found.index(person) for person in found] == [people.index(p) for p in people]
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["NYU/01", "NYU/02", "UCLA/01"],
+        ["01_10", "01_11", "02_10"],
+        ["01a", "01b"],
+        ["sub-01-10", "sub-01-11"],
+        ["site1_01", "site2_01", "site2_02"],
+        ["1/ts_50", "2/ts_50", "1/ts_51"],
+    ],
+)
+def test_names_that_leave_the_person_open_are_refused(data, names):
+    with pytest.raises(cb.InputError, match="do not show whether they are one person's"):
+        load(scans(data, *(f"{name}.csv" for name in names)))
+
+
+@pytest.mark.parametrize("form", ["{}/bold_1", "{}/schaefer_100", "{}/mine_100", "P{}_day_2"])
+def test_a_run_or_atlas_number_is_never_the_participant(data, form):
+    scans(data, *(f"{form.format(n)}.csv" for n in (11, 98, 55)))
+    known = [form[0].strip("{") + str(n) for n in (11, 98)]
+    cohort = load(data, {"id": [*known, "1", "2", "100"]})
+    assert cohort.participants == known
+    assert ["55" in exclusion.file for exclusion in cohort.excluded] == [True]
+    with pytest.raises(cb.InputError, match=r"matches (no|several) participant"):
+        cb.load(data / f"{form.format(55)}.csv", data.parent / "people.tsv")
+
+
+def test_identifiers_match_without_prefix_and_zeros(data):
+    names = ["sub-002_task-rest", "CMU_a_0050642_rois_cc200", "NYU_0050003_rois_cc200", "01_run-2"]
+    scans(data, *(f"{name}.csv" for name in [*names, "sub-200_run-1", "sub-A1_run-1"]))
+    known = ["2", "CMU_a_50642", "50003", "sub-01"]
+    assert [s.participant for s in in_written_order(load(data, {"id": known}))] == known
+
+
+def test_an_ambiguous_match_is_an_error(data):
+    scans(data, "01_10.csv", "02_11.csv")
+    with pytest.raises(cb.InputError, match="01_10 matches several participants: 1, 10"):
+        load(data, {"id": [1, 2, 10]})
+    with pytest.raises(cb.InputError, match="with group 'a' and 'b', under 001, 01"):
+        load(data, {"id": ["01", "001"], "group": [*"ab"]}, "group")
+
+
+@pytest.mark.parametrize("spelt", [["sub-01", "sub-1"], ["S01_ses-1", "s1_ses-2"]])
+def test_a_person_spelt_in_two_ways_in_the_table_is_one(data, spelt):
+    scans(data, *(f"{name}_run-{i}.csv" for i, name in enumerate(spelt)))
+    assert len(load(data, {"id": spelt}).people) == 1
+
+
+def test_a_file_column_means_the_file_in_that_folder(data):
+    scans(data, "rest/P1.csv", "motor/P1.csv", "rest/P2.csv")
+    rows = {"id": ["P1", "P2"], "file": ["/moved/rest/P1.csv", r"rest\P2.csv"], "state": [*"ab"]}
+    cohort = load(data, rows, "state")
+    assert cohort.labels == ["a", "b"]
+    assert [e.file for e in cohort.excluded] == [str(data / "motor/P1.csv")]
+    with pytest.raises(cb.InputError, match="for another file"):
+        cb.load(data / "motor", data.parent / "people.tsv")
+    with pytest.raises(cb.InputError, match="without the folder"):
+        load(data, {"file": ["P1.csv"], "state": ["a"]}, "state")
+    assert len(load(data, {"id": ["P1", "P2"], "path": ["t1.nii", "t1.nii"]})) == 3
+
+
+@pytest.mark.parametrize(
+    ("form", "sessions"),
+    [
+        ("sub-{}_ses-{}", ["1", "2"]),
+        ("sub-{}/ses-{}/series", ["1", "2"]),
+        ("P{}/session{}/series", ["1", "2"]),
+        ("P{}_{}", ["pre", "post"]),
+    ],
+)
+def test_a_row_of_another_session_is_not_applied(data, form, sessions):
+    scans(data, *(f"{form.format(n, session)}.csv" for n, session in product("12", sessions)))
+    people = [form.partition("{")[0] + n for n in "112"]
+    rows = {"id": people, "Session": [*sessions[::-1], sessions[0]], "state": [*"bac"]}
+    cohort = load(data, rows, "state")
+    assert [scan.label for scan in in_written_order(cohort)] == [*"abc"]
+    assert ["another file, session" in e.reason for e in cohort.excluded] == [True]
+
+
+@pytest.mark.parametrize(
+    ("column", "values"),
+    [("task", ["rest", "motor"]), ("time", ["pre", "post"]), ("day", ["day1", "day2"])],
+)
+def test_plain_words_in_a_name_choose_the_row(data, column, values):
+    scans(data, f"P1_{values[0]}.csv", f"P1_{values[1]}.csv", f"P2_{values[1]}.csv")
+    cohort = load(data, {"id": ["P1", "P2"], column: values, "state": [*"ab"]}, "state")
+    assert (cohort.labels, len(cohort.excluded)) == (["a", "b"], 1)
+
+
+def test_a_count_of_sessions_is_no_session(data):
+    assert len(load(scans(data, "sub-1_ses-1.csv"), {"id": [1], "sessions": [3]})) == 1
+
+
+@pytest.mark.parametrize("name", ["sub-03", "P03_rest"])
+def test_one_persons_file_is_a_series_even_with_as_many_frames_as_people(data, name):
+    rows = {"id": [f"{name[0].strip('s')}{n}" for n in range(12)], "group": [*"abcd"] * 3}
+    cohort = load(scans(data, f"{name}.csv"), rows, "group")
+    assert (cohort.kind, cohort.labels) == ("series", ["d"])
+
+
+def test_a_line_of_group_names_is_no_header(data):
+    people = files.at(data.parent / "people.csv")
+    people.write_text("Subject,,Clinical,\nID,age,group,score\n1,30,a,5\n2,40,b,6\n")
+    assert cb.load(scans(data, "1.csv", "2.csv"), people, "group").labels == ["a", "b"]
+
+
+def test_a_data_frame_is_a_table(data):
+    people = pd.DataFrame({"id": ["02", "01"], "group": [*"ba"]})
+    for frame in (people, people.set_index("id")):
+        assert cb.load(scans(data, "01.csv", "02.csv"), frame, "group").labels == ["a", "b"]
+    with pytest.raises(cb.InputError, match="participants must be a file's path, not a dict"):
+        cb.load(data, {"01": "a"})
+
+
+STACK, MAPS = noise(3, 20, 5), noise(3, 5)
+STORED, ROWS = [103, 101, 102], {"id": [101, 102, 103], "group": [*"abc"]}
+FRAME = pd.DataFrame(MAPS, columns=NAMES)
+LONG = pd.DataFrame(np.vstack(STACK), columns=NAMES).assign(subject=np.repeat(STORED, 20))
+STRUCTS = np.array(list(zip(map(str, STORED), STACK, strict=True)), [("id", "O"), ("ts", "O")])
+WITH_IDENTIFIERS = {
+    "first.csv": lambda path: FRAME.set_axis(STORED).to_csv(path, index_label="Subject"),
+    "last.csv": lambda path: FRAME.assign(participant_id=STORED).to_csv(path),
+    "numbers.csv": lambda path: FRAME.set_axis(STORED).to_csv(path),
+    "names.csv": lambda path: FRAME.set_axis([f"sub-{n}_x" for n in STORED]).to_csv(path),
+    "maps.npz": lambda path: np.savez(path, X=MAPS, subjects=STORED),
+    "long.csv": lambda path: LONG.to_csv(path, index=False),
+    "stack.npz": lambda path: np.savez(path, X=STACK, subject_ids=[f"sub-{n}" for n in STORED]),
+    "unnamed.npz": lambda path: np.savez(path, *STACK, ids=STORED),
+    "stack.h5": lambda path: files.hdf5(path, X=STACK, subject_id=np.array(STORED, "S")),
+    "groups.h5": lambda path: files.hdf5(
+        path,
+        **{f"scan{i}/ts": STACK[i] for i in range(3)},
+        **{f"scan{i}/subject": STORED[i] for i in range(3)},
+    ),
+    "stack.mat": lambda path: files.matlab_v5(path, X=STACK.transpose(1, 2, 0), subjID=STORED),
+    "structs.mat": lambda path: files.matlab_v5(path, data=STRUCTS),
+    "cells.mat": lambda path: files.matlab_v5(path, data=files.cells(STRUCTS.tolist())),
+}
+
+
+@pytest.mark.parametrize("name", WITH_IDENTIFIERS)
+def test_identifiers_stored_with_the_data_overrule_the_order(data, name):
+    WITH_IDENTIFIERS[name](files.at(data / name))
+    are_maps = name in list(WITH_IDENTIFIERS)[:5]
+    options = {} if are_maps or name == "long.csv" else {"layout": "frames,regions"}
+    cohort = load(data, ROWS, "group", **options)
+    assert cohort.labels == [*"cab"]
+    np.testing.assert_allclose([s.array for s in cohort], MAPS if are_maps else STACK, rtol=1e-6)
+    alone = load(data, **options | {"kind": cohort.kind})
+    assert [person[-3:] for person in alone.participants] == ["103", "101", "102"]
+
+
+def test_stored_identifiers_that_cannot_be_used_are_refused(data):
+    path = files.at(data / "all.npz")
+    np.savez(path, X=STACK, subject_ids=np.array(STORED, object))
+    with pytest.raises(cb.InputError, match="subject_ids, are objects"):
+        load(data, ROWS)
+    np.savez(path, X=STACK, subject_ids=STORED[:2])
+    with pytest.raises(cb.InputError, match="lists 2 people for 3 scans"):
+        load(data, ROWS)
+
+
+def test_an_index_is_not_taken_for_identifiers(data):
+    FRAME.to_csv(files.at(data / "maps.csv"))
+    assert load(data, {"id": [2, 1, 3]}).participants == ["2", "1", "3"]
+    FRAME.set_axis([1, 2, 3]).to_csv(data / "maps.csv")
+    with pytest.raises(cb.InputError, match="may or may not be the participants"):
+        load(data, {"id": [2, 1, 3]})
+
+
+def test_row_names_choose_among_a_persons_rows(data):
+    for person in ("sub-1", "sub-2"):
+        FRAME.set_axis(["faces", "houses", "tools"]).to_csv(files.at(data / f"{person}.csv"))
+    rows = {"id": [1, 1, 1, 2, 2], "seen": ["tools", "Faces", "houses", "houses", "faces"]}
+    cohort = load(data, rows, "seen", kind="map")
+    assert [label.lower() for label in cohort.labels] == [
+        "faces",
+        "houses",
+        "tools",
+        "faces",
+        "houses",
+    ]
+    assert [e.file[-13:] for e in cohort.excluded] == ["sub-2.csv [3]"]
+    with pytest.raises(cb.InputError, match="called faces, houses, tools"):
+        load(data, {"id": [1, 1, 1], "seen": ["tool", "face", "house"]}, "seen", kind="map")
+
+
+def test_a_persons_maps_take_that_persons_rows_in_order(data):
+    table(data / "maps.csv", pd.DataFrame(noise(4, 5), columns=NAMES).assign(sub=[*"baba"]))
+    cohort = load(data, {"id": [*"aabb"], "task": [*"wxyz"]}, "task")
+    assert (cohort.participants, cohort.labels) == ([*"baba"], [*"ywzx"])
+
+
+def test_runs_inside_a_file_stay_with_their_person(data):
+    runs = {"run1": STACK[0], "run2": STACK[1]}
+    for person in ("S01", "S02"):
+        files.matlab_v5(data / f"named/{person}.mat", **runs)
+        np.save(files.at(data / f"stacked/{person}.npy"), STACK[:2])
+        files.matlab_v5(data / f"cells/{person}.mat", ts=files.cells([STACK[:2]]))
+    files.hdf5(data / "all.h5", **{f"{p}/{k}": x for p in ("S01", "S02") for k, x in runs.items()})
+    for name in ("named", "stacked", "cells", "all.h5"):
+        cohort = cb.load(data / name, layout="frames,regions")
+        assert cohort.participants == ["S01", "S01", "S02", "S02"]
+    assert cb.load(data / "named/S01.mat", layout="frames,regions").people == ["S01"]
+
+
+@pytest.mark.parametrize("prefix", ["arr_", "", "data_"])
+def test_counted_arrays_come_in_the_order_of_their_numbers(data, prefix):
+    arrays = noise(12, 9, 4)
+    files.hdf5(files.at(data / "all.h5"), **{f"{prefix}{i}": x for i, x in enumerate(arrays)})
+    cohort = load(data, {"id": range(1, 13)}, layout="frames,regions")
+    assert cohort.participants == [str(i) for i in range(1, 13)]
+    np.testing.assert_allclose([scan.array for scan in cohort], arrays, rtol=1e-6)
+
+
+@pytest.mark.parametrize("write", [files.matlab_v5, files.matlab_v73])
+@pytest.mark.parametrize("variable", [None, "ts"])
+def test_a_grid_of_cells_holds_each_persons_runs(data, write, variable):
+    arrays = noise(3, 2, 9, 4)
+    options = {"layout": "frames,regions", "variable": variable}
+    for grid in (files.cells(arrays), files.cells(arrays).T):
+        write(files.at(data / "all.mat"), ts=grid)
+        cohort = sorted(load(data, ROWS, "group", **options), key=lambda scan: scan.label)
+        assert [scan.label for scan in cohort] == [*"aabbcc"]
+        np.testing.assert_allclose([s.array for s in cohort], np.vstack(arrays), rtol=1e-6)
+    with pytest.raises(cb.InputError, match="which axis of its 2 × 3 cells is people"):
+        load(data, **options)
