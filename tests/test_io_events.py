@@ -23,6 +23,18 @@ def test_a_shared_table_gives_each_person_and_run_its_own_rows(tmp_path, column)
         cb.load(scans(tmp_path / "other", "sub-01.csv"), events=events, tr=1)
 
 
+def test_events_that_name_only_some_people_are_refused(tmp_path):
+    merged_cells = pd.DataFrame(BLOCKS | {"subject": ["sub-1", ""]})
+    with pytest.raises(cb.InputError, match="subject of only some of its events"):
+        cb.load(scans(tmp_path, "sub-1.csv"), events=merged_cells, tr=1)
+
+
+def test_events_of_a_whole_file_are_not_applied_to_each_of_its_runs(tmp_path):
+    runs = pd.DataFrame(noise(12, 5), columns=NAMES).assign(run=[1] * 6 + [2] * 6)
+    with pytest.raises(cb.InputError, match="may count from the file's start"):
+        cb.load(table(tmp_path / "a.csv", runs), events=pd.DataFrame(BLOCKS), tr=1)
+
+
 def test_a_run_without_usable_events_or_tr_costs_only_itself(tmp_path):
     faults = [{}, {"onset": ["soon", 6]}, {"trial_type": "n/a"}, {}]
     for i, fault in enumerate(faults):

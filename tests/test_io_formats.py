@@ -138,7 +138,9 @@ def test_files_that_are_no_scans_are_named_for_what_they_are(tmp_path):
     table(tmp_path / "a.csv", np.corrcoef(noise(5, 20)), [*"vwxyz"])
     table(tmp_path / "b.tsv", noise(9, 2), ["trans_x", "rot_x"])
     table(tmp_path / "c_events.tsv", noise(9, 2), ["onset", "duration"])
+    np.save(tmp_path / "d.npy", [np.corrcoef(noise(5, 20))] * 3)
     kinds = {
+        "d.npy": "a connectivity matrix",
         "a.csv": "a connectivity matrix",
         "b.tsv": "confounds",
         "c_events.tsv": "an events table",

@@ -169,7 +169,7 @@ def test_volume_maps_need_the_masks_grid(tmp_path):
     assert "voxel grid" in cohort.excluded[0].reason
 
 
-def test_surface_maps_share_the_first_files_vertices(tmp_path):
+def test_surface_maps_share_one_set_of_vertices(tmp_path):
     one = cifti2.ScalarAxis(["map"])
     cifti(
         tmp_path / "sub-1.dscalar.nii",

@@ -189,6 +189,14 @@ def test_one_persons_file_is_a_series_even_with_as_many_frames_as_people(data, n
     assert (cohort.kind, cohort.labels) == ("series", ["d"])
 
 
+def test_a_file_that_may_be_one_persons_or_everyones_maps_asks(data):
+    rows = {"id": range(10, 22)}
+    with pytest.raises(cb.InputError, match="say which with --kind"):
+        load(scans(data, "11_rest.csv"), rows)
+    assert load(data, rows, kind="series").participants == ["11"]
+    assert len(load(data, rows, kind="map").people) == 12
+
+
 def test_a_line_of_group_names_is_no_header(data):
     people = files.at(data.parent / "people.csv")
     people.write_text("Subject,,Clinical,\nID,age,group,score\n1,30,a,5\n2,40,b,6\n")
@@ -199,7 +207,7 @@ def test_a_data_frame_is_a_table(data):
     people = pd.DataFrame({"id": ["02", "01"], "group": [*"ba"]})
     for frame in (people, people.set_index("id")):
         assert cb.load(scans(data, "01.csv", "02.csv"), frame, "group").labels == ["a", "b"]
-    with pytest.raises(cb.InputError, match="participants must be a file's path, not a dict"):
+    with pytest.raises(cb.InputError, match="participants must be a file's path, not dict"):
         cb.load(data, {"01": "a"})
 
 
@@ -213,6 +221,8 @@ WITH_IDENTIFIERS = {
     "last.csv": lambda path: FRAME.assign(participant_id=STORED).to_csv(path),
     "numbers.csv": lambda path: FRAME.set_axis(STORED).to_csv(path),
     "names.csv": lambda path: FRAME.set_axis([f"sub-{n}_x" for n in STORED]).to_csv(path),
+    "id.csv": lambda path: FRAME.assign(ID=STORED).to_csv(path, index=False),
+    "noted.csv": lambda path: FRAME.set_axis(STORED).assign(scanner=[*"xyx"]).to_csv(path),
     "maps.npz": lambda path: np.savez(path, X=MAPS, subjects=STORED),
     "long.csv": lambda path: LONG.to_csv(path, index=False),
     "stack.npz": lambda path: np.savez(path, X=STACK, subject_ids=[f"sub-{n}" for n in STORED]),
@@ -230,9 +240,10 @@ WITH_IDENTIFIERS = {
 
 
 @pytest.mark.parametrize("name", WITH_IDENTIFIERS)
-def test_identifiers_stored_with_the_data_overrule_the_order(data, name):
+def test_identifiers_stored_with_the_data_overrule_the_order(data, name, monkeypatch):
+    monkeypatch.setattr("counterbold.io.cache.SETTLED_NS", -(10**9))  # the second load is cached
     WITH_IDENTIFIERS[name](files.at(data / name))
-    are_maps = name in list(WITH_IDENTIFIERS)[:5]
+    are_maps = name in list(WITH_IDENTIFIERS)[:7]
     options = {} if are_maps or name == "long.csv" else {"layout": "frames,regions"}
     cohort = load(data, ROWS, "group", **options)
     assert cohort.labels == [*"cab"]
@@ -249,6 +260,14 @@ def test_stored_identifiers_that_cannot_be_used_are_refused(data):
     np.savez(path, X=STACK, subject_ids=STORED[:2])
     with pytest.raises(cb.InputError, match="lists 2 people for 3 scans"):
         load(data, ROWS)
+
+
+def test_row_names_are_people_in_several_files_and_in_a_listed_one(data):
+    FRAME.set_axis(STORED).to_csv(files.at(data / "patients.csv"))
+    assert load(data, ROWS | {"file": "patients.csv"}, "group").labels == [*"cab"]
+    FRAME.set_axis([203, 201, 202]).to_csv(data / "controls.csv")
+    rows = {"id": [101, 102, 103, 201, 202, 203], "group": [*"abcdef"]}
+    assert load(data, rows, "group", kind="map").labels == [*"fdecab"]
 
 
 def test_an_index_is_not_taken_for_identifiers(data):
@@ -280,6 +299,28 @@ def test_a_persons_maps_take_that_persons_rows_in_order(data):
     table(data / "maps.csv", pd.DataFrame(noise(4, 5), columns=NAMES).assign(sub=[*"baba"]))
     cohort = load(data, {"id": [*"aabb"], "task": [*"wxyz"]}, "task")
     assert (cohort.participants, cohort.labels) == ([*"baba"], [*"ywzx"])
+
+
+def test_words_beside_maps_choose_the_row_whatever_their_column_is_called(data):
+    maps = pd.DataFrame(noise(4, 5), columns=NAMES).assign(sub=[1, 1, 2, 2], cond=[*"fhhf"])
+    table(data / "maps.csv", maps)
+    assert load(data, {"id": [1, 1, 2, 2], "seen": [*"fhfh"]}, "seen").labels == [*"fhhf"]
+
+
+def test_stacks_of_several_runs_hold_the_same_people(data):
+    np.savez(files.at(data / "all.npz"), run1=STACK, run2=-STACK, subjects=STORED)
+    files.matlab_v5(data / "all.mat", run1=files.cells([STACK]), run2=files.cells([-STACK]))
+    options = {"layout": "frames,regions", "label": "group"}
+    for name, labels in (("all.npz", "cab"), ("all.mat", "abc")):
+        assert load(data / name, ROWS, **options).labels == [*labels] * 2
+        people = load(data / name, layout="frames,regions").participants
+        assert people[:3] == people[3:] and len(set(people)) == 3
+
+
+def test_identifiers_of_regions_are_not_people(data):
+    for person in ("S01", "S02"):
+        files.matlab_v5(data / f"{person}.mat", ts=STACK[0], ids=np.arange(1, 6))
+    assert load(data, layout="frames,regions").participants == ["S01", "S02"]
 
 
 def test_runs_inside_a_file_stay_with_their_person(data):

@@ -13,6 +13,7 @@ NAMES = ["V1 left", "V1 right", "MT", "FEF", "PCC"]
 TABLE = pd.DataFrame(X, columns=NAMES)
 CSV, BARE = TABLE.to_csv(index=False), TABLE.to_csv(index=False, header=False)
 NUMBERED = list("01234")
+ALIKE = ["T", "Sub", "Vol", "X", "Class"]
 TIMES = ["Time (sec)", "time_s", "Seconds", "onset", "Time [ms]", "frame_number"]
 
 FORMS = {
@@ -55,6 +56,7 @@ FORMS = {
         TABLE.assign(**dict.fromkeys(TIMES, np.round(np.arange(12) * 0.72))).to_csv(index=False),
         NAMES,
     ),
+    "regions named like margins": (TABLE.set_axis(ALIKE, axis=1).to_csv(index=False), ALIKE),
     "facts": (TABLE.assign(subject=7, run=1, age=31.5).to_csv(index=False), NAMES),
     "AFNI header": ("#0\t#1\t#2\t#3\t#4\n" + BARE.replace(",", "\t"), NUMBERED),
 }
@@ -184,6 +186,7 @@ def test_widths_that_vary_do_not_show_that_columns_are_frames(tmp_path):
     [
         ("a.csv", {}),
         ("a.csv", {"index_label": "ROI"}),
+        ("a.csv", {"index_label": "index"}),
         ("a.netts", {"header": False, "sep": "\t"}),
     ],
 )
@@ -200,6 +203,13 @@ def test_numbers_beside_rows_of_regions_are_their_labels(tmp_path, name, options
 def test_a_header_of_times_puts_frames_in_columns(tmp_path, step, index):
     pd.DataFrame(X.T, NAMES, np.arange(12) * step).to_csv(tmp_path / "a.csv", index=index)
     np.testing.assert_allclose(cb.load(tmp_path, standardize=False)[0].array, X, rtol=1e-6)
+
+
+def test_a_vector_saved_by_pandas_has_no_extra_region(tmp_path):
+    TABLE.iloc[0].to_csv(tmp_path / "a.csv")
+    cohort = cb.load(tmp_path)
+    assert list(cohort.regions) == NAMES
+    np.testing.assert_allclose(cohort[0].array, X[0], rtol=1e-6)
 
 
 def test_an_empty_last_region_keeps_its_place_without_a_header(tmp_path):

@@ -2,13 +2,15 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from counterbold.errors import InputError
 from counterbold.io.bids import entities, stem
-from counterbold.io.identifiers import is_numbering, occasions_in, people_of
-from counterbold.io.naming import Names, Roster, subject_in, words_in
+from counterbold.io.identifiers import REPEAT, is_numbering, occasions_in, people_of
+from counterbold.io.naming import Names, subject_in, words_in
 from counterbold.io.recording import Recording
+from counterbold.io.roster import Roster
 
 LIKE_AN_IDENTIFIER = re.compile(r"[a-z]{0,3}[-_]?\d+", re.IGNORECASE)
 
@@ -74,9 +76,15 @@ class Addresses:
         )
         nobody = self.name_of(recordings[0].path)
         return [
-            (found[address] or nobody) if address else stored.get(r.person or "", r.name)
+            (found[address] or nobody) if address else stored.get(r.person or "") or self._place(r)
             for r, address in zip(recordings, addresses, strict=True)
         ]
+
+    def _place(self, r: Recording) -> str:
+        """Stacks of several runs hold their people in one order."""
+        assert r.item
+        stack = REPEAT.sub("", self.of(r).removeprefix(self._above)).strip("-_./ ")
+        return f"{stack or self.root.name}#{r.item[0] + 1}"
 
     def name_of(self, path: Path) -> str:
         """For the one person of a file or a cohort."""
@@ -92,7 +100,14 @@ class Addresses:
             return address
         if any(word.digits and self.names.varies(word) for word in self.names.candidates(address)):
             return address
-        return f"{address}/{r.title}" if r.title and not is_numbering(r.titles or ()) else None
+        return f"{address}/{r.title}" if r.title and _may_be_people(tuple(r.titles or ())) else None
+
+
+@lru_cache(maxsize=8)
+def _may_be_people(titles: tuple[str, ...]) -> bool:
+    """Not a count, nor words that repeat as classes do."""
+    numbered = all(re.search(r"\d", title) for title in titles)
+    return not is_numbering(titles) and (numbered or len(set(titles)) == len(titles))
 
 
 def _bare(identifier: str) -> str:

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,13 @@ from counterbold.errors import InputError, dimensions, some
 from counterbold.io.bids import ending, stem
 from counterbold.io.containers import UNREADABLE, read_container
 from counterbold.io.identifiers import OCCASIONS, is_numbering, key_of, tokens
+from counterbold.io.naming import words_in
 from counterbold.io.recording import FRAMES_FIRST, OnDisk, Recording, is_connectome
 
 CELL = re.compile(r"\{([\d,]+)\}")
 PLACE = re.compile(r"(?:.*/)?arr_(\d+)")  # NumPy's default names
+
+FACTS = ("sub", "id", "name", *OCCASIONS)
 
 Arrays = dict[str, np.ndarray]
 
@@ -34,8 +38,15 @@ def read_arrays(path: Path, variable: str | None) -> list[Recording]:
         whole = Recording(path, stem(path), found[chosen[0]], layout=layout)
         return [_with_facts(whole, _beside(chosen[0], facts))]
     if all(CELL.search(key) for key in chosen):
-        return _cells(path, chosen, everything, facts)
-    places = _places(chosen, everything, _beside(chosen[0], facts).get("sub", []))
+        variables = groupby(sorted(chosen, key=_variable), _variable)
+        stacks = {name: _cells(path, list(keys), everything, facts) for name, keys in variables}
+        return [
+            replace(r, key=name, name=f"{r.name}_{name}") if len(stacks) > 1 and r.item else r
+            for name, scans in stacks.items()
+            for r in scans
+        ]
+    listed = _beside(chosen[0], facts)
+    places = _places(chosen, everything, listed.get("sub") or listed.get("id", []))
     scans = [Recording(path, f"{stem(path)}#{key}", found[key], key=key) for key in chosen]
     if places:
         count = max(places.values()) + 1
@@ -47,15 +58,19 @@ def _is_numeric(x: np.ndarray) -> bool:
     return x.dtype.kind in "fiu" and x.size > 1
 
 
+def _variable(key: str) -> str:
+    return CELL.sub("", key)
+
+
 def _last_name(key: str) -> str:
-    return CELL.sub("", key.rsplit("/", 1)[-1])
+    return _variable(key).rpartition("/")[2]
 
 
 def _choose(found: Arrays, variable: str | None) -> list[str]:
     """The arrays that are scans: those asked for, or those of most axes if they are of one sort."""
     listing = some(f"{key} ({dimensions(x.shape)})" for key, x in found.items())
     if variable:
-        spellings = {key: (key, CELL.sub("", key), _last_name(key)) for key in found}
+        spellings = {key: (key, _variable(key), _last_name(key)) for key in found}
         keys = [k for k in found if any(fnmatchcase(name, variable) for name in spellings[k])]
         if not keys:
             raise InputError(f"it has no array called {variable!r}, only {listing}")
@@ -99,10 +114,7 @@ def _cells(
     path: Path, chosen: list[str], everything: Arrays, facts: dict[str, list[str]]
 ) -> list[Recording]:
     """Empty cells keep their places, or the later scans would get their neighbours' labels."""
-    if len(variables := {CELL.sub("", key) for key in chosen}) > 1:
-        return [Recording(path, f"{stem(path)}#{key}", everything[key], key=key) for key in chosen]
-    (variable,) = variables
-    cells = {key: _index(key) for key in everything if CELL.sub("", key) == variable}
+    cells = {key: _index(key) for key in everything if _variable(key) == _variable(chosen[0])}
     cells = {key: index for key, index in cells.items() if len(index) == len(_index(chosen[0]))}
     shape = (np.max(list(cells.values()), 0) + 1).tolist()
     used = [sorted(set(axis)) for axis in zip(*map(_index, chosen), strict=True)]
@@ -135,24 +147,24 @@ def _titles(
 
 
 def _fact_in(key: str, x: np.ndarray) -> str | None:
-    """Whether a variable lists people, sessions, runs or tasks: "sub", "ses", "run" or "task"."""
-    name = _last_name(key)
-    fact = "sub" if name.lower() in ("id", "ids") else key_of(name)
+    """Which of FACTS a variable lists, if any."""
+    name = _last_name(key).lower()
+    fact = name.removesuffix("s") if name in ("ids", "names") else key_of(name)
     is_list = x.ndim < 2 and (x.dtype.kind != "f" or bool((x % 1 == 0).all()))
-    return fact if fact in ("sub", *OCCASIONS) and is_list else None
+    return fact if fact in FACTS and is_list else None
 
 
 def _facts(everything: Arrays) -> dict[str, list[str]]:
     """By group and fact, as in "data/sub". The cells of a list are joined."""
     facts: dict[str, list[str]] = {}
     for key, x in everything.items():
-        if (fact := _fact_in(key, x)) == "sub" and x is UNREADABLE:
+        if (fact := _fact_in(key, x)) in ("sub", "id") and x is UNREADABLE:
             raise InputError(
-                f"its identifiers, {CELL.sub('', key)}, are objects that cannot be read safely; "
+                f"its identifiers, {_variable(key)}, are objects that cannot be read safely; "
                 "save them as plain text or numbers"
             )
         if fact and x is not UNREADABLE:
-            group = CELL.sub("", key.rpartition("/")[0])
+            group = _variable(key).rpartition("/")[0]
             facts.setdefault(f"{group}/{fact}", []).extend(_as_text(x) or [""])
     return facts
 
@@ -164,20 +176,32 @@ def _as_text(x: np.ndarray) -> list[str]:
 
 def _beside(key: str, facts: dict[str, list[str]]) -> dict[str, list[str]]:
     """The facts in the array's own group, or else at the top of the file."""
-    groups = ("", CELL.sub("", key.rpartition("/")[0]))
-    names = [(fact, f"{group}/{fact}") for group in groups for fact in ("sub", *OCCASIONS)]
+    groups = ("", _variable(key).rpartition("/")[0])
+    names = [(fact, f"{group}/{fact}") for group in groups for fact in FACTS]
     return {fact: facts[name] for fact, name in names if name in facts}
 
 
 def _with_facts(r: Recording, facts: dict[str, list[str]]) -> Recording:
-    """A single value is about the whole array, and a list about one of its axes."""
+    """A single value is about the whole array, and a list about one of its axes.
+
+    Beside a lone table, `ids` and `names` may as well be the regions', so they only name rows.
+    """
+    facts = dict(facts)
+    ids, names = facts.pop("id", []), facts.pop("name", [])
+    ends = (r.shape[0], r.shape[-1] if ending(r.path) == ".mat" else 0) if len(r.shape) == 3 else ()
+    if ids and (r.item or r.cell or len(ids) in ends or (r.key and not ids[1:] and "/" in r.key)):
+        facts.setdefault("sub", ids)
+    titles = next((t for t in (ids, names) if t[1:] and "sub" not in facts), r.titles)
     single = {fact: values[0] for fact, values in facts.items() if len(values) == 1}
     lists = {fact: values for fact, values in facts.items() if len(values) > 1}
-    return replace(r.described_by(single), facts=lists or None)
+    return replace(r.described_by(single), facts=lists or None, titles=titles)
 
 
 def _with_own_facts(r: Recording, facts: dict[str, list[str]]) -> Recording:
+    """For one of several arrays, which the lists may or may not be about."""
     r = _with_facts(r, facts)
     if r.item:
-        return r.as_item(*r.item)
-    return r if r.cell else replace(r, facts=None)
+        fitting = r.titles if r.titles and len(r.titles) == r.item[1] else None
+        return replace(r, titles=fitting).as_item(*r.item)
+    is_cohort = len(r.shape) == 3 and not any(word.digits for word in words_in(r.key or ""))
+    return r if r.cell or is_cohort else replace(r, facts=None, titles=None)

@@ -14,7 +14,7 @@ from counterbold.data.cohort import unique_names
 from counterbold.errors import InputError, about
 from counterbold.io.atlas_table import is_table, read_regions, table_beside
 from counterbold.io.bids import ending, entities, hemisphere, without_hemisphere
-from counterbold.io.given import Source, as_file, is_one_source
+from counterbold.io.given import Source, as_file, each_of
 
 AtlasLike = Atlas | Source | Iterable[Atlas | Source]
 NO_NAME = re.compile(r"label[-_ ]?\d+|", re.IGNORECASE)
@@ -56,8 +56,7 @@ def load_atlas(atlas: AtlasLike, networks: AtlasLike | None = None) -> Atlas:
 def listed(atlas: AtlasLike | None) -> list[Atlas | Path]:
     if atlas is None:
         return []
-    items = atlas if isinstance(atlas, Iterable) and not is_one_source(atlas) else [atlas]
-    return [item if isinstance(item, Atlas) else as_file(item, "atlas") for item in items]
+    return [item if isinstance(item, Atlas) else as_file(item, "atlas") for item in each_of(atlas)]
 
 
 def _both_hemispheres(path: Path) -> list[Path]:

@@ -131,6 +131,7 @@ def _recall(files: Files, entry: Path, stamp: str) -> Outcome | None:
             if entry.with_name(name).stat().st_size != size:
                 return None
             fields |= {"path": files[0], "values": OnDisk(entry.with_name(name), tuple(shape))}
+            fields["item"] = fields["item"] and tuple(fields["item"])
             recordings.append(Recording(**fields))
         return recordings
     return None

@@ -11,7 +11,7 @@ from counterbold.data.cohort import Exclusion
 from counterbold.errors import InputError, some
 from counterbold.io.bids import BOLD, ending, entities, hemisphere, parts, stem, without_hemisphere
 from counterbold.io.formats import FORMATS, GIFTI, VOLUMES, identify
-from counterbold.io.given import Source, as_file, is_one_source
+from counterbold.io.given import Source, as_file, each_of
 from counterbold.io.identifiers import occasions_in, value_key
 from counterbold.io.pipelines import pipeline_of
 
@@ -23,9 +23,8 @@ OF_A_RUN = ("sub", "ses", "task", "run", "acq", "dir")
 
 def list_files(data: Source | Iterable[Source]) -> tuple[Path, list[Path]]:
     """The common folder, and the files of a folder, a file, a pattern or a list of them."""
-    given = data if isinstance(data, Iterable) and not is_one_source(data) else [data]
     places: list[Path] = []
-    for path in (as_file(item, "data") for item in given):
+    for path in (as_file(item, "data") for item in each_of(data)):
         anchor = Path(path.anchor)
         pattern = re.sub(r"\*{2,}(?=[^/*])", "**/*", path.relative_to(anchor).as_posix())
         pattern = re.sub(r"(?<=[^/*])\*{2,}", "*", pattern)  # only a whole part may be **

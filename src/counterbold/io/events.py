@@ -8,7 +8,7 @@ from pathlib import Path
 from counterbold.errors import InputError
 from counterbold.io.addresses import Addresses
 from counterbold.io.bids import Sidecars, entities
-from counterbold.io.identifiers import ID_COLUMNS, PERSON_COLUMNS, usual_spellings
+from counterbold.io.identifiers import PERSON_COLUMNS, usual_spellings
 from counterbold.io.recording import Recording
 from counterbold.io.rows import Places, Rows
 from counterbold.io.table import read_table
@@ -35,8 +35,12 @@ class EventsTable:
             if row[self.label]
         }
         self.rows = Rows(table, PERSON_COLUMNS)
-        if not self.rows.identifier and self._restarts(self.rows.all):  # else "id" counts events
-            self.rows = Rows(table, ID_COLUMNS if self._repeats("id") else PERSON_COLUMNS)
+        if not self.rows.identifier and self._restarts(self.rows.all):
+            loose = Rows(table, ("id", "pid", "patient", "patient_id"))
+            if len(loose.roster.known) < len(table.rows):  # else it counts the events
+                self.rows = loose
+        if len({bool(self.rows.identifiers[i]) for i in self.events if self.rows.identifier}) > 1:
+            raise InputError(f"{path} gives the {self.rows.identifier} of only some of its events.")
 
     def _span(self, onset: str, duration: str) -> tuple[float, float]:
         start, length = number(onset), number(duration or "0")
@@ -47,14 +51,9 @@ class EventsTable:
             )
         return start, start + length
 
-    def _repeats(self, name: str) -> bool:
-        table = self.rows.table
-        column = table.find(name)
-        return bool(column) and len({row[column or ""] for row in table.rows}) < len(table.rows)
-
     def _restarts(self, places: Places) -> bool:
         onsets = [self.events[i][1] for i in sorted(places) if i in self.events]
-        return onsets != sorted(onsets)
+        return onsets != sorted(set(onsets))
 
     def events_of(
         self, r: Recording, person: str, facts: dict[str, str], addresses: Addresses
@@ -108,6 +107,8 @@ class Events:
             return min(max(0, math.ceil((seconds + self.lag) / tr - 1e-6)), frames)
 
         events = table.events_of(r, person, info | addresses.facts(r), addresses)
+        if r.key and r.own_facts and frame(events[-1][1]) == frames:
+            raise InputError("its events run past its end, so they may count from the file's start")
         return [Block(name, frame(start), frame(stop)) for name, start, stop in events]
 
     def _file_for(self, r: Recording, addresses: Addresses) -> Path:

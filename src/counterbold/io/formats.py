@@ -29,6 +29,7 @@ OTHER_FILES = {
     r"(^|_)events\.tsv$": "an events table; give it with --events",
     r"desc-confounds_(timeseries|regressors)\.": "a table of confounds; give its BOLD image",
     r"_outliers\.tsv": "a pipeline's table of censored frames",
+    r"_(physio|stim)\.tsv\.gz$": "a recording of physiology or stimuli",
     r"^roi_orderkey": "DPABI's list of labels",
     r"_(dseg|probseg)\.|\.(dlabel\.nii|label\.gii|annot)$": "an atlas; give it with --atlas",
     r"(^|_)mask\.nii": "a mask; give it with --mask",
@@ -98,7 +99,8 @@ def _read_table(path: Path) -> Recording:
     for what, names in OTHER_COLUMNS.items():
         if names <= columns:
             raise InputError(f"it is {what}")
-    if "sub" in (table.facts or {}) and table.values.shape[1] < 2:
+    facts = set(table.facts or ())
+    if "sub" in facts and table.values.shape[1] < (10 if facts & {"age", "sex"} else 2):
         raise InputError("it is a participants table")
     layout = REGIONS_FIRST if table.timed_columns else afni.get(ending(path))
     return Recording(
@@ -107,4 +109,5 @@ def _read_table(path: Path) -> Recording:
         empty_rows=table.empty_rows or None,
         open_ended=table.open_ended,
         facts=table.facts,
+        titles=table.titles,
     )

@@ -1,6 +1,7 @@
 """What a caller may give in place of a file: a data frame or a nibabel image."""
 
 import os
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,8 +19,13 @@ class InMemory(Protocol):
 Source = str | Path | InMemory
 
 
-def is_one_source(given: object) -> bool:
-    """As opposed to a list of them."""
+def each_of(given: Any) -> Iterable[Any]:
+    """One source, or a list of them."""
+    is_list = isinstance(given, Iterable) and not (_is_source(given) or isinstance(given, Mapping))
+    return given if is_list else [given]
+
+
+def _is_source(given: object) -> bool:
     return isinstance(given, str | os.PathLike) or any(
         hasattr(given, method) for method in ("to_csv", "to_filename")
     )
@@ -29,8 +35,8 @@ def as_file(given: Any, what: str) -> Path:
     """What exists only in memory is written to a temporary file, and read like any other."""
     if isinstance(given, str | os.PathLike):
         return Path(given).expanduser()
-    if not is_one_source(given):
-        raise InputError(f"{what} must be a file's path, not a {type(given).__name__}.")
+    if not _is_source(given):
+        raise InputError(f"{what} must be a file's path, not {type(given).__name__}.")
     if hasattr(given, "to_csv"):
         path = cache_folder(use_cache=False) / f"{what}.tsv"
         given.to_csv(path, sep="\t", na_rep="n/a", index=any(given.index.names))

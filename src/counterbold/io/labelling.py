@@ -8,8 +8,9 @@ from counterbold.errors import InputError, some
 from counterbold.io.addresses import Addresses
 from counterbold.io.bids import ALIASES, entities
 from counterbold.io.identifiers import OCCASIONS
+from counterbold.io.matching import Matching
 from counterbold.io.naming import subject_in
-from counterbold.io.participants import Matching, Participants, Row
+from counterbold.io.participants import Participants, Row
 from counterbold.io.recording import Recording
 
 

@@ -41,7 +41,7 @@ def _own_layout(r: Recording, asked: str | None, regions: int | None) -> str | N
         (REGIONS_FIRST, r.rows, "rows"),
         (FRAMES_FIRST, r.columns, "columns"),
     ):
-        if are_names(names) and not (axis == "rows" and _are_numbers(names)):
+        if are_names(names) and not _may_be_times(names or [], axis):
             clues.setdefault(layout, f"the names of its {axis}")
     if r.shape.count(regions or 0) == 1 and not (clues and (r.columns or r.rows)):
         clues.setdefault(LAYOUTS[r.shape[0] == regions], f"the atlas's {regions} regions")
@@ -77,9 +77,14 @@ def are_names(names: Sequence[str] | None) -> bool:
     return bool(names and not is_count(names))
 
 
-def _are_numbers(names: Sequence[str] | None) -> bool:
-    """Beside rows, they may be labels or times."""
-    return all(map(str.isdigit, names or ()))
+def _may_be_times(names: Sequence[str], axis: str) -> bool:
+    """Any numbers beside rows; above columns, those in even steps such as 2, 4, 6."""
+    if not all(map(str.isdigit, names)):
+        return False
+    step = int(names[0])
+    return axis == "rows" or (
+        len(names) > 3 and all(int(n) == step * i for i, n in enumerate(names, 1))
+    )
 
 
 def is_count(names: Sequence[str]) -> bool:

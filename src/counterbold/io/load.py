@@ -1,7 +1,7 @@
 """From a user's files to a cohort: find, read, label, orient, align, clean."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -92,27 +92,25 @@ def load(
     usual = [r for r in recordings if r.path not in odd]
     addresses = Addresses(root, usual)
     rows = people.rows_about(usual[0], addresses) if people else 0
-    kind = kind or kind_of(usual, axes, rows)
+    kind = kind or _kind(usual, axes, rows, people, addresses)
     if blocks and kind == "map":
         raise InputError(f"{source} holds maps, which events cannot cut into blocks.")
     arranging = Arranging(kind, axes, parcels, load_atlas(order) if order else None)
     singles = _singles(recordings, arranging, len(usual) == 1, rows, addresses, excluded)
     singles = join_halves(singles, arranging.upright_halves, parcels, excluded)
     _require_some(singles, excluded, source)
-    found = labelling.identify(singles, addresses)
-    found = _without_strays(singles, found, odd, arranging.arrange)
-    pairs = list(zip(singles, found, strict=True))
-    excluded += [Exclusion(r.where, why) for r, why in pairs if isinstance(why, str)]
-    identities = [identity for identity in found if isinstance(identity, Identity)]
+    identities = _identify(singles, labelling, addresses, excluded)
+    for i, reason in misfits({i: singles[i] for i in identities}, odd, arranging.arrange).items():
+        excluded.append(Exclusion(singles[i].where, reason))
+        del identities[i]
     _require_some(identities, excluded, source)
-    kept, alignment = arranging.arrange(
-        [replace(r, tr=tr or r.tr) for r, identity in pairs if isinstance(identity, Identity)]
-    )
+    kept = [replace(singles[i], tr=tr) if tr else singles[i] for i in identities]
+    kept, alignment = arranging.arrange(kept)
 
     # A few frames are a broken file among real scans, but are read if no scan is longer.
     fewest = min(FEWEST_FRAMES, max(2, *(recording.shape[0] for recording in kept)))
     assembly = Assembly(kind, standardize, alignment, blocks, fewest)
-    for recording, identity in zip(_named_apart(kept, addresses), identities, strict=True):
+    for recording, identity in zip(_named_apart(kept, addresses), identities.values(), strict=True):
         assembly.add(recording, identity, addresses)
     excluded += assembly.excluded
     _require_some(assembly.scans, excluded, source)
@@ -185,6 +183,22 @@ def _read(
     return recordings
 
 
+def _kind(
+    recordings: list[Recording],
+    axes: list[str],
+    rows: int,
+    people: Participants | None,
+    addresses: Addresses,
+) -> str:
+    kind, first = kind_of(recordings, axes, rows), recordings[0]
+    if people and kind != kind_of(recordings, axes, 0) and people.may_own(first, addresses):
+        raise InputError(
+            f"{first.path} may be one person's series, or a map for each row of {people.path}; "
+            "say which with --kind (kind=) series or map."
+        )
+    return kind
+
+
 def _singles(
     recordings: list[Recording],
     arranging: Arranging,
@@ -207,17 +221,19 @@ def _singles(
     return singles
 
 
-def _without_strays(
+def _identify(
     recordings: list[Recording],
-    found: list[Identity | str],
-    odd: set[Path],
-    arrange: Callable[[list[Recording]], object],
-) -> list[Identity | str]:
-    known = [i for i, identity in enumerate(found) if isinstance(identity, Identity)]
-    reasons = {
-        known[i]: why for i, why in misfits([recordings[i] for i in known], odd, arrange).items()
-    }
-    return [reasons.get(i, identity) for i, identity in enumerate(found)]
+    labelling: Labelling,
+    addresses: Addresses,
+    excluded: list[Exclusion],
+) -> dict[int, Identity]:
+    identities = {}
+    for i, found in enumerate(labelling.identify(recordings, addresses)):
+        if isinstance(found, Identity):
+            identities[i] = found
+        else:
+            excluded.append(Exclusion(recordings[i].where, found))
+    return identities
 
 
 def _named_apart(recordings: list[Recording], addresses: Addresses) -> list[Recording]:

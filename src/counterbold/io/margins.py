@@ -10,13 +10,19 @@ from counterbold.io.identifiers import SYNONYMS, key_of
 from counterbold.io.table import column_key
 from counterbold.io.text import number
 
-_UNIT = r"(in)?(s|secs?|seconds|ms|msec|min|tr)"
 INDEX = re.compile(
-    rf"(time(points?|stamps?|s)?|onsets?)({_UNIT})?|t{_UNIT}|secs?|seconds|level\d|index|idx|file"
-    r"|subbrick|(frame|vol|volume)s?(n[or]|num|number|index|id)?"
+    r"(time(points?|stamps?|s)?|onsets?)((in)?(s|secs?|seconds|ms|msec|min|tr))?|seconds|index|file"
+    r"|subbrick|frames?(n[or]|num|number|index|id)?"
 )
-MAYBE_INDEX = re.compile(r"|unnamed\d+|row|t|tr|x|scan|sample|trial")  # if its values agree
-ROW_NAME = re.compile(r"(roi|region|parcel|node|label)s?(name|id|index|label|number)?|id|name")
+MAYBE_INDEX = re.compile(  # if its values agree; a region may have such a name
+    r"|unnamed\d+|level\d|idx|row|t(r|s|sec|ms)?|secs?|x|scan|sample|trial|vol(ume)?s?(num(ber)?)?"
+)
+ROW_NAME = re.compile(
+    r"|unnamed\d+|(roi|region|parcel|node|label)s?(name|id|index|label|number)?|id|index|idx|name"
+)
+MAYBE_PERSON = re.compile(r"p?id|(patient|person)id")
+PERSON = re.compile(r"(sub|subj|subject|s|p)[-_]?\d+", re.IGNORECASE)
+NOT_ABOUT_THE_MAP = {"sub", "ses", "day", "run", "site", "age", "sex", "gender", "notes", "comment"}
 FACTS = {*SYNONYMS, "group", "class", "label", "diagnosis", "site", "age", "sex", "gender"}
 
 
@@ -27,6 +33,7 @@ class Matrix:
     rows: list[str] | None = None  # names or numbers
     header: list[str] | None = None  # of all columns
     facts: dict[str, list[str]] | None = None  # of each row, such as its "sub" or "run"
+    titles: list[str] | None = None  # all words that tell the rows apart, should they be maps
     timed_columns: bool = False  # the header held times
     indexed: bool = False  # a column counted the rows
     skipped_rows: int = 0  # that this column passes over
@@ -48,6 +55,11 @@ def is_counter(column: np.ndarray) -> bool:
     steps = np.diff(column)
     if len(steps) < 3 or not (steps > 0).all():
         return False
+    if (
+        len(steps) > 6
+        and np.ptp(column - np.linspace(column[0], column[-1], len(column))) < 0.3 * steps.mean()
+    ):
+        return True  # rounded times
     multiples = steps / steps.min()
     return bool(np.abs(multiples - multiples.round()).max() < 0.02 and np.median(multiples) < 1.5)
 
@@ -59,27 +71,60 @@ def without_margins(
     names = [name.removesuffix(".0") for name in header] if header else ["?"] * values.shape[1]
     roles = _roles(values, names, words)
     kept = [i for i in range(len(names)) if i not in roles]
-
-    def cells(i: int) -> list[str]:
-        return words.get(i) or [f"{x:.15g}" if np.isfinite(x) else "" for x in values[:, i]]
-
-    def having(role: str) -> list[int]:
-        return [i for i in sorted(roles) if roles[i] == role]
-
-    counters = [values[:, i] for i in having("index") + having("rows") if is_counter(values[:, i])]
-    naming = [i for i in having("rows") if i in words] or having("rows")
-    is_dump = any(i in words for i in having("index"))  # AFNI's File and Sub-brick
+    cells = {i: words.get(i) or _as_text(values[:, i]) for i in sorted(roles)}
+    facts = _facts(names, roles, cells, words)
+    others = {i: role for i, role in roles.items() if facts.get(i) != "sub"}
+    counters = [values[:, i] for i in others if roles[i] != "fact" and is_counter(values[:, i])]
+    naming = sorted((i in words, i) for i in others if roles[i] == "rows")
+    is_dump = any(roles[i] == "index" for i in words)  # AFNI's File and Sub-brick
+    rows = cells[naming[-1][1]] if naming and not is_dump else None
+    telling = [
+        words[i] for i in sorted(others) if i in words and _tells_maps_apart(names[i], words[i])
+    ]
+    if telling and rows and rows not in telling:
+        telling.insert(0, rows)
     timed = _are_times([names[i] for i in kept])
     return Matrix(
         values[:, kept],
         None if timed else header and [names[i] for i in kept],
-        cells(naming[-1]) if naming and not is_dump else None,
+        rows,
         header,
-        {key_of(names[i]): cells(i) for i in having("fact")} or None,
+        {key: cells[i] for i, key in facts.items()} or None,
+        [" ".join(row) for row in zip(*telling, strict=True)] or None,
         timed_columns=timed,
         indexed=bool(counters),
         skipped_rows=max(map(_skipped, counters), default=0),
     )
+
+
+def _as_text(column: np.ndarray) -> list[str]:
+    return [f"{x:.15g}" if np.isfinite(x) else "" for x in column]
+
+
+def _facts(
+    names: list[str],
+    roles: dict[int, str],
+    cells: dict[int, list[str]],
+    words: dict[int, list[str]],
+) -> dict[int, str]:
+    """The key of each column of facts. Identifiers that could be regions' are people's only if
+    they repeat, or if the header names the regions."""
+    facts = {i: key_of(names[i]) for i in cells if roles[i] == "fact"}
+    regions = [name for i, name in enumerate(names) if i not in roles]
+    are_named = bool(regions) and not re.fullmatch(r"\?|\D{0,6}[\d.]+", regions[-1])
+    for i, column in cells.items():
+        key = column_key(names[i])
+        by_text = i in words and (
+            key in ("patient", "person") or all(map(PERSON.fullmatch, column))
+        )
+        if (MAYBE_PERSON.fullmatch(key) or by_text) and "sub" not in facts.values():
+            facts |= {i: "sub"} if are_named or len(set(column)) < len(column) else {}
+    return facts
+
+
+def _tells_maps_apart(name: str, cells: list[str]) -> bool:
+    is_aside = key_of(name) in NOT_ABOUT_THE_MAP or INDEX.fullmatch(column_key(name))
+    return len(set(cells)) > 1 and not is_aside
 
 
 def _roles(values: np.ndarray, names: list[str], words: dict[int, list[str]]) -> dict[int, str]:
@@ -88,22 +133,33 @@ def _roles(values: np.ndarray, names: list[str], words: dict[int, list[str]]) ->
     rising = np.flatnonzero((values[1:4] > values[: len(values[1:4])]).all(0)).tolist()
     roles |= {i: "index" for i in rising if is_counter(values[:, i])}
     for i, role in _named_roles(tuple(names)).items():
-        if role != "maybe index":
-            roles[i] = role
-        elif i not in words and np.isnan(values[:, i]).all():
-            roles[i] = "other"
-        elif i not in words and _counts(values[:, i]):
-            roles[i] = "index"
-    for i, name in enumerate(names[:-1]):  # the margin on the left
-        key = column_key(name)
-        unnamed = not key or key.startswith("unnamed") or bool(ROW_NAME.fullmatch(key))
         if i in words:
-            roles[i] = "rows" if unnamed or roles[i] == "other" else roles[i]
-        elif unnamed and are_labels(values[:, i]) and _stands_out(values, i, name):
+            roles[i] = role if role in ("index", "fact") else "other"
+        elif confirmed := _confirmed(role, column_key(names[i]), values[:, i]):
+            roles[i] = confirmed
+    for i, name in enumerate(names[:-1]):  # the margin on the left
+        names_rows = bool(ROW_NAME.fullmatch(column_key(name)))
+        if i in words:
+            roles[i] = "rows" if names_rows or roles[i] == "other" else roles[i]
+        elif names_rows and are_labels(values[:, i]) and _stands_out(values, i, name):
             roles[i] = "rows"
         elif i not in roles:
             break
     return roles
+
+
+def _confirmed(role: str, name: str, column: np.ndarray) -> str | None:
+    """Sub may be the subiculum and T a region: their numbers must suit the role too."""
+    known = column[np.isfinite(column)]
+    if role == "index" or name == "age":
+        return role
+    if not known.any() and name in ("sub", "t", "x"):
+        return None
+    if role == "maybe index" and len(known):
+        return "index" if _counts(known) else None
+    if role == "fact" and _are_whole(np.abs(known)):
+        return role
+    return "other" if not len(known) or _are_whole(known) else None
 
 
 @lru_cache(maxsize=8)  # a cohort's files share their header
@@ -114,6 +170,8 @@ def _named_roles(names: tuple[str, ...]) -> dict[int, str]:
             roles[i] = "index"
         elif key_of(name) in FACTS:
             roles[i] = "fact"
+        elif MAYBE_PERSON.fullmatch(column_key(name)):
+            roles[i] = "other"
         elif name != "?" and MAYBE_INDEX.fullmatch(column_key(name)):
             roles[i] = "maybe index"
     return roles
@@ -137,9 +195,9 @@ def _skipped(counter: np.ndarray) -> int:
 
 
 def _are_times(names: list[str]) -> bool:
-    """Such as 0, 0.72, 1.44 or 0, 2, 4; labels are whole, and none of them is 0."""
-    if len(names) < 4 or not (step := number(names[1])) or (step == 1 and names[0] == "0"):
+    """Such as 0, 0.72, 1.44 or 0, 2, 4; labels are whole, and start above 0 or count by 1."""
+    are_whole = all(map(str.isdigit, names))
+    if len(names) < 4 or number(names[1]) is None or (are_whole and names[0] != "0"):
         return False
-    if names[0] != "0" and all(map(str.isdigit, names)):
-        return False
-    return is_counter(np.array([number(name) for name in names], float))
+    times = np.array([number(name) for name in names], float)
+    return is_counter(times) and not (are_whole and np.diff(times).min() == 1)

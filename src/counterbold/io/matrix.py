@@ -71,6 +71,8 @@ def _is_data(line: str, separator: str | None) -> bool:
 
 def _has_named_corner(first: list[str], second: list[str]) -> bool:
     """Whether the first row is a header such as time,0,1,2: a word stands above a number."""
+    if first == ["", "0"]:  # as pandas heads a vector
+        return True
     margins = [*zip(first[:8], second, strict=False), (first[-1], second[-1])]
     if not any(number(above) is None and number(below) is not None for above, below in margins):
         return False

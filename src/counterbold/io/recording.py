@@ -78,7 +78,7 @@ class Recording:
 
     def transposed(self) -> "Recording":
         turned = replace(self, values=self.values.T, columns=self.rows, rows=self.columns)
-        return replace(turned, empty_rows=None, removed_frames=0)
+        return replace(turned, titles=None, empty_rows=None, removed_frames=0)
 
     def described_by(self, facts: Mapping[str, str]) -> "Recording":
         own = {key: value for key, value in facts.items() if value and key != "sub"}

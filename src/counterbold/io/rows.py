@@ -11,7 +11,8 @@ from counterbold.io.identifiers import (
     tokens,
     value_key,
 )
-from counterbold.io.naming import WORD, Roster
+from counterbold.io.naming import WORD
+from counterbold.io.roster import Roster
 from counterbold.io.table import Table, column_key
 
 Places = frozenset[int]  # of rows

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
+import numpy as np
+
 from counterbold.errors import InputError, dimensions
 from counterbold.io.bids import ending
 from counterbold.io.identifiers import OCCASIONS
@@ -53,9 +55,14 @@ def _has_row_per_scan(r: Recording) -> bool:
 
 
 def series_in(r: Recording, axes: list[str], table_rows: int) -> list[Recording]:
+    scans = _tables_in(r, axes, table_rows)
+    if any(map(_is_connectivity, scans[:1])):
+        raise InputError("it is a connectivity matrix, not a time series")
+    return scans
+
+
+def _tables_in(r: Recording, axes: list[str], table_rows: int) -> list[Recording]:
     if len(r.shape) == 2 and not _is_vector(r):
-        if _is_connectivity(r):
-            raise InputError("it is a connectivity matrix, not a time series")
         return _runs_in(r) if r.facts and not r.cell else [r]
     if len(r.shape) != 3:
         raise InputError(f"its shape is {dimensions(r.shape)}, not that of a series or a stack")
@@ -77,7 +84,7 @@ def _is_connectivity(r: Recording) -> bool:
     if r.shape[0] != r.shape[1]:
         return False
     named = r.path.name.lower().partition(".")[0].endswith(("matrix", "correlations"))
-    return named or is_connectome(r.values.__array__())
+    return named or is_connectome(np.asarray(r.values))
 
 
 def _people_count(r: Recording) -> int:
@@ -90,8 +97,8 @@ def _runs_in(r: Recording) -> list[Recording]:
     if _people_count(r) not in (0, r.shape[0]):
         raise InputError(f"it lists {_people_count(r)} people for {r.shape[0]} rows")
     keys = [key for key in ("sub", *OCCASIONS) if len(facts.get(key, ())) == r.shape[0]]
-    if "task" in keys and _take_turns([facts[key] for key in keys]):
-        keys.remove("task")  # these tasks are the blocks of one run
+    if "task" in keys and len(set(facts["task"])) > 1 and not _are_runs(facts):
+        keys.remove("task")
     runs = defaultdict(list)
     for row, names in enumerate(zip(*(facts[key] for key in keys), strict=True)):
         runs[names].append(row)
@@ -105,15 +112,18 @@ def _runs_in(r: Recording) -> list[Recording]:
     return [_run(whole, dict(zip(keys, names, strict=True)), rows) for names, rows in runs.items()]
 
 
-def _take_turns(columns: list[list[str]]) -> bool:
-    stretches = [names for names, _ in groupby(zip(*columns, strict=True))]
-    return len(set(stretches)) < len(stretches)
+def _are_runs(facts: dict[str, list[str]]) -> bool:
+    """Tasks are the blocks of one run, unless each of several people does each in one stretch."""
+    stretches = [
+        pair for pair, _ in groupby(zip(facts.get("sub", ()), facts["task"], strict=False))
+    ]
+    return len(set(facts.get("sub", ()))) > 1 and len(set(stretches)) == len(stretches)
 
 
 def _run(r: Recording, facts: dict[str, str], rows: list[int]) -> Recording:
     key = "_".join(v if k == "sub" or v.startswith(k) else f"{k}-{v}" for k, v in facts.items())
     part = replace(r, name=f"{r.name}#{key}", key=key, values=r.values.take(rows, 0), rows=None)
-    return part.described_by(facts)
+    return replace(part.described_by(facts), titles=None, empty_rows=None)
 
 
 def placed_in_grid(r: Recording, table_rows: int) -> Recording:
@@ -169,7 +179,9 @@ def _upright(image: Recording, axes: list[str]) -> Recording:
 
 
 def _unstack(r: Recording, axis: int) -> list[Recording]:
-    count, bare = r.shape[axis], replace(r, rows=None, titles=r.rows, empty_rows=None)
+    count = r.shape[axis]
+    titles = next((names for names in (r.titles, r.rows) if names and len(names) == count), None)
+    bare = replace(r, rows=None, titles=titles, empty_rows=None)
     return [
         replace(bare, name=f"{r.name}#{i + 1}", values=r.values.take(i, axis)).as_item(i, count)
         for i in range(count)

@@ -43,11 +43,13 @@ def _numbers(file: Path) -> set[tuple]:
 
 
 def misfits(
-    recordings: list[Recording], odd: set[Path], arrange: Callable[[list[Recording]], object]
+    recordings: dict[int, Recording], odd: set[Path], arrange: Callable[[list[Recording]], object]
 ) -> dict[int, str]:
     """The odd files' scans that lack the others' regions, by place, with the reason."""
-    strange = {_look(r): r for r in recordings if r.path in odd}
-    usual = list({_look(r): r for r in recordings if r.path not in odd}.values()) if strange else []
+    strange = {_look(r): r for r in recordings.values() if r.path in odd}
+    if not strange:
+        return {}
+    usual = list({_look(r): r for r in recordings.values() if r.path not in odd}.values())
 
     def fits(*others: Recording) -> bool:
         try:
@@ -62,7 +64,7 @@ def misfits(
     unfit = {look for look, r in strange.items() if not fits(r)}
     return {
         i: f"it lacks the regions of the scans, and its name suggests {_guess(r.path)}"
-        for i, r in enumerate(recordings)
+        for i, r in recordings.items()
         if r.path in odd and _look(r) in unfit
     }
 
