@@ -44,7 +44,7 @@ def batch_of(cohort, explainer, size):
 def edit(cohort, explainer, size):
     x, target = batch_of(cohort, explainer, size)
     free, generators = torch.ones_like(x, dtype=torch.bool), [torch.Generator()] * size
-    return torch.no_grad()(lambda: explainer.method.edit(x, target, 32.0, free, generators))
+    return torch.no_grad()(lambda: explainer.fits[0].method.edit(x, target, 32.0, free, generators))
 
 
 def unit():
@@ -53,7 +53,7 @@ def unit():
 
 
 def training_step(explainer, x):
-    prior = explainer.method.prior
+    prior = explainer.fits[0].method.prior
     network = prior.teachers[0].requires_grad_()
     denoise, t = prior.denoiser(network, 1), torch.arange(1, 9)
     stage = Stage("", network, 800, lambda: (denoise(x, t) - x).abs().mean(), 1, lambda _: 2e-4)
@@ -64,7 +64,7 @@ def training_step(explainer, x):
 
 def plain_times(cohort, explainer):
     """Seconds per denoiser call and per gradient, for one scan."""
-    prior, (x, target) = explainer.method.prior, batch_of(cohort, explainer, 1)
+    prior, (x, target) = explainer.fits[0].method.prior, batch_of(cohort, explainer, 1)
     denoise = prior.denoiser(prior.students[0], 128)
     classifier = cb.Classifier(explainer.classifier.model, explainer.classifier.classes)
     with mock.patch.object(FusedWindowAttention, "forward", literal_attention):
@@ -105,7 +105,7 @@ def main():
     precision = long[1].describe()["precision"]
     allowance = 1 if precision == "bfloat16" else 2
     print(f"\nDenoiser in {precision}; targets × {allowance}; one unit is {1e3 * unit():.0f} ms")
-    (x, target), prior = batch_of(*long, 1), long[1].method.prior
+    (x, target), prior = batch_of(*long, 1), long[1].fits[0].method.prior
     plain = {600: plain_times(*long), 128: plain_times(*short)}
     summed = {n: RELEASED_CALLS * d + RELEASED_GRADIENTS * g for n, (d, g) in plain.items()}
 

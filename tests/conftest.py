@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -6,6 +7,7 @@ import torch
 from hypothesis import settings
 
 import counterbold as cb
+from counterbold import cli
 from tests.models import Coupling
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
@@ -44,3 +46,16 @@ def planted():
 def fitted(planted):
     train, _, _, classifier = planted
     return cb.explainer("dreamr", max_steps=3, window=48, device="cpu").fit(train, classifier)
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Run the command line; return its exit code and its last line on standard error."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["counterbold", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return exit.value.code, ["", *capsys.readouterr().err.splitlines()][-1]
+
+    return run

@@ -12,8 +12,8 @@ def learning_figures(regions, frames, **options):
     """Pairs of errors: (network, Gaussian) by time, and (student, teacher) by measure."""
     cohort, _ = cb.simulate("none", noise="states", regions=regions, frames=frames)
     train, test = cohort.split()
-    explainer = cb.explainer(gaussian_start=False, strength=1.0, device="cpu", **options)
-    prior = explainer.fit(train, cb.Classifier(Coupling([0, 1]), "ab")).method.prior
+    explainer = cb.explainer("dreamr", gaussian_start=False, strength=1.0, device="cpu", **options)
+    prior = explainer.fit(train, cb.Classifier(Coupling([0, 1]), "ab")).fits[0].method.prior
     start, step = explainer.settings.delta_t, prior.design.step
     clean = torch.tensor(np.stack([scan.array for scan in test]))
     noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))

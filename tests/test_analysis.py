@@ -5,8 +5,9 @@ import pytest
 from scipy import stats
 
 import counterbold as cb
-from counterbold.analysis.metrics import balanced_accuracy, cohort_figures
+from counterbold.analysis.metrics import cohort_figures
 from counterbold.controls.site import site_only_accuracy
+from counterbold.data.measures import balanced_accuracy
 
 WAVES = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], np.float32)  # uncorrelated
 
@@ -70,4 +71,5 @@ def test_the_site_only_model_picks_the_over_represented_class():
     cohort = cohort.subset(
         replace(s, info={"site": at}) for s, at in zip(cohort, sites, strict=True)
     )
-    assert site_only_accuracy(cohort, cohort) == 0.75
+    copies = cohort.subset(replace(scan) for scan in cohort)
+    assert site_only_accuracy(cohort.subset([*cohort, *copies]), [copies]) == 0.75

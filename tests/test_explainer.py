@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import pytest
 import torch
@@ -11,35 +9,13 @@ from counterbold.methods.dreamr import Dreamr
 from counterbold.runtime.trainer import Trainer
 from tests.learning import learning_figures
 from tests.models import Coupling
-
-CLASSES = ["control", "case"]
+from tests.scans import CLASSES, counterfactuals, ragged
 
 
 def quick(cohort, classifier, **options):
-    return cb.explainer(**{"max_steps": 0, "device": "cpu"} | options).fit(cohort, classifier)
-
-
-def counterfactuals(result):
-    return np.stack([explanation.counterfactual for explanation in result])
-
-
-def ragged(**options):
-    """Scans shorter and longer than a window, with a missing region and a censored frame."""
-    rng = np.random.default_rng(0)
-    arrays = [50 + 7 * rng.standard_normal((frames, 20)) for frames in (17, 48, 49, 101, 101)]
-    arrays[1][:, 19], arrays[3][5] = 0, np.nan
-    return cb.Cohort.from_arrays(arrays, **options)
-
-
-def test_scans_flip_and_the_status_is_the_classifiers_own(fitted, planted):
-    _, test, _, classifier = planted
-    result = fitted.explain(test)
-    assert [e.scan for e in result] == [scan.name for scan in test]
-    assert [e.predicted for e in result] == classifier.predict(test)
-    assert {e.status for e in result} == {"flipped"}
-    decisions = classifier.model(torch.tensor(counterfactuals(result))).argmax(1)
-    assert [CLASSES[i] for i in decisions] == [e.target for e in result]
-    assert np.array_equal(result[0].difference, result[0].counterfactual - test[0].array)
+    return cb.explainer("dreamr", **{"max_steps": 0, "device": "cpu"} | options).fit(
+        cohort, classifier
+    )
 
 
 @pytest.mark.parametrize("effect", ["connectivity", "activation"])
@@ -51,7 +27,7 @@ def test_the_planted_regions_are_found_through_a_trained_bolt(effect):
     result = quick(train, classifier, max_steps=2).explain(test)
     is_planted = {cohort.regions[i]: i in truth.regions for i in range(40)}
     for _, rows in cb.summarize(result).ranking.groupby("source"):
-        assert roc_auc_score(rows.region.map(is_planted), rows.rewiring) > 0.95
+        assert roc_auc_score(rows.region.map(is_planted), rows.shared) > 0.95
 
 
 def test_the_networks_learn_what_a_gaussian_cannot():
@@ -76,18 +52,6 @@ def test_the_seed_sets_the_noise(planted):
     a, b, c = (counterfactuals(quick(train, classifier, seed=s).explain(test)) for s in (0, 0, 1))
     assert np.array_equal(a, b)
     assert np.abs(a - c).mean() > 0.1
-
-
-def test_masked_and_frozen_entries_come_back_exactly_and_the_rest_z_scored(fitted):
-    cohort = ragged()
-    result = fitted.explain(cohort, freeze_regions=[0, "3"], freeze_frames=range(10, 30))
-    for scan, explanation in zip(cohort, result, strict=True):
-        free = scan.valid
-        free[:, [0, 2]] = free[10:30] = False
-        assert np.array_equal(explanation.difference != 0, free)
-        _, measured = explanation.measured()
-        np.testing.assert_allclose(measured.mean(0), 0, atol=1e-5)
-        np.testing.assert_allclose(measured.std(0, correction=0), 1, atol=1e-5)
 
 
 def test_scans_that_are_not_z_scored_keep_their_units(planted):
@@ -134,31 +98,22 @@ def test_a_scan_that_gives_nan_fails_alone(planted):
     assert np.array_equal(result[1].counterfactual, test[1].array)
 
 
-def test_tuning_takes_the_weakest_strength_that_flips(fitted):
-    *weaker, chosen = fitted.fitted.trials
-    assert chosen == {"strength": fitted.fitted.strength, "flip_rate": 1.0}
-    assert weaker and all(trial["flip_rate"] < 0.99 for trial in weaker)
+def test_tuning_takes_the_closest_strength_that_flips(fitted):
+    trials, strength = map(fitted.describe().get, ("trials", "strength"))
+    enough = [trial for trial in trials if trial["flip_rate"] >= 0.99]
+    assert len(enough) < len(trials)
+    assert strength == min(enough, key=lambda trial: trial["proximity"])["strength"]
 
 
 def test_retries_go_both_ways_and_flip_more(planted):
-    assert retry_ladder(8, 4) == [8, 16, 4, 32, 2]
-    assert retry_ladder(8, 0) == [8]
+    assert retry_ladder(8, 4, both_ways=True) == [8, 16, 4, 32, 2]
+    assert retry_ladder(8, 2, both_ways=False) == [8, 16, 32]
     train, test, _, classifier = planted
     once, often = (
         cb.evaluate(quick(train, classifier, strength=0.5, retries=n).explain(test)) for n in (0, 9)
     )
     assert (once.status == "flipped").mean() < 0.7
     assert (often.status == "flipped").all()
-
-
-def test_a_saved_explainer_gives_the_same_results(fitted, planted, tmp_path):
-    _, test, _, classifier = planted
-    fitted.save(tmp_path)
-    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
-    loaded = cb.load_explainer(tmp_path, classifier, device="cpu")
-    assert np.array_equal(
-        counterfactuals(loaded.explain(test)), counterfactuals(fitted.explain(test))
-    )
 
 
 def test_a_saved_prior_serves_another_classifier_without_training(
@@ -168,8 +123,8 @@ def test_a_saved_prior_serves_another_classifier_without_training(
     fitted.save(tmp_path)
     monkeypatch.delattr(Trainer, "run")
     faint = cb.Classifier(Coupling(truth.regions, gain=0.3), CLASSES)
-    retuned = cb.explainer(prior=tmp_path, device="cpu").fit(train, faint)
-    assert retuned.fitted.strength > 8 * fitted.fitted.strength
+    retuned = cb.explainer("dreamr", prior=tmp_path, device="cpu").fit(train, faint)
+    assert retuned.describe()["strength"] > 8 * fitted.describe()["strength"]
     for explainer in (retuned, cb.load_explainer(tmp_path, faint, device="cpu")):
         assert {e.status for e in explainer.explain(test)} == {"flipped"}
 
@@ -177,9 +132,9 @@ def test_a_saved_prior_serves_another_classifier_without_training(
 def test_a_saved_prior_gains_the_fractions_that_it_lacks(fitted, planted, tmp_path):
     train, _, _, classifier = planted
     fitted.save(tmp_path)
-    students = quick(train, classifier, prior=tmp_path, delta_t=640).method.prior.students
+    students = quick(train, classifier, prior=tmp_path, delta_t=640).fits[0].method.prior.students
     assert len(students) == 3
-    assert torch.equal(students[1].cls, fitted.method.prior.students[1].cls)
+    assert torch.equal(students[1].cls, fitted.fits[0].method.prior.students[1].cls)
 
 
 def test_stored_explanations_are_reused_unless_stale(fitted, planted, tmp_path, monkeypatch):
@@ -193,31 +148,18 @@ def test_stored_explanations_are_reused_unless_stale(fitted, planted, tmp_path, 
         fitted.explain(test, freeze_regions=[0], folder=tmp_path)
 
 
-def test_the_users_model_is_left_as_it_came(planted):
-    train, test, _, _ = planted
-    model = torch.nn.Sequential(
-        torch.nn.BatchNorm1d(20), torch.nn.Dropout(), torch.nn.Flatten(), torch.nn.Linear(1280, 2)
-    ).double()
-    model[1].eval()
-    before = copy.deepcopy(model.state_dict())
-    quick(train, cb.Classifier(model, CLASSES, layout="regions,frames")).explain(test)
-    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
-    assert [module.training for module in model] == [True, False, True, True]
-    assert all(p.requires_grad and p.grad is None for p in model.parameters())
-
-
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda x: x[:, 0, :3], r"logits of shape \(1, 2\).*returned \(1, 3\)"),
+        (lambda x: x[:, 0, :3], r"shape \(1, 2\).*returned \(1, 3\)"),
         (lambda x: x[:, 0, :2].detach(), "no gradient"),
-        (torch.nn.Linear(7, 2), "fails on sub-.*64 frames and 20 regions"),
+        (torch.nn.Linear(7, 2), "fails on sub-.*64 × 20"),
     ],
 )
 def test_an_unusable_classifier_is_refused_before_training(planted, monkeypatch, model, message):
     monkeypatch.setattr(Dreamr, "fit", None)
     with pytest.raises(cb.InputError, match=message):
-        cb.explainer().fit(planted[0], cb.Classifier(model, CLASSES))
+        cb.explainer("dreamr").fit(planted[0], cb.Classifier(model, CLASSES))
 
 
 @pytest.mark.parametrize(
@@ -247,7 +189,7 @@ def test_other_regions_or_units_are_refused(fitted, planted):
 
 def test_the_paper_preset_runs():
     cohort, _ = cb.simulate(people=6, regions=12, frames=140)
-    classifier = cb.train_classifier(cohort, preset="paper", max_steps=1, device="cpu")
+    classifier = cb.train_classifier(cohort, "bolt", preset="paper", max_steps=1, device="cpu")
     explainer = quick(cohort, classifier, preset="paper", retries=0, delta_t=128)
     settings = explainer.describe()
     assert (settings["guide"], settings["gaussian_start"], settings["window"]) == (
@@ -259,10 +201,13 @@ def test_the_paper_preset_runs():
 
 
 @pytest.mark.skipif(not torch.accelerator.is_available(), reason="no GPU")
-def test_a_gpu_agrees_with_the_cpu(planted, tmp_path):
+@pytest.mark.parametrize("method", ["dreamr", "anchored"])
+def test_a_gpu_agrees_with_the_cpu(planted, tmp_path, method):
     train, test, _, _ = planted
-    cb.train_classifier(train, max_steps=30).save(tmp_path)
-    cb.explainer(max_steps=5, retries=0).fit(train, cb.load_classifier(tmp_path)).save(tmp_path)
+    cb.train_classifier(train, "bolt", max_steps=30).save(tmp_path)
+    cb.explainer(method, max_steps=5, retries=0).fit(train, cb.load_classifier(tmp_path)).save(
+        tmp_path
+    )
     cpu, gpu = (
         counterfactuals(
             cb.load_explainer(tmp_path, cb.load_classifier(tmp_path, device), device).explain(test)

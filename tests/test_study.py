@@ -9,25 +9,12 @@ import pandas as pd
 import pytest
 
 import counterbold as cb
-from counterbold import cli
 from counterbold.io.export import write_table
 from counterbold.runtime import trainer
 from counterbold.study import folder
 
-QUICK = ["--max-steps", "6", "--device", "cpu", "--set", "delta_t=256", "--strength", "64"]
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    """Run the command line; return its exit code and its last line on standard error."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["counterbold", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return exit.value.code, ["", *capsys.readouterr().err.splitlines()][-1]
-
-    return run
+QUICK = ["--classifier", "bolt", "--method", "dreamr", "--max-steps", "6", "--device", "cpu"]
+QUICK += ["--set", "delta_t=256", "--strength", "64"]
 
 
 @pytest.fixture
@@ -58,7 +45,7 @@ def test_run_leaves_everything_and_equals_its_stages(command, study, tmp_path):
     assert metrics["flip_rate"] == (table.status == "flipped").mean()
     assert metrics["site_only_balanced_accuracy"] == 0.5
     assert not set(table.participant) & {
-        *result.explainer.fitted.people,
+        *result.explainer.fits[0].fitted.people,
         *result.explainer.classifier.people,
     }
 
@@ -111,7 +98,7 @@ def test_a_saved_prior_never_saw_the_people_explained(command, study, tmp_path):
     assert command("run", *study, *prior, "--out", tmp_path / "second")[0] == 0
     result = cb.load_result(tmp_path / "second")
     assert len(result) == 4
-    assert not {e.participant for e in result} & set(result.explainer.fitted.people)
+    assert not {e.participant for e in result} & set(result.explainer.fits[0].fitted.people)
 
 
 def empty_folder(root):

@@ -1,6 +1,8 @@
 """The command line. Heavy imports wait until a command runs, so that help is instant."""
 
 import json
+import math
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -48,6 +50,7 @@ Cache = Annotated[bool, Option(help="Keep what was read, for next time.")]
 Out = Annotated[Path, Option(help="Folder for the models, counterfactuals and report.")]
 Study = Annotated[Path, Argument(help="The --out folder of `fit`.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
+Trust = Annotated[bool, Option("--trust", help="Load a model file that can run code.")]
 Precision = Annotated[str, Option(help="auto, float32, bfloat16 or int8.")]
 
 
@@ -114,15 +117,32 @@ def run(
     source: dict[str, Any],
     context: typer.Context,
     out: Out,
-    classifier: Annotated[str, Option(help="The classifier to train.")] = Settings.classifier,
-    method: Annotated[str, Option(help="The counterfactual method.")] = Settings.method,
-    target: Annotated[str | None, Option(help="A class or `all`; else the runner-up.")] = None,
+    classifier: Annotated[
+        str,
+        Option(help="auto, connectivity, pattern or bolt; or your own: FILE or module:factory."),
+    ] = Settings.classifier,
+    weights: Annotated[Path | None, Option(help="The weights for module:factory.")] = None,
+    classes: Annotated[str | None, Option(help="Your model's outputs in order: a,b,c.")] = None,
+    model_layout: Annotated[str | None, Option(help="regions,frames if it takes those.")] = None,
+    model_window: Annotated[int | None, Option(min=1, help="Its frames, if fixed.")] = None,
+    trust: Trust = False,
+    method: Annotated[str, Option(help="anchored, dreamr or attack.")] = Settings.method,
+    target: Annotated[str | None, Option(help="A class, `all` or a regressor's value.")] = None,
+    tolerance: Annotated[float | None, Option(help="Around a regressor's target.")] = None,
+    freeze_regions: Annotated[str | None, Option(help="Regions to keep, by name: a,b,c.")] = None,
+    freeze_frames: Annotated[str | None, Option(help="Frames to keep, from 0: 0-9,20.")] = None,
+    only_network: Annotated[str | None, Option(help="Change these networks only: a,b.")] = None,
+    fewest_regions: Annotated[
+        bool, Option("--fewest-regions", help="Change as few regions as flip the decision.")
+    ] = False,
     test: Annotated[float, Option(help="Share of the people to hold out.")] = Settings.test,
+    folds: Annotated[int | None, Option(help="Explain everyone, out of so many folds.")] = None,
+    split: Annotated[str | None, Option(help="Column of train and test, or of folds.")] = None,
     preset: Annotated[str | None, Option(help="paper or compact; else chosen for you.")] = None,
     minutes: Annotated[float | None, Option(help="Budget for all training.")] = None,
     max_steps: Annotated[int | None, Option(help="Most optimiser steps per stage.")] = None,
     seed: Annotated[int, Option(help="Seed of the split, the training and the noise.")] = 0,
-    strength: Annotated[float | None, Option(help="Else chosen on validation scans.")] = None,
+    strength: Annotated[float | None, Option(help="0: the boundary; 1: a typical member.")] = None,
     prior: Annotated[Path | None, Option(help="An earlier study's models/, to reuse.")] = None,
     options: Annotated[
         list[str] | None,
@@ -133,29 +153,42 @@ def run(
 ) -> None:
     from counterbold.study import stages
 
-    if "label" not in source and "events" not in source:
-        raise InputError("Give --label: a column of --participants, or a BIDS entity such as task.")
+    model = _given(
+        weights=_place(weights), classes=_list(classes), layout=model_layout, window=model_window
+    )
     settings = Settings(
         source=source,
-        classifier=classifier,
+        classifier=_model_source(classifier),
         method=method,
         test=test,
-        target=target,
+        folds=folds,
+        split=split,
+        model=model,
         training=_given(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed),
         options=_given(strength=strength, prior=_place(prior)) | dict(map(_option, options or [])),
+        asked=_given(
+            target=target if tolerance is None else _value(target, tolerance),
+            tolerance=tolerance,
+            freeze_regions=_list(freeze_regions),
+            freeze_frames=freeze_frames and _ranges(freeze_frames),
+            only_network=_list(only_network),
+            fewest_regions=fewest_regions,
+        ),
     )
     if context.info_name == "fit":
-        stages.fit(settings, out, Machine(device, precision))
+        stages.fit(settings, out, Machine(device, precision), trust)
     else:
-        _conclude(stages.run(settings, out, Machine(device, precision)), out)
+        _conclude(stages.run(settings, out, Machine(device, precision), trust), out)
 
 
 @app.command()
-def explain(study: Study, device: Device = "auto", precision: Precision = "auto") -> None:
+def explain(
+    study: Study, trust: Trust = False, device: Device = "auto", precision: Precision = "auto"
+) -> None:
     """Explain the held-out people of a fitted study."""
     from counterbold.study import stages
 
-    stages.explain(study, Machine(device, precision))
+    stages.explain(study, Machine(device, precision), trust)
 
 
 @app.command()
@@ -180,6 +213,35 @@ def _given(**values: Any) -> dict[str, Any]:
 
 def _place(path: Path | None) -> str | None:
     return None if path is None else str(path.absolute())
+
+
+def _model_source(text: str) -> str:
+    """A file, or a module in this folder, by a path that holds from any other."""
+    module, colon, factory = text.rpartition(":")
+    if Path(text).is_file() or ("{fold}" in text and not colon):
+        return str(Path(text).absolute())
+    file = Path(module if module.endswith(".py") else f"{module}.py")
+    return f"{file.absolute()}:{factory}" if colon and file.is_file() else text
+
+
+def _list(text: str | None) -> list[str] | None:
+    return [item.strip() for item in text.split(",")] if text else None
+
+
+def _ranges(text: str) -> list[int]:
+    """0-2,7 is 0, 1, 2 and 7."""
+    spans = [re.fullmatch(r"(\d{1,7})(?:-(\d{1,7}))?", item) for item in _list(text) or []]
+    bounds = [(int(span[1]), int(span[2] or span[1])) for span in spans if span]
+    if len(bounds) < len(spans) or any(first > last for first, last in bounds):
+        raise InputError(f"--freeze-frames takes numbers and ranges such as 0-9,20, not {text!r}.")
+    return [frame for first, last in bounds for frame in range(first, last + 1)]
+
+
+def _value(target: str | None, tolerance: float) -> float:
+    with suppress(ValueError):
+        if tolerance > 0 and math.isfinite(value := float(target or "")):
+            return value
+    raise InputError("A regressor needs a number as --target, and a --tolerance above 0.")
 
 
 def _pair(option: str, text: str) -> tuple[str, str]:

@@ -1,25 +1,32 @@
 """How often the decision flipped, and how far the counterfactuals lie from their scans."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import pandas as pd
 
 from counterbold.data.explanation import Explanation
-from counterbold.data.measures import connectivity, edges, proximity, sparsity
+from counterbold.data.measures import (
+    balanced_accuracy,
+    connectivity,
+    edges,
+    proximity,
+    recalls,
+    sparsity,
+)
 
 IDENTITY = ("scan", "participant", "label", "predicted", "target", "status")
 DISTANCES = ("proximity", "sparsity", "fc_proximity", "fc_sparsity")
 
 
 def distances(explanation: Explanation) -> dict[str, float]:
-    original, counterfactual = explanation.measured()
-    change = (counterfactual - original) / original.std(0, correction=0)
-    before, after = edges(connectivity(original)), edges(connectivity(counterfactual))
-    return {
-        "proximity": proximity(change),
-        "sparsity": sparsity(change, 1.0),
+    change = explanation.standard_change()
+    found = {"proximity": proximity(change), "sparsity": sparsity(change, 1.0)}
+    if explanation.is_map:
+        return found
+    before, after = (edges(connectivity(x)) for x in explanation.measured())
+    return found | {
         "fc_proximity": proximity(after - before),
         "fc_sparsity": sparsity(after - before, (before - before.mean()).square().mean().sqrt()),
     }
@@ -39,15 +46,21 @@ def cohort_figures(table: pd.DataFrame) -> dict[str, Any]:
         "statuses": table.status.value_counts().to_dict(),
         "flip_rate": len(flipped) / len(attempted) if len(attempted) else None,
         **{name: _finite(flipped[name].mean()) for name in DISTANCES},
+        "transfer": _finite(attempted.transfer.mean()),
     }
 
 
-def balanced_accuracy(
-    labels: Sequence[str | None], predicted: Sequence[str | None]
-) -> float | None:
-    """The mean recall over the classes that occur; scans without a label are left out."""
-    hits = pd.Series([a == b for a, b in zip(labels, predicted, strict=True)], dtype=float)
-    return _finite(hits.groupby(pd.Series(labels, dtype=object)).mean().mean())
+def accuracy_figures(table: pd.DataFrame) -> dict[str, Any]:
+    """How well the model and the judge do on the real scans."""
+    scans = table.drop_duplicates("scan")
+    if pd.api.types.is_numeric_dtype(scans.target):
+        errors = pd.to_numeric(scans.label, errors="coerce") - scans.predicted.astype(float)
+        return {"mean_absolute_error": _finite(errors.abs().mean())}
+    judged = scans[scans.judged.notna()]
+    return {
+        "balanced_accuracy": balanced_accuracy(list(scans.label), list(scans.predicted)),
+        "judge_recall": recalls(list(judged.label), list(judged.judged)),
+    }
 
 
 def _finite(value: float) -> float | None:

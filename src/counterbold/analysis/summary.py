@@ -11,7 +11,7 @@ from scipy.special import stdtrit
 
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import connectivity, fisher_z
-from counterbold.explain.explainer import Result
+from counterbold.explain.result import Result
 
 Measure = Callable[[Explanation], np.ndarray]  # NaN where a region is missing
 ESTIMATES = ["effect", "ci_low", "ci_high", "n_people"]
@@ -27,13 +27,9 @@ def connection_changes(explanation: Explanation) -> np.ndarray:
     return change
 
 
-def magnitude(explanation: Explanation) -> np.ndarray:
-    """(regions,): the RMS change, in standard deviations of the original."""
-    original, counterfactual = explanation.measured()
-    change = (counterfactual - original) / original.std(0, correction=0)
-    rms = np.full(len(explanation.missing), np.nan)
-    rms[~explanation.missing] = change.square().mean(0).sqrt().numpy()
-    return rms
+def activation(explanation: Explanation) -> np.ndarray:
+    """(regions,): a map's signed change, in its own units."""
+    return np.where(explanation.missing, np.nan, explanation.difference).ravel()
 
 
 def coupling(explanation: Explanation) -> np.ndarray:
@@ -75,19 +71,24 @@ class Summary:
 
     @cached_property
     def regions(self) -> pd.DataFrame:
-        """A row per direction, region and measure ("magnitude", "connectivity")."""
+        """A row per direction, region and measure: magnitude, and connectivity or activation."""
         rows = (
             direction
             | {"region": self.result.regions, "measure": name}
             | over_people(scans, measure)
             for direction, scans in self._directions()
-            for name, measure in (("magnitude", magnitude), ("connectivity", coupling))
+            for name, measure in (
+                ("magnitude", Explanation.region_change),
+                ("activation", activation) if scans[0].is_map else ("connectivity", coupling),
+            )
         )
         return _table(rows, ["region", "measure", *ESTIMATES])
 
     @cached_property
     def connections(self) -> pd.DataFrame:
         """A row per direction and pair of regions: the change in Fisher z."""
+        if self._of_maps:
+            return _table(iter(()), ["region_a", "region_b", *ESTIMATES])
         names = np.array(self.result.regions, dtype=object)
         a, b = np.triu_indices(len(names), 1)
         rows = (
@@ -100,25 +101,33 @@ class Summary:
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
-        """Each direction's regions, by `rewiring`: the RMS of their connections' mean changes.
+        """Each direction's regions by `shared` change: the RMS of their connections' mean changes,
+        or for maps the size of their mean change.
 
         Averaging over people comes first, so changes that differ between scans, such as
         resampling noise, cancel, and those that the scans share remain.
         """
 
         def ranked(scans: list[Explanation]) -> dict[str, np.ndarray]:
-            rewiring = np.sqrt(_mean(over_people(scans, connection_changes)["effect"] ** 2))
-            order = np.argsort(-rewiring)
-            return {"region": np.array(self.result.regions)[order], "rewiring": rewiring[order]}
+            effect = over_people(scans, activation if self._of_maps else connection_changes)[
+                "effect"
+            ]
+            shared = np.sqrt(_mean(np.atleast_2d(effect) ** 2))
+            order = np.argsort(-shared)
+            return {"region": np.array(self.result.regions)[order], "shared": shared[order]}
 
         rows = (direction | ranked(scans) for direction, scans in self._directions())
-        return _table(rows, ["region", "rewiring"])
+        return _table(rows, ["region", "shared"])
+
+    @property
+    def _of_maps(self) -> bool:
+        return any(explanation.is_map for explanation in self.result[:1])
 
     def _directions(self) -> Iterator[tuple[dict[str, object], list[Explanation]]]:
         groups = defaultdict(list)
         for explanation in self.result:
             if explanation.status == "flipped":
-                groups[explanation.predicted, explanation.target].append(explanation)
+                groups[explanation.direction].append(explanation)
         for (source, target), scans in sorted(groups.items()):
             yield {"source": source, "target": target}, scans
 

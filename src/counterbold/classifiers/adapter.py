@@ -1,80 +1,117 @@
 """A user's model behind one interface. The model is never moved, converted or changed."""
 
+import copy
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from counterbold.classifiers.calling import as_logits, call_estimator, call_module, is_estimator
 from counterbold.data.cohort import Cohort
+from counterbold.data.measures import balanced_accuracy
 from counterbold.data.scan import Scan
-from counterbold.data.windows import equal_length_batches
-from counterbold.errors import InputError, require_choice, some
+from counterbold.data.splits import at_most
+from counterbold.data.windows import cut, equal_length_batches
+from counterbold.errors import InputError, dimensions, require_choice, some
+
+if TYPE_CHECKING:
+    from counterbold.classifiers.folds import Folds
 
 LAYOUTS = ("frames,regions", "regions,frames")
+SAMPLE = 200  # scans, to estimate an accuracy from
 
 
-class Classifier:
-    """A PyTorch module or callable from (batch, frames, regions) to logits.
+class Model(ABC):
+    """What classifiers and regressors share. Scans come as (batch, frames, regions), or as maps."""
 
-    classes: their names, in the order of the logits.
-    layout: "regions,frames" if the model takes (batch, regions, frames).
-    """
-
+    classes: list[str]  # none for a regressor
     people: Sequence[str] | None = None  # whom it was trained on, if known
     regions: Sequence[str] | None = None
 
-    def __init__(
-        self,
-        model: Callable[[Tensor], Tensor],
-        classes: Iterable[object],
-        layout: str = "frames,regions",
-    ) -> None:
+    def __init__(self, model: Any, layout: str, window: int | None) -> None:
         require_choice("layout", layout, LAYOUTS)
-        if not callable(model):
+        if not (callable(model) or is_estimator(model)):
             raise InputError(
-                f"Expected a PyTorch module or a callable, not {type(model).__name__}."
+                "Expected a PyTorch module, a callable or a scikit-learn estimator, not "
+                f"{type(model).__name__}."
             )
-        self.model, self.layout = model, layout
-        self.classes = [str(name) for name in classes]
-        if len(set(self.classes)) < max(2, len(self.classes)):
-            raise InputError(f"Expected two or more distinct classes, not {self.classes}.")
+        self.model, self.layout, self.window = model, layout, window
+        # Some steps of a pipeline change as they transform, as nilearn's ConnectivityMeasure does.
+        self._estimator = copy.deepcopy(model) if hasattr(model, "get_params") else model
+
+    @classmethod
+    def from_folds(
+        cls, folds: Iterable[tuple[Any, Iterable[object]]], *given: Any, **options: Any
+    ) -> "Folds":
+        """One model per fold, each with the people whom it never saw, then this class's options."""
+        from counterbold.classifiers.folds import Folds
+
+        wrap: Callable[..., Model] = cls
+        return Folds(
+            [(m if isinstance(m, Model) else wrap(m, *given, **options), ids) for m, ids in folds]
+        )
+
+    @abstractmethod
+    def margin(self, logits: Tensor, target: Tensor) -> Tensor:
+        """(batch,): positive where the target is reached."""
+
+    @abstractmethod
+    def decision(self, logits: Tensor) -> str | float:
+        """What one scan's outputs say."""
+
+    @abstractmethod
+    def _read(self, output: Tensor, x: Tensor) -> Tensor:
+        """The model's (batch, outputs) as logits, or as one prediction."""
 
     def logits(self, x: Tensor) -> Tensor:
-        """(batch, frames, regions) -> (batch, classes), in the model's own precision."""
+        """(batch, classes), or a regressor's (batch, 1), in the model's own precision."""
         with torch.no_grad():
             return self._forward(x)
 
-    def gradient(self, x: Tensor, target: Tensor) -> Tensor:
-        """∇ₓ log p(target | x). x: (batch, frames, regions). target: (batch,)."""
+    def gradient_of(self, score: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """∇ₓ of a score (batch,) of the logits."""
         with torch.inference_mode(False), torch.enable_grad():
             x = x.detach().clone().requires_grad_()
-            log_p = self._forward(x).log_softmax(1).gather(1, target.clone()[:, None])
-            if not log_p.requires_grad:
-                raise InputError(
-                    "The classifier gives no gradient, and this method needs one. Remove "
-                    "torch.no_grad(), .detach() and .numpy() from its forward pass."
-                )
-            return torch.autograd.grad(log_p.sum(), x)[0]
+            return torch.autograd.grad(score(self._forward(x)).sum(), x)[0]
+
+    def gradient(self, x: Tensor, target: Tensor) -> Tensor:
+        """∇ₓ log p(target | x). target: (batch,)."""
+        return self.gradient_of(lambda y: y.log_softmax(1).gather(1, target.clone()[:, None]), x)
+
+    def gives_gradients(self, x: Tensor) -> bool:
+        """Found by trying, on scans that it is known to take."""
+        if is_estimator(self.model):
+            return False
+        try:
+            return bool(self.gradient_of(lambda logits: logits[:, -1], x).isfinite().any())
+        except RuntimeError:
+            return False
 
     def scores(self, scans: Sequence[Scan]) -> Tensor:
-        """Logits of scans of any lengths: (scans, classes)."""
-        logits = torch.empty(len(scans), len(self.classes))
-        for batch in equal_length_batches([scan.frames for scan in scans], 4096):
+        """Logits of scans of any lengths."""
+        logits = torch.empty(len(scans), len(self.classes) or 1)
+        for batch in equal_length_batches([scan.cost for scan in scans], 4096):
             x = torch.from_numpy(np.stack([scans[i].array for i in batch]))
             with self.explaining_errors(scans[batch[0]].name, x):
                 logits[batch] = self.logits(x)
         return logits
 
-    def predict(self, cohort: Cohort) -> list[str]:
+    def predict(self, cohort: Cohort) -> list[Any]:
         self.check_regions(cohort)
-        return [self.classes[i] for i in self.scores(cohort).argmax(1).tolist()]
+        return [self.decision(logits) for logits in self.scores(cohort)]
 
-    def index(self, name: object) -> int:
-        if str(name) not in self.classes:
-            raise InputError(f"Unknown class {name!r}; the classifier has {some(self.classes)}.")
-        return self.classes.index(str(name))
+    def accuracy(self, cohort: Cohort) -> float | None:
+        """Balanced, on a sample of the scans whose labels are among its classes."""
+        known = cohort.subset(at_most([s for s in cohort if s.label in self.classes], SAMPLE))
+        return balanced_accuracy(known.labels, self.predict(known)) if known.classes[1:] else None
+
+    def is_below_chance(self, accuracy: float | None) -> bool:
+        return accuracy is not None and accuracy < 0.7 / len(self.classes)
 
     def check(self, cohort: Cohort, gradients: bool = False) -> None:
         """Try the model on the shortest and the longest scan, before any long work."""
@@ -83,7 +120,19 @@ class Classifier:
         for scan in dict.fromkeys(by_length[:1] + by_length[-1:]):
             x = torch.tensor(scan.array)[None]
             with self.explaining_errors(scan.name, x):
-                self.gradient(x, torch.tensor([0])) if gradients else self.logits(x)
+                alone, again, in_company = map(self.logits, (x, x, torch.cat([x, x.flip(-1)])))
+            tolerance = 0.02 * float(alone.nan_to_num().abs().max()) + 1e-4
+            if not torch.allclose(alone, again, atol=tolerance / 100, equal_nan=True):
+                raise InputError(
+                    "The model gives two answers for one scan. Turn its dropout and sampling off; "
+                    "an exported model must be exported after .eval()."
+                )
+            if not torch.allclose(alone, in_company[:1], atol=tolerance, equal_nan=True):
+                raise InputError("The model's answer for a scan depends on the rest of its batch.")
+            if gradients and not self.gives_gradients(x):
+                raise InputError(
+                    "The model gives no gradient, which this method needs; use 'anchored'."
+                )
 
     def check_regions(self, cohort: Cohort) -> None:
         if self.regions:
@@ -93,40 +142,109 @@ class Classifier:
     def explaining_errors(self, name: str, x: Tensor) -> Iterator[None]:
         try:
             yield
-        except (RuntimeError, IndexError, TypeError) as error:
+        except InputError:
+            raise
+        except Exception as error:
             raise InputError(
-                f"The classifier fails on {name}, with {x.shape[1]} frames and {x.shape[2]} "
-                f"regions in the layout {self.layout!r}: {' '.join(str(error).split())}"
+                f"The model fails on {name} (a batch of {len(x)}, each {dimensions(x.shape[1:])}). "
+                f"Is its layout {self.layout!r}? If it takes a fixed length, give its window; if "
+                "it was exported, its batch size must be dynamic. It said: "
+                + " ".join(str(error).split())[:300]
             ) from error
 
     def _forward(self, x: Tensor) -> Tensor:
-        weights = self.model.parameters() if isinstance(self.model, nn.Module) else iter(())
-        like = next(weights, torch.empty(0))
-        # A copy, in case the model works in place.
-        given = (x.mT if self.layout == "regions,frames" else x).to(
-            like.device, like.dtype, copy=True, memory_format=torch.contiguous_format
-        )
-        with _evaluating(self.model):
-            logits = self.model(given)
-        expected = (len(x), len(self.classes))
-        if not isinstance(logits, Tensor) or logits.shape != expected:
-            found = tuple(logits.shape) if isinstance(logits, Tensor) else type(logits).__name__
+        if self.window is None or x.ndim != 3:
+            return self._read(self._output(x), x).to(x)
+        if x.shape[1] < self.window:
             raise InputError(
-                f"The classifier must return logits of shape {expected} for the classes "
-                f"{some(self.classes)}; it returned {found}."
+                f"A scan has {x.shape[1]} frames; the model's window is {self.window}."
             )
-        return logits.to(x)
+        pieces = cut(x, self.window)
+        return self._read(self._output(pieces), pieces).unflatten(0, (len(x), -1)).mean(1).to(x)
+
+    def _output(self, x: Tensor) -> Tensor:
+        given = x.mT if self.layout == "regions,frames" and x.ndim == 3 else x
+        if is_estimator(self.model):
+            output = call_estimator(self._estimator, given, len(self.classes))
+        else:
+            output = call_module(self.model, given)
+        widths = {len(self.classes) or 1, *([1] if len(self.classes) == 2 else [])}
+        shapes = [(len(x), width) for width in widths] + [(len(x),)] * (1 in widths)
+        squeezed = len(x) == 1 and output.ndim < 2 and output.numel() in widths
+        if output.shape not in shapes and not squeezed:
+            raise InputError(
+                f"The model must return shape {(len(x), max(widths))} for "
+                f"{some(self.classes) or 'its prediction'}; it returned {tuple(output.shape)}."
+            )
+        return output.reshape(len(x), -1).to(torch.promote_types(output.dtype, torch.float32))
 
 
-@contextmanager
-def _evaluating(model: object) -> Iterator[None]:
-    """Evaluation mode for the call; each submodule gets its own mode back."""
-    modules = model.modules() if isinstance(model, nn.Module) else ()
-    training = [module for module in modules if module.training]
-    for module in training:
-        module.training = False
-    try:
-        yield
-    finally:
-        for module in training:
-            module.training = True
+class Classifier(Model):
+    """A PyTorch module, a callable or a scikit-learn estimator.
+
+    classes: their names, in the order of its outputs; an estimator's own by default.
+    layout: "regions,frames" if the model takes (batch, regions, frames).
+    window: the frames that it takes, if fixed. Its logits are averaged over sliding windows.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        classes: Iterable[object] | None = None,
+        layout: str = "frames,regions",
+        window: int | None = None,
+    ) -> None:
+        super().__init__(model, layout, window)
+        own = [str(name) for name in getattr(model, "classes_", ())]
+        self.classes = own if classes is None else [str(name) for name in classes]
+        if set(own) == set(self.classes):  # an estimator knows its own order best
+            self.classes = own
+        if len(set(self.classes)) < max(2, len(self.classes)):
+            raise InputError(f"Expected two or more distinct classes, not {self.classes}.")
+        self._one_probability: bool | None = None
+
+    def margin(self, logits: Tensor, target: Tensor) -> Tensor:
+        own = target.clone()[:, None]
+        return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -math.inf).amax(1)
+
+    def decision(self, logits: Tensor) -> str:
+        return self.classes[int(logits.argmax())]
+
+    def index(self, name: object) -> int:
+        if str(name) not in self.classes:
+            raise InputError(f"Unknown class {name!r}; the classifier has {some(self.classes)}.")
+        return self.classes.index(str(name))
+
+    def _read(self, output: Tensor, x: Tensor) -> Tensor:
+        if is_estimator(self.model):
+            return as_logits(output, False) if output.shape[1] == 1 else output
+        if output.shape[1] == 1 and self._one_probability is None:
+            self._one_probability = self._stays_within_0_and_1(x)
+        return as_logits(output, bool(self._one_probability))
+
+    def _stays_within_0_and_1(self, x: Tensor) -> bool:
+        """A logit leaves that range for some input, such as noise or one signal in all regions."""
+        noise = torch.randn(16, *x.shape[1:], generator=torch.Generator().manual_seed(0)).to(x)
+        shared = noise + 3 * noise[..., :1]
+        with torch.no_grad():
+            outputs = torch.cat([self._output(y) for y in (x.detach(), noise, shared, 30 * noise)])
+        return not ((outputs < 0) | (outputs > 1)).any()
+
+
+class Regressor(Model):
+    """A model of one number. Its target is a pair: a value, and the tolerance around it."""
+
+    def __init__(
+        self, model: Any, layout: str = "frames,regions", window: int | None = None
+    ) -> None:
+        super().__init__(model, layout, window)
+        self.classes = []
+
+    def margin(self, logits: Tensor, target: Tensor) -> Tensor:
+        return target[:, 1] - (logits[:, 0] - target[:, 0]).abs()
+
+    def decision(self, logits: Tensor) -> float:
+        return float(logits[0])
+
+    def _read(self, output: Tensor, x: Tensor) -> Tensor:
+        return output

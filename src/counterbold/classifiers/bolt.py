@@ -1,8 +1,8 @@
 """Training BolT, the classifier of the DreaMR paper."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold import store
-from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.reference import Builtin
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import standard_units
 from counterbold.data.windows import random_crops
@@ -89,28 +89,24 @@ class ScaledBolt(nn.Module):
         return self.bolt(self.standardize(x))
 
 
-class Bolt(Classifier):
+class Bolt(Builtin):
     model: ScaledBolt
 
     def __init__(self, settings: dict[str, Any], hardware: Hardware) -> None:
         """settings: the classes, regions, people, shape and how it was trained."""
-        self.settings, self.hardware = settings, hardware
-        self.regions, self.people = settings["regions"], settings["people"]
+        self.hardware = hardware
         shape = BoltShape.from_settings(settings["shape"])
         with seeded(hardware.device, settings["seed"], "classifier"):
             model = ScaledBolt(len(settings["regions"]), len(settings["classes"]), shape)
-        super().__init__(
-            model.to(hardware.device).eval().requires_grad_(False), settings["classes"]
-        )
+        super().__init__(model.to(hardware.device), settings)
 
     @classmethod
-    def train(cls, cohort: Cohort, trainer: Trainer) -> "Bolt":
+    def train(cls, cohort: Cohort, name: str, trainer: Trainer) -> "Bolt":
         cohort.require_kind("series", "BolT")
         train, _ = cohort.set_aside_validation(trainer.options.seed)
         preset = trainer.preset(train.total_frames)
         recipe = RECIPES[preset]
-        settings = {"name": "bolt", "preset": preset, "seed": trainer.options.seed}
-        settings |= {"classes": cohort.classes, "regions": cohort.regions, "people": cohort.people}
+        settings = cls.settings_for(cohort, name) | {"preset": preset, "seed": trainer.options.seed}
         classifier = cls(settings | {"shape": asdict(recipe.shape)}, trainer.hardware)
         model = classifier.model
         for buffer, values in zip((model.mean, model.spread), standard_units(train), strict=True):
@@ -145,13 +141,9 @@ class Bolt(Classifier):
         classifier.settings["steps"] = history.step
         return classifier
 
-    def gradient(self, x: Tensor, target: Tensor) -> Tensor:
+    def gradient_of(self, score: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         with self.hardware.autocast(self.model.bolt.shape.width):
-            return super().gradient(x, target)
-
-    def save(self, folder: str | Path) -> None:
-        record = store.Record(self.settings, self.model.state_dict())
-        store.save(Path(folder) / "classifier.json", "classifier", record)
+            return super().gradient_of(score, x)
 
     @classmethod
     def load(cls, record: store.Record, hardware: Hardware) -> "Bolt":

@@ -6,17 +6,23 @@ from typing import Any
 
 from counterbold import store
 from counterbold.classifiers.bolt import Bolt
+from counterbold.classifiers.reference import Builtin, Reference
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice, some
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer, Training
 
-CLASSIFIERS = {"bolt": Bolt}
+CLASSIFIERS: dict[str, type[Bolt | Reference]] = {
+    "auto": Reference,
+    "connectivity": Reference,
+    "pattern": Reference,
+    "bolt": Bolt,
+}
 
 
 def train_classifier(
-    cohort: Cohort, name: str = "bolt", *, checkpoints: str | Path | None = None, **options: Any
-) -> Bolt:
+    cohort: Cohort, name: str = "auto", *, checkpoints: str | Path | None = None, **options: Any
+) -> Builtin:
     """Train on the cohort's labels. Takes the options of `Training`.
 
     The validation tenth is left out, so that an explainer with the same seed tunes its strength
@@ -26,10 +32,10 @@ def train_classifier(
     require_classes(cohort, "The cohort")
     folder = None if checkpoints is None else Path(checkpoints)
     trainer = Trainer(Training(**options), folder, store.fingerprint(name, cohort.digest))
-    return CLASSIFIERS[name].train(cohort, trainer)
+    return CLASSIFIERS[name].train(cohort, name, trainer)
 
 
-def load_classifier(folder: str | Path, device: str = "auto", precision: str = "auto") -> Bolt:
+def load_classifier(folder: str | Path, device: str = "auto", precision: str = "auto") -> Builtin:
     record = store.load(Path(folder) / "classifier.json", "classifier")
     return CLASSIFIERS[record.settings["name"]].load(record, Hardware.choose(device, precision))
 

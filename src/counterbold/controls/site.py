@@ -1,19 +1,29 @@
 """How well the scanning site alone predicts the label: the bar that a classifier must clear."""
 
 from collections import Counter
+from collections.abc import Iterable
 
-from counterbold.analysis.metrics import balanced_accuracy
 from counterbold.data.cohort import Cohort
+from counterbold.data.measures import balanced_accuracy
 
 
-def site_only_accuracy(train: Cohort, test: Cohort) -> float | None:
-    """Balanced accuracy of giving each site the class that is most over-represented there."""
-    if not any(scan.info.get("site") for scan in train):
+def site_only_accuracy(cohort: Cohort, held_out: Iterable[Cohort]) -> float | None:
+    """Balanced accuracy of giving each site the class that its other scans over-represent."""
+    if not cohort.classes or not any(scan.info.get("site") for scan in cohort):
         return None
-    totals = Counter(train.labels)
+    labels, predicted = [], []
+    for test in held_out:
+        unseen = set(test)
+        train = cohort.where(scan not in unseen for scan in cohort)
+        labels += test.labels
+        predicted += _by_site(train, test)
+    return balanced_accuracy(labels, predicted)
+
+
+def _by_site(train: Cohort, test: Cohort) -> list[str]:
+    totals, classes = Counter(train.labels), train.classes
     at_site = Counter((scan.info.get("site"), scan.label) for scan in train)
-    predicted = [
-        max(train.classes, key=lambda label: at_site[scan.info.get("site"), label] / totals[label])
+    return [
+        max(classes, key=lambda label: at_site[scan.info.get("site"), label] / totals[label])
         for scan in test
     ]
-    return balanced_accuracy(test.labels, predicted)

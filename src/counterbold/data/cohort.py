@@ -111,6 +111,12 @@ class Cohort(Sequence[Scan]):
         return sorted({label for label in self.labels if label is not None})
 
     @property
+    def independent_groups(self) -> list[str]:
+        """For each scan, what a split must keep together: its person, or one person's run."""
+        groups = self._groups("person" if len(self.people) > 1 else "run")
+        return join_copies(groups, [scan.digest for scan in self])
+
+    @property
     def total_frames(self) -> int:
         return sum(scan.frames for scan in self)
 
@@ -120,6 +126,9 @@ class Cohort(Sequence[Scan]):
 
     def subset(self, scans: Iterable[Scan]) -> "Cohort":
         return replace(self, scans=tuple(scans))
+
+    def where(self, keep: Iterable[bool]) -> "Cohort":
+        return self.subset(scan for scan, kept in zip(self, keep, strict=True) if kept)
 
     def split(
         self, test: float = 0.2, seed: int = 0, by: str = "person"
@@ -131,10 +140,7 @@ class Cohort(Sequence[Scan]):
         """
         groups = join_copies(self._groups(by), [scan.digest for scan in self])
         held = held_out_groups(groups, self.labels, test, seed)
-        return (
-            self.subset(s for s, group in zip(self, groups, strict=True) if group not in held),
-            self.subset(s for s, group in zip(self, groups, strict=True) if group in held),
-        )
+        return self.where(g not in held for g in groups), self.where(g in held for g in groups)
 
     def set_aside_validation(self, seed: int) -> tuple["Cohort", "Cohort"]:
         """The same tenth for every model that is fitted to this cohort with this seed."""

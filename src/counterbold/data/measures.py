@@ -1,6 +1,9 @@
 """Connectivity and the distances between a scan and its counterfactual."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -9,22 +12,40 @@ from torch import Tensor
 from counterbold.data.scan import Scan
 
 
-def zscore(x: Tensor) -> Tensor:
-    """Each region of (..., frames, regions); a constant one becomes zeros."""
-    centred = x - x.mean(-2, keepdim=True)
-    return centred * centred.square().mean(-2, keepdim=True).clamp(min=1e-30).rsqrt()
+def as_series(x: Tensor, kind: str) -> Tensor:
+    """A batch of maps is a batch of series of one frame."""
+    return x.flatten(1)[:, None] if kind == "map" else x
 
 
-def connectivity(x: Tensor) -> Tensor:
-    """Pearson correlations, differentiable: (..., frames, regions) -> (..., regions, regions)."""
-    z = zscore(x)
-    return z.mT @ z / x.shape[-2]
+def connectivity(x: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Pearson correlations, differentiable: (..., frames, regions) -> (..., regions, regions).
+
+    weights: (..., frames, 1). A constant region has no correlations.
+    """
+    weights = torch.ones_like(x[..., :1]) if weights is None else weights
+    share = weights / weights.sum(-2, keepdim=True).clamp(min=1e-30)
+    centred = (x - (share * x).sum(-2, keepdim=True)) * share.sqrt()
+    variance = centred.square().sum(-2, keepdim=True)
+    z = centred * torch.where(variance > 0, variance, 1).rsqrt()
+    return z.mT @ z
 
 
 def edges(matrix: Tensor) -> Tensor:
     """The entries above the diagonal of (..., regions, regions)."""
-    rows, columns = torch.triu_indices(matrix.shape[-2], matrix.shape[-1], 1)
-    return matrix[..., rows, columns]
+    return matrix.flatten(-2).index_select(-1, _upper(matrix.shape[-1], matrix.device))
+
+
+def from_edges(values: Tensor, regions: int) -> Tensor:
+    """The symmetric matrix with these `edges` and a zero diagonal."""
+    upper = values.new_zeros(regions**2).index_copy(0, _upper(regions, values.device), values)
+    return upper.view(regions, regions) + upper.view(regions, regions).T
+
+
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
+def _upper(regions: int, device: torch.device) -> Tensor:
+    rows, columns = torch.triu_indices(regions, regions, 1)
+    return (rows * regions + columns).to(device)
 
 
 def fisher_z(correlation: Tensor) -> Tensor:
@@ -41,6 +62,20 @@ def sparsity(change: Tensor, spread: Tensor | float) -> float:
     return 100 * float((change.abs() > spread).double().mean())
 
 
+def recalls(labels: Sequence[object], predicted: Sequence[object]) -> dict[str, float]:
+    """For each class that occurs; scans without a label are left out."""
+    hits = defaultdict(list)
+    for label, guess in zip(labels, predicted, strict=True):
+        if isinstance(label, str):
+            hits[label].append(label == guess)
+    return {label: fmean(hits[label]) for label in sorted(hits)}
+
+
+def balanced_accuracy(labels: Sequence[object], predicted: Sequence[object]) -> float | None:
+    found = recalls(labels, predicted)
+    return fmean(found.values()) if found else None
+
+
 def match_moments(x: Tensor, original: Tensor, free: Tensor) -> Tensor:
     """Shift and scale each region's free entries to the mean and spread they had in `original`.
 
@@ -51,18 +86,24 @@ def match_moments(x: Tensor, original: Tensor, free: Tensor) -> Tensor:
 
     def moments(y: Tensor) -> tuple[Tensor, Tensor]:
         mean = (y * free).sum(1, keepdim=True) / count
-        return mean, ((y - mean) * free).square().sum(1, keepdim=True).div(count).sqrt()
+        variance = ((y - mean) * free).square().sum(1, keepdim=True) / count
+        return mean, variance.clamp(min=1e-24).sqrt()
 
     (mean, spread), (goal_mean, goal_spread) = moments(x), moments(original)
-    matched = (x - mean) * (goal_spread / spread.clamp(min=1e-12)) + goal_mean
+    matched = (x - mean) * (goal_spread / spread) + goal_mean
     return torch.where(free, matched, original)
 
 
 def standard_units(scans: Sequence[Scan]) -> tuple[Tensor, Tensor]:
-    """Each region's mean and standard deviation over all measured entries."""
-    count = np.maximum(1, sum(scan.valid.sum(0) for scan in scans))
-    mean = sum(scan.array.sum(0, dtype=float) for scan in scans) / count
-    variance = sum(((scan.array - mean) ** 2 * scan.valid).sum(0) for scan in scans) / count
-    return torch.tensor(mean).float(), torch.tensor(
-        np.where(variance > 0, variance, 1)
-    ).sqrt().float()
+    """Each region's mean and standard deviation. A map's regions share the latter."""
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return values.sum(0, dtype=float) if scans[0].frames else values.astype(float)
+
+    count = np.maximum(1, sum(total(scan.valid) for scan in scans))
+    mean = sum(total(scan.array) for scan in scans) / count
+    variance = sum(total((scan.array - mean) ** 2 * scan.valid) for scan in scans) / count
+    if not scans[0].frames:
+        variance = np.full(mean.shape, np.average(variance, weights=count))
+    spread = np.sqrt(np.where(variance > 0, variance, 1))
+    return torch.tensor(mean).float().flatten(), torch.tensor(spread).float().flatten()

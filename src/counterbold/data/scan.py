@@ -40,6 +40,11 @@ class Scan:
         return len(self.censored)
 
     @property
+    def cost(self) -> int:
+        """Its share of a batch, in frames; scans of equal cost can be stacked."""
+        return self.frames or 16 + self.missing.size // 200
+
+    @property
     def valid(self) -> np.ndarray:
         """Like `array`: the entries that were measured."""
         return ~self.censored[:, None] & ~self.missing if self.frames else ~self.missing

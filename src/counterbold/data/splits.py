@@ -1,10 +1,14 @@
 """Stratified choice of the groups (people, families, sites) to hold out."""
 
+import random
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import TypeVar
 
 from counterbold.errors import InputError, some
 from counterbold.store import fingerprint
+
+Item = TypeVar("Item")
 
 
 def held_out_groups(
@@ -48,3 +52,21 @@ def join_copies(groups: Sequence[str], contents: Sequence[str]) -> list[str]:
         first, second = sorted([root(group), root(holder.setdefault(content, group))])
         parent[second] = first
     return [root(group) for group in groups]
+
+
+def fold_numbers(
+    groups: Sequence[str], folds: int, labels: Sequence[object] = (), seed: int = 0
+) -> list[int]:
+    """A fold for each scan, with whole groups dealt out in turn, class by class."""
+    label_of = dict(zip(groups, map(str, labels), strict=False))
+    order = sorted(
+        set(groups), key=lambda group: (label_of.get(group, ""), fingerprint(seed, group))
+    )
+    fold_of = {group: place % folds for place, group in enumerate(order)}
+    return [fold_of[group] for group in groups]
+
+
+def at_most(items: Sequence[Item], count: int) -> list[Item]:
+    """All of them, or the same random choice each time, in their order."""
+    chosen = random.Random(0).sample(range(len(items)), min(count, len(items)))
+    return [items[i] for i in sorted(chosen)]

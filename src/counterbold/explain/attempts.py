@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Classifier
-from counterbold.data.explanation import Explanation, Status
+from counterbold.classifiers.adapter import Model
+from counterbold.data.explanation import Explanation
 from counterbold.data.measures import match_moments
 from counterbold.data.scan import Scan
 from counterbold.data.windows import equal_length_batches
@@ -16,21 +16,22 @@ from counterbold.methods.base import Method
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import generator
 
+Goal = int | tuple[float, float]  # a class, or a value and its tolerance
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, eq=False)
 class Job:
-    """One scan to move to one class."""
+    """One scan to move to one goal."""
 
     scan: Scan
-    logits: Tensor  # (classes,) of the original
-    target: int
-    frozen_regions: Sequence[int] = ()
-    frozen_frames: Sequence[int] = ()
+    logits: Tensor  # of the original
+    goal: Goal
+    frozen_regions: np.ndarray  # (regions,) mask
+    frozen_frames: Sequence[int]
 
     @property
     def free(self) -> np.ndarray:
-        free = self.scan.valid
-        free[:, list(self.frozen_regions)] = False
+        free = self.scan.valid & ~self.frozen_regions.reshape(self.scan.missing.shape)
         free[[frame for frame in self.frozen_frames if frame < len(free)]] = False
         return free
 
@@ -38,21 +39,16 @@ class Job:
 @dataclass(frozen=True)
 class Editor:
     method: Method
-    classifier: Classifier
+    model: Model
     hardware: Hardware
     seed: int
     standardized: bool
 
-    def run(
-        self, jobs: Sequence[Job], strengths: Sequence[float]
-    ) -> Iterator[tuple[int, Explanation]]:
-        """Each job's position and explanation, as its batch finishes."""
-        lengths = [job.scan.frames for job in jobs]
-        for batch in equal_length_batches(lengths, self.hardware.batch_frames):
-            yield from zip(batch, self._climb([jobs[i] for i in batch], strengths), strict=True)
+    def batches(self, jobs: Sequence[Job]) -> Iterator[list[int]]:
+        return equal_length_batches([job.scan.cost for job in jobs], self.hardware.batch_frames)
 
-    def _climb(self, jobs: list[Job], strengths: Sequence[float]) -> list[Explanation]:
-        """Keep the first attempt that flips, or else the first that gave numbers."""
+    def climb(self, jobs: Sequence[Job], strengths: Sequence[float]) -> list[Explanation]:
+        """For one batch, keep the first attempt that flips, or else the first that gave numbers."""
         kept = [self._unchanged(job) for job in jobs]
         waiting = [
             i for i, e in enumerate(kept) if e.status == "failed" and e.predicted is not None
@@ -71,37 +67,38 @@ class Editor:
         device = self.hardware.device
         x = torch.tensor(np.stack([job.scan.array for job in jobs]), device=device)
         free = torch.tensor(np.stack([job.free for job in jobs]), device=device)
-        target = torch.tensor([job.target for job in jobs], device=device)
+        target = torch.tensor([job.goal for job in jobs], device=device)
         generators = [generator(self.seed, job.scan.digest) for job in jobs]
         with torch.no_grad():
             edited = self.method.edit(x, target, strength, free, generators)
         edited = match_moments(edited, x, free) if self.standardized else edited.where(free, x)
-        finite = edited.isfinite().all((1, 2))
-        logits = self.classifier.logits(edited.where(finite[:, None, None], x)).cpu()
+        finite = edited.isfinite().flatten(1).all(1)
+        edited[~finite] = x[~finite]
+        logits = self.model.logits(edited).cpu()
         for job, array, scores, usable in zip(jobs, edited.cpu(), logits, finite, strict=True):
             if not (usable and _answered(scores)):
                 yield self._unchanged(job)
                 continue
             yield replace(
                 self._unchanged(job),
-                status="flipped" if scores.argmax() == job.target else "not_flipped",
+                status="flipped" if _reached(scores, job.goal) else "not_flipped",
                 strength=strength,
-                probability_after=float(scores.softmax(0)[job.target]),
+                probability_after=_probability(scores, job.goal),
+                predicted_after=self.model.decision(scores),
                 counterfactual=array.numpy().copy(),
             )
 
     def _unchanged(self, job: Job) -> Explanation:
-        scan, classes, answered = job.scan, self.classifier.classes, _answered(job.logits)
-        predicted = int(job.logits.argmax())
-        status: Status = "already_target" if answered and predicted == job.target else "failed"
-        probability = float(job.logits.softmax(0)[job.target]) if answered else None
+        scan, goal, answered = job.scan, job.goal, _answered(job.logits)
+        predicted = self.model.decision(job.logits) if answered else None
+        probability = _probability(job.logits, goal) if answered else None
         return Explanation(
             scan=scan.name,
             participant=scan.participant,
             label=scan.label,
-            predicted=classes[predicted] if answered else None,
-            target=classes[job.target],
-            status=status,
+            predicted=predicted,
+            target=goal[0] if isinstance(goal, tuple) else self.model.classes[goal],
+            status="already_target" if answered and _reached(job.logits, goal) else "failed",
             strength=None,
             probability_before=probability,
             probability_after=probability,
@@ -109,8 +106,20 @@ class Editor:
             counterfactual=scan.array,
             missing=scan.missing,
             censored=scan.censored,
+            run=scan.run,
+            predicted_after=predicted,
         )
 
 
 def _answered(logits: Tensor) -> bool:
     return bool(logits.softmax(0).isfinite().all())
+
+
+def _reached(logits: Tensor, goal: Goal) -> bool:
+    if isinstance(goal, tuple):
+        return abs(float(logits[0]) - goal[0]) <= goal[1]
+    return int(logits.argmax()) == goal
+
+
+def _probability(logits: Tensor, goal: Goal) -> float | None:
+    return None if isinstance(goal, tuple) else float(logits.softmax(0)[goal])

@@ -1,55 +1,38 @@
-"""The explainer: a method, the classifier that it explains, and a tuned strength."""
+"""The explainer: a method, fitted for one model or for one per fold."""
 
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, fields, replace
 from pathlib import Path
-from typing import Any, Self, overload
-
-import numpy as np
-import torch
+from typing import Any, Self
 
 from counterbold import store
-from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.folds import Folds
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError, require_choice, require_types
 from counterbold.explain.attempts import Editor, Job
-from counterbold.explain.jobs import plan_jobs
-from counterbold.explain.strength import MOST_TUNING_SCANS, retry_ladder, tune
+from counterbold.explain.fewest import with_fewest_regions
+from counterbold.explain.fit import Fit, Fitted, Signature
+from counterbold.explain.jobs import Chosen, frozen_in, one_target_each, plan_jobs
+from counterbold.explain.result import Result
+from counterbold.explain.strength import retry_ladder, tune
 from counterbold.methods import METHODS, Method
+from counterbold.priors.fractional import FractionalPrior
 from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.progress import progress
-from counterbold.runtime.seeds import generator
+from counterbold.runtime.progress import progress, say
 from counterbold.runtime.trainer import Trainer, Training
 
 FILE = "explainer.json"
 
 
-@dataclass
-class Fitted:
-    """What an explainer knows of its training."""
-
-    regions: list[str]
-    standardized: bool
-    people: list[str]  # everyone whom the method trained or validated on
-    strength: float
-    trials: list[dict[str, float]]
-    probe_frames: int
-    probe: list[float]  # the classifier's logits on seeded noise, to recognise it by
-
-
 class Explainer:
     """Make one with `counterbold.explainer`."""
 
-    classifier: Classifier
-    method: Method
-    fitted: Fitted
-    _answers: list[float]  # the present classifier's, to compare with `fitted.probe`
-
     def __init__(
         self,
-        method: str = "dreamr",
+        method: str = "anchored",
         *,
         strength: float | None = None,
         retries: int = 3,
@@ -71,202 +54,219 @@ class Explainer:
         self.training = Training(**{k: v for k, v in options.items() if k in shared})
         self.settings = METHODS[method].Settings(**{k: v for k, v in options.items() if k in own})
         self.hardware = Hardware.choose(self.training.device, self.training.precision)
+        self.classifier: Model | Folds | None = None
+        self._fits: list[Fit] = []
+
+    @property
+    def fits(self) -> list[Fit]:
+        """One, or one per fold."""
+        if not self._fits:
+            raise InputError("This explainer is not fitted; call fit(cohort, classifier) first.")
+        return self._fits
 
     def start(self, cohort: Cohort) -> tuple[Method, list[str]]:
         """The method before fitting, with the saved prior if one was given, and whom that saw."""
         method = METHODS[self.name](self.settings)
-        cohort.require_kind(method.kind, f"The method {self.name}")
+        if cohort.kind not in method.kinds:
+            cohort.require_kind(method.kinds[0], f"The method {self.name}")
         if self.prior is None:
             return method, []
-        record = read_explainer(self.prior)
-        earlier = Fitted(**record.settings["fitted"])
-        _require_same_units(cohort, earlier, f"prior in {self.prior}")
-        method.restore(_method_record(record), self.hardware)
+        learnt, earlier, _ = Fit.read(store.load(Path(self.prior) / FILE, "explainer"), 0)
+        if not FractionalPrior.is_in(learnt):
+            raise InputError(f"{self.prior} holds no trained prior; 'dreamr' trains one.")
+        earlier.require_same_units(cohort, f"prior in {self.prior}")
+        method.take_prior(learnt, self.hardware)
         return method, earlier.people
 
+    def check(self, cohort: Cohort, classifier: Model | Folds) -> None:
+        """Try the model, or each fold's, before any long work."""
+        method = METHODS[self.name]
+        for model in Folds.of(classifier).models:
+            if not (model.classes or method.takes_regressors):
+                raise InputError(f"The method {self.name} takes no regressor; use 'anchored'.")
+            model.check(cohort, method.needs_gradients)
+
     def fit(
-        self, cohort: Cohort, classifier: Classifier, checkpoints: str | Path | None = None
+        self, cohort: Cohort, classifier: Model | Folds, checkpoints: str | Path | None = None
     ) -> Self:
         """Train on nine tenths of the people, and choose the strength on the rest.
 
         checkpoints: a folder in which training is stored as it goes, and from which it continues.
         """
+        self.check(cohort, classifier)
+        folds, folder = Folds.of(classifier), None if checkpoints is None else Path(checkpoints)
+        self._fits = [self._fit(model, own, folder) for model, own in folds.training(cohort)]
+        self.classifier = classifier
+        return self
+
+    def _fit(self, model: Model, cohort: Cohort, checkpoints: Path | None) -> Fit:
         method, earlier_people = self.start(cohort)
-        classifier.check(cohort, method.needs_gradients)
+        accuracy = model.accuracy(cohort)
+        if model.is_below_chance(accuracy):
+            say(
+                f"The model's balanced accuracy is {accuracy:.2f}. Are its classes in output order?"
+            )
         train, validation = cohort.set_aside_validation(self.training.seed)
         job = store.fingerprint(self.name, asdict(self.settings), cohort.digest, str(self.prior))
-        folder = None if checkpoints is None else Path(checkpoints)
-        method.fit(train, validation, classifier, Trainer(self.training, folder, job))
+        method.fit(train, validation, model, Trainer(self.training, checkpoints, job))
 
         strength, trials = method.default_strength, list[dict[str, float]]()
         if self.strength is not None:
             strength = self.strength
-        elif self.training.max_steps != 0:
-            editor = Editor(
-                method, classifier, self.hardware, self.training.seed, cohort.standardized
-            )
-            scans = validation[:: math.ceil(len(validation) / MOST_TUNING_SCANS)]
-            strength, trials = tune(editor, plan_jobs(scans, classifier))
-        frames = min(scan.frames for scan in cohort)
-        self._answers = _probe(classifier, frames, len(cohort.regions))
-        self.method, self.classifier = method, classifier
-        self.fitted = Fitted(
+        elif self.training.max_steps != 0 and method.ladder:
+            strength, trials = tune(self._editor(method, cohort), validation)
+        fitted = Fitted(
+            kind=cohort.kind,
             regions=list(cohort.regions),
             standardized=cohort.standardized,
             people=sorted({*cohort.people, *earlier_people}),
             strength=strength,
             trials=trials,
-            probe_frames=frames,
-            probe=self._answers,
+            classes=model.classes,
+            model_people=None if model.people is None else list(model.people),
+            accuracy=accuracy,
         )
-        return self
+        signature = Signature.of(model, cohort)
+        return Fit(method, fitted, signature, signature)
 
     def explain(
         self,
         cohort: Cohort,
         target: object = None,
-        freeze_regions: Iterable[int | str] | None = None,
-        freeze_frames: Iterable[int] | None = None,
+        freeze_regions: Chosen = None,
+        freeze_frames: Chosen = None,
+        only_network: str | Iterable[str] | None = None,
+        fewest_regions: bool = False,
+        *,
+        tolerance: float | None = None,
         folder: str | Path | None = None,
-    ) -> "Result":
+    ) -> Result:
         """A counterfactual for each scan.
 
         target: a class, one per scan, "all", or None for the runner-up to the prediction.
+        A regressor takes a value, or one per scan, and the `tolerance` around it.
         folder: where each explanation is stored as it finishes, and found again.
         """
-        self._require_fit()
-        cohort.require_kind(self.method.kind, f"The method {self.name}")
-        _require_same_units(cohort, self.fitted, "explainer")
-        self.classifier.check_regions(cohort)
-        jobs = plan_jobs(cohort, self.classifier, target, freeze_regions, freeze_frames)
-        paths = [] if folder is None else self._paths(jobs, Path(folder))
-        done = {i: Explanation.load(path) for i, path in enumerate(paths) if path.exists()}
+        self.fits[0].fitted.require_same_units(cohort, "explainer")
+        if self.classifier is None:
+            raise InputError("This explainer was loaded without its classifier.")
+        targets = one_target_each(cohort, target)
+        frozen = frozen_in(cohort, freeze_regions, freeze_frames, only_network)
+        found: list[tuple[int, Explanation, Path | None]] = []
+        for fold, places in enumerate(Folds.of(self.classifier).positions(cohort)):
+            own, model = cohort.subset(cohort[i] for i in places), self.fits[fold].method.classifier
+            model.check_regions(own)
+            plans = plan_jobs(own, model, [targets[i] for i in places], tolerance, frozen)
+            scans = [place for place, jobs in zip(places, plans, strict=True) for _ in jobs]
+            jobs = [job for plan in plans for job in plan]
+            paths = self._paths(fold, jobs, fewest_regions, folder)
+            explanations = self._run(fold, own, jobs, fewest_regions, paths)
+            found += zip(scans, explanations, paths, strict=True)
+        found.sort(key=lambda row: row[0])
+        files = [path for _, _, path in found if path]
+        return Result([explanation for _, explanation, _ in found], self, cohort.regions, files)
+
+    def _run(
+        self, fold: int, cohort: Cohort, jobs: list[Job], fewest: bool, paths: list[Path | None]
+    ) -> list[Explanation]:
+        done = {i: Explanation.load(path) for i, path in enumerate(paths) if path and path.exists()}
         waiting = [i for i in range(len(jobs)) if i not in done]
-        editor = Editor(
-            self.method, self.classifier, self.hardware, self.training.seed, cohort.standardized
-        )
+        editor = self._editor(self.fits[fold].method, cohort)
         with progress("Explaining", len(jobs), len(done)) as advance:
-            for place, explanation in editor.run([jobs[i] for i in waiting], self._strengths()):
-                done[waiting[place]] = explanation
-                if paths:
-                    explanation.save(paths[waiting[place]])
-                advance(1)
-        return Result([done[i] for i in range(len(jobs))], self, cohort.regions, paths)
+            for batch in editor.batches([jobs[i] for i in waiting]):
+                own = [jobs[waiting[place]] for place in batch]
+                explanations = editor.climb(own, self._strengths(self.fits[fold]))
+                if fewest:
+                    explanations = with_fewest_regions(editor, own, explanations)
+                for i, explanation in zip((waiting[p] for p in batch), explanations, strict=True):
+                    done[i] = replace(explanation, fold=fold)
+                    if path := paths[i]:
+                        done[i].save(path)
+                    advance(1)
+        return [done[i] for i in range(len(jobs))]
 
     def save(self, folder: str | Path) -> None:
-        store.save(Path(folder) / FILE, "explainer", self._to_record())
+        records = [fit.to_record() for fit in self.fits]
+        settings = {"options": self._options(), "fits": [record.settings for record in records]}
+        tensors = {f"{i}.{k}": x for i, own in enumerate(records) for k, x in own.tensors.items()}
+        store.save(Path(folder) / FILE, "explainer", store.Record(settings, tensors))
 
     def describe(self) -> dict[str, Any]:
-        """The resolved settings, and the outcome of training and tuning."""
-        self._require_fit()
-        tuning = {"strength": self.fitted.strength, "trials": self.fitted.trials}
+        """The resolved settings, and the outcome of training and tuning (in the first fold)."""
+        first, folds = self.fits[0], {"folds": len(self.fits)} if self.fits[1:] else {}
+        tuning = {"strength": first.fitted.strength, "trials": first.fitted.trials}
         driver = {"method": self.name, "retries": self.retries, "seed": self.training.seed}
-        return driver | tuning | self.method.describe()
+        return driver | folds | tuning | first.method.describe()
 
-    def _strengths(self) -> Sequence[float]:
+    def _editor(self, method: Method, cohort: Cohort) -> Editor:
+        seed = self.training.seed
+        return Editor(method, method.classifier, self.hardware, seed, cohort.standardized)
+
+    def _strengths(self, fit: Fit) -> Sequence[float]:
         """A strength tuned for another classifier says nothing: climb the whole ladder then."""
-        if self.retries and self.strength is None and self._answers != self.fitted.probe:
-            return self.method.ladder
-        return retry_ladder(self.fitted.strength, self.retries)
+        ladder = fit.method.ladder
+        if ladder and self.retries and self.strength is None and fit.serves_another:
+            return ladder
+        return retry_ladder(fit.fitted.strength, self.retries, both_ways=bool(ladder))
 
-    def _paths(self, jobs: list[Job], folder: Path) -> list[Path]:
+    def _paths(
+        self, fold: int, jobs: list[Job], fewest: bool, folder: str | Path | None
+    ) -> list[Path | None]:
         """Named for all that an explanation depends on, so that a stale one is never found."""
-        record = self._to_record()
+        if folder is None:
+            return [None] * len(jobs)
+        fit, classes = self.fits[fold], self.fits[fold].method.classifier.classes
+        record, model = fit.to_record(), [classes, fit.present and fit.present.logits]
         weights = [record.tensors[name].cpu().numpy() for name in sorted(record.tensors)]
-        maker = store.fingerprint(record.settings, self.classifier.classes, self._answers, *weights)
-        paths = []
-        for job in jobs:
-            scan, target = job.scan, self.classifier.classes[job.target]
-            who = [scan.name, scan.participant, scan.label, target]
-            key = store.fingerprint(maker, who, scan.digest, job.free)
-            paths.append(folder / f"{store.safe_name(f'{scan.name}_to-{target}')}_{key}.json")
-        return paths
+        maker = store.fingerprint(self._options(), fold, fewest, record.settings, model, *weights)
 
-    def _to_record(self) -> store.Record:
-        self._require_fit()
-        learnt = self.method.to_record()
+        def path(job: Job) -> Path:
+            scan, goal = job.scan, job.goal
+            who = [scan.name, scan.participant, scan.label, goal]
+            name = f"{scan.name}_to-{goal[0] if isinstance(goal, tuple) else classes[goal]}"
+            key = store.fingerprint(maker, who, scan.digest, job.free)
+            return Path(folder) / f"{store.safe_name(name)}_{key}.json"
+
+        return [path(job) for job in jobs]
+
+    def _options(self) -> dict[str, Any]:
         options = {"method": self.name, "strength": self.strength, "retries": self.retries}
         options |= asdict(self.settings) | asdict(self.training)
         del options["device"], options["precision"]  # they belong to the machine that loads it
-        settings = {"options": options, "fitted": asdict(self.fitted), "learnt": learnt.settings}
-        return store.Record(settings, learnt.tensors)
+        return options
 
-    def _require_fit(self) -> None:
-        if not hasattr(self, "fitted"):
-            raise InputError("This explainer is not fitted; call fit(cohort, classifier) first.")
-
-
-@dataclass(frozen=True, repr=False)
-class Result(Sequence[Explanation]):
-    """Explanations, and the explainer that made them."""
-
-    explanations: Sequence[Explanation]
-    explainer: Explainer
-    regions: Sequence[str]
-    files: Sequence[Path] = field(default=())  # where they are stored, if they are
-
-    def __len__(self) -> int:
-        return len(self.explanations)
-
-    @overload
-    def __getitem__(self, index: int) -> Explanation: ...
-    @overload
-    def __getitem__(self, index: slice) -> "Result": ...
-    def __getitem__(self, index: int | slice) -> "Explanation | Result":
-        if isinstance(index, slice):
-            return Result(self.explanations[index], self.explainer, self.regions, self.files[index])
-        return self.explanations[index]
-
-    def __repr__(self) -> str:
-        flipped = sum(explanation.status == "flipped" for explanation in self)
-        return f"Result({len(self)} explanations by {self.explainer.name}, {flipped} flipped)"
+    def restore(self, record: store.Record, classifier: Model | Folds | None) -> Self:
+        for number in range(len(record.settings["fits"])):
+            method, (learnt, *known) = METHODS[self.name](self.settings), Fit.read(record, number)
+            method.restore(learnt, self.hardware)
+            self._fits.append(Fit(method, *known))  # type: ignore[arg-type]
+        models = [] if classifier is None else Folds.of(classifier).models
+        if models and len(models) != len(self.fits):
+            raise InputError(f"The explainer has {len(self.fits)} folds, not {len(models)}.")
+        for fit, model in zip(self.fits, models, strict=False):
+            fit.attach(model)
+        self.classifier = classifier
+        return self
 
 
-def explainer(method: str = "dreamr", **options: Any) -> Explainer:
+def explainer(method: str = "anchored", **options: Any) -> Explainer:
     """An unfitted explainer.
 
-    strength: of the edit; chosen on validation scans if left out.
+    strength: of the edit. If left out, the method's default, or chosen on validation scans.
     retries: how many other strengths a scan that did not flip is tried at.
-    prior: the folder of a saved explainer, whose prior is used without training it again.
+    prior: the folder of a saved explainer, whose trained prior is used as it is.
     Also the options of `Training`, and those of the method, such as `DreamrSettings`.
     """
     return Explainer(method, **options)
 
 
 def load_explainer(
-    folder: str | Path, classifier: Classifier, device: str = "auto", precision: str = "auto"
+    folder: str | Path,
+    classifier: Model | Folds | None,
+    device: str = "auto",
+    precision: str = "auto",
 ) -> Explainer:
-    """A saved explainer, for the classifier that it was fitted with or for another."""
-    record = read_explainer(folder)
-    loaded = Explainer(
-        **record.settings["options"], prior=folder, device=device, precision=precision
-    )
-    loaded.classifier = classifier
-    loaded.fitted = fitted = Fitted(**record.settings["fitted"])
-    loaded.method = METHODS[loaded.name](loaded.settings)
-    loaded.method.restore(_method_record(record), loaded.hardware)
-    loaded.method.classifier = classifier
-    answers = _probe(classifier, fitted.probe_frames, len(fitted.regions))
-    same = len(answers) == len(fitted.probe) and np.allclose(answers, fitted.probe, 1e-3, 1e-4)
-    loaded._answers = fitted.probe if same else answers  # rounding differs between machines
-    return loaded
-
-
-def read_explainer(folder: str | Path) -> store.Record:
-    return store.load(Path(folder) / FILE, "explainer")
-
-
-def _method_record(record: store.Record) -> store.Record:
-    return store.Record(record.settings["learnt"], record.tensors)
-
-
-def _probe(classifier: Classifier, frames: int, regions: int) -> list[float]:
-    noise = torch.randn(1, frames, regions, generator=generator("probe"))
-    with classifier.explaining_errors("a scan like those of the explainer", noise):
-        return classifier.logits(noise).nan_to_num().flatten().tolist()
-
-
-def _require_same_units(cohort: Cohort, fitted: Fitted, owner: str) -> None:
-    cohort.require_regions(fitted.regions, owner)
-    if cohort.standardized != fitted.standardized:
-        raise InputError(f"The {owner} needs scans loaded with standardize={fitted.standardized}.")
+    """A saved explainer. Without a classifier it can be described, but explains nothing."""
+    record = store.load(Path(folder) / FILE, "explainer")
+    options = record.settings["options"] | {"device": device, "precision": precision}
+    return Explainer(**options).restore(record, classifier)

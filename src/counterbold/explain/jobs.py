@@ -1,51 +1,90 @@
 """From what the user asks for to a list of jobs."""
 
+import math
 from collections.abc import Iterable
+from numbers import Real
+from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.adapter import Classifier, Model
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, some
-from counterbold.explain.attempts import Job
+from counterbold.explain.attempts import Goal, Job
+
+Chosen = Iterable[int | str] | None
+
+
+def one_target_each(cohort: Cohort, target: Any) -> list[object]:
+    several = np.ndim(target) if hasattr(target, "ndim") else isinstance(target, Iterable)
+    targets = list(target) if several and not isinstance(target, str) else [target] * len(cohort)
+    if len(targets) != len(cohort):
+        raise InputError(f"There are {len(cohort)} scans but {len(targets)} targets.")
+    return targets
+
+
+def frozen_in(
+    cohort: Cohort, regions: Chosen, frames: Chosen, only_network: str | Iterable[str] | None
+) -> tuple[np.ndarray, list[int]]:
+    """A mask of the frozen regions, and the positions of the frozen frames."""
+    frozen = np.zeros(len(cohort.regions), bool)
+    frozen[_positions("region", regions, len(frozen), cohort.regions)] = True
+    if only_network is not None:
+        frozen |= ~_in_networks(cohort, only_network)
+    longest = max((scan.frames for scan in cohort), default=0)
+    return frozen, _positions("frame", frames, longest)
 
 
 def plan_jobs(
     cohort: Cohort,
-    classifier: Classifier,
-    target: object = None,
-    freeze_regions: Iterable[int | str] | None = None,
-    freeze_frames: Iterable[int] | None = None,
-) -> list[Job]:
-    """In cohort order, then class order."""
-    several = isinstance(target, Iterable) and not isinstance(target, str)
-    targets = list(target) if several else [target] * len(cohort)  # type: ignore[call-overload]
-    if len(targets) != len(cohort):
-        raise InputError(f"There are {len(cohort)} scans but {len(targets)} targets.")
-    longest = max((scan.frames for scan in cohort), default=0)
-    regions = _positions("region", freeze_regions, len(cohort.regions), cohort.regions)
-    frames = _positions("frame", freeze_frames, longest)
+    model: Model,
+    targets: list[object],
+    tolerance: float | None,
+    frozen: tuple[np.ndarray, list[int]],
+) -> list[list[Job]]:
+    """Each scan's jobs, in class order."""
     return [
-        Job(scan, logits, goal, regions, frames)
-        for scan, logits, asked in zip(cohort, classifier.scores(cohort), targets, strict=True)
-        for goal in _goals(asked, logits, classifier)
+        [Job(scan, logits, goal, *frozen) for goal in _goals(target, tolerance, logits, model)]
+        for scan, logits, target in zip(cohort, model.scores(cohort), targets, strict=True)
     ]
 
 
-def _goals(target: object, logits: Tensor, classifier: Classifier) -> list[int]:
+def _goals(target: Any, tolerance: float | None, logits: Tensor, model: Model) -> list[Goal]:
+    if not isinstance(model, Classifier):
+        target = target.item() if hasattr(target, "item") else target
+        if not (isinstance(target, Real) and math.isfinite(target) and (tolerance or 0) > 0):
+            raise InputError(
+                "A regressor needs a number as its target and a tolerance above 0, not "
+                f"{target!r} and {tolerance}."
+            )
+        return [(float(target), float(tolerance or 0))]
+    if tolerance is not None:
+        raise InputError("A tolerance is for regressors; this model is a classifier.")
     ranked = logits.argsort(descending=True, stable=True).tolist()
     if target is None:
         return ranked[1:2]
-    if target == "all" and "all" not in classifier.classes:
+    if target == "all" and "all" not in model.classes:
         return sorted(ranked[1:])
-    return [classifier.index(target)]
+    return [model.index(target)]
 
 
-def _positions(
-    what: str, chosen: Iterable[int | str] | None, count: int, names: tuple[str, ...] = ()
-) -> list[int]:
+def _in_networks(cohort: Cohort, networks: str | Iterable[str]) -> np.ndarray:
+    own = cohort.atlas.networks if cohort.atlas else []
+    known = {name.casefold(): name for name in own if name}
+    if not known:
+        raise InputError("only_network needs scans loaded with an atlas that has networks.")
+    asked = [networks] if isinstance(networks, str) else list(networks)
+    if unknown := [name for name in asked if name.casefold() not in known]:
+        raise InputError(
+            f"Unknown network {some(unknown)}; the atlas has {some(known.values(), 30)}."
+        )
+    return np.isin([(name or "").casefold() for name in own], [name.casefold() for name in asked])
+
+
+def _positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = ()) -> list[int]:
     """Positions from 0, given as such, as names or as a boolean mask."""
+    chosen = np.asarray(chosen).ravel().tolist() if hasattr(chosen, "ndim") else chosen
     items = [] if chosen is None else [chosen] if isinstance(chosen, str | int) else list(chosen)
     if items and all(isinstance(item, bool | np.bool_) for item in items):
         if len(items) != count:

@@ -1,32 +1,46 @@
 """Choosing the strength on validation scans, and the ladder of retries around it."""
 
-from collections.abc import Sequence
+import math
 from statistics import fmean
 
-from counterbold.explain.attempts import Editor, Job
+from counterbold.data.cohort import Cohort
+from counterbold.data.measures import proximity
+from counterbold.explain.attempts import Editor
+from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.runtime.progress import progress
 
 WANTED_FLIP_RATE = 0.99
 MOST_TUNING_SCANS = 100
 
 
-def tune(editor: Editor, jobs: Sequence[Job]) -> tuple[float, list[dict[str, float]]]:
-    """The weakest strength that flips 99% (failing that, the most), and each rung's flip rate."""
+def tune(editor: Editor, validation: Cohort) -> tuple[float, list[dict[str, float]]]:
+    """The closest strength that flips 99% (failing that, the most), and the rungs that it tried.
+
+    It climbs until a rung that flips 99% lies further from the scans than the one below.
+    """
+    scans = validation[:: math.ceil(len(validation) / MOST_TUNING_SCANS)]
+    frozen = frozen_in(scans, None, None, None)
+    jobs = [job for (job,) in plan_jobs(scans, editor.model, [None] * len(scans), None, frozen)]
     ladder = editor.method.ladder
-    trials = []
+    trials: list[dict[str, float]] = []
     with progress("Choosing the strength", len(ladder) * len(jobs)) as advance:
         for strength in ladder:
-            flips = []
-            for _, explanation in editor.run(jobs, [strength]):
-                flips.append(explanation.status == "flipped")
-                advance(1)
-            trials.append({"strength": strength, "flip_rate": fmean(flips)})
-            if fmean(flips) >= WANTED_FLIP_RATE:
+            flips, distances = [], []
+            for batch in editor.batches(jobs):
+                explanations = editor.climb([jobs[i] for i in batch], [strength])
+                flips += [e.status == "flipped" for e in explanations]
+                distances += [proximity(e.standard_change()) for e in explanations]
+                advance(len(batch))
+            rate, distance = fmean(flips), fmean(distances)
+            further = not trials or distance >= trials[-1]["proximity"]
+            trials.append({"strength": strength, "flip_rate": rate, "proximity": distance})
+            if rate >= WANTED_FLIP_RATE and further:
                 break
-    return max(trials, key=lambda trial: trial["flip_rate"])["strength"], trials
+    best = max(trials, key=lambda t: (min(t["flip_rate"], WANTED_FLIP_RATE), -t["proximity"]))
+    return best["strength"], trials
 
 
-def retry_ladder(strength: float, retries: int) -> list[float]:
-    """The strength, then ×2, ÷2, ×4, ÷4, ...: too much guidance fails as too little does."""
-    powers = [(i + 1) // 2 * (1 if i % 2 else -1) for i in range(retries + 1)]
+def retry_ladder(strength: float, retries: int, both_ways: bool) -> list[float]:
+    """The strength, then ×2, ×4, ...; or ×2, ÷2, ×4, ÷4, ..., where too much can fail as well."""
+    powers = [(i + 1) // 2 * (1 if i % 2 else -1) if both_ways else i for i in range(retries + 1)]
     return [strength * 2.0**power for power in powers] if strength else [0.0]

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
+from counterbold.errors import InputError
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer
 from counterbold.store import Record
@@ -16,21 +17,25 @@ from counterbold.store import Record
 
 class Method(ABC):
     Settings: ClassVar[type]  # a frozen dataclass of the method's own options
-    kind: ClassVar[str]  # of data: "series" or "map"
-    needs_gradients: ClassVar[bool]
-    ladder: ClassVar[tuple[float, ...]]  # strengths to tune over, weakest first
-    default_strength: ClassVar[float]  # when nothing is tuned
+    kinds: ClassVar[tuple[str, ...]]  # of data
+    takes_regressors: ClassVar[bool] = False
+    needs_gradients: ClassVar[bool] = False
+    learns_the_model: ClassVar[bool] = False  # once fitted, it serves no other
+    ladder: ClassVar[tuple[float, ...]] = ()  # strengths to tune over, weakest first
+    default_strength: ClassVar[float] = 1.0  # when nothing is tuned
 
-    classifier: Classifier
+    classifier: Model
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 
+    def take_prior(self, record: Record, hardware: Hardware) -> None:
+        """Before `fit`: use the fractional prior in another explainer's record."""
+        raise InputError("This method uses no prior.")
+
     @abstractmethod
-    def fit(
-        self, train: Cohort, validation: Cohort, classifier: Classifier, trainer: Trainer
-    ) -> None:
-        """Learn what `edit` needs. After `restore`, learn only what is lacking."""
+    def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
+        """Learn what `edit` needs."""
 
     @abstractmethod
     def edit(
@@ -41,7 +46,7 @@ class Method(ABC):
         free: Tensor,
         generators: Sequence[torch.Generator],
     ) -> Tensor:
-        """Move x (batch, frames, regions) towards the classes `target` (batch,).
+        """Move a batch of scans to `target`: classes (batch,), or values and tolerances (batch, 2).
 
         free: like x, the entries that may change. generators: one per scan, for all its noise.
         """

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import cut, in_batches, merge
 from counterbold.errors import InputError, require_choice
@@ -88,7 +88,7 @@ def guided_sample(
 
 class Dreamr(Method):
     Settings = DreamrSettings
-    kind = "series"
+    kinds = ("series",)
     needs_gradients = True
     ladder = tuple(2.0**power for power in range(-1, 14))
     default_strength = 32.0
@@ -97,9 +97,10 @@ class Dreamr(Method):
     prior: FractionalPrior
     preset: str | None = None
 
-    def fit(
-        self, train: Cohort, validation: Cohort, classifier: Classifier, trainer: Trainer
-    ) -> None:
+    def take_prior(self, record: Record, hardware: Hardware) -> None:
+        self.restore(record, hardware)
+
+    def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         self.classifier = classifier
         if self.preset is None:
             self.preset = trainer.preset(train.total_frames)

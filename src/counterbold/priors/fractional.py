@@ -77,6 +77,10 @@ class FractionalPrior:
         settings = {"design": asdict(self.design), "trained": len(self.students)}
         return store.Record(settings | {"history": self.history}, tensors)
 
+    @staticmethod
+    def is_in(record: store.Record) -> bool:
+        return "design" in record.settings
+
     @classmethod
     def from_record(cls, record: store.Record, hardware: Hardware) -> "FractionalPrior":
         settings, tensors = record.settings, record.tensors

@@ -42,7 +42,7 @@ class PriorRecipe:
 
 
 @dataclass(frozen=True)
-class _Pieces:
+class Pieces:
     """The windows of a cohort, in standard units. Can be passed over more than once."""
 
     cohort: Cohort
@@ -62,7 +62,7 @@ def untrained_prior(train: Cohort, design: PriorDesign, hardware: Hardware) -> F
     """The units and the Gaussian, which need no optimiser."""
     mean, spread = standard_units(train)
     frames = min(design.window, max(scan.frames for scan in train))
-    gaussian = GaussianPrior.fit(_Pieces(train, frames, mean, spread), frames, hardware.device)
+    gaussian = GaussianPrior.fit(Pieces(train, frames, mean, spread), frames, hardware.device)
     return FractionalPrior(design, hardware, mean, spread, gaussian)
 
 

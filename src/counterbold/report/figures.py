@@ -31,9 +31,31 @@ def scan_figure(explanation: Explanation) -> str:
     top, bottom = figure.subplots(2, 3)
     _triptych(top, series, limit=3, unit="z", across="Frame")
     _triptych(bottom, matrices, limit=1, unit="r", across="Region")
-    for axes, title in zip(top, ("Original", "Counterfactual", "Difference"), strict=True):
+    return _address(_titled(figure, top))
+
+
+def map_figure(explanation: Explanation) -> str:
+    """The same three for a map: as images, or as curves over the regions."""
+    both = explanation.original, explanation.counterfactual
+    before, after = (np.where(explanation.missing, np.nan, x) for x in both)
+    figure = Figure(figsize=(11, 3.2), layout="constrained")
+    row = figure.subplots(1, 3, sharey=before.ndim == 1)
+    if before.ndim == 2:
+        limit = max(float(np.nanpercentile(np.abs(before), 99.5)), 1e-6)
+        _triptych(row, [before, after], limit, unit="value", across="")
+        for axes in row:
+            axes.set(aspect="equal", xticks=[], yticks=[], ylabel="")
+    else:
+        for axes, curve in zip(row, (before, after, after - before), strict=True):
+            axes.plot(curve, color=INK, linewidth=0.8)
+            axes.set_xlabel("Region")
+    return _address(_titled(figure, row))
+
+
+def _titled(figure: Figure, row: np.ndarray) -> Figure:
+    for axes, title in zip(row, ("Original", "Counterfactual", "Difference"), strict=True):
         axes.set_title(title)
-    return _address(figure)
+    return figure
 
 
 def _triptych(
@@ -50,12 +72,12 @@ def _triptych(
 
 
 def regions_figure(
-    ranking: pd.DataFrame, magnitudes: pd.DataFrame, planted: Collection[str]
+    ranking: pd.DataFrame, magnitudes: pd.DataFrame, planted: Collection[str], maps: bool
 ) -> str:
     """The regions of one direction that changed most, by shared and by total change."""
-    shared = ranking.rename(columns={"rewiring": "effect"})
+    shared = ranking.rename(columns={"shared": "effect"})
     titles = (
-        "Shared change in connections (RMS, Fisher z)",
+        "Size of the mean change" if maps else "Shared change in connections (RMS, Fisher z)",
         "Total change (RMS, standard deviations)",
     )
     figure = Figure(figsize=(11, 4.4), layout="constrained")

@@ -1,5 +1,6 @@
 """What goes on the page."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
@@ -7,30 +8,30 @@ from typing import Any
 import pandas as pd
 from jinja2 import Environment, PackageLoader
 
-from counterbold.analysis.metrics import balanced_accuracy, cohort_figures, evaluate
+from counterbold.analysis.metrics import accuracy_figures, cohort_figures
 from counterbold.analysis.summary import summarize
-from counterbold.explain.explainer import Result
-from counterbold.report.figures import regions_figure, scan_figure
+from counterbold.explain.result import Result
+from counterbold.report.figures import map_figure, regions_figure, scan_figure
 
 MOST_DIRECTIONS = 6
 
 
-def render(result: Result, study: Mapping[str, Any]) -> str:
-    table = evaluate(result)
-    scans, people = table.drop_duplicates("scan"), set(table.participant)
-    trained_on = result.explainer.classifier.people
+def render(result: Result, table: pd.DataFrame, study: Mapping[str, Any]) -> str:
+    """table: from `evaluate`."""
+    fitted = [fit.fitted for fit in result.explainer.fits]
     pages = Environment(loader=PackageLoader("counterbold.report", "."), autoescape=True)
     pages.filters["figure"] = _figure
     return pages.get_template("page.html").render(
         study=study,
-        figures=cohort_figures(table),
-        accuracy=balanced_accuracy(list(scans.label), list(scans.predicted)),
-        scans=len(scans),
-        people=len(people),
+        figures=cohort_figures(table) | accuracy_figures(table),
+        scans=table.scan.nunique(),
+        people=table.participant.nunique(),
         regions=len(result.regions),
-        classes=result.explainer.classifier.classes,
-        seen_by_classifier=None if trained_on is None else len(people & set(trained_on)),
-        seen_by_explainer=len(people & set(result.explainer.fitted.people)),
+        maps=fitted[0].kind == "map",
+        classes=fitted[0].classes,
+        one_person=len({*fitted[0].people, *table.participant}) == 1,
+        seen_by_classifier=_overlap(result, [own.model_people for own in fitted]),
+        seen_by_explainer=_overlap(result, [own.people for own in fitted]),
         directions=_directions(result, table, study.get("planted", ())),
         method=result.explainer.describe(),
         rows=table.to_dict("records"),
@@ -38,23 +39,37 @@ def render(result: Result, study: Mapping[str, Any]) -> str:
     )
 
 
+def _overlap(result: Result, trained_on: list[list[str] | None]) -> int | None:
+    """How many of the people their own fold's model was trained on."""
+    if None in trained_on:
+        return None
+    known = [set(people or ()) for people in trained_on]
+    return len({e.participant for e in result if e.participant in known[e.fold]})
+
+
 def _directions(result: Result, table: pd.DataFrame, planted: list[str]) -> list[dict[str, Any]]:
     """Every direction of change, the commonest first; only the first few are drawn."""
-    summary = summarize(result)
-    groups = table[table.status != "already_target"].groupby(["predicted", "target"])
+    summary, groups = summarize(result), defaultdict(list)
+    for i, explanation in enumerate(result):
+        if explanation.status != "already_target" and explanation.predicted is not None:
+            groups[explanation.direction].append(i)
     directions: list[dict[str, Any]] = []
-    for (source, target), rows in sorted(groups, key=lambda group: -len(group[1])):
+    for (source, target), own in sorted(groups.items(), key=lambda group: -len(group[1])):
+        rows = table.iloc[own]
         direction = {"source": source, "target": target, **cohort_figures(rows)}
         flipped = rows[rows.status == "flipped"].sort_values("proximity")
         if len(flipped) and len(directions) < MOST_DIRECTIONS:
             typical = result[int(flipped.index[len(flipped) // 2])]
-            own = (summary.ranking, summary.regions.query("measure == 'magnitude'"))
-            ranking, magnitudes = (t[(t.source == source) & (t.target == target)] for t in own)
-            direction["ranking"] = regions_figure(ranking, magnitudes, planted)
-            direction |= {"example": typical, "picture": scan_figure(typical)}
+            tables = (summary.ranking, summary.regions.query("measure == 'magnitude'"))
+            ranking, magnitudes = (t[(t.source == source) & (t.target == target)] for t in tables)
+            direction["ranking"] = regions_figure(ranking, magnitudes, planted, typical.is_map)
+            draw = map_figure if typical.is_map else scan_figure
+            direction |= {"example": typical, "picture": draw(typical)}
         directions.append(direction)
     return directions
 
 
-def _figure(value: float | None, form: str = ".2f") -> str:
-    return "–" if pd.isna(value) else format(value, form)
+def _figure(value: float | str | None, form: str = ".2f") -> str:
+    if isinstance(value, str):
+        return value
+    return format(value, form) if isinstance(value, int | float) and pd.notna(value) else "–"

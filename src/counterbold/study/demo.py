@@ -30,11 +30,11 @@ def demo(out: Path, machine: Machine) -> dict[str, Any]:
         "label": "group",
     }
     planted = [names[i] for i in truth.regions]
-    settings = Settings(source, training={"preset": "compact", "max_steps": 200})
+    settings = Settings(source)
     metrics = stages.run(settings, out, machine, planted=planted)
 
     ranking = summarize(stages.load_result(out)).ranking
-    found = ranking.groupby("region").rewiring.mean().nlargest(len(planted)).index
+    found = ranking.groupby("region").shared.mean().nlargest(len(planted)).index
     say(f"Planted:      {', '.join(planted)}\nChanged most: {', '.join(sorted(found))}")
     return metrics
 

@@ -67,5 +67,6 @@ def require_same_data(out: Path, facts: dict[str, Any], digest: str) -> None:
 def _flat(settings: Settings) -> dict[str, Any]:
     plain = json.loads(json.dumps(asdict(settings)))
     label = plain.pop("source").get("label")
-    training, options = plain.pop("training"), plain.pop("options")
-    return {"label": label, **plain, **training, **options}
+    model = {f"model {name}": value for name, value in plain.pop("model").items()}
+    others = plain.pop("training") | plain.pop("options") | plain.pop("asked")
+    return {"label": label, **plain, **model, **others}

@@ -7,12 +7,21 @@ from typing import Any
 @dataclass(frozen=True)
 class Settings:
     source: dict[str, Any]  # the arguments of `load`
-    classifier: str = "bolt"
-    method: str = "dreamr"
+    classifier: str = "auto"  # a built-in's name, a file or module:factory
+    method: str = "anchored"
     test: float = 0.2
-    target: str | None = None
+    folds: int | None = None
+    split: str | None = None  # a column of the participants table
+    model: dict[str, Any] = field(
+        default_factory=dict
+    )  # a user's: weights, classes, layout, window
     training: dict[str, Any] = field(default_factory=dict)  # preset, seed, minutes, max_steps
     options: dict[str, Any] = field(default_factory=dict)  # of the explainer
+    asked: dict[str, Any] = field(default_factory=dict)  # the arguments of `explain`
+
+    @property
+    def has_model_per_fold(self) -> bool:
+        return "{fold}" in self.classifier + self.model.get("weights", "")
 
 
 @dataclass(frozen=True)

@@ -8,86 +8,108 @@ from typing import Any
 
 from counterbold import store
 from counterbold.analysis.inventory import as_text, inventory
-from counterbold.analysis.metrics import balanced_accuracy, cohort_figures, evaluate
-from counterbold.classifiers.builtin import (
-    CLASSIFIERS,
-    load_classifier,
-    require_classes,
-    train_classifier,
-)
+from counterbold.analysis.metrics import accuracy_figures, cohort_figures
+from counterbold.classifiers.builtin import require_classes
+from counterbold.classifiers.files import is_factory
+from counterbold.controls.judge import evaluate
 from counterbold.controls.site import site_only_accuracy
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError, require_choice
-from counterbold.explain.explainer import Explainer, Result, load_explainer
+from counterbold.explain.explainer import Explainer, load_explainer
+from counterbold.explain.jobs import frozen_in
+from counterbold.explain.result import Result
 from counterbold.io.export import write_table
 from counterbold.io.load import load
-from counterbold.report import report as write_report
+from counterbold.report.page import render
 from counterbold.runtime.progress import say
-from counterbold.study import folder
+from counterbold.study import folder, models
 from counterbold.study.folder import CHECKPOINTS, COUNTERFACTUALS, INDEX, MODELS
+from counterbold.study.partition import partition
 from counterbold.study.settings import Machine, Settings
 
-CLASSIFIER_BUDGET = 0.3  # its share of `minutes`
+BOLT_BUDGET = 0.3  # its share of `minutes`
 
 
-def run(settings: Settings, out: Path, machine: Machine, **facts: Any) -> dict[str, Any]:
-    explain(out, machine, fit(settings, out, machine, **facts))
+def run(
+    settings: Settings, out: Path, machine: Machine, trust: bool = False, **facts: Any
+) -> dict[str, Any]:
+    _explain(out, *fit(settings, out, machine, trust, **facts))
     return report(out)
 
 
-def fit(settings: Settings, out: Path, machine: Machine, **facts: Any) -> Cohort:
-    """Check everything, then train the classifier and the explainer. Returns the cohort."""
-    require_choice("classifier", settings.classifier, CLASSIFIERS)
-    options = settings.options | _training(settings, 1 - CLASSIFIER_BUDGET) | asdict(machine)
+def fit(
+    settings: Settings, out: Path, machine: Machine, trust: bool = False, **facts: Any
+) -> tuple[Cohort, Explainer]:
+    """Check everything, then train the classifier and the explainer."""
+    share = BOLT_BUDGET if settings.classifier == "bolt" else 0
+    options = settings.options | _training(settings, 1 - share) | asdict(machine)
     explainer = Explainer(settings.method, **options)
+    if models.is_builtin(settings):
+        _check_builtin(settings)
     cohort = load(**settings.source)
-    label = settings.source.get("label", "trial_type")
-    origin = next(filter(None, map(settings.source.get, ("events", "participants", "data"))))
-    column = f"The label {label!r} of {origin}"
-    require_classes(cohort, column, fewest=3)
-    require_choice("target", settings.target or "all", [*cohort.classes, "all"])
-    train, test = _split(cohort, settings, seen=set(explainer.start(cohort)[1]))
-    require_classes(train, f"{column}, without the held-out people,")
-    say(
-        f"{as_text(inventory(cohort))}\nHolding out {len(test)} scans of {len(test.people)} people."
-    )
+    if models.is_builtin(settings):
+        require_classes(cohort, _label_origin(settings), fewest=3)
+    groups = partition(cohort, settings, seen=set(explainer.start(cohort)[1]))
+    held_out = {fold: [scan.name for scan in scans] for fold, scans in groups.items()}
+    say(as_text(inventory(cohort)))
+    if models.is_builtin(settings):
+        classes, origin = cohort.classes, f"{_label_origin(settings)}, without the held-out people,"
+        for names in held_out.values():
+            require_classes(models.without(cohort, names), origin)
+    else:
+        classifier = models.load_own(settings, cohort, held_out, trust)
+        explainer.check(cohort, classifier)
+        models.report_accuracy(settings, classifier, cohort)
+        classes = classifier.classes
+    _check_asked(settings.asked, cohort, classes)
+    say(f"Holding out {sum(map(len, groups.values()))} scans.")
     facts |= {
         "digest": cohort.digest,
-        "label": label,
-        "held_out": [scan.name for scan in test],
-        "site_only_balanced_accuracy": site_only_accuracy(train, test),
+        "label": settings.source.get("label"),
+        "held_out": held_out,
+        "site_only_balanced_accuracy": site_only_accuracy(cohort, groups.values())
+        if classes
+        else None,
         "excluded": [asdict(exclusion) for exclusion in cohort.excluded],
     }
     with folder.locked(out):
         folder.claim(out, settings, facts)
-        models, checkpoints = out / MODELS, out / CHECKPOINTS
-        if not (models / "classifier.json").exists():
-            say("Training the classifier.")
-            options = _training(settings, CLASSIFIER_BUDGET) | asdict(machine)
-            trained = train_classifier(
-                train, settings.classifier, checkpoints=checkpoints, **options
-            )
-            trained.save(models)
-        if not (models / "explainer.json").exists():
+        if models.is_builtin(settings):
+            options = _training(settings, share or 1) | asdict(machine)
+            models.train_builtin(settings.classifier, cohort, held_out, out, options)
+            classifier = models.load_builtin(held_out, out, machine)
+        if not (out / MODELS / "explainer.json").exists():
             say("Fitting the explainer.")
-            classifier = load_classifier(models, **asdict(machine))
-            explainer.fit(train, classifier, checkpoints).save(models)
-        shutil.rmtree(checkpoints, ignore_errors=True)
-    return cohort
+            train = models.without(cohort, held_out.get("", []))
+            explainer.fit(train, classifier, out / CHECKPOINTS).save(out / MODELS)
+        shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
+    return cohort, load_explainer(out / MODELS, classifier, **asdict(machine))
 
 
-def explain(out: Path, machine: Machine, cohort: Cohort | None = None) -> None:
+def explain(out: Path, machine: Machine, trust: bool = False) -> None:
     """Explain the held-out people of a fitted study."""
     settings, facts = folder.read(out)
-    explainer = _load_models(out, machine)
-    cohort = cohort or load(**settings.source)
+    if is_factory(settings.classifier) and not trust:
+        raise InputError(
+            f"The study in {out} runs {settings.classifier}; if you trust it, add --trust."
+        )
+    cohort = load(**settings.source)
     folder.require_same_data(out, facts, cohort.digest)
-    held_out = set(facts["held_out"])
-    test = cohort.subset(scan for scan in cohort if scan.name in held_out)
-    say(f"Explaining {len(test)} scans at strength {explainer.fitted.strength:g}.")
+    if models.is_builtin(settings):
+        classifier = models.load_builtin(facts["held_out"], out, machine)
+    else:
+        classifier = models.load_own(settings, cohort, facts["held_out"], trust)
+    _explain(out, cohort, load_explainer(out / MODELS, classifier, **asdict(machine)))
+
+
+def _explain(out: Path, cohort: Cohort, explainer: Explainer) -> None:
+    settings, facts = folder.read(out)
+    held_out = {name for names in facts["held_out"].values() for name in names}
+    test = cohort.where(scan.name in held_out for scan in cohort)
+    say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
     with folder.locked(out):
-        result = explainer.explain(test, settings.target, folder=out / COUNTERFACTUALS)
+        result = explainer.explain(test, **settings.asked, folder=out / COUNTERFACTUALS)
         files = [path.name for path in result.files]
         store.save(out / INDEX, "result", store.Record({"files": files, "regions": result.regions}))
 
@@ -97,9 +119,8 @@ def report(out: Path) -> dict[str, Any]:
     _, facts = folder.read(out)
     result = load_result(out)
     table = evaluate(result)
-    scans = table.drop_duplicates("scan")
     metrics = {
-        "balanced_accuracy": balanced_accuracy(list(scans.label), list(scans.predicted)),
+        **accuracy_figures(table),
         "site_only_balanced_accuracy": facts["site_only_balanced_accuracy"],
         **cohort_figures(table),
         "method": result.explainer.describe(),
@@ -107,41 +128,43 @@ def report(out: Path) -> dict[str, Any]:
     with folder.locked(out):
         write_table(table, out / folder.SCANS)
         store.write_atomically(out / folder.METRICS, json.dumps(metrics, indent=1))
-        write_report(result, out / folder.REPORT, facts)
+        store.write_atomically(out / folder.REPORT, render(result, table, facts))
     return metrics
 
 
 def load_result(out: str | Path) -> Result:
-    """The explanations that `counterbold run` left in a folder."""
+    """The explanations that `counterbold run` left in a folder. A user's model is not loaded."""
     out = Path(out)
     if (out / folder.SETTINGS).exists() and not (out / INDEX).exists():
         raise InputError(f"The study in {out} is not explained yet; run `counterbold explain`.")
     index = store.load(out / INDEX, "result").settings
+    settings, facts = folder.read(out)
+    ours = models.is_builtin(settings)
+    classifier = models.load_builtin(facts["held_out"], out, Machine()) if ours else None
     files = [out / COUNTERFACTUALS / name for name in index["files"]]
     explanations = [Explanation.load(path) for path in files]
-    return Result(explanations, _load_models(out, Machine()), index["regions"], files)
-
-
-def _load_models(out: Path, machine: Machine) -> Explainer:
-    classifier = load_classifier(out / MODELS, **asdict(machine))
-    return load_explainer(out / MODELS, classifier, **asdict(machine))
+    return Result(explanations, load_explainer(out / MODELS, classifier), index["regions"], files)
 
 
 def _training(settings: Settings, share: float) -> dict[str, Any]:
     minutes = settings.training.get("minutes")
-    return settings.training | {"minutes": minutes and share * minutes}
+    return settings.training | {"minutes": minutes and share * minutes / (settings.folds or 1)}
 
 
-def _split(cohort: Cohort, settings: Settings, seen: set[str]) -> tuple[Cohort, Cohort]:
-    """Hold out only people who are not among those `seen` by a saved prior."""
-    seed, by = settings.training.get("seed", 0), "person" if len(cohort.people) > 1 else "run"
-    _, test = cohort.split(settings.test, seed, by)
-    if seen.intersection(test.people):
-        unseen = cohort.subset(scan for scan in cohort if scan.participant not in seen)
-        if not unseen:
-            prior = settings.options["prior"]
-            raise InputError(f"The prior in {prior} was trained on all of these people.")
-        share = len(test.people) / len(unseen.people)
-        test = unseen.split(share, seed)[1] if share < 1 else unseen
-    held_out = set(test)
-    return cohort.subset(scan for scan in cohort if scan not in held_out), test
+def _label_origin(settings: Settings) -> str:
+    origin = next(filter(None, map(settings.source.get, ("events", "participants", "data"))))
+    return f"The label {settings.source.get('label', 'trial_type')!r} of {origin}"
+
+
+def _check_builtin(settings: Settings) -> None:
+    if not {"label", "events"} & settings.source.keys():
+        raise InputError("Give --label: a column of --participants, or a BIDS entity such as task.")
+    if settings.model or "tolerance" in settings.asked:
+        what = next(iter(settings.model), "tolerance")
+        raise InputError(f"The option for {what} goes with a --classifier of your own.")
+
+
+def _check_asked(asked: dict[str, Any], cohort: Cohort, classes: list[str]) -> None:
+    frozen_in(cohort, *map(asked.get, ("freeze_regions", "freeze_frames", "only_network")))
+    if classes:
+        require_choice("target", asked.get("target", "all"), [*classes, "all"])

@@ -1,0 +1,84 @@
+"""Calling a user's model as it is, whatever it takes and returns."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from counterbold.errors import InputError
+
+TINY = 1e-30
+
+
+def is_estimator(model: object) -> bool:
+    """Whether it has scikit-learn's interface."""
+    names = ("predict", "predict_proba", "decision_function")
+    return not isinstance(model, nn.Module) and any(hasattr(model, name) for name in names)
+
+
+def call_estimator(model: Any, x: Tensor, classes: int) -> Tensor:
+    """Its decision function, log-probabilities or, failing both, its predictions."""
+    scans = x.detach().cpu().double().numpy().copy()
+    if classes and hasattr(model, "decision_function"):
+        if getattr(model, "decision_function_shape", "ovr") == "ovo" and classes > 2:
+            raise InputError("Set the classifier's decision_function_shape to 'ovr'.")
+        return torch.tensor(np.asarray(model.decision_function(scans)))
+    if classes and hasattr(model, "predict_proba"):
+        return torch.tensor(np.asarray(model.predict_proba(scans))).clamp(min=1e-6).log()
+    predicted = np.asarray(model.predict(scans))
+    if not classes:
+        return torch.tensor(predicted, dtype=torch.float64)
+    known = np.asarray(getattr(model, "classes_", range(classes)))
+    return torch.tensor(predicted.reshape(-1, 1) == known, dtype=torch.float64)
+
+
+def call_module(model: Any, x: Tensor) -> Tensor:
+    """On the model's device and in its dtype. Of several outputs, the first or "logits"."""
+    weights = model.parameters() if isinstance(model, nn.Module) else iter(())
+    like = next((weight for weight in weights if weight.is_floating_point()), torch.empty(0))
+    # A copy, in case the model works in place.
+    given = x.to(like.device, like.dtype, copy=True, memory_format=torch.contiguous_format)
+    with _evaluating(model):
+        output = model(given)
+    output = (
+        output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+    )
+    output = (
+        output[0] if isinstance(output, tuple | list) and isinstance(output[0], Tensor) else output
+    )
+    if not isinstance(output, Tensor | np.ndarray):
+        raise InputError(f"The model must return a tensor; it returned {type(output).__name__}.")
+    return torch.as_tensor(output)
+
+
+@contextmanager
+def _evaluating(model: object) -> Iterator[None]:
+    """Evaluation mode for the call; each submodule gets its own mode back."""
+    modules = list(model.modules()) if isinstance(model, nn.Module) else []
+    training = [module for module in modules if module.training]
+    cudnn = torch.backends.cudnn.enabled
+    try:
+        for module in training:
+            module.training = False
+        if cudnn and any(isinstance(module, nn.RNNBase) for module in modules):
+            torch.backends.cudnn.enabled = (
+                False  # its recurrent layers give gradients only in training
+            )
+        yield
+    finally:
+        torch.backends.cudnn.enabled = cudnn
+        for module in training:
+            module.training = True
+
+
+def as_logits(output: Tensor, one_probability: bool) -> Tensor:
+    """(batch, classes) from logits or probabilities, of every class or of the second of two."""
+    if output.shape[1] == 1:
+        if one_probability:
+            output = output.clamp(min=TINY).log() - (1 - output).clamp(min=TINY).log()
+        return torch.cat([-output / 2, output / 2], 1)
+    are_probabilities = (output >= 0).all(1) & ((output.sum(1) - 1).abs() < 1e-5)
+    return torch.where(are_probabilities[:, None], output.clamp(min=TINY).log(), output)

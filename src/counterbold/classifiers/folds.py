@@ -1,0 +1,67 @@
+"""A cross-validated study: each person belongs to the model that never saw them."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from counterbold.classifiers.adapter import Model
+from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
+from counterbold.errors import InputError, some
+
+
+class Folds:
+    """Each model comes with the people whom it never saw or, in a one-person study, the runs."""
+
+    def __init__(self, folds: Sequence[tuple[Model, Iterable[object]]]) -> None:
+        if not folds:
+            raise InputError("There are no folds.")
+        self.models = [model for model, _ in folds]
+        self.classes = self.models[0].classes
+        self.held_out = [{str(name) for name in names} for _, names in folds]
+        for fold, (model, names) in enumerate(zip(self.models, self.held_out, strict=True)):
+            if set(model.classes) != set(self.classes):
+                raise InputError(f"The model of fold {fold + 1} has other classes than the first.")
+            if twice := names & set().union(*self.held_out[:fold]):
+                raise InputError(f"Two folds hold out {some(sorted(twice))}.")
+
+    @classmethod
+    def of(cls, classifier: "Model | Folds") -> "Folds":
+        if isinstance(classifier, Folds):
+            return classifier
+        if not isinstance(classifier, Model):
+            raise InputError("Wrap the model in counterbold.Classifier or counterbold.Regressor.")
+        return _Single([(classifier, ())])
+
+    def training(self, cohort: Cohort) -> Iterator[tuple[Model, Cohort]]:
+        """Each model, with the scans that it does not hold out."""
+        folds = [self._fold_of(scan) for scan in cohort]
+        for fold, model in enumerate(self.models):
+            yield model, cohort.where(own != fold for own in folds)
+
+    def positions(self, cohort: Cohort) -> list[list[int]]:
+        """For each fold, where its held-out scans stand in the cohort."""
+        folds = [self._fold_of(scan) for scan in cohort]
+        if strangers := cohort.where(fold is None for fold in folds).people:
+            raise InputError(f"No fold holds out {some(strangers)}, so no model can explain them.")
+        return [[i for i, own in enumerate(folds) if own == k] for k in range(len(self.models))]
+
+    def predict(self, cohort: Cohort) -> list[Any]:
+        predicted: dict[int, Any] = {}
+        for model, places in zip(self.models, self.positions(cohort), strict=True):
+            own = model.predict(cohort.subset(cohort[i] for i in places))
+            predicted |= dict(zip(places, own, strict=True))
+        return [predicted[i] for i in range(len(cohort))]
+
+    def _fold_of(self, scan: Scan) -> int | None:
+        for name in (scan.participant, scan.run, scan.name):
+            for fold, held_out in enumerate(self.held_out):
+                if name in held_out:
+                    return fold
+        return None
+
+
+class _Single(Folds):
+    """One model for everyone."""
+
+    def positions(self, cohort: Cohort) -> list[list[int]]:
+        return [list(range(len(cohort)))]

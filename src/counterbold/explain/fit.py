@@ -1,0 +1,92 @@
+"""A method fitted for one model, and what is remembered of that."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from counterbold import store
+from counterbold.classifiers.adapter import Model
+from counterbold.data.cohort import Cohort
+from counterbold.errors import InputError
+from counterbold.methods import Method
+from counterbold.runtime.seeds import generator
+
+
+@dataclass
+class Signature:
+    """A model's logits on seeded noise in the scans' units, to recognise it by."""
+
+    shape: list[int]
+    mean: float
+    spread: float
+    logits: list[float]
+
+    @classmethod
+    def of(cls, model: Model, cohort: Cohort) -> "Signature":
+        x = min(cohort, key=lambda scan: scan.frames).array
+        return cls(list(x.shape), float(x.mean()), float(x.std()), []).taken_of(model)
+
+    def taken_of(self, model: Model) -> "Signature":
+        """This one, if the model agrees up to the rounding that differs between machines."""
+        noise = torch.randn(4, *self.shape, generator=generator("signature"))
+        noise[2:] = 0.8 * noise[2:] + 0.6 * noise[2:, ..., :1]  # two with correlated regions
+        x = self.mean + self.spread * noise
+        with model.explaining_errors("a scan like those of the explainer", x):
+            logits = model.logits(x).nan_to_num().flatten().tolist()
+        same = len(logits) == len(self.logits) and np.allclose(logits, self.logits, 1e-3, 1e-4)
+        return self if same else Signature(self.shape, self.mean, self.spread, logits)
+
+
+@dataclass
+class Fitted:
+    kind: str
+    regions: list[str]
+    standardized: bool
+    people: list[str]  # everyone whom the method trained or validated on
+    strength: float
+    trials: list[dict[str, float]]
+    classes: list[str]
+    model_people: list[str] | None  # whom the model was trained on, if known
+    accuracy: float | None  # the model's, on the scans that the method was fitted to
+
+    def require_same_units(self, cohort: Cohort, owner: str) -> None:
+        cohort.require_kind(self.kind, f"The {owner}")
+        cohort.require_regions(self.regions, owner)
+        if cohort.standardized != self.standardized:
+            raise InputError(
+                f"The {owner} needs scans loaded with standardize={self.standardized}."
+            )
+
+
+@dataclass
+class Fit:
+    method: Method
+    fitted: Fitted
+    signature: Signature  # of the model that it was fitted for
+    present: Signature | None = None  # of the one that it explains now
+
+    def attach(self, model: Model) -> None:
+        self.present = self.signature.taken_of(model)
+        if self.method.learns_the_model and (
+            self.serves_another or model.classes != self.fitted.classes
+        ):
+            raise InputError("This explainer was fitted to another classifier; fit a new one.")
+        self.method.classifier = model
+
+    @property
+    def serves_another(self) -> bool:
+        return self.present != self.signature
+
+    def to_record(self) -> store.Record:
+        learnt = self.method.to_record()
+        own: dict[str, Any] = {"fitted": asdict(self.fitted), "signature": asdict(self.signature)}
+        return store.Record(own | {"learnt": learnt.settings}, learnt.tensors)
+
+    @staticmethod
+    def read(record: store.Record, number: int) -> tuple[store.Record, Fitted, Signature]:
+        """One of the fits in an explainer's record, with what its method learnt."""
+        own = record.settings["fits"][number]
+        learnt = store.Record(own["learnt"], store.unnest(str(number), record.tensors))
+        return learnt, Fitted(**own["fitted"]), Signature(**own["signature"])

@@ -1,0 +1,35 @@
+"""Explanations, and the explainer that made them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, overload
+
+from counterbold.data.explanation import Explanation
+
+if TYPE_CHECKING:
+    from counterbold.explain.explainer import Explainer
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Sequence[Explanation]):
+    explanations: Sequence[Explanation]
+    explainer: "Explainer"
+    regions: Sequence[str]
+    files: Sequence[Path] = ()  # where they are stored, if they are
+
+    def __len__(self) -> int:
+        return len(self.explanations)
+
+    @overload
+    def __getitem__(self, index: int) -> Explanation: ...
+    @overload
+    def __getitem__(self, index: slice) -> "Result": ...
+    def __getitem__(self, index: int | slice) -> "Explanation | Result":
+        if isinstance(index, slice):
+            return replace(self, explanations=self.explanations[index], files=self.files[index])
+        return self.explanations[index]
+
+    def __repr__(self) -> str:
+        flipped = sum(explanation.status == "flipped" for explanation in self)
+        return f"Result({len(self)} explanations by {self.explainer.name}, {flipped} flipped)"

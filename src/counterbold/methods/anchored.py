@@ -1,0 +1,244 @@
+"""Anchored counterfactuals: start at the scan, and move only along directions that real scans
+vary in and that the classifier uses, until it is a typical member of the target class."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import combinations
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from counterbold import store
+from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.linear import Features, balanced
+from counterbold.classifiers.reference import affordable
+from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
+from counterbold.data.splits import at_most
+from counterbold.errors import InputError
+from counterbold.methods.anchor import Anchor, Score
+from counterbold.methods.base import Method
+from counterbold.methods.usage import Usage, usage_from_gradients, usage_from_queries
+from counterbold.methods.walk import Walk
+from counterbold.methods.witness import Witness, fit_witness
+from counterbold.priors.directions import Directions
+from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.progress import progress
+from counterbold.runtime.seeds import generator
+from counterbold.runtime.trainer import Trainer
+
+ROUNDS = 8  # of asking the model whether it is content
+USAGE_SCANS, USAGE_VALUES, TRIAL_SCANS = 160, 1 << 25, 12
+LEAST_RESPONSE = 0.1  # of the model to its witness, as a share of its gap between the classes
+
+Pair = tuple[int, int]  # the lower and the upper class; (0, 0) for a regressor
+
+
+@dataclass(frozen=True)
+class AnchoredSettings:
+    window: int | None = None  # frames that a trained prior's denoiser sees at once
+
+
+def contrast(logits: Tensor, pair: Pair) -> Tensor:
+    lower, upper = pair
+    return logits[:, upper] - logits[:, lower] if upper else logits[:, 0]
+
+
+class Anchored(Method):
+    Settings = AnchoredSettings
+    kinds = ("series", "map")
+    takes_regressors = True
+    learns_the_model = True
+
+    directions: Directions
+    witnesses: dict[Pair, Witness]
+    margins: Tensor  # (classes,): the classifier's median margins on the validation scans
+    data: dict[str, Any]  # their kind, and whether they are z-scored
+    differentiable: bool
+    _prior: tuple[store.Record, Hardware] | None = None
+
+    def take_prior(self, record: store.Record, hardware: Hardware) -> None:
+        self._prior = record, hardware
+
+    def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
+        self.classifier = classifier
+        self.data = {"kind": train.kind, "standardized": train.standardized}
+        self.differentiable = classifier.gives_gradients(torch.tensor(train[0].array)[None])
+        if self._prior:
+            self.directions = Directions.from_prior(*self._prior, self.settings.window)
+        else:
+            self.directions = Directions.fit(train)
+
+        frames, regions = min(scan.frames for scan in train), len(train.regions)
+        train = affordable(train, 2 * regions * (frames + regions // 2 if frames else 1))
+        logits = classifier.scores(train)
+        answered = logits.isfinite().all(1)
+        if answered.sum() < 2:
+            raise InputError("The model gives no finite answer for the training scans.")
+        train, logits = train.where(answered.tolist()), logits[answered]
+        pairs = list(combinations(range(len(classifier.classes)), 2)) or [(0, 0)]
+        self.witnesses = {}
+        with progress("Fitting the witness", len(pairs)) as advance:
+            for pair in pairs:
+                self.witnesses[pair] = self._fit_pair(train, logits, pair, trainer.options.seed)
+                advance(1)
+        self.margins = self._typical_margins(classifier.scores(validation))
+
+    def _fit_pair(self, train: Cohort, logits: Tensor, pair: Pair, seed: int) -> Witness:
+        """To the decisions between two classes or, where they are too few, to the scores."""
+        y, decided, weights = contrast(logits, pair), logits.argmax(1), torch.ones(len(train))
+        if pair[1] and all((decided == k).sum() >= 3 for k in pair):
+            chosen = (decided == pair[0]) | (decided == pair[1])
+            train, y = (
+                train.where(chosen.tolist()),
+                torch.where(decided == pair[1], 1.0, -1.0)[chosen],
+            )
+            weights = balanced(F.one_hot(decided[chosen]).float())
+        elif pair[1]:
+            y = y / y.abs().median().clamp(min=1e-12)
+        count = min(2 * USAGE_SCANS // max(2, logits.shape[1]), USAGE_VALUES // train[0].valid.size)
+        few, model = [self._anchor(s) for s in at_most(train, max(24, count))], self.classifier
+        score = partial(contrast, pair=pair)
+
+        def measure(features: Features, evidence: Tensor) -> Usage:
+            if self.differentiable:
+                return usage_from_gradients(few, model, score)
+            noise = generator(seed, "queries", pair)
+            return usage_from_queries(few, model, score, features, evidence, noise)
+
+        scans = [self._anchor(scan).start[0] for scan in train]
+        witness = fit_witness(scans, y, weights, train.independent_groups, measure)
+        return self._try_out(witness, at_most(few, TRIAL_SCANS), score, y)
+
+    def _try_out(self, witness: Witness, scans: list[Anchor], score: Score, y: Tensor) -> Witness:
+        """Measure its edits. If the model ignores them, it uses something that no witness sees."""
+        middle, gap = (y.min() + y.max()) / 2, 2 * y.std()
+        lengths, gains, before = [], [], []
+        for scan in scans:
+            side = (middle - witness.score(scan.start)).sign()
+            z = Walk(scan, witness, self.directions, 1).with_witness(scan.start, side * gap)
+            old, new = score(self.classifier.logits(torch.cat([scan.x, scan.restore(z)])))
+            lengths.append((z - scan.start).square().mean().sqrt())
+            gains.append(side[0] * (new - old))
+            before.append(old)
+        heeded = torch.stack(gains).nanmean() > LEAST_RESPONSE * 2 * torch.stack(before).std()
+        stride = float(torch.stack(lengths).mean()) * witness.reach
+        return replace(witness, stride=stride if heeded or not self.differentiable else 0.0)
+
+    def _typical_margins(self, logits: Tensor) -> Tensor:
+        if not self.classifier.classes:
+            return torch.zeros(1)
+        decided = logits.argmax(1)
+        margins = self.classifier.margin(logits, decided)
+        by_class = [margins[decided == k] for k in range(logits.shape[1])]
+        medians = [(own if len(own) >= 3 else margins).nanmedian() for own in by_class]
+        return torch.stack(medians).nan_to_num().clamp(min=1e-4)
+
+    def _anchor(self, scan: Scan) -> Anchor:
+        x, valid = (torch.tensor(array)[None] for array in (scan.array, scan.valid))
+        return Anchor.at(x, valid, self.directions.units, **self.data)
+
+    def edit(
+        self,
+        x: Tensor,
+        target: Tensor,
+        strength: float,
+        free: Tensor,
+        generators: Sequence[torch.Generator],
+    ) -> Tensor:
+        """Follow the witness; then go on with the scans that the model is not content with."""
+        model, anchor = self.classifier, Anchor.at(x, free, self.directions.units, **self.data)
+        wanted, enough = self._goals(target, strength)
+        z, rows = anchor.start.clone(), torch.arange(len(x), device=x.device)
+        first = logits = model.logits(x)
+        for turn in range(ROUNDS + 1):
+            for own, witness, side in self._witnesses_for(logits, target[rows]):
+                at = rows[own]
+                walk = Walk(anchor[at], witness, self.directions, strength)
+                score = partial(model.margin, target=target[at])
+                shortfall = wanted[at] - score(logits[own])
+                if self._model_leads(turn, witness):
+                    z[at] = walk.with_model(z[at], model, score, shortfall)
+                elif model.classes:
+                    z[at] = walk.with_witness(z[at], side * _to_class(walk, z[at], side, turn))
+                else:
+                    gain = _gain(walk, z[at], (logits[own] - first[at])[:, 0])
+                    z[at] = walk.with_witness(z[at], side * shortfall / gain)
+            logits = model.logits(anchor[rows].restore(z[rows]))
+            short = model.margin(logits, target[rows]) < enough[rows]
+            rows, logits = rows[short], logits[short]
+            if not len(rows):
+                break
+        return anchor.restore(z)
+
+    def _model_leads(self, turn: int, witness: Witness) -> bool:
+        """A regressor must land on a value, so its witness gets several turns to find it."""
+        patience = 1 if self.classifier.classes else ROUNDS // 2
+        return self.differentiable and (turn >= patience or not witness.stride)
+
+    def _goals(self, target: Tensor, strength: float) -> tuple[Tensor, Tensor]:
+        """The margin to aim for, and the one to be content with."""
+        share = max(strength, 0.02)
+        if not self.classifier.classes:
+            wanted = min(share, 1) * target[:, 1]
+            return wanted, wanted / 2
+        wanted = share * self.margins.to(target.device)[target] / 2
+        return wanted, wanted / (2 if self.differentiable else 1000)
+
+    def _witnesses_for(
+        self, logits: Tensor, target: Tensor
+    ) -> Iterator[tuple[Tensor, Witness, Tensor]]:
+        """Rows that share a witness, and the sign of the way from their rival to their target."""
+        if not self.classifier.classes:
+            everyone = torch.ones(len(logits), dtype=torch.bool, device=logits.device)
+            yield everyone, self.witnesses[0, 0], (target[:, 0] - logits[:, 0]).sign()
+            return
+        rival = logits.scatter(1, target[:, None], -torch.inf).argmax(1)
+        for pair, witness in self.witnesses.items():
+            own = (rival.minimum(target) == pair[0]) & (rival.maximum(target) == pair[1])
+            if own.any():
+                yield own, witness, (target - rival)[own].sign().to(logits)
+
+    def to_record(self) -> store.Record:
+        prior = self.directions.to_record()
+        tensors = prior.tensors | {"margins": self.margins}
+        for (lower, upper), witness in self.witnesses.items():
+            tensors |= store.nest(f"witness.{lower}.{upper}", witness.tensors())
+        own = {"data": self.data, "differentiable": self.differentiable}
+        return store.Record(prior.settings | own | {"pairs": list(self.witnesses)}, tensors)
+
+    def restore(self, record: store.Record, hardware: Hardware) -> None:
+        self.data, self.differentiable = record.settings["data"], record.settings["differentiable"]
+        self.directions = Directions.from_record(record, hardware, self.settings.window)
+        self.margins = record.tensors["margins"]
+        self.witnesses = {
+            (a, b): Witness.from_tensors(store.unnest(f"witness.{a}.{b}", record.tensors))
+            for a, b in record.settings["pairs"]
+        }
+
+    def describe(self) -> dict[str, Any]:
+        witnesses = self.witnesses.values()
+        return {
+            "prior": "fractional" if self.directions.trained else "Gaussian",
+            "usage_from": "gradients" if self.differentiable else "queries",
+            "witness_quality": [round(witness.quality, 2) for witness in witnesses],
+            "witness_heeded": [bool(witness.stride) for witness in witnesses],
+        }
+
+
+def _to_class(walk: Walk, z: Tensor, side: Tensor, turn: int) -> Tensor:
+    """How far to go: to a typical member of the class at first, then further each turn."""
+    reach = walk.witness.reach
+    if turn:
+        return torch.full_like(side, reach * max(walk.strength, 0.2) / 2 * 1.3**turn)
+    reach *= walk.strength
+    return (reach - side * walk.witness.score(z)).clamp(min=reach / 2)
+
+
+def _gain(walk: Walk, z: Tensor, change: Tensor) -> Tensor:
+    """The change in a regressor's prediction so far, per unit of the witness's."""
+    moved = walk.witness.score(z) - walk.witness.score(walk.anchor.start)
+    return (change / moved).nan_to_num(1, 1, 1).clamp(0.25, 10)

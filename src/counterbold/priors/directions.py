@@ -1,0 +1,126 @@
+"""Plausible directions: a gradient passed through Cov[x₀ | x_t] at t = T/2. No noise is added."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from counterbold.data.cohort import Cohort
+from counterbold.data.measures import standard_units
+from counterbold.data.splits import at_most
+from counterbold.data.windows import cut, merge
+from counterbold.errors import InputError
+from counterbold.priors.fractional import FractionalPrior
+from counterbold.priors.gaussian import GaussianPrior
+from counterbold.priors.schedule import ALPHA, T
+from counterbold.priors.training import Pieces
+from counterbold.runtime.hardware import Hardware
+from counterbold.store import Record
+
+MIDPOINT = T // 2
+WINDOW = 512  # frames; bounds the cosine basis
+MOST_SCANS, MAP_MODES = 2000, 200
+KAPPA = 20.0  # the price of changing the series, against that of changing its connectivity
+
+
+@dataclass
+class Directions:
+    """Works on (batch, frames, regions) in standard units; a map is one frame."""
+
+    units: tuple[Tensor, Tensor]  # each region's mean and spread
+    gaussian: GaussianPrior
+    rest: float = 0.0  # the variance outside the Gaussian's modes, which only maps have
+    trained: FractionalPrior | None = None
+    trained_record: Record | None = None
+    window: int | None = None  # of the trained denoiser
+
+    @classmethod
+    def fit(cls, train: Cohort) -> "Directions":
+        train = train.subset(at_most(train, MOST_SCANS))
+        mean, spread = units = standard_units(train)
+        if train.kind == "series":
+            frames = min(128, max(scan.frames for scan in train))
+            pieces = Pieces(train, frames, mean, spread)
+            return cls(units, GaussianPrior.fit(pieces, frames, mean.device))
+        maps = (torch.tensor(scan.array).flatten() for scan in train)
+        valid = (torch.tensor(scan.valid).flatten() for scan in train)
+        z = torch.stack([(x - mean) / spread * own for x, own in zip(maps, valid, strict=True)])
+        power, vectors = torch.linalg.eigh((z @ z.T).double())
+        rank = int((power > 1e-6 * power[-1]).sum())
+        count = max(1, min(MAP_MODES, len(z) // 4, z.shape[1] // 2, rank))
+        modes = z.T @ (vectors[:, -count:] / power[-count:].sqrt()).float()
+        rest = float(power[:-count].sum()) / len(z) / max(1, z.shape[1] - count)
+        gaussian = GaussianPrior(modes, (power[-count:] / len(z)).float()[None])
+        return cls(units, gaussian, max(rest, 0.05))
+
+    @classmethod
+    def from_prior(cls, record: Record, hardware: Hardware, window: int | None) -> "Directions":
+        prior = FractionalPrior.from_record(record, hardware)
+        if len(prior.teachers) <= prior.design.fraction(MIDPOINT):
+            raise InputError(f"The saved prior must be trained with delta_t={MIDPOINT} or more.")
+        gaussian = GaussianPrior(record.tensors["modes"], record.tensors["variances"])
+        kept = Record(record.settings, prior.to_record().tensors)
+        return cls((prior.mean, prior.spread), gaussian, 0.0, prior, kept, window)
+
+    def along(self, gradient: Tensor, z: Tensor) -> Tensor:
+        """The denoiser's Jacobian at z, applied to `gradient`, up to a factor."""
+        if self.gaussian.modes.device != z.device:
+            self.gaussian = GaussianPrior(self.gaussian.modes.to(z), self.gaussian.variances)
+        if z.shape[1] == 1:
+            modes, variances = self.gaussian.modes, self.gaussian.variances.to(z)
+            floor = self.rest / (1 + self.rest)
+            excess = variances / (1 + variances) - floor
+            return floor * gradient + gradient @ modes * excess @ modes.T
+        plain = merge(self.gaussian.denoise(cut(gradient, WINDOW), MIDPOINT), z.shape[1])
+        if self.trained is None:
+            return plain
+        learnt = self._through_teacher(self.trained, gradient, z)
+        agreement = [(gradient * p).sum((1, 2), keepdim=True) for p in (learnt, plain)]
+        return torch.where(agreement[0] > 0.1 * agreement[1], learnt, plain)
+
+    def _through_teacher(self, prior: FractionalPrior, gradient: Tensor, z: Tensor) -> Tensor:
+        denoise = prior.denoiser(prior.teachers[prior.design.fraction(MIDPOINT)], 1)
+        with torch.enable_grad():
+            noisy = (float(ALPHA[MIDPOINT]) * z.to(prior.hardware.device)).requires_grad_()
+            pieces = denoise(cut(noisy, self.window or prior.design.window), MIDPOINT)
+            return torch.autograd.grad(merge(pieces, z.shape[1]), noisy, gradient.to(noisy))[0].to(
+                z
+            )
+
+    def to_record(self) -> Record:
+        tensors = {"mean": self.units[0], "spread": self.units[1]}
+        tensors |= {"modes": self.gaussian.modes, "variances": self.gaussian.variances}
+        return self.trained_record or Record({"rest": self.rest}, tensors)
+
+    @classmethod
+    def from_record(cls, record: Record, hardware: Hardware, window: int | None) -> "Directions":
+        if FractionalPrior.is_in(record):
+            return cls.from_prior(record, hardware, window)
+        tensors = record.tensors
+        gaussian = GaussianPrior(tensors["modes"], tensors["variances"])
+        return cls((tensors["mean"], tensors["spread"]), gaussian, record.settings["rest"])
+
+
+class Evenness:
+    """Turns a gradient g into the edit E that maximises ⟨g, E⟩ − ‖ΔC‖² − κ‖E‖², up to factors.
+
+    The plain gradient changes connectivity mostly along the scan's own strongest modes, whatever
+    was asked for. With λ the variances of these modes, this divides the change between modes i and
+    j by λᵢ + λⱼ + κ, so that connections change as the gradient asks.
+    """
+
+    def __init__(self, z: Tensor) -> None:
+        """z: (batch, frames, regions). A map has no connectivity, and its gradient stays."""
+        self.is_map = z.shape[1] == 1
+        if not self.is_map:
+            z = (z - z.mean(1, keepdim=True)) / z.shape[1] ** 0.5
+            # On the CPU, since not every device has it.
+            variances, self.modes = (y.to(z) for y in torch.linalg.eigh((z.mT @ z).cpu()))
+            self.courses, self.one = z @ self.modes, variances[:, None] + KAPPA
+            self.both = self.one + variances[:, :, None]
+
+    def __call__(self, gradient: Tensor) -> Tensor:
+        if self.is_map:
+            return gradient
+        g = gradient @ self.modes
+        return (g - self.courses @ (self.courses.mT @ g / self.both)) / self.one @ self.modes.mT

@@ -1,0 +1,97 @@
+"""A study's models: ours, which it trains and stores, or the user's, which it only reads."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from counterbold.classifiers.adapter import Classifier, Model, Regressor
+from counterbold.classifiers.builtin import CLASSIFIERS, load_classifier, train_classifier
+from counterbold.classifiers.files import load_model
+from counterbold.classifiers.folds import Folds
+from counterbold.data.cohort import Cohort
+from counterbold.errors import InputError, some
+from counterbold.runtime.progress import say
+from counterbold.study.folder import CHECKPOINTS, MODELS
+from counterbold.study.settings import Machine, Settings
+
+HeldOut = dict[str, list[str]]  # the names of the scans, by the name of their fold
+
+
+def is_builtin(settings: Settings) -> bool:
+    return settings.classifier in CLASSIFIERS
+
+
+def without(cohort: Cohort, names: list[str]) -> Cohort:
+    held_out = set(names)
+    return cohort.where(scan.name not in held_out for scan in cohort)
+
+
+def train_builtin(
+    name: str, cohort: Cohort, held_out: HeldOut, out: Path, options: dict[str, Any]
+) -> None:
+    for fold, names in held_out.items():
+        if not (_folder(out, fold) / "classifier.json").exists():
+            say(f"Training the classifier{f' of fold {fold}' if fold else ''}.")
+            own = without(cohort, names)
+            trained = train_classifier(own, name, checkpoints=out / CHECKPOINTS, **options)
+            trained.save(_folder(out, fold))
+
+
+def load_builtin(held_out: HeldOut, out: Path, machine: Machine) -> Model | Folds:
+    return _joined(
+        [load_classifier(_folder(out, f), **asdict(machine)) for f in held_out], held_out
+    )
+
+
+def load_own(settings: Settings, cohort: Cohort, held_out: HeldOut, trust: bool) -> Model | Folds:
+    options, models = dict(settings.model), list[Model]()
+    weights, classes = options.pop("weights", ""), options.pop("classes", None)
+    for fold, names in held_out.items():
+        source, own_weights = (
+            text.replace("{fold}", fold) for text in (settings.classifier, weights)
+        )
+        model = load_model(source, own_weights, trust)
+        if "tolerance" in settings.asked:
+            models.append(Regressor(model, **options))
+        else:
+            models.append(_classifier(source, model, classes, cohort, options))
+        if settings.split:
+            models[-1].people = without(cohort, names).people
+    return _joined(models, held_out)
+
+
+def _classifier(
+    source: str, model: Any, classes: list[str] | None, cohort: Cohort, options: dict[str, Any]
+) -> Classifier:
+    """Without --classes, an estimator's own; else the labels in alphabetical order."""
+    if not (classes or hasattr(model, "classes_") or cohort.classes[1:]):
+        raise InputError(f"Give --classes: what the outputs of {source} stand for, in order.")
+    names = classes or getattr(model, "classes_", cohort.classes)
+    classifier = Classifier(model, names, **options)
+    if cohort.classes and not set(cohort.classes) & set(classifier.classes):
+        raise InputError(
+            f"{source} has the classes {some(classifier.classes)} and the labels are "
+            f"{some(cohort.classes)}; name its outputs in order with --classes."
+        )
+    return classifier
+
+
+def report_accuracy(settings: Settings, classifier: Model | Folds, cohort: Cohort) -> None:
+    """Say how well a user's model does, and refuse a guessed order of classes that it belies."""
+    for model in Folds.of(classifier).models[:1]:
+        if (accuracy := model.accuracy(cohort)) is None:
+            return
+        found = f"the classes {some(model.classes)}, its balanced accuracy is {accuracy:.2f}"
+        if model.is_below_chance(accuracy) and "classes" not in settings.model:
+            raise InputError(
+                f"If {settings.classifier} has {found}; give their order with --classes."
+            )
+        say(f"The model works. With {found}.")
+
+
+def _folder(out: Path, fold: str) -> Path:
+    return out / MODELS / f"fold-{fold}" if fold else out / MODELS
+
+
+def _joined(models: list[Any], held_out: HeldOut) -> Model | Folds:
+    return models[0] if "" in held_out else Folds(list(zip(models, held_out.values(), strict=True)))

@@ -1,0 +1,75 @@
+"""Who is held out and explained, in one group or in one per fold."""
+
+from collections import defaultdict
+
+from counterbold.data.cohort import Cohort
+from counterbold.data.splits import fold_numbers
+from counterbold.errors import InputError, some
+from counterbold.study.settings import Settings
+
+TRAINING = ("train", "training", "val", "valid", "validation")
+SEEN = (*TRAINING, "1", "true", "yes")
+UNSEEN = ("test", "testing", "holdout", "held-out", "held_out", "heldout", "0", "false", "no")
+
+
+def partition(cohort: Cohort, settings: Settings, seen: set[str]) -> dict[str, Cohort]:
+    """The held-out scans, by the name of their fold. seen: whom a saved prior was trained on."""
+    seed = settings.training.get("seed", 0)
+    if settings.has_model_per_fold and not settings.split:
+        raise InputError("A model per {fold} needs --split: the column of each person's fold.")
+    if settings.folds is not None and settings.split:
+        raise InputError("Give --folds or --split, not both.")
+    if settings.folds is not None:
+        groups = cohort.independent_groups
+        if not 2 <= settings.folds <= len(set(groups)):
+            raise InputError(f"--folds must lie between 2 and {len(set(groups))}.")
+        numbers = fold_numbers(groups, settings.folds, cohort.labels, seed)
+        held_out = _grouped(cohort, [str(number + 1) for number in numbers])
+    elif settings.split and settings.has_model_per_fold:
+        held_out = _grouped(cohort, _column(cohort, settings.split))
+    elif settings.split:
+        held_out = {"": _unseen(cohort, settings.split)}
+    else:
+        held_out = {"": _at_random(cohort, settings.test, seed, seen)}
+    if both := seen & {person for fold in held_out.values() for person in fold.people}:
+        raise InputError(f"The saved prior was trained on {some(sorted(both))}, who are held out.")
+    return held_out
+
+
+def _grouped(cohort: Cohort, names: list[str]) -> dict[str, Cohort]:
+    return {name: cohort.where(own == name for own in names) for name in sorted(set(names))}
+
+
+def _column(cohort: Cohort, column: str) -> list[str]:
+    values = [scan.info.get(column.lower(), "") for scan in cohort]
+    if lacking := [scan.name for scan, value in zip(cohort, values, strict=True) if not value]:
+        raise InputError(f"--split {column}: the participants table has none for {some(lacking)}.")
+    found = defaultdict(set)
+    for group, value in zip(cohort.independent_groups, values, strict=True):
+        found[group].add(value.lower() in TRAINING or value.lower())
+    if torn := [group for group, own in found.items() if len(own) > 1]:
+        raise InputError(f"--split {column} puts {some(torn)}, or copies of a scan, on both sides.")
+    return values
+
+
+def _unseen(cohort: Cohort, column: str) -> Cohort:
+    values = [value.lower() for value in _column(cohort, column)]
+    if set(values) <= set(SEEN) or set(values) <= set(UNSEEN) or set(values) - {*SEEN, *UNSEEN}:
+        raise InputError(
+            f"--split {column} must mark some people as train and the others as test; it holds "
+            f"{some(sorted(set(values)))}."
+        )
+    if set(values) & {"0", "1", "true", "false", "yes", "no"} and "train" not in column.lower():
+        raise InputError(
+            f"--split {column} does not say which value is for training; write train and test."
+        )
+    return cohort.where(value in UNSEEN for value in values)
+
+
+def _at_random(cohort: Cohort, share: float, seed: int, seen: set[str]) -> Cohort:
+    _, test = cohort.split(share, seed, "person" if len(cohort.people) > 1 else "run")
+    unseen = cohort.where(person not in seen for person in cohort.participants)
+    if not (seen.intersection(test.people) and unseen):
+        return test
+    share = len(test.people) / len(unseen.people)
+    return unseen.split(share, seed)[1] if share < 1 else unseen

@@ -1,0 +1,87 @@
+"""What holds for every method in the table."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+import counterbold as cb
+from counterbold.methods import METHODS
+from tests.scans import CLASSES, counterfactuals, ragged, statuses
+
+
+@pytest.fixture(scope="module", params=METHODS)
+def method(request):
+    return request.param
+
+
+@pytest.fixture(scope="module")
+def explainer(method, planted):
+    train, _, _, classifier = planted
+    return cb.explainer(method, max_steps=3, window=48, device="cpu").fit(train, classifier)
+
+
+def test_scans_flip_and_the_status_is_the_classifiers_own(explainer, planted):
+    _, test, _, classifier = planted
+    result = explainer.explain(test)
+    assert [e.scan for e in result] == [scan.name for scan in test]
+    assert [e.predicted for e in result] == classifier.predict(test)
+    assert statuses(result) == {"flipped"}
+    decisions = classifier.model(torch.tensor(counterfactuals(result))).argmax(1)
+    assert [CLASSES[i] for i in decisions] == [e.target for e in result]
+    assert np.array_equal(result[0].difference, result[0].counterfactual - test[0].array)
+
+
+def test_a_result_does_not_depend_on_its_batch(explainer, planted):
+    test = planted[1]
+    together = counterfactuals(explainer.explain(test))
+    alone = np.concatenate([counterfactuals(explainer.explain(test[i : i + 1])) for i in range(8)])
+    assert np.abs(together[:8] - alone).max() < 1e-4
+
+
+def test_masked_and_frozen_entries_come_back_exactly_and_the_rest_z_scored(explainer, planted):
+    cohort, used = ragged(), planted[2].regions
+    result = explainer.explain(cohort, freeze_regions=[0, "3"], freeze_frames=range(10, 30))
+    for scan, explanation in zip(cohort, result, strict=True):
+        free = scan.valid
+        free[:, [0, 2]] = free[10:30] = False
+        assert not explanation.difference[~free].any()
+        assert explanation.difference[:, used][free[:, used]].all()
+        _, measured = explanation.measured()
+        np.testing.assert_allclose(measured.mean(0), 0, atol=1e-5)
+        np.testing.assert_allclose(measured.std(0, correction=0), 1, atol=1e-5)
+
+
+def test_with_everything_frozen_nothing_flips(explainer, planted):
+    result = explainer.explain(planted[1][:2], freeze_regions=range(20))
+    assert statuses(result) == {"not_flipped"}
+    assert not result[0].difference.any()
+
+
+def test_a_saved_explainer_gives_the_same_results(explainer, planted, tmp_path):
+    _, test, _, classifier = planted
+    explainer.save(tmp_path)
+    assert {path.suffix for path in tmp_path.iterdir()} == {".json", ".safetensors"}
+    loaded = cb.load_explainer(tmp_path, classifier, device="cpu")
+    before, after = (
+        e.explain(test, folder=tmp_path / n) for e, n in ((explainer, "a"), (loaded, "b"))
+    )
+    assert np.array_equal(counterfactuals(before), counterfactuals(after))
+    assert [path.name for path in before.files] == [path.name for path in after.files]
+
+
+def test_the_users_model_is_left_as_it_came(method, planted):
+    train, test, _, _ = planted
+    model = torch.nn.Sequential(
+        torch.nn.BatchNorm1d(20), torch.nn.Dropout(), torch.nn.Flatten(), torch.nn.Linear(1280, 2)
+    ).double()
+    model[1].eval()
+    before, random_state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
+    classifier = cb.Classifier(model, CLASSES, layout="regions,frames")
+    with torch.inference_mode(False), torch.no_grad():
+        cb.explainer(method, max_steps=0, device="cpu").fit(train, classifier).explain(test)
+    torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
+    assert [module.training for module in model] == [True, False, True, True]
+    assert all(p.requires_grad and p.grad is None for p in model.parameters())
+    assert torch.equal(torch.get_rng_state(), random_state)
