@@ -21,3 +21,13 @@ def ragged(**options):
 
 def statuses(result):
     return {explanation.status for explanation in result}
+
+
+def blobs(shape, seed=0):
+    """Maps of four classes, each raising its own three elements; the first element is missing."""
+    rng, labels = np.random.default_rng(seed), np.arange(240) % 4
+    maps = 100 + rng.standard_normal((240, 48)) + rng.standard_normal((240, 1))
+    for k in range(4):
+        maps[labels == k, 10 * k + 5 : 10 * k + 8] += 3
+    maps[:, 0] = np.nan
+    return cb.Cohort.from_arrays(maps.reshape(-1, *shape), labels, kind="map").split(0.25)

@@ -15,7 +15,7 @@ from counterbold.methods.usage import usage_from_gradients
 from counterbold.priors.directions import KAPPA, Evenness
 from tests import twins
 from tests.models import Coupling
-from tests.scans import CLASSES, counterfactuals, statuses
+from tests.scans import CLASSES, blobs, counterfactuals, statuses
 
 UNITS = torch.zeros(6), torch.ones(6)
 
@@ -170,16 +170,6 @@ def test_scans_in_other_units_get_the_same_edit(planted):
 def test_a_scan_longer_than_any_in_training(explainer, planted):
     long, _ = cb.simulate(people=2, regions=20, frames=1300, planted=4, size=1.0, seed=3)
     assert statuses(explainer.explain(long)) == {"flipped"}
-
-
-def blobs(shape, seed=0):
-    """Maps of four classes, each raising its own three elements; the first element is missing."""
-    rng, labels = np.random.default_rng(seed), np.arange(240) % 4
-    maps = 100 + rng.standard_normal((240, 48)) + rng.standard_normal((240, 1))
-    for k in range(4):
-        maps[labels == k, 10 * k + 5 : 10 * k + 8] += 3
-    maps[:, 0] = np.nan
-    return cb.Cohort.from_arrays(maps.reshape(-1, *shape), labels, kind="map").split(0.25)
 
 
 @pytest.mark.parametrize("gradient", [True, False])

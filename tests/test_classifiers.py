@@ -9,14 +9,17 @@ import torch
 from nilearn.connectome import ConnectivityMeasure
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
+from sklearn.tree import DecisionTreeClassifier
 
 import counterbold as cb
 from counterbold.classifiers.linear import fit_ridge
 from tests.models import Coupling
-from tests.scans import CLASSES, counterfactuals, statuses
+from tests.scans import CLASSES, blobs, counterfactuals, statuses
 
 
 def explained(planted, classifier):
@@ -94,6 +97,26 @@ def test_a_nilearn_pipeline_is_explained_without_a_gradient(planted, estimator):
     assert set(np.argsort(-change)[:4]) == set(truth.regions)
     with pytest.raises(cb.InputError, match="no gradient"):
         cb.explainer("attack").fit(train, cb.Classifier(pipeline))
+
+
+def test_a_tuned_threshold_decides_the_status(planted):
+    train, test, _, _ = planted
+    strict = FixedThresholdClassifier(LogisticRegression(), threshold=0.8)
+    pipeline = on_connectivity(strict, train, train.labels)
+    classifier = cb.Classifier(pipeline)
+    assert classifier.predict(test) == list(pipeline.predict([scan.array for scan in test]))
+    result = cb.explainer(strength=0.0).fit(train, classifier).explain(test)
+    assert list(pipeline.predict(list(counterfactuals(result)))) == [e.target for e in result]
+
+
+@pytest.mark.parametrize(
+    "estimator", [SVC(), DecisionTreeClassifier(random_state=0), KNeighborsClassifier()]
+)
+def test_votes_and_steps_among_several_classes(estimator):
+    train, test = blobs((48,))
+    estimator.fit([scan.array for scan in train], train.labels)
+    result = cb.explainer().fit(train, cb.Classifier(estimator)).explain(test, "all")
+    assert np.mean(estimator.predict(counterfactuals(result)) == [e.target for e in result]) > 0.98
 
 
 def test_a_scikit_learn_regressor(planted):

@@ -3,6 +3,8 @@
 An explanation should shift the unused evidence by at most a fifth as much as the used.
 """
 
+from types import SimpleNamespace
+
 import numpy as np
 import torch
 
@@ -121,7 +123,18 @@ def learnt(used, unused, train, seed):
     return cb.Classifier(model, CLASSES)
 
 
-CLASSIFIERS = {"exact": exact, "learnt": learnt, "no gradient": without_gradient}
+def decisions_only(used, unused, train, seed):
+    model = exact(used, unused, train, seed).model
+    estimator = SimpleNamespace(predict=lambda x: (model(torch.tensor(x)) > 0).long().numpy())
+    return cb.Classifier(estimator, CLASSES)
+
+
+CLASSIFIERS = {
+    "decisions only": decisions_only,
+    "exact": exact,
+    "learnt": learnt,
+    "no gradient": without_gradient,
+}
 
 
 def twin_ratio(twin, side, kind, seed=0, method="anchored"):

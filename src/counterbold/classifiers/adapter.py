@@ -217,7 +217,7 @@ class Classifier(Model):
 
     def _read(self, output: Tensor, x: Tensor) -> Tensor:
         if is_estimator(self.model):
-            return as_logits(output, False) if output.shape[1] == 1 else output
+            return output
         if output.shape[1] == 1 and self._one_probability is None:
             self._one_probability = self._stays_within_0_and_1(x)
         return as_logits(output, bool(self._one_probability))

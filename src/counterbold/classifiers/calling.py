@@ -20,19 +20,39 @@ def is_estimator(model: object) -> bool:
 
 
 def call_estimator(model: Any, x: Tensor, classes: int) -> Tensor:
-    """Its decision function, log-probabilities or, failing both, its predictions."""
+    """A regressor's predictions, or a classifier's scores with its own prediction on top.
+
+    The two can disagree: in tied votes, or under a tuned threshold.
+    """
     scans = x.detach().cpu().double().numpy().copy()
-    if classes and hasattr(model, "decision_function"):
+    if len(getattr(model, "steps", ())) > 1:  # a pipeline's features are computed once
+        model, scans = model[-1], model[:-1].transform(scans)
+    if not classes:
+        return torch.tensor(np.asarray(model.predict(scans)), dtype=torch.float64)
+    scores = _scores(model, scans, classes)
+    if scores is not None and not hasattr(model, "predict"):
+        return scores
+    known = np.asarray(getattr(model, "classes_", range(classes)))
+    predicted = torch.tensor(np.asarray(model.predict(scans)).reshape(-1, 1) == known)
+    if scores is None and not predicted.any(1).all():
+        raise InputError("The model's predictions must be among its classes_, or positions from 0.")
+    if scores is None:
+        return predicted.double()
+    if scores.shape != predicted.shape:
+        return scores
+    rival = scores.masked_fill(predicted, -torch.inf).amax(1, keepdim=True)
+    return torch.where(predicted & (scores <= rival + 1e-5), rival + 1e-4, scores)
+
+
+def _scores(model: Any, scans: np.ndarray, classes: int) -> Tensor | None:
+    if hasattr(model, "decision_function"):
         if getattr(model, "decision_function_shape", "ovr") == "ovo" and classes > 2:
             raise InputError("Set the classifier's decision_function_shape to 'ovr'.")
-        return torch.tensor(np.asarray(model.decision_function(scans)))
-    if classes and hasattr(model, "predict_proba"):
+        scores = torch.tensor(np.asarray(model.decision_function(scans))).squeeze(-1)
+        return as_logits(scores.view(-1, 1), False) if scores.ndim < 2 else scores
+    if hasattr(model, "predict_proba"):
         return torch.tensor(np.asarray(model.predict_proba(scans))).clamp(min=1e-6).log()
-    predicted = np.asarray(model.predict(scans))
-    if not classes:
-        return torch.tensor(predicted, dtype=torch.float64)
-    known = np.asarray(getattr(model, "classes_", range(classes)))
-    return torch.tensor(predicted.reshape(-1, 1) == known, dtype=torch.float64)
+    return None
 
 
 def call_module(model: Any, x: Tensor) -> Tensor:

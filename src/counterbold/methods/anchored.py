@@ -21,7 +21,8 @@ from counterbold.data.splits import at_most
 from counterbold.errors import InputError
 from counterbold.methods.anchor import Anchor, Score
 from counterbold.methods.base import Method
-from counterbold.methods.usage import Usage, usage_from_gradients, usage_from_queries
+from counterbold.methods.queries import usage_from_queries
+from counterbold.methods.usage import Usage, usage_from_gradients
 from counterbold.methods.walk import Walk
 from counterbold.methods.witness import Witness, fit_witness
 from counterbold.priors.directions import Directions

@@ -96,7 +96,8 @@ def families(
 def gates(both: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
     """Per feature: how far its family counts, and how far it counts within its family."""
     responses = torch.stack([weight @ difference for weight, difference in both])
-    shares = (2 * responses / responses.max().clamp(min=1e-30)).clamp(0, 1)
+    strongest = responses.max()
+    shares = (2 * responses / strongest).clamp(0, 1) if strongest > 0 else torch.ones(len(both))
     between, within = [], []
     for (weight, difference), share in zip(both, shares, strict=True):
         along = (weight * difference.sign()).clamp(min=0)

@@ -1,0 +1,118 @@
+"""What a model without gradients uses: nudge scans along random parts of the difference between
+the classes, and regress its response."""
+
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
+
+import torch
+from torch import Tensor
+
+from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.linear import Features, fit_length
+from counterbold.data.measures import from_edges
+from counterbold.methods.anchor import Anchor, Score
+from counterbold.methods.usage import Usage
+from counterbold.runtime.progress import progress
+
+ROUNDS = 75  # each nudges one scan BLOCKS times in all frames, then once in each block
+BLOCKS = 8  # in time
+NUDGE = 0.35  # RMS, in the regions that differ most between the classes
+FURTHEST = 8.0  # nudges, to look for the boundary in
+
+
+@dataclass(frozen=True)
+class Nudger:
+    model: Model
+    score: Score
+    pattern: Tensor  # (frames, regions) and (edges,): the class difference
+    links: Tensor
+    generator: torch.Generator
+
+    def random(self, x: Tensor) -> Tensor:
+        """Random signs and sizes for each connection, and for each region in each block of time."""
+        frames, regions = self.pattern.shape
+        signs = torch.randn(BLOCKS, regions, generator=self.generator)[blocks(frames)]
+        mixing = torch.randn(len(self.links), generator=self.generator)
+        return nudge(x, self.pattern * signs, self.links * mixing)
+
+    def answers(self, scan: Anchor, changes: Tensor) -> tuple[Tensor, Tensor]:
+        z = scan.constrain(scan.start + changes)
+        return z, self.score(self.model.logits(scan.restore(z))).nan_to_num(0, 0, 0)
+
+    def either_way(self, scan: Anchor, changes: Tensor) -> tuple[Tensor, Tensor]:
+        """The scans at +changes, then those at −changes; the differences in their scores."""
+        z, scores = self.answers(scan, torch.cat([changes, -changes]))
+        return z, torch.sub(*scores.chunk(2))
+
+    def at_boundary(self, scan: Anchor) -> Anchor:
+        """Moved along the class difference, to where a model that answers in steps takes one."""
+        along, low, high = nudge(scan.start[0], self.pattern, self.links), -FURTHEST, FURTHEST
+        for _ in range(2):
+            places = torch.linspace(low, high, 9)
+            step = int(self.answers(scan, places.view(-1, 1, 1) * along)[1].diff().abs().argmax())
+            low, high = float(places[step]), float(places[step + 1])
+        z = scan.constrain(scan.start + (low + high) / 2 * along)
+        return replace(scan, x=scan.restore(z), start=z)
+
+
+def blocks(frames: int) -> Tensor:
+    return torch.arange(frames) * BLOCKS // frames
+
+
+def nudge(x: Tensor, pattern: Tensor, links: Tensor) -> Tensor:
+    """Shift the pattern of x (frames, regions), and mix the two regions of each connection."""
+    change = fit_length(pattern, len(x))
+    if len(links):
+        change = change + x @ from_edges(links, x.shape[1])
+    largest = change.square().mean(0).quantile(0.95).sqrt() / (1 if len(links) else 2)
+    return NUDGE * change / largest.clamp(min=1e-12)
+
+
+def regress(moved: Tensor, responses: Tensor, evidence: Tensor) -> Tensor:
+    """Ridge weights, under a prior that follows the evidence: only there do they matter.
+
+    The largest responses are cut, since a change of votes says little about the slope.
+    """
+    bound = 2 * responses.abs().quantile(0.75)
+    responses = responses.clamp(-bound, bound) if bound > 0 else responses
+    prior = evidence.abs() / evidence.abs().max().clamp(min=1e-30)
+    design = moved.mul_(prior)
+    gram = (design @ design.T).double()
+    gram += (0.05 * gram.diagonal().mean() + 1e-30) * torch.eye(len(gram))
+    return prior * (design.T @ torch.linalg.solve(gram, responses.double()).float())
+
+
+def usage_from_queries(
+    scans: list[Anchor],
+    model: Model,
+    score: Score,
+    features: Features,
+    evidence: Tensor,
+    generator: torch.Generator,
+) -> Usage:
+    """evidence: (features,), the class difference, shrunk where it may be noise."""
+    regions, frames = scans[0].start.shape[2], max(scan.start.shape[1] for scan in scans)
+    size = features.frames * regions
+    nudger = Nudger(model, score, evidence[:size].view(-1, regions), evidence[size:], generator)
+    moved, responses = torch.empty(ROUNDS, BLOCKS, len(evidence)), torch.empty(ROUNDS, BLOCKS)
+    in_time = torch.zeros(frames)
+    with progress("Querying the model", ROUNDS) as advance:
+        for i, scan in enumerate(islice(cycle(scans), ROUNDS)):
+            changes = torch.stack([nudger.random(scan.start[0]) for _ in range(BLOCKS)])
+            z, responses[i] = nudger.either_way(scan, changes)
+            if responses[i].count_nonzero() < BLOCKS // 4:
+                scan = nudger.at_boundary(scan)
+                z, responses[i] = nudger.either_way(scan, changes)
+            moved[i] = torch.sub(*features(z).chunk(2))
+            if frames > 1:
+                each_block = blocks(frames)[: z.shape[1], None] == torch.arange(BLOCKS).view(
+                    -1, 1, 1
+                )
+                in_time += nudger.either_way(scan, changes[0] * each_block)[1][blocks(frames)] ** 2
+            advance(1)
+    weight = regress(moved.flatten(0, 1), responses.flatten(), evidence)
+    pattern, links = fit_length(weight[:size].view(-1, regions), frames), weight[size:]
+    if frames == 1:
+        return Usage(pattern, links, pattern.abs())
+    by_region = pattern.square().mean(0) + from_edges(links / frames, regions).square().sum(0)
+    return Usage(pattern, links, (in_time[:, None] * by_region).sqrt())
