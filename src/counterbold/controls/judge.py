@@ -71,14 +71,14 @@ def _features(known: Cohort, judge: Judge) -> Features:
 
 def _support_vectors(x: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], list[str]]:
     """SVC(C=10, class_weight="balanced"), with its RBF kernel computed by matrix products."""
-    from sklearn.metrics.pairwise import euclidean_distances
     from sklearn.svm import SVC
 
     gamma, centre = 1 / (x.shape[1] * float(x.var()) or 1), x.mean(0)
     x = x - centre
+    lengths = (x**2).sum(1)
 
     def kernel(scans: np.ndarray) -> np.ndarray:
-        return np.exp(-gamma * euclidean_distances(scans, x, squared=True))
+        return np.exp(-gamma * ((scans**2).sum(1, keepdims=True) + lengths - 2 * scans @ x.T))
 
     machine = SVC(C=10, class_weight="balanced", kernel="precomputed").fit(kernel(x), labels)
     return lambda scans: machine.predict(kernel(scans - centre)).tolist()

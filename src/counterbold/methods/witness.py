@@ -118,7 +118,7 @@ def fit_witness(
     features = Features(frames, torch.ones(int(frames > 1), 1))
     usage = measure_usage(features, shrunk(*class_difference(features.of(scans), y, weights)))
     gate = saturating(usage.entries, usage.entries.square())
-    where = gate[:frames].flatten()
+    where = (gate[:frames].flatten() > 0.1).float()
     if frames > 1:
         in_time, in_space = usage.entries.norm(dim=1, keepdim=True), gate.mean(0, keepdim=True)
         features = Features(frames, saturating(in_time, in_time.square()).square())
@@ -131,7 +131,8 @@ def fit_witness(
         between[family] /= (
             (x[:, family] - x[:, family].mean(0)).norm().clamp(min=1e-15)
         )  # an equal say, in any units
-    # A classifier that memorised these scans has put their noise into `within`: judge without it.
+    # A classifier that memorised these scans has their noise in its weights, so the quality is
+    # measured with no more than a coarse knowledge of where it looks.
     quality = fit_ridge(x * (between * where), y[:, None], weights, groups).quality
     ridge = fit_ridge(x * (between * within), y[:, None], weights, groups, [PENALTY])
     weight = between * within * ridge.weight[:, 0]

@@ -65,7 +65,9 @@ def _triptych(
     change = after - before
     reach = max(float(np.nanpercentile(np.abs(change), 99.5)), 1e-6)
     for axes, image, bound in zip(row, (before, after, change), (limit, limit, reach), strict=True):
-        drawn = axes.imshow(image, cmap="RdBu_r", vmin=-bound, vmax=bound, aspect="auto")
+        drawn = axes.imshow(
+            image, cmap="RdBu_r", vmin=-bound, vmax=bound, aspect="auto", interpolation="nearest"
+        )
         axes.set(xlabel=across, ylabel="Region" if axes is row[0] else "", facecolor="0.6")
         if axes is not row[0]:
             axes.figure.colorbar(drawn, ax=axes, label=unit if axes is row[1] else f"Δ{unit}")
