@@ -58,7 +58,7 @@ def training_step(explainer, x):
     denoise, t = prior.denoiser(network, 1), torch.arange(1, 9)
     stage = Stage("", network, 800, lambda: (denoise(x, t) - x).abs().mean(), 1, lambda _: 2e-4)
     trainer = Trainer(explainer.training)
-    optimizer = trainer.optimizer(stage)
+    optimizer = stage.optimizer(network.parameters())
     return lambda: trainer.step(stage, optimizer, 0, 1)
 
 

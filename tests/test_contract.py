@@ -19,7 +19,8 @@ def method(request):
 @pytest.fixture(scope="module")
 def explainer(method, planted):
     train, _, _, classifier = planted
-    return cb.explainer(method, max_steps=3, window=48, device="cpu").fit(train, classifier)
+    steps = 600 if method == "cag" else 3
+    return cb.explainer(method, max_steps=steps, window=48, device="cpu").fit(train, classifier)
 
 
 def test_scans_flip_and_the_status_is_the_classifiers_own(explainer, planted):
@@ -80,7 +81,9 @@ def test_the_users_model_is_left_as_it_came(method, planted):
     before, random_state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     classifier = cb.Classifier(model, CLASSES, layout="regions,frames")
     with torch.inference_mode(False), torch.no_grad():
-        cb.explainer(method, max_steps=0, device="cpu").fit(train, classifier).explain(test)
+        cb.explainer(method, max_steps=3 * (method == "cag"), device="cpu").fit(
+            train, classifier
+        ).explain(test)
     torch.testing.assert_close(model.state_dict(), before, rtol=0, atol=0)
     assert [module.training for module in model] == [True, False, True, True]
     assert all(p.requires_grad and p.grad is None for p in model.parameters())

@@ -119,14 +119,16 @@ def run(
     out: Out,
     classifier: Annotated[
         str,
-        Option(help="auto, connectivity, pattern or bolt; or your own: FILE or module:factory."),
+        Option(help="auto, connectivity, pattern, bolt, cnn, vgg16; FILE or module:factory."),
     ] = Settings.classifier,
-    weights: Annotated[Path | None, Option(help="The weights for module:factory.")] = None,
+    weights: Annotated[
+        str | None, Option(help="For module:factory, or ImageNet's for vgg16.")
+    ] = None,
     classes: Annotated[str | None, Option(help="Your model's outputs in order: a,b,c.")] = None,
     model_layout: Annotated[str | None, Option(help="regions,frames if it takes those.")] = None,
     model_window: Annotated[int | None, Option(min=1, help="Its frames, if fixed.")] = None,
     trust: Trust = False,
-    method: Annotated[str, Option(help="anchored, dreamr or attack.")] = Settings.method,
+    method: Annotated[str, Option(help="anchored, dreamr, cag or attack.")] = Settings.method,
     target: Annotated[str | None, Option(help="A class, `all` or a regressor's value.")] = None,
     tolerance: Annotated[float | None, Option(help="Around a regressor's target.")] = None,
     freeze_regions: Annotated[str | None, Option(help="Regions to keep, by name: a,b,c.")] = None,
@@ -135,6 +137,11 @@ def run(
     fewest_regions: Annotated[
         bool, Option("--fewest-regions", help="Change as few regions as flip the decision.")
     ] = False,
+    draw: Annotated[
+        str | None, Option(help="Draw maps on the surface, in slices, or none.")
+    ] = None,
+    size: Annotated[tuple[int, int] | None, Option(help="A flat image's height and width.")] = None,
+    surface: Annotated[list[Path] | None, Option(help="A flat mesh; once per hemisphere.")] = None,
     test: Annotated[float, Option(help="Share of the people to hold out.")] = Settings.test,
     folds: Annotated[int | None, Option(help="Explain everyone, out of so many folds.")] = None,
     split: Annotated[str | None, Option(help="Column of train and test, or of folds.")] = None,
@@ -154,7 +161,10 @@ def run(
     from counterbold.study import stages
 
     model = _given(
-        weights=_place(weights), classes=_list(classes), layout=model_layout, window=model_window
+        weights=weights if weights in (None, "none") else _place(Path(str(weights))),
+        classes=_list(classes),
+        layout=model_layout,
+        window=model_window,
     )
     settings = Settings(
         source=source,
@@ -163,6 +173,7 @@ def run(
         test=test,
         folds=folds,
         split=split,
+        drawing=_given(onto=draw, size=size, surfaces=surface and [_place(p) for p in surface]),
         model=model,
         training=_given(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed),
         options=_given(strength=strength, prior=_place(prior)) | dict(map(_option, options or [])),
@@ -189,6 +200,22 @@ def explain(
     from counterbold.study import stages
 
     stages.explain(study, Machine(device, precision), trust)
+
+
+@app.command()
+def analyse(
+    study: Study,
+    only: Annotated[str | None, Option(help="Such as percentile_test,injection_test.")] = None,
+    replicates: Annotated[int, Option(min=1, help="Train so many in all, and compare.")] = 1,
+    trust: Trust = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Run the CAG paper's analyses on a fitted study of any method, and report them."""
+    from counterbold.study import stages
+
+    machine = Machine(device, precision)
+    _conclude(stages.analyse(study, machine, trust, _list(only), replicates), study)
 
 
 @app.command()

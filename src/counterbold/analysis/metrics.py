@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from counterbold.data.explanation import Explanation
@@ -34,8 +35,12 @@ def distances(explanation: Explanation) -> dict[str, float]:
 
 def evaluate(result: Iterable[Explanation]) -> pd.DataFrame:
     """A row per explanation: who, from which class to which, its status and its distances."""
-    rows = [{name: getattr(e, name) for name in IDENTITY} | distances(e) for e in result]
-    return pd.DataFrame(rows, columns=[*IDENTITY, *DISTANCES])
+    explanations = list(result)
+    rows = [{name: getattr(e, name) for name in IDENTITY} | distances(e) for e in explanations]
+    table = pd.DataFrame(rows, columns=[*IDENTITY, *DISTANCES])
+    if any(e.source_original is not None for e in explanations):
+        table["survives"] = pd.Series([e.survives for e in explanations], dtype=float)
+    return table
 
 
 def cohort_figures(table: pd.DataFrame) -> dict[str, Any]:
@@ -47,6 +52,7 @@ def cohort_figures(table: pd.DataFrame) -> dict[str, Any]:
         "flip_rate": len(flipped) / len(attempted) if len(attempted) else None,
         **{name: _finite(flipped[name].mean()) for name in DISTANCES},
         "transfer": _finite(attempted.transfer.mean()),
+        **({"survives": _finite(flipped.survives.mean())} if "survives" in table else {}),
     }
 
 
@@ -59,8 +65,21 @@ def accuracy_figures(table: pd.DataFrame) -> dict[str, Any]:
     judged = scans[scans.judged.notna()]
     return {
         "balanced_accuracy": balanced_accuracy(list(scans.label), list(scans.predicted)),
+        "balanced_accuracy_interval": accuracy_interval(scans),
         "judge_recall": recalls(list(judged.label), list(judged.judged)),
     }
+
+
+def accuracy_interval(scans: pd.DataFrame) -> list[float] | None:
+    """95%, from 2,000 resamplings of the people. A single person gives none."""
+    scans = scans[scans.label.notna()]
+    if scans.participant.nunique() < 2:
+        return None
+    hits = (scans.label == scans.predicted).groupby([scans.participant, scans.label])
+    right, total = (own.unstack(fill_value=0).to_numpy() for own in (hits.sum(), hits.size()))
+    draws = np.random.default_rng(0).multinomial(len(total), [1 / len(total)] * len(total), 2000)
+    with np.errstate(invalid="ignore"):
+        return np.percentile(np.nanmean(draws @ right / (draws @ total), 1), [2.5, 97.5]).tolist()
 
 
 def _finite(value: float) -> float | None:

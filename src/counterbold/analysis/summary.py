@@ -140,5 +140,5 @@ def _table(blocks: Iterator[dict[str, object]], columns: list[str]) -> pd.DataFr
 
 
 def summarize(result: Result) -> Summary:
-    """The `regions`, `connections` and `ranking` tables of a result."""
-    return Summary(result)
+    """The `regions`, `connections` and `ranking` tables; of the maps behind any drawn images."""
+    return Summary(result.in_source())

@@ -83,6 +83,18 @@ class Model(ABC):
         """∇ₓ log p(target | x). target: (batch,)."""
         return self.gradient_of(lambda y: y.log_softmax(1).gather(1, target.clone()[:, None]), x)
 
+    def attached(self, loss: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+        """A loss of the logits that trains whatever made x, and never the model."""
+        values = []
+
+        def noted(logits: Tensor) -> Tensor:
+            values.append(loss(logits))
+            return values[0]
+
+        with torch.autocast(x.device.type, enabled=False):
+            gradient = self.gradient_of(noted, x)
+        return values[0].detach() + (gradient * (x - x.detach())).sum()
+
     def gives_gradients(self, x: Tensor) -> bool:
         """Found by trying, on scans that it is known to take."""
         if is_estimator(self.model):

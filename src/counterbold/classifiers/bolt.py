@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ from counterbold.data.windows import random_crops
 from counterbold.networks.bolt import BoltClassifier, BoltShape
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
-from counterbold.runtime.trainer import Stage, Trainer
+from counterbold.runtime.trainer import ADAMW, Stage, Trainer
 
 BATCH, CROP = 16, 128
 CROSS_WINDOW_WEIGHT = 0.1
@@ -135,7 +136,7 @@ class Bolt(Builtin):
                 loss,
                 steps,
                 recipe.rate,
-                weight_decay=recipe.decay,
+                partial(ADAMW, weight_decay=recipe.decay),
             )
         )
         classifier.settings["steps"] = history.step

@@ -6,33 +6,46 @@ from typing import Any
 
 from counterbold import store
 from counterbold.classifiers.bolt import Bolt
+from counterbold.classifiers.convolutional import Convolutional
 from counterbold.classifiers.reference import Builtin, Reference
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice, some
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer, Training
 
-CLASSIFIERS: dict[str, type[Bolt | Reference]] = {
+CLASSIFIERS: dict[str, Any] = {
     "auto": Reference,
     "connectivity": Reference,
     "pattern": Reference,
     "bolt": Bolt,
+    "cnn": Convolutional,
+    "vgg16": Convolutional,
 }
 
 
 def train_classifier(
-    cohort: Cohort, name: str = "auto", *, checkpoints: str | Path | None = None, **options: Any
+    cohort: Cohort,
+    name: str = "auto",
+    *,
+    checkpoints: str | Path | None = None,
+    weights: str | Path | None = None,
+    **options: Any,
 ) -> Builtin:
     """Train on the cohort's labels. Takes the options of `Training`.
 
     The validation tenth is left out, so that an explainer with the same seed tunes its strength
     on scans that the classifier has not seen.
+    weights: for "vgg16", a folder or file with ImageNet's, or "none"; the hub's by default.
     """
     require_choice("classifier", name, CLASSIFIERS)
+    if weights and name != "vgg16":
+        raise InputError(f"Only vgg16 starts from weights; {name} does not.")
     require_classes(cohort, "The cohort")
     folder = None if checkpoints is None else Path(checkpoints)
-    trainer = Trainer(Training(**options), folder, store.fingerprint(name, cohort.digest))
-    return CLASSIFIERS[name].train(cohort, name, trainer)
+    trainer = Trainer(
+        Training(**options), folder, store.fingerprint(name, cohort.digest, str(weights))
+    )
+    return CLASSIFIERS[name].train(cohort, name, trainer, *([weights] if weights else []))
 
 
 def load_classifier(folder: str | Path, device: str = "auto", precision: str = "auto") -> Builtin:

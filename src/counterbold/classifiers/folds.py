@@ -25,7 +25,7 @@ class Folds:
                 raise InputError(f"Two folds hold out {some(sorted(twice))}.")
 
     @classmethod
-    def of(cls, classifier: "Model | Folds") -> "Folds":
+    def of(cls, classifier: object) -> "Folds":
         if isinstance(classifier, Folds):
             return classifier
         if not isinstance(classifier, Model):

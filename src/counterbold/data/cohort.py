@@ -16,6 +16,8 @@ from counterbold.store import fingerprint
 if TYPE_CHECKING:
     from nibabel.cifti2 import BrainModelAxis
 
+    from counterbold.data.projection import Projection
+
 
 @dataclass(frozen=True)
 class Exclusion:
@@ -33,6 +35,7 @@ class Cohort(Sequence[Scan]):
     space: "BrainModelAxis | None" = None  # the voxel or vertex of each element of dense data
     excluded: tuple[Exclusion, ...] = ()
     notes: tuple[str, ...] = ()  # what a reader assumed or noticed
+    projection: "Projection | None" = None  # by which its maps were drawn as images
 
     @classmethod
     def from_arrays(

@@ -1,6 +1,6 @@
 """One scan's counterfactual for one target, as plain data."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -31,6 +31,10 @@ class Explanation:
     run: str | None = None
     predicted_after: str | float | None = None
     fold: int = 0  # which of several models it explains
+    # For an image drawn from a map: that map (NaN where missing), its change, and whether it flips.
+    source_original: np.ndarray | None = field(default=None, repr=False)
+    source_difference: np.ndarray | None = field(default=None, repr=False)
+    survives: bool | None = None
 
     @property
     def difference(self) -> np.ndarray:
@@ -47,6 +51,21 @@ class Explanation:
             return str(self.predicted), self.target
         below = isinstance(self.predicted, float) and self.predicted < self.target
         return ("lower", "higher") if below else ("higher", "lower")
+
+    def in_source(self) -> "Explanation":
+        """On the regions, vertices or voxels that its image was drawn from; else itself."""
+        if self.source_original is None:
+            return self
+        original, missing = np.nan_to_num(self.source_original), np.isnan(self.source_original)
+        edited = original + self.source_difference
+        return replace(
+            self,
+            original=original,
+            counterfactual=edited,
+            missing=missing,
+            source_original=None,
+            source_difference=None,
+        )
 
     def as_scan(self) -> Scan:
         arrays = self.original, self.missing, self.censored

@@ -94,6 +94,14 @@ def match_moments(x: Tensor, original: Tensor, free: Tensor) -> Tensor:
     return torch.where(free, matched, original)
 
 
+def unit_range(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """Each map's minimum and range within the mask, so that (x − low) / span lies in [0, 1]."""
+    axes = tuple(range(1, x.ndim))
+    low = x.where(mask, torch.inf).amin(axes, keepdim=True).nan_to_num(posinf=0)
+    span = x.where(mask, low).amax(axes, keepdim=True) - low
+    return low, span.where(span > 0, 1)
+
+
 def standard_units(scans: Sequence[Scan]) -> tuple[Tensor, Tensor]:
     """Each region's mean and standard deviation. A map's regions share the latter."""
 

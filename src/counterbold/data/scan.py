@@ -29,6 +29,7 @@ class Scan:
     tr: float | None = None  # seconds
     first_frame: int = 0  # in its run
     removed_frames: int = 0  # taken out by a pipeline that does not say where
+    drawn_from: "Scan | None" = field(default=None, repr=False)  # the map behind a flat image
 
     @property
     def array(self) -> np.ndarray:
@@ -48,6 +49,11 @@ class Scan:
     def valid(self) -> np.ndarray:
         """Like `array`: the entries that were measured."""
         return ~self.censored[:, None] & ~self.missing if self.frames else ~self.missing
+
+    @property
+    def with_gaps(self) -> np.ndarray:
+        """`array`, with NaN where not `valid`."""
+        return np.where(self.valid, self.array, np.nan)
 
     @cached_property
     def digest(self) -> str:

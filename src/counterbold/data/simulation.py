@@ -19,7 +19,7 @@ class Truth:
     """What was planted in the "case" scans."""
 
     effect: str
-    regions: np.ndarray  # column numbers, from 0; empty without an effect
+    regions: np.ndarray  # column numbers, or pixels row by row, from 0; empty without an effect
     task: np.ndarray | None = None  # (frames,) the planted response, for "activation"
 
     @property
@@ -38,19 +38,23 @@ def simulate(
     size: float = 0.8,
     noise: str = "bold",
     base: Cohort | None = None,
+    shape: tuple[int, int] = (32, 48),
     seed: int = 0,
 ) -> tuple[Cohort, Truth]:
     """A cohort, half "control" and half "case", and what tells them apart.
 
-    effect: "activation" (a block response), "connectivity" (a shared signal) or "none".
+    effect: "activation" (a block response), "connectivity" (a shared signal), "none", or
+    "blob": maps of `shape`, smooth noise with one raised disc.
     planted: how many regions carry it; a tenth by default.
     size: its standard deviation, relative to the noise's.
     noise: "bold" (Gaussian, with networks) or "states" (co-activation patterns, not Gaussian).
     base: real scans to plant the effect in, in place of simulated noise.
     """
-    require_choice("effect", effect, ("activation", "connectivity", "none"))
+    require_choice("effect", effect, ("activation", "connectivity", "none", "blob"))
     require_choice("noise", noise, ("bold", "states"))
     rng = np.random.default_rng(seed)
+    if effect == "blob":
+        return _blob_maps(rng, people, shape, size)
     if base is None:
         draw = _bold_noise if noise == "bold" else _state_noise
         ids = [f"sub-{i + 1:03}" for i in range(people)]
@@ -68,12 +72,26 @@ def simulate(
         signal = _slow_signals(rng, scan.frames, len(chosen))
         if labels[scan.participant] == "case":
             signal = signal[:, :1] if task is None else task[: len(signal), None]
-        x = np.where(scan.valid, scan.array, np.nan)
+        x = scan.with_gaps
         x[:, chosen] += size * scan.array[~scan.censored][:, chosen].std(0) * signal
         array = clean_series(x, base.standardized)[0]
         return replace(scan, source=array, label=labels[scan.participant])
 
     return base.subset(map(plant, base)), Truth(effect, chosen, task)
+
+
+def _blob_maps(
+    rng: np.random.Generator, people: int, shape: tuple[int, int], size: float
+) -> tuple[Cohort, Truth]:
+    from scipy.ndimage import gaussian_filter
+
+    maps = gaussian_filter(rng.standard_normal((people, *shape)), (0, 1, 1), mode="wrap")
+    centre = rng.uniform(0.25, 0.75, 2) * shape
+    disc = np.linalg.norm(np.moveaxis(np.indices(shape), 0, 2) - centre, axis=2) <= min(shape) / 6
+    is_case = rng.permutation(people) % 2
+    maps = maps / maps.std() + size * is_case[:, None, None] * disc
+    labels, ids = [CLASSES[k] for k in is_case], [f"sub-{i + 1:03}" for i in range(people)]
+    return Cohort.from_arrays(maps, labels, ids, kind="map"), Truth("blob", np.flatnonzero(disc))
 
 
 def _haemodynamic(drive: np.ndarray) -> np.ndarray:

@@ -63,7 +63,8 @@ class Editor:
             waiting = [i for i in waiting if kept[i].status != "flipped"]
         return kept
 
-    def _attempt(self, jobs: list[Job], strength: float) -> Iterator[Explanation]:
+    def edited(self, jobs: Sequence[Job], strength: float) -> tuple[Tensor, Tensor]:
+        """One pass within the constraints, and where it gave numbers; elsewhere the original."""
         device = self.hardware.device
         x = torch.tensor(np.stack([job.scan.array for job in jobs]), device=device)
         free = torch.tensor(np.stack([job.free for job in jobs]), device=device)
@@ -74,6 +75,10 @@ class Editor:
         edited = match_moments(edited, x, free) if self.standardized else edited.where(free, x)
         finite = edited.isfinite().flatten(1).all(1)
         edited[~finite] = x[~finite]
+        return edited, finite
+
+    def _attempt(self, jobs: list[Job], strength: float) -> Iterator[Explanation]:
+        edited, finite = self.edited(jobs, strength)
         logits = self.model.logits(edited).cpu()
         for job, array, scores, usable in zip(jobs, edited.cpu(), logits, finite, strict=True):
             if not (usable and _answered(scores)):
@@ -81,7 +86,7 @@ class Editor:
                 continue
             yield replace(
                 self._unchanged(job),
-                status="flipped" if _reached(scores, job.goal) else "not_flipped",
+                status="flipped" if reached(scores, job.goal) else "not_flipped",
                 strength=strength,
                 probability_after=_probability(scores, job.goal),
                 predicted_after=self.model.decision(scores),
@@ -98,7 +103,7 @@ class Editor:
             label=scan.label,
             predicted=predicted,
             target=goal[0] if isinstance(goal, tuple) else self.model.classes[goal],
-            status="already_target" if answered and _reached(job.logits, goal) else "failed",
+            status="already_target" if answered and reached(job.logits, goal) else "failed",
             strength=None,
             probability_before=probability,
             probability_after=probability,
@@ -115,7 +120,7 @@ def _answered(logits: Tensor) -> bool:
     return bool(logits.softmax(0).isfinite().all())
 
 
-def _reached(logits: Tensor, goal: Goal) -> bool:
+def reached(logits: Tensor, goal: Goal) -> bool:
     if isinstance(goal, tuple):
         return abs(float(logits[0]) - goal[0]) <= goal[1]
     return int(logits.argmax()) == goal

@@ -1,7 +1,7 @@
 """The explainer: a method, fitted for one model or for one per fold."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Self
@@ -18,6 +18,7 @@ from counterbold.explain.fit import Fit, Fitted, Signature
 from counterbold.explain.jobs import Chosen, frozen_in, one_target_each, plan_jobs
 from counterbold.explain.result import Result
 from counterbold.explain.strength import retry_ladder, tune
+from counterbold.explain.way_back import with_way_back
 from counterbold.methods import METHODS, Method
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.runtime.hardware import Hardware
@@ -118,6 +119,7 @@ class Explainer:
         fitted = Fitted(
             kind=cohort.kind,
             regions=list(cohort.regions),
+            shape=list(cohort[0].missing.shape),
             standardized=cohort.standardized,
             people=sorted({*cohort.people, *earlier_people}),
             strength=strength,
@@ -147,24 +149,44 @@ class Explainer:
         A regressor takes a value, or one per scan, and the `tolerance` around it.
         folder: where each explanation is stored as it finishes, and found again.
         """
+        frozen = frozen_in(cohort, freeze_regions, freeze_frames, only_network)
+        found: list[tuple[int, Explanation, Path | None]] = []
+        for fold, places, jobs in self._plan(cohort, target, tolerance, frozen):
+            paths = self._paths(fold, jobs, fewest_regions, folder)
+            explanations = self._run(fold, cohort, jobs, fewest_regions, paths)
+            found += zip(places, explanations, paths, strict=True)
+        found.sort(key=lambda row: row[0])
+        files = [path for _, _, path in found if path]
+        source = cohort.projection.regions if cohort.projection else ()
+        return Result([e for _, e, _ in found], self, cohort.regions, files, source)
+
+    def edit(self, cohort: Cohort, target: object) -> Cohort:
+        """The scans after one pass of the method: without retries, and even if already there."""
+        scans = list(cohort)
+        for fold, places, jobs in self._plan(
+            cohort, target, None, frozen_in(cohort, None, None, None)
+        ):
+            editor = self._editor(self.fits[fold].method, cohort)
+            for batch in editor.batches(jobs):
+                edited, _ = editor.edited([jobs[i] for i in batch], self.fits[fold].fitted.strength)
+                for i, array in zip(batch, edited.cpu().numpy(), strict=True):
+                    scans[places[i]] = replace(jobs[i].scan, source=array)
+        return cohort.subset(scans)
+
+    def _plan(
+        self, cohort: Cohort, target: object, tolerance: float | None, frozen: Any
+    ) -> Iterator[tuple[int, list[int], list[Job]]]:
+        """Each fold's jobs, and where their scans stand in the cohort."""
         self.fits[0].fitted.require_same_units(cohort, "explainer")
         if self.classifier is None:
             raise InputError("This explainer was loaded without its classifier.")
         targets = one_target_each(cohort, target)
-        frozen = frozen_in(cohort, freeze_regions, freeze_frames, only_network)
-        found: list[tuple[int, Explanation, Path | None]] = []
         for fold, places in enumerate(Folds.of(self.classifier).positions(cohort)):
             own, model = cohort.subset(cohort[i] for i in places), self.fits[fold].method.classifier
             model.check_regions(own)
             plans = plan_jobs(own, model, [targets[i] for i in places], tolerance, frozen)
             scans = [place for place, jobs in zip(places, plans, strict=True) for _ in jobs]
-            jobs = [job for plan in plans for job in plan]
-            paths = self._paths(fold, jobs, fewest_regions, folder)
-            explanations = self._run(fold, own, jobs, fewest_regions, paths)
-            found += zip(scans, explanations, paths, strict=True)
-        found.sort(key=lambda row: row[0])
-        files = [path for _, _, path in found if path]
-        return Result([explanation for _, explanation, _ in found], self, cohort.regions, files)
+            yield fold, scans, [job for plan in plans for job in plan]
 
     def _run(
         self, fold: int, cohort: Cohort, jobs: list[Job], fewest: bool, paths: list[Path | None]
@@ -178,6 +200,8 @@ class Explainer:
                 explanations = editor.climb(own, self._strengths(self.fits[fold]))
                 if fewest:
                     explanations = with_fewest_regions(editor, own, explanations)
+                if cohort.projection:
+                    explanations = with_way_back(explanations, own, cohort.projection, editor.model)
                 for i, explanation in zip((waiting[p] for p in batch), explanations, strict=True):
                     done[i] = replace(explanation, fold=fold)
                     if path := paths[i]:

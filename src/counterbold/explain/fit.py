@@ -9,7 +9,7 @@ import torch
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
-from counterbold.errors import InputError
+from counterbold.errors import InputError, dimensions
 from counterbold.methods import Method
 from counterbold.runtime.seeds import generator
 
@@ -43,6 +43,7 @@ class Signature:
 class Fitted:
     kind: str
     regions: list[str]
+    shape: list[int]  # of a map, or of one frame
     standardized: bool
     people: list[str]  # everyone whom the method trained or validated on
     strength: float
@@ -54,6 +55,9 @@ class Fitted:
     def require_same_units(self, cohort: Cohort, owner: str) -> None:
         cohort.require_kind(self.kind, f"The {owner}")
         cohort.require_regions(self.regions, owner)
+        if cohort and list(cohort[0].missing.shape) != self.shape:
+            found = dimensions(cohort[0].missing.shape)
+            raise InputError(f"The {owner} expects maps of {dimensions(self.shape)}, not {found}.")
         if cohort.standardized != self.standardized:
             raise InputError(
                 f"The {owner} needs scans loaded with standardize={self.standardized}."

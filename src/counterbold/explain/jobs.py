@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from counterbold.classifiers.adapter import Classifier, Model
+from counterbold.data.atlas import Atlas
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, some
 from counterbold.explain.attempts import Goal, Job
@@ -27,11 +28,14 @@ def one_target_each(cohort: Cohort, target: Any) -> list[object]:
 def frozen_in(
     cohort: Cohort, regions: Chosen, frames: Chosen, only_network: str | Iterable[str] | None
 ) -> tuple[np.ndarray, list[int]]:
-    """A mask of the frozen regions, and the positions of the frozen frames."""
-    frozen = np.zeros(len(cohort.regions), bool)
-    frozen[_positions("region", regions, len(frozen), cohort.regions)] = True
+    """A mask of the frozen regions (or the pixels that they touch), and the frozen frames."""
+    named = cohort.projection or cohort
+    frozen = np.zeros(len(named.regions), bool)
+    frozen[_positions("region", regions, len(frozen), named.regions)] = True
     if only_network is not None:
-        frozen |= ~_in_networks(cohort, only_network)
+        frozen |= ~_in_networks(named.atlas, only_network)
+    if cohort.projection:
+        frozen = cohort.projection.touched(frozen)
     longest = max((scan.frames for scan in cohort), default=0)
     return frozen, _positions("frame", frames, longest)
 
@@ -69,8 +73,8 @@ def _goals(target: Any, tolerance: float | None, logits: Tensor, model: Model) -
     return [model.index(target)]
 
 
-def _in_networks(cohort: Cohort, networks: str | Iterable[str]) -> np.ndarray:
-    own = cohort.atlas.networks if cohort.atlas else []
+def _in_networks(atlas: Atlas | None, networks: str | Iterable[str]) -> np.ndarray:
+    own = atlas.networks if atlas else []
     known = {name.casefold(): name for name in own if name}
     if not known:
         raise InputError("only_network needs scans loaded with an atlas that has networks.")

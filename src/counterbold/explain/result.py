@@ -17,6 +17,13 @@ class Result(Sequence[Explanation]):
     explainer: "Explainer"
     regions: Sequence[str]
     files: Sequence[Path] = ()  # where they are stored, if they are
+    source_regions: Sequence[str] = ()  # of the maps, if they were drawn as images
+
+    def in_source(self) -> "Result":
+        """On the regions, vertices or voxels that the images were drawn from; else itself."""
+        if not self.source_regions:
+            return self
+        return Result([e.in_source() for e in self], self.explainer, self.source_regions)
 
     def __len__(self) -> int:
         return len(self.explanations)

@@ -31,31 +31,44 @@ def scan_figure(explanation: Explanation) -> str:
     top, bottom = figure.subplots(2, 3)
     _triptych(top, series, limit=3, unit="z", across="Frame")
     _triptych(bottom, matrices, limit=1, unit="r", across="Region")
-    return _address(_titled(figure, top))
+    for axes, title in zip(top, ("Original", "Counterfactual", "Difference"), strict=True):
+        axes.set_title(title)
+    return address(figure)
 
 
 def map_figure(explanation: Explanation) -> str:
-    """The same three for a map: as images, or as curves over the regions."""
-    both = explanation.original, explanation.counterfactual
-    before, after = (np.where(explanation.missing, np.nan, x) for x in both)
-    figure = Figure(figsize=(11, 3.2), layout="constrained")
-    row = figure.subplots(1, 3, sharey=before.ndim == 1)
-    if before.ndim == 2:
-        limit = max(float(np.nanpercentile(np.abs(before), 99.5)), 1e-6)
-        _triptych(row, [before, after], limit, unit="value", across="")
-        for axes in row:
-            axes.set(aspect="equal", xticks=[], yticks=[], ylabel="")
-    else:
-        for axes, curve in zip(row, (before, after, after - before), strict=True):
-            axes.plot(curve, color=INK, linewidth=0.8)
-            axes.set_xlabel("Region")
-    return _address(_titled(figure, row))
+    arrays = explanation.original, explanation.counterfactual, explanation.difference
+    titles = ["Original", "Counterfactual", "Δ Difference"]
+    return panels_figure(titles, np.where(explanation.missing, np.nan, np.stack(arrays)))
 
 
-def _titled(figure: Figure, row: np.ndarray) -> Figure:
-    for axes, title in zip(row, ("Original", "Counterfactual", "Difference"), strict=True):
-        axes.set_title(title)
-    return figure
+def panels_figure(titles: list[str], arrays: np.ndarray, to_scale: bool = True) -> str:
+    """Images, or curves for vectors. Those whose titles begin with Δ get their own scale."""
+    columns = 2 if len(titles) == 4 else 3
+    rows, ratio = -(-len(titles) // columns), arrays.shape[1] / arrays.shape[-1]
+    height = 9.5 / columns * min(ratio, 1) + 0.5 if arrays.ndim == 3 and to_scale else 2.6
+    figure = Figure(figsize=(11, rows * height), layout="constrained")
+    low, high = np.nanpercentile(arrays[0], [0.5, 99.5])
+    for place, (title, array) in enumerate(zip(titles, arrays, strict=True), 1):
+        axes = figure.add_subplot(rows, columns, place)
+        axes.set_title(title.removeprefix("Δ ")[:60], fontsize=9, parse_math=False)
+        if array.ndim == 1:
+            axes.plot(array, color=INK, linewidth=0.8)
+            continue
+        changed = title.startswith("Δ ")
+        reach = max(np.nanpercentile(np.abs(array), 99.5), 1e-6) if changed else max(-low, high)
+        colours, *ends = ("RdBu_r", -reach, reach) if changed or low < 0 else ("viridis", low, high)
+        drawn = axes.imshow(
+            array,
+            colours,
+            vmin=ends[0],
+            vmax=ends[1],
+            interpolation="nearest",
+            aspect="equal" if to_scale else "auto",
+        )
+        axes.set(xticks=[], yticks=[], facecolor="0.6")
+        figure.colorbar(drawn, ax=axes, shrink=0.8, aspect=12)
+    return address(figure)
 
 
 def _triptych(
@@ -86,7 +99,7 @@ def regions_figure(
     for axes, rows, title in zip(figure.subplots(1, 2), (shared, magnitudes), titles, strict=True):
         _ranking(axes, rows.dropna(subset="effect").nlargest(TOP_REGIONS, "effect")[::-1], planted)
         axes.set_xlabel(title)
-    return _address(figure)
+    return address(figure)
 
 
 def _ranking(axes: Axes, rows: pd.DataFrame, planted: Collection[str]) -> None:
@@ -102,7 +115,7 @@ def _ranking(axes: Axes, rows: pd.DataFrame, planted: Collection[str]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _address(figure: Figure) -> str:
+def address(figure: Figure) -> str:
     png = io.BytesIO()
     figure.savefig(png, format="png", dpi=100, metadata={"Software": None})
     return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

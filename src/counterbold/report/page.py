@@ -10,13 +10,17 @@ from jinja2 import Environment, PackageLoader
 
 from counterbold.analysis.metrics import accuracy_figures, cohort_figures
 from counterbold.analysis.summary import summarize
+from counterbold.controls.findings import Findings
 from counterbold.explain.result import Result
 from counterbold.report.figures import map_figure, regions_figure, scan_figure
+from counterbold.report.findings import drawn
 
 MOST_DIRECTIONS = 6
 
 
-def render(result: Result, table: pd.DataFrame, study: Mapping[str, Any]) -> str:
+def render(
+    result: Result, table: pd.DataFrame, study: Mapping[str, Any], findings: Findings | None
+) -> str:
     """table: from `evaluate`."""
     fitted = [fit.fitted for fit in result.explainer.fits]
     pages = Environment(loader=PackageLoader("counterbold.report", "."), autoescape=True)
@@ -26,7 +30,11 @@ def render(result: Result, table: pd.DataFrame, study: Mapping[str, Any]) -> str
         figures=cohort_figures(table) | accuracy_figures(table),
         scans=table.scan.nunique(),
         people=table.participant.nunique(),
-        regions=len(result.regions),
+        regions=len(result.source_regions or result.regions),
+        drawn=bool(result.source_regions) and fitted[0].shape,
+        found=findings and drawn(findings, len(fitted[0].classes), fitted[0].kind == "series"),
+        from_scratch=getattr(result.explainer.classifier, "settings", {}).get("pretrained")
+        is False,
         maps=fitted[0].kind == "map",
         classes=fitted[0].classes,
         one_person=len({*fitted[0].people, *table.participant}) == 1,

@@ -2,10 +2,10 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from dataclasses import asdict, dataclass, field
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
     from lightning_fabric import Fabric
 
 CHECKPOINT_SECONDS = 30.0
-LARGEST_GRADIENT = 1.0
+CURVE_POINTS = 50
+ADAMW = partial(torch.optim.AdamW, weight_decay=0.0, fused=True)
 PAPER_FRAMES = 500_000  # the paper's networks need a cohort of about HCP's size, and a GPU
 
 
@@ -45,21 +46,29 @@ class Training:
             raise InputError(f"max_steps must be 0 or more, not {self.max_steps}.")
 
 
+Loss = Callable[[], Tensor | dict[str, Tensor]]  # named terms are summed, and kept as curves
+
+
 @dataclass(frozen=True)
 class Stage:
-    """One network's training. `loss` draws its batch from torch's global generator."""
+    """One model's training. `loss` draws its batch from torch's global generator."""
 
     name: str
     model: nn.Module
     width: int  # decides the precision
-    loss: Callable[[], Tensor]
+    loss: Loss | Sequence[Loss]  # several take turns, a step each
     steps: int
     rate: Callable[[float], float]  # of the share of training done
+    optimizer: Callable[..., torch.optim.Optimizer] = ADAMW  # of the weights
+    clip: float = 1.0  # the gradient's largest norm
     error: Callable[[], float] | None = None  # on validation data; the best weights are kept
     patience: int | None = None  # stop after this many validations without a gain
     good_enough: float = 0.0  # a first error below this leaves nothing to learn
     budget_share: float = 1.0
-    weight_decay: float = 0.0
+
+    @property
+    def turns(self) -> Sequence[Loss]:
+        return [self.loss] if callable(self.loss) else self.loss
 
 
 @dataclass
@@ -70,6 +79,20 @@ class History:
     first_error: float | None = None
     best_error: float | None = None
     finished: bool = False
+    curves: dict[str, list[list[float]]] = field(default_factory=dict)  # sums and counts
+
+    def note(self, terms: dict[str, float]) -> None:
+        for name, value in terms.items():
+            points = self.curves.setdefault(name, [[0.0, 0] for _ in range(CURVE_POINTS)])
+            point = points[self.step * CURVE_POINTS // self.steps]
+            point[:] = point[0] + value, point[1] + 1
+
+    def mean_curves(self) -> dict[str, list[float]]:
+        """Each term's means over equal parts of the training."""
+        return {
+            name: [round(total / n, 5) for total, n in own if n]
+            for name, own in self.curves.items()
+        }
 
     @property
     def validate_every(self) -> int:
@@ -112,19 +135,18 @@ class Trainer:
         with same_noise, torch.no_grad(), self.hardware.autocast(stage.width):
             yield
 
-    def optimizer(self, stage: Stage) -> torch.optim.Optimizer:
-        return torch.optim.AdamW(
-            stage.model.parameters(), weight_decay=stage.weight_decay, fused=True
-        )
-
-    def step(self, stage: Stage, optimizer: torch.optim.Optimizer, step: int, steps: int) -> None:
+    def step(
+        self, stage: Stage, optimizer: torch.optim.Optimizer, step: int, steps: int
+    ) -> dict[str, float]:
+        """Returns the loss's named terms."""
         optimizer.param_groups[0]["lr"] = stage.rate(step / steps)
-        self._backward(stage, step)
+        terms = self._backward(stage, step)
         optimizer.step()
+        return terms
 
     def _train(self, stage: Stage) -> History:
         model = stage.model.requires_grad_(True)
-        optimizer = self.optimizer(stage)
+        optimizer = stage.optimizer(model.parameters())
         if stored := self._read(stage.name):
             history, best = History(**stored.settings), store.unnest("best", stored.tensors)
             if not history.finished:
@@ -140,7 +162,7 @@ class Trainer:
         saved = checkpoint() if self.options.minutes and not stored else time.monotonic()
         with progress(stage.name, history.steps, history.step) as advance:
             while not history.finished:
-                self.step(stage, optimizer, history.step, history.steps)
+                history.note(self.step(stage, optimizer, history.step, history.steps))
                 history.step += 1
                 history.finished = history.step == history.steps
                 due = history.finished or history.step % history.validate_every == 0
@@ -162,26 +184,31 @@ class Trainer:
         steps = min(stage.steps, self.options.max_steps or stage.steps)
         if self.options.minutes:
             seconds = 60 * self.options.minutes * stage.budget_share
-            self._backward(stage, 0)  # warm up
-            started = time.perf_counter()
-            self._backward(stage, 0)
-            once = time.perf_counter() - started
+            for _ in range(2):  # the first round warms up
+                started = time.perf_counter()
+                for turn in range(len(stage.turns)):
+                    self._backward(stage, turn)
+            once = (time.perf_counter() - started) / len(stage.turns)
             per_step = 1.1 * once + validation_seconds / History(steps).validate_every
             steps = min(steps, int((seconds - 2 * validation_seconds - 2 * once) / per_step))
         return History(max(1, steps), first_error=error, best_error=error)
 
-    def _backward(self, stage: Stage, step: int) -> None:
+    def _backward(self, stage: Stage, step: int) -> dict[str, float]:
         stage.model.train().zero_grad()
         with seeded(self.hardware.device, self.options.seed, stage.name, step):
             with self.hardware.autocast(stage.width):
-                loss = stage.loss()
-            self._fabric.backward(loss)
+                loss = stage.turns[step % len(stage.turns)]()
+            terms = loss if isinstance(loss, dict) else {}
+            self._fabric.backward(
+                torch.stack([*terms.values()]).sum() if isinstance(loss, dict) else loss
+            )
         weights = [weight for weight in stage.model.parameters() if weight.grad is not None]
         norm = nn.utils.get_total_norm(weight.grad for weight in weights)  # type: ignore[misc]
         if not norm.isfinite():
             raise InputError(f"{stage.name} diverged at step {step}. Try precision 'float32'.")
-        if norm > LARGEST_GRADIENT:
-            nn.utils.clip_grads_with_norm_(weights, LARGEST_GRADIENT, norm)
+        if norm > stage.clip:
+            nn.utils.clip_grads_with_norm_(weights, stage.clip, norm)
+        return {name: term.item() for name, term in terms.items()}
 
     def _validate(self, stage: Stage) -> float | None:
         with self.validating(stage):
@@ -234,7 +261,9 @@ def _restore(
 ) -> None:
     model.load_state_dict(store.unnest("model", tensors))
     state: dict[str, Any] = optimizer.state_dict()
-    for index in state["param_groups"][0]["params"]:
+    for index, weight in enumerate(model.parameters()):
         if moments := store.unnest(f"optimizer.{index}", tensors):
-            state["state"][index] = moments
+            # A fused optimiser assumes that they are laid out in memory as their weight is.
+            like = {k: torch.empty_like(weight).copy_(x) for k, x in moments.items() if x.ndim}
+            state["state"][index] = moments | like
     optimizer.load_state_dict(state)

@@ -16,7 +16,18 @@ from counterbold.study.settings import Settings
 SETTINGS, MODELS, CHECKPOINTS = "settings.json", "models", "checkpoints"
 COUNTERFACTUALS, INDEX = "counterfactuals", "explained.json"
 REPORT, SCANS, METRICS = "report.html", "scans.tsv", "metrics.json"
-OUTPUTS = (MODELS, CHECKPOINTS, COUNTERFACTUALS, INDEX, REPORT, SCANS, METRICS)
+ANALYSES, FINDINGS, REPLICATES = "analyses", "analyses/findings.json", "replicates"
+OUTPUTS = (
+    ANALYSES,
+    REPLICATES,
+    MODELS,
+    CHECKPOINTS,
+    COUNTERFACTUALS,
+    INDEX,
+    REPORT,
+    SCANS,
+    METRICS,
+)
 
 
 @contextmanager
@@ -69,4 +80,5 @@ def _flat(settings: Settings) -> dict[str, Any]:
     label = plain.pop("source").get("label")
     model = {f"model {name}": value for name, value in plain.pop("model").items()}
     others = plain.pop("training") | plain.pop("options") | plain.pop("asked")
+    plain.pop("drawing")  # the digest of the images speaks for it
     return {"label": label, **plain, **model, **others}

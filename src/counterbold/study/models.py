@@ -1,5 +1,6 @@
 """A study's models: ours, which it trains and stores, or the user's, which it only reads."""
 
+import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -10,10 +11,12 @@ from counterbold.classifiers.files import load_model
 from counterbold.classifiers.folds import Folds
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, some
+from counterbold.explain.explainer import Explainer, load_explainer
 from counterbold.runtime.progress import say
 from counterbold.study.folder import CHECKPOINTS, MODELS
 from counterbold.study.settings import Machine, Settings
 
+NETWORK_BUDGET = 0.3  # a neural classifier's share of `minutes`
 HeldOut = dict[str, list[str]]  # the names of the scans, by the name of their fold
 
 
@@ -26,15 +29,56 @@ def without(cohort: Cohort, names: list[str]) -> Cohort:
     return cohort.where(scan.name not in held_out for scan in cohort)
 
 
-def train_builtin(
-    name: str, cohort: Cohort, held_out: HeldOut, out: Path, options: dict[str, Any]
-) -> None:
-    for fold, names in held_out.items():
+def held(cohort: Cohort, held_out: HeldOut) -> Cohort:
+    names = set().union(*held_out.values())
+    return cohort.where(scan.name in names for scan in cohort)
+
+
+def new_explainer(settings: Settings, machine: Machine) -> Explainer:
+    options = _training(settings, 1 - _classifier_share(settings), machine)
+    return Explainer(settings.method, **settings.options | options)
+
+
+def fit_all(
+    settings: Settings,
+    cohort: Cohort,
+    held_out: HeldOut,
+    own: Model | Folds | None,
+    out: Path,
+    machine: Machine,
+) -> Explainer:
+    """Train what `out` lacks: each fold's classifier, unless there is `own`, and the explainer."""
+    for fold, names in () if own else held_out.items():
         if not (_folder(out, fold) / "classifier.json").exists():
             say(f"Training the classifier{f' of fold {fold}' if fold else ''}.")
-            own = without(cohort, names)
-            trained = train_classifier(own, name, checkpoints=out / CHECKPOINTS, **options)
-            trained.save(_folder(out, fold))
+            options = (
+                _training(settings, _classifier_share(settings) or 1, machine) | settings.model
+            )
+            train_classifier(
+                without(cohort, names),
+                settings.classifier,
+                checkpoints=out / CHECKPOINTS,
+                **options,
+            ).save(_folder(out, fold))
+    classifier = own or load_builtin(held_out, out, machine)
+    if not (out / MODELS / "explainer.json").exists():
+        say("Fitting the explainer.")
+        train = without(cohort, held_out.get("", []))
+        new_explainer(settings, machine).fit(train, classifier, out / CHECKPOINTS).save(
+            out / MODELS
+        )
+    shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
+    return load_explainer(out / MODELS, classifier, **asdict(machine))
+
+
+def _classifier_share(settings: Settings) -> float:
+    return NETWORK_BUDGET if settings.classifier in ("bolt", "cnn", "vgg16") else 0
+
+
+def _training(settings: Settings, share: float, machine: Machine) -> dict[str, Any]:
+    minutes = settings.training.get("minutes")
+    budget = {"minutes": minutes and share * minutes / (settings.folds or 1)}
+    return settings.training | budget | asdict(machine)
 
 
 def load_builtin(held_out: HeldOut, out: Path, machine: Machine) -> Model | Folds:

@@ -12,6 +12,7 @@ class Settings:
     test: float = 0.2
     folds: int | None = None
     split: str | None = None  # a column of the participants table
+    drawing: dict[str, Any] = field(default_factory=dict)  # the arguments of `flatten`
     model: dict[str, Any] = field(
         default_factory=dict
     )  # a user's: weights, classes, layout, window

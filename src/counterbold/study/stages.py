@@ -1,7 +1,6 @@
 """Fit, explain and report. Each stage stores what it finishes, and skips what is stored."""
 
 import json
-import shutil
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,21 +19,23 @@ from counterbold.explain.explainer import Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in
 from counterbold.explain.result import Result
 from counterbold.io.export import write_table
-from counterbold.io.load import load
 from counterbold.report.page import render
 from counterbold.runtime.progress import say
 from counterbold.study import folder, models
-from counterbold.study.folder import CHECKPOINTS, COUNTERFACTUALS, INDEX, MODELS
+from counterbold.study.analysing import run_analyses, stored_findings
+from counterbold.study.folder import COUNTERFACTUALS, INDEX, MODELS
 from counterbold.study.partition import partition
+from counterbold.study.reading import read_cohort
 from counterbold.study.settings import Machine, Settings
-
-BOLT_BUDGET = 0.3  # its share of `minutes`
 
 
 def run(
     settings: Settings, out: Path, machine: Machine, trust: bool = False, **facts: Any
 ) -> dict[str, Any]:
-    _explain(out, *fit(settings, out, machine, trust, **facts))
+    cohort, explainer = fit(settings, out, machine, trust, **facts)
+    _explain(out, cohort, explainer)
+    if settings.method == "cag" and cohort.classes and not stored_findings(out):
+        run_analyses(out, cohort, explainer, machine)
     return report(out)
 
 
@@ -42,12 +43,10 @@ def fit(
     settings: Settings, out: Path, machine: Machine, trust: bool = False, **facts: Any
 ) -> tuple[Cohort, Explainer]:
     """Check everything, then train the classifier and the explainer."""
-    share = BOLT_BUDGET if settings.classifier == "bolt" else 0
-    options = settings.options | _training(settings, 1 - share) | asdict(machine)
-    explainer = Explainer(settings.method, **options)
+    explainer, classifier = models.new_explainer(settings, machine), None
     if models.is_builtin(settings):
         _check_builtin(settings)
-    cohort = load(**settings.source)
+    cohort = read_cohort(settings)
     if models.is_builtin(settings):
         require_classes(cohort, _label_origin(settings), fewest=3)
     groups = partition(cohort, settings, seen=set(explainer.start(cohort)[1]))
@@ -75,43 +74,48 @@ def fit(
     }
     with folder.locked(out):
         folder.claim(out, settings, facts)
-        if models.is_builtin(settings):
-            options = _training(settings, share or 1) | asdict(machine)
-            models.train_builtin(settings.classifier, cohort, held_out, out, options)
-            classifier = models.load_builtin(held_out, out, machine)
-        if not (out / MODELS / "explainer.json").exists():
-            say("Fitting the explainer.")
-            train = models.without(cohort, held_out.get("", []))
-            explainer.fit(train, classifier, out / CHECKPOINTS).save(out / MODELS)
-        shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
-    return cohort, load_explainer(out / MODELS, classifier, **asdict(machine))
+        return cohort, models.fit_all(settings, cohort, held_out, classifier, out, machine)
 
 
 def explain(out: Path, machine: Machine, trust: bool = False) -> None:
     """Explain the held-out people of a fitted study."""
+    _explain(out, *_reopen(out, machine, trust))
+
+
+def analyse(
+    out: Path, machine: Machine, trust: bool, only: list[str] | None, replicates: int
+) -> dict[str, Any]:
+    """Run the CAG paper's analyses on a fitted study, and report them."""
+    cohort, explainer = _reopen(out, machine, trust)
+    run_analyses(out, cohort, explainer, machine, only, replicates)
+    _explain(out, cohort, explainer)
+    return report(out)
+
+
+def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer]:
     settings, facts = folder.read(out)
     if is_factory(settings.classifier) and not trust:
         raise InputError(
             f"The study in {out} runs {settings.classifier}; if you trust it, add --trust."
         )
-    cohort = load(**settings.source)
+    cohort = read_cohort(settings)
     folder.require_same_data(out, facts, cohort.digest)
     if models.is_builtin(settings):
         classifier = models.load_builtin(facts["held_out"], out, machine)
     else:
         classifier = models.load_own(settings, cohort, facts["held_out"], trust)
-    _explain(out, cohort, load_explainer(out / MODELS, classifier, **asdict(machine)))
+    return cohort, load_explainer(out / MODELS, classifier, **asdict(machine))
 
 
 def _explain(out: Path, cohort: Cohort, explainer: Explainer) -> None:
     settings, facts = folder.read(out)
-    held_out = {name for names in facts["held_out"].values() for name in names}
-    test = cohort.where(scan.name in held_out for scan in cohort)
+    test = models.held(cohort, facts["held_out"])
     say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
     with folder.locked(out):
         result = explainer.explain(test, **settings.asked, folder=out / COUNTERFACTUALS)
         files = [path.name for path in result.files]
-        store.save(out / INDEX, "result", store.Record({"files": files, "regions": result.regions}))
+        index = {"files": files, "regions": result.regions, "source": result.source_regions}
+        store.save(out / INDEX, "result", store.Record(index))
 
 
 def report(out: Path) -> dict[str, Any]:
@@ -128,7 +132,9 @@ def report(out: Path) -> dict[str, Any]:
     with folder.locked(out):
         write_table(table, out / folder.SCANS)
         store.write_atomically(out / folder.METRICS, json.dumps(metrics, indent=1))
-        store.write_atomically(out / folder.REPORT, render(result, table, facts))
+        store.write_atomically(
+            out / folder.REPORT, render(result, table, facts, stored_findings(out))
+        )
     return metrics
 
 
@@ -143,12 +149,13 @@ def load_result(out: str | Path) -> Result:
     classifier = models.load_builtin(facts["held_out"], out, Machine()) if ours else None
     files = [out / COUNTERFACTUALS / name for name in index["files"]]
     explanations = [Explanation.load(path) for path in files]
-    return Result(explanations, load_explainer(out / MODELS, classifier), index["regions"], files)
-
-
-def _training(settings: Settings, share: float) -> dict[str, Any]:
-    minutes = settings.training.get("minutes")
-    return settings.training | {"minutes": minutes and share * minutes / (settings.folds or 1)}
+    return Result(
+        explanations,
+        load_explainer(out / MODELS, classifier),
+        index["regions"],
+        files,
+        index["source"],
+    )
 
 
 def _label_origin(settings: Settings) -> str:
@@ -159,8 +166,8 @@ def _label_origin(settings: Settings) -> str:
 def _check_builtin(settings: Settings) -> None:
     if not {"label", "events"} & settings.source.keys():
         raise InputError("Give --label: a column of --participants, or a BIDS entity such as task.")
-    if settings.model or "tolerance" in settings.asked:
-        what = next(iter(settings.model), "tolerance")
+    own = [name for name in settings.model if (name, settings.classifier) != ("weights", "vgg16")]
+    for what in own + ["tolerance"] * ("tolerance" in settings.asked):
         raise InputError(f"The option for {what} goes with a --classifier of your own.")
 
 

@@ -1,0 +1,22 @@
+"""A study's cohort: read, and drawn as images where that is asked for or the models want them."""
+
+from counterbold.data.cohort import Cohort
+from counterbold.io.load import load
+from counterbold.study.settings import Settings
+
+IMAGE_CLASSIFIERS = ("cnn", "vgg16")
+
+
+def read_cohort(settings: Settings) -> Cohort:
+    """A user's own model gets images only when asked, since it may take the maps as they are."""
+    from counterbold.io.flat import can_be_drawn, flatten
+
+    cohort = load(**settings.source)
+    wanted = settings.classifier in IMAGE_CLASSIFIERS or (
+        settings.method == "cag" and settings.classifier in ("auto", "pattern")
+    )
+    if settings.drawing.get("onto") != "none" and (
+        settings.drawing or (wanted and can_be_drawn(cohort))
+    ):
+        return flatten(cohort, **settings.drawing)
+    return cohort

@@ -1,0 +1,60 @@
+"""StarGAN in plain PyTorch, on the weights of our networks: to test and to time against."""
+
+import torch
+from torch.nn import functional as F
+
+
+def layer(own, h, target):
+    h, row = own.conv(h), target % len(own.scale)
+    return F.instance_norm(h) * own.scale[row, :, None, None] + own.shift[row, :, None, None]
+
+
+def generate(generator, x, target):
+    multiple = 2 ** len(generator.down)
+    down, right = (
+        -n % multiple * axis for n, axis in zip(x.shape[2:], generator.spatial, strict=True)
+    )
+    h = F.pad(x, (right // 2, right - right // 2, down // 2, down - down // 2))
+    planes = F.one_hot(target, generator.classes)[..., None, None].expand(-1, -1, *h.shape[2:])
+    h = torch.cat([h, planes], 1)
+    for own in (generator.entry, *generator.down):
+        h = layer(own, h, target).relu()
+    for first, second in zip(generator.inner[::2], generator.inner[1::2], strict=True):
+        h = h + layer(second, layer(first, h, target).relu(), target)
+    for own in generator.up:
+        h = layer(own, h, target).relu()
+    out = generator.exit(h)[..., down // 2 :, right // 2 :][..., : x.shape[2], : x.shape[3]]
+    if generator.shape.residual:
+        return x + out
+    return (out.tanh() + 1) / 2 if generator.shape.bounded else out
+
+
+def critic_loss(generator, critic, batch, weights):
+    critic.requires_grad_(True)
+    with torch.no_grad():
+        fake = generate(generator, batch.x, batch.targets) * batch.mask
+    (real_scores, logits), fake_scores = critic(batch.x), critic(fake)[0]
+    u = torch.rand(len(fake), 1, 1, 1)
+    between = (u * batch.x + (1 - u) * fake).requires_grad_()
+    (slope,) = torch.autograd.grad(critic(between)[0].sum(), between, create_graph=True)
+    penalty = (slope.flatten(1).norm(dim=1) - 1).square().mean()
+    domain = F.cross_entropy(logits, batch.classes)
+    return (
+        fake_scores.mean()
+        - real_scores.mean()
+        + weights.penalty * penalty
+        + weights.domain * domain
+    )
+
+
+def generator_loss(generator, critic, batch, weights):
+    critic.requires_grad_(False)
+    fake = generate(generator, batch.x, batch.targets) * batch.mask
+    scores, logits = critic(fake)
+    back = generate(generator, fake, batch.classes) * batch.mask
+    return (
+        -scores.mean()
+        + weights.domain * F.cross_entropy(logits, batch.targets)
+        + weights.cycle * (batch.x - back).abs().mean()
+        + weights.classifier * batch.classifier_loss(fake)
+    )
