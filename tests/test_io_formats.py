@@ -214,3 +214,13 @@ def test_copies_of_a_scan_are_listed_and_never_split(tmp_path):
     assert cb.inventory(cohort)["copies"][0] == ["1", "2"]
     train, test = cohort.split(0.5)
     assert not {scan.digest for scan in train} & {scan.digest for scan in test}
+
+
+def test_two_versions_of_the_readers_share_the_cache(tmp_path, monkeypatch, cache):
+    monkeypatch.setattr(caching, "SETTLED_NS", -(10**9))
+    path = table(tmp_path / "a.csv", noise(9, 3), [*"xyz"])
+    cb.load(path)
+    in_use = set(cache.iterdir())
+    monkeypatch.setattr(caching, "_readers_version", lambda: "another")
+    cb.load(path)
+    assert in_use < set(cache.iterdir())

@@ -46,7 +46,7 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 
 @cache
 def _readers_version() -> str:
-    """Any change to the readers outdates what they stored."""
+    """Other readers get other entries, so that two installations can share the folder."""
     return fingerprint(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
 
 
@@ -58,7 +58,8 @@ def read_all(scans: list[Files], reading: Reading, folder: Path, jobs: int | Non
     for files in scans:
         dense = ending(files[0]) in DENSE
         options = [dense_options, str(reading.mask)] if dense else reading.variable
-        entries.append(folder / f"{fingerprint([str(f.absolute()) for f in files], options)}.json")
+        key = fingerprint(_readers_version(), [str(f.absolute()) for f in files], options)
+        entries.append(folder / f"{key}.json")
         others = [*confound_files(files[0]), *filter(None, [reading.mask])] if dense else []
         data = files[0].parent.glob(f"{files[0].stem}.BRIK*") if ending(files[0]) == ".head" else ()
         stamps.append(_stamp([*files, *others, *data]))
@@ -78,7 +79,7 @@ def _stamp(files: list[Path]) -> str:
         states = [file.stat() for file in files]
         if max(state.st_ctime_ns for state in states) < time.time_ns() - SETTLED_NS:
             times = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]
-            return fingerprint(_readers_version(), times)
+            return fingerprint(times)
     return os.urandom(8).hex()
 
 

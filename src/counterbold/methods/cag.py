@@ -59,7 +59,7 @@ PRESETS = {
         updates=2000, critic_steps=5, rate=1e-4, blocks=6, residual=False, conditional=False
     ),
     "compact": CagSettings(
-        updates=1500, critic_steps=2, rate=1e-3, blocks=2, residual=True, conditional=True
+        updates=2000, critic_steps=2, rate=1e-3, blocks=2, residual=True, conditional=True
     ),
 }
 IMAGE_WIDTHS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
@@ -138,7 +138,7 @@ class Cag(Method):
         )
 
         def turn(loss: Any) -> dict[str, Tensor]:
-            return loss(self.generator, critic, self._batch(train, classes), weights)
+            return loss(self.generator, critic, self.batch(train, classes), weights)
 
         def rate(done: float) -> float:
             return settings.rate * (1 if preset == "paper" else min(1, 2 * (1 - done)))
@@ -178,7 +178,7 @@ class Cag(Method):
         """Of the matrices that its convolutions amount to."""
         return 9 * self.generator.shape.widths[-1]
 
-    def _batch(self, train: Cohort, classes: Tensor) -> Batch:
+    def batch(self, train: Cohort, classes: Tensor) -> Batch:
         """Classes are drawn equally often, and targets are the batch's own, shuffled."""
         settings, device = self.plan["settings"], self.hardware.device
         rows = (1 / classes.bincount()[classes]).multinomial(settings["batch"], replacement=True)

@@ -1,0 +1,94 @@
+"""CAG on the HCP's seven tasks as flat maps, on the Haxby slice and on a planted blob.
+
+python -m benchmarks.cag FOLDER
+
+FOLDER gets a report for each of the real studies.
+"""
+
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+from sklearn.metrics import roc_auc_score
+
+import counterbold as cb
+from benchmarks.timing import DATA, Verdicts, require_data
+from counterbold.analysis.metrics import accuracy_figures, cohort_figures
+from counterbold.controls.analyses import with_arrays
+from counterbold.report.findings import injection_figures
+
+
+def hcp():
+    atlas = next(DATA.glob("atlases/glasser/*.dlabel.nii"))
+    maps = cb.load(DATA / "hcp/task_betas.npy", DATA / "hcp/task_betas.tsv", "task", atlas=atlas)
+    return cb.flatten(maps, surfaces=DATA.glob("atlases/fsLR32k/*.flat.*")).split(1 / 3)
+
+
+def haxby():
+    """The eight categories, each voxel z-scored within its run."""
+    folder = DATA / "haxby"
+    maps = cb.load(
+        folder / "bold.nii.gz", folder / "volumes.tsv", "category", mask=folder / "mask.nii.gz"
+    )
+    scans = []
+    for run in dict.fromkeys(scan.run for scan in maps):
+        own = maps.where(scan.run == run for scan in maps)
+        x = np.stack([scan.array for scan in own])
+        scans += with_arrays(own, (x - x.mean(0)) / x.std(0))
+    return cb.flatten(maps.subset(s for s in scans if s.label != "rest")).split(1 / 3, by="run")
+
+
+def study(name, train, test, folder):
+    """Train both methods and print their figures, without retries. Returns some of them."""
+    started = time.perf_counter()
+    classifier = cb.train_classifier(train, "cnn")
+    cag = cb.explainer("cag", preset="compact", retries=0).fit(train, classifier)
+    found = {"minutes": (time.perf_counter() - started) / 60}
+    explainers = {"cag": cag}
+    for strength in (1.0, 0.5):
+        anchored = cb.explainer("anchored", strength=strength, retries=0)
+        explainers[f"anchored {strength}"] = anchored.fit(train, classifier)
+    for method, explainer in explainers.items():
+        table = cb.evaluate(explainer.explain(test, "all"))
+        found[method] = cohort_figures(table) | accuracy_figures(table)
+        print(name, method, found[method])
+    analyses = cb.analyse(cag, test, train)
+    found["arrived"] = analyses.class_transfer().rate.mean()
+    print(analyses.class_transfer(), analyses.percentile_test(), sep="\n")
+    print(analyses.difference_of_averages().groupby("cases").kappa.agg(["size", "count", "median"]))
+    print(injection_figures(analyses.injection_test(), len(classifier.classes)))
+    print(
+        f"{name}: {found['arrived']:.4f} arrived, after {found['minutes']:.1f} minutes", flush=True
+    )
+    cb.report(cag.explain(test), folder / f"{name}.html", analyses)
+    return found
+
+
+def blob_auc():
+    cohort, truth = cb.simulate("blob", people=200, size=1.0)
+    train, test = cohort.split()
+    result = cb.explainer("cag").fit(train, cb.train_classifier(train, "cnn")).explain(test)
+    raised = np.mean([e.difference * (1 if e.target == "case" else -1) for e in result], 0)
+    return roc_auc_score(np.isin(range(raised.size), truth.regions), raised.ravel())
+
+
+def main():
+    require_data()
+    verdicts, folder = Verdicts(), Path(sys.argv[1])
+    found = study("hcp", *hcp(), folder)
+    study("haxby", *haxby(), folder)
+    cag, anchored = found["cag"], found["anchored 1.0"]
+    low, high = cag["balanced_accuracy_interval"]
+    note = f"95%: {low:.3f} to {high:.3f}"
+    verdicts.check("Balanced accuracy", cag["balanced_accuracy"], at_least=0.9, note=note)
+    verdicts.check("Maps in the target class", found["arrived"], at_least=0.99)
+    verdicts.check("Minutes of training", found["minutes"], 30)
+    verdicts.check("anchored: proximity ÷ CAG's", anchored["proximity"] / cag["proximity"], 0.5)
+    verdicts.check("anchored: transfer", anchored["transfer"], at_least=cag["transfer"])
+    verdicts.check("Planted blob, AUC of the mean edit", blob_auc(), at_least=0.95)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()
