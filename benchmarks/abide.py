@@ -1,4 +1,4 @@
-"""The whole pipeline on ABIDE's age groups, through the command line.
+"""ABIDE's age groups through the command line: with the defaults, then DreaMR.
 
 python -m benchmarks.abide [SEED]
 """
@@ -13,24 +13,31 @@ from pathlib import Path
 from benchmarks.timing import DATA, Verdicts, require_data
 
 
-def main():
-    require_data()
-    verdicts = Verdicts()
+def run(*options):
+    """The seconds that it takes from an empty cache, and its metrics."""
     with tempfile.TemporaryDirectory() as out:
         command = [Path(sys.executable).with_name("counterbold"), "run", DATA / "abide/timeseries"]
         command += ["--participants", DATA / "abide/participants.tsv", "--label", "age_group"]
-        command += ["--classifier", "bolt", "--method", "dreamr", "--out", out]
+        command += ["--out", out, "--no-cache", "--seed", [*sys.argv, "0"][1], *options]
         started = time.perf_counter()
-        subprocess.run([*command, "--seed", [*sys.argv, "0"][1]], check=True)
-        minutes = (time.perf_counter() - started) / 60
-        metrics = json.loads(Path(out, "metrics.json").read_text())
+        subprocess.run(command, check=True)
+        return time.perf_counter() - started, json.loads(Path(out, "metrics.json").read_text())
+
+
+def main():
+    require_data()
+    verdicts = Verdicts()
+    seconds, metrics = run()
+    verdicts.check("Defaults: seconds", seconds, 60)
+    verdicts.check("Defaults: flip rate", metrics["flip_rate"], at_least=1)
+    seconds, metrics = run("--classifier", "bolt", "--method", "dreamr")
     site = f"site alone: {metrics['site_only_balanced_accuracy']:.3f}"
     verdicts.check("Balanced accuracy", metrics["balanced_accuracy"], at_least=0.75, note=site)
     strength = f"strength {metrics['method']['strength']:g}"
     verdicts.check("Flip rate", metrics["flip_rate"], at_least=0.99, note=strength)
     verdicts.check("Proximity", metrics["proximity"], 30)
     verdicts.check("Sparsity", metrics["sparsity"], 7)
-    verdicts.check("Minutes", minutes, 20)
+    verdicts.check("Minutes", seconds / 60, 20)
     verdicts.exit()
 
 

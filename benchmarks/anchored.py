@@ -59,7 +59,7 @@ def figures(result, case):
     if case.truth:
         planted = np.isin(range(len(case.test.regions)), case.truth.regions)
         row["region_auc"] = np.mean([roc_auc_score(planted, e.region_change()) for e in result])
-    del row["statuses"], row["judge_recall"]
+    del row["statuses"], row["judge_recall"], row["balanced_accuracy_interval"]
     return row
 
 

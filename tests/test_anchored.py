@@ -5,7 +5,11 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.svm import SVC
 
 import counterbold as cb
 from counterbold.data.atlas import Atlas, Region
@@ -41,9 +45,21 @@ def changed_regions(explanation):
 @pytest.mark.parametrize("side", [0, 1])
 @pytest.mark.parametrize("twin", twins.TWINS)
 def test_evidence_that_the_classifier_ignores_stays(twin, side, kind):
-    ratio, flipped = twins.twin_ratio(twin, side, kind)
+    ratio, flipped = twins.twin_ratio(twin, side, twins.CLASSIFIERS[kind])
     assert ratio <= 0.2
     assert flipped == 1
+
+
+@pytest.mark.parametrize("estimator", [RandomForestClassifier(50, random_state=0), SVC()])
+@pytest.mark.parametrize("twin", ["regions, activation", "time courses"])
+def test_a_nonlinear_model_of_betas_moves_only_its_own(twin, estimator):
+    def on_betas(used, unused, train, seed):
+        betas = FunctionTransformer(lambda x: used.task[:, 0] @ np.asarray(x)[..., used.regions])
+        pipeline = make_pipeline(betas, estimator)
+        return cb.Classifier(pipeline.fit([scan.array for scan in train], train.labels))
+
+    ratio, flipped = twins.twin_ratio(twin, 0, on_betas)
+    assert ratio <= 0.2 and flipped > 0.95
 
 
 def test_a_classifier_of_something_that_no_witness_sees_leaves_the_class_difference(planted):
@@ -64,6 +80,8 @@ def test_a_classifier_of_something_that_no_witness_sees_leaves_the_class_differe
     result = explainer.explain(smoothed_in_cases(test))
     assert statuses(result) == {"flipped"}
     assert max(np.abs(e.difference[:, 1:]).max() for e in result) < 1e-4
+    with pytest.raises(cb.InputError, match="hardly responds to the patterns and connections"):
+        anchored(smoothed_in_cases(train), cb.Classifier(lambda x: smoothness(x).numpy(), CLASSES))
 
 
 @pytest.mark.parametrize("effect", ["connectivity", "activation"])
@@ -103,6 +121,12 @@ def test_a_scan_takes_few_gradients(planted):
     )
     explainer.explain(test)
     assert scans_differentiated and sum(scans_differentiated) <= len(test)
+
+
+def test_masks_and_slices_freeze_what_they_mark(explainer, planted):
+    flags = np.repeat([0, 1], 10)
+    change = explainer.explain(planted[1][:1], None, flags, slice(50, None))[0].difference
+    assert not change[:, 10:].any() and not change[50:].any() and change[:50, :10].any(0).all()
 
 
 def test_only_one_network_changes(explainer, planted):

@@ -20,7 +20,7 @@ WEIGHTS = adversarial.Weights(penalty=10, domain=1, cycle=10, classifier=1)
 
 
 def cag(cohort, classifier, **options):
-    options = {"device": "cpu", "precision": "float32", "retries": 0} | options
+    options = {"device": "cpu", "precision": "float32", "retries": 0, "rate": 1e-3} | options
     return cb.explainer("cag", **options).fit(cohort, classifier)
 
 
@@ -125,7 +125,9 @@ def test_interrupted_training_continues_to_the_same_end(blob, tmp_path, monkeypa
     train, test, _, classifier = blob
     unbroken, step = cag(train, classifier, max_steps=9), trainer.Trainer.step
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
-    explainer = cb.explainer("cag", device="cpu", precision="float32", retries=0, max_steps=9)
+    explainer = cb.explainer(
+        "cag", device="cpu", precision="float32", retries=0, rate=1e-3, max_steps=9
+    )
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(trainer.Trainer, "step", lambda *a: step(*a) if a[3] < 4 else 1 / 0)
         explainer.fit(train, classifier, tmp_path)

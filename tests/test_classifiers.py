@@ -17,6 +17,7 @@ from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 import counterbold as cb
+from counterbold.analysis.metrics import accuracy_figures
 from counterbold.classifiers.linear import fit_ridge
 from tests.models import Coupling
 from tests.scans import CLASSES, blobs, counterfactuals, statuses
@@ -50,6 +51,45 @@ def test_every_form_of_output_gives_the_same_counterfactuals(planted, form):
     wrapped = explained(planted, cb.Classifier(lambda x: FORMS[form](model(x)), CLASSES))
     np.testing.assert_allclose(counterfactuals(wrapped), counterfactuals(plain), atol=1e-3)
     assert wrapped[0].probability_after == pytest.approx(plain[0].probability_after, abs=1e-3)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_probabilities_in_half_precision_are_still_probabilities(planted, dtype):
+    classifier = cb.Classifier(lambda x: planted[3].model(x).softmax(1).to(dtype), CLASSES)
+    found, exact = (model.scores(planted[0]).softmax(1) for model in (classifier, planted[3]))
+    torch.testing.assert_close(found, exact, atol=0.01, rtol=0)
+
+
+def test_a_tangent_embedding(planted):
+    train, test, _, _ = planted
+    measure = ConnectivityMeasure(EmpiricalCovariance(), kind="tangent", vectorize=True)
+    pipeline = make_pipeline(measure, SVC()).fit([scan.array for scan in train], train.labels)
+    expected = pipeline.predict([scan.array for scan in test])
+    assert cb.Classifier(pipeline).predict(test[:1]) == [expected[0]]
+
+
+def test_labels_that_are_not_its_classes_give_no_figures(planted, capsys):
+    table = cb.evaluate(explained(planted, cb.Classifier(planted[3].model, "01")))
+    assert "No label is among the model's classes" in capsys.readouterr().err
+    assert table.transfer.isna().all() and accuracy_figures(table)["balanced_accuracy"] is None
+
+
+def test_folds_that_would_leak_are_refused(planted):
+    model, cohort = planted[3].model, cb.Cohort.from_arrays(s.array for s in planted[0])
+    with pytest.raises(cb.InputError, match="same model object"):
+        cb.Classifier.from_folds([(model, [1]), (model, [2])], CLASSES)
+    by_position = [(Coupling([0, 1]), range(start, 60, 2)) for start in (0, 1)]
+    with pytest.raises(cb.InputError, match="hold out 0, whom the cohort lacks, but not 60"):
+        cb.explainer().fit(cohort, cb.Classifier.from_folds(by_position, CLASSES))
+
+
+def test_a_model_changed_in_place_never_gets_stored_explanations(planted, tmp_path):
+    model = Coupling(planted[2].regions)
+    explainer = cb.explainer("attack").fit(planted[0], cb.Classifier(model, CLASSES))
+    before = explainer.explain(planted[1], "case", folder=tmp_path)
+    model.gain.data *= -1
+    after = explainer.explain(planted[1], "case", folder=tmp_path)
+    assert all(a.predicted != b.predicted for a, b in zip(before, after, strict=True))
 
 
 def test_a_fixed_window_is_averaged_over_the_scan(planted):

@@ -19,8 +19,8 @@ def method(request):
 @pytest.fixture(scope="module")
 def explainer(method, planted):
     train, _, _, classifier = planted
-    steps = 600 if method == "cag" else 3
-    return cb.explainer(method, max_steps=steps, window=48, device="cpu").fit(train, classifier)
+    brief = {"max_steps": 600, "rate": 1e-3} if method == "cag" else {"max_steps": 3}
+    return cb.explainer(method, **brief, window=48, device="cpu").fit(train, classifier)
 
 
 def test_scans_flip_and_the_status_is_the_classifiers_own(explainer, planted):
@@ -80,7 +80,7 @@ def test_the_users_model_is_left_as_it_came(method, planted):
     model[1].eval()
     before, random_state = copy.deepcopy(model.state_dict()), torch.get_rng_state()
     classifier = cb.Classifier(model, CLASSES, layout="regions,frames")
-    with torch.inference_mode(False), torch.no_grad():
+    with torch.inference_mode():
         cb.explainer(method, max_steps=3 * (method == "cag"), device="cpu").fit(
             train, classifier
         ).explain(test)

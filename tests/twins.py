@@ -19,14 +19,14 @@ TASK = _task(FRAMES)[:, None]
 class Activation:
     """A task response, up in cases and down in controls."""
 
-    def __init__(self, regions):
-        self.regions = regions
+    def __init__(self, regions, task=TASK):
+        self.regions, self.task = regions, task
 
     def plant(self, x, case, rng):
-        x[:, self.regions] += (0.4 if case else -0.4) * TASK
+        x[:, self.regions] += (0.4 if case else -0.4) * self.task
 
     def __call__(self, x):
-        return (x[..., self.regions] * torch.tensor(TASK).to(x)).mean((1, 2))
+        return (x[..., self.regions] * torch.tensor(self.task).to(x)).mean((1, 2))
 
 
 class Coupling:
@@ -54,6 +54,8 @@ TWINS = {
         Coupling([RING[i : i + 2] for i in range(0, 12, 2)]),
         Coupling([[RING[i], RING[(i + 1) % 12]] for i in range(1, 12, 2)]),
     ),
+    "regions, activation": (Activation(A), Activation(B)),
+    "time courses": (Activation(A), Activation(A, np.roll(TASK, 6))),
     "families": (Activation(A), Coupling([A])),
 }
 
@@ -137,11 +139,11 @@ CLASSIFIERS = {
 }
 
 
-def twin_ratio(twin, side, kind, seed=0, method="anchored"):
+def twin_ratio(twin, side, build, seed=0, method="anchored"):
     """Unused ÷ used shift, each as a share of its gap between the classes; and the flip rate."""
     used, unused = TWINS[twin][side], TWINS[twin][1 - side]
     train, test = cohort_with(used, unused, seed).split(0.25)
-    classifier = CLASSIFIERS[kind](used, unused, train, seed)
+    classifier = build(used, unused, train, seed)
     result = cb.explainer(method, seed=seed, device="cpu").fit(train, classifier).explain(test)
     towards = torch.tensor([1.0 if e.target == "case" else -1.0 for e in result])
     before, after = stacked(e.original for e in result), stacked(e.counterfactual for e in result)

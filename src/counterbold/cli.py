@@ -289,6 +289,8 @@ def _conclude(metrics: dict[str, Any], out: Path) -> None:
     for name, value in metrics.items():
         if isinstance(value, float):
             typer.echo(f"{name:<28}{value:.3f}")
+    for name, recall in metrics.get("judge_recall", {}).items():
+        typer.echo(f"{f'judge recall, {name}':<27} {recall:.3f}")
     typer.echo(f"Report: {out / 'report.html'}")
 
 

@@ -62,6 +62,8 @@ def accuracy_figures(table: pd.DataFrame) -> dict[str, Any]:
     if pd.api.types.is_numeric_dtype(scans.target):
         errors = pd.to_numeric(scans.label, errors="coerce") - scans.predicted.astype(float)
         return {"mean_absolute_error": _finite(errors.abs().mean())}
+    if not {*scans.predicted, *table.target} & set(scans.label):  # the labels are of something else
+        scans = scans[:0]
     judged = scans[scans.judged.notna()]
     return {
         "balanced_accuracy": balanced_accuracy(list(scans.label), list(scans.predicted)),

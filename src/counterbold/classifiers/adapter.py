@@ -51,6 +51,9 @@ class Model(ABC):
         """One model per fold, each with the people whom it never saw, then this class's options."""
         from counterbold.classifiers.folds import Folds
 
+        folds = list(folds)
+        if len({id(model) for model, _ in folds}) < len(folds):
+            raise InputError("Several folds hold the same model object; fit a clone in each.")
         wrap: Callable[..., Model] = cls
         return Folds(
             [(m if isinstance(m, Model) else wrap(m, *given, **options), ids) for m, ids in folds]
@@ -157,10 +160,13 @@ class Model(ABC):
         except InputError:
             raise
         except Exception as error:
+            hint = (
+                f"Is its layout {self.layout!r}? If it takes a fixed length, give its window; if "
+                "it takes another shape, wrap it in one that reshapes."
+            )
             raise InputError(
                 f"The model fails on {name} (a batch of {len(x)}, each {dimensions(x.shape[1:])}). "
-                f"Is its layout {self.layout!r}? If it takes a fixed length, give its window; if "
-                "it was exported, its batch size must be dynamic. It said: "
+                f"{hint} If it was exported, its batch size must be dynamic. It said: "
                 + " ".join(str(error).split())[:300]
             ) from error
 
@@ -188,7 +194,7 @@ class Model(ABC):
                 f"The model must return shape {(len(x), max(widths))} for "
                 f"{some(self.classes) or 'its prediction'}; it returned {tuple(output.shape)}."
             )
-        return output.reshape(len(x), -1).to(torch.promote_types(output.dtype, torch.float32))
+        return (output if output.is_floating_point() else output.float()).reshape(len(x), -1)
 
 
 class Classifier(Model):
@@ -212,7 +218,9 @@ class Classifier(Model):
         if set(own) == set(self.classes):  # an estimator knows its own order best
             self.classes = own
         if len(set(self.classes)) < max(2, len(self.classes)):
-            raise InputError(f"Expected two or more distinct classes, not {self.classes}.")
+            raise InputError(
+                f"Expected a fitted model and two or more classes, not {self.classes}."
+            )
         self._one_probability: bool | None = None
 
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:

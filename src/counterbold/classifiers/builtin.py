@@ -4,6 +4,8 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from counterbold import store
 from counterbold.classifiers.bolt import Bolt
 from counterbold.classifiers.convolutional import Convolutional
@@ -23,6 +25,7 @@ CLASSIFIERS: dict[str, Any] = {
 }
 
 
+@torch.inference_mode(False)
 def train_classifier(
     cohort: Cohort,
     name: str = "auto",

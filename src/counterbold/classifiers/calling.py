@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ def call_estimator(model: Any, x: Tensor, classes: int) -> Tensor:
 
     The two can disagree: in tied votes, or under a tuned threshold.
     """
+    if len(x) == 1:  # nilearn's tangent embedding refuses a lone scan
+        return call_estimator(model, torch.cat([x, x]), classes)[:1]
     scans = x.detach().cpu().double().numpy().copy()
     if len(getattr(model, "steps", ())) > 1:  # a pipeline's features are computed once
         model, scans = model[-1], model[:-1].transform(scans)
@@ -35,7 +38,10 @@ def call_estimator(model: Any, x: Tensor, classes: int) -> Tensor:
     known = np.asarray(getattr(model, "classes_", range(classes)))
     predicted = torch.tensor(np.asarray(model.predict(scans)).reshape(-1, 1) == known)
     if scores is None and not predicted.any(1).all():
-        raise InputError("The model's predictions must be among its classes_, or positions from 0.")
+        raise InputError(
+            "The model's predictions are not classes. If it is a regressor, give a target value "
+            "and a tolerance (--tolerance; in Python, counterbold.Regressor)."
+        )
     if scores is None:
         return predicted.double()
     if scores.shape != predicted.shape:
@@ -57,20 +63,26 @@ def _scores(model: Any, scans: np.ndarray, classes: int) -> Tensor | None:
 
 def call_module(model: Any, x: Tensor) -> Tensor:
     """On the model's device and in its dtype. Of several outputs, the first or "logits"."""
-    weights = model.parameters() if isinstance(model, nn.Module) else iter(())
+    weights = (
+        chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else iter(())
+    )
     like = next((weight for weight in weights if weight.is_floating_point()), torch.empty(0))
     # A copy, in case the model works in place.
     given = x.to(like.device, like.dtype, copy=True, memory_format=torch.contiguous_format)
     with _evaluating(model):
         output = model(given)
     output = (
-        output.get("logits") if isinstance(output, Mapping) else getattr(output, "logits", output)
+        output.get("logits", output)
+        if isinstance(output, Mapping)
+        else getattr(output, "logits", output)
     )
     output = (
         output[0] if isinstance(output, tuple | list) and isinstance(output[0], Tensor) else output
     )
     if not isinstance(output, Tensor | np.ndarray):
-        raise InputError(f"The model must return a tensor; it returned {type(output).__name__}.")
+        raise InputError(
+            f"The model must return a tensor, first or as `logits`, not {type(output).__name__}."
+        )
     return torch.as_tensor(output)
 
 
@@ -96,9 +108,11 @@ def _evaluating(model: object) -> Iterator[None]:
 
 def as_logits(output: Tensor, one_probability: bool) -> Tensor:
     """(batch, classes) from logits or probabilities, of every class or of the second of two."""
+    rounding = max(1e-5, 2 * torch.finfo(output.dtype).eps)
+    output = output.to(torch.promote_types(output.dtype, torch.float32))
     if output.shape[1] == 1:
         if one_probability:
             output = output.clamp(min=TINY).log() - (1 - output).clamp(min=TINY).log()
         return torch.cat([-output / 2, output / 2], 1)
-    are_probabilities = (output >= 0).all(1) & ((output.sum(1) - 1).abs() < 1e-5)
+    are_probabilities = (output >= 0).all(1) & ((output.sum(1) - 1).abs() < rounding)
     return torch.where(are_probabilities[:, None], output.clamp(min=TINY).log(), output)

@@ -35,6 +35,13 @@ class Folds:
     def training(self, cohort: Cohort) -> Iterator[tuple[Model, Cohort]]:
         """Each model, with the scans that it does not hold out."""
         folds = [self._fold_of(scan) for scan in cohort]
+        names = {name for scan in cohort for name in (scan.participant, scan.run, scan.name)}
+        unknown = sorted(set().union(*self.held_out) - names)
+        if unknown and (left := cohort.where(fold is None for fold in folds).people):
+            raise InputError(
+                f"The folds hold out {some(unknown, 3)}, whom the cohort lacks, but not "
+                f"{some(left, 3)}. Give participants' identifiers, not positions."
+            )
         for fold, model in enumerate(self.models):
             yield model, cohort.where(own != fold for own in folds)
 

@@ -11,6 +11,7 @@ from counterbold.classifiers.linear import Features, Linear, Ridge, balanced, fi
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import as_series
 from counterbold.data.splits import at_most
+from counterbold.errors import InputError
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer
 
@@ -41,6 +42,8 @@ def feature_choices(cohort: Cohort) -> dict[str, Features]:
         return {"pattern": Features(1, torch.ones(0, 1))}
     lengths = {scan.frames for scan in cohort}
     pattern = {"pattern": Features(min(lengths), torch.ones(0, 1))} if len(lengths) == 1 else {}
+    if cohort[0].missing.size < 2:
+        raise InputError("A series needs two or more regions for the built-in linear models.")
     return {"connectivity": Features(0, torch.ones(1, 1))} | pattern
 
 

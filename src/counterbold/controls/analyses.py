@@ -123,6 +123,8 @@ class Analyses:
         self, scans: Cohort, target: object = None, early: int = 3, late: int = 8
     ) -> list[np.ndarray]:
         """What goes on growing under exaggeration: x_late − x_early."""
+        if not 0 <= early < late:
+            raise InputError(f"early must come before late, unlike {early} and {late}.")
         iterates = self.exaggerate(scans, target, late)
         return [b.array - a.array for a, b in zip(iterates[early], iterates[late], strict=True)]
 
@@ -155,6 +157,8 @@ class Analyses:
     def agreement(self, replicates: Sequence[Explainer]) -> pd.DataFrame:
         """A row per explainer, this one first: how it does on the targets of `why_not`, and how its
         edits correlate with those of the others."""
+        if not (isinstance(replicates, Sequence) and replicates):
+            raise InputError("agreement takes a list of one or more other fitted explainers.")
         (scans, asked), explainers = self._cases["correct"], [self.explainer, *replicates]
         targets, rows = [e.target for e in asked], []
         edits = [explainer.edit(scans, targets) for explainer in explainers]

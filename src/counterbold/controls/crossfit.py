@@ -41,6 +41,12 @@ def by_folds(tested: Cohort, fitted: Cohort) -> list[tuple[list[int], list[int]]
 
 
 def better_features(cohort: Cohort) -> Features:
-    """Connectivity, unless the time-locked pattern predicts the true labels better."""
-    choices = list(feature_choices(cohort).values())
-    return max(choices, key=lambda f: fit_labels(cohort, f).quality) if choices[1:] else choices[0]
+    """Connectivity, unless the time-locked pattern predicts the true labels, and does so better."""
+    first, *others = feature_choices(cohort).values()
+    for pattern in others:
+        beyond_chance = 3 / len(cohort) ** 0.5
+        if fit_labels(cohort, pattern).quality > max(
+            beyond_chance, fit_labels(cohort, first).quality
+        ):
+            return pattern
+    return first

@@ -27,6 +27,8 @@ def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame
     `transfer` is 1 if the judge puts the counterfactual in the target class and 0 if not. It is
     NaN where the judge had the original there already, or where there is no judge.
     """
+    if not isinstance(judge, Judge):
+        raise InputError("A judge is a Cohort, a counterbold.Classifier, or the name of features.")
     explanations = list(result)
     table, verdicts = metrics.evaluate(explanations), np.full((2, len(explanations)), None)
     for fold in {e.fold for e in explanations if isinstance(e.target, str)}:
@@ -43,7 +45,7 @@ def _verdicts(explanations: Sequence[Explanation], judge: Judge) -> Verdicts:
     if isinstance(judge, Classifier | Folds):
         return np.array([judge.predict(scans) for scans in both], object)
     known = labelled(both[0] if judge is None or isinstance(judge, str) else judge)
-    if len(known.classes) < 2:
+    if len(known.classes) < 2 or not set(known.classes) & set(both[1].classes):
         return verdicts
     features = _features(known, judge)
     known = affordable(known, features_of(known[:1], features).shape[1])

@@ -6,12 +6,14 @@ from dataclasses import asdict, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
+import torch
+
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.folds import Folds
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
-from counterbold.errors import InputError, require_choice, require_types
+from counterbold.errors import InputError, about, require_choice, require_types, some
 from counterbold.explain.attempts import Editor, Job
 from counterbold.explain.fewest import with_fewest_regions
 from counterbold.explain.fit import Fit, Fitted, Signature
@@ -87,6 +89,7 @@ class Explainer:
                 raise InputError(f"The method {self.name} takes no regressor; use 'anchored'.")
             model.check(cohort, method.needs_gradients)
 
+    @torch.inference_mode(False)
     def fit(
         self, cohort: Cohort, classifier: Model | Folds, checkpoints: str | Path | None = None
     ) -> Self:
@@ -103,6 +106,10 @@ class Explainer:
     def _fit(self, model: Model, cohort: Cohort, checkpoints: Path | None) -> Fit:
         method, earlier_people = self.start(cohort)
         accuracy = model.accuracy(cohort)
+        if model.classes and cohort.classes and not set(model.classes) & set(cohort.classes):
+            say(
+                f"No label is among the model's classes ({some(model.classes)}): nothing is judged."
+            )
         if model.is_below_chance(accuracy):
             say(
                 f"The model's balanced accuracy is {accuracy:.2f}. Are its classes in output order?"
@@ -131,6 +138,7 @@ class Explainer:
         signature = Signature.of(model, cohort)
         return Fit(method, fitted, signature, signature)
 
+    @torch.inference_mode(False)
     def explain(
         self,
         cohort: Cohort,
@@ -149,6 +157,8 @@ class Explainer:
         A regressor takes a value, or one per scan, and the `tolerance` around it.
         folder: where each explanation is stored as it finishes, and found again.
         """
+        if not isinstance(cohort, Cohort):
+            raise InputError("explain takes a cohort; for one scan, give cohort[i : i + 1].")
         frozen = frozen_in(cohort, freeze_regions, freeze_frames, only_network)
         found: list[tuple[int, Explanation, Path | None]] = []
         for fold, places, jobs in self._plan(cohort, target, tolerance, frozen):
@@ -160,6 +170,7 @@ class Explainer:
         source = cohort.projection.regions if cohort.projection else ()
         return Result([e for _, e, _ in found], self, cohort.regions, files, source)
 
+    @torch.inference_mode(False)
     def edit(self, cohort: Cohort, target: object) -> Cohort:
         """The scans after one pass of the method: without retries, and even if already there."""
         scans = list(cohort)
@@ -240,6 +251,7 @@ class Explainer:
         if folder is None:
             return [None] * len(jobs)
         fit, classes = self.fits[fold], self.fits[fold].method.classifier.classes
+        fit.attach(fit.method.classifier)  # it may have changed in place
         record, model = fit.to_record(), [classes, fit.present and fit.present.logits]
         weights = [record.tensors[name].cpu().numpy() for name in sorted(record.tensors)]
         maker = store.fingerprint(self._options(), fold, fewest, record.settings, model, *weights)
@@ -293,4 +305,5 @@ def load_explainer(
     """A saved explainer. Without a classifier it can be described, but explains nothing."""
     record = store.load(Path(folder) / FILE, "explainer")
     options = record.settings["options"] | {"device": device, "precision": precision}
-    return Explainer(**options).restore(record, classifier)
+    with about(Path(folder) / FILE):
+        return Explainer(**options).restore(record, classifier)

@@ -76,7 +76,9 @@ class Fit:
         if self.method.learns_the_model and (
             self.serves_another or model.classes != self.fitted.classes
         ):
-            raise InputError("This explainer was fitted to another classifier; fit a new one.")
+            raise InputError(
+                "This explainer was fitted to another classifier, or to other weights."
+            )
         self.method.classifier = model
 
     @property

@@ -14,7 +14,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, some
 from counterbold.explain.attempts import Goal, Job
 
-Chosen = Iterable[int | str] | None
+Chosen = Iterable[int | str] | slice | None
 
 
 def one_target_each(cohort: Cohort, target: Any) -> list[object]:
@@ -87,10 +87,12 @@ def _in_networks(atlas: Atlas | None, networks: str | Iterable[str]) -> np.ndarr
 
 
 def _positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = ()) -> list[int]:
-    """Positions from 0, given as such, as names or as a boolean mask."""
+    """Positions from 0, given as such, as a slice, as names or as a mask."""
+    chosen = range(count)[chosen] if isinstance(chosen, slice) else chosen
     chosen = np.asarray(chosen).ravel().tolist() if hasattr(chosen, "ndim") else chosen
     items = [] if chosen is None else [chosen] if isinstance(chosen, str | int) else list(chosen)
-    if items and all(isinstance(item, bool | np.bool_) for item in items):
+    is_flags = all(isinstance(item, bool | np.bool_) for item in items)
+    if items and (is_flags or (len(items) == count > 2 and set(items) <= {0, 1})):
         if len(items) != count:
             raise InputError(f"A mask of frozen {what}s needs {count} entries, not {len(items)}.")
         return np.flatnonzero(np.array(items)).tolist()

@@ -36,7 +36,7 @@ def flatten(
     require_choice("drawing", onto or "surface", ("surface", "slices"))
     if not can_be_drawn(cohort):
         raise InputError("Drawing needs maps from images or with an atlas that has a geometry.")
-    if len(size) != 2 or min(size) < 8:
+    if np.shape(size) != (2,) or min(size) < 8:
         raise InputError(f"size is a height and a width of at least 8 pixels, not {size}.")
     limits.require_within(math.prod(size), limits.MAP_ELEMENTS // 16, "pixels")
     parts = _parts(cohort)

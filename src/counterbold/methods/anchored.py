@@ -33,7 +33,7 @@ from counterbold.runtime.trainer import Trainer
 
 ROUNDS = 8  # of asking the model whether it is content
 USAGE_SCANS, USAGE_VALUES, TRIAL_SCANS = 160, 1 << 25, 12
-LEAST_RESPONSE = 0.1  # of the model to its witness, as a share of its gap between the classes
+LEAST_RESPONSE = 0.2  # of the model to its witness, as a share of its gap between the classes
 
 Pair = tuple[int, int]  # the lower and the upper class; (0, 0) for a regressor
 
@@ -59,6 +59,7 @@ class Anchored(Method):
     margins: Tensor  # (classes,): the classifier's median margins on the validation scans
     data: dict[str, Any]  # their kind, and whether they are z-scored
     differentiable: bool
+    mean_maps: Tensor  # (classes, 1, regions) by decision; only for maps without gradients
     _prior: tuple[store.Record, Hardware] | None = None
 
     def take_prior(self, record: store.Record, hardware: Hardware) -> None:
@@ -68,11 +69,6 @@ class Anchored(Method):
         self.classifier = classifier
         self.data = {"kind": train.kind, "standardized": train.standardized}
         self.differentiable = classifier.gives_gradients(torch.tensor(train[0].array)[None])
-        if self._prior:
-            self.directions = Directions.from_prior(*self._prior, self.settings.window)
-        else:
-            self.directions = Directions.fit(train)
-
         frames, regions = min(scan.frames for scan in train), len(train.regions)
         train = affordable(train, 2 * regions * (frames + regions // 2 if frames else 1))
         logits = classifier.scores(train)
@@ -80,12 +76,28 @@ class Anchored(Method):
         if answered.sum() < 2:
             raise InputError("The model gives no finite answer for the training scans.")
         train, logits = train.where(answered.tolist()), logits[answered]
+        if self._prior:
+            self.directions = Directions.from_prior(*self._prior, self.settings.window)
+        else:
+            self.directions = Directions.fit(train, logits.argmax(1))
         pairs = list(combinations(range(len(classifier.classes)), 2)) or [(0, 0)]
         self.witnesses = {}
         with progress("Fitting the witness", len(pairs)) as advance:
             for pair in pairs:
                 self.witnesses[pair] = self._fit_pair(train, logits, pair, trainer.options.seed)
                 advance(1)
+        self.mean_maps = torch.zeros(0)
+        if train.kind == "map" and classifier.classes and not self.differentiable:
+            z = torch.cat([self._anchor(scan).start for scan in train])
+            self.mean_maps = torch.stack(
+                [z[logits.argmax(1) == k].mean(0) for k in range(logits.shape[1])]
+            )
+        if not (self.differentiable or any(w.stride for w in self.witnesses.values())):
+            raise InputError(
+                "The model gives no gradient, and hardly responds to the patterns and connections "
+                "that differ between its decisions. If it uses something else, such as a "
+                "spectrum, write it in PyTorch."
+            )
         self.margins = self._typical_margins(classifier.scores(validation))
 
     def _fit_pair(self, train: Cohort, logits: Tensor, pair: Pair, seed: int) -> Witness:
@@ -117,7 +129,7 @@ class Anchored(Method):
     def _try_out(self, witness: Witness, scans: list[Anchor], score: Score, y: Tensor) -> Witness:
         """Measure its edits. If the model ignores them, it uses something that no witness sees."""
         middle, gap = (y.min() + y.max()) / 2, 2 * y.std()
-        lengths, gains, before = [], [], []
+        lengths, gains, before, crossed = [], [], [], 0
         for scan in scans:
             side = (middle - witness.score(scan.start)).sign()
             z = Walk(scan, witness, self.directions, 1).with_witness(scan.start, side * gap)
@@ -125,9 +137,11 @@ class Anchored(Method):
             lengths.append((z - scan.start).square().mean().sqrt())
             gains.append(side[0] * (new - old))
             before.append(old)
+            crossed += bool(old * new < 0)
         heeded = torch.stack(gains).nanmean() > LEAST_RESPONSE * 2 * torch.stack(before).std()
+        heeded |= 2 * crossed > len(scans)
         stride = float(torch.stack(lengths).mean()) * witness.reach
-        return replace(witness, stride=stride if heeded or not self.differentiable else 0.0)
+        return replace(witness, stride=stride if heeded else 0.0)
 
     def _typical_margins(self, logits: Tensor) -> Tensor:
         if not self.classifier.classes:
@@ -163,6 +177,8 @@ class Anchored(Method):
                 shortfall = wanted[at] - score(logits[own])
                 if self._model_leads(turn, witness):
                     z[at] = walk.with_model(z[at], model, score, shortfall)
+                elif turn and self._has_mean_map(target[at]):
+                    z[at] = self._towards_mean_map(anchor[at], z[at], target[at], turn)
                 elif model.classes:
                     z[at] = walk.with_witness(z[at], side * _to_class(walk, z[at], side, turn))
                 else:
@@ -179,6 +195,15 @@ class Anchored(Method):
         """A regressor must land on a value, so its witness gets several turns to find it."""
         patience = 1 if self.classifier.classes else ROUNDS // 2
         return self.differentiable and (turn >= patience or not witness.stride)
+
+    def _has_mean_map(self, target: Tensor) -> bool:
+        return bool(len(self.mean_maps)) and bool(self.mean_maps[target.cpu()].isfinite().all())
+
+    def _towards_mean_map(self, anchor: Anchor, z: Tensor, target: Tensor, turn: int) -> Tensor:
+        """Among several classes, going further can lead anywhere. This ends inside the target."""
+        gate = torch.stack([witness.gate for witness in self.witnesses.values()]).amax(0)
+        share = (0.15 * turn * gate).clamp(max=1).to(z)
+        return anchor.constrain(z.lerp(self.mean_maps.to(z)[target], share))
 
     def _goals(self, target: Tensor, strength: float) -> tuple[Tensor, Tensor]:
         """The margin to aim for, and the one to be content with."""
@@ -205,7 +230,7 @@ class Anchored(Method):
 
     def to_record(self) -> store.Record:
         prior = self.directions.to_record()
-        tensors = prior.tensors | {"margins": self.margins}
+        tensors = prior.tensors | {"margins": self.margins, "mean_maps": self.mean_maps}
         for (lower, upper), witness in self.witnesses.items():
             tensors |= store.nest(f"witness.{lower}.{upper}", witness.tensors())
         own = {"data": self.data, "differentiable": self.differentiable}
@@ -214,7 +239,7 @@ class Anchored(Method):
     def restore(self, record: store.Record, hardware: Hardware) -> None:
         self.data, self.differentiable = record.settings["data"], record.settings["differentiable"]
         self.directions = Directions.from_record(record, hardware, self.settings.window)
-        self.margins = record.tensors["margins"]
+        self.margins, self.mean_maps = record.tensors["margins"], record.tensors["mean_maps"]
         self.witnesses = {
             (a, b): Witness.from_tensors(store.unnest(f"witness.{a}.{b}", record.tensors))
             for a, b in record.settings["pairs"]

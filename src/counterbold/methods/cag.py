@@ -59,7 +59,7 @@ PRESETS = {
         updates=2000, critic_steps=5, rate=1e-4, blocks=6, residual=False, conditional=False
     ),
     "compact": CagSettings(
-        updates=2000, critic_steps=2, rate=1e-3, blocks=2, residual=True, conditional=True
+        updates=2000, critic_steps=2, rate=3e-4, blocks=2, residual=True, conditional=True
     ),
 }
 IMAGE_WIDTHS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {

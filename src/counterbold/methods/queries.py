@@ -8,8 +8,9 @@ import torch
 from torch import Tensor
 
 from counterbold.classifiers.adapter import Model
-from counterbold.classifiers.linear import Features, fit_length
+from counterbold.classifiers.linear import Features, fit_length, fit_ridge
 from counterbold.data.measures import from_edges
+from counterbold.data.splits import at_most
 from counterbold.methods.anchor import Anchor, Score
 from counterbold.methods.usage import Usage
 from counterbold.runtime.progress import progress
@@ -17,6 +18,8 @@ from counterbold.runtime.progress import progress
 ROUNDS = 75  # each nudges one scan BLOCKS times in all frames, then once in each block
 BLOCKS = 8  # in time
 NUDGE = 0.35  # RMS, in the regions that differ most between the classes
+REFITS = 2
+PENALTIES = (0.1, 1.0, 10.0, 100.0)
 FURTHEST = 8.0  # nudges, to look for the boundary in
 
 
@@ -29,11 +32,12 @@ class Nudger:
     generator: torch.Generator
 
     def random(self, x: Tensor) -> Tensor:
-        """Random signs and sizes for each connection, and for each region in each block of time."""
-        frames, regions = self.pattern.shape
-        signs = torch.randn(BLOCKS, regions, generator=self.generator)[blocks(frames)]
+        """Random signs and sizes for each connection, and for each region's frequencies."""
+        spectrum = torch.fft.rfft(self.pattern, dim=0)
+        noise = torch.randn(spectrum.shape, dtype=spectrum.dtype, generator=self.generator)
+        pattern = torch.fft.irfft(spectrum * noise, len(self.pattern), dim=0)
         mixing = torch.randn(len(self.links), generator=self.generator)
-        return nudge(x, self.pattern * signs, self.links * mixing)
+        return nudge(x, pattern, self.links * mixing)
 
     def answers(self, scan: Anchor, changes: Tensor) -> tuple[Tensor, Tensor]:
         z = scan.constrain(scan.start + changes)
@@ -45,11 +49,14 @@ class Nudger:
         return z, torch.sub(*scores.chunk(2))
 
     def at_boundary(self, scan: Anchor) -> Anchor:
-        """Moved along the class difference, to where a model that answers in steps takes one."""
+        """Moved along the class difference to the nearest change in the score's sign, if any."""
         along, low, high = nudge(scan.start[0], self.pattern, self.links), -FURTHEST, FURTHEST
         for _ in range(2):
             places = torch.linspace(low, high, 9)
-            step = int(self.answers(scan, places.view(-1, 1, 1) * along)[1].diff().abs().argmax())
+            crossed = (self.answers(scan, places.view(-1, 1, 1) * along)[1] > 0).diff()
+            if not crossed.any():
+                return scan
+            step = int((places[:-1] + places[1:]).abs().where(crossed, torch.inf).argmin())
             low, high = float(places[step]), float(places[step + 1])
         z = scan.constrain(scan.start + (low + high) / 2 * along)
         return replace(scan, x=scan.restore(z), start=z)
@@ -68,18 +75,27 @@ def nudge(x: Tensor, pattern: Tensor, links: Tensor) -> Tensor:
     return NUDGE * change / largest.clamp(min=1e-12)
 
 
-def regress(moved: Tensor, responses: Tensor, evidence: Tensor) -> Tensor:
-    """Ridge weights, under a prior that follows the evidence: only there do they matter.
+def regress(
+    moved: Tensor, responses: Tensor, evidence: Tensor, frames: int, regions: int
+) -> Tensor:
+    """Ridge weights whose prior starts at the class difference, and then follows the weights
+    themselves, so that regions and connections that only fit noise die away.
 
     The largest responses are cut, since a change of votes says little about the slope.
     """
     bound = 2 * responses.abs().quantile(0.75)
     responses = responses.clamp(-bound, bound) if bound > 0 else responses
-    prior = evidence.abs() / evidence.abs().max().clamp(min=1e-30)
-    design = moved.mul_(prior)
-    gram = (design @ design.T).double()
-    gram += (0.05 * gram.diagonal().mean() + 1e-30) * torch.eye(len(gram))
-    return prior * (design.T @ torch.linalg.solve(gram, responses.double()).float())
+    weight, prior, rounds = evidence, None, [str(i // BLOCKS) for i in range(len(moved))]
+    for _ in range(REFITS):
+        by_region = weight[: frames * regions].view(frames, -1).square().mean(0).sqrt()
+        size = torch.cat([by_region.repeat(frames), weight[frames * regions :].abs()])
+        size = size / size.max().clamp(min=1e-30)
+        prior = size if prior is None else (prior * size).sqrt()
+        ridge = fit_ridge(
+            moved * prior, responses[:, None], torch.ones(len(moved)), rounds, PENALTIES
+        )
+        weight = prior * ridge.weight[:, 0]
+    return weight
 
 
 def usage_from_queries(
@@ -97,12 +113,11 @@ def usage_from_queries(
     moved, responses = torch.empty(ROUNDS, BLOCKS, len(evidence)), torch.empty(ROUNDS, BLOCKS)
     in_time = torch.zeros(frames)
     with progress("Querying the model", ROUNDS) as advance:
-        for i, scan in enumerate(islice(cycle(scans), ROUNDS)):
+        # Trees answer in steps and kernels level off, so far from the boundary little shows.
+        bases = map(nudger.at_boundary, at_most(scans, ROUNDS // 3))
+        for i, scan in enumerate(islice(cycle(bases), ROUNDS)):
             changes = torch.stack([nudger.random(scan.start[0]) for _ in range(BLOCKS)])
             z, responses[i] = nudger.either_way(scan, changes)
-            if responses[i].count_nonzero() < BLOCKS // 4:
-                scan = nudger.at_boundary(scan)
-                z, responses[i] = nudger.either_way(scan, changes)
             moved[i] = torch.sub(*features(z).chunk(2))
             if frames > 1:
                 each_block = blocks(frames)[: z.shape[1], None] == torch.arange(BLOCKS).view(
@@ -110,7 +125,7 @@ def usage_from_queries(
                 )
                 in_time += nudger.either_way(scan, changes[0] * each_block)[1][blocks(frames)] ** 2
             advance(1)
-    weight = regress(moved.flatten(0, 1), responses.flatten(), evidence)
+    weight = regress(moved.flatten(0, 1), responses.flatten(), evidence, features.frames, regions)
     pattern, links = fit_length(weight[:size].view(-1, regions), frames), weight[size:]
     if frames == 1:
         return Usage(pattern, links, pattern.abs())

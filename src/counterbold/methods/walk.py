@@ -44,6 +44,8 @@ class Walk:
 
     def _step(self, z: Tensor, gradient: Tensor, rise: Tensor, longest: Tensor) -> Tensor:
         plausible = self.directions.along(self._evenly(self._gate * gradient), z)
+        if z.shape[1] == 1:  # no element of a map moves against what the classifier wants of it
+            plausible = plausible * (plausible * gradient > 0)
         direction = self.anchor.tangent(self._gate * plausible, z)
         return self.anchor.constrain(z + newton_step(gradient, direction, rise, longest))
 

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from counterbold import store
 from counterbold.classifiers.linear import Features, Linear, fit_ridge
@@ -93,17 +94,27 @@ def families(
     ]
 
 
-def gates(both: Sequence[tuple[Tensor, Tensor]]) -> tuple[Tensor, Tensor]:
-    """Per feature: how far its family counts, and how far it counts within its family."""
+def family_shares(both: Sequence[tuple[Tensor, Tensor]]) -> Tensor:
+    """From 0 to 1, reached at half of the classifier's strongest response to a family."""
     responses = torch.stack([weight @ difference for weight, difference in both])
     strongest = responses.max()
-    shares = (2 * responses / strongest).clamp(0, 1) if strongest > 0 else torch.ones(len(both))
-    between, within = [], []
-    for (weight, difference), share in zip(both, shares, strict=True):
-        along = (weight * difference.sign()).clamp(min=0)
-        between.append(share.square().expand_as(along))
-        within.append(saturating(along, along * difference.abs()))
-    return torch.cat(between), torch.cat(within)
+    return (2 * responses / strongest).clamp(0, 1) if strongest > 0 else torch.ones(len(both))
+
+
+def feature_gate(weight: Tensor, difference: Tensor) -> Tensor:
+    """A feature counts as far as the classifier weighs it in the direction of its difference."""
+    along = (weight * difference.sign()).clamp(min=0)
+    return saturating(along, along * difference.abs())
+
+
+def pattern_axes(weight: Tensor, difference: Tensor, frames: int) -> Tensor:
+    """(frames, regions): the classifier's own time course in each region, gated as one feature.
+
+    Other evidence may lie in the very same frames and regions, and must not come along.
+    """
+    weight = weight.view(frames, -1)
+    axes = F.normalize(weight, dim=0, eps=1e-30)
+    return axes * feature_gate(weight.norm(dim=0), (axes * difference.view_as(axes)).sum(0))
 
 
 def fit_witness(
@@ -114,29 +125,36 @@ def fit_witness(
     measure_usage: Callable[[Features, Tensor], Usage],
 ) -> Witness:
     """scans: each (frames, regions). y: (scans,), the model's decisions or predictions."""
-    frames, regions = min(map(len, scans)), scans[0].shape[1]
+    frames = min(map(len, scans))
     features = Features(frames, torch.ones(int(frames > 1), 1))
     usage = measure_usage(features, shrunk(*class_difference(features.of(scans), y, weights)))
     gate = saturating(usage.entries, usage.entries.square())
-    where = (gate[:frames].flatten() > 0.1).float()
+    in_space = gate.mean(0, keepdim=True)
+    where = [
+        (gate[:frames].flatten() > 0.1).float(),
+        edges(in_space.T @ in_space) if frames > 1 else y[:0],
+    ]
     if frames > 1:
-        in_time, in_space = usage.entries.norm(dim=1, keepdim=True), gate.mean(0, keepdim=True)
+        in_time = usage.entries.norm(dim=1, keepdim=True)
         features = Features(frames, saturating(in_time, in_time.square()).square())
-        where = torch.cat([where, edges(in_space.T @ in_space)])
 
     x, share = features.of(scans), weights / weights.sum()
-    mean = (share @ x)[: frames * regions].view(frames, regions)
-    between, within = gates(families(usage, *class_difference(x, y, weights), mean))
-    for family in (slice(mean.numel()), slice(mean.numel(), None)):
-        between[family] /= (
-            (x[:, family] - x[:, family].mean(0)).norm().clamp(min=1e-15)
-        )  # an equal say, in any units
+    sizes, centre = [len(own) for own in where], share @ x
+    both = families(usage, *class_difference(x, y, weights), centre[: sizes[0]].view(frames, -1))
+    patterns, links = x.sub_(centre).split(sizes, 1)
+    # Each family has an equal say, in any units, until its share is applied.
+    spreads = torch.stack([patterns.norm(), links.norm()]).clamp(min=1e-15)
+    says = family_shares(both).square() / spreads
     # A classifier that memorised these scans has their noise in its weights, so the quality is
     # measured with no more than a coarse knowledge of where it looks.
-    quality = fit_ridge(x * (between * where), y[:, None], weights, groups).quality
-    ridge = fit_ridge(x * (between * within), y[:, None], weights, groups, [PENALTY])
-    weight = between * within * ridge.weight[:, 0]
-    scores, centred = (x @ weight).double(), y - share @ y
-    scale = float(share @ centred.square()) / (float((share * centred).double() @ scores) or 1)
-    bias = share @ y - scale * float(share.double() @ scores)
-    return Witness(Linear(features, scale * weight[:, None], bias.view(1)), gate, quality)
+    coarse = torch.cat([say * own for say, own in zip(says, where, strict=True)])
+    quality = fit_ridge(x * coarse, y[:, None], weights, groups).quality
+
+    axes, scale = says[0] * pattern_axes(*both[0], frames), says[1] * feature_gate(*both[1])
+    along = torch.einsum("nep,ep->np", patterns.view(len(x), *axes.shape), axes)
+    ridge = fit_ridge(torch.cat([along, links * scale], 1), y[:, None], weights, groups, [PENALTY])
+    on_axes, on_links = ridge.weight[:, 0].split([axes.shape[1], len(scale)])
+    weight, centred = torch.cat([(axes * on_axes).flatten(), scale * on_links]), y - share @ y
+    weight *= float(share @ centred.square()) / (float((share * centred) @ (x @ weight)) or 1)
+    bias = share @ y - float(centre.double() @ weight.double())
+    return Witness(Linear(features, weight[:, None], bias.view(1)), gate, quality)

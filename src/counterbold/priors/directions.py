@@ -35,8 +35,11 @@ class Directions:
     window: int | None = None  # of the trained denoiser
 
     @classmethod
-    def fit(cls, train: Cohort) -> "Directions":
-        train = train.subset(at_most(train, MOST_SCANS))
+    def fit(cls, train: Cohort, decided: Tensor) -> "Directions":
+        """decided: (scans,) classes. Maps vary as they do within a class, or every difference
+        between the classes would count as plausible and come along with any edit."""
+        rows = at_most(range(len(train)), MOST_SCANS)
+        train, decided = train.subset(train[i] for i in rows), decided[rows]
         mean, spread = units = standard_units(train)
         if train.kind == "series":
             frames = min(128, max(scan.frames for scan in train))
@@ -45,6 +48,8 @@ class Directions:
         maps = (torch.tensor(scan.array).flatten() for scan in train)
         valid = (torch.tensor(scan.valid).flatten() for scan in train)
         z = torch.stack([(x - mean) / spread * own for x, own in zip(maps, valid, strict=True)])
+        for k in decided.unique():
+            z[decided == k] -= z[decided == k].mean(0)
         power, vectors = torch.linalg.eigh((z @ z.T).double())
         rank = int((power > 1e-6 * power[-1]).sum())
         count = max(1, min(MAP_MODES, len(z) // 4, z.shape[1] // 2, rank))

@@ -81,6 +81,9 @@ def _triptych(
         drawn = axes.imshow(
             image, cmap="RdBu_r", vmin=-bound, vmax=bound, aspect="auto", interpolation="nearest"
         )
+        first = -0.5 if across == "Frame" else 0.5  # frames count from 0, and regions from 1
+        drawn.set_extent((first, first + image.shape[1], len(image) + 0.5, 0.5))
+        axes.locator_params(integer=True)
         axes.set(xlabel=across, ylabel="Region" if axes is row[0] else "", facecolor="0.6")
         if axes is not row[0]:
             axes.figure.colorbar(drawn, ax=axes, label=unit if axes is row[1] else f"Δ{unit}")
