@@ -75,17 +75,18 @@ def test_a_map_is_rescaled_within_its_mask():
     assert ((x - low) / span)[:, 1:].tolist() == [[0, 0.5, 1], [0, 0, 0]]
 
 
-@pytest.mark.parametrize(("method", "auc"), [("cag", 0.9), ("anchored", 0.97)])
-def test_a_planted_blob_is_found(blob, method, auc):
+@pytest.mark.parametrize("method", ["cag", "anchored"])
+def test_a_planted_blob_is_found(blob, method):
     train, test, truth, classifier = blob
-    explainer = cb.explainer(method, max_steps=900, device="cpu", precision="float32").fit(
+    brief = {"updates": 750, "critic_steps": 1, "rate": 1e-3} if method == "cag" else {}
+    explainer = cb.explainer(method, **brief, device="cpu", precision="float32").fit(
         train, classifier
     )
     result = explainer.explain(test)
     assert statuses(result) == {"flipped"}
     for _, rows in cb.summarize(result).regions.query("measure == 'activation'").groupby("target"):
         raised = rows.effect * (1 if rows.target.iloc[0] == "case" else -1)
-        assert roc_auc_score(np.isin(range(16 * 24), truth.regions), raised) > auc
+        assert roc_auc_score(np.isin(range(16 * 24), truth.regions), raised) > 0.97
         assert raised.argmax() in truth.regions
 
 
