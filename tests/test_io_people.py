@@ -357,3 +357,10 @@ def test_a_grid_of_cells_holds_each_persons_runs(data, write, variable):
         np.testing.assert_allclose([s.array for s in cohort], np.vstack(arrays), rtol=1e-6)
     with pytest.raises(cb.InputError, match="which axis of its 2 × 3 cells is people"):
         load(data, **options)
+
+
+def test_several_counters_may_stand_before_a_serial_number(tmp_path):
+    for i, name in enumerate(["UCLA_1_0051201", "UCLA_2_0051291", "NYU_0050952"] * 2):
+        np.save(tmp_path / f"copy{i // 3}_{name}.npy", noise(9, 3, seed=i))
+    cohort = cb.load(tmp_path, layout="frames,regions")
+    assert (len(cohort), len(cohort.people)) == (6, 3)

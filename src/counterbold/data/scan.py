@@ -43,7 +43,7 @@ class Scan:
     @property
     def cost(self) -> int:
         """Its share of a batch, in frames; scans of equal cost can be stacked."""
-        return self.frames or 16 + self.missing.size // 200
+        return self.frames or 16 + self.missing.size // 60
 
     @property
     def valid(self) -> np.ndarray:

@@ -109,7 +109,7 @@ class Names:
         varying = [word for word in numbers if self.varies(word)]
         own = [word for word in numbers if not word.is_content and not self.varies(word)]
         if varying and not (own and all(self._counts_runs(own[0], word) for word in varying)):
-            first, *later = varying[self._counts_sites(*varying[:2]) :]
+            first, *later = varying[self._site_counters(varying) :]
             return [first, *(word for word in later if self._rivals(first, word))]
         plain = [w for w in words if not w.digits and not w.is_content and self.varies(w)]
         if own and not (plain and plain[0].start < own[0].start):
@@ -117,10 +117,12 @@ class Names:
         named = [word for word in plain if not (GROUP.fullmatch(word.text) or word.slot == "site")]
         return named or plain or numbers[:1]
 
-    def _counts_sites(self, first: Word, later: Word | None = None) -> bool:
-        """As in UCLA_1_0051201."""
-        is_serial = later and later.slot in self.varied and 3 < len(later.digits.lstrip("0")) < 8
-        return bool(is_serial) and self.width[first.slot] < 2
+    def _site_counters(self, numbers: list[Word]) -> int:
+        """How many single digits stand before a serial number, as in UCLA_1_0051201."""
+        for place, word in enumerate(numbers):
+            if self.width[word.slot] > 1:
+                return place * (word.slot in self.varied and 3 < len(word.digits.lstrip("0")) < 8)
+        return 0
 
     def _counts_runs(self, first: Word, later: Word) -> bool:
         """As in 11/bold_1."""

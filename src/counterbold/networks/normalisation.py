@@ -12,7 +12,7 @@ EPSILON = 1e-5
 
 
 def instance_norm(h: Tensor, scale: Tensor, shift: Tensor, relu: bool) -> Tensor:
-    """h: (batch, channels, height, width). scale, shift: (batch, channels)."""
+    """h: (batch, channels, height, width), overwritten. scale, shift: (batch, channels)."""
     pixels = h.permute(0, 2, 3, 1).contiguous()
     return _InstanceNorm.apply(pixels, scale, shift, relu).permute(0, 3, 1, 2)
 
@@ -30,7 +30,8 @@ def _rows(values: Tensor, like: Tensor) -> Tensor:
 class _InstanceNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, shift: Tensor, relu: bool) -> Tensor:
-        centred = x - _rows(_mean(x), x)
+        # In place where possible: fresh memory costs more than the arithmetic.
+        centred = x.detach().sub_(_rows(_mean(x), x))
         y = centred * centred
         precision = (_mean(y) + EPSILON).rsqrt()
         torch.addcmul(_rows(shift, x), centred, _rows(scale * precision, x), out=y)

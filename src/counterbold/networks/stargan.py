@@ -43,6 +43,17 @@ def convolution(
     return kind(inputs, outputs, kernel, stride, padding, bias=bias)
 
 
+def _abreast(x: Tensor, weight: Tensor, padding: tuple[int, int]) -> Tensor:
+    """conv2d. Few output channels would leave a vector unit idle, so neighbouring pixels are made
+    as further channels, which leaves them in place when channels come last in memory."""
+    count = ABREAST if len(weight) == 1 else 4 if len(weight) <= 8 else 1
+    if count == 1 or x.shape[3] % count:
+        return F.conv2d(x, weight, padding=padding)
+    shifted = torch.cat([F.pad(weight, (i, count - 1 - i)) for i in range(count)])
+    out = F.conv2d(x, shifted, None, (1, count), padding).permute(0, 2, 3, 1)
+    return out.reshape(len(x), x.shape[2], x.shape[3], len(weight)).permute(0, 3, 1, 2)
+
+
 class Layer(nn.Module):
     """A convolution and instance normalisation; over the channels where there is one position."""
 
@@ -100,18 +111,12 @@ class Generator(nn.Module):
             h = h + self.inner[i + 1](self.inner[i](h, target), target, relu=False)
         for layer in self.up:
             h = layer(h, target)
-        out = self._leave(h)[..., top : top + height, left : left + width].to(x)
+        out = _abreast(h, self.exit.weight, self.exit.padding)[
+            ..., top : top + height, left : left + width
+        ].to(x)
         if self.shape.residual:
             return x + out
         return (out.tanh() + 1) / 2 if self.shape.bounded else out
-
-    def _leave(self, h: Tensor) -> Tensor:
-        """One output channel would leave a vector unit idle, so neighbours are made as channels."""
-        if self.exit.out_channels > 1 or h.shape[3] % ABREAST:
-            return self.exit(h)
-        shifted = torch.cat([F.pad(self.exit.weight, (i, ABREAST - 1 - i)) for i in range(ABREAST)])
-        out = F.conv2d(h, shifted, None, (1, ABREAST), self.exit.padding)
-        return out.permute(0, 2, 3, 1).flatten(2)[:, None]
 
     def _enter(self, x: Tensor, target: Tensor) -> Tensor:
         """The first layer on x and the target's one-hot planes, which are never built.
@@ -124,9 +129,10 @@ class Generator(nn.Module):
             F.pad(x.new_ones(n), (k // 2, k // 2)).unfold(0, k, 1)
             for n, k in zip(x.shape[2:], conv.kernel_size, strict=True)
         )
-        response = torch.einsum("obij,hi,wj->bhwo", planes[:, target], rows, columns)
-        h = F.conv2d(x, own, padding=conv.padding).contiguous(memory_format=torch.channels_last)
-        return self.entry.normalise(h + response.permute(0, 3, 1, 2), target)
+        along_rows = torch.einsum("obij,wj->biwo", planes[:, target], columns)
+        response = (rows @ along_rows.flatten(2)).unflatten(2, along_rows.shape[2:])
+        h = _abreast(x, own, conv.padding)
+        return self.entry.normalise(h.add_(response.permute(0, 3, 1, 2)), target)
 
 
 class Critic(nn.Module):
