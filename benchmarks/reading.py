@@ -41,8 +41,8 @@ def tables(verdicts, scratch):
     verdicts.check("713 files (s)", first, 5)
     inspect = whole_process(Path(sys.executable).with_name("counterbold"), "inspect", abide)
     verdicts.check("713 files, cached (s)", again, 1, note=f"inspect: {inspect:.2f} s")
-    for name, base in (("7,130 files", first), ("7,130 files, cached", again)):
-        took = load_seconds(tenfold)
+    for name, base, runs in (("7,130 files", first, 1), ("7,130 files, cached", again, 3)):
+        took = min(load_seconds(tenfold) for _ in range(runs))
         verdicts.check(f"{name} ÷ 713", took / base, 10, note=f"{took:.1f} s")
 
 

@@ -121,7 +121,7 @@ class Names:
         """How many single digits stand before a serial number, as in UCLA_1_0051201."""
         for place, word in enumerate(numbers):
             if self.width[word.slot] > 1:
-                return place * (word.slot in self.varied and 3 < len(word.digits.lstrip("0")) < 8)
+                return place * (3 < len(word.digits.lstrip("0")) < 8 and not word.is_content)
         return 0
 
     def _counts_runs(self, first: Word, later: Word) -> bool:
