@@ -10,6 +10,7 @@ import pytest
 
 import counterbold as cb
 from counterbold.io.export import write_table
+from counterbold.report import figures
 from counterbold.runtime import trainer
 from counterbold.study import folder
 
@@ -154,6 +155,14 @@ def test_users_text_stays_text(fitted, planted, tmp_path):
 
     write_table(pd.DataFrame({"a": ["=1+1", "-1", "-x", "@y"], "b": -1.5}), tmp_path / "t.tsv")
     assert (tmp_path / "t.tsv").read_text().split()[2::2] == ["'=1+1", "-1", "'-x", "'@y"]
+
+
+def test_a_scans_panels_show_no_background_that_would_read_as_missing(fitted, planted, monkeypatch):
+    monkeypatch.setattr(figures, "address", lambda figure: figure)
+    figure = figures.scan_figure(fitted.explain(planted[1][:1])[0])
+    panels = [axes for axes in figure.axes if axes.images]
+    assert [axes.get_xlim() for axes in panels] == [(-0.5, 63.5)] * 3 + [(0.5, 20.5)] * 3
+    assert {axes.get_ylim() for axes in panels} == {(20.5, 0.5)}
 
 
 def test_a_report_needs_no_flipped_scan(fitted, planted, tmp_path):

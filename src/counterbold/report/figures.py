@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import connectivity
@@ -83,7 +84,9 @@ def _triptych(
         )
         first = -0.5 if across == "Frame" else 0.5  # frames count from 0, and regions from 1
         drawn.set_extent((first, first + image.shape[1], len(image) + 0.5, 0.5))
-        axes.locator_params(integer=True)
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator("auto", steps=[1, 2, 5, 10], integer=True))
+        axes.set(xlim=drawn.get_extent()[:2], ylim=drawn.get_extent()[2:])
         axes.set(xlabel=across, ylabel="Region" if axes is row[0] else "", facecolor="0.6")
         if axes is not row[0]:
             axes.figure.colorbar(drawn, ax=axes, label=unit if axes is row[1] else f"Δ{unit}")
