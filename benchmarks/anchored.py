@@ -19,16 +19,10 @@ import counterbold as cb
 from benchmarks.cases import DELTA_TS, PLANTED, REAL, cases
 from benchmarks.timing import Verdicts, require_data
 from counterbold.analysis.metrics import accuracy_figures, cohort_figures
+from counterbold.controls.trickery import temporal
 
 STRENGTHS = (0.25, 0.5, 1, 1.5, 2, 3, 4)
 OURS, THEIRS = ("anchored", 1), ("dreamr", 512)
-
-
-def temporal(x):
-    """The share of the power in each quarter of the spectrum, and autocorrelations to lag 3."""
-    power = (np.abs(np.fft.rfft(x, axis=0)[1:]) ** 2).sum(1)
-    bands = [band.sum() / power.sum() for band in np.array_split(power, 4)]
-    return bands + [(x[lag:] * x[:-lag]).mean() for lag in (1, 2, 3)]
 
 
 def within_real_range(result, case):

@@ -78,3 +78,28 @@ def test_the_tr_is_in_seconds_wherever_it_is_stated(tmp_path, stated, tr):
     image = files.nifti(tmp_path / "image.nii", noise(2, 2, 2, 9), tr=stated)
     sidecar(scans(tmp_path, "P1.csv") / "P1.json", TR=stated)
     assert (cb.load(image, atlas=atlas)[0].tr, cb.load(tmp_path / "P1.csv")[0].tr) == (tr, tr)
+
+
+def test_events_mark_time_when_the_label_is_a_persons(tmp_path):
+    rng = np.random.default_rng(0)
+    for person in ("01", "02"):
+        np.savetxt(
+            tmp_path / f"sub-{person}_task-x_timeseries.tsv", rng.random((30, 3)), delimiter="\t"
+        )
+    (tmp_path / "participants.tsv").write_text("participant_id\tgroup\nsub-01\ta\nsub-02\tb\n")
+    (tmp_path / "task-x_events.tsv").write_text("onset\tduration\n10\t20\n")
+    study = tmp_path, tmp_path / "participants.tsv", "group"
+    for events in (None, tmp_path / "task-x_events.tsv"):
+        cohort = cb.load(*study, events=events, tr=2, layout="frames,regions")
+        assert [(s.label, s.frames, s.events) for s in cohort] == [
+            (k, 30, (("task", 10, 20),)) for k in "ab"
+        ]
+    assert [scan.events for scan in cb.load(*study, layout="frames,regions")] == [(), ()]
+
+
+def test_motion_comes_from_a_pipelines_table(tmp_path):
+    series = pd.DataFrame(np.random.default_rng(0).random((4, 3)), columns=[*"abc"])
+    series.to_csv(tmp_path / "sub-01_task-x_seg-A_stat-mean_timeseries.tsv", sep="\t", index=False)
+    rows = "rot_x\tframewise_displacement\n0\tn/a\n0\t0.1\n0\t0.2\n0\t0.6\n"
+    (tmp_path / "sub-01_task-x_motion.tsv").write_text(rows)
+    assert cb.load(tmp_path)[0].info["mean_fd"] == "0.3"

@@ -2,15 +2,12 @@ import json
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 
 import counterbold as cb
-from counterbold.io.export import write_table
-from counterbold.report import figures
 from counterbold.runtime import trainer
 from counterbold.study import folder
 
@@ -142,39 +139,28 @@ def test_bad_input_gets_one_line_before_any_training(command, study, tmp_path, m
     assert not (tmp_path / "out/settings.json").exists()
 
 
-def test_users_text_stays_text(fitted, planted, tmp_path):
-    attack = "../<script>$\\x$"
-    scans = planted[1].subset(replace(s, name=f"{attack}{i}") for i, s in enumerate(planted[1]))
-    result = fitted.explain(scans, folder=tmp_path / "kept")
-    assert {path.parent for path in result.files} == {tmp_path / "kept"}
-    named = replace(result, regions=[f"{attack}{i}" for i in range(20)])
-    page = cb.report(named, tmp_path / "report.html").read_text()
-    assert "<script>" not in page and "&lt;script&gt;" in page
-    assert page.count("data:image/png") == 4
-    assert "trained on these people is unknown" in page
-
-    write_table(pd.DataFrame({"a": ["=1+1", "-1", "-x", "@y"], "b": -1.5}), tmp_path / "t.tsv")
-    assert (tmp_path / "t.tsv").read_text().split()[2::2] == ["'=1+1", "-1", "'-x", "'@y"]
-
-
-def test_a_scans_panels_show_no_background_that_would_read_as_missing(fitted, planted, monkeypatch):
-    monkeypatch.setattr(figures, "address", lambda figure: figure)
-    figure = figures.scan_figure(fitted.explain(planted[1][:1])[0])
-    panels = [axes for axes in figure.axes if axes.images]
-    assert [axes.get_xlim() for axes in panels] == [(-0.5, 63.5)] * 3 + [(0.5, 20.5)] * 3
-    assert {axes.get_ylim() for axes in panels} == {(20.5, 0.5)}
-
-
-def test_a_report_needs_no_flipped_scan(fitted, planted, tmp_path):
-    _, test, _, classifier = planted
-    result = fitted.explain(test, target=classifier.predict(test))
-    assert "No scan flipped" in cb.report(result, tmp_path / "report.html").read_text()
-
-
 def test_the_demo_finds_what_it_planted(command, tmp_path):
     code, line = command("demo", "--out", tmp_path, "--device", "cpu")
     planted = json.loads((tmp_path / "settings.json").read_text())["settings"]["facts"]["planted"]
-    assert (code, line) == (0, f"Changed most: {', '.join(planted)}")
+    assert (code, line) == (0, f"Significant: {', '.join(planted)}")
+    outcomes = json.loads((tmp_path / "metrics.json").read_text())["controls"]
+    assert {name for name in outcomes if outcomes[name] != "passed"} == {"folds"}
+
+
+def test_controls_and_nulls_are_added_and_reported_without_the_data(command, study, tmp_path):
+    out, quick = tmp_path / "out", [*study[:5], "--test", "0.4"]
+    assert "Unknown control 'judg'" in command("run", *quick, "--out", out, "--controls", "judg")[1]
+    assert command("run", *quick, "--out", out, "--controls", "identity")[0] == 0
+    assert command("check", out, "--controls", "seeds", "--permutations", 39)[0] == 0
+    before = (out / "results/tables/regions.tsv").read_text()
+    shutil.rmtree(study[0])
+    assert command("report", out)[0] == 0
+    assert (out / "results/tables/regions.tsv").read_text() == before
+    assert "20 people were shuffled 39 times" in (out / "report.html").read_text()
+    controls = pd.read_csv(out / "results/tables/controls.tsv", sep="\t")
+    assert set(controls.control[controls.outcome != "not_run"]) == {"identity", "seeds"}
+    assert command("export", out, "--out", tmp_path / "all")[0] == 0
+    assert len(list((tmp_path / "all").glob("sub-*/func/*_timeseries.tsv"))) == 8
 
 
 def test_help_imports_nothing_heavy():

@@ -15,7 +15,7 @@ import typer
 from typer import Argument, Option
 
 from counterbold.errors import InputError
-from counterbold.study.settings import Machine, Settings
+from counterbold.study.settings import Checks, Machine, Settings
 
 app = typer.Typer(
     help="Explain an fMRI classifier: what would have to differ for it to decide otherwise?",
@@ -52,6 +52,11 @@ Study = Annotated[Path, Argument(help="The --out folder of `fit`.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Trust = Annotated[bool, Option("--trust", help="Load a model file that can run code.")]
 Precision = Annotated[str, Option(help="auto, float32, bfloat16 or int8.")]
+Surfaces = Annotated[list[Path] | None, Option(help="A cortical mesh; once per hemisphere.")]
+Controls = Annotated[str, Option(help="cheap, all, none, or names such as cheap,randomised.")]
+Null = Annotated[str | None, Option(help="surrogate (default), or refit everything each time.")]
+Permutations = Annotated[int | None, Option(min=19, help="Of the labels; 199 by default.")]
+Contrast = Annotated[str | None, Option(help="Of the events, such as faces=1,houses=-1.")]
 
 
 def reading(
@@ -141,7 +146,7 @@ def run(
         str | None, Option(help="Draw maps on the surface, in slices, or none.")
     ] = None,
     size: Annotated[tuple[int, int] | None, Option(help="A flat image's height and width.")] = None,
-    surface: Annotated[list[Path] | None, Option(help="A flat mesh; once per hemisphere.")] = None,
+    surface: Surfaces = None,
     test: Annotated[float, Option(help="Share of the people to hold out.")] = Settings.test,
     folds: Annotated[int | None, Option(help="Explain everyone, out of so many folds.")] = None,
     split: Annotated[str | None, Option(help="Column of train and test, or of folds.")] = None,
@@ -155,11 +160,16 @@ def run(
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="A method's option, such as delta_t=256."),
     ] = None,
+    controls: Controls = Checks.controls,
+    null: Null = None,
+    permutations: Permutations = None,
+    contrast: Contrast = None,
     device: Device = "auto",
     precision: Precision = "auto",
 ) -> None:
     from counterbold.study import stages
 
+    checks = Checks(controls, null, permutations, _weights(contrast))
     model = _given(
         weights=weights if weights in (None, "none") else _place(Path(str(weights))),
         classes=_list(classes),
@@ -173,7 +183,7 @@ def run(
         test=test,
         folds=folds,
         split=split,
-        drawing=_given(onto=draw, size=size, surfaces=surface and [_place(p) for p in surface]),
+        drawing=_given(onto=draw, size=size, surfaces=_places(surface)),
         model=model,
         training=_given(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed),
         options=_given(strength=strength, prior=_place(prior)) | dict(map(_option, options or [])),
@@ -187,19 +197,32 @@ def run(
         ),
     )
     if context.info_name == "fit":
+        if checks != Checks():
+            raise InputError("Give the controls and the null to `counterbold explain`.")
         stages.fit(settings, out, Machine(device, precision), trust)
     else:
-        _conclude(stages.run(settings, out, Machine(device, precision), trust), out)
+        _conclude(stages.run(settings, out, Machine(device, precision), checks, trust), out)
 
 
-@app.command()
+@app.command("check", help="Add controls or another null to a study, and report again.")
+@app.command("explain", help="Explain the held-out people of a fitted study, and test the edits.")
 def explain(
-    study: Study, trust: Trust = False, device: Device = "auto", precision: Precision = "auto"
+    study: Study,
+    context: typer.Context,
+    controls: Controls = Checks.controls,
+    null: Null = None,
+    permutations: Permutations = None,
+    contrast: Contrast = None,
+    trust: Trust = False,
+    device: Device = "auto",
+    precision: Precision = "auto",
 ) -> None:
-    """Explain the held-out people of a fitted study."""
-    from counterbold.study import stages
+    from counterbold.study import checking, stages
 
-    stages.explain(study, Machine(device, precision), trust)
+    checks = Checks(controls, null, permutations, _weights(contrast))
+    result = stages.explain(study, Machine(device, precision), checks, trust)
+    if context.info_name == "check":
+        _conclude(checking.report(study, result=result), study)
 
 
 @app.command()
@@ -219,11 +242,32 @@ def analyse(
 
 
 @app.command()
-def report(study: Study) -> None:
-    """Write the report and the tables of an explained study."""
-    from counterbold.study import stages
+def report(study: Study, surface: Surfaces = None) -> None:
+    """Write the report, the tables and the maps of an explained study."""
+    from counterbold.study import checking
 
-    _conclude(stages.report(study), study)
+    _conclude(checking.report(study, _places(surface)), study)
+
+
+@app.command()
+def export(
+    study: Study,
+    out: Annotated[Path, Option(help="A new folder, or an earlier export to replace.")],
+    parts: Annotated[
+        str, Option(help="Of report, tables, maps, svg, pdf and counterfactuals.")
+    ] = "report,tables,maps,svg,counterfactuals",
+    group_only: Annotated[
+        bool, Option("--group-only", help="Leave out all that is one person's.")
+    ] = False,
+    surface: Surfaces = None,
+) -> None:
+    """Write a study's findings for a paper, a viewer or another program."""
+    from counterbold.report.exports import part_names, write_folder
+    from counterbold.study.checking import content_of
+
+    names, content = part_names(parts), content_of(study, _places(surface))
+    written = write_folder(content.for_sharing() if group_only else content, out, names)
+    typer.echo(f"Wrote {len(written)} files to {out}")
 
 
 @app.command()
@@ -240,6 +284,18 @@ def _given(**values: Any) -> dict[str, Any]:
 
 def _place(path: Path | None) -> str | None:
     return None if path is None else str(path.absolute())
+
+
+def _places(paths: list[Path] | None) -> list[str] | None:
+    return [str(path.absolute()) for path in paths] if paths else None
+
+
+def _weights(text: str | None) -> dict[str, float] | None:
+    pairs = [_pair("--contrast", item) for item in _list(text) or []]
+    try:
+        return {name: float(weight) for name, weight in pairs} or None
+    except ValueError:
+        raise InputError(f"--contrast takes conditions and numbers, not {text!r}.") from None
 
 
 def _model_source(text: str) -> str:
@@ -291,6 +347,10 @@ def _conclude(metrics: dict[str, Any], out: Path) -> None:
             typer.echo(f"{name:<28}{value:.3f}")
     for name, recall in metrics.get("judge_recall", {}).items():
         typer.echo(f"{f'judge recall, {name}':<27} {recall:.3f}")
+    typer.echo(f"{'significant regions':<28}{len(metrics['significant_regions'])}")
+    for outcome in ("passed", "inconclusive", "failed"):
+        if names := [name for name, own in metrics["controls"].items() if own == outcome]:
+            typer.echo(f"{f'controls, {outcome}':<28}{', '.join(names)}")
     typer.echo(f"Report: {out / 'report.html'}")
 
 

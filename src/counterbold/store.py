@@ -11,7 +11,7 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -30,6 +30,39 @@ FORMAT_VERSION = 1
 class Record:
     settings: dict[str, Any]
     tensors: dict[str, Tensor] = field(default_factory=dict)
+
+    @classmethod
+    def of_arrays(cls, settings: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Record:
+        import torch
+
+        return cls(
+            settings, {name: torch.tensor(np.ascontiguousarray(x)) for name, x in arrays.items()}
+        )
+
+    @property
+    def arrays(self) -> dict[str, Any]:
+        return {name: x.numpy() for name, x in self.tensors.items()}
+
+
+@dataclass
+class Shelf:
+    """Outcomes of long work by name: in memory, and in `folder` too if there is one."""
+
+    records: dict[str, Record] = field(default_factory=dict)
+    folder: Path | None = None
+
+    def read(self, folder: Path) -> None:
+        self.records |= {path.stem: load(path, "check") for path in sorted(folder.glob("*.json"))}
+
+    def put(self, name: str, record: Record) -> None:
+        self.records[name] = record
+        if self.folder:
+            save(self.folder / f"{name}.json", "check", record)
+
+    def get(self, name: str, make: Callable[[], Record]) -> Record:
+        if name not in self.records:
+            self.put(name, make())
+        return self.records[name]
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

@@ -10,8 +10,8 @@ import pandas as pd
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import (
     balanced_accuracy,
-    connectivity,
-    edges,
+    correlations,
+    measured_edges,
     proximity,
     recalls,
     sparsity,
@@ -22,11 +22,12 @@ DISTANCES = ("proximity", "sparsity", "fc_proximity", "fc_sparsity")
 
 
 def distances(explanation: Explanation) -> dict[str, float]:
-    change = explanation.standard_change()
-    found = {"proximity": proximity(change), "sparsity": sparsity(change, 1.0)}
+    found = {"proximity": explanation.size.proximity, "sparsity": explanation.size.sparsity}
     if explanation.is_map:
         return found
-    before, after = (edges(connectivity(x)) for x in explanation.measured())
+    before, after = correlations(explanation.before), correlations(explanation.after)
+    if explanation.missing.any():
+        before, after = (x[measured_edges(explanation.before)] for x in (before, after))
     return found | {
         "fc_proximity": proximity(after - before),
         "fc_sparsity": sparsity(after - before, (before - before.mean()).square().mean().sqrt()),

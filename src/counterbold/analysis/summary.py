@@ -1,144 +1,241 @@
 """What changed, for each direction of change. The person is the unit."""
 
+import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
+from counterbold.analysis.fields import Fields, Mean, mean_of_known
+from counterbold.analysis.significance import ALPHA, Null, View, edit_bins
 from counterbold.data.explanation import Explanation
-from counterbold.data.measures import connectivity, fisher_z
-from counterbold.explain.result import Result
+from counterbold.data.measures import pairs
+from counterbold.data.splits import fold_numbers
 
-Measure = Callable[[Explanation], np.ndarray]  # NaN where a region is missing
-ESTIMATES = ["effect", "ci_low", "ci_high", "n_people"]
-
-
-def connection_changes(explanation: Explanation) -> np.ndarray:
-    """(regions, regions): the change in Fisher z, with NaN on the diagonal."""
-    before, after = (fisher_z(connectivity(x)).numpy() for x in explanation.measured())
-    present = ~explanation.missing
-    change = np.full((len(present),) * 2, np.nan)
-    change[np.ix_(present, present)] = after - before
-    np.fill_diagonal(change, np.nan)
-    return change
+Direction = tuple[str, str]
+ESTIMATES = ["effect", "ci_low", "ci_high", "n_people", "p_corrected", "significant", "null"]
+TOP_SHARE = 0.05
 
 
-def activation(explanation: Explanation) -> np.ndarray:
-    """(regions,): a map's signed change, in its own units."""
-    return np.where(explanation.missing, np.nan, explanation.difference).ravel()
-
-
-def coupling(explanation: Explanation) -> np.ndarray:
-    """(regions,): the signed mean change in Fisher z with the other regions."""
-    return _mean(connection_changes(explanation))
-
-
-def over_people(explanations: list[Explanation], measure: Measure) -> dict[str, np.ndarray]:
-    """The mean over people of their own means, with its 95% t interval."""
-    people = defaultdict(list)
+def by_direction(explanations: Iterable[Explanation]) -> dict[Direction, list[Explanation]]:
+    """The flipped ones."""
+    groups = defaultdict(list)
     for explanation in explanations:
-        people[explanation.participant].append(explanation)
-    sums = np.zeros((3, *measure(explanations[0]).shape))
-    for scans in people.values():
-        own = _mean(np.stack([measure(scan) for scan in scans]))
-        known = np.nan_to_num(own)
-        sums += [~np.isnan(own), known, known**2]
-    count, total, squares = sums
-    with np.errstate(invalid="ignore", divide="ignore"):
-        mean = total / count
-        error = np.sqrt(np.maximum(0, squares / count - mean**2) / (count - 1))
-    margin = stdtrit(np.arange(-1, len(people)), 0.975)[count.astype(int)] * error
-    return dict(
-        zip(ESTIMATES, (mean, mean - margin, mean + margin, count.astype(int)), strict=True)
-    )
+        if explanation.status == "flipped":
+            groups[explanation.direction].append(explanation)
+    return dict(sorted(groups.items()))
 
 
-def _mean(values: np.ndarray) -> np.ndarray:
-    """Over the first axis, of the values that are there."""
-    with np.errstate(invalid="ignore"):
-        return np.nansum(values, 0) / (~np.isnan(values)).sum(0)
+class Changes:
+    """Mean changes of the flipped scans, each computed once, for two halves of the people."""
+
+    def __init__(self, explanations: Iterable[Explanation], fields: Fields) -> None:
+        self.directions, self.fields = by_direction(explanations), fields
+        self.fewest = 1  # people, below which a mean is withheld
+        self._halves: dict[tuple[Direction, str], list[Mean]] = {}
+
+    def halves(self, direction: Direction, family: str) -> list[Mean]:
+        """Only one, if there is one person."""
+        if (direction, family) not in self._halves:
+            own, change = self.directions[direction], self.fields.change(family)
+            half = fold_numbers([e.participant for e in own], 2)
+            self._halves[direction, family] = [
+                Mean.of((e for e, h in zip(own, half, strict=True) if h == k), change)
+                for k in sorted(set(half))
+            ]
+        return self._halves[direction, family]
+
+    def mean(self, direction: Direction, family: str) -> Mean:
+        first, *others = self.halves(direction, family)
+        return sum(others, first).of_at_least(self.fewest)
+
+    def share_bins(self, direction: Direction, view: View) -> np.ndarray:
+        return edit_bins(self.fields, view, lambda family: self.mean(direction, family).effect)
+
+    @property
+    def main_family(self) -> str:
+        return "connections" if self.fields.frames else "activation"
+
+    def shared(self, mean: Mean) -> np.ndarray:
+        """(regions,): the RMS of a region's mean changes, in which resampling noise cancels."""
+        return np.sqrt(self.fields.by_region(self.main_family, mean.effect**2))
 
 
-@dataclass(frozen=True)
 class Summary:
     """Tables of the flipped scans' mean changes, each computed when it is first read."""
 
-    result: Result
+    def __init__(self, changes: Changes, names: Sequence[str], null: Callable[[], Null]) -> None:
+        self.changes, self.fields, self._null = changes, changes.fields, null
+        self.names = np.array(names, dtype=object)
+
+    @cached_property
+    def null(self) -> Null:
+        return self._null()
+
+    def of_at_least(self, people: int) -> "Summary":
+        """Without the directions and the values that fewer people stand behind."""
+        changes = copy.copy(self.changes)
+        groups, changes.fewest = changes.directions.items(), people
+        changes.directions = {
+            d: own for d, own in groups if len({e.participant for e in own}) >= people
+        }
+        return Summary(changes, list(self.names), lambda: self.null)
+
+    @property
+    def ignores_time(self) -> bool | None:
+        """Whether shuffling the frames leaves the classifier's scores as they are."""
+        return self.null.ignores_time
 
     @cached_property
     def regions(self) -> pd.DataFrame:
-        """A row per direction, region and measure: magnitude, and connectivity or activation."""
-        rows = (
-            direction
-            | {"region": self.result.regions, "measure": name}
-            | over_people(scans, measure)
-            for direction, scans in self._directions()
-            for name, measure in (
-                ("magnitude", Explanation.region_change),
-                ("activation", activation) if scans[0].is_map else ("connectivity", coupling),
-            )
-        )
-        return _table(rows, ["region", "measure", *ESTIMATES])
+        """A row per direction, region and measure: magnitude, connectivity and activation."""
+        fields, connections = self.fields, self.fields.change("connections")
+
+        def blocks(direction: Direction, own: list[Explanation]) -> Iterable[dict[str, Any]]:
+            means = {"magnitude": (Mean.of(own, Explanation.region_change), "")}
+            if fields.frames:
+                coupling = Mean.of(own, lambda e: fields.by_region("connections", connections(e)))
+                means["connectivity"] = coupling, "connections"
+            if fields.contrast or not fields.frames:
+                means["activation"] = self.changes.mean(direction, "activation"), "activation"
+            for name, (mean, family) in means.items():
+                tested = self._tested(direction, "regions", family, mean)
+                yield {"region": self.names, "measure": name} | tested
+
+        return self._table(blocks, ["region", "measure", *ESTIMATES])
 
     @cached_property
     def connections(self) -> pd.DataFrame:
         """A row per direction and pair of regions: the change in Fisher z."""
-        if self._of_maps:
-            return _table(iter(()), ["region_a", "region_b", *ESTIMATES])
-        names = np.array(self.result.regions, dtype=object)
-        a, b = np.triu_indices(len(names), 1)
-        rows = (
-            direction
-            | {"region_a": names[a], "region_b": names[b]}
-            | over_people(scans, lambda scan: connection_changes(scan)[a, b])
-            for direction, scans in self._directions()
-        )
-        return _table(rows, ["region_a", "region_b", *ESTIMATES])
+        a, b = pairs(len(self.names) if self.fields.frames else 0)
+        return self._pairs("connections", {"region_a": self.names[a], "region_b": self.names[b]})
+
+    @cached_property
+    def networks(self) -> pd.DataFrame:
+        """A row per direction and pair of networks: the mean change of their connections.
+
+        For maps, a row per network, with its mean change.
+        """
+        names, (a, b) = np.array(self.fields.network_names, object), self.fields.network_pairs
+        return self._pairs("networks", {"network_a": names[a], "network_b": names[b]})
+
+    @cached_property
+    def time(self) -> pd.DataFrame:
+        """A row per direction, frame and measure: magnitude, and the signed mean over regions."""
+        fields = self.fields
+
+        def signed(e: Explanation) -> np.ndarray:
+            mean = e.difference.sum(1) / (~e.missing).sum()
+            return fields.in_time(np.where(e.censored, np.nan, mean))
+
+        def blocks(direction: Direction, own: list[Explanation]) -> Iterable[dict[str, Any]]:
+            frame, trs = np.arange(fields.frames), {e.tr for e in own}
+            when = {"frame": frame, "seconds": frame * ((len(trs) == 1 and trs.pop()) or np.nan)}
+            size = Mean.of(own, lambda e: fields.in_time(e.size.by_frame))
+            yield when | {"measure": "magnitude"} | self._tested(direction, "time", "", size)
+            tested = self._tested(direction, "time", "pattern", Mean.of(own, signed))
+            yield when | {"measure": "activation"} | tested
+
+        columns = ["frame", "seconds", "measure", *ESTIMATES]
+        table = self._table(blocks if fields.frames else lambda *_: (), columns)
+        return table[table.n_people > 0].reset_index(drop=True)
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
-        """Each direction's regions by `shared` change: the RMS of their connections' mean changes,
-        or for maps the size of their mean change.
+        """Each direction's regions by their `shared` change, and their rank in each half."""
+        changes = self.changes
 
-        Averaging over people comes first, so changes that differ between scans, such as
-        resampling noise, cancel, and those that the scans share remain.
-        """
-
-        def ranked(scans: list[Explanation]) -> dict[str, np.ndarray]:
-            effect = over_people(scans, activation if self._of_maps else connection_changes)[
-                "effect"
+        def blocks(direction: Direction, _: object) -> Iterable[dict[str, Any]]:
+            shared = changes.shared(changes.mean(direction, changes.main_family))
+            halves = [
+                changes.shared(half.of_at_least(changes.fewest))
+                for half in changes.halves(direction, changes.main_family)
             ]
-            shared = np.sqrt(_mean(np.atleast_2d(effect) ** 2))
-            order = np.argsort(-shared)
-            return {"region": np.array(self.result.regions)[order], "shared": shared[order]}
+            ranks = [
+                pd.Series(own).rank(ascending=False, method="min").to_numpy() for own in halves
+            ]
+            first, second = ranks if ranks[1:] else [np.full(len(shared), np.nan)] * 2
+            found = {"region": self.names, "shared": shared, "rank_a": first, "rank_b": second}
+            yield {name: own[np.argsort(-shared, kind="stable")] for name, own in found.items()}
 
-        rows = (direction | ranked(scans) for direction, scans in self._directions())
-        return _table(rows, ["region", "shared"])
+        return self._table(blocks, ["region", "shared", "rank_a", "rank_b"])
+
+    @cached_property
+    def hubs(self) -> pd.DataFrame:
+        """For each source class, how many of the top 5% of connections each region has.
+
+        These are the connections with the largest absolute mean change, averaged over targets.
+        """
+        (a, b), tables = pairs(len(self.names) if self.fields.frames else 0), []
+        for source in self.sources if len(a) else ():
+            size = np.nan_to_num(self._over_targets(source, "connections", np.abs))
+            top = np.argsort(-size, kind="stable")[: max(1, round(TOP_SHARE * len(size)))]
+            counts = np.bincount(np.r_[a[top], b[top]], np.tile(size[top] > 0, 2), len(self.names))
+            columns = {"source": source, "region": self.names, "connections": counts.astype(int)}
+            tables.append(pd.DataFrame(columns))
+        return _joined(tables, ["source", "region", "connections"])
 
     @property
-    def _of_maps(self) -> bool:
-        return any(explanation.is_map for explanation in self.result[:1])
+    def sources(self) -> list[str]:
+        return sorted({source for source, _ in self.changes.directions})
 
-    def _directions(self) -> Iterator[tuple[dict[str, object], list[Explanation]]]:
-        groups = defaultdict(list)
-        for explanation in self.result:
-            if explanation.status == "flipped":
-                groups[explanation.direction].append(explanation)
-        for (source, target), scans in sorted(groups.items()):
-            yield {"source": source, "target": target}, scans
+    def time_map(self, source: str) -> np.ndarray:
+        """(frames, regions): the mean change of one class's scans, averaged over its targets."""
+        mean = self._over_targets(source, "pattern", np.asarray).reshape(-1, len(self.names))
+        return mean[: max(len(e.censored) for e in self.scans_of(source))]
+
+    def scans_of(self, source: str) -> list[Explanation]:
+        return [
+            e for (own, _), scans in self.changes.directions.items() if own == source for e in scans
+        ]
+
+    def _over_targets(self, source: str, family: str, form: Callable[..., Any]) -> np.ndarray:
+        own = [direction for direction in self.changes.directions if direction[0] == source]
+        return mean_of_known(np.stack([form(self.changes.mean(d, family).effect) for d in own]))
+
+    def _pairs(self, table: str, names: dict[str, np.ndarray]) -> pd.DataFrame:
+        def blocks(direction: Direction, _: object) -> Iterable[dict[str, Any]]:
+            if all(map(len, names.values())):
+                mean = self.changes.mean(direction, table)
+                yield names | self._tested(direction, table, table, mean)
+
+        return self._table(blocks, [*names, *ESTIMATES])
+
+    def _tested(self, direction: Direction, table: str, family: str, mean: Mean) -> dict[str, Any]:
+        """A signed effect is tested in its family and on its side; a magnitude in any."""
+        found = [
+            self.null.p_values(direction, view, self.changes.share_bins(direction, view))
+            for view in self.null.views_of(direction, table)
+            if family in ("", view[1])
+        ]
+        mean = mean.of_at_least(self.changes.fewest)
+        effect = mean.effect
+        p = np.full(len(effect), np.nan)
+        if found:
+            rise, fall = np.min(found, 0)
+            p = np.where(effect > 0, rise, fall) if family else np.minimum(rise, fall)
+            p[np.isnan(effect)] = np.nan
+        name = self.null.name if found else "none"
+        return mean.columns() | {"p_corrected": p, "significant": p <= ALPHA, "null": name}
+
+    def _table(
+        self,
+        blocks: Callable[[Direction, list[Explanation]], Iterable[dict[str, Any]]],
+        columns: list[str],
+    ) -> pd.DataFrame:
+        tables = [
+            pd.DataFrame({"source": source, "target": target} | block)
+            for (source, target), own in self.changes.directions.items()
+            for block in blocks((source, target), own)
+        ]
+        return _joined(tables, ["source", "target", *columns])
 
 
-def _table(blocks: Iterator[dict[str, object]], columns: list[str]) -> pd.DataFrame:
-    tables = [pd.DataFrame(block) for block in blocks]
-    if not tables:
-        return pd.DataFrame(columns=["source", "target", *columns])
-    return pd.concat(tables, ignore_index=True)
-
-
-def summarize(result: Result) -> Summary:
-    """The `regions`, `connections` and `ranking` tables; of the maps behind any drawn images."""
-    return Summary(result.in_source())
+def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+    if tables:
+        return pd.concat(tables, ignore_index=True)
+    empty = pd.DataFrame(columns=columns)
+    return empty.astype({"significant": bool}) if "significant" in columns else empty

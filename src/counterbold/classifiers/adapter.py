@@ -74,13 +74,13 @@ class Model(ABC):
     def logits(self, x: Tensor) -> Tensor:
         """(batch, classes), or a regressor's (batch, 1), in the model's own precision."""
         with torch.no_grad():
-            return self._forward(x)
+            return self.forward(x)
 
     def gradient_of(self, score: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
         """∇ₓ of a score (batch,) of the logits."""
         with torch.inference_mode(False), torch.enable_grad():
             x = x.detach().clone().requires_grad_()
-            return torch.autograd.grad(score(self._forward(x)).sum(), x)[0]
+            return torch.autograd.grad(score(self.forward(x)).sum(), x)[0]
 
     def gradient(self, x: Tensor, target: Tensor) -> Tensor:
         """∇ₓ log p(target | x). target: (batch,)."""
@@ -170,7 +170,8 @@ class Model(ABC):
                 + " ".join(str(error).split())[:300]
             ) from error
 
-    def _forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor) -> Tensor:
+        """`logits`, differentiable if the model is."""
         if self.window is None or x.ndim != 3:
             return self._read(self._output(x), x).to(x)
         if x.shape[1] < self.window:

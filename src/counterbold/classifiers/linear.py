@@ -14,8 +14,10 @@ PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # relative to a scan's squar
 
 def fit_length(x: Tensor, frames: int, fill: Tensor | float = 0.0) -> Tensor:
     """Crop or extend (..., frames, n) in time."""
-    extra = x.new_zeros(*x.shape[:-2], max(0, frames - x.shape[-2]), x.shape[-1]) + fill
-    return torch.cat([x[..., :frames, :], extra], -2)
+    if x.shape[-2] >= frames:
+        return x[..., :frames, :]
+    extra = x.new_zeros(*x.shape[:-2], frames - x.shape[-2], x.shape[-1]) + fill
+    return torch.cat([x, extra], -2)
 
 
 class Features(nn.Module):

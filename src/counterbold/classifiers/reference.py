@@ -9,7 +9,7 @@ from counterbold import store
 from counterbold.classifiers.adapter import Classifier
 from counterbold.classifiers.linear import Features, Linear, Ridge, balanced, fit_ridge
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import as_series
+from counterbold.data.measures import as_series, correlations
 from counterbold.data.splits import at_most
 from counterbold.errors import InputError
 from counterbold.runtime.hardware import Hardware
@@ -48,6 +48,8 @@ def feature_choices(cohort: Cohort) -> dict[str, Features]:
 
 
 def features_of(cohort: Cohort, features: Features) -> torch.Tensor:
+    if not features.frames and len(features.frame_weights) == 1:
+        return torch.stack([correlations(scan) for scan in cohort])
     return torch.cat(
         [features(as_series(torch.tensor(s.array)[None], cohort.kind)) for s in cohort]
     )

@@ -1,5 +1,6 @@
 """Fitting to some of the explained people and testing on the others."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,16 +11,15 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.splits import fold_numbers
 
 FOLDS = 10
+SCREENED_VALUES = 1 << 25
 
 
 def as_cohorts(explanations: Sequence[Explanation]) -> tuple[Cohort, Cohort]:
     """The originals with their true labels, and the counterfactuals with their targets."""
-    scans = tuple(e.as_scan() for e in explanations)
+    scans = tuple(e.before for e in explanations)
     regions = numbered(scans[0].missing.size)
     originals = Cohort(scans, regions, kind="map" if explanations[0].is_map else "series")
-    pairs = zip(scans, explanations, strict=True)
-    edited = (replace(scan, source=e.counterfactual, label=str(e.target)) for scan, e in pairs)
-    return originals, originals.subset(edited)
+    return originals, originals.subset(e.after for e in explanations)
 
 
 def labelled(cohort: Cohort) -> Cohort:
@@ -44,9 +44,12 @@ def better_features(cohort: Cohort) -> Features:
     """Connectivity, unless the time-locked pattern predicts the true labels, and does so better."""
     first, *others = feature_choices(cohort).values()
     for pattern in others:
-        beyond_chance = 3 / len(cohort) ** 0.5
-        if fit_labels(cohort, pattern).quality > max(
-            beyond_chance, fit_labels(cohort, first).quality
-        ):
+        # A response lasts many frames, so a large cohort is screened on some of them.
+        step = math.ceil(len(cohort) * cohort[0].array.size / SCREENED_VALUES)
+        thin = cohort.subset(
+            replace(s, source=s.array[::step], censored=s.censored[::step]) for s in cohort
+        )
+        quality = fit_labels(thin, Features(thin[0].frames, pattern.frame_weights)).quality
+        if quality > 3 / len(cohort) ** 0.5 and quality > fit_labels(cohort, first).quality:
             return pattern
     return first

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 from counterbold import store
 from counterbold.controls.analyses import Analyses
@@ -45,15 +44,16 @@ class Findings:
     def save(self, path: Path) -> None:
         tables = {name: own.to_dict("split", index=False) for name, own in self.tables.items()}
         titles = {name: own for name, (own, _) in self.pictures.items()}
-        arrays = {name: torch.tensor(own) for name, (_, own) in self.pictures.items()}
-        store.save(path, "findings", store.Record({"tables": tables, "titles": titles}, arrays))
+        arrays = {name: own for name, (_, own) in self.pictures.items()}
+        record = store.Record.of_arrays({"tables": tables, "titles": titles}, arrays)
+        store.save(path, "findings", record)
 
     @classmethod
     def load(cls, path: Path) -> "Findings":
         record = store.load(path, "findings")
         tables = {name: pd.DataFrame(**own) for name, own in record.settings["tables"].items()}
         titles = record.settings["titles"]
-        return cls(tables, {name: (titles[name], x.numpy()) for name, x in record.tensors.items()})
+        return cls(tables, {name: (titles[name], x) for name, x in record.arrays.items()})
 
 
 def _picture(valid: np.ndarray, panels: dict[str, np.ndarray]) -> Picture:
@@ -69,7 +69,7 @@ def _panels(e: Explanation) -> dict[str, np.ndarray]:
 
 
 def _why_not(analyses: Analyses) -> Picture | None:
-    return next((_picture(e.as_scan().valid, _panels(e)) for e in analyses.why_not()), None)
+    return next((_picture(e.before.valid, _panels(e)) for e in analyses.why_not()), None)
 
 
 def _why_wrong(analyses: Analyses) -> Picture | None:
@@ -79,7 +79,7 @@ def _why_wrong(analyses: Analyses) -> Picture | None:
             panels["Δ Class mean − original"] = (
                 analyses.class_means[e.fold][str(e.label)] - e.original
             )
-        return _picture(e.as_scan().valid, panels)
+        return _picture(e.before.valid, panels)
     return None
 
 

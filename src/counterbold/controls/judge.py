@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+import torch
 
 from counterbold.analysis import metrics
 from counterbold.classifiers.adapter import Classifier
@@ -16,7 +17,8 @@ from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError, require_choice, some
 
 Judge = Cohort | Classifier | Folds | str | None
-Verdicts = np.ndarray  # (2, explanations): the class of each original and counterfactual, or None
+Decide = Callable[[Cohort], list]  # a class, or None, for explained scans or edits of them
+BATCH = 128
 
 
 def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame:
@@ -27,41 +29,45 @@ def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame
     `transfer` is 1 if the judge puts the counterfactual in the target class and 0 if not. It is
     NaN where the judge had the original there already, or where there is no judge.
     """
+    explanations = list(result)
+    return judged(explanations, judges_for(explanations, judge))
+
+
+def judges_for(explanations: Sequence[Explanation], judge: Judge = None) -> dict[int, Decide]:
+    """One for each fold, since its people are unseen by one model only."""
     if not isinstance(judge, Judge):
         raise InputError("A judge is a Cohort, a counterbold.Classifier, or the name of features.")
-    explanations = list(result)
+    folds = {e.fold for e in explanations if isinstance(e.target, str)}
+    return {k: _judge([e for e in explanations if e.fold == k], judge) for k in folds}
+
+
+def judged(explanations: Sequence[Explanation], judges: dict[int, Decide]) -> pd.DataFrame:
     table, verdicts = metrics.evaluate(explanations), np.full((2, len(explanations)), None)
-    for fold in {e.fold for e in explanations if isinstance(e.target, str)}:
-        own = [i for i, e in enumerate(explanations) if e.fold == fold]  # unseen by one model
-        verdicts[:, own] = _verdicts([explanations[i] for i in own], judge)
+    for fold in judges.keys() & {e.fold for e in explanations}:
+        own = [i for i, e in enumerate(explanations) if e.fold == fold]
+        verdicts[:, own] = [*map(judges[fold], as_cohorts([explanations[i] for i in own]))]
     table["judged"], after = verdicts
     counts = table.judged.notna() & (table.judged != table.target)
     moved = (table.target == after).astype(float)
     return table.assign(transfer=moved.where(counts & (table.status != "already_target")))
 
 
-def _verdicts(explanations: Sequence[Explanation], judge: Judge) -> Verdicts:
-    both, verdicts = as_cohorts(explanations), np.full((2, len(explanations)), None)
+def _judge(explanations: Sequence[Explanation], judge: Judge) -> Decide:
     if isinstance(judge, Classifier | Folds):
-        return np.array([judge.predict(scans) for scans in both], object)
-    known = labelled(both[0] if judge is None or isinstance(judge, str) else judge)
-    if len(known.classes) < 2 or not set(known.classes) & set(both[1].classes):
-        return verdicts
+        return judge.predict
+    originals, edited = as_cohorts(explanations)
+    known = labelled(originals if judge is None or isinstance(judge, str) else judge)
+    if len(known.classes) < 2 or not set(known.classes) & set(edited.classes):
+        return lambda scans: [None] * len(scans)
     features = _features(known, judge)
     known = affordable(known, features_of(known[:1], features).shape[1])
     rounds = [(list(range(len(explanations))), list(range(len(known))))]
     if not isinstance(judge, Cohort):
-        rounds = by_folds(both[0], known)
-    elif len(known.people) > 1 and (seen := set(known.people) & set(both[0].people)):
+        rounds = by_folds(originals, known)
+    elif len(known.people) > 1 and (seen := set(known.people) & set(originals.people)):
         raise InputError(f"The judge must be fitted to other people than {some(sorted(seen))}.")
-    x, labels = features_of(known, features).numpy(), np.array(known.labels)
-    for held_out, others in rounds:
-        if len(set(labels[others])) > 1:
-            decide = _support_vectors(x[others], labels[others])
-            for row, scans in zip(verdicts, both, strict=True):
-                own = scans.subset(scans[i] for i in held_out)
-                row[held_out] = decide(features_of(own, features).numpy())
-    return verdicts
+    named = [({originals[i].name for i in held_out}, others) for held_out, others in rounds]
+    return SupportVectors(known, features, named)
 
 
 def _features(known: Cohort, judge: Judge) -> Features:
@@ -71,16 +77,42 @@ def _features(known: Cohort, judge: Judge) -> Features:
     return feature_choices(known)[judge]
 
 
-def _support_vectors(x: np.ndarray, labels: np.ndarray) -> Callable[[np.ndarray], list[str]]:
-    """SVC(C=10, class_weight="balanced"), with its RBF kernel computed by matrix products."""
-    from sklearn.svm import SVC
+class SupportVectors:
+    """SVC(C=10, class_weight="balanced") for each round, all from one matrix of distances."""
 
-    gamma, centre = 1 / (x.shape[1] * float(x.var()) or 1), x.mean(0)
-    x = x - centre
-    lengths = (x**2).sum(1)
+    def __init__(
+        self, known: Cohort, features: Features, rounds: list[tuple[set[str], list[int]]]
+    ) -> None:
+        """rounds: the names of the scans to judge, and the known scans to fit to."""
+        from sklearn.svm import SVC
 
-    def kernel(scans: np.ndarray) -> np.ndarray:
-        return np.exp(-gamma * ((scans**2).sum(1, keepdims=True) + lengths - 2 * scans @ x.T))
+        x, labels = features_of(known, features), np.array(known.labels)
+        variances, means = (own.double().numpy() for own in torch.var_mean(x, 1, correction=0))
+        self.features, self.centre = features, x.mean(0)
+        self.x = x.sub_(self.centre)
+        self.lengths = torch.linalg.vector_norm(x, dim=1).square()
+        distances, self.machines = self._distances(x), []
+        self.own = dict(zip(known, distances, strict=True))
+        for names, rows in rounds:
+            if len(set(labels[rows])) > 1:
+                gamma = 1 / (x.shape[1] * (variances[rows].mean() + means[rows].var()) or 1)
+                machine = SVC(C=10, class_weight="balanced", kernel="precomputed")
+                machine.fit(np.exp(-gamma * distances[np.ix_(rows, rows)]), labels[rows])
+                self.machines.append((names, rows, gamma, machine))
 
-    machine = SVC(C=10, class_weight="balanced", kernel="precomputed").fit(kernel(x), labels)
-    return lambda scans: machine.predict(kernel(scans - centre)).tolist()
+    def __call__(self, scans: Cohort) -> list[str | None]:
+        found, new = dict(self.own), scans.where(scan not in self.own for scan in scans)
+        for part in (new[i : i + BATCH] for i in range(0, len(new), BATCH)):
+            x = features_of(part, self.features).sub_(self.centre)
+            found |= dict(zip(part, self._distances(x), strict=True))
+        distances, decided = np.array([found[scan] for scan in scans]), np.full(len(scans), None)
+        for names, rows, gamma, machine in self.machines:
+            if own := [i for i, scan in enumerate(scans) if scan.name in names]:
+                decided[own] = machine.predict(
+                    np.exp(-gamma * distances[np.ix_(own, rows)])
+                ).tolist()
+        return decided.tolist()
+
+    def _distances(self, x: torch.Tensor) -> np.ndarray:
+        lengths = torch.linalg.vector_norm(x, dim=1, keepdim=True).square()
+        return (lengths + self.lengths - 2 * (x @ self.x.T)).double().numpy()

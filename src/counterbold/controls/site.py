@@ -3,13 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from counterbold.controls.covariates import site_of
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
 
 
 def site_only_accuracy(cohort: Cohort, held_out: Iterable[Cohort]) -> float | None:
     """Balanced accuracy of giving each site the class that its other scans over-represent."""
-    if not cohort.classes or not any(scan.info.get("site") for scan in cohort):
+    if not cohort.classes or not any(site_of(scan) for scan in cohort):
         return None
     labels, predicted = [], []
     for test in held_out:
@@ -22,8 +23,8 @@ def site_only_accuracy(cohort: Cohort, held_out: Iterable[Cohort]) -> float | No
 
 def _by_site(train: Cohort, test: Cohort) -> list[str]:
     totals, classes = Counter(train.labels), train.classes
-    at_site = Counter((scan.info.get("site"), scan.label) for scan in train)
+    at_site = Counter((site_of(scan), scan.label) for scan in train)
     return [
-        max(classes, key=lambda label: at_site[scan.info.get("site"), label] / totals[label])
+        max(classes, key=lambda label: at_site[site_of(scan), label] / totals[label])
         for scan in test
     ]

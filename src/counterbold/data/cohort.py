@@ -1,15 +1,17 @@
 """Scans that share their regions."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, overload
 
 from numpy.typing import ArrayLike
 
+from counterbold.data.anatomy import Anatomy
 from counterbold.data.atlas import Atlas
 from counterbold.data.scan import KINDS, Scan, clean
 from counterbold.data.splits import held_out_groups, join_copies
+from counterbold.data.task import Event
 from counterbold.errors import InputError, dimensions, require_choice, some
 from counterbold.store import fingerprint
 
@@ -47,10 +49,15 @@ class Cohort(Sequence[Scan]):
         kind: str = "series",
         regions: Iterable[object] | None = None,
         standardize: bool = True,
+        info: Mapping[str, Iterable[object]] | None = None,
+        tr: float | None = None,
+        events: Iterable[tuple[str, float, float]] = (),
     ) -> "Cohort":
         """Series (frames, regions), or maps (regions,) or (height, width).
 
         Without `participants`, each scan is another person's. Maps are never standardized.
+        info: columns such as "site" and "mean_fd", with a value for each scan.
+        events: (condition, onset, duration) in seconds, the same in all scans. They need `tr`.
         """
         require_choice("kind", kind, KINDS)
         raw = list(arrays)
@@ -60,13 +67,24 @@ class Cohort(Sequence[Scan]):
         if None in people:
             raise InputError(f"Scan {people.index(None)} has no participant.")
         classes = _one_each("labels", labels, len(raw)) or [None] * len(raw)
+        columns = (
+            {str(k).lower(): _one_each(k, info[k], len(raw)) for k in info}
+            if info is not None
+            else {}
+        )
+        marks = tuple(Event(str(name), float(on), float(length)) for name, on, length in events)
+        if (marks or tr is not None) and not 0 < (tr or 0) < 100:
+            raise InputError(f"tr, which events need, is in seconds, and cannot be {tr}.")
         scans = []
         for i, name in enumerate(unique_names([str(person) for person in people])):
             try:
                 cleaned = clean(raw[i], kind, standardize)
             except (ValueError, TypeError) as error:
                 raise InputError(f"Scan {i} ({name}): {error}.") from None
-            scans.append(Scan(name, str(people[i]), classes[i], *cleaned))
+            facts = {key: value for key, own in columns.items() if (value := own[i])}
+            scans.append(
+                Scan(name, str(people[i]), classes[i], *cleaned, facts, tr=tr, events=marks)
+            )
         first = scans[0].missing
         names = numbered(first.size) if regions is None else tuple(map(str, regions))
         for i, scan in enumerate(scans):
@@ -118,6 +136,11 @@ class Cohort(Sequence[Scan]):
         """For each scan, what a split must keep together: its person, or one person's run."""
         groups = self._groups("person" if len(self.people) > 1 else "run")
         return join_copies(groups, [scan.digest for scan in self])
+
+    @property
+    def anatomy(self) -> Anatomy:
+        """Of its regions, or of the maps that its images were drawn from."""
+        return self.projection.anatomy if self.projection else Anatomy.of(self.atlas, self.space)
 
     @property
     def total_frames(self) -> int:

@@ -1,6 +1,7 @@
 """One scan's counterfactual for one target, as plain data."""
 
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,8 +10,17 @@ import torch
 
 from counterbold import store
 from counterbold.data.scan import Scan
+from counterbold.data.task import Event
 
 Status = Literal["flipped", "not_flipped", "already_target", "failed"]
+
+
+@dataclass(frozen=True)
+class Size:
+    proximity: float  # 100 × the mean square
+    sparsity: float  # the percentage of entries above 1
+    by_region: np.ndarray  # RMS; NaN where not measured
+    by_frame: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +45,9 @@ class Explanation:
     source_original: np.ndarray | None = field(default=None, repr=False)
     source_difference: np.ndarray | None = field(default=None, repr=False)
     survives: bool | None = None
+    scores: dict[str, float] = field(default_factory=dict, repr=False)  # the original's logits
+    tr: float | None = None
+    events: tuple[Event, ...] = field(default=(), repr=False)
 
     @property
     def difference(self) -> np.ndarray:
@@ -67,9 +80,16 @@ class Explanation:
             source_difference=None,
         )
 
-    def as_scan(self) -> Scan:
+    @cached_property
+    def before(self) -> Scan:
         arrays = self.original, self.missing, self.censored
-        return Scan(self.scan, self.participant, self.label, *arrays, run=self.run)
+        timing: dict[str, Any] = {"run": self.run, "tr": self.tr, "events": self.events}
+        return Scan(self.scan, self.participant, self.label, *arrays, **timing)
+
+    @cached_property
+    def after(self) -> Scan:
+        """The counterfactual, labelled with its target."""
+        return replace(self.before, source=self.counterfactual, label=str(self.target))
 
     def measured(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Original and counterfactual without what is missing or censored, in float64.
@@ -80,26 +100,38 @@ class Explanation:
         original, counterfactual = self.original[keep], self.counterfactual[keep]
         return torch.from_numpy(original).double(), torch.from_numpy(counterfactual).double()
 
-    def standard_change(self) -> torch.Tensor:
-        """Like `measured`, in standard deviations of the original's region, or of the whole map."""
-        original, counterfactual = self.measured()
-        return (counterfactual - original) / original.std(0, correction=0)
+    @cached_property
+    def size(self) -> Size:
+        """Of the change, in standard deviations of the original's region, or of the whole map."""
+        there, change = ~self.missing.ravel(), torch.from_numpy(self.difference).float()
+        if self.is_map:
+            change = change.view(1, -1) / float(self.original[~self.missing].std(dtype=float))
+        else:
+            kept = torch.from_numpy(self.original[~self.censored]).float()
+            spread = (kept - kept.mean(0)).square_().mean(0).sqrt_()
+            change /= spread.where(torch.from_numpy(there), torch.inf)
+        squares, frames = change.square_(), max(1, int((~self.censored).sum()))
+        entries = frames * int(there.sum())
+        by_region, by_frame = squares.sum(0).double().numpy(), squares.sum(1).double().numpy()
+        return Size(
+            proximity=100 * float(by_region.sum()) / entries,
+            sparsity=100 * int((squares > 1).count_nonzero()) / entries,
+            by_region=np.where(there, np.sqrt(by_region / frames), np.nan),
+            by_frame=np.where(self.censored, np.nan, np.sqrt(by_frame / there.sum())),
+        )
 
     def region_change(self) -> np.ndarray:
-        """(regions,): the RMS of `standard_change`; NaN where a region is missing."""
-        change, rms = self.standard_change(), np.full(self.missing.size, np.nan)
-        own = change.abs() if self.is_map else change.square().mean(0).sqrt()
-        rms[~self.missing.ravel()] = own.numpy()
-        return rms
+        """(regions,): the RMS change in standard deviations; NaN where a region is missing."""
+        return self.size.by_region.copy()
 
     def save(self, path: Path) -> None:
         values = {f.name: getattr(self, f.name) for f in fields(self)}
-        arrays = {k: torch.tensor(v) for k, v in values.items() if isinstance(v, np.ndarray)}
+        arrays = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
         settings = {k: v for k, v in values.items() if k not in arrays}
-        store.save(path, "explanation", store.Record(settings, arrays))
+        store.save(path, "explanation", store.Record.of_arrays(settings, arrays))
 
     @classmethod
     def load(cls, path: Path) -> "Explanation":
         record = store.load(path, "explanation")
-        arrays: dict[str, Any] = {name: x.numpy() for name, x in record.tensors.items()}
-        return cls(**record.settings, **arrays)
+        events = tuple(Event(*event) for event in record.settings.pop("events", ()))
+        return cls(**record.settings, **record.arrays, events=events)

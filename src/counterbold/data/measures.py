@@ -1,15 +1,19 @@
 """Connectivity and the distances between a scan and its counterfactual."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from statistics import fmean
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from counterbold.data.scan import Scan
+
+_CORRELATIONS: WeakKeyDictionary[Scan, Tensor] = WeakKeyDictionary()
 
 
 def as_series(x: Tensor, kind: str) -> Tensor:
@@ -48,6 +52,36 @@ def _upper(regions: int, device: torch.device) -> Tensor:
     return (rows * regions + columns).to(device)
 
 
+def correlations(scan: Scan) -> Tensor:
+    """(edges,) over the measured frames, and 0 for a missing region. Do not change them in place.
+
+    They are remembered while the scan lives, if it is in memory and not much smaller than they are.
+    """
+    if (known := _CORRELATIONS.get(scan)) is not None:
+        return known
+    x = scan.array[~scan.censored] if scan.censored.any() else scan.array
+    z = torch.from_numpy(x - x.mean(0, dtype=float).astype(x.dtype)).float()
+    z = torch.nn.functional.normalize(z, dim=0, eps=1e-30)
+    found = edges(z.T @ z)
+    if not callable(scan.source) and len(found) <= 4 * x.size:
+        _CORRELATIONS[scan] = found
+    return found
+
+
+@lru_cache(maxsize=8)
+def pairs(regions: int) -> tuple[np.ndarray, np.ndarray]:
+    """The two regions of each of the `edges`."""
+    first, second = np.triu_indices(regions, 1)
+    return first, second
+
+
+def measured_edges(scan: Scan) -> np.ndarray:
+    first, second = pairs(len(scan.missing))
+    if not scan.missing.any():
+        return np.ones(len(first), bool)
+    return ~(scan.missing[first] | scan.missing[second])
+
+
 def fisher_z(correlation: Tensor) -> Tensor:
     return correlation.clamp(-0.9999, 0.9999).atanh()
 
@@ -59,7 +93,11 @@ def proximity(change: Tensor) -> float:
 
 def sparsity(change: Tensor, spread: Tensor | float) -> float:
     """The percentage of entries that changed by more than `spread`."""
-    return 100 * float((change.abs() > spread).double().mean())
+    return (
+        100 * int((change.abs() > spread).count_nonzero()) / change.numel()
+        if change.numel()
+        else math.nan
+    )
 
 
 def recalls(labels: Sequence[object], predicted: Sequence[object]) -> dict[str, float]:

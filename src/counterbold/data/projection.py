@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from counterbold.data.atlas import Atlas
+from counterbold.data.anatomy import Anatomy
 
 DAMPING = 1e-3  # keeps elements that barely show from growing on the way back
 
@@ -18,16 +18,16 @@ class Projection:
     weights: sparse.csr_array  # (pixels, elements); a row sums to 1, or to 0 outside the brain
     shape: tuple[int, int]
     regions: tuple[str, ...]  # the elements' names
-    atlas: Atlas | None
+    anatomy: Anatomy
 
     @classmethod
     def from_areas(
-        cls, areas: Any, shape: tuple[int, int], regions: tuple[str, ...], atlas: Atlas | None
+        cls, areas: Any, shape: tuple[int, int], regions: tuple[str, ...], anatomy: Anatomy
     ) -> "Projection":
         """areas: sparse (pixels, elements), how much of each pixel an element covers."""
         total = areas.sum(1)
         weights = sparse.diags_array(1 / np.where(total > 0, total, 1)) @ areas
-        return cls(sparse.csr_array(weights), shape, regions, atlas)
+        return cls(sparse.csr_array(weights), shape, regions, anatomy)
 
     @cached_property
     def shown(self) -> np.ndarray:

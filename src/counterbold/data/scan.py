@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from counterbold.data import limits
+from counterbold.data.task import Event
 from counterbold.errors import InputError
 from counterbold.store import fingerprint
 
@@ -29,6 +30,7 @@ class Scan:
     tr: float | None = None  # seconds
     first_frame: int = 0  # in its run
     removed_frames: int = 0  # taken out by a pipeline that does not say where
+    events: tuple[Event, ...] = ()  # within it; they need `tr`
     drawn_from: "Scan | None" = field(default=None, repr=False)  # the map behind a flat image
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan, clean_series
+from counterbold.data.task import Event
 from counterbold.errors import InputError, require_choice
 
 CLASSES = ("control", "case")
@@ -48,7 +49,7 @@ def simulate(
     planted: how many regions carry it; a tenth by default.
     size: its standard deviation, relative to the noise's.
     noise: "bold" (Gaussian, with networks) or "states" (co-activation patterns, not Gaussian).
-    base: real scans to plant the effect in, in place of simulated noise.
+    base: real scans or maps to plant the effect in, in place of simulated noise.
     """
     require_choice("effect", effect, ("activation", "connectivity", "none", "blob"))
     require_choice("noise", noise, ("bold", "states"))
@@ -59,13 +60,30 @@ def simulate(
         draw = _bold_noise if noise == "bold" else _state_noise
         ids = [f"sub-{i + 1:03}" for i in range(people)]
         base = Cohort.from_arrays(draw(rng, people, frames, regions), participants=ids)
-    base.require_kind("series", "The simulator")
+    if effect == "connectivity":
+        base.require_kind("series", "A planted connectivity")
     count = max(2, len(base.regions) // 10) if planted is None else planted
     if not 1 <= count <= len(base.regions):
         raise InputError(f"Cannot plant an effect in {count} of {len(base.regions)} regions.")
-    chosen = np.sort(rng.choice(len(base.regions), 0 if effect == "none" else count, replace=False))
-    task = _task(max(scan.frames for scan in base)) if effect == "activation" else None
+    measured = np.flatnonzero(~np.all([scan.missing.ravel() for scan in base], 0))
+    count = 0 if effect == "none" else min(count, len(measured))
+    chosen = np.sort(rng.choice(measured, count, replace=False))
+    task = (
+        _task(max(scan.frames for scan in base))
+        if effect == "activation" and base.kind == "series"
+        else None
+    )
     labels = {person: CLASSES[i % 2] for i, person in enumerate(rng.permutation(base.people))}
+
+    def raise_map(scan: Scan) -> Scan:
+        x, label = scan.array.copy(), labels[scan.participant]
+        x.reshape(-1)[chosen] += size * standard_deviation * (label == "case")
+        return replace(scan, source=x * scan.valid, label=label, drawn_from=None)
+
+    if base.kind == "map":
+        standard_deviation = np.std([scan.array.ravel()[chosen] for scan in base], 0)
+        planted_maps = replace(base.subset(map(raise_map, base)), projection=None)
+        return planted_maps, Truth(effect, chosen)
 
     def plant(scan: Scan) -> Scan:
         # Controls get as much added variance, from signals that are unrelated to each other.
@@ -75,7 +93,8 @@ def simulate(
         x = scan.with_gaps
         x[:, chosen] += size * scan.array[~scan.censored][:, chosen].std(0) * signal
         array = clean_series(x, base.standardized)[0]
-        return replace(scan, source=array, label=labels[scan.participant])
+        scan = replace(scan, source=array, label=labels[scan.participant])
+        return scan if task is None else replace(scan, tr=TR, events=_blocks(scan.frames))
 
     return base.subset(map(plant, base)), Truth(effect, chosen, task)
 
@@ -111,6 +130,11 @@ def _slow_signals(rng: np.random.Generator, frames: int, count: int) -> np.ndarr
 def _task(frames: int) -> np.ndarray:
     blocks = np.arange(frames) // BLOCK_FRAMES % 2 == 0
     return _haemodynamic(blocks[:, None].astype(float))[:, 0]
+
+
+def _blocks(frames: int) -> tuple[Event, ...]:
+    starts = range(0, frames, 2 * BLOCK_FRAMES)
+    return tuple(Event("task", TR * start, TR * BLOCK_FRAMES) for start in starts)
 
 
 def _bold_noise(rng: np.random.Generator, people: int, frames: int, regions: int) -> np.ndarray:

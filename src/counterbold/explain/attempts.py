@@ -63,15 +63,30 @@ class Editor:
             waiting = [i for i in waiting if kept[i].status != "flipped"]
         return kept
 
-    def edited(self, jobs: Sequence[Job], strength: float) -> tuple[Tensor, Tensor]:
-        """One pass within the constraints, and where it gave numbers; elsewhere the original."""
+    def once(self, jobs: Sequence[Job], strength: float | None) -> list[np.ndarray]:
+        """One pass over any number of jobs, whatever the model then says."""
+        arrays: dict[int, np.ndarray] = {}
+        for batch in self.batches(jobs):
+            edited, _ = self.edited([jobs[i] for i in batch], strength)
+            arrays |= dict(zip(batch, edited.cpu().numpy(), strict=True))
+        return [arrays[i] for i in range(len(jobs))]
+
+    def edited(self, jobs: Sequence[Job], strength: float | None) -> tuple[Tensor, Tensor]:
+        """One pass within the constraints, and where it gave numbers; elsewhere the original.
+
+        Without a strength, the pass has the same noise and no guidance.
+        """
         device = self.hardware.device
         x = torch.tensor(np.stack([job.scan.array for job in jobs]), device=device)
         free = torch.tensor(np.stack([job.free for job in jobs]), device=device)
         target = torch.tensor([job.goal for job in jobs], device=device)
         generators = [generator(self.seed, job.scan.digest) for job in jobs]
         with torch.no_grad():
-            edited = self.method.edit(x, target, strength, free, generators)
+            if strength is None:
+                source = torch.stack([job.logits for job in jobs]).argmax(1).to(device)
+                edited = self.method.reconstruct(x, source, free, generators)
+            else:
+                edited = self.method.edit(x, target, strength, free, generators)
         edited = match_moments(edited, x, free) if self.standardized else edited.where(free, x)
         finite = edited.isfinite().flatten(1).all(1)
         edited[~finite] = x[~finite]
@@ -112,6 +127,9 @@ class Editor:
             missing=scan.missing,
             censored=scan.censored,
             run=scan.run,
+            scores=dict(zip(self.model.classes or [""], job.logits.tolist(), strict=True)),
+            tr=scan.tr,
+            events=scan.events,
             predicted_after=predicted,
         )
 

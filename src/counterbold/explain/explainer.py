@@ -1,5 +1,6 @@
 """The explainer: a method, fitted for one model or for one per fold."""
 
+import copy
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
@@ -17,7 +18,7 @@ from counterbold.errors import InputError, about, require_choice, require_types,
 from counterbold.explain.attempts import Editor, Job
 from counterbold.explain.fewest import with_fewest_regions
 from counterbold.explain.fit import Fit, Fitted, Signature
-from counterbold.explain.jobs import Chosen, frozen_in, one_target_each, plan_jobs
+from counterbold.explain.jobs import Chosen, Frozen, frozen_in, one_target_each, plan_jobs
 from counterbold.explain.result import Result
 from counterbold.explain.strength import retry_ladder, tune
 from counterbold.explain.way_back import with_way_back
@@ -122,7 +123,7 @@ class Explainer:
         if self.strength is not None:
             strength = self.strength
         elif self.training.max_steps != 0 and method.ladder:
-            strength, trials = tune(self._editor(method, cohort), validation)
+            strength, trials = tune(self.editor(method, cohort), validation)
         fitted = Fitted(
             kind=cohort.kind,
             regions=list(cohort.regions),
@@ -134,9 +135,10 @@ class Explainer:
             classes=model.classes,
             model_people=None if model.people is None else list(model.people),
             accuracy=accuracy,
+            digest=cohort.digest,
         )
         signature = Signature.of(model, cohort)
-        return Fit(method, fitted, signature, signature)
+        return Fit(method, fitted, signature, signature, cohort)
 
     @torch.inference_mode(False)
     def explain(
@@ -168,24 +170,37 @@ class Explainer:
         found.sort(key=lambda row: row[0])
         files = [path for _, _, path in found if path]
         source = cohort.projection.regions if cohort.projection else ()
-        return Result([e for _, e, _ in found], self, cohort.regions, files, source)
+        about_scans = cohort.anatomy, cohort, frozen, tolerance
+        return Result([e for _, e, _ in found], self, cohort.regions, files, source, *about_scans)
 
     @torch.inference_mode(False)
     def edit(self, cohort: Cohort, target: object) -> Cohort:
         """The scans after one pass of the method: without retries, and even if already there."""
         scans = list(cohort)
-        for fold, places, jobs in self._plan(
-            cohort, target, None, frozen_in(cohort, None, None, None)
-        ):
-            editor = self._editor(self.fits[fold].method, cohort)
-            for batch in editor.batches(jobs):
-                edited, _ = editor.edited([jobs[i] for i in batch], self.fits[fold].fitted.strength)
-                for i, array in zip(batch, edited.cpu().numpy(), strict=True):
-                    scans[places[i]] = replace(jobs[i].scan, source=array)
+        for fold, places, jobs in self._plan(cohort, target, None, frozen_in(cohort)):
+            fit = self.fits[fold]
+            edited = self.editor(fit.method, cohort).once(jobs, fit.fitted.strength)
+            for place, job, array in zip(places, jobs, edited, strict=True):
+                scans[place] = replace(job.scan, source=array)
         return cohort.subset(scans)
 
+    def refitted(
+        self, fold: int, model: Model, cohort: Cohort | None = None, seed: int | None = None
+    ) -> "Explainer":
+        """One fold's method for another model, other scans of those regions, or another seed.
+
+        What does not depend on the model, such as a prior, is kept unless the scans are new.
+        """
+        twin, fit = copy.copy(self), self.fits[fold]
+        twin.training = self.training if seed is None else replace(self.training, seed=seed)
+        if cohort is None and not fit.method.learns_the_model:
+            twin._fits, twin.classifier = [replace(fit, method=copy.copy(fit.method))], model
+            twin.fits[0].attach(model)
+            return twin
+        return twin.fit(cohort or fit.scans, model)
+
     def _plan(
-        self, cohort: Cohort, target: object, tolerance: float | None, frozen: Any
+        self, cohort: Cohort, target: object, tolerance: float | None, frozen: Frozen
     ) -> Iterator[tuple[int, list[int], list[Job]]]:
         """Each fold's jobs, and where their scans stand in the cohort."""
         self.fits[0].fitted.require_same_units(cohort, "explainer")
@@ -204,7 +219,7 @@ class Explainer:
     ) -> list[Explanation]:
         done = {i: Explanation.load(path) for i, path in enumerate(paths) if path and path.exists()}
         waiting = [i for i in range(len(jobs)) if i not in done]
-        editor = self._editor(self.fits[fold].method, cohort)
+        editor = self.editor(self.fits[fold].method, cohort)
         with progress("Explaining", len(jobs), len(done)) as advance:
             for batch in editor.batches([jobs[i] for i in waiting]):
                 own = [jobs[waiting[place]] for place in batch]
@@ -233,7 +248,7 @@ class Explainer:
         driver = {"method": self.name, "retries": self.retries, "seed": self.training.seed}
         return driver | folds | tuning | first.method.describe()
 
-    def _editor(self, method: Method, cohort: Cohort) -> Editor:
+    def editor(self, method: Method, cohort: Cohort) -> Editor:
         seed = self.training.seed
         return Editor(method, method.classifier, self.hardware, seed, cohort.standardized)
 
@@ -258,7 +273,7 @@ class Explainer:
 
         def path(job: Job) -> Path:
             scan, goal = job.scan, job.goal
-            who = [scan.name, scan.participant, scan.label, goal]
+            who = [scan.name, scan.participant, scan.label, goal, scan.tr, scan.events]
             name = f"{scan.name}_to-{goal[0] if isinstance(goal, tuple) else classes[goal]}"
             key = store.fingerprint(maker, who, scan.digest, job.free)
             return Path(folder) / f"{store.safe_name(name)}_{key}.json"
@@ -301,9 +316,17 @@ def load_explainer(
     classifier: Model | Folds | None,
     device: str = "auto",
     precision: str = "auto",
+    train: Cohort | None = None,
 ) -> Explainer:
-    """A saved explainer. Without a classifier it can be described, but explains nothing."""
+    """A saved explainer. Without a classifier it can be described, but explains nothing.
+
+    train: the cohort that it was fitted to, for the null and the controls that use it.
+    """
     record = store.load(Path(folder) / FILE, "explainer")
     options = record.settings["options"] | {"device": device, "precision": precision}
     with about(Path(folder) / FILE):
-        return Explainer(**options).restore(record, classifier)
+        loaded = Explainer(**options).restore(record, classifier)
+    if train is not None:
+        for fit, (_, own) in zip(loaded.fits, Folds.of(classifier).training(train), strict=True):
+            fit.remember(own)
+    return loaded

@@ -9,7 +9,7 @@ import torch
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
-from counterbold.errors import InputError, dimensions
+from counterbold.errors import InputError, dimensions, some
 from counterbold.methods import Method
 from counterbold.runtime.seeds import generator
 
@@ -51,6 +51,7 @@ class Fitted:
     classes: list[str]
     model_people: list[str] | None  # whom the model was trained on, if known
     accuracy: float | None  # the model's, on the scans that the method was fitted to
+    digest: str = ""  # of those scans
 
     def require_same_units(self, cohort: Cohort, owner: str) -> None:
         cohort.require_kind(self.kind, f"The {owner}")
@@ -70,6 +71,7 @@ class Fit:
     fitted: Fitted
     signature: Signature  # of the model that it was fitted for
     present: Signature | None = None  # of the one that it explains now
+    cohort: Cohort | None = None  # that it was fitted to; never stored
 
     def attach(self, model: Model) -> None:
         self.present = self.signature.taken_of(model)
@@ -80,6 +82,18 @@ class Fit:
                 "This explainer was fitted to another classifier, or to other weights."
             )
         self.method.classifier = model
+
+    def remember(self, cohort: Cohort) -> None:
+        self.fitted.require_same_units(cohort, "explainer")
+        if strangers := set(cohort.people) - set(self.fitted.people):
+            raise InputError(f"The explainer was not fitted to {some(sorted(strangers))}.")
+        self.cohort = cohort
+
+    @property
+    def scans(self) -> Cohort:
+        if self.cohort is None:
+            raise InputError("This needs the training scans; give load_explainer(train=).")
+        return self.cohort
 
     @property
     def serves_another(self) -> bool:

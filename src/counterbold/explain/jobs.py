@@ -1,7 +1,7 @@
 """From what the user asks for to a list of jobs."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Real
 from typing import Any
 
@@ -9,12 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from counterbold.classifiers.adapter import Classifier, Model
-from counterbold.data.atlas import Atlas
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, some
 from counterbold.explain.attempts import Goal, Job
 
 Chosen = Iterable[int | str] | slice | None
+Frozen = tuple[np.ndarray, list[int]]  # a mask of regions, and frames
 
 
 def one_target_each(cohort: Cohort, target: Any) -> list[object]:
@@ -26,14 +26,17 @@ def one_target_each(cohort: Cohort, target: Any) -> list[object]:
 
 
 def frozen_in(
-    cohort: Cohort, regions: Chosen, frames: Chosen, only_network: str | Iterable[str] | None
-) -> tuple[np.ndarray, list[int]]:
+    cohort: Cohort,
+    regions: Chosen = None,
+    frames: Chosen = None,
+    only_network: str | Iterable[str] | None = None,
+) -> Frozen:
     """A mask of the frozen regions (or the pixels that they touch), and the frozen frames."""
     named = cohort.projection or cohort
     frozen = np.zeros(len(named.regions), bool)
     frozen[_positions("region", regions, len(frozen), named.regions)] = True
     if only_network is not None:
-        frozen |= ~_in_networks(named.atlas, only_network)
+        frozen |= ~_in_networks(cohort.anatomy.networks, only_network)
     if cohort.projection:
         frozen = cohort.projection.touched(frozen)
     longest = max((scan.frames for scan in cohort), default=0)
@@ -45,7 +48,7 @@ def plan_jobs(
     model: Model,
     targets: list[object],
     tolerance: float | None,
-    frozen: tuple[np.ndarray, list[int]],
+    frozen: Frozen,
 ) -> list[list[Job]]:
     """Each scan's jobs, in class order."""
     return [
@@ -73,8 +76,7 @@ def _goals(target: Any, tolerance: float | None, logits: Tensor, model: Model) -
     return [model.index(target)]
 
 
-def _in_networks(atlas: Atlas | None, networks: str | Iterable[str]) -> np.ndarray:
-    own = atlas.networks if atlas else []
+def _in_networks(own: Sequence[str | None], networks: str | Iterable[str]) -> np.ndarray:
     known = {name.casefold(): name for name in own if name}
     if not known:
         raise InputError("only_network needs scans loaded with an atlas that has networks.")

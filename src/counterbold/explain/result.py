@@ -1,11 +1,15 @@
 """Explanations, and the explainer that made them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
 
+from counterbold.data.anatomy import Anatomy
+from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
+from counterbold.explain.jobs import Frozen
+from counterbold.store import Shelf
 
 if TYPE_CHECKING:
     from counterbold.explain.explainer import Explainer
@@ -18,12 +22,20 @@ class Result(Sequence[Explanation]):
     regions: Sequence[str]
     files: Sequence[Path] = ()  # where they are stored, if they are
     source_regions: Sequence[str] = ()  # of the maps, if they were drawn as images
+    anatomy: Anatomy = field(default_factory=Anatomy)  # of those maps, or else of the regions
+    cohort: Cohort | None = None  # the explained scans, unless read from a study's folder
+    frozen: Frozen | None = None
+    tolerance: float | None = None
+    checks: Shelf = field(default_factory=Shelf, init=False)  # its nulls and controls so far
 
     def in_source(self) -> "Result":
         """On the regions, vertices or voxels that the images were drawn from; else itself."""
         if not self.source_regions:
             return self
-        return Result([e.in_source() for e in self], self.explainer, self.source_regions)
+        explanations = [e.in_source() for e in self]
+        return replace(
+            self, explanations=explanations, regions=self.source_regions, source_regions=()
+        )
 
     def __len__(self) -> int:
         return len(self.explanations)

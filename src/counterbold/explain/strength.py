@@ -4,7 +4,6 @@ import math
 from statistics import fmean
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import proximity
 from counterbold.explain.attempts import Editor
 from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.runtime.progress import progress
@@ -19,7 +18,7 @@ def tune(editor: Editor, validation: Cohort) -> tuple[float, list[dict[str, floa
     It climbs until a rung that flips 99% lies further from the scans than the one below.
     """
     scans = validation[:: math.ceil(len(validation) / MOST_TUNING_SCANS)]
-    frozen = frozen_in(scans, None, None, None)
+    frozen = frozen_in(scans)
     jobs = [job for (job,) in plan_jobs(scans, editor.model, [None] * len(scans), None, frozen)]
     ladder = editor.method.ladder
     trials: list[dict[str, float]] = []
@@ -29,7 +28,7 @@ def tune(editor: Editor, validation: Cohort) -> tuple[float, list[dict[str, floa
             for batch in editor.batches(jobs):
                 explanations = editor.climb([jobs[i] for i in batch], [strength])
                 flips += [e.status == "flipped" for e in explanations]
-                distances += [proximity(e.standard_change()) for e in explanations]
+                distances += [e.size.proximity for e in explanations]
                 advance(len(batch))
             rate, distance = fmean(flips), fmean(distances)
             further = not trials or distance >= trials[-1]["proximity"]

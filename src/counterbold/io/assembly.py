@@ -24,7 +24,7 @@ class Assembly:
     kind: str
     standardize: bool
     alignment: Alignment
-    events: Events | None
+    events: Events
     fewest_frames: int
     scans: list[Scan] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
@@ -47,9 +47,11 @@ class Assembly:
         self, recording: Recording, identity: Identity, addresses: Addresses, frames: int
     ) -> dict[str, Block]:
         """By the suffix of their names."""
-        if not self.events:
-            return {"": Block(identity.label or "", 0, frames)}
-        blocks = self.events.blocks(recording, frames, identity.person, identity.info, addresses)
+        run = recording, frames, identity.person, identity.info, addresses
+        if not self.events.label:
+            marks = self.events.marks(*run) if self.kind == "series" else ()
+            return {"": Block(identity.label or "", 0, frames, marks)}
+        blocks = self.events.blocks(*run)
         return {f"#{i}-{block.label}": block for i, block in enumerate(blocks, 1)}
 
     def _values(self, recording: Recording) -> np.ndarray:
@@ -82,6 +84,7 @@ class Assembly:
         source: np.ndarray | Callable[[], np.ndarray] = array
         if self.resident > RESIDENT_BYTES:
             source = partial(self._read_again, recording, block, fingerprint(array))
+        motion = {} if recording.motion is None else {"mean_fd": f"{recording.motion:.4g}"}
         return Scan(
             name=recording.name + suffix,
             participant=identity.person,
@@ -89,11 +92,12 @@ class Assembly:
             source=source,
             missing=missing,
             censored=censored,
-            info=identity.info,
+            info=motion | identity.info,
             run=identity.run,
             tr=recording.tr if self.kind == "series" else None,
             first_frame=block.start,
             removed_frames=recording.removed_frames,
+            events=block.marks,
         )
 
     def _read_again(self, recording: Recording, block: Block, digest: str) -> np.ndarray:

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from counterbold.data import limits
+from counterbold.data.anatomy import parts_of
 from counterbold.data.atlas import SIDES, Atlas, Region, Surface, Volume, join, name_key
 from counterbold.data.cohort import unique_names
 from counterbold.errors import InputError, about
@@ -121,15 +122,7 @@ def _parts(path: Path) -> tuple[list[Volume | Surface], dict[int, str]]:
         return [read_volume(path)], {}
     image = open_image(path)
     values, space = np.asarray(image.dataobj)[0], image.header.get_axis(1)
-    parts: list[Volume | Surface] = []
-    for structure, vertices in space.nvertices.items():
-        own, labels = (space.name == structure) & space.surface_mask, np.zeros(vertices)
-        labels[space.vertex[own]] = values[own]
-        parts.append(Surface(labels, str(structure)))
-    if (voxels := space.volume_mask).any():
-        labels = np.zeros(space.volume_shape)
-        labels[tuple(space.voxel[voxels].T)] = values[voxels]
-        parts.append(Volume(labels, space.affine))
+    parts = parts_of(space, values)
     return parts, {int(key): name for key, (name, _) in image.header.get_axis(0).label[0].items()}
 
 

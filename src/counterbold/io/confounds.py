@@ -2,7 +2,9 @@
 
 import re
 import warnings
+from contextlib import suppress
 from pathlib import Path
+from statistics import fmean
 
 import numpy as np
 
@@ -23,6 +25,16 @@ def confound_files(image: Path) -> list[Path]:
         for form in ("tsv", "json")
     )
     return [path for name in names if (path := image.with_name(name)).exists()]
+
+
+def mean_displacement(tables: list[Path]) -> float | None:
+    """The mean framewise displacement in the first of a pipeline's tables, if it has one."""
+    with suppress(ValueError, IndexError):
+        lines = tables[0].read_text("utf-8-sig").splitlines()
+        column = lines[0].split("\t").index("framewise_displacement")
+        cells = (line.split("\t", column + 1)[column] for line in lines[1:])
+        return fmean(float(cell) for cell in cells if cell[:1].isdigit())
+    return None
 
 
 def denoise(values: np.ndarray, files: tuple[Path, ...], strategy: str) -> np.ndarray:

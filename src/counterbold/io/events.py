@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from counterbold.data.task import Event
 from counterbold.errors import InputError
 from counterbold.io.addresses import Addresses
 from counterbold.io.bids import Sidecars, entities
@@ -20,19 +21,23 @@ class Block:
     label: str
     start: int  # frames
     stop: int
+    marks: tuple[Event, ...] = ()
 
 
 class EventsTable:
     """Columns for the person, session, run or task say which rows are a scan's."""
 
-    def __init__(self, path: Path, label: str) -> None:
+    def __init__(self, path: Path, label: str | None) -> None:
+        """label: the column of conditions; `trial_type` by default, which need not be there."""
         self.path, table = path, read_table(path, expected=("onset", "duration"))
-        self.label, onset, duration = map(table.column, (label, "onset", "duration"))
-        spelling = usual_spellings(row[self.label] for row in table.rows)
+        self.label = table.column(label) if label else table.find("trial_type")
+        onset, duration = table.column("onset"), table.column("duration")
+        names = [row[self.label] if self.label else "task" for row in table.rows]
+        spelling = usual_spellings(names)
         self.events = {
-            i: (spelling[row[self.label]], *self._span(row[onset], row[duration]))
-            for i, row in enumerate(table.rows)
-            if row[self.label]
+            i: (spelling[name], *self._span(row[onset], row[duration]))
+            for i, (name, row) in enumerate(zip(names, table.rows, strict=True))
+            if name
         }
         self.rows = Rows(table, PERSON_COLUMNS)
         if not self.rows.identifier and self._restarts(self.rows.all):
@@ -79,11 +84,25 @@ class EventsTable:
         return sorted(events, key=lambda event: event[1])
 
 
-class Events:
-    """One table for all runs, or else each run's own, found by BIDS inheritance."""
+def cut_runs(path: Path | None, label: str | None, is_a_persons: bool) -> bool:
+    """Whether the label names the events, and not the people or their runs."""
+    if not (path and label and is_a_persons):
+        return bool(path) or (label == "trial_type" and not is_a_persons)
+    if path.is_dir():
+        return label == "trial_type"
+    return read_table(path, expected=("onset", "duration")).find(label) is not None
 
-    def __init__(self, path: Path | None, label: str, lag: float, sidecars: Sidecars) -> None:
-        self.path, self.lag, self.sidecars = path, lag, sidecars
+
+class Events:
+    """One table for all runs, or else each run's own, found by BIDS inheritance.
+
+    With a column as `label`, they cut runs into blocks. Without one, they only mark times.
+    """
+
+    def __init__(
+        self, path: Path | None, label: str | None, lag: float, sidecars: Sidecars
+    ) -> None:
+        self.path, self.label, self.lag, self.sidecars = path, label, lag, sidecars
         self._table = cache(lambda file: EventsTable(file, label))
         if path and not path.is_dir():
             self._table(path)
@@ -92,8 +111,36 @@ class Events:
         self, r: Recording, frames: int, person: str, info: dict[str, str], addresses: Addresses
     ) -> list[Block]:
         """The frames acquired in [onset, onset + duration), shifted by the lag."""
+        events = self._placed(r, frames, person, info, addresses)
+
+        def frame(seconds: float) -> int:
+            return min(max(0, math.ceil((seconds + self.lag) / (r.tr or 1) - 1e-6)), frames)
+
+        if r.key and r.own_facts and frame(events[-1][1]) == frames:
+            raise InputError("its events run past its end, so they may count from the file's start")
+        return [Block(name, frame(start), frame(stop)) for name, start, stop in events]
+
+    def marks(
+        self, r: Recording, frames: int, person: str, info: dict[str, str], addresses: Addresses
+    ) -> tuple[Event, ...]:
+        """Those of a task that nobody asked for are left out if they cannot be placed."""
+        try:
+            events = (
+                self._placed(r, frames, person, info, addresses)
+                if self.path or "task" in info
+                else []
+            )
+        except InputError:
+            if self.path:
+                raise
+            return ()
+        return tuple(Event(name, start, stop - start) for name, start, stop in events)
+
+    def _placed(
+        self, r: Recording, frames: int, person: str, info: dict[str, str], addresses: Addresses
+    ) -> list[tuple[str, float, float]]:
         table = self._table(self._file_for(r, addresses))
-        if not (tr := r.tr):
+        if not r.tr:
             raise InputError("it has no TR, which events need; give --tr SECONDS")
         if r.removed_frames:
             raise InputError("frames were taken out of it, so events cannot be placed")
@@ -102,14 +149,7 @@ class Events:
                 "its empty rows may or may not be frames, so events cannot be placed; fill them "
                 "with n/a or delete them"
             )
-
-        def frame(seconds: float) -> int:
-            return min(max(0, math.ceil((seconds + self.lag) / tr - 1e-6)), frames)
-
-        events = table.events_of(r, person, info | addresses.facts(r), addresses)
-        if r.key and r.own_facts and frame(events[-1][1]) == frames:
-            raise InputError("its events run past its end, so they may count from the file's start")
-        return [Block(name, frame(start), frame(stop)) for name, start, stop in events]
+        return table.events_of(r, person, info | addresses.facts(r), addresses)
 
     def _file_for(self, r: Recording, addresses: Addresses) -> Path:
         if self.path and not self.path.is_dir():

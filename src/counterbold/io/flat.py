@@ -15,9 +15,8 @@ from counterbold.data.projection import Projection
 from counterbold.data.scan import Scan, clean
 from counterbold.errors import InputError, dimensions, require_choice
 from counterbold.io.given import Source
-from counterbold.io.surfaces import FlatMesh, depth_points, flat_meshes, pixel_areas
+from counterbold.io.surfaces import Mesh, depth_points, flat_meshes, pixel_areas
 
-NESTED = (40_962, 163_842)  # fsaverage6 and fsaverage begin with fsaverage5's vertices
 LEAST_COVER = 0.5  # of the cortex, for a volume to be drawn on it unasked
 
 
@@ -42,7 +41,7 @@ def flatten(
     parts = _parts(cohort)
     areas = None if onto == "slices" else _on_surface(parts, cohort, size, surfaces, bool(onto))
     areas, shape = _in_slices(parts, cohort) if areas is None else (areas, (size[0], size[1]))
-    projection = Projection.from_areas(areas, shape, cohort.regions, cohort.atlas)
+    projection = Projection.from_areas(areas, shape, cohort.regions, cohort.anatomy)
     scans = tuple(_drawn(scan, projection) for scan in cohort)
     pixels = numbered(math.prod(shape))
     return replace(
@@ -51,8 +50,7 @@ def flatten(
 
 
 def can_be_drawn(cohort: Cohort) -> bool:
-    has_geometry = cohort.space is not None or bool(cohort.atlas and cohort.atlas.parts)
-    return cohort.kind == "map" and has_geometry
+    return cohort.kind == "map" and not cohort.projection and bool(cohort.anatomy.parts)
 
 
 def _drawn(scan: Scan, projection: Projection) -> Scan:
@@ -65,23 +63,11 @@ def _drawn(scan: Scan, projection: Projection) -> Scan:
 
 def _parts(cohort: Cohort) -> list[Volume | Surface]:
     """The geometry, labelled with each element's position from 1."""
-    if cohort.atlas and cohort.atlas.parts:
-        atlas = cohort.atlas
-        return [
-            replace(p, labels=atlas.positions(p.labels).reshape(p.labels.shape) + 1)
-            for p in atlas.parts
-        ]
-    space: Any = cohort.space
-    numbers, parts = np.arange(1, len(space) + 1), list[Volume | Surface]()
-    for structure, vertices in space.nvertices.items():
-        own, labels = (space.name == structure) & space.surface_mask, np.zeros(vertices, int)
-        labels[space.vertex[own]] = numbers[own]
-        parts.append(Surface(labels, str(structure)))
-    if (voxels := space.volume_mask).any():
-        labels = np.zeros(space.volume_shape, int)
-        labels[tuple(space.voxel[voxels].T)] = numbers[voxels]
-        parts.append(Volume(labels, space.affine))
-    return parts
+    anatomy, numbers = cohort.anatomy, np.arange(1, len(cohort.regions) + 1)
+    return [
+        replace(part, labels=np.nan_to_num(anatomy.paint(numbers, part)).astype(int))
+        for part in anatomy.parts
+    ]
 
 
 def _on_surface(
@@ -110,7 +96,7 @@ def _on_surface(
     return sum(areas[1:], areas[0])
 
 
-def _vertex_labels(cortex: list[Surface], mesh: FlatMesh) -> np.ndarray:
+def _vertex_labels(cortex: list[Surface], mesh: Mesh) -> np.ndarray:
     """(1, vertices), from the parts that lie on this hemisphere."""
     if any(not part.structure.endswith(("LEFT", "RIGHT")) for part in cortex):
         raise InputError(
@@ -118,12 +104,7 @@ def _vertex_labels(cortex: list[Surface], mesh: FlatMesh) -> np.ndarray:
         )
     labels = np.zeros(len(mesh.points), int)
     for part in (part for part in cortex if part.structure == mesh.structure):
-        nests = mesh.is_default and len(part.labels) in NESTED
-        if len(part.labels) != len(labels) and not nests:
-            raise InputError(
-                f"The maps lie on a mesh of {len(part.labels):,} vertices a hemisphere, and "
-                f"{mesh.name} has {len(labels):,}. Give that mesh's flat surfaces (--surface)."
-            )
+        mesh.require_under(part)
         labels = np.where(labels, labels, part.labels[: len(labels)])
     return labels[None]
 

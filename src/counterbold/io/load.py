@@ -18,7 +18,7 @@ from counterbold.io.blanks import with_last_regions
 from counterbold.io.cache import cache_folder, read_all
 from counterbold.io.confounds import STRATEGIES
 from counterbold.io.discovery import Files, choose_scans, list_files
-from counterbold.io.events import Events
+from counterbold.io.events import Events, cut_runs
 from counterbold.io.formats import DENSE, Reading
 from counterbold.io.given import Source, as_file
 from counterbold.io.halves import join_halves
@@ -75,9 +75,8 @@ def load(
     scans, excluded = choose_scans(_other_than(files, given), source, select, parcels)
 
     people = Participants(table, label) if table else None
-    blocks = None
-    if events_path or (label == "trial_type" and not (people and people.label)):
-        blocks = Events(events_path, label or "trial_type", lag, sidecars)
+    blocks = cut_runs(events_path, label, bool(people and people.label))
+    timing = Events(events_path, (label or "trial_type") if blocks else None, lag, sidecars)
     labelling = Labelling(people, None if blocks else label)
     labelling.check_label([scan[0] for scan in scans], source)
 
@@ -93,7 +92,7 @@ def load(
     addresses = Addresses(root, usual)
     rows = people.rows_about(usual[0], addresses) if people else 0
     kind = kind or _kind(usual, axes, rows, people, addresses)
-    if blocks and kind == "map":
+    if (blocks or events_path) and kind == "map":
         raise InputError(f"{source} holds maps, which events cannot cut into blocks.")
     arranging = Arranging(kind, axes, parcels, load_atlas(order) if order else None)
     singles = _singles(recordings, arranging, len(usual) == 1, rows, addresses, excluded)
@@ -109,7 +108,7 @@ def load(
 
     # A few frames are a broken file among real scans, but are read if no scan is longer.
     fewest = min(FEWEST_FRAMES, max(2, *(recording.shape[0] for recording in kept)))
-    assembly = Assembly(kind, standardize, alignment, blocks, fewest)
+    assembly = Assembly(kind, standardize, alignment, timing, fewest)
     for recording, identity in zip(_named_apart(kept, addresses), identities.values(), strict=True):
         assembly.add(recording, identity, addresses)
     excluded += assembly.excluded

@@ -8,6 +8,7 @@ from pathlib import Path
 from counterbold.data.cohort import numbered
 from counterbold.errors import InputError
 from counterbold.io.bids import BOLD, Sidecars, entities, read_sidecar, stem
+from counterbold.io.confounds import confound_files, mean_displacement
 from counterbold.io.recording import FRAMES_FIRST, Recording, stated_tr
 from counterbold.io.table import column_key, read_table
 from counterbold.io.text import number
@@ -33,7 +34,9 @@ def _halfpipe(r: Recording, sidecars: Sidecars) -> Recording:
     """Column k is label k, and the field for the sampling frequency holds the TR."""
     known = sidecars.metadata(r.path, "timeseries.json")
     tr = stated_tr(known.get("RepetitionTime")) or stated_tr(known.get("SamplingFrequency"))
-    return replace(r, tr=tr, columns=r.columns or list(numbered(r.shape[1])), labelled=True)
+    columns = r.columns or list(numbered(r.shape[1]))
+    motion = known["FDMean"] if isinstance(known.get("FDMean"), float) else None
+    return replace(r, tr=tr, columns=columns, labelled=True, motion=motion)
 
 
 def _giga_connectome(r: Recording, sidecars: Sidecars) -> Recording:
@@ -42,7 +45,8 @@ def _giga_connectome(r: Recording, sidecars: Sidecars) -> Recording:
     numbers = {key: n for key, n in known.items() if isinstance(n, int | float) and n > 0}
     hertz = numbers.get("SamplingFrequency")
     removed = sum(n for key, n in numbers.items() if key.startswith("NumberOfVolumesDiscarded"))
-    return replace(r, tr=stated_tr(hertz and 1 / hertz), removed_frames=int(removed))
+    tr, motion = stated_tr(hertz and 1 / hertz), numbers.get("MeanFramewiseDisplacement")
+    return replace(r, tr=tr, removed_frames=int(removed), motion=motion)
 
 
 def _xcp_d(r: Recording, sidecars: Sidecars) -> Recording:
@@ -53,7 +57,8 @@ def _xcp_d(r: Recording, sidecars: Sidecars) -> Recording:
         column = table.column("framewise_displacement")
         censored = [number(row[column]) == 1 for row in table.rows]
     columns = r.columns and [re.sub(r"_hash-[^_]+$", "", name) for name in r.columns]
-    return replace(_with_bold_tr(r, sidecars), columns=columns, censored=censored)
+    motion = mean_displacement(sidecars.find(r.path, "motion.tsv", DERIVED))
+    return replace(_with_bold_tr(r, sidecars), columns=columns, censored=censored, motion=motion)
 
 
 def _dpabi(r: Recording, sidecars: Sidecars) -> Recording:
@@ -95,5 +100,6 @@ def annotate(recording: Recording, sidecars: Sidecars) -> Recording:
         recording = PIPELINES[name][1](replace(recording, layout=FRAMES_FIRST), sidecars)
         return recording if recording.tr else _with_own_tr(recording)
     if "task" in entities(recording.name) and BOLD.search(recording.path.name):
-        recording = _with_bold_tr(recording, sidecars)
+        motion = mean_displacement(confound_files(recording.path))
+        recording = replace(_with_bold_tr(recording, sidecars), motion=motion)
     return _with_own_tr(recording)

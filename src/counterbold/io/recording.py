@@ -55,6 +55,7 @@ class Recording:
     removed_frames: int = 0
     empty_rows: list[int] | None = None  # places of dropped rows that may have been frames
     open_ended: bool = False  # an empty last column was dropped, which may have been a region
+    motion: float | None = None  # mean framewise displacement in millimetres
     upright: bool = False  # frames are in rows, whatever layout is asked for
     cell: list[tuple[int, int]] | None = None  # (place, count) on each axis of a grid of cells
     facts: dict[str, list[str]] | None = None  # stored for each row or item: "sub", "run", ...

@@ -1,4 +1,4 @@
-"""Flat cortical meshes, and the pixels that their vertices cover."""
+"""Cortical meshes, and the pixels that a flat one's vertices cover."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -10,17 +10,19 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial import KDTree
 
+from counterbold.data.atlas import Surface
 from counterbold.errors import InputError, about
 from counterbold.io.given import Source, as_file, each_of
 
 SIDES = ("left", "right")
+NESTED = (10_242, 40_962, 163_842)  # fsaverage6 and fsaverage begin with fsaverage5's vertices
 SAMPLES = 4  # along each side of a pixel
 
 
 @dataclass(frozen=True)
-class FlatMesh:
-    points: np.ndarray  # (vertices, 2)
-    faces: np.ndarray  # (faces, 3); none touch the cuts or the medial wall
+class Mesh:
+    points: np.ndarray  # (vertices, 3), or 2 if it is flat
+    faces: np.ndarray  # (faces, 3); a flat mesh has none at its cuts and the medial wall
     structure: str  # as CIFTI names it
     name: str
     is_default: bool = False
@@ -29,18 +31,53 @@ class FlatMesh:
     def used(self) -> np.ndarray:
         return np.unique(self.faces)
 
+    @property
+    def is_flat(self) -> bool:
+        return self.points.shape[1] == 2
 
-def flat_meshes(surfaces: Iterable[Source] | None) -> list[FlatMesh]:
+    def require_under(self, part: Surface) -> None:
+        count = len(part.labels)
+        if count != len(self.points) and not (self.is_default and count in NESTED):
+            raise InputError(
+                f"The maps lie on a mesh of {count:,} vertices a hemisphere, and {self.name} has "
+                f"{len(self.points):,}. Give that mesh's flat surfaces (--surface)."
+            )
+
+
+def flat_meshes(surfaces: Iterable[Source] | None) -> list[Mesh]:
     """The left and the right one."""
+    meshes = _default("flat") if surfaces is None else _given(surfaces)
+    for mesh in meshes:
+        if not mesh.is_flat:
+            raise InputError(f"Cannot draw on {mesh.name}: it is not a flat surface.")
+    return meshes
+
+
+def meshes_for(cortex: list[Surface], surfaces: Iterable[Source] | None) -> list[Mesh]:
+    """To show these parts on: those given, else fsaverage5's inflated ones if they fit."""
+    if not surfaces and not any(len(part.labels) in NESTED for part in cortex):
+        return []
+    meshes = _given(surfaces) if surfaces else _default("infl")
+    under = [(mesh, part) for mesh in meshes for part in cortex if part.structure == mesh.structure]
+    for mesh, part in under:
+        mesh.require_under(part)
+    return meshes if under else []
+
+
+def _default(name: str) -> list[Mesh]:
     from counterbold.io.images import CORTEX
 
-    if surfaces is None:
-        halves = [_fsaverage5(f"flat_{side}") for side in SIDES]
-        pairs = zip(halves, CORTEX.values(), strict=True)
-        return [FlatMesh(m.coordinates[:, :2], m.faces, s, "fsaverage5", True) for m, s in pairs]
+    halves = zip((_fsaverage5(f"{name}_{side}") for side in SIDES), CORTEX.values(), strict=True)
+    axes = 2 if name == "flat" else 3
+    return [Mesh(m.coordinates[:, :axes], m.faces, side, "fsaverage5", True) for m, side in halves]
+
+
+def _given(surfaces: Iterable[Source]) -> list[Mesh]:
+    from counterbold.io.images import CORTEX
+
     meshes = [_read(as_file(surface, "surface")) for surface in each_of(surfaces)]
     if sorted(mesh.structure for mesh in meshes) != list(CORTEX.values()):
-        raise InputError("Give two flat surfaces, named for the left and the right hemisphere.")
+        raise InputError("Give two surfaces, named for the left and the right hemisphere.")
     return sorted(meshes, key=lambda mesh: mesh.structure)
 
 
@@ -50,7 +87,7 @@ def depth_points(half: int) -> np.ndarray:
     return white + np.linspace(0, 1, 5)[:, None, None] * (pial - white)
 
 
-def pixel_areas(mesh: FlatMesh, half: int, size: tuple[int, int]) -> Any:
+def pixel_areas(mesh: Mesh, half: int, size: tuple[int, int]) -> Any:
     """Sparse (pixels, vertices), with the mesh centred in its half of the image and y upwards."""
     height, width = size
     points = mesh.points[:, ::-1] * [-1, 1]  # rows and columns
@@ -78,7 +115,7 @@ def _fsaverage5(name: str) -> Any:
     return load_surf_mesh(fetch_surf_fsaverage("fsaverage5")[name])
 
 
-def _read(path: Path) -> FlatMesh:
+def _read(path: Path) -> Mesh:
     from counterbold.io.images import gifti_structure, open_image
 
     with about(path):
@@ -87,8 +124,6 @@ def _read(path: Path) -> FlatMesh:
         if not len(points) or not len(faces):
             raise InputError("it holds no mesh")
         extent = np.ptp(points[np.unique(faces)], axis=0)
-        if extent.min() > 0.05 * extent.max():
-            raise InputError("it is not a flat surface")
-        return FlatMesh(
-            np.delete(points, extent.argmin(), 1), faces, gifti_structure(path, image), str(path)
-        )
+        if extent.min() <= 0.05 * extent.max():
+            points = np.delete(points, extent.argmin(), 1)
+        return Mesh(points, faces, gifti_structure(path, image), str(path))

@@ -50,6 +50,10 @@ def contrast(logits: Tensor, pair: Pair) -> Tensor:
 
 class Anchored(Method):
     Settings = AnchoredSettings
+    description = (
+        "the anchored method, which moves a scan along directions that real scans vary in and that "
+        "the model uses, until it is a typical member of the target class"
+    )
     kinds = ("series", "map")
     takes_regressors = True
     learns_the_model = True

@@ -32,6 +32,7 @@ class AttackSettings:
 
 class Attack(Method):
     Settings = AttackSettings
+    description = "a plain gradient attack, the least change that crosses the decision boundary"
     kinds = ("series", "map")
     takes_regressors = True
     needs_gradients = True

@@ -17,6 +17,7 @@ from counterbold.store import Record
 
 class Method(ABC):
     Settings: ClassVar[type]  # a frozen dataclass of the method's own options
+    description: ClassVar[str]  # completes "we made counterfactuals by"
     kinds: ClassVar[tuple[str, ...]]  # of data
     takes_regressors: ClassVar[bool] = False
     needs_gradients: ClassVar[bool] = False
@@ -50,6 +51,12 @@ class Method(ABC):
 
         free: like x, the entries that may change. generators: one per scan, for all its noise.
         """
+
+    def reconstruct(
+        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
+    ) -> Tensor:
+        """What the method does to scans of the classes `source` when nothing guides it."""
+        return x
 
     @abstractmethod
     def to_record(self) -> Record:

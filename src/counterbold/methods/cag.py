@@ -84,6 +84,10 @@ def gan_shape(settings: Any, preset: str, kind: str, size: Sequence[int]) -> Gan
 
 class Cag(Method):
     Settings = CagSettings
+    description = (
+        "CAG (Matsui et al., 2022), a StarGAN (Choi et al., 2018) trained with the model among its "
+        "losses"
+    )
     kinds = ("map", "series")
     needs_gradients = True
     learns_the_model = True
@@ -236,6 +240,11 @@ class Cag(Method):
         low, span = self._scaling(x, mask)
         fake = self.generator(self._channels((x - low) / span * mask), target)
         return x.lerp(self._like(fake, x) * span + low, strength)
+
+    def reconstruct(
+        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
+    ) -> Tensor:
+        return self.edit(x, source, 1.0, free, generators)
 
     def to_record(self) -> store.Record:
         units = {"mean": self.units[0], "spread": self.units[1]}

@@ -88,6 +88,10 @@ def guided_sample(
 
 class Dreamr(Method):
     Settings = DreamrSettings
+    description = (
+        "DreaMR (Bedel and Çukur, 2023), which noises a scan and regenerates it with a distilled "
+        "diffusion prior under the model's guidance"
+    )
     kinds = ("series",)
     needs_gradients = True
     ladder = tuple(2.0**power for power in range(-1, 14))
@@ -129,6 +133,11 @@ class Dreamr(Method):
             *(x_cut, noise, free, target.repeat_interleave(len(x_cut) // len(x))),
         )
         return merge(pieces, x.shape[1])
+
+    def reconstruct(
+        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
+    ) -> Tensor:
+        return self.edit(x, source, 0.0, free, generators)
 
     def _regenerate(
         self, x: Tensor, noise: Tensor, free: Tensor, target: Tensor, strength: float

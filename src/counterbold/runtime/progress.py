@@ -3,23 +3,36 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from datetime import timedelta
 
 from rich import progress as bars
 from rich.console import Console
 
 LOG_EVERY_SECONDS = 20
+_QUIET = ContextVar("quiet", default=False)
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    console.print(message)
+    if not _QUIET.get():
+        console.print(message)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Silence the messages and the progress of work that is repeated many times."""
+    token = _QUIET.set(True)
+    try:
+        yield
+    finally:
+        _QUIET.reset(token)
 
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Yield a function that takes the number of newly finished items."""
-    live = console.is_terminal or console.is_jupyter
+    live = (console.is_terminal or console.is_jupyter) and not _QUIET.get()
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

@@ -17,7 +17,10 @@ SETTINGS, MODELS, CHECKPOINTS = "settings.json", "models", "checkpoints"
 COUNTERFACTUALS, INDEX = "counterfactuals", "explained.json"
 REPORT, SCANS, METRICS = "report.html", "scans.tsv", "metrics.json"
 ANALYSES, FINDINGS, REPLICATES = "analyses", "analyses/findings.json", "replicates"
+CHECKS, ANATOMY, RESULTS = "checks", "models/anatomy.json", "results"
 OUTPUTS = (
+    CHECKS,
+    RESULTS,
     ANALYSES,
     REPLICATES,
     MODELS,

@@ -61,14 +61,14 @@ def fit_all(
                 **options,
             ).save(_folder(out, fold))
     classifier = own or load_builtin(held_out, out, machine)
+    train = without(cohort, held_out.get("", []))
     if not (out / MODELS / "explainer.json").exists():
         say("Fitting the explainer.")
-        train = without(cohort, held_out.get("", []))
         new_explainer(settings, machine).fit(train, classifier, out / CHECKPOINTS).save(
             out / MODELS
         )
     shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
-    return load_explainer(out / MODELS, classifier, **asdict(machine))
+    return load_explainer(out / MODELS, classifier, **asdict(machine), train=train)
 
 
 def _classifier_share(settings: Settings) -> float:

@@ -15,8 +15,11 @@ def read_cohort(settings: Settings) -> Cohort:
     wanted = settings.classifier in IMAGE_CLASSIFIERS or (
         settings.method == "cag" and settings.classifier in ("auto", "pattern")
     )
-    if settings.drawing.get("onto") != "none" and (
-        settings.drawing or (wanted and can_be_drawn(cohort))
+    only_shown = cohort.kind == "series" and set(settings.drawing) == {"surfaces"}
+    if (
+        not only_shown
+        and settings.drawing.get("onto") != "none"
+        and (settings.drawing or (wanted and can_be_drawn(cohort)))
     ):
         return flatten(cohort, **settings.drawing)
     return cohort

@@ -26,6 +26,16 @@ class Settings:
 
 
 @dataclass(frozen=True)
+class Checks:
+    """May be added to when a study continues. None keeps what was asked for last."""
+
+    controls: str = "cheap"
+    null: str | None = None
+    permutations: int | None = None
+    contrast: dict[str, float] | None = None
+
+
+@dataclass(frozen=True)
 class Machine:
     """May differ when a study continues."""
 

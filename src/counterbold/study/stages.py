@@ -1,42 +1,43 @@
 """Fit, explain and report. Each stage stores what it finishes, and skips what is stored."""
 
-import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from counterbold import store
 from counterbold.analysis.inventory import as_text, inventory
-from counterbold.analysis.metrics import accuracy_figures, cohort_figures
 from counterbold.classifiers.builtin import require_classes
 from counterbold.classifiers.files import is_factory
-from counterbold.controls.judge import evaluate
 from counterbold.controls.site import site_only_accuracy
 from counterbold.data.cohort import Cohort
-from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError, require_choice
 from counterbold.explain.explainer import Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in
 from counterbold.explain.result import Result
-from counterbold.io.export import write_table
-from counterbold.report.page import render
+from counterbold.report.brains import Brains
 from counterbold.runtime.progress import say
 from counterbold.study import folder, models
 from counterbold.study.analysing import run_analyses, stored_findings
-from counterbold.study.folder import COUNTERFACTUALS, INDEX, MODELS
+from counterbold.study.checking import check, report, require_checks
+from counterbold.study.folder import COUNTERFACTUALS, MODELS
 from counterbold.study.partition import partition
 from counterbold.study.reading import read_cohort
-from counterbold.study.settings import Machine, Settings
+from counterbold.study.settings import Checks, Machine, Settings
 
 
 def run(
-    settings: Settings, out: Path, machine: Machine, trust: bool = False, **facts: Any
+    settings: Settings,
+    out: Path,
+    machine: Machine,
+    checks: Checks,
+    trust: bool = False,
+    **facts: Any,
 ) -> dict[str, Any]:
+    require_checks(checks)
     cohort, explainer = fit(settings, out, machine, trust, **facts)
-    _explain(out, cohort, explainer)
+    result = _explain(out, cohort, explainer, checks)
     if settings.method == "cag" and cohort.classes and not stored_findings(out):
         run_analyses(out, cohort, explainer, machine)
-    return report(out)
+    return report(out, result=result)
 
 
 def fit(
@@ -62,6 +63,7 @@ def fit(
         models.report_accuracy(settings, classifier, cohort)
         classes = classifier.classes
     _check_asked(settings.asked, cohort, classes)
+    Brains.of(cohort.anatomy, (), settings.drawing.get("surfaces"))
     say(f"Holding out {sum(map(len, groups.values()))} scans.")
     facts |= {
         "digest": cohort.digest,
@@ -77,9 +79,10 @@ def fit(
         return cohort, models.fit_all(settings, cohort, held_out, classifier, out, machine)
 
 
-def explain(out: Path, machine: Machine, trust: bool = False) -> None:
-    """Explain the held-out people of a fitted study."""
-    _explain(out, *_reopen(out, machine, trust))
+def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> Result:
+    """Explain the held-out people of a fitted study, and test what changed."""
+    require_checks(checks)
+    return _explain(out, *_reopen(out, machine, trust), checks)
 
 
 def analyse(
@@ -88,8 +91,7 @@ def analyse(
     """Run the CAG paper's analyses on a fitted study, and report them."""
     cohort, explainer = _reopen(out, machine, trust)
     run_analyses(out, cohort, explainer, machine, only, replicates)
-    _explain(out, cohort, explainer)
-    return report(out)
+    return report(out, result=_explain(out, cohort, explainer, Checks()))
 
 
 def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer]:
@@ -104,58 +106,18 @@ def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer
         classifier = models.load_builtin(facts["held_out"], out, machine)
     else:
         classifier = models.load_own(settings, cohort, facts["held_out"], trust)
-    return cohort, load_explainer(out / MODELS, classifier, **asdict(machine))
+    train = models.without(cohort, facts["held_out"].get("", []))
+    return cohort, load_explainer(out / MODELS, classifier, **asdict(machine), train=train)
 
 
-def _explain(out: Path, cohort: Cohort, explainer: Explainer) -> None:
+def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) -> Result:
     settings, facts = folder.read(out)
     test = models.held(cohort, facts["held_out"])
     say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
     with folder.locked(out):
         result = explainer.explain(test, **settings.asked, folder=out / COUNTERFACTUALS)
-        files = [path.name for path in result.files]
-        index = {"files": files, "regions": result.regions, "source": result.source_regions}
-        store.save(out / INDEX, "result", store.Record(index))
-
-
-def report(out: Path) -> dict[str, Any]:
-    """Write the tables and the page of an explained study. Returns its cohort figures."""
-    _, facts = folder.read(out)
-    result = load_result(out)
-    table = evaluate(result)
-    metrics = {
-        **accuracy_figures(table),
-        "site_only_balanced_accuracy": facts["site_only_balanced_accuracy"],
-        **cohort_figures(table),
-        "method": result.explainer.describe(),
-    }
-    with folder.locked(out):
-        write_table(table, out / folder.SCANS)
-        store.write_atomically(out / folder.METRICS, json.dumps(metrics, indent=1))
-        store.write_atomically(
-            out / folder.REPORT, render(result, table, facts, stored_findings(out))
-        )
-    return metrics
-
-
-def load_result(out: str | Path) -> Result:
-    """The explanations that `counterbold run` left in a folder. A user's model is not loaded."""
-    out = Path(out)
-    if (out / folder.SETTINGS).exists() and not (out / INDEX).exists():
-        raise InputError(f"The study in {out} is not explained yet; run `counterbold explain`.")
-    index = store.load(out / INDEX, "result").settings
-    settings, facts = folder.read(out)
-    ours = models.is_builtin(settings)
-    classifier = models.load_builtin(facts["held_out"], out, Machine()) if ours else None
-    files = [out / COUNTERFACTUALS / name for name in index["files"]]
-    explanations = [Explanation.load(path) for path in files]
-    return Result(
-        explanations,
-        load_explainer(out / MODELS, classifier),
-        index["regions"],
-        files,
-        index["source"],
-    )
+        check(out, result, checks)
+    return result
 
 
 def _label_origin(settings: Settings) -> str:

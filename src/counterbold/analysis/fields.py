@@ -1,0 +1,217 @@
+"""What is measured in a scan, as flat arrays with NaN in the gaps, and its mean over people."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from scipy import sparse
+from scipy.special import stdtrit
+
+from counterbold.data.explanation import Explanation
+from counterbold.data.measures import correlations, fisher_z, measured_edges, pairs
+from counterbold.data.scan import Scan
+from counterbold.data.task import Contrast, regressor
+
+BANDS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Fields:
+    """The methods from `connections` to `spectrum` are the families of features."""
+
+    regions: int
+    frames: int  # of the longest scan; 0 for maps
+    network_of: Sequence[str | None] = ()
+    contrast: Contrast = ()
+
+    @classmethod
+    def of(
+        cls,
+        explanations: Sequence[Explanation],
+        networks: Sequence[str | None] = (),
+        contrast: Contrast = (),
+    ) -> "Fields":
+        regions = max((e.missing.size for e in explanations), default=0)
+        frames = max((len(e.censored) for e in explanations), default=0)
+        return cls(regions, frames, networks, contrast)
+
+    def connections(self, scan: Scan) -> np.ndarray:
+        """(edges,): Fisher z."""
+        z = fisher_z(correlations(scan)).numpy()
+        return np.where(measured_edges(scan), z, np.nan) if scan.missing.any() else z
+
+    def networks(self, scan: Scan) -> np.ndarray:
+        """(`network_pairs`,): the mean connection between two networks, or a map's mean in one."""
+        values = self.connections(scan) if self.frames else self.activation(scan)
+        return pooled(self._in_networks, values)
+
+    def activation(self, scan: Scan) -> np.ndarray:
+        """(regions,): a map's values, or the slope of a series on the task contrast."""
+        if not self.frames:
+            return scan.with_gaps.ravel()
+        task = regressor(scan.events, self.contrast, scan.tr or 1.0, scan.frames)
+        task = (task - task[~scan.censored].mean()) * ~scan.censored
+        if task @ task < 1e-6:
+            return np.full(self.regions, np.nan, np.float32)
+        return np.where(scan.missing, np.nan, task @ scan.array / (task @ task))
+
+    def pattern(self, scan: Scan) -> np.ndarray:
+        """(frames × regions,): the series itself."""
+        return self.in_time(scan.with_gaps).ravel()
+
+    def spectrum(self, scan: Scan) -> np.ndarray:
+        """(bands × regions,): log power, in bands of which each is twice as wide as the last."""
+        x = torch.tensor(scan.array[~scan.censored])
+        power = torch.view_as_real(torch.fft.rfft(x - x.mean(0), dim=0)[1:]).square_()
+        band = (
+            torch.arange(1, len(power) + 1)
+            .div(len(power))
+            .log2()
+            .add(BANDS - 1)
+            .ceil()
+            .clamp(min=0)
+        )
+        total = torch.zeros(BANDS, self.regions, 2).index_add_(0, band.long(), power).sum(2)
+        return np.where(
+            scan.missing, np.nan, (total / len(x) ** 2).add(1e-12).log().numpy()
+        ).ravel()
+
+    def change(self, family: str) -> Callable[[Explanation], np.ndarray]:
+        measure = getattr(self, family)
+        return lambda e: measure(e.after) - measure(e.before)
+
+    def in_time(self, values: np.ndarray) -> np.ndarray:
+        """Cropped, or extended with NaN, to `frames` along the first axis."""
+        if len(values) >= self.frames:
+            return values[: self.frames]
+        more = np.full((self.frames - len(values), *values.shape[1:]), np.nan, values.dtype)
+        return np.concatenate([values, more])
+
+    def by_region(self, family: str, values: np.ndarray) -> np.ndarray:
+        """(features, ...) -> (regions, ...): the mean of each region's features."""
+        if family == "connections":
+            return pooled(self._in_regions, values)
+        return mean_of_known(values.reshape(-1, self.regions, *values.shape[1:]))
+
+    @cached_property
+    def network_names(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, self.network_of)))
+
+    @cached_property
+    def network_pairs(self) -> tuple[np.ndarray, ...]:
+        count = len(self.network_names)
+        return np.triu_indices(count) if self.frames else np.diag_indices(count)
+
+    @cached_property
+    def _in_regions(self) -> Any:
+        first, second = pairs(self.regions)
+        return _members(first, self.regions) + _members(second, self.regions)
+
+    @cached_property
+    def _in_networks(self) -> Any:
+        names, (a, b) = self.network_names, self.network_pairs
+        rows = np.full((len(names) + 1,) * 2, -1)
+        rows[a, b] = rows[b, a] = np.arange(len(a))
+        own = np.array([names.index(name) if name else -1 for name in self.network_of])
+        first, second = pairs(self.regions) if self.frames else (slice(None),) * 2
+        return _members(rows[own[first], own[second]], len(a))
+
+
+def _members(group_of: np.ndarray, groups: int) -> Any:
+    """Sparse (groups, features); a feature of group −1 is in none."""
+    kept = np.flatnonzero(group_of >= 0)
+    entries = np.ones(len(kept), np.float32), (group_of[kept], kept)
+    return sparse.csr_array(entries, shape=(groups, len(group_of)))
+
+
+def pooled(members: Any, values: np.ndarray) -> np.ndarray:
+    """Each group's mean of the values (features, ...) that are there."""
+    gaps = np.isnan(values)
+    if gaps.any():
+        values, counts = np.where(gaps, 0, values), members @ (~gaps).astype(np.float32)
+    else:
+        counts = np.diff(members.indptr).astype(np.float32).reshape(-1, *[1] * (values.ndim - 1))
+    with np.errstate(invalid="ignore"):
+        return members @ values / counts
+
+
+def mean_of_known(values: np.ndarray, axis: int = 0) -> np.ndarray:
+    gaps = np.isnan(values)
+    if values.size and not gaps.any():
+        return values.mean(axis)
+    with np.errstate(invalid="ignore"):
+        return np.where(gaps, 0, values).sum(axis) / (~gaps).sum(axis, dtype=values.dtype)
+
+
+@dataclass(frozen=True)
+class Mean:
+    """Over people, of their own means. Those of different people add up."""
+
+    count: np.ndarray
+    total: np.ndarray
+    squares: np.ndarray
+
+    @classmethod
+    def of(
+        cls, explanations: Iterable[Explanation], measure: Callable[[Explanation], np.ndarray]
+    ) -> "Mean":
+        people = defaultdict(list)
+        for explanation in explanations:
+            people[explanation.participant].append(explanation)
+        sums = torch.zeros(3, 1, dtype=torch.float64)
+        for i, (first, *others) in enumerate(people.values()):
+            own = (
+                mean_of_known(np.stack([*map(measure, (first, *others))]))
+                if others
+                else measure(first)
+            )
+            x = torch.from_numpy(own).double()
+            sums = sums if i else x.new_zeros(3, len(x))
+            if np.isnan(own).any():
+                sums[0] -= x.isnan().double()
+                x = x.nan_to_num()
+            sums[1] += x
+            sums[2].addcmul_(x, x)
+        count, total, squares = sums.numpy()
+        return cls(count.astype(int) + len(people), total, squares)
+
+    def __add__(self, other: "Mean") -> "Mean":
+        return Mean(
+            self.count + other.count, self.total + other.total, self.squares + other.squares
+        )
+
+    def of_at_least(self, people: int) -> "Mean":
+        return Mean(
+            *(own * (self.count >= people) for own in (self.count, self.total, self.squares))
+        )
+
+    @property
+    def effect(self) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return self.total / self.count
+
+    def columns(self) -> dict[str, np.ndarray]:
+        """With the 95% t interval."""
+        mean, count = self.effect, self.count
+        with np.errstate(invalid="ignore", divide="ignore"):
+            error = np.sqrt(np.maximum(0, self.squares / count - mean**2) / (count - 1))
+        margin = stdtrit(np.arange(-1, count.max(initial=0)), 0.975)[count] * error
+        return {
+            "effect": mean,
+            "ci_low": mean - margin,
+            "ci_high": mean + margin,
+            "n_people": count,
+        }
+
+
+def correlation(a: np.ndarray, b: np.ndarray) -> float:
+    """Pearson's, where both are known; 0 if either is constant."""
+    both = np.isfinite(a) & np.isfinite(b)
+    if both.sum() < 2:
+        return 0.0
+    a, b = (x[both].astype(float) - x[both].mean(dtype=float) for x in (a, b))
+    return float(a @ b / (np.sqrt((a @ a) * (b @ b)) or 1))

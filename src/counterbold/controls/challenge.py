@@ -1,0 +1,104 @@
+"""The controls by name, and the questions that they answer."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from counterbold.controls import confounds, dependence, planted, simpler, stability, trickery
+from counterbold.controls.nulls import summarize
+from counterbold.controls.retraining import Retrain
+from counterbold.controls.trial import Trial, Verdict
+from counterbold.errors import InputError, require_choice
+from counterbold.explain.result import Result
+from counterbold.runtime.progress import progress, quietly
+
+Asked = str | Iterable[str] | None
+
+
+@dataclass(frozen=True)
+class Control:
+    question: str
+    run: Callable[[Trial], Verdict]
+    cheap: bool = True  # it fits neither a classifier nor the method
+
+
+CONTROLS = {
+    "judge": Control("Does another model agree?", trickery.judge),
+    "attack": Control("Is it more than an adversarial trick?", trickery.attack),
+    "realism": Control("Does it look like a real scan?", trickery.realism),
+    "confounds": Control("Is it free of motion and site?", confounds.confounds),
+    "guidance_off": Control("Is it more than generator noise?", dependence.guidance_off),
+    "randomised": Control("Does it depend on the classifier?", dependence.randomised, False),
+    "shuffled_labels": Control("Does it depend on the labels?", dependence.shuffled_labels, False),
+    "top_regions": Control("Do the top regions matter?", dependence.top_regions),
+    "identity": Control("Is it still the same person?", trickery.identity),
+    "copies": Control("Is it free of copied training scans?", trickery.copies),
+    "halves": Control("Is it stable over people?", stability.halves),
+    "folds": Control("Is it stable over folds?", stability.folds),
+    "seeds": Control("Is it stable over seeds?", stability.seeds, False),
+    "strengths": Control("Is it stable over strengths?", stability.strengths, False),
+    "simpler": Control("Does something simpler agree?", simpler.simpler),
+    "planted": Control("Can the method find a known effect?", planted.planted, False),
+}
+OCCLUSION = "occlusion"  # a further map for `simpler`, at a forward pass per region and scan
+
+
+def challenge(
+    result: Result, controls: Asked = "cheap", retrain: Retrain | None = None
+) -> pd.DataFrame:
+    """Run controls. A row for each, with its `outcome` and its `verdict` in one sentence.
+
+    controls: "cheap", "all", "none", or names. The result remembers them for its report.
+    retrain: for "shuffled_labels", a function from a cohort to a new model, if it is PyTorch's.
+    """
+    names = control_names(controls)
+    run_controls(Trial(result, summarize(result), retrain, names))
+    table = verdict_table(result)
+    return table[table.control.isin(names)].reset_index(drop=True)
+
+
+def control_names(asked: Asked) -> list[str]:
+    groups = {"cheap": [name for name, own in CONTROLS.items() if own.cheap], "none": []}
+    groups |= {"all": [*CONTROLS, OCCLUSION], OCCLUSION: ["simpler", OCCLUSION]}
+    given = [name.strip() for name in (asked.split(",") if isinstance(asked, str) else asked or ())]
+    for name in given:
+        require_choice("control", name, [*groups, *CONTROLS])
+    return list(dict.fromkeys(own for name in given for own in groups.get(name, [name])))
+
+
+def run_controls(trial: Trial) -> None:
+    """Those asked for, unless they have given their verdict before."""
+    done = {
+        name: own for name, own in verdicts_of(trial.result).items() if own.outcome != "not_run"
+    }
+    if OCCLUSION in trial.asked and "simpler" in done and OCCLUSION not in done["simpler"].details:  # type: ignore[operator]
+        del done["simpler"]
+    waiting = [name for name in CONTROLS if name in trial.asked and name not in done]
+    with progress("Running the controls", len(waiting)) as advance:
+        for name in waiting:
+            try:
+                with quietly():
+                    verdict = CONTROLS[name].run(trial)
+            except InputError as error:
+                verdict = Verdict("not_run", str(error))
+            trial.result.checks.put(f"control-{name}", verdict.to_record())
+            advance(1)
+
+
+def verdicts_of(result: Result) -> dict[str, Verdict]:
+    stored = {name: result.checks.records.get(f"control-{name}") for name in CONTROLS}
+    return {name: Verdict.from_record(record) for name, record in stored.items() if record}
+
+
+def verdict_table(result: Result) -> pd.DataFrame:
+    known, unasked = (
+        verdicts_of(result),
+        Verdict("not_run", "It runs when all controls are asked for."),
+    )
+    rows = [
+        (name, control.question, own.outcome, own.sentence, own.value)
+        for name, control in CONTROLS.items()
+        if (own := known.get(name, unasked))
+    ]
+    return pd.DataFrame(rows, columns=["control", "question", "outcome", "verdict", "value"])

@@ -1,0 +1,187 @@
+"""`summarize`: the tables of mean changes, tested against a null."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from counterbold.analysis.fields import Fields
+from counterbold.analysis.significance import BINS, Draws, Null, Pair, View, counted, pair_of, views
+from counterbold.analysis.summary import Changes, Summary
+from counterbold.classifiers.folds import Folds
+from counterbold.controls.crossfit import as_cohorts
+from counterbold.controls.retraining import Retrain, recipe_of, shuffled
+from counterbold.controls.surrogate import surrogate_draws, units_for
+from counterbold.data.cohort import Cohort
+from counterbold.data.splits import at_most
+from counterbold.data.task import Contrast, default_contrast
+from counterbold.errors import InputError, require_choice
+from counterbold.explain.result import Result
+from counterbold.runtime.progress import progress, quietly
+from counterbold.runtime.seeds import derive, generator
+from counterbold.store import Record, fingerprint
+
+NULLS = ("surrogate", "refit")
+
+
+def summarize(
+    result: Result,
+    null: str = "surrogate",
+    permutations: int = 199,
+    contrast: Mapping[str, float] | None = None,
+    retrain: Retrain | None = None,
+) -> Summary:
+    """The tables `regions`, `connections`, `networks` and `time`; of the maps behind any images.
+
+    null: "surrogate" refits a linear stand-in to shuffled labels; "refit" the model and the method.
+    contrast: weights of the events' conditions, for `activation`; by default task against baseline.
+    retrain: for "refit", a function from a cohort to a new model, if it is your own PyTorch one.
+    """
+    require_null(null, permutations)
+    source = result.in_source()
+    fields = Fields.of(source, result.anatomy.networks, _contrast(result, contrast))
+    changes, key = Changes(source, fields), fingerprint(permutations, fields.contrast)
+
+    def surrogate() -> Null:
+        made = result.checks.get(
+            f"null-surrogate-{key}", lambda: _surrogate(result, changes, permutations).to_record()
+        )
+        return Null.from_record(made)
+
+    def refit() -> Null:
+        made = result.checks.get(
+            f"null-refit-{key}", lambda: _refit(result, fields, surrogate(), retrain).to_record()
+        )
+        return Null.from_record(made)
+
+    return Summary(changes, source.regions, refit if null == "refit" else surrogate)
+
+
+def require_null(null: str, permutations: int) -> None:
+    require_choice("null", null, NULLS)
+    if not 19 <= permutations <= 100_000:
+        raise InputError(f"permutations must lie between 19 and 100,000, not {permutations}.")
+
+
+def _contrast(result: Result, given: Mapping[str, float] | None) -> Contrast:
+    designs = {e.events for e in result}
+    for name in given or ():
+        require_choice("condition", name, sorted({e.label for own in designs for e in own}))
+    return (
+        tuple((k, float(v)) for k, v in sorted(given.items()))
+        if given
+        else default_contrast(designs)
+    )
+
+
+def known_scans(result: Result) -> Cohort:
+    """The explained scans and, if they are at hand, the training scans; each once."""
+    explained = result.cohort or as_cohorts(result.in_source())[0]
+    trained = [scan for fit in result.explainer.fits for scan in fit.cohort or ()]
+    scans = {scan.digest: scan.drawn_from or scan for scan in (*trained, *explained)}
+    return explained.subset(scans.values())
+
+
+def ignores_time(result: Result) -> bool | None:
+    if result.explainer.classifier is None or result[0].is_map:
+        return None
+    model = Folds.of(result.explainer.classifier).models[0]
+    scans = [e.before for e in at_most(result, 6)]
+    orders = (torch.randperm(scan.frames, generator=generator("frames")).numpy() for scan in scans)
+    mixed = [
+        replace(scan, source=scan.array[order]) for scan, order in zip(scans, orders, strict=True)
+    ]
+    before, after = model.scores(scans), model.scores(mixed)
+    scale = (before - before.mean(0)).abs().max() + 0.01 * before.abs().max()
+    return bool((after - before).abs().max() <= 0.01 * scale)
+
+
+def _surrogate(result: Result, changes: Changes, count: int) -> Null:
+    if not changes.directions:
+        return Null("none", "Nothing is tested, since no scan flipped.", None, {})
+    fields, regressor = changes.fields, not isinstance(result[0].target, str)
+    known, timeless, seed = (
+        known_scans(result),
+        ignores_time(result),
+        result.explainer.training.seed,
+    )
+    pairs = sorted({pair_of(direction) for direction in changes.directions})
+    draws: dict[tuple[Pair, View], Draws] = {}
+    people, within = set[str](), ""
+    with progress("Shuffling the labels", len(pairs)) as advance:
+        for pair in pairs:
+            if (units := units_for(known, pair, regressor, fields, not timeless)).can_move:
+                rng = np.random.default_rng(derive(seed, "null", pair))
+                own = surrogate_draws(
+                    units, pair, regressor, fields, views(fields, not timeless), count, rng
+                )
+                draws |= {(pair, view): found for view, found in own}
+                people |= {scans[0].participant for scans in units.scans}
+            within = units.within or within
+            advance(1)
+    if not draws:
+        cause = (
+            "no site has both classes"
+            if within == "site"
+            else "the scans lack true labels of the model's classes"
+        )
+        return Null("none", f"Nothing is tested, since {cause}.", timeless, {})
+    whose = f"{len(people)} people" if len(people) > 1 else "one person"
+    where = f", within each {within}" * bool(within)
+    how = f"The labels of {whose} were shuffled {count} times{where}."
+    return Null("surrogate", how, timeless, draws)
+
+
+def _refit(result: Result, fields: Fields, surrogate: Null, retrain: Retrain | None) -> Null:
+    """The shares come from the whole pipeline, instead of the linear stand-in."""
+    if not surrogate.draws:
+        return surrogate
+    count = len(next(iter(surrogate.draws.values())).strongest)
+    tested, rounds = list(dict.fromkeys(view for _, view in surrogate.draws)), []
+    with progress("Refitting to shuffled labels", count) as advance:
+        for number in range(count):
+
+            def one_round(number: int = number) -> Record:
+                with quietly():
+                    changes = _shuffled_changes(result, fields, retrain, number)
+                return Record.of_arrays(
+                    {}, {"shares": np.stack([_shares(changes, v) for v in tested])}
+                )
+
+            key = f"round-{number}-{fingerprint(fields.contrast)}"
+            rounds.append(result.checks.get(key, one_round).arrays["shares"])
+            advance(1)
+    shares = dict(zip(tested, np.sum(rounds, 0), strict=True))
+    draws = {key: replace(own, shares=shares[key[1]]) for key, own in surrogate.draws.items()}
+    return replace(surrogate, name="refit", draws=draws)
+
+
+def _shuffled_changes(
+    result: Result, fields: Fields, retrain: Retrain | None, number: int
+) -> Changes:
+    explainer, explanations = result.explainer, []
+    if result.cohort is None or explainer.classifier is None:
+        raise InputError("The refit null needs the data and the model; use `counterbold check`.")
+    rng = np.random.default_rng(derive(explainer.training.seed, "refit", number))
+    targets = {e.scan: None if isinstance(e.target, str) else e.target for e in result}
+    frozen_regions, frozen_frames = result.frozen or (None, None)
+    for fold, places in enumerate(Folds.of(explainer.classifier).positions(result.cohort)):
+        fit = explainer.fits[fold]
+        model = recipe_of(fit.method.classifier, retrain)(
+            shuffled(fit.scans, fit.method.classifier, rng)
+        )
+        scans = result.cohort.subset(s for i in places if (s := result.cohort[i]).name in targets)
+        again = explainer.refitted(fold, model).explain(
+            scans,
+            [targets[scan.name] for scan in scans],
+            *(() if result.source_regions else (frozen_regions, frozen_frames)),
+            tolerance=result.tolerance,
+        )
+        explanations += list(again.in_source())
+    return Changes(explanations, fields)
+
+
+def _shares(changes: Changes, view: View) -> np.ndarray:
+    found = (counted(changes.share_bins(direction, view)) for direction in changes.directions)
+    return sum(found, np.zeros(BINS, int))

@@ -1,0 +1,160 @@
+"""What the controls share: a sample of the flipped scans, ways to edit it again, a verdict."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from counterbold.analysis.fields import Fields, Mean, correlation
+from counterbold.analysis.summary import Changes, Summary
+from counterbold.classifiers.adapter import Model
+from counterbold.controls.crossfit import as_cohorts
+from counterbold.controls.judge import Decide, judged, judges_for
+from counterbold.controls.retraining import Retrain
+from counterbold.data.cohort import Cohort
+from counterbold.data.explanation import Explanation
+from counterbold.data.splits import at_most
+from counterbold.errors import InputError
+from counterbold.explain.attempts import Job
+from counterbold.explain.explainer import Explainer
+from counterbold.explain.fit import Fit
+from counterbold.explain.jobs import frozen_in, plan_jobs
+from counterbold.explain.result import Result
+from counterbold.runtime.seeds import derive
+from counterbold.store import Record
+
+SAMPLE, FEWEST, SAMPLE_VALUES = 32, 12, 1 << 22  # scans that are edited again
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: str  # passed, failed, inconclusive or not_run
+    sentence: str
+    value: float | None = None  # the figure that decided it
+    details: pd.DataFrame | None = None
+
+    @classmethod
+    def of(
+        cls, passed: bool | None, sentence: str, value: float, details: pd.DataFrame | None = None
+    ) -> "Verdict":
+        outcome = "inconclusive" if passed is None else "passed" if passed else "failed"
+        return cls(outcome, sentence, float(value), details)
+
+    def to_record(self) -> Record:
+        details = None if self.details is None else self.details.to_dict("list")
+        return Record(vars(self) | {"details": details})
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Verdict":
+        details = record.settings["details"]
+        return cls(**record.settings | {"details": details and pd.DataFrame(details)})
+
+
+@dataclass
+class Trial:
+    """A control that cannot be run raises an InputError that says why."""
+
+    result: Result
+    summary: Summary
+    retrain: Retrain | None = None
+    asked: Sequence[str] = field(default=())
+
+    @cached_property
+    def judges(self) -> dict[int, Decide]:
+        return judges_for(self.result)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """Of `evaluate`."""
+        return judged(self.result, self.judges)
+
+    @cached_property
+    def flipped(self) -> list[Explanation]:
+        if not (found := [e for e in self.result if e.status == "flipped"]):
+            raise InputError("No scan flipped.")
+        return found
+
+    @cached_property
+    def fold(self) -> int:
+        return Counter(e.fold for e in self.flipped).most_common(1)[0][0]
+
+    @cached_property
+    def sample(self) -> list[Explanation]:
+        own = [e for e in self.flipped if e.fold == self.fold]
+        return at_most(own, min(SAMPLE, max(FEWEST, SAMPLE_VALUES // own[0].original.size)))
+
+    @cached_property
+    def scans(self) -> Cohort:
+        """The sample's originals."""
+        known = self.fit.fitted
+        originals = as_cohorts(self.sample)[0]
+        return replace(originals, regions=tuple(known.regions), standardized=known.standardized)
+
+    @property
+    def fit(self) -> Fit:
+        return self.result.explainer.fits[self.fold]
+
+    @property
+    def model(self) -> Model:
+        if self.result.explainer.classifier is None:
+            raise InputError("It needs the model, which was not loaded.")
+        return self.fit.method.classifier
+
+    @cached_property
+    def jobs(self) -> list[Job]:
+        targets: list[object] = [e.target for e in self.sample]
+        frozen = self.result.frozen or frozen_in(self.scans)
+        plans = plan_jobs(self.scans, self.model, targets, self.result.tolerance, frozen)
+        return [plan[0] for plan in plans]
+
+    def rng(self, name: str) -> np.random.Generator:
+        return np.random.default_rng(derive(self.result.explainer.training.seed, name))
+
+    def edits(
+        self, explainer: Explainer | None = None, factor: float | None = 1.0
+    ) -> list[np.ndarray]:
+        """The sample after one pass, at `factor` times the strength; without guidance for None.
+
+        explainer: a refitted one, in place of the result's own.
+        """
+        fit = explainer.fits[0] if explainer else self.fit
+        jobs = self.jobs
+        editor = (explainer or self.result.explainer).editor(fit.method, self.scans)
+        return editor.once(jobs, factor and factor * fit.fitted.strength)
+
+    def with_arrays(self, arrays: Sequence[np.ndarray]) -> list[Explanation]:
+        return [replace(e, counterfactual=x) for e, x in zip(self.sample, arrays, strict=True)]
+
+    @cached_property
+    def families(self) -> list[str]:
+        """Those in which the edits may agree between people."""
+        if self.result[0].is_map:
+            return ["activation"]
+        return ["connections"] + ["pattern"] * (not self.summary.ignores_time)
+
+    def agreement(self, first: Sequence[Explanation], second: Sequence[Explanation]) -> float:
+        """How the mean changes of two sets of explanations correlate."""
+        fields = Fields.of([*first, *second])
+        a, b = Changes(first, fields), Changes(second, fields)
+        both = [direction for direction in a.directions if direction in b.directions]
+        return best_correlation(
+            [[(a.mean(d, f), b.mean(d, f)) for d in both] for f in self.families]
+        )
+
+
+def best_correlation(families: list[list[tuple[Mean, Mean]]]) -> float:
+    """Averaged over directions by their people, in the family where it is highest."""
+    if not families[0]:
+        raise InputError("Too few people flipped in one direction to compare two sets of them.")
+    return max(
+        float(
+            np.average(
+                [correlation(a.effect, b.effect) for a, b in own],
+                weights=[min(a.count.max(), b.count.max()) + 1e-9 for a, b in own],
+            )
+        )
+        for own in families
+    )

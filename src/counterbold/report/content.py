@@ -1,0 +1,84 @@
+"""All that a page or an export says about a result."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from counterbold.analysis.summary import Summary
+from counterbold.controls.challenge import (
+    Asked,
+    control_names,
+    run_controls,
+    verdict_table,
+    verdicts_of,
+)
+from counterbold.controls.findings import Findings
+from counterbold.controls.nulls import summarize
+from counterbold.controls.trial import Trial
+from counterbold.errors import InputError
+from counterbold.explain.result import Result
+from counterbold.io.given import Source
+from counterbold.report.brains import Brains
+from counterbold.report.group import Key, group_figures
+
+FEWEST_PEOPLE = 3  # behind any figure that is shared
+
+
+@dataclass
+class Content:
+    result: Result
+    summary: Summary
+    scans: pd.DataFrame  # of `evaluate`
+    brains: Brains
+    study: dict[str, Any] = field(default_factory=dict)  # what a study's folder knows
+    findings: Findings | None = None
+    group_only: bool = False
+
+    @classmethod
+    def of(
+        cls,
+        result: Result,
+        summary: Summary | None,
+        controls: Asked,
+        surfaces: Iterable[Source] | None,
+    ) -> "Content":
+        if not len(result):
+            raise InputError("The result has no explanations.")
+        brains = Brains.of(result.anatomy, result[0].in_source().missing.shape, surfaces)
+        trial = Trial(result, summary or summarize(result), asked=control_names(controls))
+        run_controls(trial)
+        return cls(result, trial.summary, trial.table, brains)
+
+    def for_sharing(self) -> "Content":
+        """Without names, single scans, and means of fewer than three people."""
+        summary = self.summary.of_at_least(FEWEST_PEOPLE)
+        if not summary.changes.directions:
+            raise InputError(
+                f"There is no group to share: no direction has {FEWEST_PEOPLE} people who flipped."
+            )
+        findings = self.findings and Findings(self.findings.tables)
+        return replace(self, summary=summary, findings=findings, group_only=True)
+
+    @cached_property
+    def figures(self) -> dict[Key, Figure]:
+        simpler = self.details.get("simpler")
+        return group_figures(self.summary, self.brains, simpler, self.study.get("planted", ()))
+
+    @property
+    def controls(self) -> pd.DataFrame:
+        return verdict_table(self.result)
+
+    @cached_property
+    def details(self) -> dict[str, pd.DataFrame]:
+        """The tables of the controls that have one."""
+        found = {
+            k: own.details for k, own in verdicts_of(self.result).items() if own.details is not None
+        }
+        if self.group_only and "simpler" in found:
+            known = self.summary.ranking.dropna(subset="shared").region
+            found["simpler"] = found["simpler"][found["simpler"].region.isin(known)]
+        return found

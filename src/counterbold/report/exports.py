@@ -1,0 +1,149 @@
+"""A folder of tables, maps, figures and counterfactuals."""
+
+import json
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from counterbold import store
+from counterbold.analysis.summary import Summary
+from counterbold.controls.challenge import Asked
+from counterbold.errors import InputError, require_choice
+from counterbold.explain.result import Result
+from counterbold.io.export import as_tsv, counterfactual_files, description, labels_for
+from counterbold.io.given import Source
+from counterbold.report.content import Content
+from counterbold.report.figures import saved
+from counterbold.report.page import render
+from counterbold.report.record import methods_paragraph, provenance, references
+
+Files = Iterator[tuple[str, str | bytes]]  # paths within the folder, and their content
+TABLES = ("regions", "connections", "networks", "time", "ranking", "hubs")
+PARTS = ("report", "tables", "maps", "svg", "pdf", "counterfactuals")
+USUAL = ("report", "tables", "maps", "svg", "counterfactuals")
+LISTING = ".exported"  # the names of the files, each noted before it is written
+
+
+def export(
+    result: Result,
+    folder: str | Path,
+    parts: str | Iterable[str] = USUAL,
+    *,
+    controls: Asked = "cheap",
+    summary: Summary | None = None,
+    surfaces: Iterable[Source] | None = None,
+    group_only: bool = False,
+) -> list[Path]:
+    """Write parts of: report, tables, maps, svg, pdf, counterfactuals. Other options as `report`'s.
+
+    The folder must be new, empty, or an earlier export, which is then replaced.
+    """
+    names = part_names(parts)
+    content = Content.of(result, summary, controls, surfaces)
+    return write_folder(content.for_sharing() if group_only else content, Path(folder), names)
+
+
+def part_names(parts: str | Iterable[str]) -> list[str]:
+    names = [name.strip() for name in (parts.split(",") if isinstance(parts, str) else parts)]
+    for name in names:
+        require_choice("part", name, PARTS)
+    return names
+
+
+def write_folder(content: Content, folder: Path, parts: Collection[str]) -> list[Path]:
+    """An earlier export's files go first, so that none is stale, and no individual's stays."""
+    folder.mkdir(parents=True, exist_ok=True)
+    _clear(folder)
+    written = []
+    with (folder / LISTING).open("w") as names:
+        for name, data in _files(content, parts):
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} is not from an export; give another folder.")
+            print(name, file=names, flush=True)
+            store.write_atomically(folder / name, data)
+            written.append(folder / name)
+    return written
+
+
+def _clear(folder: Path) -> None:
+    if not (folder / LISTING).exists():
+        if other := next(folder.glob("[!.]*"), None):
+            raise InputError(f"{folder} holds {other.name} and is no export; give another folder.")
+        return
+    ours = set((folder / LISTING).read_text().splitlines())
+    for path in sorted(folder.rglob("*"), reverse=True):
+        if path.relative_to(folder).as_posix() in ours:
+            path.unlink()
+        elif path.is_dir() and path.relative_to(folder).parts[0].startswith("sub-"):
+            with suppress(OSError):  # it holds something else
+                path.rmdir()
+
+
+def _files(content: Content, parts: Collection[str]) -> Files:
+    yield "dataset_description.json", description()
+    label = labels_for(
+        name for direction in content.summary.changes.directions for name in direction
+    )
+    if "report" in parts:
+        yield "report.html", render(content)
+        yield "methods.txt", "\n\n".join([methods_paragraph(content), *references(content)]) + "\n"
+        yield (
+            "provenance.json",
+            json.dumps(provenance(content) | content.result.explainer.describe(), indent=1),
+        )
+    if "tables" in parts:
+        yield from (
+            (f"tables/{name}.tsv", as_tsv(table)) for name, table in _tables(content).items()
+        )
+    if "maps" in parts and content.result.anatomy.parts:
+        yield from _maps(content, label)
+    for form in (form for form in ("svg", "pdf") if form in parts):
+        for (kind, *classes), figure in content.figures.items():
+            between = [
+                f"{word}-{label[name]}" for word, name in zip(("from", "to"), classes, strict=False)
+            ]
+            yield f"figures/{'_'.join([*between, kind])}.{form}", saved(figure, form)
+    if "counterfactuals" in parts and not content.group_only:
+        yield from counterfactual_files(content.result.in_source(), list(content.summary.names))
+
+
+def _tables(content: Content) -> dict[str, pd.DataFrame]:
+    summary, anatomy = content.summary, content.result.anatomy
+    tables = {name: table for name in TABLES if len(table := getattr(summary, name))}
+    tables |= {"controls": content.controls} | {
+        f"control-{k}": own for k, own in content.details.items()
+    }
+    atlas = {"index": np.arange(1, len(summary.names) + 1), "name": summary.names}
+    if anatomy.networks:
+        atlas |= {
+            "index": np.where(anatomy.labels < 0, np.nan, anatomy.labels),
+            "network": np.array(anatomy.networks),
+        }
+        atlas |= dict(zip("xyz", anatomy.coordinates.T, strict=True))
+    return (
+        tables
+        | {"dseg": pd.DataFrame(atlas)}
+        | ({} if content.group_only else {"scans": content.scans})
+    )
+
+
+def _maps(content: Content, label: dict[str, str]) -> Files:
+    """Each measure's effect, the same where it is significant, and the top connections' regions."""
+    from counterbold.io.maps import map_files
+
+    found = {}
+    for (source, target, measure), rows in content.summary.regions.groupby(
+        ["source", "target", "measure"]
+    ):
+        stem = f"from-{label[source]}_to-{label[target]}_meas-{measure}"
+        found[f"{stem}_stat-effect"] = rows.effect
+        if rows.p_corrected.notna().any():
+            found[f"{stem}_stat-significant"] = rows.effect * rows.significant
+    for source, rows in content.summary.hubs.groupby("source"):
+        found[f"from-{label[source]}_stat-hubs"] = rows.connections
+    for stem, values in found.items():
+        files = map_files(content.result.anatomy, values.to_numpy(float), stem)
+        yield from ((f"maps/{stem}_{ending}", data) for ending, data in files.items())

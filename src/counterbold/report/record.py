@@ -1,0 +1,95 @@
+"""What a paper needs to repeat the work: a methods paragraph, references, versions and hashes."""
+
+import platform
+from importlib.metadata import version
+
+from counterbold.methods import METHODS
+from counterbold.report.content import Content
+from counterbold.store import fingerprint
+
+LIBRARIES = (
+    "counterbold",
+    "torch",
+    "numpy",
+    "scipy",
+    "scikit-learn",
+    "pandas",
+    "nibabel",
+    "nilearn",
+)
+MODELS = {
+    "connectivity": "a ridge classifier of Pearson correlations",
+    "pattern": "a ridge classifier of activity patterns",
+    "bolt": "a BolT transformer (Bedel et al., 2023)",
+    "cnn": "a small convolutional network",
+    "vgg16": "a VGG16 network, as in Matsui et al. (2022)",
+}
+REFERENCES = {
+    "Bedel and Çukur, 2023": "Bedel and Çukur (2023). DreaMR: Diffusion-driven Counterfactual "
+    "Explanation for Functional MRI.",
+    "Bedel et al., 2023": "Bedel et al. (2023). BolT, a fused-window transformer.",
+    "Matsui et al.": "Matsui, Taki, Pham, Chikazoe and Jimura (2022). CAG, the counterfactual "
+    "activation generator.",
+    "Choi et al., 2018": "Choi et al. (2018). StarGAN.",
+}
+
+
+def methods_paragraph(content: Content) -> str:
+    explainer, table, null = content.result.explainer, content.scans, content.summary.null
+    fit, tried = explainer.fits[0], table[table.status != "already_target"]
+    name = getattr(getattr(fit.method, "classifier", None), "settings", {}).get("name")
+    model = MODELS.get(name or "", "the classifier" if fit.fitted.classes else "the regressor")
+    run = content.controls[content.controls.outcome != "not_run"]
+    outcomes = [
+        f"{', '.join(own.control).replace('_', ' ')} ({k})" for k, own in run.groupby("outcome")
+    ]
+    sentences = [
+        f"We explained {model} with counterbold {version('counterbold')}.",
+        f"For {table.scan.nunique()} scans of {table.participant.nunique()} people"
+        + f", each by the model of the one of {len(explainer.fits)} folds that held it out"
+        * (len(explainer.fits) > 1)
+        + f", we made counterfactuals by {METHODS[explainer.name].description}, at strength "
+        f"{fit.fitted.strength:g} with up to {explainer.retries} retries; "
+        f"{(tried.status == 'flipped').sum()} of {len(tried)} reached their target.",
+        "Their changes were averaged within each person and then over people, for each direction "
+        "of change, with 95% t intervals.",
+    ]
+    if null.draws:
+        refitted = (
+            "a nearest-mean classifier" if null.name == "surrogate" else "the model and the method"
+        )
+        sentences += [
+            "An effect counted as significant if the true classes differed there by more than the "
+            "largest difference under permuted labels (family-wise error 5%), and its share of the "
+            f"mean change exceeded those after refitting {refitted} to permuted labels (5%, with "
+            "Šidák's correction over the effects that passed the first test).",
+        ]
+    sentences += [null.description, *[f"The controls were {'; '.join(outcomes)}."] * bool(outcomes)]
+    sentences += ["Proximity and sparsity follow DreaMR (Bedel and Çukur, 2023)."]
+    return " ".join([*sentences, "The results describe the model, not a cause in the brain."])
+
+
+def references(content: Content) -> list[str]:
+    paragraph = methods_paragraph(content)
+    return [full for cited, full in REFERENCES.items() if cited in paragraph]
+
+
+def provenance(content: Content) -> dict[str, object]:
+    result, fits = content.result, content.result.explainer.fits
+    versions = [
+        f"Python {platform.python_version()}",
+        *(f"{name} {version(name)}" for name in LIBRARIES),
+    ]
+    known = {
+        "versions": ", ".join(versions),
+        "seed": result.explainer.training.seed,
+        "hash of all scans and labels": content.study.get("digest"),
+        "hash of the training scans": " ".join(fit.fitted.digest for fit in fits).strip(),
+        "hash of the explained scans": fingerprint([e.before.digest for e in result]),
+        "hash of the model's answers": fingerprint(
+            [(f.present or f.signature).logits for f in fits]
+        ),
+        "hash of the regions' names": fingerprint(list(content.summary.names)),
+        "atlas": result.anatomy.source,
+    }
+    return {name: value for name, value in known.items() if value not in (None, "")}

@@ -1,0 +1,131 @@
+"""A study's nulls and controls, which need the data, and its report, which does not."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from counterbold import store
+from counterbold.analysis.metrics import accuracy_figures, cohort_figures
+from counterbold.controls.challenge import control_names, run_controls
+from counterbold.controls.covariates import covariates
+from counterbold.controls.nulls import require_null, summarize
+from counterbold.controls.trial import Trial
+from counterbold.data.anatomy import Anatomy
+from counterbold.data.explanation import Explanation
+from counterbold.errors import InputError
+from counterbold.explain.explainer import load_explainer
+from counterbold.explain.result import Result
+from counterbold.io.export import write_table
+from counterbold.report.content import Content
+from counterbold.report.exports import write_folder
+from counterbold.report.page import render
+from counterbold.runtime.progress import say
+from counterbold.study import folder, models
+from counterbold.study.analysing import stored_findings
+from counterbold.study.folder import ANATOMY, CHECKS, COUNTERFACTUALS, INDEX, MODELS
+from counterbold.study.settings import Checks, Machine
+
+
+def require_checks(checks: Checks) -> None:
+    control_names(checks.controls)
+    require_null(checks.null or "surrogate", checks.permutations or 199)
+
+
+def check(out: Path, result: Result, checks: Checks) -> None:
+    """Store the result's index, then each null and control as it finishes.
+
+    The null stays as it was last asked for. Other edits or covariates get a folder of their own.
+    """
+    files, (regions, frames) = [path.name for path in result.files], result.frozen or ([], [])
+    known = [
+        covariates(own).to_csv()
+        for own in (result.cohort, *(f.cohort for f in result.explainer.fits))
+        if own
+    ]
+    key = store.fingerprint(files, known, result.anatomy.networks)
+    earlier = (
+        store.load(out / INDEX, "result").settings.get("null", {}) if (out / INDEX).exists() else {}
+    )
+    asked = {name: value for name, value in asdict(checks).items() if value and name != "controls"}
+    index: dict[str, Any] = {
+        "files": files,
+        "regions": result.regions,
+        "source": result.source_regions,
+        "checks": key,
+    }
+    index |= {"frozen": [[bool(own) for own in regions], frames], "null": earlier}
+    summary = summarize(result, **earlier | asked)
+    store.save(out / ANATOMY, "anatomy", result.anatomy.to_record())
+    store.save(out / INDEX, "result", store.Record(index))
+    result.checks.folder = out / CHECKS / key
+    result.checks.read(result.checks.folder)
+    say("Testing the edits.")
+    say(summary.null.description)
+    store.save(out / INDEX, "result", store.Record(index | {"null": earlier | asked}))
+    run_controls(Trial(result, summary, asked=control_names(checks.controls)))
+
+
+def load_result(out: str | Path) -> Result:
+    """The explanations that `counterbold run` left in a folder, with their nulls and controls.
+
+    Neither the data nor a user's model is loaded.
+    """
+    out = Path(out)
+    if (out / folder.SETTINGS).exists() and not (out / INDEX).exists():
+        raise InputError(f"The study in {out} is not explained yet; run `counterbold explain`.")
+    index = store.load(out / INDEX, "result").settings
+    settings, facts = folder.read(out)
+    ours = models.is_builtin(settings)
+    classifier = models.load_builtin(facts["held_out"], out, Machine()) if ours else None
+    files = [out / COUNTERFACTUALS / name for name in index["files"]]
+    explanations = [Explanation.load(path) for path in files]
+    explainer = load_explainer(out / MODELS, classifier)
+    result = Result(explanations, explainer, index["regions"], files, index["source"])
+    if "checks" in index:
+        anatomy = Anatomy.from_record(store.load(out / ANATOMY, "anatomy"))
+        frozen = np.array(index["frozen"][0]), index["frozen"][1]
+        result = replace(
+            result, anatomy=anatomy, frozen=frozen, tolerance=settings.asked.get("tolerance")
+        )
+        result.checks.read(out / CHECKS / index["checks"])
+    return result
+
+
+def content_of(
+    out: Path, surfaces: Sequence[str] | None = None, result: Result | None = None
+) -> Content:
+    result, (settings, facts) = result or load_result(out), folder.read(out)
+    index = store.load(out / INDEX, "result").settings
+    if not any(name.startswith("null-") for name in result.checks.records):
+        raise InputError(f"The study in {out} is not tested yet; run `counterbold explain`.")
+    known = [path for path in settings.drawing.get("surfaces", ()) if Path(path).exists()]
+    content = Content.of(
+        result, summarize(result, **index["null"]), "none", surfaces or known or None
+    )
+    return replace(content, study=facts, findings=stored_findings(out))
+
+
+def report(
+    out: Path, surfaces: Sequence[str] | None = None, result: Result | None = None
+) -> dict[str, Any]:
+    """Write the tables, the maps and the page of an explained study. Returns its cohort figures."""
+    content = content_of(out, surfaces, result)
+    regions = content.summary.regions
+    metrics = {
+        **accuracy_figures(content.scans),
+        "site_only_balanced_accuracy": content.study["site_only_balanced_accuracy"],
+        **cohort_figures(content.scans),
+        "significant_regions": list(regions.region[regions.significant].unique()),
+        "controls": dict(zip(content.controls.control, content.controls.outcome, strict=True)),
+        "method": content.result.explainer.describe(),
+    }
+    with folder.locked(out):
+        write_table(content.scans, out / folder.SCANS)
+        store.write_atomically(out / folder.METRICS, json.dumps(metrics, indent=1))
+        store.write_atomically(out / folder.REPORT, render(content))
+        write_folder(content, out / folder.RESULTS, ("tables", "maps"))
+    return metrics

@@ -1,0 +1,64 @@
+"""Studies that should not survive a reviewer, and the honest ones beside them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import counterbold as cb
+from counterbold.data.measures import connectivity
+from counterbold.methods.attack import Attack
+
+
+class ClassDifference(Attack):
+    """Moves every scan along the data's class difference in connectivity, whatever the model."""
+
+    def fit(self, train, validation, classifier, trainer):
+        super().fit(train, validation, classifier, trainer)
+        self.means = torch.stack(
+            [
+                connectivity(torch.tensor(np.stack([s.array for s in train if s.label == k]))).mean(
+                    0
+                )
+                for k in classifier.classes
+            ]
+        )
+
+    def edit(self, x, target, strength, free, generators):
+        return x + 0.5 * strength * x @ (self.means[target] - self.means[1 - target])
+
+
+def confounded(confound, learnt, seed=0, **size):
+    """Cases move more, or mostly come from one site, which couples some regions.
+
+    learnt: whether that is all that tells the classes apart; else the confound leaves no trace.
+    """
+    rng = np.random.default_rng(seed)
+    cohort, _ = cb.simulate("none" if learnt else "connectivity", seed=seed, **size)
+    cases = np.array(cohort.labels) == "case"
+    if confound == "site":
+        amounts = (rng.random(len(cases)) < np.where(cases, 0.8, 0.2)).astype(float)
+        info = {"SITE_ID": np.where(amounts, "north", "south")}
+    else:
+        amounts = (0.3 + 0.4 * cases + 0.2 * rng.standard_normal(len(cases))).clip(0.02)
+        info = {"func_mean_fd": amounts / 2}
+    arrays = [scan.array.copy() for scan in cohort]
+    for x, amount in zip(arrays, amounts * learnt, strict=True):
+        x[:, ::3] += 1.2 * amount * rng.standard_normal((len(x), 1))
+    return cb.Cohort.from_arrays(arrays, cohort.labels, cohort.participants, info=info)
+
+
+def explained(cohort, method="anchored", test=0.2, **options):
+    train, held_out = cohort.split(test)
+    classifier = cb.train_classifier(train)
+    return cb.explainer(method, device="cpu", **options).fit(train, classifier).explain(held_out)
+
+
+def outcomes(result, controls="cheap"):
+    table = cb.challenge(result, controls)
+    return dict(zip(table.control, table.outcome, strict=True))
+
+
+def with_arrays(result, arrays):
+    edited = [replace(e, counterfactual=x) for e, x in zip(result, arrays, strict=True)]
+    return replace(result, explanations=edited)

@@ -1,0 +1,152 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from sklearn.linear_model import RidgeClassifier
+
+import counterbold as cb
+from counterbold.controls.shuffling import Units, orders
+from tests.frauds import confounded, explained
+from tests.models import Coupling
+
+SMALL = {"people": 80, "regions": 20, "frames": 48}
+
+
+def found(result, **options):
+    regions = cb.summarize(result, **options).regions
+    return {int(name) - 1 for name in regions.region[regions.significant]}
+
+
+def test_without_an_effect_intervals_exclude_zero_but_little_is_significant():
+    tables = [
+        cb.summarize(explained(cb.simulate("none", **SMALL, seed=k)[0], "attack")).connections
+        for k in range(20)
+    ]
+    assert np.mean([((t.ci_low > 0) | (t.ci_high < 0)).mean() for t in tables]) > 0.2
+    assert sum(t.significant.any() for t in tables) <= 3
+
+
+def test_planted_connections_are_found_with_their_sign_and_the_leak_is_not():
+    cohort, truth = cb.simulate(**SMALL, planted=4, size=1.0)
+    summary = cb.summarize(explained(cohort))
+    links = summary.connections[summary.connections.significant]
+    for target, sign in (("case", 1), ("control", -1)):
+        own = links[links.target == target]
+        assert (
+            own[["region_a", "region_b"]].astype(int) - 1
+        ).values.tolist() == truth.connections.tolist()
+        assert set(np.sign(own.effect)) == {sign}
+    assert set(links.null) == {"surrogate"} and links.p_corrected.min() >= 1 / 200
+    assert summary.ignores_time and summary.time.p_corrected.isna().all()
+
+
+def test_a_planted_response_is_found_in_the_task_contrast():
+    cohort, truth = cb.simulate("activation", **SMALL, planted=4)
+    summary = cb.summarize(explained(cohort))
+    rows = summary.regions.query("measure == 'activation' and target == 'case' and significant")
+    assert list(rows.region.astype(int) - 1) == list(truth.regions) and (rows.effect > 0).all()
+    assert summary.ignores_time is False
+
+
+def test_a_planted_moment_is_found():
+    cohort, _ = cb.simulate("none", **SMALL)
+    arrays = np.stack([scan.array for scan in cohort])
+    arrays[np.array(cohort.labels) == "case", 30:33, :6] += 2
+    time = cb.summarize(explained(cb.Cohort.from_arrays(arrays, cohort.labels))).time
+    assert set(time.frame[time.significant]) == {30, 31, 32}
+    assert (time.query("significant and target == 'case'").effect > 0).all()
+
+
+def test_a_difference_that_the_classifier_ignores_is_not_significant():
+    cohort, truth = cb.simulate(**SMALL, planted=8, size=1.0)
+    train, test = cohort.split()
+    classifier = cb.Classifier(Coupling(truth.regions[:4]), ["control", "case"])
+    assert found(cb.explainer().fit(train, classifier).explain(test)) == set(truth.regions[:4])
+
+
+def test_labels_are_shuffled_within_sites():
+    cohort = confounded("site", True, people=160, regions=20, frames=48)
+    result = explained(cohort, "attack")
+    assert "within each site" in cb.summarize(result).null.description and not found(result)
+    assert found(explained(cohort.subset(replace(scan, info={}) for scan in cohort), "attack"))
+
+
+def test_repeated_runs_are_no_further_people():
+    rng, hits = np.random.default_rng(0), 0
+    for seed in range(5):
+        cohort, _ = cb.simulate("none", people=24, regions=12, frames=48, seed=seed)
+        runs = [
+            scan.array + 0.1 * rng.standard_normal((48, 12)) for scan in cohort for _ in range(6)
+        ]
+        repeated = cb.Cohort.from_arrays(
+            runs, *(np.repeat(x, 6) for x in (cohort.labels, cohort.participants))
+        )
+        hits += bool(found(explained(repeated, "attack")))
+    assert hits <= 1
+
+
+def test_a_person_with_several_classes_is_their_own_stratum():
+    cohort = cb.Cohort.from_arrays(np.random.default_rng(0).random((7, 5, 2)), "ababaab", "ppqqqrs")
+    units = Units.of(cohort)
+    assert [len(own) for own in units.scans] == [1, 1, 2, 1, 1, 1] and units.within == "person"
+    moved = orders(units.strata, 50, np.random.default_rng(0))
+    assert (units.strata[moved] == units.strata).all() and len(np.unique(moved, axis=0)) == 8
+
+
+def test_maps_and_regressors_are_tested_too():
+    rng = np.random.default_rng(0)
+    age, maps = rng.uniform(20, 60, 120), rng.standard_normal((120, 30))
+    maps[:, :3] += np.outer(age - 40, [0.1, 0.1, -0.1])
+    train, test = cb.Cohort.from_arrays(maps, age, kind="map").split()
+    model = cb.Regressor(lambda x: 40 + x[:, :3] @ torch.tensor([3.0, 3.0, -3.0]))
+    result = cb.explainer().fit(train, model).explain(test, target=40.0, tolerance=1.0)
+    rows = cb.summarize(result).regions.query(
+        "significant and measure == 'activation' and target == 'higher'"
+    )
+    assert list(zip(rows.region, np.sign(rows.effect), strict=True)) == [
+        ("1", 1),
+        ("2", 1),
+        ("3", -1),
+    ]
+
+
+def test_the_refit_null_retrains_the_model_and_the_method():
+    cohort, truth = cb.simulate(**SMALL, planted=4, size=1.0)
+    result, labels = explained(cohort, "attack"), []
+
+    def retrain(shuffled):
+        labels.append(tuple(shuffled.labels))
+        return cb.train_classifier(shuffled, "connectivity")
+
+    assert found(result, null="refit", permutations=19, retrain=retrain) == set(truth.regions)
+    assert len(set(labels)) == 19
+    assert set(cb.summarize(result, "refit", 19).regions.null) == {"refit"}
+
+
+def test_a_scikit_learn_model_is_refitted_as_a_clone_and_a_network_needs_a_recipe(fitted, planted):
+    maps = np.random.default_rng(0).standard_normal((60, 12)) + np.outer(
+        np.arange(60) % 2, 3 * (np.arange(12) < 2)
+    )
+    train, test = cb.Cohort.from_arrays(maps, np.arange(60) % 2, kind="map").split()
+    model = RidgeClassifier().fit([scan.array for scan in train], np.array(train.labels, int))
+    weights, result = (
+        model.coef_.copy(),
+        cb.explainer().fit(train, cb.Classifier(model)).explain(test),
+    )
+    assert cb.challenge(result, "shuffled_labels").outcome[0] != "not_run"
+    assert np.array_equal(model.coef_, weights)
+    with pytest.raises(cb.InputError, match="retrain="):
+        found(fitted.explain(planted[1]), null="refit")
+
+
+def test_a_loaded_explainer_gives_the_same_tests_with_its_training_scans(fitted, planted, tmp_path):
+    train, test, _, classifier = planted
+    fitted.save(tmp_path)
+    whole, alone = (
+        cb.load_explainer(tmp_path, classifier, train=own).explain(test) for own in (train, None)
+    )
+    assert cb.summarize(whole).regions.equals(cb.summarize(fitted.explain(test)).regions)
+    assert "of 20 people" in cb.summarize(alone).null.description
+    with pytest.raises(cb.InputError, match="not fitted to sub-"):
+        cb.load_explainer(tmp_path, classifier, train=test)
