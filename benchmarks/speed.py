@@ -12,6 +12,7 @@ import math
 import multiprocessing
 import resource
 import sys
+from functools import partial
 from unittest import mock
 
 import numpy as np
@@ -19,6 +20,7 @@ import torch
 
 import counterbold as cb
 from benchmarks.timing import Verdicts, seconds
+from counterbold.methods.scene import log_probability
 from counterbold.networks.attention import FusedWindowAttention
 from counterbold.runtime.trainer import Stage, Trainer
 from tests.literal import literal_attention
@@ -69,7 +71,7 @@ def plain_times(cohort, explainer):
     classifier = cb.Classifier(explainer.classifier.model, explainer.classifier.classes)
     with mock.patch.object(FusedWindowAttention, "forward", literal_attention):
         return seconds(lambda: denoise(x, 256), 2), seconds(
-            lambda: classifier.gradient(x, target), 2
+            lambda: classifier.gradient_of(partial(log_probability, target=target), x), 2
         )
 
 

@@ -86,6 +86,5 @@ def test_they_run_on_series_of_any_length_and_are_stored(planted, tmp_path):
         .equals(found.tables["percentile_test"])
     )
     assert (
-        "Percentile test"
-        in cb.report(explainer.explain(test), tmp_path / "r.html", analyses).read_text()
+        "Percentile test" in cb.report(explainer.explain(test), tmp_path / "r.html", analyses).html
     )

@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from counterbold.methods.dreamr import guidance_scale, guided_sample
+from counterbold.methods.dreamr import guidance_scale, guided_sample, nested_estimate
 from counterbold.priors.gaussian import GaussianPrior, at_length, cosine_basis
 from counterbold.priors.schedule import (
     ALPHA,
@@ -108,21 +108,26 @@ def algorithm_1(denoise, gradient, x, start, strength, step=128, span=256):
     return x
 
 
+def nested(denoise, gradient):
+    return lambda x, t, clean: gradient(nested_estimate(denoise, x, t, clean, 128))
+
+
 @pytest.mark.parametrize("start", [128, 384, 512, 896])
 def test_guided_sampling_is_algorithm_1(start):
     x = torch.randn(2, 6, 3, dtype=torch.float64)
-    ours = guided_sample(wobbly, torch.cos, x, start, 128, refresh_every=256, strength=3.0)
+    ours = guided_sample(wobbly, nested(wobbly, torch.cos), x, start, 128, range(0, 1024, 256), 3.0)
     torch.testing.assert_close(ours, algorithm_1(wobbly, torch.cos, x, start, 3.0))
 
 
 @pytest.mark.parametrize(("refresh", "calls", "gradients"), [(256, 8, 2), (128, 10, 4)])
 def test_cost_of_a_counterfactual(refresh, calls, gradients):
     log = []
-    guided_sample(
-        lambda x, t: log.append("denoise") or x,
-        lambda x: log.append("gradient") or x,
-        *(torch.zeros(1, 2, 2), 512, 128, refresh, 1.0),
-    )
+
+    def denoise(x, t):
+        return log.append("denoise") or x
+
+    guide = nested(denoise, lambda x: log.append("gradient") or x)
+    guided_sample(denoise, guide, torch.zeros(1, 2, 2), 512, 128, range(0, 1024, refresh), 1.0)
     assert (log.count("denoise"), log.count("gradient")) == (calls, gradients)
 
 

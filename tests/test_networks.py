@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from counterbold.classifiers.bolt import RECIPES
-from counterbold.methods.dreamr import PAPER_SHAPE
+from counterbold.methods.diffusion import PAPER_SHAPE
 from counterbold.networks.attention import FusedWindowAttention, Windows
 from counterbold.networks.bolt import BoltClassifier, BoltDenoiser, BoltShape
 from counterbold.priors.denoiser import FrozenDenoiser, NetworkDenoiser

@@ -162,7 +162,7 @@ def test_frozen_regions_and_frames(command, study):
         ([*OWN, "--tolerance", 1], "a number as --target"),
         (["--weights", "weights.pt"], "goes with a --classifier of your own"),
         (["--freeze-frames", "9-3"], "ranges such as"),
-        (["--freeze-regions", "V1"], "Cannot freeze region V1"),
+        (["--freeze-regions", "V1"], "Cannot find region V1"),
         (["--only-network", "Default"], "an atlas that has networks"),
         (["--folds", 61], "between 2 and 60"),
     ],

@@ -21,6 +21,7 @@ _HOMES = {
     "analyse": "controls.analyses",
     "attribute": "methods.attribution",
     "challenge": "controls.challenge",
+    "compare": "study.comparing",
     "evaluate": "controls.judge",
     "explainer": "explain.explainer",
     "export": "report.exports",

@@ -56,6 +56,17 @@ Surfaces = Annotated[list[Path] | None, Option(help="A cortical mesh; once per h
 Controls = Annotated[str, Option(help="cheap, all, none, or names such as cheap,randomised.")]
 Null = Annotated[str | None, Option(help="surrogate (default), or refit everything each time.")]
 Permutations = Annotated[int | None, Option(min=19, help="Of the labels; 199 by default.")]
+Preset = Annotated[str | None, Option(help="paper or compact; else chosen for you.")]
+MaxSteps = Annotated[int | None, Option(help="Most optimiser steps per stage.")]
+Seed = Annotated[int, Option(help="Seed of the split, the training and the noise.")]
+Options = Annotated[
+    list[str] | None,
+    Option("--set", metavar="NAME=VALUE", help="A method's option, such as delta_t=256."),
+]
+METHODS = (
+    "anchored, dreamr, cag, dime, diffscm, dvce, dive, latentshift, chexplain, dartagnan, swap or "
+    "attack."
+)
 Contrast = Annotated[str | None, Option(help="Of the events, such as faces=1,houses=-1.")]
 
 
@@ -133,7 +144,7 @@ def run(
     model_layout: Annotated[str | None, Option(help="regions,frames if it takes those.")] = None,
     model_window: Annotated[int | None, Option(min=1, help="Its frames, if fixed.")] = None,
     trust: Trust = False,
-    method: Annotated[str, Option(help="anchored, dreamr, cag or attack.")] = Settings.method,
+    method: Annotated[str, Option(help=METHODS)] = Settings.method,
     target: Annotated[str | None, Option(help="A class, `all` or a regressor's value.")] = None,
     tolerance: Annotated[float | None, Option(help="Around a regressor's target.")] = None,
     freeze_regions: Annotated[str | None, Option(help="Regions to keep, by name: a,b,c.")] = None,
@@ -150,16 +161,13 @@ def run(
     test: Annotated[float, Option(help="Share of the people to hold out.")] = Settings.test,
     folds: Annotated[int | None, Option(help="Explain everyone, out of so many folds.")] = None,
     split: Annotated[str | None, Option(help="Column of train and test, or of folds.")] = None,
-    preset: Annotated[str | None, Option(help="paper or compact; else chosen for you.")] = None,
+    preset: Preset = None,
     minutes: Annotated[float | None, Option(help="Budget for all training.")] = None,
-    max_steps: Annotated[int | None, Option(help="Most optimiser steps per stage.")] = None,
-    seed: Annotated[int, Option(help="Seed of the split, the training and the noise.")] = 0,
+    max_steps: MaxSteps = None,
+    seed: Seed = 0,
     strength: Annotated[float | None, Option(help="0: the boundary; 1: a typical member.")] = None,
     prior: Annotated[Path | None, Option(help="An earlier study's models/, to reuse.")] = None,
-    options: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="A method's option, such as delta_t=256."),
-    ] = None,
+    options: Options = None,
     controls: Controls = Checks.controls,
     null: Null = None,
     permutations: Permutations = None,
@@ -271,6 +279,59 @@ def export(
 
 
 @app.command()
+@reads_data
+def compare(
+    source: dict[str, Any],
+    out: Out,
+    methods: Annotated[
+        list[str] | None,
+        Option("--method", help="all, ablations, or such as 'dreamr:fractions=1|2'; repeatable."),
+    ] = None,
+    classifier: Annotated[str | None, Option(help="A built-in one; else bolt or cnn.")] = None,
+    folds: Annotated[int, Option(min=1, max=5, help="How many of the five to run.")] = 5,
+    each_atlas: Annotated[list[str] | None, Option(help="Repeat for this atlas.")] = None,
+    attributions: Annotated[str | None, Option(help="all, or such as gradient,rise.")] = None,
+    planted: Annotated[str | None, Option(help="Regions with a known effect: a,b,c.")] = None,
+    fid: Annotated[bool, Option("--fid", help="Also compute Inception's FID.")] = False,
+    fid_weights: Annotated[Path | None, Option(help="A folder with Inception's.")] = None,
+    minutes: Annotated[float | None, Option(help="Budget of each method in each fold.")] = None,
+    preset: Preset = None,
+    max_steps: MaxSteps = None,
+    seed: Seed = 0,
+    options: Options = None,
+    device: Device = "auto",
+    precision: Precision = "auto",
+) -> None:
+    """Run several methods under the DreaMR paper's protocol. Continues if given again."""
+    from counterbold.report.comparison import printed
+    from counterbold.study import comparing
+    from counterbold.study.reading import read_cohort
+
+    if not {"label", "events"} & source.keys():
+        raise InputError("Give --label: a column of --participants, or a BIDS entity such as task.")
+    sources = {
+        name: source | {"atlas": [name, *source.get("atlas", ())]} for name in each_atlas or ()
+    }
+    cohorts = {
+        Path(k).name: read_cohort(Settings(own, classifier or "cnn")) for k, own in sources.items()
+    }
+    training = _given(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed)
+    comparison = comparing.compare(
+        cohorts or read_cohort(Settings(source, classifier or "cnn")),
+        out,
+        methods or "all",
+        classifier=classifier,
+        folds=folds,
+        attributions=_list(attributions) or (),
+        planted=_list(planted) or (),
+        fid=fid_weights or fid,
+        **training | {"device": device, "precision": precision} | dict(map(_option, options or [])),
+    )
+    shown = printed(comparison).filter(regex="^(Atlas|Method|Flipped|Proximity|Transfer|ms)")
+    typer.echo(f"{shown.to_string(index=False)}\nReport: {out / 'report.html'}")
+
+
+@app.command()
 def demo(out: Out, device: Device = "auto") -> None:
     """Run a simulated study with a planted answer. Needs no download."""
     from counterbold.study.demo import demo
@@ -335,10 +396,10 @@ def _pair(option: str, text: str) -> tuple[str, str]:
 
 
 def _option(text: str) -> tuple[str, Any]:
+    from counterbold.controls.protocol import value_of
+
     name, value = _pair("--set", text)
-    with suppress(ValueError):
-        value = json.loads(value.lower())
-    return name.replace("-", "_"), value
+    return name.replace("-", "_"), value_of(value)
 
 
 def _conclude(metrics: dict[str, Any], out: Path) -> None:

@@ -76,26 +76,39 @@ class Model(ABC):
         with torch.no_grad():
             return self.forward(x)
 
-    def gradient_of(self, score: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
-        """∇ₓ of a score (batch,) of the logits."""
+    def with_hidden(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The logits, and (batch, features): the input of its last linear layer, or else x."""
+        modules = self.model.modules() if isinstance(self.model, torch.nn.Module) else ()
+        layers, seen = [m for m in modules if type(m) is torch.nn.Linear], [x]
+        hooks = [
+            m.register_forward_pre_hook(lambda _, given: seen.append(given[0])) for m in layers[-1:]
+        ]
+        try:
+            logits = self.forward(x)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        hidden = seen[-1] if len(seen[-1]) % len(x) == 0 else x
+        hidden = hidden.reshape(len(x), -1).to(x)
+        return (logits, hidden) if x.requires_grad else (logits.detach(), hidden.detach())
+
+    def gradient_of(self, score: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:
+        """∇ₓ of a score (batch,) of the logits and, if `hidden`, of those features too."""
         with torch.inference_mode(False), torch.enable_grad():
             x = x.detach().clone().requires_grad_()
-            return torch.autograd.grad(score(self.forward(x)).sum(), x)[0]
+            outputs = self.with_hidden(x) if hidden else (self.forward(x),)
+            return torch.autograd.grad(score(*outputs).sum(), x)[0]
 
-    def gradient(self, x: Tensor, target: Tensor) -> Tensor:
-        """∇ₓ log p(target | x). target: (batch,)."""
-        return self.gradient_of(lambda y: y.log_softmax(1).gather(1, target.clone()[:, None]), x)
-
-    def attached(self, loss: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def attached(self, loss: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:
         """A loss of the logits that trains whatever made x, and never the model."""
         values = []
 
-        def noted(logits: Tensor) -> Tensor:
-            values.append(loss(logits))
+        def noted(*outputs: Tensor) -> Tensor:
+            values.append(loss(*outputs))
             return values[0]
 
         with torch.autocast(x.device.type, enabled=False):
-            gradient = self.gradient_of(noted, x)
+            gradient = self.gradient_of(noted, x, hidden)
         return values[0].detach() + (gradient * (x - x.detach())).sum()
 
     def gives_gradients(self, x: Tensor) -> bool:

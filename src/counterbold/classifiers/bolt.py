@@ -14,7 +14,7 @@ from counterbold import store
 from counterbold.classifiers.reference import Builtin
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import standard_units
-from counterbold.data.windows import random_crops
+from counterbold.data.windows import balanced_rows, random_crops
 from counterbold.networks.bolt import BoltClassifier, BoltShape
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
@@ -113,10 +113,9 @@ class Bolt(Builtin):
         for buffer, values in zip((model.mean, model.spread), standard_units(train), strict=True):
             buffer.copy_(values)
         labels = torch.tensor([classifier.index(label) for label in train.labels])
-        balance = 1 / labels.bincount()[labels]
 
         def loss() -> Tensor:
-            batch = balance.multinomial(BATCH, replacement=True)
+            batch = balanced_rows(labels, BATCH)
             x = random_crops([train[i] for i in batch.tolist()], CROP)
             x = model.standardize(x.to(model.mean))
             y = F.one_hot(labels[batch], len(cohort.classes)).to(x)
@@ -142,9 +141,9 @@ class Bolt(Builtin):
         classifier.settings["steps"] = history.step
         return classifier
 
-    def gradient_of(self, score: Callable[[Tensor], Tensor], x: Tensor) -> Tensor:
+    def gradient_of(self, score: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:
         with self.hardware.autocast(self.model.bolt.shape.width):
-            return super().gradient_of(score, x)
+            return super().gradient_of(score, x, hidden)
 
     @classmethod
     def load(cls, record: store.Record, hardware: Hardware) -> "Bolt":

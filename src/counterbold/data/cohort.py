@@ -38,6 +38,7 @@ class Cohort(Sequence[Scan]):
     excluded: tuple[Exclusion, ...] = ()
     notes: tuple[str, ...] = ()  # what a reader assumed or noticed
     projection: "Projection | None" = None  # by which its maps were drawn as images
+    validation: frozenset[str] = frozenset()  # the scans to validate on, if a protocol names them
 
     @classmethod
     def from_arrays(
@@ -170,6 +171,8 @@ class Cohort(Sequence[Scan]):
 
     def set_aside_validation(self, seed: int) -> tuple["Cohort", "Cohort"]:
         """The same tenth for every model that is fitted to this cohort with this seed."""
+        if self.validation and any(named := [scan.name in self.validation for scan in self]):
+            return self.where(not own for own in named), self.where(named)
         return self.split(0.1, seed, by="person" if len(self.people) > 1 else "run")
 
     def require_kind(self, kind: str, user: str) -> None:

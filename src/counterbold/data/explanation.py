@@ -46,6 +46,7 @@ class Explanation:
     source_difference: np.ndarray | None = field(default=None, repr=False)
     survives: bool | None = None
     scores: dict[str, float] = field(default_factory=dict, repr=False)  # the original's logits
+    seconds: float | None = field(default=None, repr=False)  # its share of its batch's time
     tr: float | None = None
     events: tuple[Event, ...] = field(default=(), repr=False)
 

@@ -18,6 +18,8 @@ def window_starts(frames: int, window: int) -> list[int]:
 
 def cut(x: Tensor, window: int) -> Tensor:
     """(batch, frames, regions) -> (batch × windows, min(window, frames), regions)."""
+    if x.shape[1] <= window:
+        return x
     starts = window_starts(x.shape[1], window)
     return torch.stack([x[:, start : start + window] for start in starts], 1).flatten(0, 1)
 
@@ -25,6 +27,8 @@ def cut(x: Tensor, window: int) -> Tensor:
 def merge(pieces: Tensor, frames: int) -> Tensor:
     """The inverse of `cut`, averaging where windows overlap."""
     _, window, regions = pieces.shape
+    if window == frames:
+        return pieces
     starts = window_starts(frames, window)
     pieces = pieces.unflatten(0, (-1, len(starts)))
     total, count = pieces.new_zeros(len(pieces), frames, regions), pieces.new_zeros(frames, 1)
@@ -45,6 +49,11 @@ def stretches(scan: Scan, window: int) -> list[tuple[int, int]]:
     edges = np.flatnonzero(np.diff(np.r_[True, scan.censored, True])).reshape(-1, 2).tolist()
     usable = min(window, max(stop - start for start, stop in edges)) / 2
     return [(start, stop) for start, stop in edges if stop - start >= usable]
+
+
+def balanced_rows(classes: Tensor, count: int) -> Tensor:
+    """Random positions in `classes`, with each class equally likely."""
+    return (1 / classes.bincount()[classes]).multinomial(count, replacement=True)
 
 
 def random_crops(scans: Sequence[Scan], window: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, fields, replace
 from pathlib import Path
@@ -20,7 +21,7 @@ from counterbold.explain.fewest import with_fewest_regions
 from counterbold.explain.fit import Fit, Fitted, Signature
 from counterbold.explain.jobs import Chosen, Frozen, frozen_in, one_target_each, plan_jobs
 from counterbold.explain.result import Result
-from counterbold.explain.strength import retry_ladder, tune
+from counterbold.explain.strength import TUNING_SCANS, retry_ladder, tuned
 from counterbold.explain.way_back import with_way_back
 from counterbold.methods import METHODS, Method
 from counterbold.priors.fractional import FractionalPrior
@@ -41,6 +42,7 @@ class Explainer:
         strength: float | None = None,
         retries: int = 3,
         prior: str | Path | None = None,
+        tune: int | None = None,
         **options: Any,
     ) -> None:
         require_choice("method", method, METHODS)
@@ -50,11 +52,14 @@ class Explainer:
         own = [f.name for f in fields(METHODS[method].Settings)]
         for name in options:
             require_choice(
-                f"{method} option", name, ["strength", "retries", "prior", *shared, *own]
+                f"{method} option", name, ["strength", "retries", "prior", "tune", *shared, *own]
             )
         require_types(Training, options)
         require_types(METHODS[method].Settings, options)
         self.name, self.strength, self.retries, self.prior = method, strength, retries, prior
+        if not isinstance(tune or 0, int) or (tune or 0) < 0:
+            raise InputError(f"tune is a number of validation scans, not {tune!r}.")
+        self.tune = tune
         self.training = Training(**{k: v for k, v in options.items() if k in shared})
         self.settings = METHODS[method].Settings(**{k: v for k, v in options.items() if k in own})
         self.hardware = Hardware.choose(self.training.device, self.training.precision)
@@ -119,11 +124,14 @@ class Explainer:
         job = store.fingerprint(self.name, asdict(self.settings), cohort.digest, str(self.prior))
         method.fit(train, validation, model, Trainer(self.training, checkpoints, job))
 
+        started = time.perf_counter()
         strength, trials = method.default_strength, list[dict[str, float]]()
         if self.strength is not None:
             strength = self.strength
-        elif self.training.max_steps != 0 and method.ladder:
-            strength, trials = tune(self.editor(method, cohort), validation)
+        elif self.training.max_steps != 0 and (
+            scans := TUNING_SCANS * bool(method.ladder) if self.tune is None else self.tune
+        ):
+            strength, trials = tuned(self.editor(method, cohort), validation, scans)
         fitted = Fitted(
             kind=cohort.kind,
             regions=list(cohort.regions),
@@ -138,7 +146,7 @@ class Explainer:
             digest=cohort.digest,
         )
         signature = Signature.of(model, cohort)
-        return Fit(method, fitted, signature, signature, cohort)
+        return Fit(method, fitted, signature, signature, cohort, time.perf_counter() - started)
 
     @torch.inference_mode(False)
     def explain(
@@ -223,13 +231,15 @@ class Explainer:
         with progress("Explaining", len(jobs), len(done)) as advance:
             for batch in editor.batches([jobs[i] for i in waiting]):
                 own = [jobs[waiting[place]] for place in batch]
+                started = time.perf_counter()
                 explanations = editor.climb(own, self._strengths(self.fits[fold]))
                 if fewest:
                     explanations = with_fewest_regions(editor, own, explanations)
+                seconds = (time.perf_counter() - started) / len(own)
                 if cohort.projection:
                     explanations = with_way_back(explanations, own, cohort.projection, editor.model)
                 for i, explanation in zip((waiting[p] for p in batch), explanations, strict=True):
-                    done[i] = replace(explanation, fold=fold)
+                    done[i] = replace(explanation, fold=fold, seconds=seconds)
                     if path := paths[i]:
                         done[i].save(path)
                     advance(1)
@@ -282,6 +292,7 @@ class Explainer:
 
     def _options(self) -> dict[str, Any]:
         options = {"method": self.name, "strength": self.strength, "retries": self.retries}
+        options |= {} if self.tune is None else {"tune": self.tune}
         options |= asdict(self.settings) | asdict(self.training)
         del options["device"], options["precision"]  # they belong to the machine that loads it
         return options
@@ -305,6 +316,7 @@ def explainer(method: str = "anchored", **options: Any) -> Explainer:
 
     strength: of the edit. If left out, the method's default, or chosen on validation scans.
     retries: how many other strengths a scan that did not flip is tried at.
+    tune: on how many validation scans; by default 100, or 0 if the method has a good default.
     prior: the folder of a saved explainer, whose trained prior is used as it is.
     Also the options of `Training`, and those of the method, such as `DreamrSettings`.
     """

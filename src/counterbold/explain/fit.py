@@ -72,6 +72,7 @@ class Fit:
     signature: Signature  # of the model that it was fitted for
     present: Signature | None = None  # of the one that it explains now
     cohort: Cohort | None = None  # that it was fitted to; never stored
+    tuning_seconds: float = 0.0  # likewise
 
     def attach(self, model: Model) -> None:
         self.present = self.signature.taken_of(model)

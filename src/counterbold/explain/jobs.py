@@ -34,13 +34,13 @@ def frozen_in(
     """A mask of the frozen regions (or the pixels that they touch), and the frozen frames."""
     named = cohort.projection or cohort
     frozen = np.zeros(len(named.regions), bool)
-    frozen[_positions("region", regions, len(frozen), named.regions)] = True
+    frozen[positions("region", regions, len(frozen), named.regions)] = True
     if only_network is not None:
         frozen |= ~_in_networks(cohort.anatomy.networks, only_network)
     if cohort.projection:
         frozen = cohort.projection.touched(frozen)
     longest = max((scan.frames for scan in cohort), default=0)
-    return frozen, _positions("frame", frames, longest)
+    return frozen, positions("frame", frames, longest)
 
 
 def plan_jobs(
@@ -88,7 +88,7 @@ def _in_networks(own: Sequence[str | None], networks: str | Iterable[str]) -> np
     return np.isin([(name or "").casefold() for name in own], [name.casefold() for name in asked])
 
 
-def _positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = ()) -> list[int]:
+def positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = ()) -> list[int]:
     """Positions from 0, given as such, as a slice, as names or as a mask."""
     chosen = range(count)[chosen] if isinstance(chosen, slice) else chosen
     chosen = np.asarray(chosen).ravel().tolist() if hasattr(chosen, "ndim") else chosen
@@ -96,10 +96,10 @@ def _positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = (
     is_flags = all(isinstance(item, bool | np.bool_) for item in items)
     if items and (is_flags or (len(items) == count > 2 and set(items) <= {0, 1})):
         if len(items) != count:
-            raise InputError(f"A mask of frozen {what}s needs {count} entries, not {len(items)}.")
+            raise InputError(f"A mask of {what}s needs {count} entries, not {len(items)}.")
         return np.flatnonzero(np.array(items)).tolist()
     known: dict[int | str, int] = {i: i for i in range(count)}
     known |= {name: i for i, name in enumerate(names)}
     if unknown := [item for item in items if item not in known]:
-        raise InputError(f"Cannot freeze {what} {some(unknown)}: there are {count}, from 0.")
+        raise InputError(f"Cannot find {what} {some(unknown)}: there are {count}, from 0.")
     return [known[item] for item in items]

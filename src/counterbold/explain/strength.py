@@ -1,26 +1,27 @@
 """Choosing the strength on validation scans, and the ladder of retries around it."""
 
-import math
 from statistics import fmean
 
 from counterbold.data.cohort import Cohort
+from counterbold.data.splits import at_most
 from counterbold.explain.attempts import Editor
 from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.runtime.progress import progress
 
 WANTED_FLIP_RATE = 0.99
-MOST_TUNING_SCANS = 100
+TUNING_SCANS = 100
+LADDER = (0.25, 0.5, 1.0, 2.0, 4.0)  # for a method without its own
 
 
-def tune(editor: Editor, validation: Cohort) -> tuple[float, list[dict[str, float]]]:
+def tuned(editor: Editor, validation: Cohort, most: int) -> tuple[float, list[dict[str, float]]]:
     """The closest strength that flips 99% (failing that, the most), and the rungs that it tried.
 
     It climbs until a rung that flips 99% lies further from the scans than the one below.
     """
-    scans = validation[:: math.ceil(len(validation) / MOST_TUNING_SCANS)]
+    scans = validation.subset(at_most(validation, most))
     frozen = frozen_in(scans)
     jobs = [job for (job,) in plan_jobs(scans, editor.model, [None] * len(scans), None, frozen)]
-    ladder = editor.method.ladder
+    ladder = editor.method.ladder or LADDER
     trials: list[dict[str, float]] = []
     with progress("Choosing the strength", len(ladder) * len(jobs)) as advance:
         for strength in ladder:

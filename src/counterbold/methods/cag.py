@@ -16,16 +16,17 @@ from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import match_moments, standard_units, unit_range
-from counterbold.data.windows import random_crops, stretches
+from counterbold.data.windows import balanced_rows
 from counterbold.errors import InputError
 from counterbold.methods.adversarial import Batch, Weights, critic_loss, generator_loss
 from counterbold.methods.base import Method
+from counterbold.methods.crops import crop_length, crops
+from counterbold.methods.scene import classes_of
 from counterbold.networks.stargan import Critic, GanShape, Generator
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.trainer import Stage, Trainer
 
-CROP = 128  # frames, where scans differ in length
 FRAMES_PER_MAP = 200  # a map's worth in choosing the preset
 
 
@@ -38,10 +39,10 @@ class CagSettings:
     lambda_cls: float = 1.0
     lambda_rec: float = 10.0
     lambda_c: float = 1.0
-    batch: int = 16
     beta1: float = 0.5
     updates: int | None = None  # of the generator
     critic_steps: int | None = None  # for each of them
+    batch: int | None = None
     rate: float | None = None
     blocks: int | None = None
     residual: bool | None = None
@@ -56,12 +57,19 @@ class CagSettings:
 
 PRESETS = {
     "paper": CagSettings(
-        updates=2000, critic_steps=5, rate=1e-4, blocks=6, residual=False, conditional=False
+        updates=2000,
+        critic_steps=5,
+        batch=16,
+        rate=1e-4,
+        blocks=6,
+        residual=False,
+        conditional=False,
     ),
     "compact": CagSettings(
-        updates=2000, critic_steps=2, rate=3e-4, blocks=2, residual=True, conditional=True
+        updates=2000, critic_steps=2, batch=16, rate=3e-4, blocks=2, residual=True, conditional=True
     ),
 }
+COMPACT_SERIES: dict[str, Any] = {"critic_steps": 1, "batch": 8, "rate": 1e-3}
 IMAGE_WIDTHS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
     "paper": ((64, 128, 256, 256), (64, 128, 256, 512, 1024)),
     "compact": ((8, 16, 32, 64), (16, 32, 64, 128)),
@@ -91,6 +99,7 @@ class Cag(Method):
     kinds = ("map", "series")
     needs_gradients = True
     learns_the_model = True
+    tuned_in_comparisons = True
 
     settings: CagSettings
     generator: Generator
@@ -111,20 +120,13 @@ class Cag(Method):
         )
         preset = trainer.preset(train.total_frames or FRAMES_PER_MAP * len(train))
         given = {name: value for name, value in asdict(self.settings).items() if value is not None}
+        if (preset, train.kind) == ("compact", "series"):
+            given = COMPACT_SERIES | given
         settings: Any = replace(PRESETS[preset], **given)
         size = list(train[0].missing.shape)
         if train.kind == "series":
-            lengths = {scan.frames for scan in train}
-            settings = replace(
-                settings, window=settings.window or (CROP if len(lengths) > 1 else max(lengths))
-            )
-            size = [
-                min(
-                    settings.window,
-                    *(b - a for s in train for a, b in stretches(s, settings.window)),
-                ),
-                *size,
-            ]
+            settings = replace(settings, window=crop_length(train, settings.window, classifier))
+            size = [settings.window, *size]
         self.plan = {
             "preset": preset,
             "kind": train.kind,
@@ -134,9 +136,7 @@ class Cag(Method):
         self.plan |= {"classes": len(classifier.classes)}
         with seeded(self.hardware.device, trainer.options.seed, "gan"):
             self.generator, critic = self._networks()
-        known = all(label in classifier.classes for label in train.labels)
-        names = train.labels if known else classifier.predict(train)
-        classes = torch.tensor([classifier.classes.index(str(name)) for name in names])
+        classes = classes_of(train, classifier)
         weights = Weights(
             settings.lambda_gp, settings.lambda_cls, settings.lambda_rec, settings.lambda_c
         )
@@ -185,10 +185,10 @@ class Cag(Method):
     def batch(self, train: Cohort, classes: Tensor) -> Batch:
         """Classes are drawn equally often, and targets are the batch's own, shuffled."""
         settings, device = self.plan["settings"], self.hardware.device
-        rows = (1 / classes.bincount()[classes]).multinomial(settings["batch"], replacement=True)
+        rows = balanced_rows(classes, settings["batch"])
         scans = [train[i] for i in rows.tolist()]
         if train.kind == "series":
-            x = random_crops(scans, settings["window"]).to(device)
+            x = crops(scans, settings["window"]).to(device)
             mask = x != 0
         else:
             x, mask = (

@@ -1,62 +1,91 @@
 """DreaMR (Bedel and Çukur): noise a scan, then regenerate it under the classifier's guidance."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+import re
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import cut, in_batches, merge
 from counterbold.errors import InputError, require_choice
-from counterbold.methods.base import Method
-from counterbold.networks.bolt import BoltShape
-from counterbold.priors.fractional import FractionalPrior, PriorDesign
+from counterbold.methods.diffusion import Diffusion, PriorSettings
+from counterbold.methods.scene import log_probability
 from counterbold.priors.schedule import (
     ALPHA,
     SIGMA,
     Denoiser,
     T,
-    Time,
     ddim_step,
     diffuse,
+    invert,
     sample,
 )
-from counterbold.priors.training import BATCH, PriorRecipe, PriorTraining, untrained_prior
-from counterbold.runtime.hardware import Hardware
+from counterbold.priors.training import BATCH, PriorRecipe
 from counterbold.runtime.seeds import noise_like
-from counterbold.runtime.trainer import Trainer
-from counterbold.store import Record
 
-PAPER_SHAPE = BoltShape(800, heads=40, head_size=20, window=50, stride=40, keys=(170, 130, 90, 50))
+CHOICES = {
+    "refresh": ("fraction", "step"),
+    "guide": ("scan", "window", None),
+    "backbone": ("bolt", "unet"),
+    "estimate": ("nested", "one_shot", "noisy"),
+    "distillation": ("phases", "direct"),
+    "start": ("noise", "inversion"),
+}
 
 
 @dataclass(frozen=True)
-class DreamrSettings:
+class DreamrSettings(PriorSettings):
     delta_t: int = 512  # ΔT: how far the scan is noised, of 1024
-    window: int | None = None  # frames that the denoiser sees at once
     fractions: int = 4
     phases: int = 7
-    gaussian_start: bool | None = None  # on, except in the paper preset
     refresh: str = "fraction"  # a new gradient per "fraction" (Algorithm 1) or per "step"
     guide: str | None = None  # the whole "scan", or each "window" (the paper preset)
+    backbone: str = "bolt"
+    estimate: str = "nested"  # where the gradient is taken; "noisy" trains a classifier for that
+    distillation: str = "phases"  # or "direct", to the last step size at once
+    start: str = "noise"  # or DDIM "inversion"
+    cuts: str | int | None = None  # between unequal fractions, such as "128/256/512"
 
     def __post_init__(self) -> None:
-        require_choice("refresh", self.refresh, ("fraction", "step"))
-        require_choice("guide", self.guide or "scan", ("scan", "window"))
+        super().__post_init__()
+        for name, choices in CHOICES.items():
+            require_choice(name, getattr(self, name), choices)
         step = 2**self.phases
-        if self.fractions < 1 or self.phases < 0 or T % (self.fractions * step):
+        if (
+            self.fractions < 1
+            or self.phases < 0
+            or T % (step * (1 if self.cuts else self.fractions))
+        ):
             raise InputError(
                 f"fractions × 2^phases must divide {T}; got {self.fractions} × 2^{self.phases}."
             )
         if not 0 < self.delta_t < T or self.delta_t % step:
             raise InputError(f"delta_t must be a multiple of {step} below {T}, not {self.delta_t}.")
-        if self.window is not None and self.window < 8:
-            raise InputError(f"window must be at least 8 frames, not {self.window}.")
+        if self.cuts and (
+            not re.fullmatch(r"\d+(/\d+)*", str(self.cuts))
+            or any(a >= b or b % step for a, b in pairwise((0, *self.design["cuts"], T)))
+        ):
+            raise InputError(f"cuts are rising multiples of {step} below {T}, unlike {self.cuts}.")
+
+    @property
+    def design(self) -> dict[str, Any]:
+        cuts = tuple(map(int, str(self.cuts).split("/"))) if self.cuts else ()
+        shape = {
+            "fractions": len(cuts) + 1 if cuts else self.fractions,
+            "cuts": cuts,
+            "phases": self.phases,
+        }
+        return shape | {"backbone": self.backbone, "direct": self.distillation == "direct"}
+
+    @property
+    def highest_time(self) -> int:
+        return self.delta_t
 
 
 def guidance_scale(t: int, u: int) -> float:
@@ -66,54 +95,48 @@ def guidance_scale(t: int, u: int) -> float:
 
 def guided_sample(
     denoise: Denoiser,
-    gradient: Callable[[Tensor], Tensor],
+    guide: Callable[[Tensor, int, Tensor], Tensor],
     x: Tensor,
     start: int,
     step: int,
-    refresh_every: int,
+    refresh_at: Container[int],
     strength: float,
 ) -> Tensor:
-    """Algorithm 1, from the noisy x at time `start`.
-
-    The nested estimate begins with the same denoiser call as the guided step, so it is made once.
-    """
+    """Algorithm 1, from the noisy x at time `start`. guide: (x_t, t, x̂₀) -> G."""
     guidance = torch.zeros_like(x)
     for t in range(start, 0, -step):
-        x = ddim_step(x, denoise(x, t), t, t - step)
-        if strength and (t == start or t % refresh_every == 0):
-            guidance = gradient(sample(denoise, x, t - step, step))
-        x = x + strength * guidance_scale(t, t - step) * guidance
+        clean = denoise(x, t)
+        if strength and (t == start or t in refresh_at):
+            guidance = guide(x, t, clean)
+        x = ddim_step(x, clean, t, t - step) + strength * guidance_scale(t, t - step) * guidance
     return x
 
 
-class Dreamr(Method):
+def nested_estimate(denoise: Denoiser, x: Tensor, t: int, clean: Tensor, step: int) -> Tensor:
+    """x̄₀, by unguided sampling. Its first call is the guided step's, so that is made once."""
+    return sample(denoise, ddim_step(x, clean, t, t - step), t - step, step)
+
+
+class Dreamr(Diffusion):
     Settings = DreamrSettings
     description = (
         "DreaMR (Bedel and Çukur, 2023), which noises a scan and regenerates it with a distilled "
         "diffusion prior under the model's guidance"
     )
-    kinds = ("series",)
-    needs_gradients = True
     ladder = tuple(2.0**power for power in range(-1, 14))
     default_strength = 32.0
 
     settings: DreamrSettings
-    prior: FractionalPrior
-    preset: str | None = None
 
-    def take_prior(self, record: Record, hardware: Hardware) -> None:
-        self.restore(record, hardware)
+    @property
+    def second_up_to(self) -> int | None:
+        return self.settings.delta_t if self.settings.estimate == "noisy" else None
 
-    def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
-        self.classifier = classifier
-        if self.preset is None:
-            self.preset = trainer.preset(train.total_frames)
-            design = _design(self.settings, self.preset, train)
-            self.prior = untrained_prior(train, design, trainer.hardware)
-        recipe = _recipe(self.preset, self.prior.design, train)
-        PriorTraining(self.prior, recipe, train, validation, trainer).extend_to(
-            self.settings.delta_t
-        )
+    def recipe(self, train: Cohort) -> PriorRecipe:
+        if self.preset == "paper":
+            epoch = math.ceil(len(train) / BATCH)
+            return PriorRecipe(100 * epoch, 2e-4, 10 * epoch, 2e-4, anneal=False, patience=None)
+        return self.compact_recipe()
 
     def edit(
         self,
@@ -123,10 +146,10 @@ class Dreamr(Method):
         free: Tensor,
         generators: Sequence[torch.Generator],
     ) -> Tensor:
-        noise, window = noise_like(x, generators), self._window
+        noise = noise_like(x, generators)
         if self._guide == "scan":
             return self._regenerate(x, noise, free, target, strength)
-        x_cut, noise, free = (cut(whole, window) for whole in (x, noise, free))
+        x_cut, noise, free = (cut(whole, self.window) for whole in (x, noise, free))
         pieces = in_batches(
             partial(self._regenerate, strength=strength),
             self.prior.hardware.batch_frames,
@@ -134,84 +157,30 @@ class Dreamr(Method):
         )
         return merge(pieces, x.shape[1])
 
-    def reconstruct(
-        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
-    ) -> Tensor:
-        return self.edit(x, source, 0.0, free, generators)
-
     def _regenerate(
         self, x: Tensor, noise: Tensor, free: Tensor, target: Tensor, strength: float
     ) -> Tensor:
-        prior, design, start = self.prior, self.prior.design, self.settings.delta_t
-        # A missing entry is zero in any units.
-        z = prior.standardize(x) * (free | (x != 0))
+        settings, design, scene = self.settings, self.prior.design, self.scene(x, free)
+        denoise, start, step = self.denoiser(scene), settings.delta_t, design.step
 
-        def denoise(noisy: Tensor, t: Time) -> Tensor:
-            pieces = in_batches(
-                lambda batch: prior.denoise(batch, t),
-                prior.hardware.batch_frames,
-                cut(noisy, self._window),
-            )
-            return torch.where(free, merge(pieces, x.shape[1]), z)
+        def guide(noisy: Tensor, t: int, clean: Tensor) -> Tensor:
+            if self.second:
+                return float(ALPHA[t]) * self.second.gradient(noisy, t, target) * free
+            if settings.estimate == "nested":
+                clean = nested_estimate(denoise, noisy, t, clean, step)
+            return scene.gradient(self.classifier, partial(log_probability, target=target), clean)
 
-        def gradient(estimate: Tensor) -> Tensor:
-            shown = torch.where(free, prior.restore(estimate), x)
-            return self.classifier.gradient(shown, target) * prior.spread.to(x) * free
-
-        every = design.span if self.settings.refresh == "fraction" else design.step
-        noisy = diffuse(z, noise, start)
-        return prior.restore(
-            guided_sample(denoise, gradient, noisy, start, design.step, every, strength)
+        refresh_at = design.ends if settings.refresh == "fraction" else range(T)
+        noisy = (
+            diffuse(scene.z, noise, start)
+            if settings.start == "noise"
+            else invert(denoise, scene.z, start, step)
         )
-
-    @property
-    def _window(self) -> int:
-        return self.settings.window or self.prior.design.window
+        return scene.shown(guided_sample(denoise, guide, noisy, start, step, refresh_at, strength))
 
     @property
     def _guide(self) -> str:
         return self.settings.guide or ("window" if self.preset == "paper" else "scan")
 
-    def to_record(self) -> Record:
-        record = self.prior.to_record()
-        return replace(record, settings=record.settings | {"preset": self.preset})
-
-    def restore(self, record: Record, hardware: Hardware) -> None:
-        self.preset = record.settings["preset"]
-        self.prior = FractionalPrior.from_record(record, hardware)
-        for name in ("fractions", "phases", "gaussian_start"):
-            asked, saved = getattr(self.settings, name), getattr(self.prior.design, name)
-            if asked is not None and asked != saved:
-                raise InputError(f"The saved prior has {name}={saved}, not {asked}.")
-
     def describe(self) -> dict[str, Any]:
-        design = self.prior.design
-        return asdict(self.settings) | {
-            "preset": self.preset,
-            "window": self._window,
-            "guide": self._guide,
-            "gaussian_start": design.gaussian_start,
-            "precision": self.prior.hardware.precision_for(design.shape.width),
-            "training": self.prior.history,
-        }
-
-
-def _design(settings: DreamrSettings, preset: str, train: Cohort) -> PriorDesign:
-    paper = preset == "paper"
-    gaussian_start = not paper if settings.gaussian_start is None else settings.gaussian_start
-    long_scans = min(scan.frames for scan in train) >= 600
-    window = settings.window or (600 if paper and long_scans else 128)
-    # On its own, a network must carry every region's noise from its input to its output.
-    width = 128 if gaussian_start else max(128, 32 * math.ceil(1.25 * len(train.regions) / 32))
-    compact = BoltShape(width, heads=4, head_size=32, window=50, stride=40, keys=(90, 50))
-    shape = PAPER_SHAPE if paper else compact
-    return PriorDesign(shape, window, settings.fractions, settings.phases, gaussian_start)
-
-
-def _recipe(preset: str, design: PriorDesign, train: Cohort) -> PriorRecipe:
-    if preset == "paper":
-        epoch = math.ceil(len(train) / BATCH)
-        return PriorRecipe(100 * epoch, 2e-4, 10 * epoch, 2e-4, anneal=False, patience=None)
-    # With the Gaussian start there may be nothing left to learn, so a stage may end early.
-    patience = 3 if design.gaussian_start else None
-    return PriorRecipe(1500, 2e-3, 150, 5e-4, anneal=True, patience=patience)
+        return super().describe() | {"guide": self._guide}

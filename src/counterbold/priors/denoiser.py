@@ -1,4 +1,4 @@
-"""A BolT network as a denoiser: it predicts v = αε − σx₀, or what the Gaussian leaves of it."""
+"""A network as a denoiser: it predicts v = αε − σx₀, or what the Gaussian leaves of it."""
 
 from functools import lru_cache
 
@@ -6,16 +6,19 @@ import torch
 from torch import Tensor
 
 from counterbold.networks.bolt import BoltDenoiser
+from counterbold.networks.unet import UnetDenoiser
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import Time, levels
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.reduced import in_precision
 
+Network = BoltDenoiser | UnetDenoiser
+
 
 class NetworkDenoiser:
     """x̂₀ for DDIM steps of `step`."""
 
-    def __init__(self, network: BoltDenoiser, gaussian: GaussianPrior | None, step: int) -> None:
+    def __init__(self, network: Network, gaussian: GaussianPrior | None, step: int) -> None:
         self.network, self.gaussian, self.step = network, gaussian, step
 
     def __call__(self, x: Tensor, t: Time) -> Tensor:
@@ -27,7 +30,7 @@ class NetworkDenoiser:
         return self.network(x, self.modulations(t))
 
     def modulations(self, t: Time) -> Tensor:
-        return self.network.modulations(torch.as_tensor(t).view(-1).to(self.network.cls))
+        return self.network.modulations(torch.as_tensor(t).view(-1).to(self.network.head.weight))
 
 
 class FrozenDenoiser(NetworkDenoiser):
@@ -38,7 +41,7 @@ class FrozenDenoiser(NetworkDenoiser):
         network = in_precision(network, network.layers, hardware.precision_for(network.shape.width))
         super().__init__(network, trained.gaussian, trained.step)
         self.hardware = hardware
-        self._modulations = lru_cache(maxsize=64)(trained.modulations)
+        self._modulations = lru_cache(maxsize=256)(trained.modulations)
 
     def velocity(self, x: Tensor, t: Time) -> Tensor:
         with torch.no_grad():

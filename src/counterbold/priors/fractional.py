@@ -1,5 +1,6 @@
 """DreaMR's prior: one distilled network for each fraction of the diffusion process."""
 
+from bisect import bisect_left
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -8,7 +9,8 @@ from torch import Tensor
 
 from counterbold import store
 from counterbold.networks.bolt import BoltDenoiser, BoltShape
-from counterbold.priors.denoiser import FrozenDenoiser, NetworkDenoiser
+from counterbold.networks.unet import UnetDenoiser
+from counterbold.priors.denoiser import FrozenDenoiser, Network, NetworkDenoiser
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import T, Time
 from counterbold.runtime.hardware import Hardware
@@ -21,6 +23,12 @@ class PriorDesign:
     fractions: int  # F
     phases: int  # P
     gaussian_start: bool
+    backbone: str = "bolt"
+    cuts: tuple[int, ...] = ()  # between the fractions, if they are unequal
+    direct: bool = False  # distil to the last step size in one phase
+
+    def network(self, regions: int) -> Network:
+        return (BoltDenoiser if self.backbone == "bolt" else UnetDenoiser)(regions, self.shape)
 
     @property
     def step(self) -> int:
@@ -28,13 +36,12 @@ class PriorDesign:
         return 2**self.phases
 
     @property
-    def span(self) -> int:
-        """Diffusion steps per fraction."""
-        return T // self.fractions
+    def ends(self) -> tuple[int, ...]:
+        """Fraction f, from 0, serves the times above ends[f] up to ends[f + 1]."""
+        return (0, *self.cuts, T) if self.cuts else tuple(range(0, T + 1, T // self.fractions))
 
     def fraction(self, t: int) -> int:
-        """Fraction f, from 0, serves t in (f·span, (f + 1)·span]."""
-        return (t - 1) // self.span
+        return bisect_left(self.ends, t) - 1
 
 
 @dataclass
@@ -46,8 +53,8 @@ class FractionalPrior:
     mean: Tensor
     spread: Tensor
     gaussian: GaussianPrior
-    teachers: list[BoltDenoiser] = field(default_factory=list)  # undistilled, by fraction
-    students: list[BoltDenoiser] = field(default_factory=list)
+    teachers: list[Network] = field(default_factory=list)  # undistilled, by fraction
+    students: list[Network] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)  # a row per training stage
     _frozen: dict[int, FrozenDenoiser] = field(default_factory=dict, init=False, repr=False)
 
@@ -57,7 +64,7 @@ class FractionalPrior:
     def restore(self, z: Tensor) -> Tensor:
         return z * self.spread.to(z) + self.mean.to(z)
 
-    def denoiser(self, network: BoltDenoiser, step: int) -> NetworkDenoiser:
+    def denoiser(self, network: Network, step: int) -> NetworkDenoiser:
         return NetworkDenoiser(network, self.gaussian if self.design.gaussian_start else None, step)
 
     def denoise(self, x: Tensor, t: Time) -> Tensor:
@@ -85,18 +92,18 @@ class FractionalPrior:
     def from_record(cls, record: store.Record, hardware: Hardware) -> "FractionalPrior":
         settings, tensors = record.settings, record.tensors
         shape = BoltShape.from_settings(settings["design"]["shape"])
+        cuts = tuple(settings["design"].get("cuts", ()))
+        design = PriorDesign(**settings["design"] | {"shape": shape, "cuts": cuts})
 
-        def networks(role: str) -> list[BoltDenoiser]:
+        def networks(role: str) -> list[Network]:
             with torch.device("meta"):
-                empty = [
-                    BoltDenoiser(len(tensors["mean"]), shape) for _ in range(settings["trained"])
-                ]
+                empty = [design.network(len(tensors["mean"])) for _ in range(settings["trained"])]
             for f, network in enumerate(empty):
                 network.load_state_dict(store.unnest(f"{role}.{f}", tensors), assign=True)
             return [network.to(hardware.device).eval().requires_grad_(False) for network in empty]
 
         return cls(
-            PriorDesign(**settings["design"] | {"shape": shape}),
+            design,
             hardware,
             tensors["mean"],
             tensors["spread"],

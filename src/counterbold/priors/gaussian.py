@@ -46,7 +46,7 @@ class GaussianPrior:
     def __init__(self, modes: Tensor, variances: Tensor) -> None:
         """modes: (regions, modes), orthonormal. variances: (frequencies, modes)."""
         self.modes, self.variances = modes, variances.cpu()
-        self._gain = lru_cache(maxsize=256)(self._compute_gain)
+        self._gain = lru_cache(maxsize=1024)(self._compute_gain)
 
     @classmethod
     def fit(cls, pieces: Iterable[Tensor], frames: int, device: torch.device) -> "GaussianPrior":

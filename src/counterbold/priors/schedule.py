@@ -5,11 +5,13 @@ Signals are (batch, frames, regions).
 """
 
 from collections.abc import Callable
+from itertools import pairwise
 
 import torch
 from torch import Tensor
 
 T = 1024
+INVERSION_ROUNDS = 6
 _ANGLES = torch.linspace(0, torch.pi / 2, T + 1, dtype=torch.float64)
 ALPHA, SIGMA = _ANGLES.cos(), _ANGLES.sin()
 
@@ -46,10 +48,57 @@ def sample(denoise: Denoiser, x: Tensor, start: int, step: int) -> Tensor:
     return x
 
 
-def distillation_target(teacher: Denoiser, x: Tensor, t: Time, step: int) -> Tensor:
-    """Eq. 8: the x̂₀ with which one step of `step` lands where the teacher's two half steps do."""
-    middle, u = t - step // 2, t - step
-    x_middle = ddim_step(x, teacher(x, t), t, middle)
-    x_u = ddim_step(x_middle, teacher(x_middle, middle), middle, u)
-    a, b = ddim_weights(t, u, x)
+def invert(denoise: Denoiser, x: Tensor, start: int, step: int) -> Tensor:
+    """The x at time `start` from which `sample` returns to this one, by fixed-point iteration."""
+    for t in range(step, start + 1, step):
+        goal, gain = x, float(ALPHA[t] / ALPHA[t - step])
+        x = gain * goal
+        for _ in range(INVERSION_ROUNDS):
+            x = x + gain * (goal - ddim_step(x, denoise(x, t), t, t - step))
+    return x
+
+
+def noise_in(x: Tensor, clean: Tensor, t: Time) -> Tensor:
+    """ε."""
+    alpha, sigma = levels(t, x)
+    return (x - alpha * clean) / sigma
+
+
+def linear_times(steps: int, last: int) -> list[int]:
+    """The times with the noise of steps 0 to `last` of DDPM's linear schedule, cut into `steps`."""
+    alphas = (1 - torch.linspace(1e-4, 0.02, 1000, dtype=torch.float64)).cumprod(0).sqrt()
+    times = [0]
+    for i in range(1, last + 1):
+        matched = round(float(alphas[round(1000 * i / steps) - 1].acos()) * 2 * T / torch.pi)
+        times.append(min(T - 1, max(times[-1] + 1, matched)))
+    return times
+
+
+def ancestral_step(
+    x: Tensor, clean: Tensor, t: int, u: int, noise: Tensor, guidance: Tensor | None = None
+) -> Tensor:
+    """A draw from Normal(μ + v·guidance, v). At u = 0, v is 0."""
+    kept = float(ALPHA[t] / ALPHA[u])
+    fresh, ratio = 1 - kept**2, float(SIGMA[u] / SIGMA[t]) ** 2
+    mean = (kept * ratio * x).add_(clean, alpha=float(ALPHA[u] / SIGMA[t] ** 2) * fresh)
+    if guidance is not None:
+        mean.add_(guidance, alpha=fresh * ratio)
+    return mean.add_(noise, alpha=(fresh * ratio) ** 0.5)
+
+
+def ancestral_sample(
+    denoise: Denoiser, x: Tensor, times: list[int], noise: Callable[[], Tensor]
+) -> Tensor:
+    """Unguided, from x at the last of `times` down to the first."""
+    for t, u in pairwise(times[::-1]):
+        x = ancestral_step(x, denoise(x, t), t, u, noise())
+    return x
+
+
+def distillation_target(teacher: Denoiser, x: Tensor, t: Time, step: int, parts: int = 2) -> Tensor:
+    """Eq. 8: the x̂₀ with which one step of `step` lands where the teacher's `parts` steps do."""
+    x_u, part = x, step // parts
+    for done in range(0, step, part):
+        x_u = ddim_step(x_u, teacher(x_u, t - done), t - done, t - done - part)
+    a, b = ddim_weights(t, t - step, x)
     return (x_u - a * x) / b

@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.measures import standard_units
 from counterbold.data.scan import Scan
 from counterbold.data.windows import random_crops, stretches, window_starts
-from counterbold.networks.bolt import BoltDenoiser
+from counterbold.priors.denoiser import Network
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import Denoiser, diffuse, distillation_target, levels
@@ -36,6 +37,7 @@ class PriorRecipe:
     phase_rate: float
     anneal: bool
     patience: int | None
+    loss: str = "v"  # L1 on v, or the squared error of the "noise"
 
     def rate(self, peak: float, done: float) -> float:
         return peak * min(1, 0.1 + 20 * done) * (1 - done) if self.anneal else peak
@@ -74,34 +76,37 @@ class PriorTraining:
     validation: Cohort
     trainer: Trainer
 
-    def extend_to(self, t: int) -> None:
+    def extend_to(self, t: int, budget: float = 1.0) -> None:
         """Train the fractions that sampling from time `t` needs and the prior lacks."""
         prior, recipe, device = self.prior, self.recipe, self.trainer.hardware.device
-        wanted = range(len(prior.students), prior.design.fraction(t) + 1)
+        design, wanted = prior.design, range(len(prior.students), prior.design.fraction(t) + 1)
         phase_cost = PHASE_COST * recipe.phase_steps
-        total = len(wanted) * (recipe.teacher_steps + prior.design.phases * phase_cost)
+        total = len(wanted) * (recipe.teacher_steps + design.phases * phase_cost) / budget
+        phases = [0, design.phases] if design.direct and design.phases else range(design.phases + 1)
         for fraction in wanted:
             with seeded(device, self.trainer.options.seed, "denoiser", fraction):
-                network = BoltDenoiser(len(prior.mean), prior.design.shape).to(device)
-            self._fit(network, None, fraction, 0, recipe.teacher_steps / total)
+                network = design.network(len(prior.mean)).to(device)
+            self._fit(network, None, fraction, 0, 1, recipe.teacher_steps / total)
             prior.teachers.append(network)
-            for phase in range(1, prior.design.phases + 1):
-                teacher, network = prior.denoiser(network, 2 ** (phase - 1)), copy.deepcopy(network)
-                self._fit(network, teacher, fraction, phase, phase_cost / total)
+            for last, phase in pairwise(phases):
+                teacher, network = prior.denoiser(network, 2**last), copy.deepcopy(network)
+                share = (phase - last) * phase_cost / total
+                self._fit(network, teacher, fraction, phase, 2 ** (phase - last), share)
             prior.students.append(network)
 
     def _fit(
         self,
-        network: BoltDenoiser,
+        network: Network,
         teacher: Denoiser | None,
         fraction: int,
         phase: int,
+        parts: int,
         budget_share: float,
     ) -> None:
-        """Teach `network` the clean signal, or its teacher's two steps."""
-        recipe, span, step = self.recipe, self.prior.design.span, 2**phase
+        """Teach `network` the clean signal, or what its teacher does in `parts` steps."""
+        recipe, ends, step = self.recipe, self.prior.design.ends, 2**phase
         student = self.prior.denoiser(network, step)
-        times = torch.arange(fraction * span + step, (fraction + 1) * span + 1, step)
+        times = torch.arange(ends[fraction] + step, ends[fraction + 1] + 1, step)
 
         def misses(denoise: Denoiser, cohort: Cohort) -> tuple[Tensor, Tensor]:
             """Errors in x₀ on a random batch, zero in missing regions, and the batch's σ."""
@@ -111,16 +116,19 @@ class PriorTraining:
             t = times[(spread_evenly * len(times)).long().clamp(max=len(times) - 1)]
             x = diffuse(clean, torch.randn(clean.shape).to(clean), t)
             with torch.no_grad():
-                goal = distillation_target(teacher, x, t, step) if teacher else clean
+                goal = distillation_target(teacher, x, t, step, parts) if teacher else clean
             return (denoise(x, t) - goal) * present, levels(t, x)[1]
 
         def loss() -> Tensor:
             miss, sigma = misses(student, self.train)
-            return (miss / sigma).abs().mean()  # L1 on v
+            if recipe.loss == "noise":
+                return ((miss / sigma).square() * (1 - sigma**2)).mean()
+            return (miss / sigma).abs().mean()
 
         def error(denoise: Denoiser = student) -> float:
-            batches = (misses(denoise, self.validation)[0] for _ in range(VALIDATION_BATCHES))
-            return math.fsum(float(miss.square().mean()) for miss in batches) / VALIDATION_BATCHES
+            count = VALIDATION_BATCHES if parts <= 2 else 1
+            batches = (misses(denoise, self.validation)[0] for _ in range(count))
+            return math.fsum(float(miss.square().mean()) for miss in batches) / count
 
         peak = recipe.phase_rate if phase else recipe.teacher_rate
         stage = Stage(

@@ -54,12 +54,16 @@ def part_names(parts: str | Iterable[str]) -> list[str]:
 
 
 def write_folder(content: Content, folder: Path, parts: Collection[str]) -> list[Path]:
+    return replace_files(folder, _files(content, parts))
+
+
+def replace_files(folder: Path, files: Files) -> list[Path]:
     """An earlier export's files go first, so that none is stale, and no individual's stays."""
     folder.mkdir(parents=True, exist_ok=True)
     _clear(folder)
     written = []
     with (folder / LISTING).open("w") as names:
-        for name, data in _files(content, parts):
+        for name, data in files:
             if (folder / name).exists():
                 raise InputError(f"{folder / name} is not from an export; give another folder.")
             print(name, file=names, flush=True)

@@ -24,49 +24,57 @@ MOST_ROWS = 2000
 MARKS = {"passed": "✓", "failed": "✗", "inconclusive": "?", "not_run": "–"}
 
 
+def templates() -> Environment:
+    pages = Environment(loader=PackageLoader("counterbold.report", "."), autoescape=True)
+    pages.filters["figure"] = _figure
+    return pages
+
+
 def render(content: Content) -> str:
     result, summary, table = content.result, content.summary, content.scans
     fitted, directions = [fit.fitted for fit in result.explainer.fits], _directions(content)
-    pages = Environment(loader=PackageLoader("counterbold.report", "."), autoescape=True)
-    pages.filters["figure"] = _figure
-    return pages.get_template("page.html").render(
-        study=content.study,
-        group_only=content.group_only,
-        figures=cohort_figures(table) | accuracy_figures(table),
-        scans=table.scan.nunique(),
-        people=table.participant.nunique(),
-        regions=len(summary.names),
-        drawn=bool(result.source_regions) and fitted[0].shape,
-        maps=fitted[0].kind == "map",
-        classes=fitted[0].classes,
-        from_scratch=getattr(result.explainer.classifier, "settings", {}).get("pretrained")
-        is False,
-        one_person=len({*fitted[0].people, *table.participant}) == 1,
-        seen_by_classifier=_overlap(result, [own.model_people for own in fitted]),
-        seen_by_explainer=_overlap(result, [own.people for own in fitted]),
-        directions=list(directions.values()),
-        shown=[directions[own] for own in commonest(summary)],
-        sources=summary.sources[:MOST_CLASSES],
-        measure=signed_measure(summary),
-        contrast=", ".join(f"{weight:+.2g} {name}" for name, weight in summary.fields.contrast),
-        null=summary.null,
-        ignores_time=summary.ignores_time,
-        significant_frames=0
-        if summary.ignores_time
-        else summary.time.frame[summary.time.significant].nunique(),
-        advice=content.brains.advice,
-        has_connectome=content.brains.has_coordinates,
-        pictures={key: address(figure) for key, figure in content.figures.items()},
-        controls=content.controls.to_dict("records"),
-        marks=MARKS,
-        details=content.details,
-        found=content.findings
-        and drawn(content.findings, len(fitted[0].classes), fitted[0].kind == "series"),
-        paragraph=methods_paragraph(content),
-        references=references(content),
-        record=provenance(content),
-        method=result.explainer.describe(),
-        **({} if content.group_only else _individuals(content)),
+    return (
+        templates()
+        .get_template("page.html")
+        .render(
+            study=content.study,
+            group_only=content.group_only,
+            figures=cohort_figures(table) | accuracy_figures(table),
+            scans=table.scan.nunique(),
+            people=table.participant.nunique(),
+            regions=len(summary.names),
+            drawn=bool(result.source_regions) and fitted[0].shape,
+            maps=fitted[0].kind == "map",
+            classes=fitted[0].classes,
+            from_scratch=getattr(result.explainer.classifier, "settings", {}).get("pretrained")
+            is False,
+            one_person=len({*fitted[0].people, *table.participant}) == 1,
+            seen_by_classifier=_overlap(result, [own.model_people for own in fitted]),
+            seen_by_explainer=_overlap(result, [own.people for own in fitted]),
+            directions=list(directions.values()),
+            shown=[directions[own] for own in commonest(summary)],
+            sources=summary.sources[:MOST_CLASSES],
+            measure=signed_measure(summary),
+            contrast=", ".join(f"{weight:+.2g} {name}" for name, weight in summary.fields.contrast),
+            null=summary.null,
+            ignores_time=summary.ignores_time,
+            significant_frames=0
+            if summary.ignores_time
+            else summary.time.frame[summary.time.significant].nunique(),
+            advice=content.brains.advice,
+            has_connectome=content.brains.has_coordinates,
+            pictures={key: address(figure) for key, figure in content.figures.items()},
+            controls=content.controls.to_dict("records"),
+            marks=MARKS,
+            details=content.details,
+            found=content.findings
+            and drawn(content.findings, len(fitted[0].classes), fitted[0].kind == "series"),
+            paragraph=methods_paragraph(content),
+            references=references(content),
+            record=provenance(content),
+            method=result.explainer.describe(),
+            **({} if content.group_only else _individuals(content)),
+        )
     )
 
 

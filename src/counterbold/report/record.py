@@ -31,6 +31,13 @@ REFERENCES = {
     "Matsui et al.": "Matsui, Taki, Pham, Chikazoe and Jimura (2022). CAG, the counterfactual "
     "activation generator.",
     "Choi et al., 2018": "Choi et al. (2018). StarGAN.",
+    "Jeanneret et al.": "Jeanneret, Simon and Jurie (2022). DiME.",
+    "Sanchez and Tsaftaris": "Sanchez and Tsaftaris (2022). DiffSCM.",
+    "Augustin et al.": "Augustin, Boreiko, Croce and Hein (2022). DVCE.",
+    "Rodríguez et al.": "Rodríguez et al. (2021). DiVE.",
+    "Cohen et al.": "Cohen et al. (2021). LatentShift.",
+    "Atad et al.": "Atad et al. (2022). CheXplain.",
+    "Reynaud et al.": "Reynaud et al. (2022). D'artagnan.",
 }
 
 
@@ -74,14 +81,15 @@ def references(content: Content) -> list[str]:
     return [full for cited, full in REFERENCES.items() if cited in paragraph]
 
 
+def versions() -> str:
+    libraries = (f"{name} {version(name)}" for name in LIBRARIES)
+    return ", ".join([f"Python {platform.python_version()}", *libraries])
+
+
 def provenance(content: Content) -> dict[str, object]:
     result, fits = content.result, content.result.explainer.fits
-    versions = [
-        f"Python {platform.python_version()}",
-        *(f"{name} {version(name)}" for name in LIBRARIES),
-    ]
     known = {
-        "versions": ", ".join(versions),
+        "versions": versions(),
         "seed": result.explainer.training.seed,
         "hash of all scans and labels": content.study.get("digest"),
         "hash of the training scans": " ".join(fit.fitted.digest for fit in fits).strip(),

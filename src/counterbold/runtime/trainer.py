@@ -102,7 +102,7 @@ class History:
 class Trainer:
     def __init__(self, options: Training, checkpoints: Path | None = None, job: str = "") -> None:
         """`job` identifies the data and settings, so that no other job's checkpoint is resumed."""
-        self.options = options
+        self.options, self.done = options, 0.0  # the share of the present stage, for its losses
         self.hardware = Hardware.choose(options.device, options.precision)
         settings = [options.preset, options.seed, options.minutes, options.max_steps]
         self.checkpoints = checkpoints and checkpoints / store.fingerprint(job, settings)
@@ -139,7 +139,8 @@ class Trainer:
         self, stage: Stage, optimizer: torch.optim.Optimizer, step: int, steps: int
     ) -> dict[str, float]:
         """Returns the loss's named terms."""
-        optimizer.param_groups[0]["lr"] = stage.rate(step / steps)
+        self.done = step / steps
+        optimizer.param_groups[0]["lr"] = stage.rate(self.done)
         terms = self._backward(stage, step)
         optimizer.step()
         return terms

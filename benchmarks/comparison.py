@@ -1,0 +1,47 @@
+"""The DreaMR paper's comparison and its ablations, at a size for two cores.
+
+python -m benchmarks.comparison FOLDER multitask|planted|ablations [FOLDS] [--fid]
+
+FOLDER gets a comparison of that name. Given again, it continues or adds folds.
+"""
+
+import sys
+from pathlib import Path
+
+import counterbold as cb
+from benchmarks.timing import DATA, require_data
+from counterbold.report.comparison import markdown, printed
+
+METHODS = (
+    "anchored anchored:strength=0.25 dreamr diffscm:tune=8 dvce:tune=8 dime:tune=4,scans=6 dive "
+    "latentshift dartagnan cag swap attack chexplain:references=48"
+)
+MINUTES = {"multitask": 1.5, "planted": 1.5, "ablations": 1.0}
+
+
+def main():
+    folder, name, *more = (argument for argument in sys.argv[1:] if argument != "--fid")
+    if name == "multitask":
+        require_data()
+        cohort, planted = (
+            cb.load(DATA / "multitask", events=DATA / "multitask/events.tsv", tr=1.5),
+            [],
+        )
+    else:
+        cohort, truth = cb.simulate("connectivity")
+        planted = [cohort.regions[i] for i in truth.regions]
+    comparison = cb.compare(
+        cohort,
+        Path(folder) / name,
+        "ablations" if name == "ablations" else METHODS,
+        folds=int(more[0]) if more else 2 if name == "ablations" else 5,
+        attributions="all" if name == "planted" else (),
+        planted=planted,
+        fid="--fid" in sys.argv,
+        minutes=MINUTES[name],
+    )
+    print(markdown(printed(comparison)), comparison.facts, comparison.attributions, sep="\n")
+
+
+if __name__ == "__main__":
+    main()

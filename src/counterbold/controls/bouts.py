@@ -1,0 +1,157 @@
+"""One fold of a comparison: its classifier, and each method's explanations, stored as they end."""
+
+import shutil
+import time
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from counterbold import store
+from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.builtin import load_classifier, train_classifier
+from counterbold.controls.protocol import Entry
+from counterbold.data.cohort import Cohort
+from counterbold.data.explanation import Explanation
+from counterbold.explain.explainer import FILE, Explainer, load_explainer
+from counterbold.explain.jobs import frozen_in, plan_jobs
+from counterbold.methods.attribution import attribute
+from counterbold.runtime.memory import TensorMemory
+from counterbold.runtime.progress import say
+from counterbold.runtime.trainer import Training
+
+ATTRIBUTED_SCANS = 2  # of a fold
+
+
+@dataclass(frozen=True)
+class Bout:
+    explanations: list[Explanation]
+    figures: dict[str, Any]  # strength, training_seconds and, in the first fold, megabytes
+
+
+@dataclass
+class Fold:
+    """All names derive from what their content depends on, so nothing stale is found."""
+
+    number: int
+    train: Cohort
+    test: Cohort
+    classifier_name: str
+    training: Training
+    root: Path
+
+    @cached_property
+    def folder(self) -> Path:
+        known = (
+            self.training.seed,
+            self.training.preset,
+            self.training.max_steps,
+            self.classifier_name,
+        )
+        key = store.fingerprint(
+            self.train.digest, self.test.digest, sorted(self.train.validation), known
+        )
+        return self.root / f"fold-{self.number + 1}_{key}"
+
+    @cached_property
+    def classifier(self) -> Model:
+        """It trains to its end; `minutes` is each method's budget."""
+        folder = self.folder / "classifier"
+        if not (folder / "classifier.json").exists():
+            say(f"Fold {self.number + 1}: training the classifier.")
+            options = asdict(self.training) | {"minutes": None}
+            train_classifier(
+                self.train, self.classifier_name, checkpoints=folder / "checkpoints", **options
+            ).save(folder)
+            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        return load_classifier(folder, self.training.device, self.training.precision)
+
+    def sample(self, count: int | None) -> Cohort:
+        """A smaller sample lies within a larger one, and the classes take turns in it."""
+        shuffled = sorted(self.test, key=lambda scan: scan.digest)
+        classes = ([scan for scan in shuffled if scan.label == k] for k in self.test.classes)
+        chosen = set([scan for turn in zip_longest(*classes) for scan in turn if scan][:count])
+        return self.test.where(scan in chosen for scan in self.test)
+
+    def bout(self, entry: Entry) -> Bout:
+        new = Explainer(entry.method, **asdict(self.training) | entry.options)
+        key = store.fingerprint(entry.method, sorted(entry.options.items()), self.training.minutes)
+        folder = self.folder / f"{store.safe_name(entry.method)}_{key}"
+        done = folder / f"explained-{entry.scans or 'all'}.json"
+        if not done.exists():
+            say(f"Fold {self.number + 1}: {entry.name}.")
+            explainer, seconds = self._fitted(new, folder)
+            result = explainer.explain(self.sample(entry.scans), folder=folder / "counterfactuals")
+            figures = {"strength": explainer.fits[0].fitted.strength, "training_seconds": seconds}
+            figures |= {} if self.number else {"megabytes": self._megabytes(explainer)}
+            files = [path.name for path in result.files]
+            store.save(done, "bout", store.Record({"files": files, "figures": figures}))
+        known = store.load(done, "bout").settings
+        explanations = [
+            Explanation.load(folder / "counterfactuals" / name) for name in known["files"]
+        ]
+        return Bout(explanations, known["figures"])
+
+    def _fitted(self, new: Explainer, folder: Path) -> tuple[Explainer, float]:
+        """With the time that it and its prior took. Methods that can share a prior do."""
+        shared = self._prior_record(new)
+        if not (folder / FILE).exists():
+            earlier = store.load(shared, "prior").settings if shared and shared.exists() else None
+            if earlier:
+                new.prior = self.folder / earlier["folder"]
+            classifier, started = self.classifier, time.perf_counter()
+            new.fit(self.train, classifier, folder / "checkpoints")
+            seconds = (
+                time.perf_counter()
+                - started
+                - new.fits[0].tuning_seconds
+                + (earlier or {}).get("seconds", 0)
+            )
+            store.save(folder / "time.json", "time", store.Record({"seconds": seconds}))
+            new.save(folder)
+            if shared and not earlier:
+                store.save(
+                    shared, "prior", store.Record({"folder": folder.name, "seconds": seconds})
+                )
+            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
+        loaded = load_explainer(
+            folder, self.classifier, self.training.device, self.training.precision
+        )
+        return loaded, store.load(folder / "time.json", "time").settings["seconds"]
+
+    def _prior_record(self, new: Explainer) -> Path | None:
+        settings = new.settings
+        if not hasattr(settings, "design"):
+            return None
+        known = settings.design, settings.highest_time, settings.gaussian_start, settings.window
+        return (
+            self.folder
+            / f"prior_{store.fingerprint(known, new.training.minutes, new.training.max_steps)}.json"
+        )
+
+    def _megabytes(self, explainer: Explainer) -> float:
+        """What the method stores, and its peak for one pass over one scan."""
+        fit, scan = explainer.fits[0], self.sample(1)
+        (jobs,) = plan_jobs(scan, self.classifier, [None], None, frozen_in(scan))
+        with TensorMemory() as memory:
+            explainer.editor(fit.method, scan).once(jobs, fit.fitted.strength)
+        return (memory.peak + sum(x.nbytes for x in fit.to_record().tensors.values())) / 1e6
+
+    def attributions(self, name: str) -> tuple[Cohort, list[np.ndarray], float]:
+        """A few scans, their maps, and the seconds for each."""
+        scans, path = self.sample(ATTRIBUTED_SCANS), self.folder / f"{name}.json"
+        if not path.exists():
+            say(f"Fold {self.number + 1}: {name}.")
+            import captum.attr  # noqa: F401  (not on the clock)
+
+            classifier, started = self.classifier, time.perf_counter()
+            maps = attribute(name, classifier, scans, seed=self.training.seed)
+            seconds = (time.perf_counter() - started) / len(scans)
+            arrays = {str(i): torch.from_numpy(own) for i, own in enumerate(maps)}
+            store.save(path, "attributions", store.Record({"seconds": seconds}, arrays))
+        record = store.load(path, "attributions")
+        return scans, [record.arrays[str(i)] for i in range(len(scans))], record.settings["seconds"]

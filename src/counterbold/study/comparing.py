@@ -1,0 +1,123 @@
+"""`compare`: run the protocol in a folder, and write its tables and its page."""
+
+import platform
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from counterbold.analysis.frechet import INCEPTION, Fid, inception
+from counterbold.classifiers.builtin import CLASSIFIERS, require_classes
+from counterbold.controls.bouts import Fold
+from counterbold.controls.comparison import Comparison
+from counterbold.controls.protocol import entries, protocol_folds
+from counterbold.data.cohort import Cohort
+from counterbold.data.measures import balanced_accuracy
+from counterbold.errors import InputError, require_choice, require_types, some
+from counterbold.explain.explainer import Explainer
+from counterbold.methods.attribution import ATTRIBUTIONS
+from counterbold.report.comparison import comparison_files
+from counterbold.report.exports import replace_files
+from counterbold.report.record import versions
+from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.trainer import Training
+from counterbold.study.folder import locked
+
+WORK = ".work"
+
+
+def compare(
+    cohort: Cohort | Mapping[str, Cohort],
+    out: str | Path,
+    methods: str | Iterable[str] = "all",
+    *,
+    classifier: str | None = None,
+    folds: int = 5,
+    attributions: Iterable[str] = (),
+    planted: Iterable[str] = (),
+    fid: bool | str | Path = False,
+    **options: Any,
+) -> Comparison:
+    """Methods under the DreaMR paper's protocol. Given again, it continues, or adds what is new.
+
+    cohort: labelled scans, or the same people's under several atlases, by name.
+    methods: "all", "ablations", or such as "dime:tau=30,scans=4 dreamr:fractions=1|2|8".
+    classifier: a built-in one; BolT for series and the CNN for maps by default.
+    planted: the names of the regions that carry a known effect, to score the maps against.
+    fid: whether to compute it, or the folder of Inception's weights.
+    options: those of `Training`, where `minutes` is per method and fold; and any of the methods'.
+    """
+    cohorts = {cohort.anatomy.source or "–": cohort} if isinstance(cohort, Cohort) else dict(cohort)
+    shared = {f.name: options.pop(f.name) for f in fields(Training) if f.name in options}
+    require_types(Training, shared)
+    first, training, out = next(iter(cohorts.values())), Training(**shared), Path(out)
+    classifier = classifier or ("bolt" if first.kind == "series" else "cnn")
+    require_choice("classifier", classifier, CLASSIFIERS)
+    rows, maps, truth = (
+        entries(methods, first.kind, options),
+        _attributions(attributions),
+        list(planted),
+    )
+    for own in cohorts.values():
+        _check(own, first, truth)
+        for row in rows:
+            Explainer(row.method, **asdict(training) | row.options).start(own)
+    splits = {name: protocol_folds(own, folds, training.seed) for name, own in cohorts.items()}
+    if not (out / WORK).exists() and (other := next(out.glob("[!.]*"), None)):
+        raise InputError(f"{out} holds {other.name} and is no comparison; give another --out.")
+    scorer = Fid(inception(None if fid is True else fid)) if fid else None
+
+    comparison = Comparison(
+        next((row.name for row in rows if row.method == "dreamr"), rows[0].name)
+    )
+    with locked(out):
+        for name, pairs in splits.items():
+            parts = [
+                Fold(k, *pair, classifier, training, out / WORK) for k, pair in enumerate(pairs)
+            ]
+            comparison.add(name, parts, rows, truth, scorer)
+            comparison.add_attributions(name, parts, maps, truth)
+        known = {
+            "kind": first.kind,
+            "folds": folds,
+            "classifier": classifier,
+            "fid_weights": INCEPTION if fid else None,
+        }
+        comparison.facts |= known | _facts(comparison, training, first)
+        replace_files(out, comparison_files(comparison))
+    return comparison
+
+
+def _attributions(given: Iterable[str]) -> list[str]:
+    names = [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
+    for name in names:
+        require_choice("attribution", name, ["all", *ATTRIBUTIONS])
+    return list(ATTRIBUTIONS if "all" in names else dict.fromkeys(names))
+
+
+def _check(cohort: Cohort, first: Cohort, planted: list[str]) -> None:
+    require_classes(cohort, "The cohort", fewest=3)
+    if differing := set(cohort.people) ^ set(first.people):
+        raise InputError(f"The atlases need the same people; one lacks {some(sorted(differing))}.")
+    if unknown := set(planted) - set((cohort.projection or cohort).regions):
+        raise InputError(f"There is no region {some(sorted(map(str, unknown)))} to be planted.")
+
+
+def _facts(comparison: Comparison, training: Training, cohort: Cohort) -> dict[str, Any]:
+    scans = comparison.scans.drop_duplicates(["atlas", "scan"])
+    device = Hardware.choose(training.device).device
+    processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+    hardware = (
+        torch.cuda.get_device_name(device)
+        if device.type == "cuda"
+        else f"{processor}, {torch.get_num_threads()} threads"
+    )
+    return asdict(training) | {
+        "balanced_accuracy": balanced_accuracy(list(scans.label), list(scans.predicted)),
+        "judge's_balanced_accuracy": balanced_accuracy(list(scans.label), list(scans.judged)),
+        "hardware": hardware,
+        "versions": versions(),
+        "hash_of_the_scans_and_labels": cohort.digest,
+    }

@@ -1,0 +1,221 @@
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import linalg, stats
+
+import counterbold as cb
+from counterbold.analysis.contest import against, holm, over_folds
+from counterbold.analysis.frechet import Fid, fmri_distances, frechet_distance, inception
+from counterbold.controls.protocol import entries, protocol_folds
+from counterbold.report.comparison import latex, markdown
+from counterbold.runtime.memory import TensorMemory
+from counterbold.runtime.trainer import Trainer
+
+QUICK = {"classifier": "connectivity", "folds": 2, "max_steps": 3, "device": "cpu"}
+METHODS = "anchored diffscm:steps=10,tau=6 dvce:steps=10,tau=5,scans=3"
+
+
+@pytest.fixture(scope="module")
+def study():
+    return cb.simulate(people=60, regions=12, frames=48, planted=4, size=1.2)
+
+
+def test_folds_are_80_10_10_by_person_with_disjoint_tests_and_validations(study):
+    twice = study[0].subset(
+        [*study[0], *(replace(s, name=s.name + "b", source=s.array[::-1]) for s in study[0])]
+    )
+    held_out = []
+    for fitted, test in protocol_folds(twice, 5, 0):
+        train, validation = fitted.set_aside_validation(seed=7)
+        assert [len(own.people) for own in (train, validation, test)] == [48, 6, 6]
+        assert len({*train.people, *validation.people, *test.people}) == 60
+        assert test.labels.count("case") == 6
+        held_out += validation.people + test.people
+    assert sorted(held_out) == twice.people
+
+
+def test_specs_sweep_and_share_options():
+    rows = entries("dreamr:fractions=1|2,scans=4 cag swap", "series", {"gaussian_start": False})
+    assert [(row.name, row.options, row.scans) for row in rows] == [
+        ("dreamr:fractions=1", {"gaussian_start": False, "fractions": 1}, 4),
+        ("dreamr:fractions=2", {"gaussian_start": False, "fractions": 2}, 4),
+        ("cag", {"tune": 100}, None),
+        ("swap", {}, None),
+    ]
+    ablations = entries("ablations", "series", {"gaussian_start": True})
+    assert len(ablations) == 13 and not any(row.options["gaussian_start"] for row in ablations)
+    assert [row.name for row in entries("all", "map", {})] == ["anchored", "cag", "swap", "attack"]
+    with pytest.raises(cb.InputError, match="Unknown option 'tau'"):
+        entries("cag", "series", {"tau": 3})
+
+
+def test_the_frechet_distance_is_the_textbooks():
+    a, b = (
+        torch.randn(50, 6, dtype=torch.float64),
+        torch.randn(70, 6, dtype=torch.float64) @ torch.randn(6, 6).double() + 1,
+    )
+    first, second = np.cov(a.T), np.cov(b.T)
+    expected = float((a.mean(0) - b.mean(0)).square().sum()) + np.trace(
+        first + second - 2 * linalg.sqrtm(first @ second).real
+    )
+    assert frechet_distance(a, b) == pytest.approx(expected)
+    assert frechet_distance(a, a) == pytest.approx(0, abs=1e-9)
+
+
+def test_distances_between_sets_are_zero_without_edits_and_large_for_noise(fitted, planted):
+    result = fitted.explain(planted[1])
+    same = [replace(e, counterfactual=e.original) for e in result]
+    noise = [replace(e, counterfactual=torch.randn(64, 20).numpy()) for e in result]
+    fid = Fid(
+        lambda images: torch.cat(
+            [images.diff(dim=k).abs().mean((1, 2))[:, None] for k in (1, 2)], 1
+        )
+    )
+    for measure in (fmri_distances, fid):
+        none, ours, worst = (np.array(list(measure(own).values())) for own in (same, result, noise))
+        assert len(none) == 2 and (none < 1e-3 * worst).all() and (ours < worst).all()
+
+
+def test_inception_has_real_weights_from_the_hub_or_a_folder():
+    pytest.importorskip("timm", reason='the extra "fid" is not installed')
+    from pathlib import Path
+
+    from huggingface_hub import hf_hub_download
+
+    folder = Path(hf_hub_download("timm/inception_v3.tv_in1k", "model.safetensors")).parent
+    images = torch.rand(2, 299, 299) * 2 - 1
+    features = inception()(images)
+    assert features.shape == (2, 2048) and 0.01 < features.mean() < 2
+    torch.testing.assert_close(inception(folder)(images), features)
+
+
+def test_without_the_extra_fid_says_how_to_get_it(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(cb.InputError, match='extra "fid"'):
+        inception()
+
+
+def test_tests_pair_people_and_folds_give_the_spread():
+    gaps = np.array([1, 2, 3, -0.5, 4, 5.0])
+    people = {
+        "atlas": "a",
+        "scan": range(12),
+        "unit": np.repeat(range(6), 2),
+        "fold": np.repeat([1, 2], 6),
+        "target": "t",
+    }
+    rest = dict.fromkeys(("sparsity", "fc_proximity", "fc_sparsity", "transfer"), np.nan) | {
+        "status": "flipped"
+    }
+    scans = pd.concat(
+        pd.DataFrame(people | rest | {"method": k, "proximity": own})
+        for k, own in (("x", 0), ("y", gaps.repeat(2)))
+    )
+    (row,) = against(scans, "x").itertuples()
+    assert (row.n_people, row.difference, row.p) == (6, gaps.mean(), stats.wilcoxon(gaps).pvalue)
+    table = over_folds(scans).set_index("method")
+    assert table.proximity_sd["y"] == pytest.approx(np.std([2, 8.5 / 3], ddof=1))
+    assert holm(pd.Series([0.04, 0.01, 0.03])).sort_index().tolist() == pytest.approx(
+        [0.06, 0.03, 0.06]
+    )
+
+
+def test_names_stay_text_in_markdown_and_latex():
+    cells = pd.DataFrame({"Method": ["[a|b]_\\input{x}%"], "P": ["1 ± 2"]})
+    assert markdown(cells).splitlines()[2] == r"| \[a\|b\]_\\input{x}% | 1 ± 2 |"
+    assert r"{}[a\textbar{}b]\_\textbackslash{}input\{x\}\% & 1 $\pm$ 2 \\" in latex(cells)
+
+
+def test_tensor_memory_counts_what_is_alive_at_once():
+    given = torch.zeros(1000)
+    with TensorMemory() as memory:
+        for _ in range(3):
+            (given.view(10, 100).add_(1) + 1).exp()
+    assert memory.peak == 8000
+
+
+def test_the_probe_by_subset_finds_the_evidence_only_where_it_lies(planted):
+    train, _, truth, classifier = planted
+    result = cb.explainer().fit(train, classifier).explain(train)
+    inside, outside = (
+        cb.probe(result, regions=own)
+        for own in (truth.regions, np.setdiff1d(range(20), truth.regions))
+    )
+    assert inside["accuracy"] > 0.9 and inside["f1"] > 0.9 and outside["accuracy"] < 0.6
+
+
+def test_a_comparison_continues_and_shares_its_scans_and_its_prior(study, tmp_path, monkeypatch):
+    cohort, truth = study
+    options = QUICK | {
+        "planted": [cohort.regions[i] for i in truth.regions],
+        "attributions": ["gradient"],
+    }
+    unbroken = cb.compare(cohort, tmp_path / "a", METHODS, **options)
+    table = unbroken.table.set_index("method")
+    assert list(table.scans) == [12, 12, 6] and table.region_auc["anchored"] > 0.95
+    assert (table[["ms_per_scan", "megabytes", "frechet", "fc_frechet"]] > 0).all(axis=None)
+    assert {p.name for p in (tmp_path / "a").glob("[!.]*")} == {
+        *("table.tsv", "table.md", "table.tex", "tests.tsv", "scans.tsv", "attributions.tsv"),
+        *("transfer.svg", "maps.svg", "report.html"),
+    }
+    stages, run, saves, save = [], Trainer.run, [], cb.Explanation.save
+
+    def interrupted(*given):
+        saves.append(given)
+        if len(saves) in (3, 9, 20):
+            raise KeyboardInterrupt
+        save(*given)
+
+    monkeypatch.setattr(Trainer, "run", lambda *given: stages.append(given) or run(*given))
+    monkeypatch.setattr(cb.Explanation, "save", interrupted)
+    for _ in range(3):
+        with pytest.raises(KeyboardInterrupt):
+            cb.compare(cohort, tmp_path / "b", METHODS, **options)
+    broken = cb.compare(cohort, tmp_path / "b", METHODS, **options)
+    assert (len(stages), len(saves)) == (2, 30 + 3)
+    pd.testing.assert_frame_equal(
+        *(own.scans.drop(columns="ms_per_scan") for own in (unbroken, broken)), atol=1e-2
+    )
+
+
+def test_the_command_repeats_over_atlases_and_refuses_before_training(command, study, tmp_path):
+    for scan in study[0]:
+        pd.DataFrame(scan.array, columns=[f"r{i}" for i in range(12)]).to_csv(
+            tmp_path / f"{scan.name}_task-{scan.label}_atlas-A_timeseries.tsv",
+            sep="\t",
+            index=False,
+        )
+        pd.DataFrame(scan.array[:, :8], columns=[f"s{i}" for i in range(8)]).to_csv(
+            tmp_path / f"{scan.name}_task-{scan.label}_atlas-B_timeseries.tsv",
+            sep="\t",
+            index=False,
+        )
+    out = tmp_path.with_name("compared")
+    given = [
+        "compare",
+        tmp_path,
+        "--label",
+        "task",
+        "--each-atlas",
+        "A",
+        "--each-atlas",
+        "B",
+        "--classifier",
+        "connectivity",
+        "--folds",
+        1,
+        "--out",
+        out,
+    ]
+    assert (
+        "Unknown dime option 'tau_'" in command(*given, "--method", "dime:tau_=3")[1]
+        and not out.exists()
+    )
+    assert command(*given, "--method", "attack", "--method", "swap")[0] == 0
+    scans = pd.read_csv(out / "scans.tsv", sep="\t")
+    assert scans.groupby(["atlas", "method"]).participant.agg(tuple).nunique() == 1
+    assert set(scans.atlas) == {"A", "B"} and "| Atlas | Method |" in (out / "table.md").read_text()
