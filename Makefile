@@ -1,13 +1,18 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test test-fid lint benchmark
 
 demo: .venv/installed
 	$(BIN)/counterbold demo --out demo
 
 test: lint
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+
+test-fid:
+	$(PYTHON) -m venv .venv-fid
+	.venv-fid/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable ".[dev,fid]"
+	.venv-fid/bin/pytest tests/test_compare.py -k inception
 
 lint: .venv/installed
 	$(BIN)/ruff check .

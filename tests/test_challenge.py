@@ -53,8 +53,25 @@ def test_a_classifier_that_learnt_a_confound_is_caught_and_one_that_did_not_is_n
 
 def test_a_site_that_fixes_the_label_fails_and_leaves_nothing_to_test(cohort):
     result = explained(cohort.subset(replace(s, info={"site": s.label}) for s in cohort), "attack")
-    assert "cannot be told apart" in cb.challenge(result, "confounds").verdict[0]
+    assert "all but fixed by site" in cb.challenge(result, "confounds").verdict[0]
     assert "no site has both classes" in cb.summarize(result).null.description
+
+
+def test_one_class_from_its_own_site_or_with_its_own_censoring_fails():
+    rng, labels = np.random.default_rng(0), np.array([*"abc"] * 30)
+    maps = rng.standard_normal((90, 9)) + 3 * (labels[:, None] == np.repeat([*"abc"], 3))
+    for info in ({"site": labels == "a"}, {"mean_fd": rng.random(90) + (labels == "a")}):
+        cohort = cb.Cohort.from_arrays(maps, labels, kind="map", info=info)
+        assert outcomes(explained(cohort, "attack", 0.3), "confounds") == {"confounds": "failed"}
+
+
+def test_a_classifier_at_chance_fails_and_a_judge_at_chance_passes_nothing():
+    found = outcomes(explained(cb.simulate("none", **SIZE, seed=1)[0], test=0.3))
+    assert (found["accuracy"], found["judge"], found["attack"]) == (
+        "failed",
+        "inconclusive",
+        "inconclusive",
+    )
 
 
 def test_copies_of_training_scans_are_caught_whole_or_in_a_region(honest):

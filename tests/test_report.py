@@ -216,6 +216,13 @@ def test_a_group_only_export_holds_nobody_and_replaces_a_full_one(exported, resu
         cb.report(replace(result, explanations=pair), group_only=True)
 
 
+def test_the_contrast_is_named_and_another_results_summary_is_refused(exported, result):
+    assert f"task contrast +1 {NASTY}" in (exported / "methods.txt").read_text()
+    assert "The contrast +1 =../" in (exported / "report.html").read_text()
+    with pytest.raises(cb.InputError, match="of another result"):
+        cb.report(result[:9], summary=cb.summarize(result))
+
+
 def test_an_export_refuses_someone_elses_folder(result, tmp_path):
     (tmp_path / "report.html").write_text("mine")
     with pytest.raises(cb.InputError, match="holds report"):

@@ -86,6 +86,20 @@ def test_repeated_runs_are_no_further_people():
     assert hits <= 1
 
 
+@pytest.mark.parametrize("kind", ["map", "series"])
+def test_a_small_class_that_is_only_noisier_does_not_differ(kind):
+    hits = 0
+    for rng in map(np.random.default_rng, range(30)):
+        few = [
+            rng.standard_normal((50, 8)) if kind == "series" else 2 * rng.standard_normal(20)
+            for _ in range(20)
+        ]
+        many = rng.standard_normal((60, 200, 8) if kind == "series" else (60, 20))
+        cohort = cb.Cohort.from_arrays([*few, *many], "a" * 20 + "b" * 60, kind=kind)
+        hits += bool(found(explained(cohort, "attack")))
+    assert hits <= 4
+
+
 def test_a_person_with_several_classes_is_their_own_stratum():
     cohort = cb.Cohort.from_arrays(np.random.default_rng(0).random((7, 5, 2)), "ababaab", "ppqqqrs")
     units = Units.of(cohort)

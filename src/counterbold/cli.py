@@ -228,9 +228,9 @@ def explain(
     from counterbold.study import checking, stages
 
     checks = Checks(controls, null, permutations, _weights(contrast))
-    result = stages.explain(study, Machine(device, precision), checks, trust)
+    trial = stages.explain(study, Machine(device, precision), checks, trust)
     if context.info_name == "check":
-        _conclude(checking.report(study, result=result), study)
+        _conclude(checking.report(study, trial=trial), study)
 
 
 @app.command()

@@ -64,21 +64,14 @@ class Fields:
         return self.in_time(scan.with_gaps).ravel()
 
     def spectrum(self, scan: Scan) -> np.ndarray:
-        """(bands × regions,): log power, in bands of which each is twice as wide as the last."""
+        """(bands × regions,): the mean power in four octaves, which the length does not bias."""
         x = torch.tensor(scan.array[~scan.censored])
-        power = torch.view_as_real(torch.fft.rfft(x - x.mean(0), dim=0)[1:]).square_()
-        band = (
-            torch.arange(1, len(power) + 1)
-            .div(len(power))
-            .log2()
-            .add(BANDS - 1)
-            .ceil()
-            .clamp(min=0)
-        )
-        total = torch.zeros(BANDS, self.regions, 2).index_add_(0, band.long(), power).sum(2)
-        return np.where(
-            scan.missing, np.nan, (total / len(x) ** 2).add(1e-12).log().numpy()
-        ).ravel()
+        power = torch.view_as_real(torch.fft.rfft(x - x.mean(0), dim=0, norm="ortho")[1:]).square_()
+        octave = torch.arange(1, len(power) + 1).div(len(power)).log2()
+        band = octave.add(BANDS - 1).ceil().clamp(min=0).long()
+        total = torch.zeros(BANDS, self.regions, 2).index_add_(0, band, power).sum(2)
+        mean = total / band.bincount(minlength=BANDS)[:, None]
+        return np.where(scan.missing, np.nan, mean.numpy()).ravel()
 
     def change(self, family: str) -> Callable[[Explanation], np.ndarray]:
         measure = getattr(self, family)

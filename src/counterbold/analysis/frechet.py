@@ -47,6 +47,7 @@ def fmri_distances(explanations: Sequence[Explanation]) -> dict[str, float]:
     )
     for name, family in families.items():
         both = np.array([[getattr(fields, family)(s) for s in (e.before, e.after)] for e in own])
+        both = np.log(both + 1e-12) if family == "spectrum" else both
         real, made = torch.from_numpy(both - mean_of_known(both[:, 0])).nan_to_num_().unbind(1)
         found[name] = 100 * frechet_distance(real, made) / float(real.var(0).sum().clamp(min=1e-30))
     return found

@@ -1,10 +1,10 @@
 """What `significant` means: two tests against shuffled labels.
 
 A fixed classifier edits everyone alike, so a test across people finds nearly everything. Here the
-real classes must differ in a row by more than shuffled ones do anywhere in the table. That test is
-exact however a method sharpens or smears its edits, and holds the family-wise error. Then the row's
-*share* of the edit must exceed those in the edits of a model of shuffled labels, corrected for the
-number of rows that passed the first test.
+real classes must differ in a row by more than shuffled ones do anywhere in the table. That holds
+the family-wise error however a method sharpens or smears its edits. Then the row's *share* of the
+edit must exceed those in the edits of a model of shuffled labels, corrected for the number of rows
+that passed the first test.
 """
 
 from collections import defaultdict

@@ -69,7 +69,13 @@ class Summary:
 
     def __init__(self, changes: Changes, names: Sequence[str], null: Callable[[], Null]) -> None:
         self.changes, self.fields, self._null = changes, changes.fields, null
+        self.made_from: object = None  # the result's explanations
         self.names = np.array(names, dtype=object)
+
+    @property
+    def contrast(self) -> str:
+        """The task contrast behind `activation`, such as "+1 faces, -1 houses"."""
+        return ", ".join(f"{weight:+.2g} {name}" for name, weight in self.fields.contrast)
 
     @cached_property
     def null(self) -> Null:

@@ -24,6 +24,7 @@ class Control:
 
 
 CONTROLS = {
+    "accuracy": Control("Did the classifier learn anything?", trickery.accuracy),
     "judge": Control("Does another model agree?", trickery.judge),
     "attack": Control("Is it more than an adversarial trick?", trickery.attack),
     "realism": Control("Does it look like a real scan?", trickery.realism),

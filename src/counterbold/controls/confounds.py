@@ -4,6 +4,7 @@ A classifier that learnt a confound follows it among people of one true class as
 """
 
 from contextlib import suppress
+from itertools import combinations
 
 import numpy as np
 import pandas as pd
@@ -16,7 +17,7 @@ from counterbold.errors import InputError, some
 
 PERMUTATIONS, LEVEL = 1999, 0.01
 LEAST_SHARE = 0.1  # of the variance within classes, for a confound to matter
-INSEPARABLE = 0.8  # of the label's variance
+INSEPARABLE, FEWEST_OF_A_CLASS = 0.85, 6
 MOST_PEOPLE, MOST_SCANS = 1000, 100
 
 
@@ -77,6 +78,22 @@ def _between_strata(trial: Trial, values: pd.Series) -> float:
     return np.nan
 
 
+def _tied(values: pd.Series, labels: pd.Series, rng: np.random.Generator) -> float:
+    """From 0 to 1: how well a covariate tells apart the two classes that it separates best."""
+    found = [0.0]
+    for first, second in combinations(labels.unique(), 2):
+        both = labels.isin([first, second])
+        own, upper = values[both], (labels[both] == second).to_numpy()
+        if min(upper.sum(), (~upper).sum()) < FEWEST_OF_A_CLASS:
+            continue
+        if pd.api.types.is_numeric_dtype(own):  # Somers' D², which is 1 if they do not overlap
+            ranks = own.rank().to_numpy()
+            found.append((2 * (ranks[upper].mean() - ranks[~upper].mean()) / len(ranks)) ** 2)
+        else:
+            found.append(explained(upper[:, None], _design(own), np.zeros(len(own), int), rng)[0])
+    return max(found)
+
+
 def _relations(trial: Trial, known: pd.DataFrame) -> pd.DataFrame:
     (units, scores), rng, rows = _units(trial, known), trial.rng("confounds"), []
     labels = units.label.fillna("")
@@ -91,7 +108,7 @@ def _relations(trial: Trial, known: pd.DataFrame) -> pd.DataFrame:
             design, strata = _design(units[name][there]), pd.factorize(labels[there])[0]
             score, p = explained(scores[there], design, strata, rng)
             change = explained(_design(units.proximity[there]), design, strata, rng)[0]
-            label = explained(_design(labels[there]), design, 0 * strata, rng)[0]
+            label = _tied(units[name][there], labels[there], rng)
             rows.append(
                 (name, there.sum(), label, score, p, change, _between_strata(trial, known[name]))
             )
@@ -116,14 +133,14 @@ def confounds(trial: Trial) -> Verdict:
         return Verdict.of(False, sentence, worst.score, table)
     if len(tied := own[own.label >= INSEPARABLE]):
         sentence = (
-            f"The label is all but fixed by {some(tied.covariate)}, so they cannot be told apart."
+            f"Two classes are all but fixed by {some(tied.covariate)}, so that cannot be ruled out."
         )
         return Verdict.of(False, sentence, tied.label.max(), table)
     unknown = [name for name in ("motion", "site") if name not in set(own.covariate)]
     sentence = (
         f"Within a class, the classifier's score does not clearly follow {some(own.covariate)}"
     )
-    sentence += f" (at most {own.score.max():.0%} of its variance)"
+    sentence += f" (the largest estimate is {own.score.max():.0%} of its variance)"
     sentence += f"; {' and '.join(unknown)} could not be checked." if unknown else "."
-    sure = len(unknown) < 2 and own.score.max() < 2 * LEAST_SHARE
+    sure = len(unknown) < 2 and not ((own.score >= LEAST_SHARE) & (own.p_score <= 0.1)).any()
     return Verdict.of(True if sure else None, sentence, own.score.max(), table)

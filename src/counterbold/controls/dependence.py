@@ -115,7 +115,7 @@ def top_regions(trial: Trial) -> Verdict:
     (kept, lost), (kept_anyway, lost_anyway) = top.mean(1) / whole, random.mean(1) / whole
     return Verdict.of(
         bool(stdtr(len(gain) - 1, -t) < 0.05) if len(gain) > 3 else None,
-        f"The top {count} regions alone give {kept:.0%} of the change in score and random ones "
+        f"The top tenth of the regions give {kept:.0%} of the change in score and random ones "
         f"{kept_anyway:.0%}; undoing them takes back {lost:.0%}, against {lost_anyway:.0%}.",
         kept - kept_anyway,
     )

@@ -55,7 +55,9 @@ def summarize(
         )
         return Null.from_record(made)
 
-    return Summary(changes, source.regions, refit if null == "refit" else surrogate)
+    summary = Summary(changes, source.regions, refit if null == "refit" else surrogate)
+    summary.made_from = result.explanations
+    return summary
 
 
 def require_null(null: str, permutations: int) -> None:

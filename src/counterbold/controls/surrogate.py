@@ -49,25 +49,42 @@ def surrogate_draws(
     labels = np.array(
         [-number(label) if regressor else label == pair[1] for label in units.labels], float
     )
-    y = torch.tensor(
-        np.vstack([labels, labels[orders(units.strata, count, rng)]]) - labels.mean()
-    ).float()
+    for rows in units.members:
+        labels[rows] -= labels[rows].mean()
+    y = torch.tensor(np.vstack([labels, labels[orders(units.strata, count, rng)]])).float()
     sizes: dict[str, np.ndarray] = {}
     for family in dict.fromkeys(family for _, family in views):
         x, own = _centred(units, fields, family), [view for view in views if view[1] == family]
-        spread = torch.linalg.vector_norm(x, dim=0)[:, None].numpy()
-        scale = (spread > 1e-5 * np.median(spread)) / spread.clip(min=1e-30) / float(y[0].std())
-        difference, sizes[family] = (x.T @ y[:1].T).numpy(), np.empty(count, np.float32)
-        real = (rise_and_fall(fields, view, difference * scale)[..., 0] for view in own)
+        parts = torch.arange(count).split(max(16, CHUNK_VALUES // x.shape[1]))
+        contrasts, sizes[family] = (
+            _contrasts(x, [y[:1], *(y[1 + p] for p in parts)]),
+            np.empty(count, np.float32),
+        )
+        t = next(contrasts)[1]
+        real = (rise_and_fall(fields, view, t)[..., 0] for view in own)
         draws = [Draws(found, np.empty(count), np.zeros(BINS, int)) for found in real]
-        for part in torch.arange(count).split(max(16, CHUNK_VALUES // x.shape[1])):
-            difference = (x.T @ y[1 + part].T).numpy()
+        for part, (difference, t) in zip(parts, contrasts, strict=True):
             sizes[family][part] = rms(difference)
             for view, found in zip(own, draws, strict=True):
-                found.strongest[part] = rise_and_fall(fields, view, difference * scale).max((0, 1))
+                found.strongest[part] = rise_and_fall(fields, view, t).max((0, 1))
                 size = sizes[whole(fields, family)][part]
                 found.shares[:] += counted(share_bins(fields, view, difference, size))
         yield from zip(own, draws, strict=True)
+
+
+def _contrasts(
+    x: torch.Tensor, batches: list[torch.Tensor]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Σ yx, and Σ yx / √Σ y²x², as (features, labellings) for each batch of centred labels.
+
+    With that error, a small class that is merely noisier does not seem to differ.
+    """
+    squares = x.square()
+    varies = (squares.sum(0) > 1e-10 * squares.sum(0).median())[:, None]
+    for y in batches:
+        difference = x.T @ y.T
+        t = difference * (squares.T @ y.square().T).clamp_(min=1e-37).rsqrt_() * varies
+        yield difference.numpy(), t.numpy()
 
 
 def _centred(units: Units, fields: Fields, family: str) -> torch.Tensor:

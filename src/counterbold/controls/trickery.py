@@ -20,15 +20,32 @@ MOST_SCANS = 200
 COPY = 0.98  # correlation of two time courses
 
 
+def _beyond_chance(real: pd.DataFrame, decided: str) -> tuple[dict[str, float], bool]:
+    """Each class's recall, and a binomial test of their mean."""
+    real = real[real[decided].notna() & real.label.isin([*real.predicted, *real.target])]
+    real = real.drop_duplicates("scan")
+    found = recalls(list(real.label), list(real[decided]))
+    if len(found) < 2:
+        raise InputError("It needs a classifier, and true labels of two of its classes.")
+    hits = round(np.mean(list(found.values())) * len(real))
+    return found, bool(bdtrc(hits - 1, len(real), 1 / len(found)) < 0.05)
+
+
 def _recall(table: pd.DataFrame) -> tuple[float, bool]:
     """The judge's on real scans of the target classes, and whether it is beyond chance."""
-    real = table[table.judged.notna() & table.label.notna()].drop_duplicates("scan")
-    found = recalls(list(real.label), list(real.judged))
-    if len(found) < 2:
-        raise InputError("There is no judge, which needs a classifier and true labels.")
-    hits = round(np.mean(list(found.values())) * len(real))
-    targets = table.target[table.transfer.notna()].map(found)
-    return targets.mean(), bool(bdtrc(hits - 1, len(real), 1 / len(found)) < 0.05)
+    found, beats_chance = _beyond_chance(table, "judged")
+    return table.target[table.transfer.notna()].map(found).mean(), beats_chance
+
+
+def accuracy(trial: Trial) -> Verdict:
+    found, beats_chance = _beyond_chance(trial.table, "predicted")
+    mean, chance = float(np.mean(list(found.values()))), 1 / len(found)
+    sentence = (
+        f"Its balanced accuracy on these scans is {mean:.2f}, where chance gives {chance:.2f}."
+    )
+    return Verdict.of(
+        True if beats_chance else False if mean < chance + 0.1 else None, sentence, mean
+    )
 
 
 def judge(trial: Trial) -> Verdict:
@@ -63,9 +80,10 @@ def attack(trial: Trial) -> Verdict:
     recall, beats_chance = _recall(trial.table)
     no_better = ratio < 1.5 or (beats_chance and ours.transfer.mean() < recall / 2)
     return Verdict.of(
-        True if gain >= 0.1 else False if no_better else None,
+        True if beats_chance and gain >= 0.1 else False if no_better else None,
         f"{sentence}, and the judge follows {ours.transfer.mean():.0%} of them against "
-        f"{theirs.transfer.mean():.0%} of the attack's.",
+        f"{theirs.transfer.mean():.0%} of the attack's"
+        + ("." if beats_chance else ", but it is at chance on real scans."),
         gain,
     )
 
@@ -105,10 +123,8 @@ def realism(trial: Trial) -> Verdict:
         if known.kind == "series"
         else "level, spread and roughness"
     )
-    share = float(np.mean(inside))
-    sentence = (
-        f"In {what}, {share:.0%} of the counterfactuals lie among real scans of the target class."
-    )
+    share, whose = float(np.mean(inside)), " of the target class" * (None not in targets)
+    sentence = f"In {what}, {share:.0%} of the counterfactuals lie among real scans{whose}."
     return Verdict.of(share >= 0.8, sentence, share)
 
 

@@ -26,7 +26,15 @@ class Anatomy:
         if dense is None:
             return cls()
         numbers = np.arange(1, len(dense) + 1)
-        return cls(tuple(parts_of(dense, numbers)), numbers)
+        places = np.full((len(dense), 3), np.nan)
+        if (voxels := dense.volume_mask).any():
+            places[voxels] = dense.voxel[voxels] @ dense.affine[:3, :3].T + dense.affine[:3, 3]
+        return cls(tuple(parts_of(dense, numbers)), numbers, coordinates=places)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether its elements are voxels or vertices, and not an atlas's regions."""
+        return bool(self.parts) and not self.networks
 
     def paint(self, values: np.ndarray, part: Volume | Surface) -> np.ndarray:
         """Like the part's labels: each element's value, and NaN elsewhere."""

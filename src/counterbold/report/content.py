@@ -46,11 +46,18 @@ class Content:
         controls: Asked,
         surfaces: Iterable[Source] | None,
     ) -> "Content":
-        if not len(result):
+        if summary and summary.made_from is not result.explanations:
+            raise InputError("This summary is of another result.")
+        trial = Trial(result, summary or summarize(result), asked=control_names(controls))
+        content = cls.after(trial, surfaces)
+        run_controls(trial)
+        return content
+
+    @classmethod
+    def after(cls, trial: Trial, surfaces: Iterable[Source] | None) -> "Content":
+        if not len(result := trial.result):
             raise InputError("The result has no explanations.")
         brains = Brains.of(result.anatomy, result[0].in_source().missing.shape, surfaces)
-        trial = Trial(result, summary or summarize(result), asked=control_names(controls))
-        run_controls(trial)
         return cls(result, trial.summary, trial.table, brains)
 
     def for_sharing(self) -> "Content":

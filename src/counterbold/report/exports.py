@@ -126,6 +126,7 @@ def _tables(content: Content) -> dict[str, pd.DataFrame]:
             "index": np.where(anatomy.labels < 0, np.nan, anatomy.labels),
             "network": np.array(anatomy.networks),
         }
+    if len(anatomy.coordinates):
         atlas |= dict(zip("xyz", anatomy.coordinates.T, strict=True))
     return (
         tables

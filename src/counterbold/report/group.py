@@ -112,7 +112,7 @@ def _intervals(axes: Axes, rows: pd.DataFrame, label: str) -> None:
     axes.axvline(0, color="0.3", linewidth=0.6)
     axes.hlines(range(len(rows)), rows.ci_low, rows.ci_high, colors=colours.tolist())
     axes.scatter(rows.effect, range(len(rows)), c=colours, s=22)
-    axes.set_xlabel(f"{label}, with its 95% interval")
+    axes.set_xlabel(label + ", with its 95% interval" * bool(rows.ci_low.notna().any()))
 
 
 def _legend(figure: Figure) -> None:

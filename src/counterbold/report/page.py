@@ -11,6 +11,7 @@ from matplotlib import colormaps
 
 from counterbold.analysis.metrics import accuracy_figures, cohort_figures
 from counterbold.analysis.summary import Direction, Summary
+from counterbold.data.anatomy import Anatomy
 from counterbold.errors import some
 from counterbold.explain.result import Result
 from counterbold.report import browser
@@ -55,7 +56,7 @@ def render(content: Content) -> str:
             shown=[directions[own] for own in commonest(summary)],
             sources=summary.sources[:MOST_CLASSES],
             measure=signed_measure(summary),
-            contrast=", ".join(f"{weight:+.2g} {name}" for name, weight in summary.fields.contrast),
+            contrast=summary.contrast,
             null=summary.null,
             ignores_time=summary.ignores_time,
             significant_frames=0
@@ -107,13 +108,17 @@ def _directions(content: Content) -> dict[Direction, dict[str, Any]]:
     return {
         direction: {"source": direction[0], "target": direction[1]}
         | cohort_figures(content.scans.iloc[own])
-        | (_findings(content.summary, direction) if direction in flipped else {})
+        | (
+            _findings(content.summary, content.result.anatomy, direction)
+            if direction in flipped
+            else {}
+        )
         for direction, own in sorted(groups.items())
         if direction in flipped or not content.group_only
     }
 
 
-def _findings(summary: Summary, direction: Direction) -> dict[str, Any]:
+def _findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> dict[str, Any]:
     regions, ranking = rows_of(summary.regions, direction), rows_of(summary.ranking, direction)
     significant, top = (
         set(regions.region[regions.significant]),
@@ -129,13 +134,24 @@ def _findings(summary: Summary, direction: Direction) -> dict[str, Any]:
         "significant": len(significant),
         "links": int(rows_of(summary.connections, direction).significant.sum()),
         "leading": {
-            word: "region " * own.iloc[0].isdigit() + some(own)
+            word: _listed(own, anatomy)
             for word, own in (("rises", named[rises]), ("falls", named[~rises]))
             if len(own)
         },
         "top": len(top),
         "stable": stable if top.rank_b.notna().any() and len(top) < len(ranking) else None,
     }
+
+
+def _listed(names: pd.Series, anatomy: Anatomy) -> str:
+    """Voxels have only numbers, so they are given by their places."""
+    if anatomy.is_dense and len(anatomy.coordinates):
+        places = anatomy.coordinates[names.astype(int) - 1]
+        if np.isfinite(places).all():
+            return "the voxels at " + some(
+                ("({:.0f}, {:.0f}, {:.0f})".format(*p) for p in places), 3
+            )
+    return ("element " if anatomy.is_dense else "region ") * names.iloc[0].isdigit() + some(names)
 
 
 def _figure(value: object, form: str = ".2f") -> str:

@@ -61,6 +61,8 @@ def methods_paragraph(content: Content) -> str:
         "Their changes were averaged within each person and then over people, for each direction "
         "of change, with 95% t intervals.",
     ]
+    if contrast := content.summary.contrast:
+        sentences += [f"Activation was the slope on the task contrast {contrast}."]
     if null.draws:
         refitted = (
             "a nearest-mean classifier" if null.name == "surrogate" else "the model and the method"
@@ -98,6 +100,7 @@ def provenance(content: Content) -> dict[str, object]:
             [(f.present or f.signature).logits for f in fits]
         ),
         "hash of the regions' names": fingerprint(list(content.summary.names)),
+        "task contrast": content.summary.contrast,
         "atlas": result.anatomy.source,
     }
     return {name: value for name, value in known.items() if value not in (None, "")}

@@ -35,7 +35,7 @@ def require_checks(checks: Checks) -> None:
     require_null(checks.null or "surrogate", checks.permutations or 199)
 
 
-def check(out: Path, result: Result, checks: Checks) -> None:
+def check(out: Path, result: Result, checks: Checks) -> Trial:
     """Store the result's index, then each null and control as it finishes.
 
     The null stays as it was last asked for. Other edits or covariates get a folder of their own.
@@ -66,7 +66,9 @@ def check(out: Path, result: Result, checks: Checks) -> None:
     say("Testing the edits.")
     say(summary.null.description)
     store.save(out / INDEX, "result", store.Record(index | {"null": earlier | asked}))
-    run_controls(Trial(result, summary, asked=control_names(checks.controls)))
+    trial = Trial(result, summary, asked=control_names(checks.controls))
+    run_controls(trial)
+    return trial
 
 
 def load_result(out: str | Path) -> Result:
@@ -95,25 +97,27 @@ def load_result(out: str | Path) -> Result:
     return result
 
 
-def content_of(
-    out: Path, surfaces: Sequence[str] | None = None, result: Result | None = None
-) -> Content:
-    result, (settings, facts) = result or load_result(out), folder.read(out)
-    index = store.load(out / INDEX, "result").settings
+def _stored_trial(out: Path) -> Trial:
+    result = load_result(out)
     if not any(name.startswith("null-") for name in result.checks.records):
         raise InputError(f"The study in {out} is not tested yet; run `counterbold explain`.")
+    return Trial(result, summarize(result, **store.load(out / INDEX, "result").settings["null"]))
+
+
+def content_of(
+    out: Path, surfaces: Sequence[str] | None = None, trial: Trial | None = None
+) -> Content:
+    trial, (settings, facts) = trial or _stored_trial(out), folder.read(out)
     known = [path for path in settings.drawing.get("surfaces", ()) if Path(path).exists()]
-    content = Content.of(
-        result, summarize(result, **index["null"]), "none", surfaces or known or None
-    )
+    content = Content.after(trial, surfaces or known or None)
     return replace(content, study=facts, findings=stored_findings(out))
 
 
 def report(
-    out: Path, surfaces: Sequence[str] | None = None, result: Result | None = None
+    out: Path, surfaces: Sequence[str] | None = None, trial: Trial | None = None
 ) -> dict[str, Any]:
     """Write the tables, the maps and the page of an explained study. Returns its cohort figures."""
-    content = content_of(out, surfaces, result)
+    content = content_of(out, surfaces, trial)
     regions = content.summary.regions
     metrics = {
         **accuracy_figures(content.scans),

@@ -8,11 +8,11 @@ from counterbold.analysis.inventory import as_text, inventory
 from counterbold.classifiers.builtin import require_classes
 from counterbold.classifiers.files import is_factory
 from counterbold.controls.site import site_only_accuracy
+from counterbold.controls.trial import Trial
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice
 from counterbold.explain.explainer import Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in
-from counterbold.explain.result import Result
 from counterbold.report.brains import Brains
 from counterbold.runtime.progress import say
 from counterbold.study import folder, models
@@ -34,10 +34,10 @@ def run(
 ) -> dict[str, Any]:
     require_checks(checks)
     cohort, explainer = fit(settings, out, machine, trust, **facts)
-    result = _explain(out, cohort, explainer, checks)
+    trial = _explain(out, cohort, explainer, checks)
     if settings.method == "cag" and cohort.classes and not stored_findings(out):
         run_analyses(out, cohort, explainer, machine)
-    return report(out, result=result)
+    return report(out, trial=trial)
 
 
 def fit(
@@ -79,7 +79,7 @@ def fit(
         return cohort, models.fit_all(settings, cohort, held_out, classifier, out, machine)
 
 
-def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> Result:
+def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> Trial:
     """Explain the held-out people of a fitted study, and test what changed."""
     require_checks(checks)
     return _explain(out, *_reopen(out, machine, trust), checks)
@@ -91,7 +91,7 @@ def analyse(
     """Run the CAG paper's analyses on a fitted study, and report them."""
     cohort, explainer = _reopen(out, machine, trust)
     run_analyses(out, cohort, explainer, machine, only, replicates)
-    return report(out, result=_explain(out, cohort, explainer, Checks()))
+    return report(out, trial=_explain(out, cohort, explainer, Checks()))
 
 
 def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer]:
@@ -110,14 +110,13 @@ def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer
     return cohort, load_explainer(out / MODELS, classifier, **asdict(machine), train=train)
 
 
-def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) -> Result:
+def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) -> Trial:
     settings, facts = folder.read(out)
     test = models.held(cohort, facts["held_out"])
     say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
     with folder.locked(out):
         result = explainer.explain(test, **settings.asked, folder=out / COUNTERFACTUALS)
-        check(out, result, checks)
-    return result
+        return check(out, result, checks)
 
 
 def _label_origin(settings: Settings) -> str:
