@@ -19,7 +19,7 @@ import counterbold as cb
 from benchmarks.cases import DELTA_TS, PLANTED, REAL, cases
 from benchmarks.timing import Verdicts, require_data
 from counterbold.analysis.metrics import accuracy_figures, cohort_figures
-from counterbold.controls.trickery import temporal
+from counterbold.controls.likeness import temporal
 
 STRENGTHS = (0.25, 0.5, 1, 1.5, 2, 3, 4)
 OURS, THEIRS = ("anchored", 1), ("dreamr", 512)

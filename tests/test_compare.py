@@ -10,7 +10,8 @@ from scipy import linalg, stats
 import counterbold as cb
 from counterbold.analysis.contest import against, holm, over_folds
 from counterbold.analysis.frechet import Fid, fmri_distances, frechet_distance, inception
-from counterbold.controls.protocol import entries, protocol_folds
+from counterbold.controls.entries import entries
+from counterbold.controls.protocol import protocol_folds
 from counterbold.report.comparison import latex, markdown
 from counterbold.runtime.memory import TensorMemory
 from counterbold.runtime.trainer import Trainer

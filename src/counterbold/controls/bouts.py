@@ -14,12 +14,13 @@ import torch
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.builtin import load_classifier, train_classifier
-from counterbold.controls.protocol import Entry
+from counterbold.controls.entries import Entry
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.explain.explainer import FILE, Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.methods.attribution import attribute
+from counterbold.methods.diffusion import PriorSettings
 from counterbold.runtime.memory import TensorMemory
 from counterbold.runtime.progress import say
 from counterbold.runtime.trainer import Training
@@ -84,7 +85,11 @@ class Fold:
         done = folder / f"explained-{entry.scans or 'all'}.json"
         if not done.exists():
             say(f"Fold {self.number + 1}: {entry.name}.")
-            explainer, seconds = self._fitted(new, folder)
+            if not (folder / FILE).exists():
+                self._fit(new, folder)
+            machine = self.training.device, self.training.precision
+            explainer = load_explainer(folder, self.classifier, *machine)
+            seconds = store.load(folder / "time.json", "time").settings["seconds"]
             result = explainer.explain(self.sample(entry.scans), folder=folder / "counterfactuals")
             figures = {"strength": explainer.fits[0].fitted.strength, "training_seconds": seconds}
             figures |= {} if self.number else {"megabytes": self._megabytes(explainer)}
@@ -96,42 +101,27 @@ class Fold:
         ]
         return Bout(explanations, known["figures"])
 
-    def _fitted(self, new: Explainer, folder: Path) -> tuple[Explainer, float]:
-        """With the time that it and its prior took. Methods that can share a prior do."""
-        shared = self._prior_record(new)
-        if not (folder / FILE).exists():
-            earlier = store.load(shared, "prior").settings if shared and shared.exists() else None
-            if earlier:
-                new.prior = self.folder / earlier["folder"]
-            classifier, started = self.classifier, time.perf_counter()
-            new.fit(self.train, classifier, folder / "checkpoints")
-            seconds = (
-                time.perf_counter()
-                - started
-                - new.fits[0].tuning_seconds
-                + (earlier or {}).get("seconds", 0)
-            )
-            store.save(folder / "time.json", "time", store.Record({"seconds": seconds}))
-            new.save(folder)
-            if shared and not earlier:
-                store.save(
-                    shared, "prior", store.Record({"folder": folder.name, "seconds": seconds})
-                )
-            shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-        loaded = load_explainer(
-            folder, self.classifier, self.training.device, self.training.precision
-        )
-        return loaded, store.load(folder / "time.json", "time").settings["seconds"]
+    def _fit(self, new: Explainer, folder: Path) -> None:
+        """Store it, with the time that it and its prior took. Methods that can share a prior do."""
+        shared, seconds = self._prior_record(new), 0.0
+        if shared and shared.exists():
+            earlier = store.load(shared, "prior").settings
+            new.prior, seconds = self.folder / earlier["folder"], earlier["seconds"]
+        classifier, started = self.classifier, time.perf_counter()
+        new.fit(self.train, classifier, folder / "checkpoints")
+        seconds += time.perf_counter() - started - new.fits[0].tuning_seconds
+        store.save(folder / "time.json", "time", store.Record({"seconds": seconds}))
+        new.save(folder)
+        if shared and not new.prior:
+            store.save(shared, "prior", store.Record({"folder": folder.name, "seconds": seconds}))
+        shutil.rmtree(folder / "checkpoints", ignore_errors=True)
 
     def _prior_record(self, new: Explainer) -> Path | None:
-        settings = new.settings
-        if not hasattr(settings, "design"):
+        if not isinstance(settings := new.settings, PriorSettings):
             return None
         known = settings.design, settings.highest_time, settings.gaussian_start, settings.window
-        return (
-            self.folder
-            / f"prior_{store.fingerprint(known, new.training.minutes, new.training.max_steps)}.json"
-        )
+        key = store.fingerprint(known, new.training.minutes, new.training.max_steps)
+        return self.folder / f"prior_{key}.json"
 
     def _megabytes(self, explainer: Explainer) -> float:
         """What the method stores, and its peak for one pass over one scan."""

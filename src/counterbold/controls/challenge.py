@@ -5,7 +5,15 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from counterbold.controls import confounds, dependence, planted, simpler, stability, trickery
+from counterbold.controls import (
+    confounds,
+    dependence,
+    likeness,
+    planted,
+    simpler,
+    stability,
+    trickery,
+)
 from counterbold.controls.nulls import summarize
 from counterbold.controls.retraining import Retrain
 from counterbold.controls.trial import Trial, Verdict
@@ -27,14 +35,14 @@ CONTROLS = {
     "accuracy": Control("Did the classifier learn anything?", trickery.accuracy),
     "judge": Control("Does another model agree?", trickery.judge),
     "attack": Control("Is it more than an adversarial trick?", trickery.attack),
-    "realism": Control("Does it look like a real scan?", trickery.realism),
+    "realism": Control("Does it look like a real scan?", likeness.realism),
     "confounds": Control("Is it free of motion and site?", confounds.confounds),
     "guidance_off": Control("Is it more than generator noise?", dependence.guidance_off),
     "randomised": Control("Does it depend on the classifier?", dependence.randomised, False),
     "shuffled_labels": Control("Does it depend on the labels?", dependence.shuffled_labels, False),
     "top_regions": Control("Do the top regions matter?", dependence.top_regions),
-    "identity": Control("Is it still the same person?", trickery.identity),
-    "copies": Control("Is it free of copied training scans?", trickery.copies),
+    "identity": Control("Is it still the same person?", likeness.identity),
+    "copies": Control("Is it free of copied training scans?", likeness.copies),
     "halves": Control("Is it stable over people?", stability.halves),
     "folds": Control("Is it stable over folds?", stability.folds),
     "seeds": Control("Is it stable over seeds?", stability.seeds, False),

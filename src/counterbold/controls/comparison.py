@@ -12,9 +12,9 @@ import pandas as pd
 from counterbold.analysis.contest import KEYS, against, over_folds
 from counterbold.analysis.frechet import Fid, fmri_distances
 from counterbold.controls.bouts import Bout, Fold
+from counterbold.controls.entries import Entry
 from counterbold.controls.judge import Decide, judged, judges_for
 from counterbold.controls.probe import probe
-from counterbold.controls.protocol import Entry
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError
@@ -75,9 +75,9 @@ class Comparison:
             explanations = [
                 replace(e, fold=k) for k, bout in enumerate(bouts) for e in bout.explanations
             ]
-            for k, fold in enumerate(folds):
-                if k not in judges:
-                    judges[k] = _judge(fold, bouts[k].explanations[0])
+            # A fold's test people are too few to judge each other, so its other people's labels do.
+            pairs = enumerate(zip(folds, bouts, strict=True))
+            judges = judges or {k: judges_for(b.explanations, f.train)[0] for k, (f, b) in pairs}
             named = {"atlas": atlas, "method": entry.name}
             self.rows.append(_scored(explanations, judges, truth, len(cohort.people) > 1, named))
             self.pooled.append(named | _pooled(explanations, bouts, fid))
@@ -106,12 +106,6 @@ class Comparison:
             self.attribution_rows.append(row)
             shown = next(own for scan, own in pairs if scan[0].name == folds[0].sample(1)[0].name)
             self.example.setdefault(name, shown - (name == "rise") * np.median(shown))
-
-
-def _judge(fold: Fold, any_one: Explanation) -> Decide:
-    """A fold's test people are too few to judge each other, so its other people's labels do."""
-    every = [replace(any_one, scan=scan.name) for scan in fold.test]
-    return judges_for(every, fold.train)[0]
 
 
 def _truth(cohort: Cohort, planted: Collection[str]) -> np.ndarray | None:

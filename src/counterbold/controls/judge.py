@@ -61,13 +61,14 @@ def _judge(explanations: Sequence[Explanation], judge: Judge) -> Decide:
         return lambda scans: [None] * len(scans)
     features = _features(known, judge)
     known = affordable(known, features_of(known[:1], features).shape[1])
-    rounds = [(list(range(len(explanations))), list(range(len(known))))]
-    if not isinstance(judge, Cohort):
-        rounds = by_folds(originals, known)
-    elif len(known.people) > 1 and (seen := set(known.people) & set(originals.people)):
-        raise InputError(f"The judge must be fitted to other people than {some(sorted(seen))}.")
-    named = [({originals[i].name for i in held_out}, others) for held_out, others in rounds]
-    return SupportVectors(known, features, named)
+    if isinstance(judge, Cohort):
+        if len(known.people) > 1 and (seen := set(known.people) & set(originals.people)):
+            raise InputError(f"The judge must be fitted to other people than {some(sorted(seen))}.")
+        return SupportVectors(known, features, [(None, list(range(len(known))))])
+    rounds = by_folds(originals, known)
+    return SupportVectors(
+        known, features, [({originals[i].name for i in own}, others) for own, others in rounds]
+    )
 
 
 def _features(known: Cohort, judge: Judge) -> Features:
@@ -81,9 +82,9 @@ class SupportVectors:
     """SVC(C=10, class_weight="balanced") for each round, all from one matrix of distances."""
 
     def __init__(
-        self, known: Cohort, features: Features, rounds: list[tuple[set[str], list[int]]]
+        self, known: Cohort, features: Features, rounds: Sequence[tuple[set[str] | None, list[int]]]
     ) -> None:
-        """rounds: the names of the scans to judge, and the known scans to fit to."""
+        """rounds: the names of the scans to judge (None for all), and the known scans to fit to."""
         from sklearn.svm import SVC
 
         x, labels = features_of(known, features), np.array(known.labels)
@@ -107,7 +108,7 @@ class SupportVectors:
             found |= dict(zip(part, self._distances(x), strict=True))
         distances, decided = np.array([found[scan] for scan in scans]), np.full(len(scans), None)
         for names, rows, gamma, machine in self.machines:
-            if own := [i for i, scan in enumerate(scans) if scan.name in names]:
+            if own := [i for i, scan in enumerate(scans) if names is None or scan.name in names]:
                 decided[own] = machine.predict(
                     np.exp(-gamma * distances[np.ix_(own, rows)])
                 ).tolist()

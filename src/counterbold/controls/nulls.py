@@ -1,26 +1,28 @@
 """`summarize`: the tables of mean changes, tested against a null."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
 
 from counterbold.analysis.fields import Fields
-from counterbold.analysis.significance import BINS, Draws, Null, Pair, View, counted, pair_of, views
+from counterbold.analysis.significance import Draws, Null, Pair, View, pair_of, views
 from counterbold.analysis.summary import Changes, Summary
 from counterbold.classifiers.folds import Folds
 from counterbold.controls.crossfit import as_cohorts
-from counterbold.controls.retraining import Retrain, recipe_of, shuffled
+from counterbold.controls.refit import refit_null
+from counterbold.controls.retraining import Retrain
 from counterbold.controls.surrogate import surrogate_draws, units_for
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import at_most
 from counterbold.data.task import Contrast, default_contrast
 from counterbold.errors import InputError, require_choice
 from counterbold.explain.result import Result
-from counterbold.runtime.progress import progress, quietly
+from counterbold.runtime.progress import progress
 from counterbold.runtime.seeds import derive, generator
-from counterbold.store import Record, fingerprint
+from counterbold.store import fingerprint
 
 NULLS = ("surrogate", "refit")
 
@@ -43,18 +45,11 @@ def summarize(
     fields = Fields.of(source, result.anatomy.networks, _contrast(result, contrast))
     changes, key = Changes(source, fields), fingerprint(permutations, fields.contrast)
 
-    def surrogate() -> Null:
-        made = result.checks.get(
-            f"null-surrogate-{key}", lambda: _surrogate(result, changes, permutations).to_record()
-        )
-        return Null.from_record(made)
+    def kept(name: str, make: Callable[[], Null]) -> Null:
+        return Null.from_record(result.checks.get(f"null-{name}-{key}", lambda: make().to_record()))
 
-    def refit() -> Null:
-        made = result.checks.get(
-            f"null-refit-{key}", lambda: _refit(result, fields, surrogate(), retrain).to_record()
-        )
-        return Null.from_record(made)
-
+    surrogate = partial(kept, "surrogate", partial(_surrogate, result, changes, permutations))
+    refit = partial(kept, "refit", lambda: refit_null(result, fields, surrogate(), retrain))
     summary = Summary(changes, source.regions, refit if null == "refit" else surrogate)
     summary.made_from = result.explanations
     return summary
@@ -133,57 +128,3 @@ def _surrogate(result: Result, changes: Changes, count: int) -> Null:
     where = f", within each {within}" * bool(within)
     how = f"The labels of {whose} were shuffled {count} times{where}."
     return Null("surrogate", how, timeless, draws)
-
-
-def _refit(result: Result, fields: Fields, surrogate: Null, retrain: Retrain | None) -> Null:
-    """The shares come from the whole pipeline, instead of the linear stand-in."""
-    if not surrogate.draws:
-        return surrogate
-    count = len(next(iter(surrogate.draws.values())).strongest)
-    tested, rounds = list(dict.fromkeys(view for _, view in surrogate.draws)), []
-    with progress("Refitting to shuffled labels", count) as advance:
-        for number in range(count):
-
-            def one_round(number: int = number) -> Record:
-                with quietly():
-                    changes = _shuffled_changes(result, fields, retrain, number)
-                return Record.of_arrays(
-                    {}, {"shares": np.stack([_shares(changes, v) for v in tested])}
-                )
-
-            key = f"round-{number}-{fingerprint(fields.contrast)}"
-            rounds.append(result.checks.get(key, one_round).arrays["shares"])
-            advance(1)
-    shares = dict(zip(tested, np.sum(rounds, 0), strict=True))
-    draws = {key: replace(own, shares=shares[key[1]]) for key, own in surrogate.draws.items()}
-    return replace(surrogate, name="refit", draws=draws)
-
-
-def _shuffled_changes(
-    result: Result, fields: Fields, retrain: Retrain | None, number: int
-) -> Changes:
-    explainer, explanations = result.explainer, []
-    if result.cohort is None or explainer.classifier is None:
-        raise InputError("The refit null needs the data and the model; use `counterbold check`.")
-    rng = np.random.default_rng(derive(explainer.training.seed, "refit", number))
-    targets = {e.scan: None if isinstance(e.target, str) else e.target for e in result}
-    frozen_regions, frozen_frames = result.frozen or (None, None)
-    for fold, places in enumerate(Folds.of(explainer.classifier).positions(result.cohort)):
-        fit = explainer.fits[fold]
-        model = recipe_of(fit.method.classifier, retrain)(
-            shuffled(fit.scans, fit.method.classifier, rng)
-        )
-        scans = result.cohort.subset(s for i in places if (s := result.cohort[i]).name in targets)
-        again = explainer.refitted(fold, model).explain(
-            scans,
-            [targets[scan.name] for scan in scans],
-            *(() if result.source_regions else (frozen_regions, frozen_frames)),
-            tolerance=result.tolerance,
-        )
-        explanations += list(again.in_source())
-    return Changes(explanations, fields)
-
-
-def _shares(changes: Changes, view: View) -> np.ndarray:
-    found = (counted(changes.share_bins(direction, view)) for direction in changes.directions)
-    return sum(found, np.zeros(BINS, int))

@@ -82,7 +82,7 @@ class Explainer:
             return method, []
         learnt, earlier, _ = Fit.read(store.load(Path(self.prior) / FILE, "explainer"), 0)
         if not FractionalPrior.is_in(learnt):
-            raise InputError(f"{self.prior} holds no trained prior; 'dreamr' trains one.")
+            raise InputError(f"{self.prior} holds no trained prior; a diffusion method trains one.")
         earlier.require_same_units(cohort, f"prior in {self.prior}")
         method.take_prior(learnt, self.hardware)
         return method, earlier.people
@@ -125,13 +125,7 @@ class Explainer:
         method.fit(train, validation, model, Trainer(self.training, checkpoints, job))
 
         started = time.perf_counter()
-        strength, trials = method.default_strength, list[dict[str, float]]()
-        if self.strength is not None:
-            strength = self.strength
-        elif self.training.max_steps != 0 and (
-            scans := TUNING_SCANS * bool(method.ladder) if self.tune is None else self.tune
-        ):
-            strength, trials = tuned(self.editor(method, cohort), validation, scans)
+        strength, trials = self._strength(method, validation)
         fitted = Fitted(
             kind=cohort.kind,
             regions=list(cohort.regions),
@@ -147,6 +141,12 @@ class Explainer:
         )
         signature = Signature.of(model, cohort)
         return Fit(method, fitted, signature, signature, cohort, time.perf_counter() - started)
+
+    def _strength(self, method: Method, validation: Cohort) -> tuple[float, list[dict[str, float]]]:
+        scans = TUNING_SCANS * bool(method.ladder) if self.tune is None else self.tune
+        if self.strength is None and scans and self.training.max_steps != 0:
+            return tuned(self.editor(method, validation), validation, scans)
+        return method.default_strength if self.strength is None else self.strength, []
 
     @torch.inference_mode(False)
     def explain(

@@ -1,6 +1,7 @@
 """The figures of the group's mean changes."""
 
 from collections.abc import Collection
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -21,8 +22,11 @@ UNITS = {"connectivity": "Δ mean Fisher z", "activation": "Δ activation"}
 
 
 def commonest(summary: Summary) -> list[Direction]:
-    directions = summary.changes.directions
-    return sorted(sorted(directions, key=lambda own: -len(directions[own]))[:MOST_DIRECTIONS])
+    """Each source's commonest direction first, then each one's next."""
+    sizes = {direction: len(own) for direction, own in summary.changes.directions.items()}
+    ordered = sorted(sizes, key=lambda direction: -sizes[direction])
+    by_source = [[d for d in ordered if d[0] == k] for k in dict.fromkeys(d[0] for d in ordered)]
+    return [d for turn in zip_longest(*by_source) for d in turn if d][:MOST_DIRECTIONS]
 
 
 def rows_of(table: pd.DataFrame, direction: Direction) -> pd.DataFrame:

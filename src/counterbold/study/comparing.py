@@ -12,7 +12,8 @@ from counterbold.analysis.frechet import INCEPTION, Fid, inception
 from counterbold.classifiers.builtin import CLASSIFIERS, require_classes
 from counterbold.controls.bouts import Fold
 from counterbold.controls.comparison import Comparison
-from counterbold.controls.protocol import entries, protocol_folds
+from counterbold.controls.entries import entries
+from counterbold.controls.protocol import protocol_folds
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
 from counterbold.errors import InputError, require_choice, require_types, some

@@ -1,0 +1,130 @@
+"""Controls: is a counterfactual like a real scan, still this person's, and nobody's copy?"""
+
+import numpy as np
+import torch
+
+from counterbold.analysis.fields import Fields
+from counterbold.controls.nulls import known_scans
+from counterbold.controls.trial import Trial, Verdict
+from counterbold.data.measures import correlations
+from counterbold.data.scan import Scan
+from counterbold.data.splits import at_most
+from counterbold.errors import InputError
+
+MOST_SCANS = 200
+COPY = 0.98  # correlation of two time courses
+
+
+def temporal(x: np.ndarray) -> list[float]:
+    """The share of the power in each quarter of the spectrum, and autocorrelations to lag 3."""
+    z = torch.nn.functional.normalize(torch.tensor(x - x.mean(0)), dim=0)
+    power = torch.view_as_real(torch.fft.rfft(z, dim=0)[1:]).square().sum((1, 2))
+    bands = [band.sum() / power.sum() for band in power.tensor_split(4)]
+    return [float(own) for own in bands + [(z[k:] * z[:-k]).sum(0).mean() for k in (1, 2, 3)]]
+
+
+def _looks(scan: Scan) -> list[float]:
+    if not scan.frames:
+        values = scan.array[scan.valid]
+        steps = np.diff(scan.with_gaps.ravel())
+        return [values.mean(), values.std(), float(np.nanstd(steps))]
+    links = correlations(scan)
+    return [
+        *temporal(scan.array[~scan.censored][:, ~scan.missing]),
+        float(links.mean()),
+        float(links.square().mean().sqrt()),
+    ]
+
+
+def realism(trial: Trial) -> Verdict:
+    known, sample = known_scans(trial.result), [e.in_source() for e in trial.sample]
+    targets, inside = {e.target if e.target in known.classes else None for e in sample}, []
+    for target in targets:
+        like = [scan for scan in known if target in (None, scan.label)]
+        real = np.array([_looks(scan) for scan in at_most(like, max(20, 100 // len(targets)))])
+        reach = 4 * real.std(0) + (0.005 if known.kind == "series" else 0)
+        own = (e for e in sample if target == (e.target if e.target in known.classes else None))
+        inside += [not (abs(_looks(e.after) - real.mean(0)) > reach).any() for e in own]
+    what = (
+        "spectrum, autocorrelation and connectivity"
+        if known.kind == "series"
+        else "level, spread and roughness"
+    )
+    share, whose = float(np.mean(inside)), " of the target class" * (None not in targets)
+    sentence = f"In {what}, {share:.0%} of the counterfactuals lie among real scans{whose}."
+    return Verdict.of(share >= 0.8, sentence, share)
+
+
+def _prints(scans: list[Scan]) -> torch.Tensor:
+    """(scans, features): what a person is recognised by."""
+    fields = Fields(scans[0].missing.size, scans[0].frames)
+    measure = fields.connections if fields.frames else fields.activation
+    return torch.from_numpy(np.stack([measure(scan) for scan in scans])).nan_to_num_()
+
+
+def _distances(a: torch.Tensor, b: torch.Tensor) -> np.ndarray:
+    return torch.cdist(a - b.mean(0), b - b.mean(0)).numpy()
+
+
+def identity(trial: Trial) -> Verdict:
+    others = at_most(trial.flipped, MOST_SCANS)
+    before, after = (
+        _prints([getattr(e, when) for e in trial.sample]) for when in ("before", "after")
+    )
+    distances, own = (
+        _distances(after, _prints([e.before for e in others])),
+        (after - before).norm(dim=1).numpy(),
+    )
+    several = len({e.participant for e in others}) > 1
+    strangers = np.array(
+        [
+            [
+                o.direction[0] == e.direction[0]
+                and (o.participant != e.participant if several else o.run != e.run)
+                for o in others
+            ]
+            for e in trial.sample
+        ]
+    )
+    if not (compared := strangers.any(1)).any():
+        raise InputError("No two people of one class flipped, so there is nobody to compare with.")
+    nearest = np.where(strangers, distances, np.inf).min(1)[compared]
+    kept, ratio = np.mean(own[compared] < nearest), np.median(own[compared] / nearest)
+    return Verdict.of(
+        kept >= 0.9,
+        f"{kept:.0%} of the counterfactuals are nearer to their own scan than to any other "
+        f"{'person' if several else 'run'}'s, typically at {ratio:.2f} of the distance.",
+        kept,
+    )
+
+
+def copies(trial: Trial) -> Verdict:
+    """Of a whole scan, in any timing, or of single regions' time courses."""
+    explained = {e.before.digest for e in trial.sample}
+    train = [scan for scan in trial.fit.scans if scan.digest not in explained]
+    scans = [e.before for e in trial.sample] + [e.after for e in trial.sample]
+    prints, frames = _prints(scans), min(128, *(scan.frames for scan in (*scans, *train)))
+    courses, nearest = _courses(scans, frames), np.full(len(scans), np.inf)
+    alike = torch.zeros(len(trial.scans.regions) * bool(frames), len(scans))
+    for part in (train[i : i + 64] for i in range(0, len(train), 64)):
+        nearest = np.minimum(nearest, _distances(prints, _prints(part)).min(1))
+        if frames:
+            alike = alike.maximum((courses @ _courses(part, frames).mT).amax(2))
+    (far, near), (was, now) = nearest.reshape(2, -1), (alike > COPY).sum(0).view(2, -1).numpy()
+    share = float(np.mean((near < 0.25 * far) | (now > 2 * was)))
+    sentence = f"{share:.0%} of the counterfactuals copy one of {len(train)} training scans"
+    return Verdict.of(
+        share <= 0.05, sentence + ", whole or in a region" * bool(frames) + ".", share
+    )
+
+
+def _courses(scans: list[Scan], frames: int) -> torch.Tensor:
+    """(regions, scans, frames), of length 1."""
+    if not frames:
+        return torch.zeros(0)
+    x = torch.from_numpy(np.stack([scan.array[:frames] for scan in scans]))
+    return (
+        torch.nn.functional.normalize(x - x.mean(1, keepdim=True), dim=1)
+        .permute(2, 0, 1)
+        .contiguous()
+    )
