@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import counterbold as cb
+from counterbold.methods.crops import crop_length
 from counterbold.methods.dartagnan import exogenous
 from counterbold.methods.dive import decomposed_kl, similarity
 from counterbold.methods.dvce import cone_projection
@@ -276,6 +277,26 @@ def test_a_model_of_one_length_is_trained_against_whole_scans_even_with_gaps(pla
     assert brief(method, max_steps=4, window=None).fit(train, model).explain(train[:1])
     with pytest.raises(cb.InputError, match="a training crop of 48 frames"):
         brief(method).fit(train, model)
+
+
+@pytest.mark.parametrize("method", ["dive", "latentshift", "chexplain", "dartagnan", "cag"])
+def test_one_short_scan_or_stretch_neither_breaks_nor_shrinks_the_crops(planted, method):
+    rng = np.random.default_rng(0)
+    arrays = [rng.standard_normal((frames, 20)) for frames in (5, *range(60, 83))]
+    for x in arrays[1:]:
+        x[22] = np.nan
+    train = cb.Cohort.from_arrays(arrays, CLASSES * 12)
+    assert 37 <= crop_length(train, None, planted[3]) <= 40
+    result = (
+        brief(method, max_steps=6, window=None, strength=1.0)
+        .fit(train, planted[3])
+        .explain(train[:2])
+    )
+    assert "failed" not in statuses(result)
+
+
+def test_dive_keeps_what_it_trained_although_its_start_reconstructs_better(planted):
+    assert fit(planted, "dive", max_steps=5).describe()["kept_step"] == 5
 
 
 def test_swap_takes_whole_regions_of_one_training_scan_and_is_caught_as_a_copy(planted):

@@ -149,6 +149,37 @@ def test_the_probe_by_subset_finds_the_evidence_only_where_it_lies(planted):
     assert inside["accuracy"] > 0.9 and inside["f1"] > 0.9 and outside["accuracy"] < 0.6
 
 
+def test_the_probe_never_tests_one_folds_people_with_anothers_counterfactuals(planted):
+    train, test, _, classifier = planted
+    result = cb.explainer("attack").fit(train, classifier).explain(train)
+    noise = np.random.default_rng(0).standard_normal((60, 64, 20), np.float32)
+    mixed = [  # each counterfactual copies a person of the other fold, with their label
+        replace(
+            e,
+            original=noise[i],
+            counterfactual=noise[i - 30],
+            target=result[i - 30].label,
+            fold=i // 30,
+        )
+        for i, e in enumerate(result)
+    ]
+    assert cb.probe(replace(e, fold=0) for e in mixed)["auc"] > 0.9
+    assert cb.probe(mixed)["auc"] < 0.75
+    assert cb.probe(result, real=True, tested=[test])["accuracy"] > 0.9
+
+
+def test_rows_share_a_prior_only_with_the_same_training(study, tmp_path):
+    quick = "diffscm:steps=4,tau=2,strength=1,scans=2"
+    cb.compare(
+        study[0],
+        tmp_path,
+        f"{quick},seed=1|2 {quick.replace('diffscm', 'dvce')},seed=1",
+        **QUICK | {"folds": 1},
+        attributions="all",
+    )
+    assert len(list(tmp_path.glob(".work/*/prior_*.json"))) == 2
+
+
 def test_a_comparison_continues_and_shares_its_scans_and_its_prior(study, tmp_path, monkeypatch):
     cohort, truth = study
     options = QUICK | {

@@ -21,6 +21,7 @@ from counterbold.explain.explainer import FILE, Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.methods.attribution import attribute
 from counterbold.methods.diffusion import PriorSettings
+from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import TensorMemory
 from counterbold.runtime.progress import say
 from counterbold.runtime.trainer import Training
@@ -47,15 +48,10 @@ class Fold:
 
     @cached_property
     def folder(self) -> Path:
-        known = (
-            self.training.seed,
-            self.training.preset,
-            self.training.max_steps,
-            self.classifier_name,
-        )
-        key = store.fingerprint(
-            self.train.digest, self.test.digest, sorted(self.train.validation), known
-        )
+        device = Hardware.choose(self.training.device).device.type
+        known = asdict(self.training) | {"device": device, "minutes": None}
+        data = self.train.digest, self.test.digest, sorted(self.train.validation)
+        key = store.fingerprint(data, known, self.classifier_name)
         return self.root / f"fold-{self.number + 1}_{key}"
 
     @cached_property
@@ -112,7 +108,7 @@ class Fold:
         seconds += time.perf_counter() - started - new.fits[0].tuning_seconds
         store.save(folder / "time.json", "time", store.Record({"seconds": seconds}))
         new.save(folder)
-        if shared and not new.prior:
+        if shared and not new.prior and not getattr(new.fits[0].method, "second", None):
             store.save(shared, "prior", store.Record({"folder": folder.name, "seconds": seconds}))
         shutil.rmtree(folder / "checkpoints", ignore_errors=True)
 
@@ -120,7 +116,7 @@ class Fold:
         if not isinstance(settings := new.settings, PriorSettings):
             return None
         known = settings.design, settings.highest_time, settings.gaussian_start, settings.window
-        key = store.fingerprint(known, new.training.minutes, new.training.max_steps)
+        key = store.fingerprint(known, asdict(new.training))
         return self.folder / f"prior_{key}.json"
 
     def _megabytes(self, explainer: Explainer) -> float:

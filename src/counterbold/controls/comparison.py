@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from counterbold.analysis.contest import KEYS, against, over_folds
-from counterbold.analysis.frechet import Fid, fmri_distances
+from counterbold.analysis.frechet import MOST_SCANS, Fid, fmri_distances
 from counterbold.controls.bouts import Bout, Fold
 from counterbold.controls.entries import Entry
 from counterbold.controls.judge import Decide, judged, judges_for
@@ -69,6 +69,7 @@ class Comparison:
             for entry in entries:
                 fold.bout(entry)
         cohort, judges = folds[0].train, dict[int, Decide]()
+        tested = [fold.train.set_aside_validation(0)[1] for fold in folds]
         truth, first = _truth(cohort, planted), not self.rows
         for entry in entries:
             bouts = [fold.bout(entry) for fold in folds]
@@ -80,8 +81,10 @@ class Comparison:
             judges = judges or {k: judges_for(b.explanations, f.train)[0] for k, (f, b) in pairs}
             named = {"atlas": atlas, "method": entry.name}
             self.rows.append(_scored(explanations, judges, truth, len(cohort.people) > 1, named))
-            self.pooled.append(named | _pooled(explanations, bouts, fid))
-            self.subset_rows += [named | row for row in _by_network(explanations, cohort)]
+            self.pooled.append(
+                named | _pooled(explanations, bouts, fid) | _probed(explanations, tested)
+            )
+            self.subset_rows += [named | row for row in _by_network(explanations, tested)]
             if first:
                 shown = next(e for e in explanations if e.scan == folds[0].sample(1)[0].name)
                 self.facts.setdefault(
@@ -139,31 +142,26 @@ def _scored(
 def _pooled(
     explanations: list[Explanation], bouts: list[Bout], fid: Fid | None
 ) -> dict[str, float]:
-    found = (
-        fmri_distances(explanations) | (fid(explanations) if fid else {}) | _probed(explanations)
-    )
     figures = pd.DataFrame([bout.figures for bout in bouts])
-    return (
-        found
-        | figures.drop(columns="strength").mean().to_dict()
-        | {"strength": figures.strength.median()}
-    )
+    found = figures.mean().to_dict() | {"strength": figures.strength.median()}
+    found |= {"frechet_scans": min(MOST_SCANS, sum(e.status == "flipped" for e in explanations))}
+    return found | fmri_distances(explanations) | (fid(explanations) if fid else {})
 
 
-def _probed(explanations: list[Explanation], regions: Any = None) -> dict[str, float]:
+def _probed(
+    explanations: list[Explanation], tested: list[Cohort], regions: Any = None
+) -> dict[str, float]:
     with suppress(InputError):  # too few scans
-        return {
-            f"probe_{name}": value for name, value in probe(explanations, regions=regions).items()
-        }
+        found = probe(explanations, regions=regions, tested=tested)
+        return {f"probe_{name}": value for name, value in found.items()}
     return {}
 
 
-def _by_network(explanations: list[Explanation], cohort: Cohort) -> Iterator[dict[str, Any]]:
+def _by_network(explanations: list[Explanation], tested: list[Cohort]) -> Iterator[dict[str, Any]]:
     """Regions without a network, such as a subcortical atlas's, are a subset of their own."""
-    networks = np.array([name or "no network" for name in cohort.anatomy.networks])
-    names = list(dict.fromkeys(networks.tolist()))
+    networks = np.array([name or "no network" for name in tested[0].anatomy.networks])
+    names, made = list(dict.fromkeys(networks.tolist())), [e.in_source() for e in explanations]
+    real = [own.subset(scan.drawn_from or scan for scan in own) for own in tested]
     for name in names if 1 < len(names) <= MOST_SUBSETS else ():
         if (kept := networks == name).sum() > 1:
-            yield {"subset": name, "regions": int(kept.sum())} | _probed(
-                [e.in_source() for e in explanations], kept
-            )
+            yield {"subset": name, "regions": int(kept.sum())} | _probed(made, real, kept)

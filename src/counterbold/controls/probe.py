@@ -1,9 +1,10 @@
 """The probe: do counterfactuals carry the evidence that tells real scans apart?"""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
 import torch
 
 from counterbold.classifiers.linear import balanced, fit_ridge
@@ -18,12 +19,15 @@ from counterbold.explain.jobs import positions
 
 
 def probe(
-    result: Iterable[Explanation], real: bool = False, regions: Iterable[int | str] | None = None
+    result: Iterable[Explanation],
+    real: bool = False,
+    regions: Iterable[int | str] | None = None,
+    tested: Sequence[Cohort] | None = None,
 ) -> dict[str, float]:
     """How well a linear model of the counterfactuals and their targets classifies real scans.
 
-    It is tested on other people than it was fitted to. real: fit it to the real scans instead.
-    regions: use only these, by name, by position or as a mask.
+    real: fit it to the real scans instead. regions: use only these, by name, position or mask.
+    tested: other people's labelled scans, for each fold. By default its people test each other.
     """
     from sklearn.metrics import f1_score, roc_auc_score
 
@@ -32,31 +36,51 @@ def probe(
         raise InputError(
             "The probe needs a classifier, and the true labels of two or more classes."
         )
-    originals, edited = as_cohorts(explanations)
-    if regions is not None:
-        names = tuple(getattr(result, "regions", originals.regions))
-        kept = positions("region", regions, len(names), names)
-        originals, edited = _only(originals, kept), _only(edited, kept)
-    tested = labelled(originals)
-    fitted, classes, features = tested if real else edited, tested.classes, better_features(tested)
-    x, y = features_of(fitted, features), memberships(fitted, classes)
-    scores, groups = torch.zeros(len(tested), len(classes)), fitted.independent_groups
-    for held_out, others in by_folds(tested, fitted):
-        if not others:
-            raise InputError("The probe needs the scans of several people, or of several runs.")
-        ridge = fit_ridge(x[others], y[others], balanced(y[others]), [groups[i] for i in others])
-        own = features_of(tested.subset(tested[i] for i in held_out), features)
-        scores[held_out] = own @ ridge.weight + ridge.bias
-    predicted = [classes[i] for i in scores.argmax(1).tolist()]
+    names = tuple(getattr(result, "regions", numbered(explanations[0].missing.size)))
+    kept = None if regions is None else positions("region", regions, len(names), names)
+    everyone = _only(labelled(as_cohorts(explanations)[0]), kept)
+    features = better_features(everyone)
+    classes = sorted({*everyone.classes, *(k for own in tested or () for k in own.classes)})
+    labels, scores = list[str | None](), []
+    for fold in sorted({e.fold for e in explanations}):  # other folds' models saw these people
+        originals, edited = (
+            _only(own, kept) for own in as_cohorts([e for e in explanations if e.fold == fold])
+        )
+        fitted = labelled(originals) if real else edited
+        scans = _only(labelled(tested[fold]), kept) if tested else labelled(originals)
+        rounds = (
+            [(list(range(len(scans))), list(range(len(fitted))))]
+            if tested
+            else by_folds(scans, fitted)
+        )
+        x, y, groups = (
+            features_of(fitted, features),
+            memberships(fitted, classes),
+            fitted.independent_groups,
+        )
+        for held_out, others in rounds:
+            if not others:
+                raise InputError("The probe needs the scans of several people, or of several runs.")
+            ridge = fit_ridge(
+                x[others], y[others], balanced(y[others]), [groups[i] for i in others]
+            )
+            own = scans.subset(scans[i] for i in held_out)
+            scores.append(features_of(own, features) @ ridge.weight + ridge.bias)
+            labels += own.labels
+    found, truth = torch.cat(scores), np.array(labels)[:, None] == classes
+    predicted, occur = [classes[i] for i in found.argmax(1).tolist()], truth.any(0) & ~truth.all(0)
     return {
-        "accuracy": fmean(a == b for a, b in zip(tested.labels, predicted, strict=True)),
-        "f1": float(f1_score(tested.labels, predicted, average="macro")),
-        "balanced_accuracy": balanced_accuracy(tested.labels, predicted) or 0.0,
-        "auc": float(roc_auc_score(memberships(tested, classes), scores)),
+        "accuracy": fmean(a == b for a, b in zip(labels, predicted, strict=True)),
+        "f1": float(f1_score(labels, predicted, average="macro")),
+        "balanced_accuracy": balanced_accuracy(labels, predicted) or 0.0,
+        "auc": float(roc_auc_score(truth[:, occur], found[:, occur])) if occur.any() else np.nan,
     }
 
 
-def _only(cohort: Cohort, kept: list[int]) -> Cohort:
+def _only(cohort: Cohort, kept: list[int] | None) -> Cohort:
+    if kept is None:
+        return cohort
+
     def narrowed(scan: Scan) -> Scan:
         array = scan.array[:, kept] if scan.frames else scan.array.ravel()[kept]
         return replace(scan, source=array, missing=scan.missing.ravel()[kept])

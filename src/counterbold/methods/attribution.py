@@ -219,7 +219,8 @@ def attribute(
                 noise = generator(seed, scan.digest)
                 case = Case(model, scan, output, _baseline(scan, baseline, noise), noise)
                 maps[i] = (
-                    ATTRIBUTIONS[method](case, **options)[0].detach().float().numpy() * scan.valid
+                    ATTRIBUTIONS[method](case, **options)[0].detach().float().cpu().numpy()
+                    * scan.valid
                 )
                 advance(1)
     settings = {"method": method, "baseline": "real scans" if baseline else "mean", "seed": seed}

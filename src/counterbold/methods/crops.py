@@ -7,11 +7,13 @@ import torch
 from torch import Tensor
 
 from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.linear import fit_length
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.windows import random_crops, stretches
 
 CROP = 128  # frames, where scans differ in length
+SHORTER = 0.1  # the share of the scans that may be shorter than a crop
 
 
 def crop_length(train: Cohort, window: int | None, classifier: Model) -> int:
@@ -20,14 +22,17 @@ def crop_length(train: Cohort, window: int | None, classifier: Model) -> int:
     if len(lengths) == 1 and (window or max(lengths)) >= max(lengths):
         return max(lengths)
     window = window or max(CROP, classifier.window or 0)
-    frames = min(window, *(b - a for scan in train for a, b in stretches(scan, window)))
-    x = torch.tensor(train[0].array[:frames])[None]
+    longest = [max(stop - start for start, stop in stretches(scan, window)) for scan in train]
+    frames = min(window, int(np.quantile(longest, SHORTER, method="higher")))
+    x = fit_length(torch.tensor(train[0].array), frames)[None]
     with classifier.explaining_errors(f"a training crop of {frames} frames", x):
         classifier.logits(x)
     return frames
 
 
 def crops(scans: Sequence[Scan], frames: int) -> Tensor:
-    if all(scan.frames == frames for scan in scans):
-        return torch.from_numpy(np.stack([scan.array for scan in scans]))
-    return random_crops(scans, frames)
+    """(scans, frames, regions). A stretch that is too short ends in zeros, like censored frames."""
+    whole = [
+        torch.tensor(s.array) if s.frames == frames else random_crops([s], frames)[0] for s in scans
+    ]
+    return torch.stack([fit_length(x, frames) for x in whole])

@@ -33,6 +33,7 @@ class Diffscm(Chain):
     Settings = DiffscmSettings
     description = "DiffSCM (Sanchez and Tsaftaris, 2022), a DDIM inversion and guided resampling"
     ladder = tuple(2.0**power for power in range(-6, 9))  # s
+    rate = 1e-4
 
     @property
     def second_up_to(self) -> int | None:

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -16,7 +16,7 @@ from counterbold.data.windows import cut, in_batches, merge
 from counterbold.errors import InputError
 from counterbold.methods.base import Method
 from counterbold.methods.scene import Scene, classes_of
-from counterbold.methods.second import BUDGET_SHARE, SecondClassifier
+from counterbold.methods.second import SecondClassifier
 from counterbold.networks.bolt import BoltShape
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
 from counterbold.priors.schedule import Denoiser, T, Time, linear_times
@@ -91,7 +91,7 @@ class Diffusion(Method):
             self.preset = trainer.preset(train.total_frames)
             self.prior = untrained_prior(train, self._design(train), trainer.hardware)
         training = PriorTraining(self.prior, self.recipe(train), train, validation, trainer)
-        training.extend_to(self.settings.highest_time, 1 - BUDGET_SHARE * (up_to is not None))
+        training.extend_to(self.settings.highest_time)
         if up_to is not None:
             labels, count = classes_of(train, classifier), len(classifier.classes)
             self.second = SecondClassifier.trained(self.prior, train, labels, count, up_to, trainer)
@@ -167,8 +167,11 @@ class Diffusion(Method):
 
 
 class Chain(Diffusion):
+    epochs: ClassVar[int] = 200  # of the paper preset, as is the rate
+    rate: ClassVar[float] = 5e-5
+
     def recipe(self, train: Cohort) -> PriorRecipe:
         if self.preset == "paper":
-            steps = 200 * math.ceil(len(train) / BATCH)
-            return PriorRecipe(steps, 5e-5, 0, 0, anneal=False, patience=None, loss="noise")
+            steps = self.epochs * math.ceil(len(train) / BATCH)
+            return PriorRecipe(steps, self.rate, 0, 0, anneal=False, patience=None, loss="noise")
         return replace(self.compact_recipe(), teacher_steps=3000, loss="noise")

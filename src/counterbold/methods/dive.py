@@ -1,7 +1,7 @@
 """DiVE (Rodríguez et al., 2021): optimise several diverse shifts of a β-TCVAE's latent."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -89,18 +89,6 @@ class Dive(Networked):
             }
 
         return [loss]
-
-    def error(self, draw: Draw) -> Callable[[], float]:
-        def squared() -> float:
-            scene, _ = draw()
-            return float(
-                (self._decoded(scene, self._latent(scene)) - scene.x)
-                .div(scene.spread)
-                .square()
-                .mean()
-            )
-
-        return squared
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         if self.settings.fisher and self.settings.candidates >= self.settings.latent:

@@ -34,6 +34,7 @@ class Dvce(Chain):
     Settings = DvceSettings
     description = "DVCE (Augustin et al., 2022), a diffusion with normalised guidance"
     ladder = tuple(2.0**power for power in range(-3, 6))
+    epochs = 100
 
     @property
     def second_up_to(self) -> int | None:

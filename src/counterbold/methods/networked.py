@@ -122,7 +122,11 @@ class Networked(Method):
             error=self.error(self._drawing(validation, trainer)),
         )
         history = trainer.run(stage)
-        self.plan |= {"trained_steps": history.step, "curves": history.mean_curves()}
+        self.plan |= {
+            "trained_steps": history.step,
+            "kept_step": history.best_step,
+            "curves": history.mean_curves(),
+        }
 
     def _drawing(self, cohort: Cohort, trainer: Trainer) -> Draw:
         classes, device = self.classes(cohort), trainer.hardware.device
@@ -162,5 +166,5 @@ class Networked(Method):
         self.networks.to(hardware.device).eval().requires_grad_(False)
 
     def describe(self) -> dict[str, Any]:
-        known = ("preset", "width", "trained_steps", "curves")
+        known = ("preset", "width", "trained_steps", "kept_step", "curves")
         return asdict(self.settings) | {name: self.plan[name] for name in known}

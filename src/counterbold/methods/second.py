@@ -20,7 +20,7 @@ from counterbold.runtime.trainer import Stage, Trainer
 
 RECIPE = RECIPES["compact"]
 RADIUS = 0.05  # RMS of an adversarial step
-BUDGET_SHARE = 0.3
+BUDGET_SHARE = 0.3  # of `minutes`, on top of the prior's
 
 
 class SecondClassifier(BoltClassifier):

@@ -80,7 +80,8 @@ class FractionalPrior:
         tensors |= {"modes": self.gaussian.modes, "variances": self.gaussian.variances}
         for f, (teacher, student) in enumerate(zip(self.teachers, self.students, strict=True)):
             tensors |= store.nest(f"teacher.{f}", teacher.state_dict())
-            tensors |= store.nest(f"student.{f}", student.state_dict())
+            if self.design.phases:  # else it is the teacher
+                tensors |= store.nest(f"student.{f}", student.state_dict())
         settings = {"design": asdict(self.design), "trained": len(self.students)}
         return store.Record(settings | {"history": self.history}, tensors)
 
@@ -109,6 +110,6 @@ class FractionalPrior:
             tensors["spread"],
             GaussianPrior(tensors["modes"].to(hardware.device), tensors["variances"]),
             networks("teacher"),
-            networks("student"),
+            networks("student" if design.phases else "teacher"),
             settings["history"],
         )

@@ -1,10 +1,10 @@
 """Training the fractional prior (Eq. 6) and distilling it in phases (Eqs. 7, 8)."""
 
 import copy
-import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import pairwise
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -76,12 +76,12 @@ class PriorTraining:
     validation: Cohort
     trainer: Trainer
 
-    def extend_to(self, t: int, budget: float = 1.0) -> None:
+    def extend_to(self, t: int) -> None:
         """Train the fractions that sampling from time `t` needs and the prior lacks."""
         prior, recipe, device = self.prior, self.recipe, self.trainer.hardware.device
         design, wanted = prior.design, range(len(prior.students), prior.design.fraction(t) + 1)
         phase_cost = PHASE_COST * recipe.phase_steps
-        total = len(wanted) * (recipe.teacher_steps + design.phases * phase_cost) / budget
+        total = len(wanted) * (recipe.teacher_steps + design.phases * phase_cost)
         phases = [0, design.phases] if design.direct and design.phases else range(design.phases + 1)
         for fraction in wanted:
             with seeded(device, self.trainer.options.seed, "denoiser", fraction):
@@ -119,16 +119,17 @@ class PriorTraining:
                 goal = distillation_target(teacher, x, t, step, parts) if teacher else clean
             return (denoise(x, t) - goal) * present, levels(t, x)[1]
 
+        def squared(miss: Tensor, sigma: Tensor) -> Tensor:
+            """Of the noise if that is what is trained, else of x₀."""
+            return (miss.square() * (1 / sigma**2 - 1 if recipe.loss == "noise" else 1)).mean()
+
         def loss() -> Tensor:
             miss, sigma = misses(student, self.train)
-            if recipe.loss == "noise":
-                return ((miss / sigma).square() * (1 - sigma**2)).mean()
-            return (miss / sigma).abs().mean()
+            return squared(miss, sigma) if recipe.loss == "noise" else (miss / sigma).abs().mean()
 
         def error(denoise: Denoiser = student) -> float:
             count = VALIDATION_BATCHES if parts <= 2 else 1
-            batches = (misses(denoise, self.validation)[0] for _ in range(count))
-            return math.fsum(float(miss.square().mean()) for miss in batches) / count
+            return fmean(float(squared(*misses(denoise, self.validation))) for _ in range(count))
 
         peak = recipe.phase_rate if phase else recipe.teacher_rate
         stage = Stage(
@@ -136,7 +137,7 @@ class PriorTraining:
             model=network,
             width=network.shape.width,
             loss=loss,
-            steps=recipe.phase_steps if phase else recipe.teacher_steps,
+            steps=recipe.phase_steps * (parts.bit_length() - 1) if phase else recipe.teacher_steps,
             rate=lambda done: recipe.rate(peak, done),
             error=error,
             patience=recipe.patience,

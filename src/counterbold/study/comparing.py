@@ -10,6 +10,7 @@ import torch
 
 from counterbold.analysis.frechet import INCEPTION, Fid, inception
 from counterbold.classifiers.builtin import CLASSIFIERS, require_classes
+from counterbold.classifiers.reference import Reference
 from counterbold.controls.bouts import Fold
 from counterbold.controls.comparison import Comparison
 from counterbold.controls.entries import entries
@@ -58,7 +59,7 @@ def compare(
     require_choice("classifier", classifier, CLASSIFIERS)
     rows, maps, truth = (
         entries(methods, first.kind, options),
-        _attributions(attributions),
+        _attributions(attributions, classifier),
         list(planted),
     )
     for own in cohorts.values():
@@ -70,9 +71,10 @@ def compare(
         raise InputError(f"{out} holds {other.name} and is no comparison; give another --out.")
     scorer = Fid(inception(None if fid is True else fid)) if fid else None
 
-    comparison = Comparison(
-        next((row.name for row in rows if row.method == "dreamr"), rows[0].name)
-    )
+    preferred = [row.name for row in rows if row.name == "ablation"] + [
+        row.name for row in rows if row.method == "dreamr"
+    ]
+    comparison = Comparison([*preferred, rows[0].name][0])
     with locked(out):
         for name, pairs in splits.items():
             parts = [
@@ -91,11 +93,13 @@ def compare(
     return comparison
 
 
-def _attributions(given: Iterable[str]) -> list[str]:
+def _attributions(given: Iterable[str], classifier: str) -> list[str]:
     names = [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
+    has_layers = CLASSIFIERS[classifier] is not Reference
+    possible = [name for name in ATTRIBUTIONS if has_layers or name != "grad_cam"]
     for name in names:
-        require_choice("attribution", name, ["all", *ATTRIBUTIONS])
-    return list(ATTRIBUTIONS if "all" in names else dict.fromkeys(names))
+        require_choice(f"attribution for the {classifier} classifier:", name, ["all", *possible])
+    return list(possible if "all" in names else dict.fromkeys(names))
 
 
 def _check(cohort: Cohort, first: Cohort, planted: list[str]) -> None:
