@@ -24,7 +24,14 @@ BRIEF = {
     "dvce": {"steps": 30, "tau": 12},
     "dive": {"width": 16, "latent": 80, "candidates": 3},
     "latentshift": {"width": 16, "latent": 80},
-    "chexplain": {"max_steps": 40, "width": 16, "styles": 32, "references": 32},
+    "chexplain": {
+        "max_steps": 40,
+        "width": 16,
+        "styles": 32,
+        "references": 32,
+        "directions": 20,
+        "kept": 8,
+    },
     "dartagnan": {"max_steps": 500, "width": 16, "latent": 80, "rate": 3e-3},
 }
 

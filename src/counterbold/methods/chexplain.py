@@ -28,9 +28,9 @@ SHIFT, SCALES = 5.0, (16, 4, 1)  # d, and the multiples that directions are rank
 class ChexplainSettings(NetworkSettings):
     lambda_adv: float = 1.0
     styles: int = 512
-    directions: int = 20
-    kept: int = 8
-    references: int = 200
+    directions: int = 64  # with the original's 20 and 8, no direction led to some classes
+    kept: int = 32
+    references: int = 48
 
 
 class Chexplain(Networked):

@@ -1,14 +1,17 @@
-"""A second classifier, for guidance only: trained on noised scans, or adversarially."""
+"""A second classifier, for guidance only: trained on noised scans, or adversarially.
+
+It has the compact BolT's recipe, and a budget of its own.
+"""
 
 import math
-from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold import store
-from counterbold.classifiers.bolt import BATCH, CROP, RECIPES
+from counterbold.classifiers.bolt import BATCH, CROP, RECIPES, augment
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import balanced_rows, random_crops
 from counterbold.methods.scene import log_probability, unit
@@ -16,11 +19,10 @@ from counterbold.networks.bolt import BoltClassifier
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.priors.schedule import Time, diffuse, levels
 from counterbold.runtime.seeds import seeded
-from counterbold.runtime.trainer import Stage, Trainer
+from counterbold.runtime.trainer import ADAMW, Stage, Trainer
 
 RECIPE = RECIPES["compact"]
 RADIUS = 0.05  # RMS of an adversarial step
-BUDGET_SHARE = 0.3  # of `minutes`, on top of the prior's
 
 
 class SecondClassifier(BoltClassifier):
@@ -55,19 +57,20 @@ class SecondClassifier(BoltClassifier):
 
         def loss() -> Tensor:
             rows = balanced_rows(labels, BATCH)
-            x, y = (
-                random_crops([train[i] for i in rows.tolist()], CROP).to(device),
-                labels[rows].to(device),
-            )
-            t, z = torch.randint(up_to + 1, (BATCH,)), prior.standardize(x) * (x != 0)
+            x = random_crops([train[i] for i in rows.tolist()], CROP).to(device)
+            z, y = augment(prior.standardize(x) * (x != 0), F.one_hot(labels[rows], classes).to(x))
+            t = torch.randint(up_to + 1, (BATCH,))
             z = diffuse(z, torch.randn(z.shape).to(z), t)
             if not up_to:
-                z = z - RADIUS * z[0].numel() ** 0.5 * unit(model.gradient(z, t, y))
+                z = z - RADIUS * z[0].numel() ** 0.5 * unit(model.gradient(z, t, y.argmax(1)))
             return F.cross_entropy(model.logits(z, t), y)
 
         steps = max(RECIPE.fewest_steps, RECIPE.epochs * math.ceil(len(train) / BATCH))
-        stage = Stage("Second classifier", model, RECIPE.shape.width, loss, steps, RECIPE.rate)
-        trainer.run(replace(stage, budget_share=BUDGET_SHARE))
+        adamw = partial(ADAMW, weight_decay=RECIPE.decay)
+        stage = Stage(
+            "Second classifier", model, RECIPE.shape.width, loss, steps, RECIPE.rate, adamw
+        )
+        trainer.run(stage)
         return model
 
     @classmethod
