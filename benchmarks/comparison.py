@@ -14,7 +14,7 @@ from counterbold.report.comparison import markdown, printed
 
 METHODS = (
     "anchored anchored:strength=0.25 dreamr diffscm:tune=8 dvce:tune=8 dime:tune=4,scans=6 dive "
-    "latentshift dartagnan cag swap attack chexplain"
+    "latentshift dartagnan cag:lambda_rec=3 swap attack chexplain"
 )
 MINUTES = {"multitask": 1.5, "planted": 1.5, "ablations": 1.0}
 

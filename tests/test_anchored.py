@@ -213,7 +213,7 @@ def test_maps_of_several_classes(shape, gradient, tmp_path):
     effect = regions.query("measure == 'activation'").effect.to_numpy()
     assert effect[5:8].max() < -2 and effect[25:28].min() > 2
     assert np.nanmax(np.abs(np.delete(effect, [5, 6, 7, 25, 26, 27]))) < 1
-    assert cb.report(result, tmp_path / "r.html").read_text().count("data:image/png") == 12
+    assert cb.report(result, tmp_path / "r.html").html.count("data:image/png") == 2 * 6 + 1
 
 
 @pytest.mark.parametrize(
@@ -234,7 +234,7 @@ def test_a_regressor_lands_within_its_tolerance(planted, method, gradient, tmp_p
     own = explainer.explain(test, target=regressor.predict(test), tolerance=0.1)
     assert statuses(own) == {"already_target"}
     assert set(cb.summarize(result).regions.source) == {"lower", "higher"}
-    assert "reached the target" in cb.report(result, tmp_path / "r.html").read_text()
+    assert "reached the target" in cb.report(result, tmp_path / "r.html").html
     with pytest.raises(cb.InputError, match="a tolerance above 0"):
         explainer.explain(test, target=42.0)
 

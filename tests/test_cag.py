@@ -165,7 +165,7 @@ def test_vgg16_starts_from_a_folder_or_the_hub(blob, tmp_path, monkeypatch):
         cb.load_classifier(tmp_path).scores(blob[1]), scratch.scores(blob[1])
     )
     result = cag(blob[0][:20], scratch, max_steps=0).explain(blob[1][:2])
-    assert "without ImageNet" in cb.report(result, tmp_path / "r.html").read_text()
+    assert "without ImageNet" in cb.report(result, tmp_path / "r.html").html
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: 1 / 0)
     with pytest.raises(cb.InputError, match="give a folder as weights"):
         cb.train_classifier(blob[0], "vgg16")
