@@ -1,20 +1,23 @@
 """D'artagnan (Reynaud et al., 2022): twin branches, factual and counterfactual, on shared noise."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from statistics import fmean
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold.methods.networked import Draw, Networked, NetworkSettings, Recipe
+from counterbold.methods.scene import Scene
 from counterbold.networks.autoencoder import STRIDE, Autoencoder
 from counterbold.runtime.seeds import noise_like
 from counterbold.runtime.trainer import Loss, Trainer
 
 EPOCHS = 50  # of the original, whose ramp of the losses is stretched over any training
+VALIDATION_BATCHES = 6
 
 
 @dataclass(frozen=True)
@@ -52,31 +55,51 @@ class Dartagnan(Networked):
     def _like_latent(self, z: Tensor) -> Tensor:
         return z.new_empty(len(z), self.settings.latent, math.ceil(z.shape[1] / STRIDE))
 
-    def losses(self, draw: Draw, trainer: Trainer) -> Sequence[Loss]:
-        settings, count = self.settings, self.plan["classes"]
+    def _twins(self, draw: Draw) -> tuple[Scene, Tensor, Tensor, Tensor]:
+        """A batch, other classes for it, and its factual and counterfactual branches."""
+        (scene, label), count = draw(), self.plan["classes"]
+        target = (label + torch.randint(1, count, label.shape).to(label)) % count
+        u = exogenous(torch.randn(self._like_latent(scene.z).shape).to(scene.z))
+        both = self.branch(scene.z.repeat(2, 1, 1), torch.cat([label, target]), u.repeat(2, 1, 1))
+        factual, fake = (own * scene.free for own in both.chunk(2))
+        return scene, target, factual, fake
 
-        def turn(of_critic: bool) -> dict[str, Tensor]:
-            scene, label = draw()
-            z, target = scene.z, (label + torch.randint(1, count, label.shape).to(label)) % count
-            u = exogenous(torch.randn(self._like_latent(z).shape).to(z))
-            self.networks["critic"].requires_grad_(of_critic)
-            with torch.set_grad_enabled(not of_critic):
-                fake = self.branch(z, target, u) * scene.free
-            if of_critic:
-                real, made = self.judged(torch.cat([z, fake]))[0].chunk(2)
-                return {"critic": (real - 1).abs().mean() + made.abs().mean()}
+    def losses(self, draw: Draw, trainer: Trainer) -> Sequence[Loss]:
+        settings, critic = self.settings, self.networks["critic"]
+
+        def of_critic() -> dict[str, Tensor]:
+            critic.requires_grad_(True)
+            with torch.no_grad():
+                scene, _, _, fake = self._twins(draw)
+            real, made = self.judged(torch.cat([scene.z, fake]))[0].chunk(2)
+            return {"critic": (real - 1).abs().mean() + made.abs().mean()}
+
+        def of_twin() -> dict[str, Tensor]:
+            critic.requires_grad_(False)
+            scene, target, factual, fake = self._twins(draw)
             ramp = 1 / (1 + math.exp(3 - EPOCHS * trainer.done))
             expert = self.classifier.attached(
                 partial(F.cross_entropy, target=target), scene.shown(fake)
             )
             return {
-                "factual": F.l1_loss(self.branch(z, label, u) * scene.free, z),
+                "factual": F.l1_loss(factual, scene.z),
                 "adversarial": ramp * settings.lambda_adv * (self.judged(fake)[0] - 1).abs().mean(),
                 "expert": ramp * settings.lambda_expert * expert,
-                "distance": ramp * settings.lambda_distance * F.l1_loss(fake, z),
+                "distance": ramp * settings.lambda_distance * F.l1_loss(fake, scene.z),
             }
 
-        return [partial(turn, True), partial(turn, False)]
+        return [of_critic, of_twin]
+
+    def error(self, draw: Draw) -> Callable[[], float]:
+        """The expert and distance losses. It soon learns to flip only the training scans."""
+
+        def one() -> float:
+            scene, target, _, fake = self._twins(draw)
+            with torch.autocast(fake.device.type, enabled=False):
+                expert = F.cross_entropy(self.classifier.logits(scene.shown(fake)), target)
+            return float(expert + F.l1_loss(fake, scene.z))
+
+        return lambda: fmean(one() for _ in range(VALIDATION_BATCHES))
 
     def edit(
         self,
