@@ -1,4 +1,4 @@
-"""False and true findings in simulated cohorts, and the three frauds. About ten minutes.
+"""False and true findings in simulated cohorts, and the three frauds. About five minutes.
 
 python -m benchmarks.findings
 """
