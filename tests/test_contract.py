@@ -94,7 +94,8 @@ def test_masked_and_frozen_entries_come_back_exactly_and_the_rest_z_scored(expla
         free = scan.valid
         free[:, [0, 2]] = free[10:30] = False
         assert not explanation.difference[~free].any()
-        assert explanation.difference[:, used][free[:, used]].any()
+        changed = explanation.difference[:, used][free[:, used]]
+        assert changed.any() if explainer.name == "swap" else changed.all()  # it takes few regions
         _, measured = explanation.measured()
         np.testing.assert_allclose(measured.mean(0), 0, atol=1e-5)
         np.testing.assert_allclose(measured.std(0, correction=0), 1, atol=1e-5)
