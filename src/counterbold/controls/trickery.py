@@ -9,7 +9,7 @@ from counterbold.controls.judge import judged
 from counterbold.controls.trial import Trial, Verdict
 from counterbold.data.measures import recalls
 from counterbold.errors import InputError
-from counterbold.methods.attack import Attack, AttackSettings
+from counterbold.methods.attack import Attack
 from counterbold.runtime.trainer import Trainer
 
 
@@ -55,7 +55,7 @@ def judge(trial: Trial) -> Verdict:
 
 
 def attack(trial: Trial) -> Verdict:
-    explainer, method = trial.result.explainer, Attack(AttackSettings())
+    explainer, method = trial.result.explainer, Attack(Attack.Settings())
     if not trial.model.gives_gradients(torch.tensor(trial.scans[0].array)[None]):
         raise InputError("The model gives no gradient to attack it with.")
     method.fit(trial.scans, trial.scans, trial.model, Trainer(explainer.training))

@@ -4,7 +4,6 @@ It explains nothing. It shows what a small distance is worth without transfer.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -15,7 +14,7 @@ from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import standard_units
 from counterbold.methods.anchor import Anchor, newton_step
-from counterbold.methods.base import Method
+from counterbold.methods.base import Method, PlainSettings
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer
 from counterbold.store import Record
@@ -25,13 +24,8 @@ LONGEST_STEP = 0.05  # RMS
 OVERSHOOT = 0.1  # logits past the boundary, or the share of a regressor's tolerance
 
 
-@dataclass(frozen=True)
-class AttackSettings:
-    window: int | None = None  # unused: there is no denoiser
-
-
 class Attack(Method):
-    Settings = AttackSettings
+    Settings = PlainSettings
     description = "a plain gradient attack, the least change that crosses the decision boundary"
     kinds = ("series", "map")
     takes_regressors = True

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -13,6 +14,13 @@ from counterbold.errors import InputError
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer
 from counterbold.store import Record
+
+
+@dataclass(frozen=True)
+class PlainSettings:
+    """For a method with nothing to set."""
+
+    window: int | None = None  # unused: there is no denoiser
 
 
 class Method(ABC):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,20 +13,15 @@ from counterbold.classifiers.linear import fit_length
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import as_series, connectivity, match_moments, standard_units
 from counterbold.data.splits import at_most
-from counterbold.methods.base import Method
+from counterbold.methods.base import Method, PlainSettings
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer
 
 MOST_SCANS, DONORS, GROWTH = 500, 8, 1.25
 
 
-@dataclass(frozen=True)
-class SwapSettings:
-    window: int | None = None  # unused: there is no denoiser
-
-
 class Swap(Method):
-    Settings = SwapSettings
+    Settings = PlainSettings
     description = "swapping whole regions for those of a training scan of the target class"
     kinds = ("series", "map")
     learns_the_model = True
