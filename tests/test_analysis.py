@@ -17,8 +17,10 @@ WAVES = np.array([[1, 1, 1], [1, -1, -1], [-1, 1, -1], [-1, -1, 1]], np.float32)
 
 def explanation(original, counterfactual, status="flipped", person="p", missing=None):
     missing = np.zeros(original.shape[1], bool) if missing is None else np.array(missing)
-    arrays = original, counterfactual, missing, np.zeros(len(original), bool)
-    return cb.Explanation("s", person, "a", "a", "b", status, 1.0, 0.1, 0.9, *arrays)
+    who = {"scan": "s", "participant": person, "label": "a", "predicted": "a", "target": "b"}
+    how = {"status": status, "strength": 1.0, "probability_before": 0.1, "probability_after": 0.9}
+    gaps = {"missing": missing, "censored": np.zeros(len(original), bool)}
+    return cb.Explanation(original=original, counterfactual=counterfactual, **who, **how, **gaps)
 
 
 def summary_of(scans, names="xyz", networks=(), **options):

@@ -126,6 +126,7 @@ def test_interrupted_training_continues_to_the_same_end(blob, tmp_path, monkeypa
     train, test, _, classifier = blob
     unbroken, step = cag(train, classifier, max_steps=9), trainer.Trainer.step
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SHARE", 1e9)
     explainer = cb.explainer(
         "cag", device="cpu", precision="float32", retries=0, rate=1e-3, max_steps=9
     )

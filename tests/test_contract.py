@@ -96,9 +96,9 @@ def test_masked_and_frozen_entries_come_back_exactly_and_the_rest_z_scored(expla
         assert not explanation.difference[~free].any()
         changed = explanation.difference[:, used][free[:, used]]
         assert changed.any() if explainer.name == "swap" else changed.all()  # it takes few regions
-        _, measured = explanation.measured()
+        measured = explanation.counterfactual[np.ix_(~scan.censored, ~scan.missing)]
         np.testing.assert_allclose(measured.mean(0), 0, atol=1e-5)
-        np.testing.assert_allclose(measured.std(0, correction=0), 1, atol=1e-5)
+        np.testing.assert_allclose(measured.std(0), 1, atol=1e-5)
 
 
 def test_with_everything_frozen_nothing_flips(explainer, planted):

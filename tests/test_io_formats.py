@@ -12,7 +12,6 @@ from hypothesis import strategies as st
 
 import counterbold as cb
 from counterbold.data import limits
-from counterbold.io import assembly
 from counterbold.io import cache as caching
 from tests import files
 from tests.files import noise, table, zscore
@@ -200,7 +199,7 @@ def test_workers_read_the_same(tmp_path):
 
 
 def test_scans_past_the_memory_budget_are_read_on_demand(tmp_path, monkeypatch):
-    monkeypatch.setattr(assembly, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(limits, "RESIDENT_BYTES", 0)
     np.save(tmp_path / "all.npy", STACK)
     cohort = cb.load(tmp_path / "all.npy", layout="scans,frames,regions")
     np.testing.assert_allclose(cohort[2].array, zscore(STACK[2]), atol=1e-6)

@@ -7,6 +7,7 @@ from rich.console import Console
 
 from counterbold import InputError
 from counterbold.runtime import hardware, progress, trainer
+from counterbold.runtime.checkpoints import Checkpoints
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Stage, Trainer, Training
 
@@ -31,7 +32,7 @@ def regression(stop_at=None, **overrides):
 
 
 def run(stage, folder=None, job="", **options):
-    return Trainer(Training(device="cpu", **options), folder, job).run(stage)
+    return Trainer(Training(device="cpu", **options), Checkpoints(folder).of(job)).run(stage)
 
 
 def test_training_learns_and_leaves_the_global_generator_alone():
@@ -45,6 +46,7 @@ def test_training_learns_and_leaves_the_global_generator_alone():
 
 def test_interrupted_training_ends_with_the_same_weights(tmp_path, monkeypatch):
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SHARE", 1e9)
     unbroken = regression()
     expected = run(unbroken)
     with pytest.raises(KeyboardInterrupt):

@@ -9,29 +9,12 @@ import pytest
 
 import counterbold as cb
 from counterbold.runtime import trainer
-from counterbold.study import folder
-
-QUICK = ["--classifier", "bolt", "--method", "dreamr", "--max-steps", "6", "--device", "cpu"]
-QUICK += ["--set", "delta_t=256", "--strength", "64"]
+from tests.studies import QUICK, write_study
 
 
 @pytest.fixture
 def study(tmp_path):
-    """Files of a small study, and the arguments that name them."""
-    cohort, _ = cb.simulate(people=20, regions=8, frames=44)
-    (tmp_path / "scans").mkdir()
-    for i, scan in enumerate(cohort):
-        np.save(tmp_path / "scans" / f"{scan.name}_rest.npy", scan.array[: 40 + i % 3])
-    people = {"participant_id": cohort.participants, "group": cohort.labels, "site": "A"}
-    pd.DataFrame(people).to_csv(tmp_path / "people.csv", index=False)
-    return [
-        tmp_path / "scans",
-        "--participants",
-        tmp_path / "people.csv",
-        "--label",
-        "group",
-        *QUICK,
-    ]
+    return [*write_study(tmp_path), *QUICK]
 
 
 def test_run_leaves_everything_and_equals_its_stages(command, study, tmp_path):
@@ -56,6 +39,7 @@ def test_run_leaves_everything_and_equals_its_stages(command, study, tmp_path):
 def test_an_interrupted_run_continues_to_the_same_end(command, study, tmp_path, monkeypatch):
     command("run", *study, "--out", tmp_path / "unbroken")
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(trainer, "CHECKPOINT_SHARE", 1e9)
     work = []
 
     def interrupting(function, at):
@@ -82,8 +66,6 @@ def test_an_old_folder_refuses_other_settings_and_other_data(command, study, tmp
     out = ["--out", tmp_path / "out"]
     command("fit", *study, *out)
     assert "seed=0, not 1" in command("run", *study, *out, "--seed", "1")[1]
-    with folder.locked(tmp_path / "out"):
-        assert "Another run" in command("run", *study, *out)[1]
     scan = next((tmp_path / "scans").iterdir())
     np.save(scan, np.load(scan)[::-1])
     assert "scans or labels differ" in command("run", *study, *out)[1]

@@ -28,6 +28,7 @@ _HOMES = {
     "fetch_abide": "io.abide",
     "flatten": "io.flat",
     "inventory": "analysis.inventory",
+    "jobs": "runtime.jobs",
     "load": "io.load",
     "load_atlas": "io.atlas",
     "load_classifier": "classifiers.builtin",

@@ -10,6 +10,14 @@ class InputError(ValueError):
     """Bad data, settings or models. The message is one line: the file, the cause and the fix."""
 
 
+class ModelFailure(InputError):
+    """A user's model raised an error."""
+
+    def __init__(self, message: str, said: str = "") -> None:
+        super().__init__(message)
+        self.said = said
+
+
 @contextmanager
 def about(path: object) -> Iterator[None]:
     """Name the file in any error from reading it; each library has its own for a broken one."""
@@ -18,6 +26,15 @@ def about(path: object) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
         raise InputError(f"Cannot read {path}: {cause}.") from error
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch says so in words only, on the CPU and on MPS."""
+    words = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or (
+        type(error).__name__ == "OutOfMemoryError"
+        or (isinstance(error, RuntimeError) and any(own in str(error) for own in words))
+    )
 
 
 def some(names: Iterable[object], most: int = 6) -> str:
@@ -34,6 +51,20 @@ def dimensions(shape: Iterable[int]) -> str:
 def require_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
         raise InputError(f"Unknown {what} {value!r}; choose from {some(choices, 20)}.")
+
+
+def listed(given: str | Iterable[str] | None) -> list[str]:
+    """Names, given as such or as a,b,c."""
+    names = given.split(",") if given and isinstance(given, str) else given or ()
+    return [name.strip() for name in names]
+
+
+def chosen_from(
+    what: str, given: str | Iterable[str] | None, choices: Collection[str]
+) -> list[str]:
+    for name in (names := listed(given)):
+        require_choice(what, name, choices)
+    return names
 
 
 def require_types(settings: type, options: Mapping[str, object]) -> None:

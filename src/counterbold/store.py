@@ -11,19 +11,27 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from tempfile import TemporaryDirectory
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from counterbold.errors import InputError
+from counterbold.errors import InputError, about
 
 if TYPE_CHECKING:  # reading data must not wait for torch
     from torch import Tensor
 
 FORMAT_VERSION = 1
+PARTIAL = f".{'[0-9a-f]' * 16}.partial"  # the pattern of what a killed writer leaves
+
+
+class Damaged(InputError):
+    """A record is cut short, altered or without its arrays."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +51,28 @@ class Record:
     def arrays(self) -> dict[str, Any]:
         return {name: x.numpy() for name, x in self.tensors.items()}
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The process that unpickles it may have another device."""
+        return Record, (self.settings, {name: x.cpu() for name, x in self.tensors.items()})
+
+
+@dataclass
+class StoredArray:
+    """One array of a record, read at each call."""
+
+    file: Path
+    name: str
+    folder: TemporaryDirectory[str] | None = None  # kept alive for its sake
+
+    def __call__(self) -> np.ndarray:
+        from safetensors import safe_open
+
+        with about(self.file), safe_open(self.file, "numpy") as arrays:
+            return arrays.get_tensor(self.name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return StoredArray, (self.file, self.name)
+
 
 @dataclass
 class Shelf:
@@ -52,7 +82,8 @@ class Shelf:
     folder: Path | None = None
 
     def read(self, folder: Path) -> None:
-        self.records |= {path.stem: load(path, "check") for path in sorted(folder.glob("*.json"))}
+        found = {path.stem: find(path, "check") for path in sorted(folder.glob("*.json"))}
+        self.records |= {name: record for name, record in found.items() if record}
 
     def put(self, name: str, record: Record) -> None:
         self.records[name] = record
@@ -61,29 +92,38 @@ class Shelf:
 
     def get(self, name: str, make: Callable[[], Record]) -> Record:
         if name not in self.records:
-            self.put(name, make())
+            self.put(name, (self.folder and find(self.folder / f"{name}.json", "check")) or make())
         return self.records[name]
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole."""
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
+        path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.write(content.encode() if isinstance(content, str) else content)
-            file.flush()
-            os.fsync(file.fileno())
+            yield file
         partial.replace(path)
+    except OSError as error:
+        cause = error.strerror or "the disk is full"  # NumPy only counts what it could not write
+        raise OSError(f"Cannot write {path}: {cause}. What was stored before is kept.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        with suppress(OSError):
+            partial.unlink()
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    with replacing(path) as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def save(path: Path, kind: str, record: Record) -> None:
     """Write a record; `path` is its JSON file. Only a record of the same kind is replaced."""
-    from importlib.metadata import version
-
-    old = _header(path, kind).get("arrays") if path.exists() else None
-    header = {"kind": kind, "format_version": FORMAT_VERSION, "counterbold": version("counterbold")}
+    old = arrays_of(path, kind) if path.exists() else None
+    header = {"kind": kind, "format_version": FORMAT_VERSION, "counterbold": _release()}
     if record.tensors:
         import safetensors.torch
 
@@ -93,8 +133,15 @@ def save(path: Path, kind: str, record: Record) -> None:
         header["arrays"] = f"{path.stem}.{fingerprint(content)}.safetensors"
         write_atomically(path.with_name(str(header["arrays"])), content)
     write_atomically(path, json.dumps({**header, "settings": record.settings}, indent=1))
-    if old and old != header.get("arrays"):
-        path.with_name(old).unlink(missing_ok=True)
+    if old and old.name != header.get("arrays"):
+        old.unlink(missing_ok=True)
+
+
+@cache
+def _release() -> str:
+    from importlib.metadata import version
+
+    return version("counterbold")
 
 
 def load(path: Path, kind: str) -> Record:
@@ -103,13 +150,32 @@ def load(path: Path, kind: str) -> Record:
         return Record(header["settings"])
     arrays = path.with_name(header["arrays"])
     if not arrays.exists():
-        raise InputError(f"{arrays} is missing; {path.name} needs it.")
+        raise Damaged(f"{arrays} is missing. {_remedy(path)}")
     import safetensors.torch
 
     content = arrays.read_bytes()
     if not arrays.stem.endswith(fingerprint(content)):
-        raise InputError(f"{arrays} is damaged: its content does not match its checksum.")
+        raise Damaged(f"{arrays} is damaged: it does not match its checksum. {_remedy(path)}")
     return Record(header["settings"], safetensors.torch.load(content))
+
+
+def find(path: Path, kind: str) -> Record | None:
+    """For work that can be done again: a damaged record counts as none, and makes way."""
+    try:
+        return load(path, kind) if path.exists() else None
+    except Damaged:
+        with suppress(OSError):  # the folder may be read-only
+            path.unlink()
+        return None
+
+
+def arrays_of(path: Path, kind: str) -> Path | None:
+    name = _header(path, kind).get("arrays")
+    return name and path.with_name(name)
+
+
+def _remedy(path: Path) -> str:
+    return f"Restore it from a copy, or delete {path.name} and make it again."
 
 
 def _header(path: Path, kind: str) -> dict[str, Any]:
@@ -117,9 +183,10 @@ def _header(path: Path, kind: str) -> dict[str, Any]:
         header = json.loads(path.read_bytes())
     except FileNotFoundError:
         raise InputError(f"{path} does not exist, so there is no {kind} to load.") from None
-    except ValueError as error:
-        raise InputError(f"{path} is not a counterbold {kind}: {error}.") from None
-    if not isinstance(header, dict) or header.get("kind") != kind:
+    except ValueError:
+        raise Damaged(f"{path} is damaged, or no counterbold {kind}. {_remedy(path)}") from None
+    whole = isinstance(header, dict) and {"format_version", "settings"} <= header.keys()
+    if not whole or header.get("kind") != kind:
         raise InputError(f"{path} is not a counterbold {kind}; use another folder.")
     if header["format_version"] > FORMAT_VERSION:
         raise InputError(

@@ -11,13 +11,26 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.calling import as_logits, call_estimator, call_module, is_estimator
+from counterbold.classifiers.calling import (
+    as_logits,
+    call_estimator,
+    call_module,
+    failures,
+    is_estimator,
+)
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
 from counterbold.data.scan import Scan
 from counterbold.data.splits import at_most
 from counterbold.data.windows import cut, equal_length_batches
-from counterbold.errors import InputError, dimensions, require_choice, some
+from counterbold.errors import (
+    InputError,
+    ModelFailure,
+    dimensions,
+    require_choice,
+    some,
+)
+from counterbold.runtime.memory import in_halves
 
 if TYPE_CHECKING:
     from counterbold.classifiers.folds import Folds
@@ -32,6 +45,7 @@ class Model(ABC):
     classes: list[str]  # none for a regressor
     people: Sequence[str] | None = None  # whom it was trained on, if known
     regions: Sequence[str] | None = None
+    reopen: Callable[[], Any] | None = None  # loads the model, if it came from a file
 
     def __init__(self, model: Any, layout: str, window: int | None) -> None:
         require_choice("layout", layout, LAYOUTS)
@@ -40,9 +54,21 @@ class Model(ABC):
                 "Expected a PyTorch module, a callable or a scikit-learn estimator, not "
                 f"{type(model).__name__}."
             )
-        self.model, self.layout, self.window = model, layout, window
+        self.layout, self.window = layout, window
+        self._take(model)
+
+    def _take(self, model: Any) -> None:
+        self.model = model
         # Some steps of a pipeline change as they transform, as nilearn's ConnectivityMeasure does.
         self._estimator = copy.deepcopy(model) if hasattr(model, "get_params") else model
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A job loads the model from its file, since not every kind can be pickled."""
+        return vars(self) | {"_estimator": None, "model": None if self.reopen else self.model}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._take(self.reopen() if self.reopen else self.model)
 
     @classmethod
     def from_folds(
@@ -97,7 +123,9 @@ class Model(ABC):
         with torch.inference_mode(False), torch.enable_grad():
             x = x.detach().clone().requires_grad_()
             outputs = self.with_hidden(x) if hidden else (self.forward(x),)
-            return torch.autograd.grad(score(*outputs).sum(), x)[0]
+            total = score(*outputs).sum()
+            with failures():
+                return torch.autograd.grad(total, x)[0]
 
     def attached(self, loss: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:
         """A loss of the logits that trains whatever made x, and never the model."""
@@ -117,17 +145,21 @@ class Model(ABC):
             return False
         try:
             return bool(self.gradient_of(lambda logits: logits[:, -1], x).isfinite().any())
-        except RuntimeError:
+        except ModelFailure:
             return False
 
     def scores(self, scans: Sequence[Scan]) -> Tensor:
         """Logits of scans of any lengths."""
         logits = torch.empty(len(scans), len(self.classes) or 1)
         for batch in equal_length_batches([scan.cost for scan in scans], 4096):
-            x = torch.from_numpy(np.stack([scans[i].array for i in batch]))
-            with self.explaining_errors(scans[batch[0]].name, x):
-                logits[batch] = self.logits(x)
+            rows = in_halves(self._scores, [scans[i] for i in batch])
+            logits[batch] = torch.stack(rows)
         return logits
+
+    def _scores(self, scans: Sequence[Scan]) -> list[Tensor]:
+        x = torch.from_numpy(np.stack([scan.array for scan in scans]))
+        with self.explaining_errors(scans[0].name, x):
+            return list(self.logits(x))
 
     def predict(self, cohort: Cohort) -> list[Any]:
         self.check_regions(cohort)
@@ -170,18 +202,16 @@ class Model(ABC):
     def explaining_errors(self, name: str, x: Tensor) -> Iterator[None]:
         try:
             yield
-        except InputError:
-            raise
-        except Exception as error:
+        except ModelFailure as error:
             hint = (
                 f"Is its layout {self.layout!r}? If it takes a fixed length, give its window; if "
                 "it takes another shape, wrap it in one that reshapes."
             )
-            raise InputError(
+            raise ModelFailure(
                 f"The model fails on {name} (a batch of {len(x)}, each {dimensions(x.shape[1:])}). "
-                f"{hint} If it was exported, its batch size must be dynamic. It said: "
-                + " ".join(str(error).split())[:300]
-            ) from error
+                f"{hint} If it was exported, its batch size must be dynamic. It said: {error.said}",
+                error.said,
+            ) from error.__cause__
 
     def forward(self, x: Tensor) -> Tensor:
         """`logits`, differentiable if the model is."""
@@ -196,10 +226,11 @@ class Model(ABC):
 
     def _output(self, x: Tensor) -> Tensor:
         given = x.mT if self.layout == "regions,frames" and x.ndim == 3 else x
-        if is_estimator(self.model):
-            output = call_estimator(self._estimator, given, len(self.classes))
-        else:
-            output = call_module(self.model, given)
+        with failures():
+            if is_estimator(self.model):
+                output = call_estimator(self._estimator, given, len(self.classes))
+            else:
+                output = call_module(self.model, given)
         widths = {len(self.classes) or 1, *([1] if len(self.classes) == 2 else [])}
         shapes = [(len(x), width) for width in widths] + [(len(x),)] * (1 in widths)
         squeezed = len(x) == 1 and output.ndim < 2 and output.numel() in widths

@@ -18,7 +18,8 @@ from counterbold.data.windows import balanced_rows, random_crops
 from counterbold.networks.bolt import BoltClassifier, BoltShape
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
-from counterbold.runtime.trainer import ADAMW, Stage, Trainer
+from counterbold.runtime.shares import own_rows
+from counterbold.runtime.trainer import ADAMW, Loss, Stage, Trainer
 
 BATCH, CROP = 16, 128
 CROSS_WINDOW_WEIGHT = 0.1
@@ -38,6 +39,11 @@ class BoltRecipe:
         if done < 0.3:
             return self.peak_rate * (0.5 + 0.5 * done / 0.3)
         return self.peak_rate * (0.05 + 0.95 * math.cos(math.pi / 2 * (done - 0.3) / 0.7) ** 2)
+
+    def stage(self, name: str, model: nn.Module, loss: Loss, train: Cohort) -> Stage:
+        steps = max(self.fewest_steps, self.epochs * math.ceil(len(train) / BATCH))
+        adamw = partial(ADAMW, weight_decay=self.decay)
+        return Stage(name, model, self.shape.width, loss, steps, self.rate, adamw)
 
 
 RECIPES = {
@@ -121,24 +127,15 @@ class Bolt(Builtin):
             y = F.one_hot(labels[batch], len(cohort.classes)).to(x)
             if recipe.augment:
                 x, y = augment(x, y)
+            x, y = own_rows(x, y)
             tokens = model.bolt.cls_tokens(x)
             disagreement = tokens.var(1, correction=0).mean()
             fit = F.cross_entropy(model.bolt.head(tokens.mean(1)), y)
             return fit + CROSS_WINDOW_WEIGHT * disagreement
 
-        steps = max(recipe.fewest_steps, recipe.epochs * math.ceil(len(train) / BATCH))
-        history = trainer.run(
-            Stage(
-                "Classifier",
-                model,
-                recipe.shape.width,
-                loss,
-                steps,
-                recipe.rate,
-                partial(ADAMW, weight_decay=recipe.decay),
-            )
-        )
-        classifier.settings["steps"] = history.step
+        classifier.settings["steps"] = trainer.run(
+            recipe.stage("Classifier", model, loss, train)
+        ).step
         return classifier
 
     def gradient_of(self, score: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:

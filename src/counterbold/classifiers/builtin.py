@@ -12,7 +12,8 @@ from counterbold.classifiers.convolutional import Convolutional
 from counterbold.classifiers.reference import Builtin, Reference
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice, some
-from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.checkpoints import Checkpoints
+from counterbold.runtime.jobs import spread
 from counterbold.runtime.trainer import Trainer, Training
 
 CLASSIFIERS: dict[str, Any] = {
@@ -44,16 +45,27 @@ def train_classifier(
     if weights and name != "vgg16":
         raise InputError(f"Only vgg16 starts from weights; {name} does not.")
     require_classes(cohort, "The cohort")
-    folder = None if checkpoints is None else Path(checkpoints)
-    trainer = Trainer(
-        Training(**options), folder, store.fingerprint(name, cohort.digest, str(weights))
+    training = Training(**options)
+    kept = Checkpoints(Path(checkpoints) if checkpoints else None).of(
+        name, cohort.digest, str(weights)
     )
-    return CLASSIFIERS[name].train(cohort, name, trainer, *([weights] if weights else []))
+
+    def train(scans: Cohort) -> Builtin:
+        given = [weights] if weights else []
+        trained = CLASSIFIERS[name].train(scans, name, Trainer(training, kept), *given)
+        trained.machine = training.device, training.precision
+        return trained
+
+    return spread("Training the classifier", train, [cohort], trains=is_network(name))[0]
+
+
+def is_network(name: str) -> bool:
+    return CLASSIFIERS.get(name, Reference) is not Reference
 
 
 def load_classifier(folder: str | Path, device: str = "auto", precision: str = "auto") -> Builtin:
     record = store.load(Path(folder) / "classifier.json", "classifier")
-    return CLASSIFIERS[record.settings["name"]].load(record, Hardware.choose(device, precision))
+    return CLASSIFIERS[record.settings["name"]].restored(record, device, precision)
 
 
 def require_classes(cohort: Cohort, source: str, fewest: int = 2) -> None:

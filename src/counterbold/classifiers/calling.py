@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from counterbold.errors import InputError
+from counterbold.errors import InputError, ModelFailure, is_out_of_memory
 
 TINY = 1e-30
 
@@ -18,6 +18,18 @@ def is_estimator(model: object) -> bool:
     """Whether it has scikit-learn's interface."""
     names = ("predict", "predict_proba", "decision_function")
     return not isinstance(model, nn.Module) and any(hasattr(model, name) for name in names)
+
+
+@contextmanager
+def failures() -> Iterator[None]:
+    """Tell whatever a model raises from our own errors, and from a lack of memory."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or is_out_of_memory(error):
+            raise
+        said = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        raise ModelFailure(f"The model failed. It said: {said}", said) from error
 
 
 def call_estimator(model: Any, x: Tensor, classes: int) -> Tensor:

@@ -19,6 +19,7 @@ from counterbold.errors import InputError, about
 from counterbold.networks.convolutional import CompactCnn, Vgg16, z_scored
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
+from counterbold.runtime.shares import own_rows
 from counterbold.runtime.trainer import ADAMW, Stage, Trainer
 
 HUB_MODEL, WEIGHTS_FILE = "timm/vgg16.tv_in1k", "model.safetensors"
@@ -82,7 +83,7 @@ def _vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device
     """The paper's recipe: batches of 10, and SGD at 1e-4."""
 
     def loss() -> dict[str, Tensor]:
-        rows = torch.randint(len(train), (10,))
+        (rows,) = own_rows(torch.randint(len(train), (10,)))
         logits = model(stacked(train, rows, device))
         return {"cross-entropy": F.cross_entropy(logits.float(), labels[rows].to(device))}
 
@@ -109,8 +110,8 @@ def _compact_stage(model: CompactCnn, train: Cohort, labels: Tensor, device: tor
         )
         mixed = x.flatten(1).lerp(x.flatten(1).roll(1, 0), share).view_as(x)
         noisy = mixed + 0.5 * (x - peer).roll(2, 0) + 2 * torch.randn_like(x)
-        logits = model.classify(noisy * (x != 0))
-        return {"cross-entropy": F.cross_entropy(logits.float(), y.lerp(y.roll(1, 0), share))}
+        z, y = own_rows(noisy * (x != 0), y.lerp(y.roll(1, 0), share))
+        return {"cross-entropy": F.cross_entropy(model.classify(z).float(), y)}
 
     def rate(done: float) -> float:
         return 2e-3 * min(1, 0.1 + 10 * done) * (1 - done)

@@ -1,5 +1,6 @@
 """The linear reference classifiers, which train in seconds."""
 
+from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,8 @@ MOST_VALUES = 1 << 28  # scans × features
 class Builtin(Classifier):
     """A classifier of ours, which can be stored and knows what it was trained on."""
 
+    machine = ("auto", "auto")  # the device and the precision, as they were asked for
+
     def __init__(self, model: torch.nn.Module, settings: dict[str, Any]) -> None:
         super().__init__(model.eval().requires_grad_(False), settings["classes"])
         self.settings, self.regions, self.people = settings, settings["regions"], settings["people"]
@@ -32,8 +35,25 @@ class Builtin(Classifier):
         return {"name": name, "data": cohort.kind, **known}
 
     def save(self, folder: str | Path) -> None:
-        record = store.Record(self.settings, self.model.state_dict())
-        store.save(Path(folder) / "classifier.json", "classifier", record)
+        store.save(Path(folder) / "classifier.json", "classifier", self._record())
+
+    @classmethod
+    @abstractmethod
+    def load(cls, record: store.Record, hardware: Hardware) -> "Builtin":
+        """From what `save` stored."""
+
+    @classmethod
+    def restored(cls, record: store.Record, device: str, precision: str) -> "Builtin":
+        classifier = cls.load(record, Hardware.choose(device, precision))
+        classifier.machine = device, precision
+        return classifier
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A job chooses its own hardware."""
+        return self.restored, (self._record(), *self.machine)
+
+    def _record(self) -> store.Record:
+        return store.Record(self.settings, self.model.state_dict())
 
 
 def feature_choices(cohort: Cohort) -> dict[str, Features]:

@@ -1,6 +1,7 @@
 """The command line. Heavy imports wait until a command runs, so that help is instant."""
 
 import json
+import signal
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,25 +11,24 @@ from typer import Option
 
 from counterbold.cli import parse
 from counterbold.cli.options import (
-    Contrast,
-    Controls,
     Device,
     MaxSteps,
     Method,
-    Null,
     Options,
     Out,
-    Permutations,
     Precision,
     Preset,
     Seed,
     Study,
     Surfaces,
     Trust,
-    reads_data,
+    checking,
+    computing,
+    reading,
+    with_options,
 )
-from counterbold.errors import InputError
-from counterbold.study.settings import Checks, Machine, Settings
+from counterbold.errors import InputError, is_out_of_memory, listed
+from counterbold.study.settings import Checks, Computing, Machine, Settings
 
 app = typer.Typer(
     help="Explain an fMRI classifier: what would have to differ for it to decide otherwise?",
@@ -40,7 +40,7 @@ app = typer.Typer(
 
 
 @app.command()
-@reads_data
+@with_options(source=reading)
 def inspect(
     source: dict[str, Any],
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
@@ -55,7 +55,7 @@ def inspect(
 
 @app.command("fit", help="Train the classifier and the explainer: the first stage of `run`.")
 @app.command("run", help="Train, explain the held-out people and report. Continues if given again.")
-@reads_data
+@with_options(source=reading, checks=checking, computer=computing)
 def run(
     source: dict[str, Any],
     context: typer.Context,
@@ -95,19 +95,13 @@ def run(
     strength: Annotated[float | None, Option(help="0: the boundary; 1: a typical member.")] = None,
     prior: Annotated[Path | None, Option(help="An earlier study's models/, to reuse.")] = None,
     options: Options = None,
-    controls: Controls = Checks.controls,
-    null: Null = None,
-    permutations: Permutations = None,
-    contrast: Contrast = None,
-    device: Device = "auto",
-    precision: Precision = "auto",
+    *,
+    checks: Checks,
+    computer: Computing,
 ) -> None:
-    from counterbold.study import stages
-
-    checks = Checks(controls, null, permutations, parse.weights(contrast))
     model = parse.given(
         weights=weights if weights in (None, "none") else parse.place(Path(str(weights))),
-        classes=parse.listed(classes),
+        classes=listed(classes) or None,
         layout=model_layout,
         window=model_window,
     )
@@ -126,39 +120,35 @@ def run(
         asked=parse.given(
             target=target if tolerance is None else parse.regression_target(target, tolerance),
             tolerance=tolerance,
-            freeze_regions=parse.listed(freeze_regions),
+            freeze_regions=listed(freeze_regions) or None,
             freeze_frames=freeze_frames and parse.ranges(freeze_frames),
-            only_network=parse.listed(only_network),
+            only_network=listed(only_network) or None,
             fewest_regions=fewest_regions,
         ),
     )
-    if context.info_name == "fit":
-        if checks != Checks():
-            raise InputError("Give the controls and the null to `counterbold explain`.")
-        stages.fit(settings, out, Machine(device, precision), trust)
-    else:
-        _conclude(stages.run(settings, out, Machine(device, precision), checks, trust), out)
+    if context.info_name == "fit" and checks != Checks():
+        raise InputError("Give the controls and the null to `counterbold explain`.")
+    with computer.at(out) as machine:
+        from counterbold.study import stages
+
+        if context.info_name == "fit":
+            stages.fit(settings, out, machine, trust)
+        else:
+            _conclude(stages.run(settings, out, machine, checks, trust), out)
 
 
 @app.command("check", help="Add controls or another null to a study, and report again.")
 @app.command("explain", help="Explain the held-out people of a fitted study, and test the edits.")
+@with_options(checks=checking, computer=computing)
 def explain(
-    study: Study,
-    context: typer.Context,
-    controls: Controls = Checks.controls,
-    null: Null = None,
-    permutations: Permutations = None,
-    contrast: Contrast = None,
-    trust: Trust = False,
-    device: Device = "auto",
-    precision: Precision = "auto",
+    study: Study, context: typer.Context, checks: Checks, computer: Computing, trust: Trust = False
 ) -> None:
-    from counterbold.study import checking, stages
+    with computer.at(study) as machine:
+        from counterbold.study import stages
 
-    checks = Checks(controls, null, permutations, parse.weights(contrast))
-    trial = stages.explain(study, Machine(device, precision), checks, trust)
-    if context.info_name == "check":
-        _conclude(checking.report(study, trial=trial), study)
+        trial = stages.explain(study, machine, checks, trust)
+        if context.info_name == "check":
+            _conclude(stages.report(study, trial=trial), study)
 
 
 @app.command()
@@ -174,15 +164,15 @@ def analyse(
     from counterbold.study import stages
 
     machine = Machine(device, precision)
-    _conclude(stages.analyse(study, machine, trust, parse.listed(only), replicates), study)
+    _conclude(stages.analyse(study, machine, trust, listed(only) or None, replicates), study)
 
 
 @app.command()
 def report(study: Study, surface: Surfaces = None) -> None:
     """Write the report, the tables and the maps of an explained study."""
-    from counterbold.study import checking
+    from counterbold.study import stages
 
-    _conclude(checking.report(study, parse.places(surface)), study)
+    _conclude(stages.report(study, parse.places(surface)), study)
 
 
 @app.command()
@@ -207,7 +197,7 @@ def export(
 
 
 @app.command()
-@reads_data
+@with_options(source=reading, computer=computing)
 def compare(
     source: dict[str, Any],
     out: Out,
@@ -227,16 +217,15 @@ def compare(
     max_steps: MaxSteps = None,
     seed: Seed = 0,
     options: Options = None,
-    device: Device = "auto",
-    precision: Precision = "auto",
+    *,
+    computer: Computing,
 ) -> None:
     """Run several methods under the DreaMR paper's protocol. Continues if given again."""
     from counterbold.report.comparison import printed
     from counterbold.study import comparing
-    from counterbold.study.reading import read_cohort
+    from counterbold.study.reading import read_cohort, require_labels
 
-    if not {"label", "events"} & source.keys():
-        raise InputError("Give --label: a column of --participants, or a BIDS entity such as task.")
+    require_labels(source)
     sources = {
         name: source | {"atlas": [name, *source.get("atlas", ())]} for name in each_atlas or ()
     }
@@ -244,19 +233,18 @@ def compare(
         Path(k).name: read_cohort(Settings(own, classifier or "cnn")) for k, own in sources.items()
     }
     training = parse.given(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed)
-    comparison = comparing.compare(
-        cohorts or read_cohort(Settings(source, classifier or "cnn")),
-        out,
-        methods or "all",
-        classifier=classifier,
-        folds=folds,
-        attributions=parse.listed(attributions) or (),
-        planted=parse.listed(planted) or (),
-        fid=fid_weights or fid,
-        **training
-        | {"device": device, "precision": precision}
-        | dict(map(parse.option, options or [])),
-    )
+    with computer.at(out) as machine:
+        comparison = comparing.compare(
+            cohorts or read_cohort(Settings(source, classifier or "cnn")),
+            out,
+            methods or "all",
+            classifier=classifier,
+            folds=folds,
+            attributions=attributions or (),
+            planted=listed(planted),
+            fid=fid_weights or fid,
+            **training | vars(machine) | dict(map(parse.option, options or [])),
+        )
     shown = printed(comparison).filter(regex="^(Atlas|Method|Flipped|Proximity|Transfer|ms)")
     typer.echo(f"{shown.to_string(index=False)}\nReport: {out / 'report.html'}")
 
@@ -283,8 +271,15 @@ def _conclude(metrics: dict[str, Any], out: Path) -> None:
 
 
 def main() -> None:
+    # An orderly end also cancels the jobs and removes temporary files.
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
-    except (InputError, OSError) as error:
-        typer.echo(f"Error: {' '.join(str(error).splitlines())}", err=True)
+    except Exception as error:
+        if not (is_out_of_memory(error) or isinstance(error, InputError | OSError)):
+            raise
+        cause = "Out of memory; what was stored is kept. " * is_out_of_memory(error) + str(error)
+        typer.echo(f"Error: {' '.join(cause.splitlines())}", err=True)
         sys.exit(1)
+    finally:
+        signal.signal(signal.SIGTERM, before)

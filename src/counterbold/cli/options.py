@@ -9,7 +9,9 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from counterbold.cli import parse
+from counterbold.study.settings import Checks, Computing, Machine
 
+Command = Callable[..., None]
 Data = Annotated[Path, Argument(help="A folder, a file or a quoted pattern of scans.")]
 Participants = Annotated[Path | None, Option(help="Table with a row per person or scan.")]
 Label = Annotated[str | None, Option(help="A column of classes, or a BIDS entity such as task.")]
@@ -87,16 +89,49 @@ def reading(
     return {name: parse.place(v) if isinstance(v, Path) else v for name, v in given.items()}
 
 
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the options of `reading`, in place of its first parameter."""
-    shared = signature(reading).parameters
-    own = list(signature(command).parameters.values())[1:]
+def checking(
+    controls: Controls = Checks.controls,
+    null: Null = None,
+    permutations: Permutations = None,
+    contrast: Contrast = None,
+) -> Checks:
+    return Checks(controls, null, permutations, parse.weights(contrast))
 
-    @wraps(command)
-    def with_source(**values: Any) -> None:
-        command(reading(**{name: values.pop(name) for name in shared}), **values)
 
-    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*shared.values(), *own)]
-    with_source.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-    with_source.__annotations__ = {p.name: p.annotation for p in parameters}
-    return with_source
+def computing(
+    device: Device = "auto",
+    precision: Precision = "auto",
+    jobs: Annotated[int, Option(help="Spread the work over so many jobs.")] = 1,
+    slurm: Annotated[bool, Option("--slurm", help="Submit the jobs to SLURM.")] = False,
+    sbatch: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=VALUE", help="For each job, such as time=4:00:00; repeatable."),
+    ] = None,
+    devices: Annotated[int, Option(help="Train each network on so many devices a node.")] = 1,
+    nodes: Annotated[int, Option(help="And on so many nodes, with --slurm.")] = 1,
+) -> Computing:
+    gpu = slurm and device == "cuda"  # the jobs' device: this machine need have none
+    spread: dict[str, Any] = {"slurm": slurm, "devices": devices, "nodes": nodes, "gpu": gpu}
+    spread |= {"count": jobs, "sbatch": dict(parse.pair("--sbatch", own) for own in sbatch or ())}
+    return Computing(Machine("auto" if gpu else device, precision), spread)
+
+
+def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
+    """In place of each named parameter, a command takes the options of that function."""
+
+    def decorate(command: Command) -> Command:
+        shared = {name: signature(group).parameters for name, group in groups.items()}
+
+        @wraps(command)
+        def gathered(**values: Any) -> None:
+            made = {k: groups[k](**{name: values.pop(name) for name in shared[k]}) for k in groups}
+            command(**made, **values)
+
+        own = signature(command).parameters.items()
+        spelt_out = (p for name, one in own for p in shared.get(name, {name: one}).values())
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in spelt_out]
+        gathered.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        gathered.__annotations__ = {p.name: p.annotation for p in parameters}
+        return gathered
+
+    return decorate

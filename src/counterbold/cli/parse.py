@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from counterbold.errors import InputError
+from counterbold.errors import InputError, listed
 
 
 def given(**values: Any) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def places(paths: list[Path] | None) -> list[str] | None:
 
 
 def weights(text: str | None) -> dict[str, float] | None:
-    pairs = [pair("--contrast", item) for item in listed(text) or []]
+    pairs = [pair("--contrast", item) for item in listed(text)]
     try:
         return {name: float(weight) for name, weight in pairs} or None
     except ValueError:
@@ -38,13 +38,9 @@ def model_source(text: str) -> str:
     return f"{file.absolute()}:{factory}" if colon and file.is_file() else text
 
 
-def listed(text: str | None) -> list[str] | None:
-    return [item.strip() for item in text.split(",")] if text else None
-
-
 def ranges(text: str) -> list[int]:
     """0-2,7 is 0, 1, 2 and 7."""
-    spans = [re.fullmatch(r"(\d{1,7})(?:-(\d{1,7}))?", item) for item in listed(text) or []]
+    spans = [re.fullmatch(r"(\d{1,7})(?:-(\d{1,7}))?", item) for item in listed(text)]
     bounds = [(int(span[1]), int(span[2] or span[1])) for span in spans if span]
     if len(bounds) < len(spans) or any(first > last for first, last in bounds):
         raise InputError(f"--freeze-frames takes numbers and ranges such as 0-9,20, not {text!r}.")

@@ -16,7 +16,7 @@ from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.builtin import load_classifier, train_classifier
 from counterbold.controls.entries import Entry
 from counterbold.data.cohort import Cohort
-from counterbold.data.explanation import Explanation
+from counterbold.data.explanation import Explanation, load_explanations
 from counterbold.explain.explainer import FILE, Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.methods.attribution import attribute
@@ -74,12 +74,16 @@ class Fold:
         chosen = set([scan for turn in zip_longest(*classes) for scan in turn if scan][:count])
         return self.test.where(scan in chosen for scan in self.test)
 
-    def bout(self, entry: Entry) -> Bout:
+    def run(self, entry: Entry) -> Path:
+        """Fit and explain, unless that is done. Returns the record of it."""
         new = Explainer(entry.method, **asdict(self.training) | entry.options)
-        key = store.fingerprint(entry.method, sorted(entry.options.items()), self.training.minutes)
+        key = store.fingerprint(new.options())
         folder = self.folder / f"{store.safe_name(entry.method)}_{key}"
         done = folder / f"explained-{entry.scans or 'all'}.json"
-        if not done.exists():
+        stored = store.find(done, "bout")
+        if not stored or not all(
+            (folder / "counterfactuals" / name).exists() for name in stored.settings["files"]
+        ):
             say(f"Fold {self.number + 1}: {entry.name}.")
             if not (folder / FILE).exists():
                 self._fit(new, folder)
@@ -91,11 +95,13 @@ class Fold:
             figures |= {} if self.number else {"megabytes": self._megabytes(explainer)}
             files = [path.name for path in result.files]
             store.save(done, "bout", store.Record({"files": files, "figures": figures}))
+        return done
+
+    def bout(self, entry: Entry) -> Bout:
+        done = self.run(entry)
         known = store.load(done, "bout").settings
-        explanations = [
-            Explanation.load(folder / "counterfactuals" / name) for name in known["files"]
-        ]
-        return Bout(explanations, known["figures"])
+        files = [done.parent / "counterfactuals" / name for name in known["files"]]
+        return Bout(load_explanations(files), known["figures"])
 
     def _fit(self, new: Explainer, folder: Path) -> None:
         """Store it, with the time that it and its prior took. Methods that can share a prior do."""

@@ -17,8 +17,9 @@ from counterbold.controls import (
 from counterbold.controls.nulls import summarize
 from counterbold.controls.retraining import Retrain
 from counterbold.controls.trial import Trial, Verdict
-from counterbold.errors import InputError, require_choice
+from counterbold.errors import InputError, chosen_from
 from counterbold.explain.result import Result
+from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import progress, quietly
 
 Asked = str | Iterable[str] | None
@@ -70,9 +71,7 @@ def challenge(
 def control_names(asked: Asked) -> list[str]:
     groups = {"cheap": [name for name, own in CONTROLS.items() if own.cheap], "none": []}
     groups |= {"all": [*CONTROLS, OCCLUSION], OCCLUSION: ["simpler", OCCLUSION]}
-    given = [name.strip() for name in (asked.split(",") if isinstance(asked, str) else asked or ())]
-    for name in given:
-        require_choice("control", name, [*groups, *CONTROLS])
+    given = chosen_from("control", asked, [*groups, *CONTROLS])
     return list(dict.fromkeys(own for name in given for own in groups.get(name, [name])))
 
 
@@ -87,7 +86,7 @@ def run_controls(trial: Trial) -> None:
     with progress("Running the controls", len(waiting)) as advance:
         for name in waiting:
             try:
-                with quietly():
+                with quietly(), jobs(1):  # too small to be worth a job
                     verdict = CONTROLS[name].run(trial)
             except InputError as error:
                 verdict = Verdict("not_run", str(error))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +19,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError
 from counterbold.methods.attribution import region_sizes
+from counterbold.runtime.jobs import spread
 
 MOST_SUBSETS = 30
 
@@ -65,16 +66,14 @@ class Comparison:
         fid: Fid | None,
     ) -> None:
         """Run what is not stored yet, fold by fold, and score it."""
-        for fold in folds:
-            for entry in entries:
-                fold.bout(entry)
+        spread("Comparing", lambda fold: [*map(fold.run, entries)], folds)
         cohort, judges = folds[0].train, dict[int, Decide]()
         tested = [fold.train.set_aside_validation(0)[1] for fold in folds]
         truth, first = _truth(cohort, planted), not self.rows
         for entry in entries:
             bouts = [fold.bout(entry) for fold in folds]
             explanations = [
-                replace(e, fold=k) for k, bout in enumerate(bouts) for e in bout.explanations
+                e.altered(fold=k) for k, bout in enumerate(bouts) for e in bout.explanations
             ]
             # A fold's test people are too few to judge each other, so its other people's labels do.
             pairs = enumerate(zip(folds, bouts, strict=True))

@@ -14,13 +14,14 @@ from counterbold.classifiers.folds import Folds
 from counterbold.controls.crossfit import as_cohorts
 from counterbold.controls.refit import refit_null
 from counterbold.controls.retraining import Retrain
+from counterbold.controls.shuffling import Units
 from counterbold.controls.surrogate import surrogate_draws, units_for
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import at_most
 from counterbold.data.task import Contrast, default_contrast
 from counterbold.errors import InputError, require_choice
 from counterbold.explain.result import Result
-from counterbold.runtime.progress import progress
+from counterbold.runtime.jobs import spread
 from counterbold.runtime.seeds import derive, generator
 from counterbold.store import fingerprint
 
@@ -104,19 +105,19 @@ def _surrogate(result: Result, changes: Changes, count: int) -> Null:
         result.explainer.training.seed,
     )
     pairs = sorted({pair_of(direction) for direction in changes.directions})
-    draws: dict[tuple[Pair, View], Draws] = {}
-    people, within = set[str](), ""
-    with progress("Shuffling the labels", len(pairs)) as advance:
-        for pair in pairs:
-            if (units := units_for(known, pair, regressor, fields, not timeless)).can_move:
-                rng = np.random.default_rng(derive(seed, "null", pair))
-                own = surrogate_draws(
-                    units, pair, regressor, fields, views(fields, not timeless), count, rng
-                )
-                draws |= {(pair, view): found for view, found in own}
-                people |= {scans[0].participant for scans in units.scans}
-            within = units.within or within
-            advance(1)
+    units = {pair: units_for(known, pair, regressor, fields, not timeless) for pair in pairs}
+    movable = [(pair, own) for pair, own in units.items() if own.can_move]
+
+    def drawn(item: tuple[Pair, Units]) -> dict[tuple[Pair, View], Draws]:
+        (pair, own), shown = item, views(fields, not timeless)
+        rng = np.random.default_rng(derive(seed, "null", pair))
+        found = surrogate_draws(own, pair, regressor, fields, shown, count, rng)
+        return {(pair, view): draws for view, draws in found}
+
+    by_pair = spread("Shuffling the labels", drawn, movable, size=lambda _: 1)
+    draws = {key: own for found in by_pair for key, own in found.items()}
+    people = {scans[0].participant for _, own in movable for scans in own.scans}
+    within = next((own.within for own in reversed(units.values()) if own.within), "")
     if not draws:
         cause = (
             "no site has both classes"

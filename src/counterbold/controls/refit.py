@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,12 @@ from counterbold.controls.retraining import Retrain, recipe_of, shuffled
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError
+from counterbold.explain.explainer import Explainer
 from counterbold.explain.result import Result
-from counterbold.runtime.progress import progress, quietly
+from counterbold.runtime.jobs import spread
+from counterbold.runtime.progress import quietly
 from counterbold.runtime.seeds import derive
-from counterbold.store import Record, fingerprint
+from counterbold.store import Record, Shelf, fingerprint
 
 
 def refit_null(result: Result, fields: Fields, surrogate: Null, retrain: Retrain | None) -> Null:
@@ -29,15 +32,14 @@ def refit_null(result: Result, fields: Fields, surrogate: Null, retrain: Retrain
         raise InputError("The refit null needs the data and the model; use `counterbold check`.")
     count = len(next(iter(surrogate.draws.values())).strongest)
     views = list(dict.fromkeys(view for _, view in surrogate.draws))
-    rounds, total = (
-        Rounds(result, result.cohort, fields, views, retrain),
-        np.zeros((len(views), BINS), int),
-    )
-    with progress("Refitting to shuffled labels", count) as advance:
-        for number in range(count):
-            name = f"round-{number}-{fingerprint(fields.contrast)}"
-            total += result.checks.get(name, partial(rounds.shares, number)).arrays["shares"]
-            advance(1)
+    rounds = Rounds.of(result, result.cohort, fields, views, retrain)
+    names = {f"round-{number}-{fingerprint(fields.contrast)}": number for number in range(count)}
+    waiting = [
+        (name, number) for name, number in names.items() if name not in result.checks.records
+    ]
+    made = spread("Refitting to shuffled labels", rounds.kept, waiting, size=lambda _: 1)
+    result.checks.records |= {name: record for (name, _), record in zip(waiting, made, strict=True)}
+    total = np.sum([result.checks.records[name].arrays["shares"] for name in names], 0)
     draws = {
         key: replace(own, shares=total[views.index(key[1])]) for key, own in surrogate.draws.items()
     }
@@ -46,13 +48,44 @@ def refit_null(result: Result, fields: Fields, surrogate: Null, retrain: Retrain
 
 @dataclass(frozen=True)
 class Rounds:
-    result: Result
-    cohort: Cohort
+    """All that a job needs for a round, which is not the real explanations."""
+
+    explainer: Explainer
+    training: list[Cohort]  # of each fold
+    explained: Cohort
+    targets: dict[str, float | None]  # by scan; only a regressor's stay as they were
+    asked: dict[str, Any]  # the other arguments of `explain`
     fields: Fields
     views: list[View]
     retrain: Retrain | None
+    shelf: Shelf
 
-    def shares(self, number: int) -> Record:
+    @classmethod
+    def of(
+        cls,
+        result: Result,
+        cohort: Cohort,
+        fields: Fields,
+        views: list[View],
+        retrain: Retrain | None,
+    ) -> "Rounds":
+        targets = {e.scan: None if isinstance(e.target, str) else e.target for e in result}
+        asked: dict[str, Any] = {"tolerance": result.tolerance}
+        if result.frozen and not result.source_regions:
+            asked["freeze_regions"], asked["freeze_frames"] = result.frozen
+        training = [fit.scans for fit in result.explainer.fits]
+        explained, shelf = (
+            cohort.where(s.name in targets for s in cohort),
+            Shelf({}, result.checks.folder),
+        )
+        return cls(
+            result.explainer, training, explained, targets, asked, fields, views, retrain, shelf
+        )
+
+    def kept(self, named: tuple[str, int]) -> Record:
+        return self.shelf.get(named[0], partial(self._shares, named[1]))
+
+    def _shares(self, number: int) -> Record:
         with quietly():
             changes = Changes(self._explanations(number), self.fields)
         shares = np.zeros((len(self.views), BINS), int)
@@ -61,19 +94,12 @@ class Rounds:
         return Record.of_arrays({}, {"shares": shares})
 
     def _explanations(self, number: int) -> Iterator[Explanation]:
-        result, explainer = self.result, self.result.explainer
+        explainer, explained = self.explainer, self.explained
         rng = np.random.default_rng(derive(explainer.training.seed, "refit", number))
-        targets = {e.scan: None if isinstance(e.target, str) else e.target for e in result}
-        explained = self.cohort.where(scan.name in targets for scan in self.cohort)
-        regions, frames = (
-            result.frozen if result.frozen and not result.source_regions else (None, None)
-        )
         for fold, places in enumerate(Folds.of(explainer.classifier).positions(explained)):
             fit, scans = explainer.fits[fold], explained.subset(explained[i] for i in places)
-            real = fit.method.classifier
+            fit.cohort, real = self.training[fold], fit.method.classifier
             model = recipe_of(real, self.retrain)(shuffled(fit.scans, real, rng))
             with suppress(InputError):  # a method may refuse a model that learnt nothing
-                twin, goals = explainer.refitted(fold, model), [targets[s.name] for s in scans]
-                yield from twin.explain(
-                    scans, goals, regions, frames, tolerance=result.tolerance
-                ).in_source()
+                twin, goals = explainer.refitted(fold, model), [self.targets[s.name] for s in scans]
+                yield from twin.explain(scans, goals, **self.asked).in_source()

@@ -1,18 +1,22 @@
 """One scan's counterfactual for one target, as plain data."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Literal
 
 import numpy as np
 import torch
 
 from counterbold import store
+from counterbold.data import limits
 from counterbold.data.scan import Scan
 from counterbold.data.task import Event
 
 Status = Literal["flipped", "not_flipped", "already_target", "failed"]
+LARGE = ("original", "counterfactual")
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,23 @@ class Size:
     by_frame: np.ndarray
 
 
-@dataclass(frozen=True, eq=False)
+class Array:
+    """A field that holds an array, or reads one from disk whenever it is asked for."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, instance: object, owner: type) -> np.ndarray:
+        if instance is None:
+            raise AttributeError(self.name)  # tells `dataclass` that there is no default
+        held = vars(instance)[self.name]
+        return held() if callable(held) else held
+
+    def __set__(self, instance: object, value: np.ndarray | store.StoredArray) -> None:
+        vars(instance)[self.name] = value
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation:
     scan: str
     participant: str
@@ -34,21 +54,28 @@ class Explanation:
     strength: float | None  # of the attempt that was kept
     probability_before: float | None  # of the target class
     probability_after: float | None
-    original: np.ndarray = field(repr=False)  # (frames, regions), or a map
-    counterfactual: np.ndarray = field(repr=False)
-    missing: np.ndarray = field(repr=False)  # (regions,), or like the map
-    censored: np.ndarray = field(repr=False)  # (frames,); empty for a map
+    original: Array = Array()  # (frames, regions), or a map
+    counterfactual: Array = Array()
+    missing: np.ndarray  # (regions,), or like the map
+    censored: np.ndarray  # (frames,); empty for a map
     run: str | None = None
     predicted_after: str | float | None = None
     fold: int = 0  # which of several models it explains
     # For an image drawn from a map: that map (NaN where missing), its change, and whether it flips.
-    source_original: np.ndarray | None = field(default=None, repr=False)
-    source_difference: np.ndarray | None = field(default=None, repr=False)
+    source_original: np.ndarray | None = None
+    source_difference: np.ndarray | None = None
     survives: bool | None = None
-    scores: dict[str, float] = field(default_factory=dict, repr=False)  # the original's logits
-    seconds: float | None = field(default=None, repr=False)  # its share of its batch's time
+    scores: dict[str, float] = field(default_factory=dict)  # the original's logits
+    seconds: float | None = None  # its share of its batch's time
     tr: float | None = None
-    events: tuple[Event, ...] = field(default=(), repr=False)
+    events: tuple[Event, ...] = ()
+
+    def __repr__(self) -> str:
+        return f"Explanation({self.scan}, from {self.predicted} to {self.target}, {self.status})"
+
+    def altered(self, **changes: Any) -> "Explanation":
+        """`dataclasses.replace`, which would read what is on disk."""
+        return Explanation(**{f.name: vars(self)[f.name] for f in fields(self)} | changes)
 
     @property
     def difference(self) -> np.ndarray:
@@ -83,32 +110,24 @@ class Explanation:
 
     @cached_property
     def before(self) -> Scan:
-        arrays = self.original, self.missing, self.censored
+        arrays = vars(self)["original"], self.missing, self.censored
         timing: dict[str, Any] = {"run": self.run, "tr": self.tr, "events": self.events}
         return Scan(self.scan, self.participant, self.label, *arrays, **timing)
 
     @cached_property
     def after(self) -> Scan:
         """The counterfactual, labelled with its target."""
-        return replace(self.before, source=self.counterfactual, label=str(self.target))
-
-    def measured(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Original and counterfactual without what is missing or censored, in float64.
-
-        A series stays (frames, regions); a map becomes (elements,).
-        """
-        keep = ~self.missing if self.is_map else np.ix_(~self.censored, ~self.missing)
-        original, counterfactual = self.original[keep], self.counterfactual[keep]
-        return torch.from_numpy(original).double(), torch.from_numpy(counterfactual).double()
+        return replace(self.before, source=vars(self)["counterfactual"], label=str(self.target))
 
     @cached_property
     def size(self) -> Size:
         """Of the change, in standard deviations of the original's region, or of the whole map."""
-        there, change = ~self.missing.ravel(), torch.from_numpy(self.difference).float()
+        there, original = ~self.missing.ravel(), self.original
+        change = torch.from_numpy(self.counterfactual - original).float()
         if self.is_map:
-            change = change.view(1, -1) / float(self.original[~self.missing].std(dtype=float))
+            change = change.view(1, -1) / float(original[~self.missing].std(dtype=float))
         else:
-            kept = torch.from_numpy(self.original[~self.censored]).float()
+            kept = torch.from_numpy(original[~self.censored]).float()
             spread = (kept - kept.mean(0)).square_().mean(0).sqrt_()
             change /= spread.where(torch.from_numpy(there), torch.inf)
         squares, frames = change.square_(), max(1, int((~self.censored).sum()))
@@ -131,8 +150,37 @@ class Explanation:
         settings = {k: v for k, v in values.items() if k not in arrays}
         store.save(path, "explanation", store.Record.of_arrays(settings, arrays))
 
+    def left_in(self, path: Path) -> "Explanation":
+        """The same without its two arrays, which are read from its record as they are needed."""
+        file = store.arrays_of(path, "explanation") or path
+        return self.altered(**{name: store.StoredArray(file, name) for name in LARGE})
+
+    def keeping(self, folder: TemporaryDirectory[str]) -> "Explanation":
+        """That folder then lives for as long as its arrays may be read from there."""
+        for name in LARGE:
+            vars(self)[name].folder = folder
+        return self
+
+    @classmethod
+    def from_record(cls, record: store.Record) -> "Explanation":
+        events = tuple(Event(*event) for event in record.settings["events"])
+        known: dict[str, Any] = record.settings | record.arrays | {"events": events}
+        return cls(**known)
+
     @classmethod
     def load(cls, path: Path) -> "Explanation":
-        record = store.load(path, "explanation")
-        events = tuple(Event(*event) for event in record.settings.pop("events", ()))
-        return cls(**record.settings, **record.arrays, events=events)
+        return cls.from_record(store.load(path, "explanation"))
+
+
+def stay_on_disk(values: int) -> bool:
+    """For explanations of so many values in all."""
+    return len(LARGE) * 4 * values > limits.RESIDENT_BYTES
+
+
+def load_explanations(paths: Sequence[Path]) -> list[Explanation]:
+    found, values = list[Explanation](), 0
+    for path in paths:
+        own = Explanation.load(path)
+        values = values or own.original.size * len(paths)
+        found.append(own.left_in(path) if stay_on_disk(values) else own)
+    return found

@@ -1,7 +1,7 @@
 """One scan, as the classifier sees it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -43,6 +43,11 @@ class Scan:
         return len(self.censored)
 
     @property
+    def size(self) -> int:
+        """Of `array`, without reading it."""
+        return self.missing.size * (self.frames or 1)
+
+    @property
     def cost(self) -> int:
         """Its share of a batch, in frames; scans of equal cost can be stacked."""
         return self.frames or 16 + self.missing.size // 60
@@ -57,10 +62,17 @@ class Scan:
         """`array`, with NaN where not `valid`."""
         return np.where(self.valid, self.array, np.nan)
 
+    def in_memory(self) -> "Scan":
+        if not callable(self.source):
+            return self
+        held = replace(self, source=self.array)
+        vars(held)["digest"] = getattr(self.source, "digest", None) or held.digest
+        return held
+
     @cached_property
     def digest(self) -> str:
         """Identifies the content, whatever the scan is called and wherever it stands."""
-        return fingerprint(self.array)
+        return getattr(self.source, "digest", None) or fingerprint(self.array)
 
 
 class Cleaned(NamedTuple):

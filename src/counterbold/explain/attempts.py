@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -12,8 +13,11 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.measures import match_moments
 from counterbold.data.scan import Scan
 from counterbold.data.windows import equal_length_batches
+from counterbold.errors import ModelFailure
 from counterbold.methods.base import Method
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.memory import in_halves
+from counterbold.runtime.progress import say
 from counterbold.runtime.seeds import generator
 
 Goal = int | tuple[float, float]  # a class, or a value and its tolerance
@@ -56,7 +60,7 @@ class Editor:
         for strength in strengths:
             if not waiting:
                 break
-            attempts = self._attempt([jobs[i] for i in waiting], strength)
+            attempts = in_halves(partial(self._survived, strength), [jobs[i] for i in waiting])
             for i, attempt in zip(waiting, attempts, strict=True):
                 if attempt.status == "flipped" or kept[i].status == "failed":
                     kept[i] = attempt
@@ -67,8 +71,11 @@ class Editor:
         """One pass over any number of jobs, whatever the model then says."""
         arrays: dict[int, np.ndarray] = {}
         for batch in self.batches(jobs):
-            edited, _ = self.edited([jobs[i] for i in batch], strength)
-            arrays |= dict(zip(batch, edited.cpu().numpy(), strict=True))
+            edited = in_halves(
+                lambda own: list(self.edited(own, strength)[0].cpu().numpy()),
+                [jobs[i] for i in batch],
+            )
+            arrays |= dict(zip(batch, edited, strict=True))
         return [arrays[i] for i in range(len(jobs))]
 
     def edited(self, jobs: Sequence[Job], strength: float | None) -> tuple[Tensor, Tensor]:
@@ -92,7 +99,17 @@ class Editor:
         edited[~finite] = x[~finite]
         return edited, finite
 
-    def _attempt(self, jobs: list[Job], strength: float) -> Iterator[Explanation]:
+    def _survived(self, strength: float, jobs: Sequence[Job]) -> list[Explanation]:
+        """A model that raises on one scan's edit fails that scan, and no other."""
+        try:
+            return list(self._attempt(jobs, strength))
+        except ModelFailure as error:
+            if len(jobs) > 1:
+                raise
+            say(f"The model fails on an edit of {jobs[0].scan.name}. It said: {error.said}")
+            return [self._unchanged(jobs[0])]
+
+    def _attempt(self, jobs: Sequence[Job], strength: float) -> Iterator[Explanation]:
         edited, finite = self.edited(jobs, strength)
         logits = self.model.logits(edited).cpu()
         for job, array, scores, usable in zip(jobs, edited.cpu(), logits, finite, strict=True):
@@ -122,8 +139,8 @@ class Editor:
             strength=None,
             probability_before=probability,
             probability_after=probability,
-            original=scan.array,
-            counterfactual=scan.array,
+            original=(array := scan.array),
+            counterfactual=array,
             missing=scan.missing,
             censored=scan.censored,
             run=scan.run,

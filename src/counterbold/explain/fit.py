@@ -29,14 +29,19 @@ class Signature:
         return cls(list(x.shape), float(x.mean()), float(x.std()), []).taken_of(model)
 
     def taken_of(self, model: Model) -> "Signature":
-        """This one, if the model agrees up to the rounding that differs between machines."""
+        """This one, if the model agrees with it."""
         noise = torch.randn(4, *self.shape, generator=generator("signature"))
         noise[2:] = 0.8 * noise[2:] + 0.6 * noise[2:, ..., :1]  # two with correlated regions
         x = self.mean + self.spread * noise
         with model.explaining_errors("a scan like those of the explainer", x):
             logits = model.logits(x).nan_to_num().flatten().tolist()
-        same = len(logits) == len(self.logits) and np.allclose(logits, self.logits, 1e-3, 1e-4)
-        return self if same else Signature(self.shape, self.mean, self.spread, logits)
+        taken = Signature(self.shape, self.mean, self.spread, logits)
+        return self if self.is_like(taken) else taken
+
+    def is_like(self, other: "Signature") -> bool:
+        """Up to the rounding that differs between machines."""
+        ours, theirs = self.logits, other.logits
+        return len(ours) == len(theirs) and np.allclose(theirs, ours, 1e-3, 1e-4)
 
 
 @dataclass

@@ -6,10 +6,12 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from counterbold.classifiers.adapter import Classifier, Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
 from counterbold.errors import InputError, some
 from counterbold.explain.attempts import Goal, Job
 
@@ -44,7 +46,7 @@ def frozen_in(
 
 
 def plan_jobs(
-    cohort: Cohort,
+    cohort: Sequence[Scan],
     model: Model,
     targets: list[object],
     tolerance: float | None,
@@ -55,6 +57,12 @@ def plan_jobs(
         [Job(scan, logits, goal, *frozen) for goal in _goals(target, tolerance, logits, model)]
         for scan, logits, target in zip(cohort, model.scores(cohort), targets, strict=True)
     ]
+
+
+def require_targets(targets: Iterable[object], tolerance: float | None, model: Model) -> None:
+    """Before any long work."""
+    for target in targets:
+        _goals(target, tolerance, torch.zeros(len(model.classes) or 1), model)
 
 
 def _goals(target: Any, tolerance: float | None, logits: Tensor, model: Model) -> list[Goal]:

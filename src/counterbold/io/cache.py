@@ -17,7 +17,7 @@ from counterbold.io.confounds import confound_files
 from counterbold.io.formats import DENSE, Reading, read
 from counterbold.io.recording import OnDisk, Recording
 from counterbold.runtime.progress import progress
-from counterbold.store import fingerprint
+from counterbold.store import fingerprint, replacing
 
 PARALLEL_BYTES = 16 << 20  # below this, starting workers costs more than it saves
 MOST_WORKERS = 8
@@ -111,13 +111,13 @@ def _parse(files: Files, reading: Reading, entry: Path, stamp: str) -> Outcome:
     stored, described = [], []
     for i, recording in enumerate(recordings):
         file = entry.with_name(f"{entry.stem}.{stamp}.{i}.npy")
-        partial = file.with_suffix(f".{os.getpid()}.npy")
-        np.save(partial, recording.values)
-        partial.replace(file)
+        with replacing(file) as values_file:
+            np.save(values_file, recording.values)
         stored.append(replace(recording, values=OnDisk(file, recording.shape)))
         values = file.name, recording.shape, file.stat().st_size
         described.append(vars(recording) | {"path": None, "values": values})
-    entry.write_text(json.dumps({"stamp": stamp, "recordings": described}))
+    with replacing(entry) as entry_file:
+        entry_file.write(json.dumps({"stamp": stamp, "recordings": described}).encode())
     return stored
 
 

@@ -1,17 +1,19 @@
 """From a user's files to a cohort: find, read, label, orient, align, clean."""
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from counterbold.data import limits
 from counterbold.data.atlas import Atlas
 from counterbold.data.cohort import Cohort, Exclusion, unique_names
 from counterbold.data.scan import FEWEST_FRAMES, KINDS, Scan
 from counterbold.errors import InputError, about, require_choice, some
 from counterbold.io.addresses import Addresses
 from counterbold.io.arranging import Arranging
-from counterbold.io.assembly import Assembly
+from counterbold.io.assembly import Assembly, Cleaning
 from counterbold.io.atlas import AtlasLike, listed, load_atlas
 from counterbold.io.bids import Sidecars, ending
 from counterbold.io.blanks import with_last_regions
@@ -108,19 +110,20 @@ def load(
 
     # A few frames are a broken file among real scans, but are read if no scan is longer.
     fewest = min(FEWEST_FRAMES, max(2, *(recording.shape[0] for recording in kept)))
-    assembly = Assembly(kind, standardize, alignment, timing, fewest)
+    on_disk = 4 * sum(math.prod(recording.shape) for recording in kept) > limits.RESIDENT_BYTES
+    assembly = Assembly(Cleaning(kind, standardize, alignment, fewest), timing, on_disk)
     for recording, identity in zip(_named_apart(kept, addresses), identities.values(), strict=True):
         assembly.add(recording, identity, addresses)
     excluded += assembly.excluded
     _require_some(assembly.scans, excluded, source)
-    notes = [*assembly.alignment.notes, *_observations(assembly.scans, kept, people)]
+    notes = [*alignment.notes, *_observations(assembly.scans, kept, people)]
     _tell(excluded, notes)
     return Cohort(
         scans=tuple(assembly.scans),
-        regions=assembly.alignment.regions,
+        regions=alignment.regions,
         standardized=standardize and kind == "series",
         kind=kind,
-        atlas=assembly.alignment.atlas,
+        atlas=alignment.atlas,
         space=reading.space,
         excluded=tuple(excluded),
         notes=tuple(notes),

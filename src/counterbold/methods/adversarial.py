@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold.networks.stargan import Critic, Generator
+from counterbold.runtime.shares import own_noise
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def critic_loss(
         fake = generator(batch.x, batch.targets) * batch.mask
     scores, logits = critic(torch.cat([batch.x, fake]))
     real_scores, fake_scores = scores.chunk(2)
-    between = fake.lerp(batch.x, torch.rand(len(fake), 1, 1, 1).to(fake))
+    between = fake.lerp(batch.x, own_noise(lambda n: torch.rand(n, 1, 1, 1), len(fake)).to(fake))
     return {
         "critic: Wasserstein": fake_scores.mean() - real_scores.mean(),
         "critic: penalty": weights.penalty

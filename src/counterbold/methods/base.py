@@ -47,6 +47,17 @@ class Method(ABC):
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         """Learn what `edit` needs."""
 
+    @property
+    def parts(self) -> int:
+        """How many independent pieces of training `fit` has."""
+        return 0
+
+    def train_part(
+        self, part: int, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer
+    ) -> None:
+        """One of them, in a job. `fit` then finds it in the trainer's checkpoints."""
+        self.fit(train, validation, classifier, trainer)
+
     @abstractmethod
     def edit(
         self,

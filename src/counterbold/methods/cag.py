@@ -25,6 +25,7 @@ from counterbold.methods.scene import classes_of
 from counterbold.networks.stargan import Critic, GanShape, Generator
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
+from counterbold.runtime.shares import own_rows
 from counterbold.runtime.trainer import Stage, Trainer
 
 FRAMES_PER_MAP = 200  # a map's worth in choosing the preset
@@ -100,6 +101,7 @@ class Cag(Method):
     needs_gradients = True
     learns_the_model = True
     tuned_in_comparisons = True
+    parts = 1
 
     settings: CagSettings
     generator: Generator
@@ -195,8 +197,9 @@ class Cag(Method):
                 torch.from_numpy(np.stack(a)).to(device)
                 for a in zip(*((s.array, s.valid) for s in scans), strict=True)
             )
-        low, span = self._scaling(x, mask)
         own, targets = classes[rows].to(device), classes[rows[torch.randperm(len(rows))]].to(device)
+        x, mask, own, targets = own_rows(x, mask, own, targets)
+        low, span = self._scaling(x, mask)
 
         def classifier_loss(fake: Tensor) -> Tensor:
             shown = (self._like(fake, x) * span + low) * mask

@@ -86,13 +86,38 @@ class Diffusion(Method):
         self.second = None
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
-        self.classifier, up_to = classifier, self.second_up_to
+        self.classifier = classifier
+        self._training(train, validation, trainer).extend_to(self.settings.highest_time)
+        self._train_second(train, classifier, trainer)
+
+    @property
+    def parts(self) -> int:
+        return len(self._lacking) + (self.second_up_to is not None)
+
+    def train_part(
+        self, part: int, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer
+    ) -> None:
+        lacking, training = self._lacking, self._training(train, validation, trainer)
+        if part < len(lacking):
+            training.fraction(lacking[part], self.settings.highest_time)
+        else:
+            self._train_second(train, classifier, trainer)
+
+    @property
+    def _lacking(self) -> range:
+        """The fractions that sampling needs, and that no saved prior has."""
+        design = PriorDesign(PAPER_SHAPE, 0, gaussian_start=False, **self.settings.design)
+        saved = len(self.prior.students) if self.preset else 0
+        return range(saved, design.fraction(self.settings.highest_time) + 1)
+
+    def _training(self, train: Cohort, validation: Cohort, trainer: Trainer) -> PriorTraining:
         if self.preset is None:
             self.preset = trainer.preset(train.total_frames)
             self.prior = untrained_prior(train, self._design(train), trainer.hardware)
-        training = PriorTraining(self.prior, self.recipe(train), train, validation, trainer)
-        training.extend_to(self.settings.highest_time)
-        if up_to is not None:
+        return PriorTraining(self.prior, self.recipe(train), train, validation, trainer)
+
+    def _train_second(self, train: Cohort, classifier: Model, trainer: Trainer) -> None:
+        if (up_to := self.second_up_to) is not None:
             labels, count = classes_of(train, classifier), len(classifier.classes)
             self.second = SecondClassifier.trained(self.prior, train, labels, count, up_to, trainer)
 

@@ -68,6 +68,7 @@ def hidden_error(model: Model, scene: Scene, made: Tensor, with_kl: bool = False
 class Networked(Method):
     kinds = ("series",)
     needs_gradients = True
+    parts = 1
     recipe: ClassVar[Recipe]
 
     networks: Any  # a ModuleDict; all but its "critic" is stored

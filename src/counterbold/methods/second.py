@@ -3,9 +3,6 @@
 It has the compact BolT's recipe, and a budget of its own.
 """
 
-import math
-from functools import partial
-
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -19,7 +16,8 @@ from counterbold.networks.bolt import BoltClassifier
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.priors.schedule import Time, diffuse, levels
 from counterbold.runtime.seeds import seeded
-from counterbold.runtime.trainer import ADAMW, Stage, Trainer
+from counterbold.runtime.shares import own_rows
+from counterbold.runtime.trainer import Trainer
 
 RECIPE = RECIPES["compact"]
 RADIUS = 0.05  # RMS of an adversarial step
@@ -60,17 +58,12 @@ class SecondClassifier(BoltClassifier):
             x = random_crops([train[i] for i in rows.tolist()], CROP).to(device)
             z, y = augment(prior.standardize(x) * (x != 0), F.one_hot(labels[rows], classes).to(x))
             t = torch.randint(up_to + 1, (BATCH,))
-            z = diffuse(z, torch.randn(z.shape).to(z), t)
+            z, t, y = own_rows(diffuse(z, torch.randn(z.shape).to(z), t), t, y)
             if not up_to:
                 z = z - RADIUS * z[0].numel() ** 0.5 * unit(model.gradient(z, t, y.argmax(1)))
             return F.cross_entropy(model.logits(z, t), y)
 
-        steps = max(RECIPE.fewest_steps, RECIPE.epochs * math.ceil(len(train) / BATCH))
-        adamw = partial(ADAMW, weight_decay=RECIPE.decay)
-        stage = Stage(
-            "Second classifier", model, RECIPE.shape.width, loss, steps, RECIPE.rate, adamw
-        )
-        trainer.run(stage)
+        trainer.run(RECIPE.stage("Second classifier", model, loss, train))
         return model
 
     @classmethod

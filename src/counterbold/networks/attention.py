@@ -119,6 +119,13 @@ def _lookup(table: Tensor, entries: Tensor) -> Tensor:
     return table.gather(1, entries.view(1, -1).expand(len(table), -1)).view(-1, *entries.shape)
 
 
+def aligned_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
+    """CUDA's fused kernels take heads whose size is a multiple of 8; zeros change nothing."""
+    size = q.shape[-1]
+    q, k, v = (F.pad(x, (0, -size % 8)) if size % 8 else x for x in (q, k, v))
+    return F.scaled_dot_product_attention(q, k, v, bias, scale=size**-0.5)[..., :size]
+
+
 class FusedWindowAttention(nn.Module):
     def __init__(self, width: int, heads: int, head_size: int, windows: Windows) -> None:
         super().__init__()
@@ -154,6 +161,8 @@ class FusedWindowAttention(nn.Module):
         elif q.is_cpu and q.requires_grad:  # the fused backward pass is slower in bfloat16
             with torch.autocast("cpu", enabled=False):
                 out = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), bias[None])
+        elif q.is_cuda:
+            out = aligned_attention(q, k, v, bias[None])
         else:
             out = F.scaled_dot_product_attention(q, k, v, bias[None])
         return out.transpose(1, 2).reshape(-1, self.heads * self.head_size)

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from counterbold.networks.attention import FusedWindowAttention, Windows
+from counterbold.networks.attention import FusedWindowAttention, Tiling, Windows, tiling
+from counterbold.runtime.shares import Dropout
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class ClassifierLayer(Branches):
         super().__init__(shape, windows)
         self.attention_norm = nn.LayerNorm(shape.width)
         self.mlp_norm = nn.LayerNorm(shape.width)
-        self.dropout = nn.Dropout(shape.dropout)
+        self.dropout = Dropout(shape.dropout)
 
     def forward(self, x: Tensor, frames: int, cls_only: bool) -> Tensor:
         attended = self.attention(self.attention_norm(x), frames, cls_only)
@@ -124,6 +125,10 @@ class BoltDenoiser(nn.Module):
         """All that depends on the time alone: (batch,) -> (layers, batch, 6, width)."""
         embedding = sinusoids(t, self.shape.width)
         return torch.stack([mlp(embedding) for mlp in self.time]).unflatten(-1, (6, -1)).float()
+
+    def cached_for(self, x: Tensor) -> list[Tiling]:
+        """What `forward` reads besides its weights and arguments."""
+        return [tiling(own, len(x), x.shape[1], False, x.device) for own in self.shape.layers]
 
     def forward(self, x: Tensor, modulations: Tensor) -> Tensor:
         """(batch, frames, regions) -> the same shape."""

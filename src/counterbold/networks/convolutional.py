@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from counterbold.data.measures import unit_range
 from counterbold.networks.stargan import convolution
+from counterbold.runtime.shares import Dropout
 
 VGG_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each colour's mean and spread
@@ -29,7 +30,7 @@ class Vgg16(nn.Module):
         self.features = nn.Sequential(*layers)
         self.zoom = math.ceil(32 / min(shape))  # five poolings need 32 pixels
         positions = math.prod(n * self.zoom // 32 for n in shape)
-        hidden = nn.Linear(512 * positions, 256), nn.ReLU(), nn.Dropout(0.5)
+        hidden = nn.Linear(512 * positions, 256), nn.ReLU(), Dropout(0.5)
         self.head = nn.Sequential(nn.Flatten(), *hidden, nn.Linear(256, classes))
 
     def forward(self, x: Tensor) -> Tensor:
@@ -59,7 +60,7 @@ class CompactCnn(nn.Module):
         self.trunk = nn.Sequential(*(part for conv in convolutions for part in (conv, nn.GELU())))
         positions = math.prod(n >> halvings for n in shape) if self.is_image else 1
         self.head = nn.Sequential(
-            nn.Flatten(), nn.Dropout(0.5), nn.Linear(widths[-1] * positions, classes)
+            nn.Flatten(), Dropout(0.5), nn.Linear(widths[-1] * positions, classes)
         )
 
     def standardize(self, x: Tensor) -> Tensor:

@@ -43,6 +43,9 @@ class UnetDenoiser(nn.Module):
         found = self.time(sinusoids(t, self.shape.width))
         return found.view(len(t), len(self.layers), 3, -1).transpose(0, 1).float()
 
+    def cached_for(self, x: Tensor) -> None:
+        """`forward` reads only its weights and arguments."""
+
     def forward(self, x: Tensor, modulations: Tensor) -> Tensor:
         """(batch, frames, regions) -> the same shape."""
         h, skips = self.embed(x).mT.contiguous(), []

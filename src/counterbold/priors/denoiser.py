@@ -9,6 +9,7 @@ from counterbold.networks.bolt import BoltDenoiser
 from counterbold.networks.unet import UnetDenoiser
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import Time, levels
+from counterbold.runtime.graphs import Replayed
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.reduced import in_precision
 
@@ -42,9 +43,12 @@ class FrozenDenoiser(NetworkDenoiser):
         super().__init__(network, trained.gaussian, trained.step)
         self.hardware = hardware
         self._modulations = lru_cache(maxsize=256)(trained.modulations)
+        self._forward = Replayed(self._in_precision, network.cached_for)
 
     def velocity(self, x: Tensor, t: Time) -> Tensor:
         with torch.no_grad():
-            modulations = self._modulations(t)
-            with self.hardware.autocast(self.network.shape.width):
-                return self.network(x, modulations)
+            return self._forward(x, self._modulations(t))
+
+    def _in_precision(self, x: Tensor, modulations: Tensor) -> Tensor:
+        with self.hardware.autocast(self.network.shape.width):
+            return self.network(x, modulations)

@@ -19,9 +19,14 @@ Time = int | Tensor
 Denoiser = Callable[[Tensor, Time], Tensor]  # (x_t, t) -> the estimate of x₀
 
 
+def _per_row(values: Tensor, like: Tensor) -> Tensor:
+    """A blocking copy would wait for all the work that a GPU has queued."""
+    return values.view(-1, 1, 1).to(like, non_blocking=like.is_cuda)
+
+
 def levels(t: Time, like: Tensor) -> tuple[Tensor, Tensor]:
     """α_t and σ_t, as (batch or 1, 1, 1)."""
-    return ALPHA[t].view(-1, 1, 1).to(like), SIGMA[t].view(-1, 1, 1).to(like)
+    return _per_row(ALPHA[t], like), _per_row(SIGMA[t], like)
 
 
 def diffuse(clean: Tensor, noise: Tensor, t: Time) -> Tensor:
@@ -33,7 +38,7 @@ def ddim_weights(t: Time, u: Time, like: Tensor) -> tuple[Tensor, Tensor]:
     """(a, b) of the DDIM step x_u = a x_t + b x̂₀: σ_u/σ_t, and α_u − α_t σ_u/σ_t."""
     a = SIGMA[u] / SIGMA[t]
     b = ALPHA[u] - ALPHA[t] * a
-    return a.view(-1, 1, 1).to(like), b.view(-1, 1, 1).to(like)
+    return _per_row(a, like), _per_row(b, like)
 
 
 def ddim_step(x: Tensor, clean: Tensor, t: Time, u: Time) -> Tensor:

@@ -20,6 +20,7 @@ from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import Denoiser, diffuse, distillation_target, levels
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
+from counterbold.runtime.shares import own_rows
 from counterbold.runtime.trainer import Stage, Trainer
 
 CLIP = 6.0
@@ -78,21 +79,25 @@ class PriorTraining:
 
     def extend_to(self, t: int) -> None:
         """Train the fractions that sampling from time `t` needs and the prior lacks."""
+        for fraction in range(len(self.prior.students), self.prior.design.fraction(t) + 1):
+            teacher, student = self.fraction(fraction, t)
+            self.prior.teachers.append(teacher)
+            self.prior.students.append(student)
+
+    def fraction(self, fraction: int, t: int) -> tuple[Network, Network]:
+        """The teacher and the student of one of those; they depend on no other fraction."""
         prior, recipe, device = self.prior, self.recipe, self.trainer.hardware.device
-        design, wanted = prior.design, range(len(prior.students), prior.design.fraction(t) + 1)
-        phase_cost = PHASE_COST * recipe.phase_steps
-        total = len(wanted) * (recipe.teacher_steps + design.phases * phase_cost)
+        design, phase_cost = prior.design, PHASE_COST * recipe.phase_steps
+        total = (design.fraction(t) + 1) * (recipe.teacher_steps + design.phases * phase_cost)
         phases = [0, design.phases] if design.direct and design.phases else range(design.phases + 1)
-        for fraction in wanted:
-            with seeded(device, self.trainer.options.seed, "denoiser", fraction):
-                network = design.network(len(prior.mean)).to(device)
-            self._fit(network, None, fraction, 0, 1, recipe.teacher_steps / total)
-            prior.teachers.append(network)
-            for last, phase in pairwise(phases):
-                teacher, network = prior.denoiser(network, 2**last), copy.deepcopy(network)
-                share = (phase - last) * phase_cost / total
-                self._fit(network, teacher, fraction, phase, 2 ** (phase - last), share)
-            prior.students.append(network)
+        with seeded(device, self.trainer.options.seed, "denoiser", fraction):
+            first = network = design.network(len(prior.mean)).to(device)
+        self._fit(network, None, fraction, 0, 1, recipe.teacher_steps / total)
+        for last, phase in pairwise(phases):
+            teacher, network = prior.denoiser(network, 2**last), copy.deepcopy(network)
+            share = (phase - last) * phase_cost / total
+            self._fit(network, teacher, fraction, phase, 2 ** (phase - last), share)
+        return first, network
 
     def _fit(
         self,
@@ -115,6 +120,7 @@ class PriorTraining:
             spread_evenly = (torch.arange(BATCH) + torch.rand(())) / BATCH
             t = times[(spread_evenly * len(times)).long().clamp(max=len(times) - 1)]
             x = diffuse(clean, torch.randn(clean.shape).to(clean), t)
+            x, t, clean, present = own_rows(x, t, clean, present)
             with torch.no_grad():
                 goal = distillation_target(teacher, x, t, step, parts) if teacher else clean
             return (denoise(x, t) - goal) * present, levels(t, x)[1]

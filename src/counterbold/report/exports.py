@@ -11,7 +11,7 @@ import pandas as pd
 from counterbold import store
 from counterbold.analysis.summary import Summary
 from counterbold.controls.challenge import Asked
-from counterbold.errors import InputError, require_choice
+from counterbold.errors import InputError, chosen_from
 from counterbold.explain.result import Result
 from counterbold.io.export import as_tsv, counterfactual_files, description, labels_for
 from counterbold.io.given import Source
@@ -47,10 +47,7 @@ def export(
 
 
 def part_names(parts: str | Iterable[str]) -> list[str]:
-    names = [name.strip() for name in (parts.split(",") if isinstance(parts, str) else parts)]
-    for name in names:
-        require_choice("part", name, PARTS)
-    return names
+    return chosen_from("part", parts, PARTS)
 
 
 def write_folder(content: Content, folder: Path, parts: Collection[str]) -> list[Path]:

@@ -31,7 +31,8 @@ class Hardware:
             raise InputError(f"There is no device {device!r} on this machine; use 'auto'.")
         if precision == "int8" and not (kind == "cpu" and _has_int8()):
             raise InputError("Precision 'int8' needs an x86 CPU with AVX2; use 'auto'.")
-        return cls(torch.device("cpu" if kind == "cpu" else f"{kind}:{index or 0}"), precision)
+        usual = torch.cuda.current_device() if kind == "cuda" else 0  # a job's own
+        return cls(torch.device("cpu" if kind == "cpu" else f"{kind}:{index or usual}"), precision)
 
     def precision_for(self, width: int) -> str:
         """The precision of a network's matrix products. With gradients, int8 means float32."""

@@ -1,10 +1,34 @@
-"""The memory that a piece of work needs for its tensors, on any device."""
+"""Fitting work into a device's memory, and measuring how much it needs."""
 
 import weakref
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from counterbold.errors import InputError, ModelFailure, is_out_of_memory
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+
+def in_halves(
+    work: Callable[[Sequence[Item]], list[Outcome]], batch: Sequence[Item]
+) -> list[Outcome]:
+    """`work` of a batch, or of its halves if memory is short or a model fails on some scan."""
+    try:
+        return work(batch)
+    except (ModelFailure, RuntimeError, MemoryError) as error:
+        if len(batch) == 1 and is_out_of_memory(error):
+            raise InputError(
+                "There is not enough memory for a single scan. Use a shorter window, or a device "
+                "with more; what was stored is kept."
+            ) from None
+        if len(batch) == 1 or not (is_out_of_memory(error) or isinstance(error, ModelFailure)):
+            raise
+    half = len(batch) // 2  # out here, the error no longer holds the failed attempt's tensors
+    return in_halves(work, batch[:half]) + in_halves(work, batch[half:])
 
 
 class TensorMemory(TorchDispatchMode):

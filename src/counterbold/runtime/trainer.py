@@ -5,23 +5,21 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
-from functools import cached_property, partial
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from counterbold import store
-from counterbold.errors import InputError, require_choice
+from counterbold.errors import InputError, is_out_of_memory, require_choice
+from counterbold.runtime.checkpoints import Checkpoints, restore, snapshot, weights_of
 from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.progress import progress
+from counterbold.runtime.progress import progress, say
 from counterbold.runtime.seeds import seeded
+from counterbold.runtime.shares import Share, sharing
+from counterbold.runtime.team import team
 
-if TYPE_CHECKING:
-    from lightning_fabric import Fabric
-
-CHECKPOINT_SECONDS = 30.0
+CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 2.0, 0.02  # apart at least; of the time at most
 CURVE_POINTS = 50
 ADAMW = partial(torch.optim.AdamW, weight_decay=0.0, fused=True)
 PAPER_FRAMES = 500_000  # the paper's networks need a cohort of about HCP's size, and a GPU
@@ -100,30 +98,30 @@ class History:
 
 
 class Trainer:
-    def __init__(self, options: Training, checkpoints: Path | None = None, job: str = "") -> None:
-        """`job` identifies the data and settings, so that no other job's checkpoint is resumed."""
+    def __init__(self, options: Training, checkpoints: Checkpoints | None = None) -> None:
         self.options, self.done = options, 0.0  # the share of the present stage, for its losses
-        self.hardware = Hardware.choose(options.device, options.precision)
+        self.hardware, self.team = Hardware.choose(options.device, options.precision), team()
+        self.team.device = self.hardware.device
         settings = [options.preset, options.seed, options.minutes, options.max_steps]
-        self.checkpoints = checkpoints and checkpoints / store.fingerprint(job, settings)
+        self.checkpoints = (checkpoints or Checkpoints(None)).of(settings)
+        self._pieces = 1  # that this device's share of a batch is computed in
 
     def preset(self, frames: int) -> str:
         """The preset asked for, or else the one that suits so many training frames here."""
         if self.options.preset:
             return self.options.preset
-        if stored := self._read("preset"):
-            return str(stored.settings["preset"])
-        large = self.hardware.device.type == "cuda" and frames >= PAPER_FRAMES
-        preset = "paper" if large else "compact"
-        self._write("preset", store.Record({"preset": preset}))
-        return preset
+        with self.checkpoints.reserved("preset") as stored:
+            large = self.hardware.device.type == "cuda" and frames >= PAPER_FRAMES
+            chosen = stored or store.Record({"preset": "paper" if large else "compact"})
+            self.checkpoints.write("preset", chosen)
+        return str(chosen.settings["preset"])
 
     def run(self, stage: Stage) -> History:
         """Train `stage.model` in place, and leave it frozen and in evaluation mode."""
         history = History(0, finished=True)
         if self.options.max_steps != 0:
-            with torch.enable_grad():
-                history = self._train(stage)
+            with torch.enable_grad(), self.checkpoints.reserved(stage.name) as stored:
+                history = self._train(stage, stored)
         stage.model.eval().requires_grad_(False).zero_grad()
         return history
 
@@ -145,22 +143,29 @@ class Trainer:
         optimizer.step()
         return terms
 
-    def _train(self, stage: Stage) -> History:
+    def _train(self, stage: Stage, stored: store.Record | None) -> History:
         model = stage.model.requires_grad_(True)
         optimizer = stage.optimizer(model.parameters())
-        if stored := self._read(stage.name):
+        if stored:
             history, best = History(**stored.settings), store.unnest("best", stored.tensors)
             if not history.finished:
-                _restore(model, optimizer, stored.tensors)
+                restore(model, optimizer, stored.tensors)
         else:
-            history, best = self._start(stage), _weights(model)
+            history, best = self._start(stage), weights_of(model)
 
         def checkpoint() -> float:
-            state = {} if history.finished else _snapshot(model, optimizer)
-            self._write(stage.name, store.Record(asdict(history), state | store.nest("best", best)))
-            return time.monotonic()
+            """Returns when the next is due."""
+            started = time.monotonic()
+            state = store.nest("best", best) | (
+                {} if history.finished else snapshot(model, optimizer)
+            )
+            self.checkpoints.write(stage.name, store.Record(asdict(history), state))
+            return started + max(
+                CHECKPOINT_SECONDS, (time.monotonic() - started) / CHECKPOINT_SHARE
+            )
 
-        saved = checkpoint() if self.options.minutes and not stored else time.monotonic()
+        budgeted = self.options.minutes and not stored
+        save_at = checkpoint() if budgeted else time.monotonic() + CHECKPOINT_SECONDS
         with progress(stage.name, history.steps, history.step) as advance:
             while not history.finished:
                 history.note(self.step(stage, optimizer, history.step, history.steps))
@@ -168,9 +173,9 @@ class Trainer:
                 history.finished = history.step == history.steps
                 due = history.finished or history.step % history.validate_every == 0
                 if due and self._review(stage, history):
-                    best = _weights(model)
-                if history.finished or time.monotonic() > saved + CHECKPOINT_SECONDS:
-                    saved = checkpoint()
+                    best = weights_of(model)
+                if history.finished or time.monotonic() >= save_at:
+                    save_at = checkpoint()
                 advance(1)
         model.load_state_dict(best)
         return history
@@ -192,31 +197,60 @@ class Trainer:
             once = (time.perf_counter() - started) / len(stage.turns)
             per_step = 1.1 * once + validation_seconds / History(steps).validate_every
             steps = min(steps, int((seconds - 2 * validation_seconds - 2 * once) / per_step))
-        return History(max(1, steps), first_error=error, best_error=error)
+        return History(self.team.agreed(max(1, steps)), first_error=error, best_error=error)
 
     def _backward(self, stage: Stage, step: int) -> dict[str, float]:
-        stage.model.train().zero_grad()
-        with seeded(self.hardware.device, self.options.seed, stage.name, step):
-            with self.hardware.autocast(stage.width):
-                loss = stage.turns[step % len(stage.turns)]()
-            terms = loss if isinstance(loss, dict) else {}
-            self._fabric.backward(
-                torch.stack([*terms.values()]).sum() if isinstance(loss, dict) else loss
-            )
+        """The gradient of the whole batch, on every device, clipped."""
+        terms = self._within_memory(stage, step)
         weights = [weight for weight in stage.model.parameters() if weight.grad is not None]
-        norm = nn.utils.get_total_norm(weight.grad for weight in weights)  # type: ignore[misc]
-        if not norm.isfinite():
-            raise InputError(f"{stage.name} diverged at step {step}. Try precision 'float32'.")
+        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        self.team.add_up([*gradients, *terms.values()])
+        if not (norm := nn.utils.get_total_norm(gradients)).isfinite():
+            raise _diverged(stage, f"the gradient of step {step}")
         if norm > stage.clip:
             nn.utils.clip_grads_with_norm_(weights, stage.clip, norm)
-        return {name: term.item() for name, term in terms.items()}
+        return {name: term.item() for name, term in terms.items() if name}
+
+    def _within_memory(self, stage: Stage, step: int) -> dict[str, Tensor]:
+        """This device's part of the gradient, in as many pieces as its memory needs."""
+        while True:
+            first, count = self.team.rank * self._pieces, self.team.size * self._pieces
+            shares = [Share(first + i, count) for i in range(self._pieces)]
+            stage.model.train().zero_grad()
+            try:
+                parts = [self._accumulate(stage, step, share) for share in shares]
+                return {name: torch.stack([own[name] for own in parts]).sum() for name in parts[0]}
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error):
+                    raise
+                if count >= shares[0].batch:
+                    raise InputError(
+                        f"{stage.name} does not fit into the memory of {self.hardware.device}. "
+                        "Use the compact preset, a shorter window or another device."
+                    ) from None
+            self._pieces *= 2
+            say(f"{stage.name}: memory is short, so each batch is taken in {self._pieces} pieces.")
+
+    def _accumulate(self, stage: Stage, step: int, share: Share) -> dict[str, Tensor]:
+        with seeded(self.hardware.device, self.options.seed, stage.name, step), sharing(share):
+            with self.hardware.autocast(stage.width):
+                loss = stage.turns[step % len(stage.turns)]()
+            named = loss if isinstance(loss, dict) else {"": loss}
+            terms = share.weight * torch.stack([term.float() for term in named.values()])
+            terms.sum().backward()
+        return dict(zip(named, terms.detach(), strict=True))
 
     def _validate(self, stage: Stage) -> float | None:
         with self.validating(stage):
-            return stage.error() if stage.error else None
+            error = self.team.agreed(stage.error() if stage.error else None)
+        if not math.isfinite(error or 0):
+            raise _diverged(stage, "its validation error")
+        return error
 
     def _review(self, stage: Stage, history: History) -> bool:
         """Whether the present weights are the best so far; ends a stage that has stalled."""
+        if not all(weight.isfinite().all() for weight in stage.model.parameters()):
+            raise _diverged(stage, "a weight")
         error = self._validate(stage)
         if error is None or history.best_error is None or error < history.best_error:
             history.best_error, history.best_step = error, history.step
@@ -224,47 +258,9 @@ class Trainer:
         history.finished |= stalled >= (stage.patience or math.inf)
         return history.best_step == history.step
 
-    @cached_property
-    def _fabric(self) -> "Fabric":
-        from lightning_fabric import Fabric
-        from lightning_fabric.plugins.environments import LightningEnvironment
 
-        device = self.hardware.device
-        devices = 1 if device.index is None else [device.index]
-        # A plain environment, or Fabric would read its processes from a surrounding SLURM job.
-        return Fabric(accelerator=device.type, devices=devices, plugins=[LightningEnvironment()])
-
-    def _path(self, name: str) -> Path | None:
-        return self.checkpoints and self.checkpoints / f"{store.fingerprint(name)}.json"
-
-    def _read(self, name: str) -> store.Record | None:
-        path = self._path(name)
-        return store.load(path, "checkpoint") if path and path.exists() else None
-
-    def _write(self, name: str, record: store.Record) -> None:
-        if path := self._path(name):
-            store.save(path, "checkpoint", record)
-
-
-def _weights(model: nn.Module) -> dict[str, Tensor]:
-    return {name: tensor.clone() for name, tensor in model.state_dict().items()}
-
-
-def _snapshot(model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
-    tensors = store.nest("model", model.state_dict())
-    for index, moments in optimizer.state_dict()["state"].items():
-        tensors |= store.nest(f"optimizer.{index}", moments)
-    return tensors
-
-
-def _restore(
-    model: nn.Module, optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]
-) -> None:
-    model.load_state_dict(store.unnest("model", tensors))
-    state: dict[str, Any] = optimizer.state_dict()
-    for index, weight in enumerate(model.parameters()):
-        if moments := store.unnest(f"optimizer.{index}", tensors):
-            # A fused optimiser assumes that they are laid out in memory as their weight is.
-            like = {k: torch.empty_like(weight).copy_(x) for k, x in moments.items() if x.ndim}
-            state["state"][index] = moments | like
-    optimizer.load_state_dict(state)
+def _diverged(stage: Stage, what: str) -> InputError:
+    return InputError(
+        f"{stage.name} diverged: {what} is not finite. Try precision 'float32' or a lower rate, "
+        "and check that the classifier gives numbers for edited scans."
+    )

@@ -33,19 +33,16 @@ def run_analyses(
     train = models.without(cohort, held_out.get("", []))
     analyses = analyse(explainer, models.held(cohort, held_out), train, seed)
     say("Running the analyses.")
-    with folder.locked(out):
-        findings, others = (stored_findings(out) or Findings()).add(analyses, only), []
-        for number in range(2, replicates + 1):
-            say(f"Replicate {number}.")
-            own = replace(settings, training=settings.training | {"seed": seed + number - 1})
-            given = None if models.is_builtin(settings) else explainer.classifier
-            others.append(
-                models.fit_all(
-                    own, cohort, held_out, given, out / REPLICATES / str(number), machine
-                )
-            )
-        if others:
-            findings.tables["agreement"] = analyses.agreement(others)
-        for name, table in findings.tables.items():
-            write_table(table, out / ANALYSES / f"{name}.tsv")
-        findings.save(out / FINDINGS)
+    findings, others = (stored_findings(out) or Findings()).add(analyses, only), []
+    for number in range(2, replicates + 1):
+        say(f"Replicate {number}.")
+        own = replace(settings, training=settings.training | {"seed": seed + number - 1})
+        given = None if models.is_builtin(settings) else explainer.classifier
+        others.append(
+            models.fit_all(own, cohort, held_out, given, out / REPLICATES / str(number), machine)
+        )
+    if others:
+        findings.tables["agreement"] = analyses.agreement(others)
+    for name, table in findings.tables.items():
+        write_table(table, out / ANALYSES / f"{name}.tsv")
+    findings.save(out / FINDINGS)

@@ -15,7 +15,7 @@ from counterbold.controls.covariates import covariates
 from counterbold.controls.nulls import require_null, summarize
 from counterbold.controls.trial import Trial
 from counterbold.data.anatomy import Anatomy
-from counterbold.data.explanation import Explanation
+from counterbold.data.explanation import load_explanations
 from counterbold.errors import InputError
 from counterbold.explain.explainer import load_explainer
 from counterbold.explain.result import Result
@@ -46,10 +46,8 @@ def check(out: Path, result: Result, checks: Checks) -> Trial:
         for own in (result.cohort, *(f.cohort for f in result.explainer.fits))
         if own
     ]
-    key = store.fingerprint(files, known, result.anatomy.networks)
-    earlier = (
-        store.load(out / INDEX, "result").settings.get("null", {}) if (out / INDEX).exists() else {}
-    )
+    key = store.fingerprint(files, [e.status for e in result], known, result.anatomy.networks)
+    earlier = last.settings["null"] if (last := store.find(out / INDEX, "result")) else {}
     asked = {name: value for name, value in asdict(checks).items() if value and name != "controls"}
     index: dict[str, Any] = {
         "files": files,
@@ -84,16 +82,19 @@ def load_result(out: str | Path) -> Result:
     ours = models.is_builtin(settings)
     classifier = models.load_builtin(facts["held_out"], out, Machine()) if ours else None
     files = [out / COUNTERFACTUALS / name for name in index["files"]]
-    explanations = [Explanation.load(path) for path in files]
+    explanations = load_explanations(files)
     explainer = load_explainer(out / MODELS, classifier)
-    result = Result(explanations, explainer, index["regions"], files, index["source"])
-    if "checks" in index:
-        anatomy = Anatomy.from_record(store.load(out / ANATOMY, "anatomy"))
-        frozen = np.array(index["frozen"][0]), index["frozen"][1]
-        result = replace(
-            result, anatomy=anatomy, frozen=frozen, tolerance=settings.asked.get("tolerance")
-        )
-        result.checks.read(out / CHECKS / index["checks"])
+    result = Result(
+        explanations,
+        explainer,
+        index["regions"],
+        files,
+        index["source"],
+        Anatomy.from_record(store.load(out / ANATOMY, "anatomy")),
+        frozen=(np.array(index["frozen"][0]), index["frozen"][1]),
+        tolerance=settings.asked.get("tolerance"),
+    )
+    result.checks.read(out / CHECKS / index["checks"])
     return result
 
 

@@ -9,15 +9,14 @@ from typing import Any
 import torch
 
 from counterbold.analysis.frechet import INCEPTION, Fid, inception
-from counterbold.classifiers.builtin import CLASSIFIERS, require_classes
-from counterbold.classifiers.reference import Reference
+from counterbold.classifiers.builtin import CLASSIFIERS, is_network, require_classes
 from counterbold.controls.bouts import Fold
 from counterbold.controls.comparison import Comparison
 from counterbold.controls.entries import entries
 from counterbold.controls.protocol import protocol_folds
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
-from counterbold.errors import InputError, require_choice, require_types, some
+from counterbold.errors import InputError, chosen_from, require_choice, require_types, some
 from counterbold.explain.explainer import Explainer
 from counterbold.methods.attribution import ATTRIBUTIONS
 from counterbold.report.comparison import comparison_files
@@ -25,9 +24,7 @@ from counterbold.report.exports import replace_files
 from counterbold.report.record import versions
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Training
-from counterbold.study.folder import locked
-
-WORK = ".work"
+from counterbold.study.folder import WORK, locked
 
 
 def compare(
@@ -94,11 +91,8 @@ def compare(
 
 
 def _attributions(given: Iterable[str], classifier: str) -> list[str]:
-    names = [name.strip() for name in (given.split(",") if isinstance(given, str) else given)]
-    has_layers = CLASSIFIERS[classifier] is not Reference
-    possible = [name for name in ATTRIBUTIONS if has_layers or name != "grad_cam"]
-    for name in names:
-        require_choice(f"attribution for the {classifier} classifier:", name, ["all", *possible])
+    possible = [name for name in ATTRIBUTIONS if is_network(classifier) or name != "grad_cam"]
+    names = chosen_from(f"attribution for the {classifier} classifier:", given, ["all", *possible])
     return list(possible if "all" in names else dict.fromkeys(names))
 
 

@@ -1,8 +1,10 @@
 """A study's output folder: who may write there, and what it remembers."""
 
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,7 +13,8 @@ from filelock import FileLock, Timeout
 
 from counterbold import store
 from counterbold.errors import InputError
-from counterbold.study.settings import Settings
+from counterbold.runtime.jobs import Jobs
+from counterbold.study.settings import JOBS, Settings
 
 SETTINGS, MODELS, CHECKPOINTS = "settings.json", "models", "checkpoints"
 COUNTERFACTUALS, INDEX = "counterfactuals", "explained.json"
@@ -31,23 +34,52 @@ OUTPUTS = (
     SCANS,
     METRICS,
 )
+LOCK, WORK = ".lock", ".work"  # the latter is a comparison's
+FIXED = {
+    "digest": "scans or labels",
+    "held_out": "held-out scans, or their names,",
+    "weights": "saved weights to start from",
+}
+_HELD = ContextVar[Path | None]("held", default=None)
 
 
 @contextmanager
 def locked(out: Path) -> Iterator[None]:
+    """For one command at a time. A folder that it made and left empty is removed."""
+    if _HELD.get() == out:
+        yield
+        return
+    new = not out.exists()
     try:
-        out.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(out / ".lock").acquire(timeout=0)
+        lock = FileLock(out / LOCK).acquire(timeout=0)
     except Timeout:
         raise InputError(f"Another run is writing to {out}; wait for it to end.") from None
-    with lock:
-        yield
+    token = _HELD.set(out)
+    try:
+        with lock:
+            _tidy(out)
+            yield
+    finally:
+        _HELD.reset(token)
+        if new and {path.name for path in out.glob("*")} <= {LOCK}:
+            shutil.rmtree(out, ignore_errors=True)
+
+
+def _tidy(out: Path) -> None:
+    """End the jobs of a killed command, and remove what it had half written."""
+    if left := list((out / JOBS).glob("counterbold-*")):
+        Jobs(folder=(out / JOBS).resolve()).cancel()
+    for path in left:
+        shutil.rmtree(path, ignore_errors=True)
+    inside = (path for name in (*OUTPUTS, WORK) for path in (out / name).rglob(store.PARTIAL))
+    for path in [*out.glob(store.PARTIAL), *inside]:
+        path.unlink(missing_ok=True)
 
 
 def claim(out: Path, settings: Settings, facts: dict[str, Any]) -> None:
     """Begin a study in `out`, or make sure that the one there is this one.
 
-    facts: what is known of the data, with their `digest`. The data may move, but not change.
+    facts: what is known of the data. They may move, but what is `FIXED` may not change.
     """
     if (out / SETTINGS).exists():
         earlier, known = read(out)
@@ -58,7 +90,8 @@ def claim(out: Path, settings: Settings, facts: dict[str, Any]) -> None:
                     f"{out} holds a study with {name}={before.get(name)}, not {now.get(name)}. "
                     "Give the same settings to continue it, or another --out."
                 )
-        require_same_data(out, known, facts["digest"])
+        for name, what in FIXED.items():
+            require_same(out, what, known.get(name), facts.get(name))
     elif taken := [name for name in OUTPUTS if (out / name).exists()]:
         raise InputError(f"{out / taken[0]} exists and is not from a study; give another --out.")
     store.save(out / SETTINGS, "study", store.Record(asdict(settings) | {"facts": facts}))
@@ -70,11 +103,10 @@ def read(out: Path) -> tuple[Settings, dict[str, Any]]:
     return Settings(**stored), facts
 
 
-def require_same_data(out: Path, facts: dict[str, Any], digest: str) -> None:
-    if facts["digest"] != digest:
+def require_same(out: Path, what: str, before: object, now: object) -> None:
+    if before != now:
         raise InputError(
-            f"The scans or labels differ from those that the study in {out} began with; "
-            "give another --out."
+            f"The {what} differ from those that the study in {out} began with; give another --out."
         )
 
 

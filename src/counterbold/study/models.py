@@ -2,17 +2,25 @@
 
 import shutil
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from counterbold.classifiers.adapter import Classifier, Model, Regressor
-from counterbold.classifiers.builtin import CLASSIFIERS, load_classifier, train_classifier
+from counterbold.classifiers.builtin import (
+    CLASSIFIERS,
+    is_network,
+    load_classifier,
+    train_classifier,
+)
 from counterbold.classifiers.files import load_model
 from counterbold.classifiers.folds import Folds
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, some
-from counterbold.explain.explainer import Explainer, load_explainer
+from counterbold.explain.explainer import FILE, Explainer, load_explainer
+from counterbold.runtime.jobs import spread
 from counterbold.runtime.progress import say
+from counterbold.runtime.team import team
 from counterbold.study.folder import CHECKPOINTS, MODELS
 from counterbold.study.settings import Machine, Settings
 
@@ -48,21 +56,29 @@ def fit_all(
     machine: Machine,
 ) -> Explainer:
     """Train what `out` lacks: each fold's classifier, unless there is `own`, and the explainer."""
-    for fold, names in () if own else held_out.items():
-        if not (_folder(out, fold) / "classifier.json").exists():
-            say(f"Training the classifier{f' of fold {fold}' if fold else ''}.")
-            options = (
-                _training(settings, _classifier_share(settings) or 1, machine) | settings.model
-            )
-            train_classifier(
-                without(cohort, names),
-                settings.classifier,
-                checkpoints=out / CHECKPOINTS,
-                **options,
-            ).save(_folder(out, fold))
+    name, options = (
+        settings.classifier,
+        _training(settings, _classifier_share(settings) or 1, machine),
+    )
+    options |= settings.model | {"checkpoints": (out / CHECKPOINTS).absolute()}
+
+    def train_fold(fold: tuple[Path, Cohort]) -> None:
+        classifier = train_classifier(fold[1], name, **options)
+        if team().leads:
+            classifier.save(fold[0])
+
+    folders = {_folder(out, fold).absolute(): names for fold, names in held_out.items() if not own}
+    lacking = [
+        (path, without(cohort, names))
+        for path, names in folders.items()
+        if not (path / "classifier.json").exists()
+    ]
+    if lacking:
+        say(f"Training the classifier{f's of {len(lacking)} folds' * (len(lacking) > 1)}.")
+        spread("Classifiers", train_fold, lacking, trains=is_network(name))
     classifier = own or load_builtin(held_out, out, machine)
     train = without(cohort, held_out.get("", []))
-    if not (out / MODELS / "explainer.json").exists():
+    if not (out / MODELS / FILE).exists():
         say("Fitting the explainer.")
         new_explainer(settings, machine).fit(train, classifier, out / CHECKPOINTS).save(
             out / MODELS
@@ -72,7 +88,7 @@ def fit_all(
 
 
 def _classifier_share(settings: Settings) -> float:
-    return NETWORK_BUDGET if settings.classifier in ("bolt", "cnn", "vgg16") else 0
+    return NETWORK_BUDGET if is_network(settings.classifier) else 0
 
 
 def _training(settings: Settings, share: float, machine: Machine) -> dict[str, Any]:
@@ -94,11 +110,13 @@ def load_own(settings: Settings, cohort: Cohort, held_out: HeldOut, trust: bool)
         source, own_weights = (
             text.replace("{fold}", fold) for text in (settings.classifier, weights)
         )
-        model = load_model(source, own_weights, trust)
+        reopen = partial(load_model, source, own_weights, trust)
+        model = reopen()
         if "tolerance" in settings.asked:
             models.append(Regressor(model, **options))
         else:
             models.append(_classifier(source, model, classes, cohort, options))
+        models[-1].reopen = reopen
         if settings.split:
             models[-1].people = without(cohort, names).people
     return _joined(models, held_out)

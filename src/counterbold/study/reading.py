@@ -1,10 +1,18 @@
 """A study's cohort: read, and drawn as images where that is asked for or the models want them."""
 
+from typing import Any
+
 from counterbold.data.cohort import Cohort
+from counterbold.errors import InputError
 from counterbold.io.load import load
 from counterbold.study.settings import Settings
 
 IMAGE_CLASSIFIERS = ("cnn", "vgg16")
+
+
+def require_labels(source: dict[str, Any]) -> None:
+    if not {"label", "events"} & source.keys():
+        raise InputError("Give --label: a column of --participants, or a BIDS entity such as task.")
 
 
 def read_cohort(settings: Settings) -> Cohort:

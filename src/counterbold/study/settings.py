@@ -1,7 +1,12 @@
 """What a study was asked to do. Light to import, since the command line is built from it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
+
+JOBS = ".jobs"  # in a study's folder
 
 
 @dataclass(frozen=True)
@@ -41,3 +46,18 @@ class Machine:
 
     device: str = "auto"
     precision: str = "auto"
+
+
+@dataclass(frozen=True)
+class Computing:
+    machine: Machine
+    jobs: dict[str, Any]  # the arguments of `jobs`
+
+    @contextmanager
+    def at(self, out: Path) -> Iterator[Machine]:
+        """Hold the folder, and spread the work."""
+        from counterbold.runtime.jobs import jobs
+        from counterbold.study.folder import locked
+
+        with jobs(**self.jobs, folder=out / JOBS), locked(out):
+            yield self.machine

@@ -11,16 +11,17 @@ from counterbold.controls.site import site_only_accuracy
 from counterbold.controls.trial import Trial
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice
-from counterbold.explain.explainer import Explainer, load_explainer
+from counterbold.explain.explainer import FILE, Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in
 from counterbold.report.brains import Brains
+from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import say
 from counterbold.study import folder, models
 from counterbold.study.analysing import run_analyses, stored_findings
 from counterbold.study.checking import check, report, require_checks
-from counterbold.study.folder import COUNTERFACTUALS, MODELS
+from counterbold.study.folder import COUNTERFACTUALS, FIXED, MODELS
 from counterbold.study.partition import partition
-from counterbold.study.reading import read_cohort
+from counterbold.study.reading import read_cohort, require_labels
 from counterbold.study.settings import Checks, Machine, Settings
 
 
@@ -33,11 +34,13 @@ def run(
     **facts: Any,
 ) -> dict[str, Any]:
     require_checks(checks)
-    cohort, explainer = fit(settings, out, machine, trust, **facts)
-    trial = _explain(out, cohort, explainer, checks)
-    if settings.method == "cag" and cohort.classes and not stored_findings(out):
-        run_analyses(out, cohort, explainer, machine)
-    return report(out, trial=trial)
+    with folder.locked(out):
+        cohort, explainer = fit(settings, out, machine, trust, **facts)
+        trial = _explain(out, cohort, explainer, checks)
+        if settings.method == "cag" and cohort.classes and not stored_findings(out):
+            with jobs(1):  # they edit a few maps at a time
+                run_analyses(out, cohort, explainer, machine)
+        return report(out, trial=trial)
 
 
 def fit(
@@ -69,6 +72,7 @@ def fit(
         "digest": cohort.digest,
         "label": settings.source.get("label"),
         "held_out": held_out,
+        "weights": explainer.prior_digest,
         "site_only_balanced_accuracy": site_only_accuracy(cohort, groups.values())
         if classes
         else None,
@@ -82,16 +86,18 @@ def fit(
 def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> Trial:
     """Explain the held-out people of a fitted study, and test what changed."""
     require_checks(checks)
-    return _explain(out, *_reopen(out, machine, trust), checks)
+    with folder.locked(out):
+        return _explain(out, *_reopen(out, machine, trust), checks)
 
 
 def analyse(
     out: Path, machine: Machine, trust: bool, only: list[str] | None, replicates: int
 ) -> dict[str, Any]:
     """Run the CAG paper's analyses on a fitted study, and report them."""
-    cohort, explainer = _reopen(out, machine, trust)
-    run_analyses(out, cohort, explainer, machine, only, replicates)
-    return report(out, trial=_explain(out, cohort, explainer, Checks()))
+    with folder.locked(out):
+        cohort, explainer = _reopen(out, machine, trust)
+        run_analyses(out, cohort, explainer, machine, only, replicates)
+        return report(out, trial=_explain(out, cohort, explainer, Checks()))
 
 
 def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer]:
@@ -101,7 +107,11 @@ def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer
             f"The study in {out} runs {settings.classifier}; if you trust it, add --trust."
         )
     cohort = read_cohort(settings)
-    folder.require_same_data(out, facts, cohort.digest)
+    named = set().union(*facts["held_out"].values())
+    folder.require_same(out, FIXED["digest"], facts["digest"], cohort.digest)
+    folder.require_same(out, FIXED["held_out"], named, named & {scan.name for scan in cohort})
+    if not (out / MODELS / FILE).exists():
+        raise InputError(f"The study in {out} is not fitted yet; give its `fit` or `run` again.")
     if models.is_builtin(settings):
         classifier = models.load_builtin(facts["held_out"], out, machine)
     else:
@@ -114,9 +124,8 @@ def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) ->
     settings, facts = folder.read(out)
     test = models.held(cohort, facts["held_out"])
     say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
-    with folder.locked(out):
-        result = explainer.explain(test, **settings.asked, folder=out / COUNTERFACTUALS)
-        return check(out, result, checks)
+    result = explainer.explain(test, **settings.asked, folder=out / COUNTERFACTUALS)
+    return check(out, result, checks)
 
 
 def _label_origin(settings: Settings) -> str:
@@ -125,8 +134,7 @@ def _label_origin(settings: Settings) -> str:
 
 
 def _check_builtin(settings: Settings) -> None:
-    if not {"label", "events"} & settings.source.keys():
-        raise InputError("Give --label: a column of --participants, or a BIDS entity such as task.")
+    require_labels(settings.source)
     own = [name for name in settings.model if (name, settings.classifier) != ("weights", "vgg16")]
     for what in own + ["tolerance"] * ("tolerance" in settings.asked):
         raise InputError(f"The option for {what} goes with a --classifier of your own.")

@@ -1,0 +1,134 @@
+"""Fitting a method for each fold's model, in turn or in jobs, keeping what is finished."""
+
+import time
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from counterbold import store
+from counterbold.classifiers.adapter import Model
+from counterbold.data.cohort import Cohort
+from counterbold.errors import some
+from counterbold.explain.fit import Fit, Fitted, Signature
+from counterbold.explain.strength import TUNING_SCANS, tuned
+from counterbold.methods import Method
+from counterbold.runtime import jobs
+from counterbold.runtime.checkpoints import Checkpoints
+from counterbold.runtime.progress import say
+from counterbold.runtime.trainer import Trainer
+
+if TYPE_CHECKING:
+    from counterbold.explain.explainer import Explainer
+
+
+def fit_folds(
+    explainer: "Explainer", folds: Iterable[tuple[Model, Cohort]], folder: str | Path | None
+) -> list[Fit]:
+    """Jobs leave their work in the checkpoints, where the same code as without jobs finds it."""
+    with ExitStack() as stack:
+        if use_jobs := jobs.present().are_used:
+            folder = folder or stack.enter_context(jobs.shared_folder())
+        kept = Checkpoints(Path(folder).absolute() if folder else None)
+        fittings = [Fitting.of(explainer, model, cohort, kept) for model, cohort in folds]
+        if use_jobs and (waiting := [own for own in fittings if not own.stored()]):
+            trains = explainer.training.max_steps != 0
+            count = trains * explainer.start(waiting[0].cohort)[0].parts
+            parts = [(own, part) for own in waiting for part in range(count)]
+            jobs.spread("Training", lambda item: item[0].train(item[1]), parts, trains=True)
+            jobs.spread("Fitting", lambda own: own.fit().fitted, waiting)
+        return [own.fit() for own in fittings]
+
+
+@dataclass(frozen=True)
+class Fitting:
+    explainer: "Explainer"
+    model: Model
+    cohort: Cohort
+    signature: Signature
+    checkpoints: Checkpoints
+
+    @classmethod
+    def of(
+        cls, explainer: "Explainer", model: Model, cohort: Cohort, kept: Checkpoints
+    ) -> "Fitting":
+        """Its checkpoints belong to these scans, these settings, this prior and this model."""
+        prior = kept.folder and explainer.prior_digest
+        data = cohort.digest, sorted(cohort.validation)
+        kept = kept.of(explainer.name, asdict(explainer.settings), data, prior, model.classes)
+        signature = Signature.of(model, cohort)
+        with kept.reserved("models") as stored:
+            known = [Signature(**own) for own in stored.settings["known"]] if stored else []
+            signature = next((own for own in known if own.is_like(signature)), signature)
+            if signature not in known:
+                kept.write("models", store.Record({"known": [*map(asdict, [*known, signature])]}))
+        return cls(explainer, model, cohort, signature, kept.of(signature.logits))
+
+    def train(self, part: int) -> None:
+        method, _ = self.explainer.start(self.cohort)
+        method.train_part(part, *self._halves(), self.model, self._trainer())
+
+    def fit(self) -> Fit:
+        if record := self.stored():
+            fit = self.explainer.read_fit(record, 0)
+            fit.attach(self.model)
+            fit.cohort = self.cohort
+            return fit
+        fit = self._fit()
+        if self.checkpoints.folder:
+            self.checkpoints.write(self._name, self.explainer.to_record([fit]))
+        return fit
+
+    def stored(self) -> store.Record | None:
+        return self.checkpoints.read(self._name)
+
+    @property
+    def _name(self) -> str:
+        return store.fingerprint(self.explainer.options())
+
+    def _halves(self) -> tuple[Cohort, Cohort]:
+        return self.cohort.set_aside_validation(self.explainer.training.seed)
+
+    def _trainer(self) -> Trainer:
+        return Trainer(self.explainer.training, self.checkpoints)
+
+    def _fit(self) -> Fit:
+        model, cohort = self.model, self.cohort
+        method, earlier_people = self.explainer.start(cohort)
+        accuracy, (train, validation) = _remarked_accuracy(model, cohort), self._halves()
+        method.fit(train, validation, model, self._trainer())
+
+        started = time.perf_counter()
+        strength, trials = self._strength(method, validation)
+        fitted = Fitted(
+            kind=cohort.kind,
+            regions=list(cohort.regions),
+            shape=list(cohort[0].missing.shape),
+            standardized=cohort.standardized,
+            people=sorted({*cohort.people, *earlier_people}),
+            strength=strength,
+            trials=trials,
+            classes=model.classes,
+            model_people=None if model.people is None else list(model.people),
+            accuracy=accuracy,
+            digest=cohort.digest,
+        )
+        seconds = time.perf_counter() - started
+        return Fit(method, fitted, self.signature, self.signature, cohort, seconds)
+
+    def _strength(self, method: Method, validation: Cohort) -> tuple[float, list[dict[str, float]]]:
+        asked = self.explainer
+        scans = TUNING_SCANS * bool(method.ladder) if asked.tune is None else asked.tune
+        if asked.strength is None and scans and asked.training.max_steps != 0:
+            return tuned(asked.editor(method, validation), validation, scans)
+        return method.default_strength if asked.strength is None else asked.strength, []
+
+
+def _remarked_accuracy(model: Model, cohort: Cohort) -> float | None:
+    accuracy = model.accuracy(cohort)
+    if model.classes and cohort.classes and not set(model.classes) & set(cohort.classes):
+        say(f"No label is among the model's classes ({some(model.classes)}): nothing is judged.")
+    if model.is_below_chance(accuracy):
+        say(f"The model's balanced accuracy is {accuracy:.2f}. Are its classes in output order?")
+    return accuracy
