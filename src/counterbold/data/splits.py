@@ -2,7 +2,8 @@
 
 import random
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import TypeVar
 
 from counterbold.errors import InputError, some
@@ -70,3 +71,8 @@ def at_most(items: Sequence[Item], count: int) -> list[Item]:
     """All of them, or the same random choice each time, in their order."""
     chosen = random.Random(0).sample(range(len(items)), min(count, len(items)))
     return [items[i] for i in sorted(chosen)]
+
+
+def in_turns(groups: Iterable[Iterable[Item]]) -> list[Item]:
+    """Each group's first item, then each one's second, and so on."""
+    return [item for turn in zip_longest(*groups) for item in turn if item is not None]

@@ -3,7 +3,6 @@
 import base64
 import math
 from collections import defaultdict
-from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ import torch
 
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import correlations, from_edges
+from counterbold.data.splits import in_turns
 from counterbold.explain.result import Result
 from counterbold.report.figures import reach
 
@@ -31,7 +31,7 @@ def chosen(result: Result) -> list[Explanation]:
         ordered = sorted(own, key=lambda e: e.size.proximity)
         places = (int(share * len(own)) for share in MIDDLE_FIRST)
         picks.append([ordered[i] for i in dict.fromkeys(places)])
-    return [e for e in chain(*zip_longest(*picks)) if e][:SCANS]
+    return in_turns(picks)[:SCANS]
 
 
 def entry(e: Explanation, regions: list[str]) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """The figures of the group's mean changes."""
 
 from collections.abc import Collection
-from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -11,6 +10,7 @@ from matplotlib.patches import Patch
 
 from counterbold.analysis.summary import Direction, Summary
 from counterbold.data.measures import pairs
+from counterbold.data.splits import in_turns
 from counterbold.data.task import Event
 from counterbold.report.brains import Brains
 from counterbold.report.figures import FAINT, FOUND, INK, WIDTH, plain, reach, short
@@ -26,7 +26,7 @@ def commonest(summary: Summary) -> list[Direction]:
     sizes = {direction: len(own) for direction, own in summary.changes.directions.items()}
     ordered = sorted(sizes, key=lambda direction: -sizes[direction])
     by_source = [[d for d in ordered if d[0] == k] for k in dict.fromkeys(d[0] for d in ordered)]
-    return [d for turn in zip_longest(*by_source) for d in turn if d][:MOST_DIRECTIONS]
+    return in_turns(by_source)[:MOST_DIRECTIONS]
 
 
 def rows_of(table: pd.DataFrame, direction: Direction) -> pd.DataFrame:
