@@ -8,6 +8,8 @@ import pandas as pd
 
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
+from counterbold.io import text
+from counterbold.io.table import column_key
 
 COLUMNS = {  # matched whole, without punctuation
     "motion": r"(func|rest)?(mean|avg|average|median|m)?"
@@ -18,16 +20,15 @@ COLUMNS = {  # matched whole, without punctuation
 }
 
 
-def number(text: str | None) -> float:
-    try:
-        return float((text or "").replace(",", "."))
-    except ValueError:
-        return math.nan
+def number(cell: str | None) -> float:
+    """NaN for text."""
+    found = text.number(cell or "")
+    return math.nan if found is None else found
 
 
 def stated(info: Mapping[str, str], what: str) -> str | None:
     """From the last column that fits: the participants table's come after a pipeline's."""
-    found = [v for k, v in info.items() if re.fullmatch(COLUMNS[what], re.sub(r"[\W_]", "", k))]
+    found = [v for k, v in info.items() if re.fullmatch(COLUMNS[what], column_key(k))]
     return found[-1] if found else None
 
 
