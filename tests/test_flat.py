@@ -102,7 +102,7 @@ def test_a_small_volume_is_drawn_in_slices():
     mask[10:20, 8:14, 4:8] = True  # about where the cerebellum is
     flat = cb.flatten(on_voxels(mask))
     x, y, z = (scan.array for scan in flat)
-    assert x.shape == (12, 20) and flat.projection.shown.all()
+    assert x.shape == (12, 20) and flat.projection.weights.sum(0).all()
     assert (np.diff(x[0, :10]) == 6).all() and (np.diff(y[:6, 0]) == -6).all()
     assert z[::6, ::10].tolist() == [[-48, -42], [-36, -30]]
 

@@ -31,6 +31,11 @@ def over_folds(scans: pd.DataFrame) -> pd.DataFrame:
     return sizes.join(figures[[name + end for name in names for end in ("", "_sd")]]).reset_index()
 
 
+def signed_rank_p(gaps: pd.Series) -> float:
+    """Wilcoxon's test, which SciPy leaves undefined if all gaps are zero."""
+    return float(wilcoxon(gaps).pvalue) if gaps.any() else 1.0
+
+
 def holm(p: pd.Series) -> pd.Series:
     rising = p.sort_values()
     return (rising * np.arange(len(p), 0, -1)).cummax().clip(upper=1)
@@ -49,7 +54,7 @@ def against(scans: pd.DataFrame, reference: str) -> pd.DataFrame:
         for name in TESTED:
             gaps = (paired[name] - paired[f"{name}_reference"]).groupby(paired.unit).mean().dropna()
             if len(gaps):
-                p = wilcoxon(gaps).pvalue if gaps.any() else 1.0
+                p = signed_rank_p(gaps)
                 rows.append((atlas, method, reference, name, len(gaps), gaps.mean(), p))
     table = pd.DataFrame(
         rows, columns=[*KEYS, "reference", "metric", "n_people", "difference", "p"]

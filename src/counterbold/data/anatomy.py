@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from counterbold.data.atlas import Atlas, Surface, Volume
+from counterbold.data.atlas import Atlas, Surface, Volume, transformed
 from counterbold.store import Record
 
 
@@ -28,7 +28,7 @@ class Anatomy:
         numbers = np.arange(1, len(dense) + 1)
         places = np.full((len(dense), 3), np.nan)
         if (voxels := dense.volume_mask).any():
-            places[voxels] = dense.voxel[voxels] @ dense.affine[:3, :3].T + dense.affine[:3, 3]
+            places[voxels] = transformed(dense.voxel[voxels], dense.affine)
         return cls(tuple(parts_of(dense, numbers)), numbers, coordinates=places)
 
     @property

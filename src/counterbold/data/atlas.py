@@ -88,6 +88,11 @@ class Atlas:
         return {name: i for i, name in enumerate(self.names)}, loose
 
 
+def transformed(points: np.ndarray, affine: np.ndarray) -> np.ndarray:
+    """(..., 3), as from voxels to millimetres."""
+    return points @ affine[:3, :3].T + affine[:3, 3]
+
+
 def name_key(name: str) -> str:
     """Equal for L_V1_ROI, Left_V1 and "lh v1"."""
     words = [w for w in re.split(r"[\W_]+", name.casefold()) if w and w != "roi"]

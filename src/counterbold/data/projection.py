@@ -29,11 +29,6 @@ class Projection:
         weights = sparse.diags_array(1 / np.where(total > 0, total, 1)) @ areas
         return cls(sparse.csr_array(weights), shape, regions, anatomy)
 
-    @cached_property
-    def shown(self) -> np.ndarray:
-        """(elements,): those that reach the image."""
-        return self.weights.sum(0) > 0
-
     def draw(self, values: np.ndarray) -> np.ndarray:
         """(elements,) -> (height, width): area means, NaN where no element has a value."""
         with np.errstate(invalid="ignore"):

@@ -10,7 +10,16 @@ import numpy as np
 
 from counterbold.data import limits
 from counterbold.data.anatomy import parts_of
-from counterbold.data.atlas import SIDES, Atlas, Region, Surface, Volume, join, name_key
+from counterbold.data.atlas import (
+    SIDES,
+    Atlas,
+    Region,
+    Surface,
+    Volume,
+    join,
+    name_key,
+    transformed,
+)
 from counterbold.data.cohort import unique_names
 from counterbold.errors import InputError, about
 from counterbold.io.atlas_table import is_table, read_regions, table_beside
@@ -132,7 +141,7 @@ def _centres(volume: Volume) -> dict[int, tuple[float, ...]]:
         volume.labels[voxels], return_inverse=True, return_counts=True
     )
     centres = np.stack([np.bincount(group, axis) / counts for axis in voxels], 1)
-    world = centres @ volume.affine[:3, :3].T + volume.affine[:3, 3]
+    world = transformed(centres, volume.affine)
     return dict(zip(labels.tolist(), map(tuple, world.round(1).tolist()), strict=True))
 
 

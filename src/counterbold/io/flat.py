@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from counterbold.data import limits
-from counterbold.data.atlas import Surface, Volume
+from counterbold.data.atlas import Surface, Volume, transformed
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.projection import Projection
 from counterbold.data.scan import Scan, clean
@@ -114,8 +114,7 @@ def _sampled(volumes: list[Any], half: int) -> np.ndarray:
     points = depth_points(half)
     labels = np.zeros(points.shape[:2], int)
     for volume in volumes:
-        inverse = np.linalg.inv(volume.affine)
-        voxels = np.rint(points @ inverse[:3, :3].T + inverse[:3, 3]).astype(int)
+        voxels = np.rint(transformed(points, np.linalg.inv(volume.affine))).astype(int)
         inside = ((voxels >= 0) & (voxels < volume.labels.shape)).all(-1) & (labels == 0)
         labels[inside] = volume.labels[tuple(voxels[inside].T)]
     return labels

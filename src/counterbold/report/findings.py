@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
-from scipy.stats import wilcoxon
 
+from counterbold.analysis.contest import signed_rank_p
 from counterbold.controls.findings import Findings
-from counterbold.report.figures import INK, address, panels_figure
+from counterbold.report.figures import INK, WIDTH, address, panels_figure
 
 
 def drawn(findings: Findings, classes: int, series: bool) -> dict[str, Any]:
@@ -37,14 +37,13 @@ def drawn(findings: Findings, classes: int, series: bool) -> dict[str, Any]:
 
 def injection_figures(table: pd.DataFrame, classes: int) -> dict[str, float]:
     """Means over the textures, and Wilcoxon's signed-rank test of their rates against chance."""
-    excess = table.rate - 1 / classes
-    p = float(wilcoxon(excess).pvalue) if excess.any() else 1.0
+    p = signed_rank_p(table.rate - 1 / classes)
     means = table[["rate", "without", "among_others"]].mean().to_dict()
     return means | {"features": len(table), "sd": table.rate.std(), "chance": 1 / classes, "p": p}
 
 
 def _confusion_figure(tables: list[pd.DataFrame]) -> str:
-    figure = Figure(figsize=(11, 5), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 5), layout="constrained")
     for axes, table in zip(figure.subplots(1, len(tables), squeeze=False)[0], tables, strict=True):
         counts, names = table.iloc[:, 1:].to_numpy(float), [name[:20] for name in table.columns[1:]]
         shares = counts / np.maximum(1, counts.sum(1, keepdims=True))
@@ -65,7 +64,7 @@ def _confusion_figure(tables: list[pd.DataFrame]) -> str:
 def _curves_figure(curves: pd.DataFrame) -> str:
     terms = list(curves.groupby("term", sort=False))
     rows = -(-len(terms) // 4)
-    figure = Figure(figsize=(11, 2.2 * rows), layout="constrained")
+    figure = Figure(figsize=(WIDTH, 2.2 * rows), layout="constrained")
     for place, (term, points) in enumerate(terms, 1):
         axes = figure.add_subplot(rows, 4, place)
         axes.plot(100 * points.done, points.loss, color=INK)

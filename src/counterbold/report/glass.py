@@ -13,7 +13,7 @@ from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D
 
-from counterbold.data.atlas import Volume
+from counterbold.data.atlas import Volume, transformed
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def draw_volume(axes: Axes, volume: Volume, painted: np.ndarray, scale: Any) -> 
     voxels = np.argwhere(np.nan_to_num(painted))
     values = painted[tuple(voxels.T)]
     order = np.abs(values).argsort()
-    points, values = voxels[order] @ volume.affine[:3, :3].T + volume.affine[:3, 3], values[order]
+    points, values = transformed(voxels[order], volume.affine), values[order]
     steps = np.abs(volume.affine[:3, :3]).sum(1)
     for view in VIEWS:
         if (shown := view.shows(points)).any():

@@ -143,8 +143,8 @@ def _square(values: np.ndarray, places: tuple[np.ndarray, ...], size: int) -> np
 def _matrices(summary: Summary, links: pd.DataFrame, networks: pd.DataFrame) -> Figure:
     """All connections below the diagonal and the significant ones above; then the networks."""
     fields, names = summary.fields, summary.fields.network_names
-    figure, by_network = Figure(figsize=(WIDTH, 4.8)), 0 < len(names) <= MOST_NETWORKS
     order, starts = _by_network(summary)
+    figure, by_network = Figure(figsize=(WIDTH, 4.8)), len(starts) > 0
     effect, kept = (
         _square(own.to_numpy(), pairs(fields.regions), fields.regions)[np.ix_(order, order)]
         for own in (links.effect, links.significant)
