@@ -10,6 +10,7 @@ from nilearn import datasets
 import counterbold as cb
 from counterbold.data.atlas import Atlas, Region, Surface
 from counterbold.io.images import CORTEX
+from counterbold.io.surfaces import meshes_for
 
 AFFINE = np.array([[-6.0, 0, 0, 90], [0, 6, 0, -126], [0, 0, 6, -72], [0, 0, 0, 1]])
 GRID = (31, 37, 31)
@@ -95,6 +96,14 @@ def test_finer_fsaverage_meshes_are_drawn_and_others_refused(places):
         cb.flatten(on_vertices(np.eye(1, 2 * 32492), 32492))
     with pytest.raises(cb.InputError, match="atlas that has a geometry"):
         cb.flatten(cb.Cohort.from_arrays(np.eye(3), kind="map"))
+
+
+def test_only_drawing_asks_for_flat_surfaces():
+    with pytest.raises(cb.InputError, match="that mesh's flat surfaces"):
+        cb.flatten(on_vertices(np.eye(1, 24), 12))
+    cortex = [Surface(np.ones(n), s) for n, s in zip((10242, 12), CORTEX.values(), strict=True)]
+    with pytest.raises(cb.InputError, match="that mesh's surfaces"):
+        meshes_for(cortex, None)
 
 
 def test_a_small_volume_is_drawn_in_slices():

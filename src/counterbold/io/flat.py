@@ -104,7 +104,7 @@ def _vertex_labels(cortex: list[Surface], mesh: Mesh) -> np.ndarray:
         )
     labels = np.zeros(len(mesh.points), int)
     for part in (part for part in cortex if part.structure == mesh.structure):
-        mesh.require_under(part)
+        mesh.require_under(part, "flat surfaces")
         labels = np.where(labels, labels, part.labels[: len(labels)])
     return labels[None]
 

@@ -35,12 +35,12 @@ class Mesh:
     def is_flat(self) -> bool:
         return self.points.shape[1] == 2
 
-    def require_under(self, part: Surface) -> None:
+    def require_under(self, part: Surface, wanted: str = "surfaces") -> None:
         count = len(part.labels)
         if count != len(self.points) and not (self.is_default and count in NESTED):
             raise InputError(
                 f"The maps lie on a mesh of {count:,} vertices a hemisphere, and {self.name} has "
-                f"{len(self.points):,}. Give that mesh's flat surfaces (--surface)."
+                f"{len(self.points):,}. Give that mesh's {wanted} (--surface)."
             )
 
 
