@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import counterbold as cb
+from counterbold.io.atlas import load_atlas
 from tests.files import AFFINE, nifti, noise, table
 
 SPACED, JOINED = ["Left Thalamus", "Area 4", "Right Pole"], ["Left-Thalamus", "Area_4", "Pole_R"]
@@ -78,3 +79,9 @@ def test_an_image_in_memory_is_an_atlas(tmp_path):
     atlas = nib.Nifti1Image(VOLUME.astype(np.int16), AFFINE)
     (scan,) = cb.load(nifti(tmp_path / "a.nii", x), atlas=atlas, standardize=False)
     np.testing.assert_allclose(scan.array, x.reshape(4, 9)[:3].T, rtol=1e-6)
+
+
+def test_a_network_is_one_however_it_is_typed(tmp_path):
+    regions = {"index": [1, 2, 3, 4], "network": ["VISUAL", "Visual", "Visual", None]}
+    atlas = load_atlas(table(tmp_path / "atlas.tsv", regions))
+    assert atlas.networks == ["Visual"] * 3 + [None]

@@ -364,3 +364,10 @@ def test_several_counters_may_stand_before_a_serial_number(tmp_path):
         np.save(tmp_path / f"copy{i // 3}_{name}.npy", noise(9, 3, seed=i))
     cohort = cb.load(tmp_path, layout="frames,regions")
     assert (len(cohort), len(cohort.people)) == (6, 3)
+
+
+def test_a_label_is_one_class_however_it_is_typed(tmp_path):
+    labels = ["âgé", "âgé", "a\u0302ge\u0301", "Âgé.", "jeune"]
+    scans(tmp_path / "data", *(f"sub-{i}.tsv" for i in range(5)))
+    people = table(tmp_path / "people.tsv", {"subject": range(5), "group": labels})
+    assert cb.load(tmp_path / "data", people, "group").labels == ["âgé"] * 4 + ["jeune"]

@@ -10,6 +10,7 @@ from counterbold.data.atlas import Region
 from counterbold.data.cohort import unique_names
 from counterbold.errors import InputError
 from counterbold.io.bids import ending, entities, stem
+from counterbold.io.identifiers import usual_spellings
 from counterbold.io.lookup import read_lookup
 from counterbold.io.table import Table, read_table
 from counterbold.io.text import SPREADSHEETS, number
@@ -90,6 +91,7 @@ def read_regions(path: Path, in_image: Set[int | None] = frozenset()) -> tuple[R
     rows.pop(0, None)
     labels = sorted(rows)
     names = unique_names([(name and rows[k][name]) or str(k) for k in labels])
+    spelling = usual_spellings(rows[k][network] for k in labels if network)
 
     def region(k: int, name: str) -> Region:
         row = rows[k]
@@ -99,7 +101,7 @@ def read_regions(path: Path, in_image: Set[int | None] = frozenset()) -> tuple[R
         xyz = np.array(numbers, float)
         place = tuple(xyz.tolist()) if len(xyz) and np.isfinite(xyz).all() else None
         aliases = (row[alias],) if alias and row[alias] else ()
-        return Region(k, name, (network and row[network]) or None, place, aliases)
+        return Region(k, name, (network and spelling[row[network]]) or None, place, aliases)
 
     return tuple(map(region, labels, names))
 

@@ -1,6 +1,7 @@
 """Identifiers however they are spelt, and the sessions, runs and tasks that names mention."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from functools import lru_cache
@@ -104,8 +105,12 @@ def people_of(identifiers: Iterable[str]) -> dict[str, str]:
 
 
 def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
-    """Adult and adult are one class, as are 1 and 1.0."""
-    return _commonest(labels, lambda label: label.casefold().removesuffix(".0"))
+    """Adult and "adult." are one class, as are 1 and 1.0, and an accent however it is encoded."""
+
+    def key(label: str) -> str:
+        return re.sub(r"(?<=.)\.0?$", "", unicodedata.normalize("NFKC", label).casefold())
+
+    return _commonest(labels, key)
 
 
 def _commonest(texts: Iterable[str], key: Callable[[str], Hashable]) -> dict[str, str]:
