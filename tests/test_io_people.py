@@ -371,3 +371,13 @@ def test_a_label_is_one_class_however_it_is_typed(tmp_path):
     scans(tmp_path / "data", *(f"sub-{i}.tsv" for i in range(5)))
     people = table(tmp_path / "people.tsv", {"subject": range(5), "group": labels})
     assert cb.load(tmp_path / "data", people, "group").labels == ["âgé"] * 4 + ["jeune"]
+
+
+def test_a_quoted_cell_may_hold_line_breaks(tmp_path):
+    scans(tmp_path / "data", "sub-1.tsv", "sub-2.tsv", "sub-3.tsv")
+    (tmp_path / "people.csv").write_text(
+        'subject,notes,group\n1,"""moved"",\n2,then slept",a\n2,5\'11",b\n3,6\'1",c\n'
+    )
+    cohort = cb.load(tmp_path / "data", tmp_path / "people.csv", "group")
+    assert cohort.labels == ["a", "b", "c"]
+    assert cohort[0].info["notes"] == '"moved", 2,then slept'

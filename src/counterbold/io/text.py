@@ -13,13 +13,17 @@ from counterbold.errors import InputError
 
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
 NO_VALUE = frozenset({"", "n/a", "na", "nan", "null", "#n/a", "#div/0!", "#num!", "#value!"})
+QUOTED = re.compile(r'"(?<![^,;\t|\r\n]")(?:[^"]|"")*+"(?![^,;\t|\r\n])')  # a whole cell
 
 Line = tuple[int, str]  # its number in the file, from 1, and its text
 
 
 def all_lines(path: Path) -> list[Line]:
+    """A line break within a quoted cell counts as a space."""
     limits.require_within(unpacked_size(path), limits.TEXT_BYTES, "bytes when unpacked")
     text = _sheet_as_text(path) if path.suffix.lower() in SPREADSHEETS else _text(path)
+    if '"' in text:
+        text = QUOTED.sub(lambda cell: " ".join(cell[0].splitlines()), text)
     return list(enumerate(text.replace("\xa0", " ").splitlines(), 1))
 
 
