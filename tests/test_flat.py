@@ -179,3 +179,9 @@ def test_a_right_hand_movement_lies_in_the_left_of_the_image(real_data):
     assert (right - left).max(0).argmax() < 70 < (right - left).min(0).argmin()
     with pytest.raises(cb.InputError, match="not a flat surface"):
         cb.flatten(cohort, surfaces=atlases.glob("fsLR32k/*inflated*"))
+
+
+def test_maps_that_wait_on_disk_are_drawn_on_demand(parcelled):
+    waiting = parcelled.subset([replace(parcelled[0], source=lambda: parcelled[0].array)])
+    (late,), (early,) = (cb.flatten(own, size=(20, 56)) for own in (waiting, parcelled[:1]))
+    assert callable(late.source) and np.array_equal(late.array, early.array)

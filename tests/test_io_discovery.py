@@ -110,6 +110,17 @@ def test_tables_of_one_hemisphere_each_are_joined(tmp_path, sides):
     assert [e.reason for e in cohort.excluded] == ["its other hemisphere is missing"]
 
 
+def test_joined_hemispheres_wait_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr("counterbold.io.assembly.RESIDENT_BYTES", 0)
+    for side, half in (("L", LEFT), ("R", RIGHT)):
+        np.save(tmp_path / f"sub-1_hemi-{side}.npy", half)
+    (scan,) = cb.load(tmp_path, layout="frames,regions", standardize=False)
+    np.testing.assert_allclose(scan.array, np.c_[LEFT, RIGHT], rtol=1e-6)
+    np.save(tmp_path / "sub-1_hemi-R.npy", -RIGHT)
+    with pytest.raises(cb.InputError, match="changed after it was loaded"):
+        assert scan.array is None
+
+
 def test_unnamed_hemispheres_go_to_the_atlass_own_sides(tmp_path):
     names = [f"{name}_{side}" for name in NAMES[:3] for side in "RL"]
     atlas = table(tmp_path / "atlas.tsv", {"index": range(1, 7), "name": names})

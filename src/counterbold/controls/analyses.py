@@ -1,7 +1,7 @@
 """The analyses of the CAG paper, for any method."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -21,7 +21,7 @@ PERCENTILES = (0, 20, 40, 60, 80, 100)
 KAPPAS = np.linspace(0, 5, 51).round(1)
 
 
-def with_arrays(cohort: Cohort, arrays: Sequence[np.ndarray] | np.ndarray) -> Cohort:
+def with_arrays(cohort: Cohort, arrays: Iterable[np.ndarray]) -> Cohort:
     """The same scans with other values, under the same mask and, if z-scored, z-scored."""
     scans = []
     for scan, array in zip(cohort, arrays, strict=True):
@@ -82,10 +82,10 @@ class Analyses:
         rows = []
         for cases, (scans, result) in self._cases.items():
             for percentile in PERCENTILES if scans else ():
-                edited = [
+                edited = (
                     scan.array + strongest(e.difference, scan.valid, percentile, signed)
                     for scan, e in zip(scans, result, strict=True)
-                ]
+                )
                 assigned = self._arrive(scans, edited, [e.target for e in result]).sum()
                 rows.append((cases, percentile, len(scans), assigned, assigned / len(scans)))
         return pd.DataFrame(rows, columns=["cases", "percentile", "scans", "assigned", "rate"])
@@ -95,14 +95,13 @@ class Analyses:
         tables = []
         for cases, (scans, result) in self._cases.items():
             targets, means = np.array([e.target for e in result]), self.class_means
-            shifts = [
-                means[e.fold][str(e.target)] - means[e.fold][str(e.predicted)] for e in result
-            ]
+            ways = [(e.fold, *e.direction) for e in result]
+            shifts = {(k, a, b): means[k][b] - means[k][a] for k, a, b in set(ways)}
             least = np.full(len(scans), np.nan)
             for kappa in KAPPAS:
                 rows = np.flatnonzero(np.isnan(least))
                 waiting = scans.where(np.isnan(least))
-                edited = [scans[i].array + kappa * shifts[i] for i in rows.tolist()]
+                edited = (scans[i].array + kappa * shifts[ways[i]] for i in rows.tolist())
                 least[rows[self._arrive(waiting, edited, targets[rows])]] = kappa
             names = [scan.name for scan in scans]
             tables.append(
@@ -138,7 +137,7 @@ class Analyses:
         for donor, texture in zip(donors, self.texture(donors, None, early, late), strict=True):
             before = np.array(self.predicted) == donor.label
             after = self._arrive(
-                self.test, [s.array + gain * texture for s in self.test], donor.label
+                self.test, (s.array + gain * texture for s in self.test), donor.label
             )
             others = after[~before].mean() if not before.all() else np.nan
             rows.append((donor.name, donor.label, after.mean(), before.mean(), others))
@@ -211,7 +210,7 @@ class Analyses:
         counts = [[row, *(pairs[row, column] for column in classes)] for row in classes]
         return pd.DataFrame(counts, columns=[name, *classes])
 
-    def _arrive(self, scans: Cohort, arrays: Sequence[np.ndarray], targets: object) -> np.ndarray:
+    def _arrive(self, scans: Cohort, arrays: Iterable[np.ndarray], targets: object) -> np.ndarray:
         decided = self.classifier.predict(with_arrays(scans, arrays))
         return np.array(decided, object) == np.array(targets, object)
 

@@ -12,7 +12,7 @@ from counterbold.data import limits
 from counterbold.data.atlas import Surface, Volume, transformed
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.projection import Projection
-from counterbold.data.scan import Scan, clean
+from counterbold.data.scan import Cleaned, Scan, clean
 from counterbold.errors import InputError, dimensions, require_choice
 from counterbold.io.given import Source
 from counterbold.io.surfaces import Mesh, depth_points, flat_meshes, pixel_areas
@@ -54,11 +54,17 @@ def can_be_drawn(cohort: Cohort) -> bool:
 
 
 def _drawn(scan: Scan, projection: Projection) -> Scan:
+    """A map that waits on disk is drawn again whenever it is used."""
+
+    def draw() -> Cleaned:
+        return clean(projection.draw(scan.with_gaps), "map", False)
+
     try:
-        array, missing, _ = clean(projection.draw(scan.with_gaps), "map", False)
+        array, missing, _ = draw()
     except InputError as error:
         raise InputError(f"Cannot draw {scan.name}: where it is shown, {error}.") from None
-    return replace(scan, source=array, missing=missing, drawn_from=scan)
+    source = (lambda: draw().array) if callable(scan.source) else array
+    return replace(scan, source=source, missing=missing, drawn_from=scan)
 
 
 def _parts(cohort: Cohort) -> list[Volume | Surface]:

@@ -12,7 +12,7 @@ from counterbold.data.cohort import Exclusion
 from counterbold.errors import InputError
 from counterbold.io.bids import ending, hemisphere, stem, without_hemisphere
 from counterbold.io.formats import DENSE
-from counterbold.io.recording import Recording
+from counterbold.io.recording import OnDisk, Recording
 from counterbold.io.regions import header_of
 
 # A bare "left" or "L" may as well be the hand that moved.
@@ -58,10 +58,18 @@ def _joined(halves: list[Recording], atlas: Atlas | None) -> Recording:
     return replace(
         left,
         name=without_hemisphere(left.path) + left.name.removeprefix(stem(left.path)),
-        values=np.concatenate([np.asarray(left.values), np.asarray(right.values)], -1),
+        values=_side_by_side(left, right),
         columns=_columns(left, right, atlas),
         upright=True,
     )
+
+
+def _side_by_side(left: Recording, right: Recording) -> np.ndarray | OnDisk:
+    def joined(_: object = None) -> np.ndarray:
+        return np.concatenate([np.asarray(left.values), np.asarray(right.values)], -1)
+
+    shape = (*left.shape[:-1], left.shape[-1] + right.shape[-1])
+    return OnDisk(left.values.file, shape, joined) if isinstance(left.values, OnDisk) else joined()
 
 
 def _columns(left: Recording, right: Recording, atlas: Atlas | None) -> list[str] | None:
