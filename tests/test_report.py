@@ -10,11 +10,13 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 import counterbold as cb
+from counterbold.controls.comparison import Comparison
 from counterbold.data.anatomy import Anatomy
 from counterbold.data.atlas import Atlas, Region, Surface, Volume
 from counterbold.io.export import labels_for, write_table
 from counterbold.io.maps import map_files
 from counterbold.report import glass
+from counterbold.report.comparison import COLUMNS, comparison_files
 from tests.frauds import explained
 
 NASTY = "=../</script><img src=x onerror=alert(1)>$\\x$"
@@ -102,6 +104,40 @@ def test_the_page_works_in_a_browser_without_errors_or_requests(exported, result
     assert [url for url in requests if not url.startswith("data:")] == [
         (exported / "report.html").as_uri()
     ]
+
+
+def comparison_page(people, folds):
+    """With every column filled."""
+    rows = pd.DataFrame({"scan": range(folds), "fold": range(folds), "participant": people})
+    sizes = np.linspace(10, 190, folds)
+    rows = rows.assign(atlas="CC200", method="latentshift", status="flipped", transfer=0.5)
+    rows = rows.assign(proximity=sizes, sparsity=sizes / 2, fc_proximity=sizes / 9, fc_sparsity=50)
+    rows = rows.assign(region_auc=0.5, ms_per_scan=12_000)
+    pooled = dict.fromkeys(COLUMNS.keys() - {*rows, "scans", "flip_rate"}, 123.4)
+    comparison = Comparison(
+        "latentshift",
+        [rows],
+        [pooled | {"atlas": "CC200", "method": "latentshift"}],
+        example={"scan": np.eye(3)},
+        facts={"kind": "series", "folds": folds},
+    )
+    return dict(comparison_files(comparison))["report.html"]
+
+
+def test_a_comparison_counts_its_folds_and_names_what_they_divide():
+    assert "5 folds, each with 80% of the people" in comparison_page(list("abcde"), 5)
+    assert "One fold, with 80% of the runs" in comparison_page("a", 1)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on the PATH")
+def test_a_comparisons_table_fits_a_laptop():
+    with sync_playwright() as driver:
+        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            viewport={"width": 1200, "height": 800}
+        )
+        page.set_content(comparison_page(list("abcde"), 5))
+        assert page.locator(".compact th").count() == 1 + len(COLUMNS)
+        assert page.locator(".compact .wide").evaluate("(e) => e.scrollWidth <= e.clientWidth")
 
 
 def test_the_page_has_its_parts_and_shows_in_a_notebook(exported, fitted, planted):

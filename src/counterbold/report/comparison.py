@@ -160,7 +160,8 @@ def comparison_files(comparison: Comparison) -> Iterator[tuple[str, str | bytes]
     yield (
         "report.html",
         page.render(
-            cells=cells,
+            cells=cells.replace("± ", "±\xa0", regex=True),  # an SD may go below its mean
+            units="people" if comparison.scans.participant.nunique() > 1 else "runs",
             tables=tables,
             pictures=pictures,
             reference=comparison.reference,
