@@ -381,3 +381,9 @@ def test_a_quoted_cell_may_hold_line_breaks(tmp_path):
     cohort = cb.load(tmp_path / "data", tmp_path / "people.csv", "group")
     assert cohort.labels == ["a", "b", "c"]
     assert cohort[0].info["notes"] == '"moved", 2,then slept'
+
+
+def test_ditto_marks_do_not_join_rows(tmp_path):
+    scans(tmp_path / "data", "sub-1.tsv", "sub-2.tsv", "sub-3.tsv")
+    (tmp_path / "people.csv").write_text('subject,group,notes\n1,a,moved\n2,b,"\n3,c,"\n')
+    assert cb.load(tmp_path / "data", tmp_path / "people.csv", "group").labels == ["a", "b", "c"]

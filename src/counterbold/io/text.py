@@ -13,7 +13,8 @@ from counterbold.errors import InputError
 
 SPREADSHEETS = (".xlsx", ".xls", ".ods")
 NO_VALUE = frozenset({"", "n/a", "na", "nan", "null", "#n/a", "#div/0!", "#num!", "#value!"})
-QUOTED = re.compile(r'"(?<![^,;\t|\r\n]")(?:[^"]|"")*+"(?![^,;\t|\r\n])')  # a whole cell
+# A whole cell in quotes. A lone one is a ditto mark, and opens nothing.
+QUOTED = re.compile(r'"(?<![^,;\t|\r\n]")(?![,;\t|\r\n])(?:[^"]|"")*+"(?![^,;\t|\r\n])')
 
 Line = tuple[int, str]  # its number in the file, from 1, and its text
 
