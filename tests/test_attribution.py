@@ -72,3 +72,12 @@ def test_planted_regions_rank_first_and_gaps_get_nothing(planted, method):
     scans = ragged()[1:4]
     for scan, found in zip(scans, cb.attribute(method, classifier, scans), strict=True):
         assert found.shape == scan.array.shape and not found[~scan.valid].any()
+
+
+def test_grad_cam_follows_the_rows_of_a_map_through_a_linear_layer():
+    model = nn.Sequential(nn.Linear(2, 1, bias=False), nn.Flatten(), nn.Linear(3, 2, bias=False))
+    for weight in model.parameters():
+        nn.init.ones_(weight)
+    maps = cb.Cohort.from_arrays([[[1, 2], [0, -1], [4, 1]]], kind="map")
+    (found,) = cb.attribute("grad_cam", cb.Classifier(model, CLASSES), maps, layer="0")
+    assert found.tolist() == [[3, 3], [0, 0], [5, 5]]

@@ -108,7 +108,7 @@ def _token_cam(case: Case, module: torch.nn.Module, x: Tensor) -> Tensor:
     gradients = LayerGradientXActivation(case.model.forward, module, multiply_by_inputs=False)
     if activations.ndim != 3:
         raise InputError("Grad-CAM needs a layer that keeps an axis of time or space.")
-    frames = slice(case.scan.frames)  # any further tokens are not frames
+    frames = slice(case.scan.frames or None)  # any further tokens are not frames
     weights = gradients.attribute(x, case.output)[:, frames].mean(1, keepdim=True)
     return (weights * activations[:, frames]).sum(2).relu()
 
