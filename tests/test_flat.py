@@ -10,6 +10,7 @@ from nilearn import datasets
 import counterbold as cb
 from counterbold.data.atlas import Atlas, Region, Surface
 from counterbold.io.images import CORTEX
+from counterbold.io.surfaces import meshes_for
 
 AFFINE = np.array([[-6.0, 0, 0, 90], [0, 6, 0, -126], [0, 0, 6, -72], [0, 0, 0, 1]])
 GRID = (31, 37, 31)
@@ -97,12 +98,20 @@ def test_finer_fsaverage_meshes_are_drawn_and_others_refused(places):
         cb.flatten(cb.Cohort.from_arrays(np.eye(3), kind="map"))
 
 
+def test_only_drawing_asks_for_flat_surfaces():
+    with pytest.raises(cb.InputError, match="that mesh's flat surfaces"):
+        cb.flatten(on_vertices(np.eye(1, 24), 12))
+    cortex = [Surface(np.ones(n), s) for n, s in zip((10242, 12), CORTEX.values(), strict=True)]
+    with pytest.raises(cb.InputError, match="that mesh's surfaces"):
+        meshes_for(cortex, None)
+
+
 def test_a_small_volume_is_drawn_in_slices():
     mask = np.zeros(GRID, bool)
     mask[10:20, 8:14, 4:8] = True  # about where the cerebellum is
     flat = cb.flatten(on_voxels(mask))
     x, y, z = (scan.array for scan in flat)
-    assert x.shape == (12, 20) and flat.projection.shown.all()
+    assert x.shape == (12, 20) and flat.projection.weights.sum(0).all()
     assert (np.diff(x[0, :10]) == 6).all() and (np.diff(y[:6, 0]) == -6).all()
     assert z[::6, ::10].tolist() == [[-48, -42], [-36, -30]]
 
@@ -170,3 +179,9 @@ def test_a_right_hand_movement_lies_in_the_left_of_the_image(real_data):
     assert (right - left).max(0).argmax() < 70 < (right - left).min(0).argmin()
     with pytest.raises(cb.InputError, match="not a flat surface"):
         cb.flatten(cohort, surfaces=atlases.glob("fsLR32k/*inflated*"))
+
+
+def test_maps_that_wait_on_disk_are_drawn_on_demand(parcelled):
+    waiting = parcelled.subset([replace(parcelled[0], source=lambda: parcelled[0].array)])
+    (late,), (early,) = (cb.flatten(own, size=(20, 56)) for own in (waiting, parcelled[:1]))
+    assert callable(late.source) and np.array_equal(late.array, early.array)

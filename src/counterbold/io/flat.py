@@ -9,10 +9,10 @@ import numpy as np
 from scipy import sparse
 
 from counterbold.data import limits
-from counterbold.data.atlas import Surface, Volume
+from counterbold.data.atlas import Surface, Volume, transformed
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.projection import Projection
-from counterbold.data.scan import Scan, clean
+from counterbold.data.scan import Cleaned, Scan, clean
 from counterbold.errors import InputError, dimensions, require_choice
 from counterbold.io.given import Source
 from counterbold.io.surfaces import Mesh, depth_points, flat_meshes, pixel_areas
@@ -54,11 +54,17 @@ def can_be_drawn(cohort: Cohort) -> bool:
 
 
 def _drawn(scan: Scan, projection: Projection) -> Scan:
+    """A map that waits on disk is drawn again whenever it is used."""
+
+    def draw() -> Cleaned:
+        return clean(projection.draw(scan.with_gaps), "map", False)
+
     try:
-        array, missing, _ = clean(projection.draw(scan.with_gaps), "map", False)
+        array, missing, _ = draw()
     except InputError as error:
         raise InputError(f"Cannot draw {scan.name}: where it is shown, {error}.") from None
-    return replace(scan, source=array, missing=missing, drawn_from=scan)
+    source = (lambda: draw().array) if callable(scan.source) else array
+    return replace(scan, source=source, missing=missing, drawn_from=scan)
 
 
 def _parts(cohort: Cohort) -> list[Volume | Surface]:
@@ -104,7 +110,7 @@ def _vertex_labels(cortex: list[Surface], mesh: Mesh) -> np.ndarray:
         )
     labels = np.zeros(len(mesh.points), int)
     for part in (part for part in cortex if part.structure == mesh.structure):
-        mesh.require_under(part)
+        mesh.require_under(part, "flat surfaces")
         labels = np.where(labels, labels, part.labels[: len(labels)])
     return labels[None]
 
@@ -114,8 +120,7 @@ def _sampled(volumes: list[Any], half: int) -> np.ndarray:
     points = depth_points(half)
     labels = np.zeros(points.shape[:2], int)
     for volume in volumes:
-        inverse = np.linalg.inv(volume.affine)
-        voxels = np.rint(points @ inverse[:3, :3].T + inverse[:3, 3]).astype(int)
+        voxels = np.rint(transformed(points, np.linalg.inv(volume.affine))).astype(int)
         inside = ((voxels >= 0) & (voxels < volume.labels.shape)).all(-1) & (labels == 0)
         labels[inside] = volume.labels[tuple(voxels[inside].T)]
     return labels
