@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 DATA = Path(os.environ.get("COUNTERBOLD_DATA", "../shared/data"))
+PROGRAM = [sys.executable, "-c", "from counterbold.cli import main; main()"]
 
 
 def seconds(work, repeats=5):

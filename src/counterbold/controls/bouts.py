@@ -4,7 +4,6 @@ import shutil
 import time
 from dataclasses import asdict, dataclass
 from functools import cached_property
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +16,7 @@ from counterbold.classifiers.builtin import load_classifier, train_classifier
 from counterbold.controls.entries import Entry
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, load_explanations
+from counterbold.data.splits import in_turns
 from counterbold.explain.explainer import FILE, Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.methods.attribution import attribute
@@ -71,7 +71,7 @@ class Fold:
         """A smaller sample lies within a larger one, and the classes take turns in it."""
         shuffled = sorted(self.test, key=lambda scan: scan.digest)
         classes = ([scan for scan in shuffled if scan.label == k] for k in self.test.classes)
-        chosen = set([scan for turn in zip_longest(*classes) for scan in turn if scan][:count])
+        chosen = set(in_turns(classes)[:count])
         return self.test.where(scan in chosen for scan in self.test)
 
     def run(self, entry: Entry) -> Path:

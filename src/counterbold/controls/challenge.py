@@ -42,7 +42,7 @@ CONTROLS = {
     "randomised": Control("Does it depend on the classifier?", dependence.randomised, False),
     "shuffled_labels": Control("Does it depend on the labels?", dependence.shuffled_labels, False),
     "top_regions": Control("Do the top regions matter?", dependence.top_regions),
-    "identity": Control("Is it still the same person?", likeness.identity),
+    "identity": Control("Is it still closest to its own scan?", likeness.identity),
     "copies": Control("Is it free of copied training scans?", likeness.copies),
     "halves": Control("Is it stable over people?", stability.halves),
     "folds": Control("Is it stable over folds?", stability.folds),

@@ -87,7 +87,7 @@ def identity(trial: Trial) -> Verdict:
         ]
     )
     if not (compared := strangers.any(1)).any():
-        raise InputError("No two people of one class flipped, so there is nobody to compare with.")
+        raise InputError("No two people or runs of one class flipped, so there is none to compare.")
     nearest = np.where(strangers, distances, np.inf).min(1)[compared]
     kept, ratio = np.mean(own[compared] < nearest), np.median(own[compared] / nearest)
     return Verdict.of(

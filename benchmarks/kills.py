@@ -1,0 +1,91 @@
+"""Kill a study at random moments, continue it each time, and compare with an unbroken run.
+
+    python -m benchmarks.kills [KILLS] [OPTIONS OF run ...]
+
+A study trains BolT and a distilled prior for each of two folds, tunes, explains, tests and reports.
+Each kill is a SIGTERM or a SIGKILL to the command alone. New studies follow until all are spent.
+"""
+
+import random
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+from benchmarks.timing import PROGRAM, Verdicts
+from tests.studies import assert_same_study, write_study
+
+OPTIONS = ["--classifier", "bolt", "--method", "dreamr", "--folds", 2, "--max-steps", 120]
+OPTIONS += ["--set", "gaussian_start=false", "--set", "phases=7", "--set", "delta_t=256"]
+MARKS = {  # what is there once a stage has begun
+    "reporting": "scans.tsv",
+    "testing": "explained.json",
+    "explaining": "models/explainer.json",
+    "fitting": "models/fold-2/classifier.json",
+    "classifiers": "settings.json",
+    "starting": "",
+}
+
+
+def start(arguments, out):
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    return subprocess.Popen([*PROGRAM, *map(str, arguments), "--out", out], **quiet)
+
+
+def stage_of(out):
+    return next(name for name, mark in MARKS.items() if not mark or (out / mark).exists())
+
+
+def durations(arguments, out):
+    """Of each stage of an unbroken run."""
+    found, run = Counter(), start(arguments, out)
+    while run.poll() is None:
+        time.sleep(0.02)
+        found[stage_of(out)] += 0.02
+    assert run.returncode == 0
+    return found
+
+
+def kill_in(stage, delay, run, out, number):
+    """Some time after the stage has begun. Returns the stage that the kill hit, if any."""
+    order = list(MARKS)
+    while run.poll() is None and order.index(stage_of(out)) > order.index(stage):
+        time.sleep(0.01)
+    try:
+        assert run.wait(delay) == 0
+        return None
+    except subprocess.TimeoutExpired:
+        run.send_signal(number)
+        assert run.wait() in (0, -number, 128 + number)
+        return stage_of(out) if run.returncode else None
+
+
+def main():
+    kills, rng, hits, studies = int(sys.argv[1]) if sys.argv[1:] else 50, random.Random(0), [], 0
+    with tempfile.TemporaryDirectory() as name:
+        root = Path(name)
+        arguments = ["run", *write_study(root), *OPTIONS, *sys.argv[2:]]
+        seconds = durations(arguments, root / "unbroken")
+        while len(hits) < kills:
+            out, studies = root / f"broken-{studies}", studies + 1
+            for stage in [*reversed(MARKS)][: kills - len(hits)]:
+                # A run that continues a stage must start up first.
+                longest = seconds[stage] + seconds["starting"] * (
+                    stage_of(out) == stage != "starting"
+                )
+                number = rng.choice([signal.SIGTERM, signal.SIGKILL])
+                hit = kill_in(stage, rng.uniform(0, longest), start(arguments, out), out, number)
+                hits += [(hit, number.name)] * bool(hit)
+            assert start(arguments, out).wait() == 0
+            assert_same_study(root / "unbroken", out)
+    print(dict(Counter(stage for stage, _ in hits)), dict(Counter(name for _, name in hits)))
+    Verdicts().check(
+        "Kills survived, bit for bit", len(hits), at_least=kills, note=f"{studies} studies"
+    )
+
+
+if __name__ == "__main__":
+    main()

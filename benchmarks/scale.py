@@ -1,0 +1,77 @@
+"""Time and memory of a whole study of scans of 1,200 frames and 400 regions, all explained.
+
+    python -m benchmarks.scale FOLDER [PEOPLE ...]
+
+Each size runs `counterbold run --folds 2` with the defaults. FOLDER needs 6 MB a person.
+"""
+
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import counterbold as cb
+from benchmarks.timing import PROGRAM, Verdicts
+
+SIMULATED, GIGABYTES = 100, 4
+STAGES = {"Holding out": "reading", "Explaining ": "fitting", "Testing": "explaining"}
+
+
+def write_cohort(folder, people):
+    """Each scan mixes two simulated ones of its class, each shifted in time."""
+    cohort, rng = (
+        cb.simulate(people=SIMULATED, regions=400, frames=1200)[0],
+        np.random.default_rng(0),
+    )
+    by_class = [[scan.array for scan in cohort if scan.label == name] for name in cohort.classes]
+    (folder / "scans").mkdir(parents=True)
+    for i in range(people):
+        own = by_class[i % 2]
+        pair = rng.choice(len(own), 2, replace=False)
+        x = sum(np.roll(own[k], rng.integers(1200), 0) for k in pair)
+        np.save(folder / f"scans/sub-{i:05}.npy", x)
+    labels = [cohort.classes[i % 2] for i in range(people)]
+    table = pd.DataFrame(
+        {"participant_id": [f"sub-{i:05}" for i in range(people)], "group": labels}
+    )
+    table.to_csv(folder / "people.csv", index=False)
+
+
+def measured(arguments):
+    """The seconds of each stage, and the peak memory in GB."""
+    times, last = {}, time.perf_counter()
+    run = subprocess.Popen([*PROGRAM, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
+    for line in run.stderr:
+        for start, stage in STAGES.items():
+            if line.startswith(start) and stage not in times:
+                times[stage], last = time.perf_counter() - last, time.perf_counter()
+    _, status, usage = os.wait4(run.pid, 0)
+    if status:
+        sys.exit(line)
+    times["tests and report"] = time.perf_counter() - last
+    return times, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+
+
+def main():
+    verdicts = Verdicts()
+    for people in map(int, sys.argv[2:] or (1000, 10_000)):
+        folder = Path(sys.argv[1]) / f"people-{people}"
+        write_cohort(folder, people)
+        data = [folder / "scans", "--participants", folder / "people.csv", "--label", "group"]
+        times, peak = measured(["run", *data, "--layout", "frames,regions", "--folds", 2, "--out", folder / "out"])
+        stored = sum(path.stat().st_size for path in (folder / "out").rglob("*")) / 1e9
+        note = ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in times.items())
+        verdicts.check(
+            f"{people} people, GB", peak, GIGABYTES, note=f"{note}; {stored:.1f} GB stored"
+        )
+        shutil.rmtree(folder)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()
