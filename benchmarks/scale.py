@@ -63,7 +63,9 @@ def main():
         folder = Path(sys.argv[1]) / f"people-{people}"
         write_cohort(folder, people)
         data = [folder / "scans", "--participants", folder / "people.csv", "--label", "group"]
-        times, peak = measured(["run", *data, "--layout", "frames,regions", "--folds", 2, "--out", folder / "out"])
+        times, peak = measured(
+            ["run", *data, "--layout", "frames,regions", "--folds", 2, "--out", folder / "out"]
+        )
         stored = sum(path.stat().st_size for path in (folder / "out").rglob("*")) / 1e9
         note = ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in times.items())
         verdicts.check(

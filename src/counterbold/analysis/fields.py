@@ -73,9 +73,18 @@ class Fields:
         mean = total / band.bincount(minlength=BANDS)[:, None]
         return np.where(scan.missing, np.nan, mean.numpy()).ravel()
 
-    def change(self, family: str) -> Callable[[Explanation], np.ndarray]:
-        measure = getattr(self, family)
-        return lambda e: measure(e.after) - measure(e.before)
+    def changes(self, family: str, e: Explanation) -> dict[str, np.ndarray]:
+        """That family's, and those of the others that the same correlations give.
+
+        "coupling" is each region's mean connection.
+        """
+        if not self.frames or family not in ("connections", "coupling", "networks"):
+            return {family: getattr(self, family)(e.after) - getattr(self, family)(e.before)}
+        links = self.connections(e.after) - self.connections(e.before)
+        found = {"connections": links, "coupling": pooled(self._in_regions, links)}
+        return found | (
+            {"networks": pooled(self._in_networks, links)} if self.network_names else {}
+        )
 
     def in_time(self, values: np.ndarray) -> np.ndarray:
         """Cropped, or extended with NaN, to `frames` along the first axis."""
@@ -152,25 +161,27 @@ class Mean:
     def of(
         cls, explanations: Iterable[Explanation], measure: Callable[[Explanation], np.ndarray]
     ) -> "Mean":
-        people = defaultdict(list)
+        return cls.of_each(explanations, lambda e: {"": measure(e)})[""]
+
+    @classmethod
+    def of_each(
+        cls,
+        explanations: Iterable[Explanation],
+        measures: Callable[[Explanation], dict[str, np.ndarray]],
+    ) -> dict[str, "Mean"]:
+        """Of several measures, in one pass."""
+        people, sums = defaultdict(list), dict[str, torch.Tensor]()
         for explanation in explanations:
             people[explanation.participant].append(explanation)
-        sums = torch.zeros(3, 1, dtype=torch.float64)
-        for i, (first, *others) in enumerate(people.values()):
-            own = (
-                mean_of_known(np.stack([*map(measure, (first, *others))]))
-                if others
-                else measure(first)
-            )
-            x = torch.from_numpy(own).double()
-            sums = sums if i else x.new_zeros(3, len(x))
-            if np.isnan(own).any():
-                sums[0] -= x.isnan().double()
-                x = x.nan_to_num()
-            sums[1] += x
-            sums[2].addcmul_(x, x)
-        count, total, squares = sums.numpy()
-        return cls(count.astype(int) + len(people), total, squares)
+        for scans in people.values():
+            first, *others = map(measures, scans)
+            for name, own in first.items():
+                own = mean_of_known(np.stack([own, *(o[name] for o in others)])) if others else own
+                if name not in sums:
+                    sums[name] = torch.zeros(3, len(own), dtype=torch.float64)
+                _add(sums[name], own)
+        found = {name: own.numpy() for name, own in sums.items()}
+        return {k: cls(len(people) - gaps.astype(int), *rest) for k, (gaps, *rest) in found.items()}
 
     def __add__(self, other: "Mean") -> "Mean":
         return Mean(
@@ -199,6 +210,16 @@ class Mean:
             "ci_high": mean + margin,
             "n_people": count,
         }
+
+
+def _add(sums: torch.Tensor, values: np.ndarray) -> None:
+    """sums: (3, features), of the gaps, the values and their squares."""
+    x = torch.from_numpy(values).double()
+    if np.isnan(values).any():
+        sums[0] += x.isnan()
+        x = x.nan_to_num()
+    sums[1] += x
+    sums[2].addcmul_(x, x)
 
 
 def correlation(a: np.ndarray, b: np.ndarray) -> float:

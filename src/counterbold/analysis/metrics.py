@@ -80,9 +80,11 @@ def accuracy_interval(scans: pd.DataFrame) -> list[float] | None:
         return None
     hits = (scans.label == scans.predicted).groupby([scans.participant, scans.label])
     right, total = (own.unstack(fill_value=0).to_numpy() for own in (hits.sum(), hits.size()))
-    draws = np.random.default_rng(0).multinomial(len(total), [1 / len(total)] * len(total), 2000)
+    rng, chances = np.random.default_rng(0), np.full(len(total), 1 / len(total))
+    draws = (rng.multinomial(len(total), chances, 100).astype(float) for _ in range(20))
     with np.errstate(invalid="ignore"):
-        return np.percentile(np.nanmean(draws @ right / (draws @ total), 1), [2.5, 97.5]).tolist()
+        accuracies = [np.nanmean(own @ right / (own @ total), 1) for own in draws]
+    return np.percentile(accuracies, [2.5, 97.5]).tolist()
 
 
 def _finite(value: float) -> float | None:

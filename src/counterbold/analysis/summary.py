@@ -3,7 +3,7 @@
 import copy
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -40,12 +40,13 @@ class Changes:
     def halves(self, direction: Direction, family: str) -> list[Mean]:
         """Only one, if there is one person."""
         if (direction, family) not in self._halves:
-            own, change = self.directions[direction], self.fields.change(family)
+            own, changes = self.directions[direction], partial(self.fields.changes, family)
             half = fold_numbers([e.participant for e in own], 2)
-            self._halves[direction, family] = [
-                Mean.of((e for e, h in zip(own, half, strict=True) if h == k), change)
-                for k in sorted(set(half))
-            ]
+            parts = (
+                [e for e, h in zip(own, half, strict=True) if h == k] for k in sorted(set(half))
+            )
+            means = [Mean.of_each(part, changes) for part in parts]
+            self._halves |= {(direction, name): [m[name] for m in means] for name in means[0]}
         return self._halves[direction, family]
 
     def mean(self, direction: Direction, family: str) -> Mean:
@@ -98,13 +99,12 @@ class Summary:
     @cached_property
     def regions(self) -> pd.DataFrame:
         """A row per direction, region and measure: magnitude, connectivity and activation."""
-        fields, connections = self.fields, self.fields.change("connections")
+        fields = self.fields
 
         def blocks(direction: Direction, own: list[Explanation]) -> Iterable[dict[str, Any]]:
             means = {"magnitude": (Mean.of(own, Explanation.region_change), "")}
             if fields.frames:
-                coupling = Mean.of(own, lambda e: fields.by_region("connections", connections(e)))
-                means["connectivity"] = coupling, "connections"
+                means["connectivity"] = self.changes.mean(direction, "coupling"), "connections"
             if fields.contrast or not fields.frames:
                 means["activation"] = self.changes.mean(direction, "activation"), "activation"
             for name, (mean, family) in means.items():

@@ -26,7 +26,7 @@ HUB_MODEL, WEIGHTS_FILE = "timm/vgg16.tv_in1k", "model.safetensors"
 EPOCHS = 50
 
 
-def stacked(cohort: Cohort, rows: Tensor, device: torch.device) -> Tensor:
+def _maps(cohort: Cohort, rows: Tensor, device: torch.device) -> Tensor:
     return torch.from_numpy(np.stack([cohort[i].array for i in rows.tolist()])).to(device)
 
 
@@ -84,7 +84,7 @@ def _vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device
 
     def loss() -> dict[str, Tensor]:
         (rows,) = own_rows(torch.randint(len(train), (10,)))
-        logits = model(stacked(train, rows, device))
+        logits = model(_maps(train, rows, device))
         return {"cross-entropy": F.cross_entropy(logits.float(), labels[rows].to(device))}
 
     steps, sgd = EPOCHS * math.ceil(len(train) / 10), partial(torch.optim.SGD, momentum=0.9)
@@ -95,7 +95,7 @@ def _vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device
 
 def _compact_stage(model: CompactCnn, train: Cohort, labels: Tensor, device: torch.device) -> Stage:
     """Mixes pairs of maps, and adds the difference between two maps of one class, and noise."""
-    sample = z_scored(stacked(train, torch.tensor(at_most(range(len(train)), 1000)), device))
+    sample = z_scored(_maps(train, torch.tensor(at_most(range(len(train)), 1000)), device))
     model.mean.copy_(sample.sum(0) / (sample != 0).sum(0).clamp(min=1))
     model.spread.copy_((sample - model.mean)[sample != 0].std())
     balance, classes = 1 / labels.bincount()[labels], model.classes
@@ -103,7 +103,7 @@ def _compact_stage(model: CompactCnn, train: Cohort, labels: Tensor, device: tor
     def loss() -> dict[str, Tensor]:
         rows = balance.multinomial(32, replacement=True)
         peers = (labels[rows, None] == labels).float().multinomial(1)[:, 0]
-        x, peer = (model.standardize(stacked(train, own, device)) for own in (rows, peers))
+        x, peer = (model.standardize(_maps(train, own, device)) for own in (rows, peers))
         y, share = (
             F.one_hot(labels[rows], classes).to(x),
             0.5 * torch.rand(32, 1).to(x),

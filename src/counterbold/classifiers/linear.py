@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from counterbold.data.measures import as_series, connectivity, edges
 from counterbold.data.splits import fold_numbers
+from counterbold.runtime import products
+from counterbold.runtime.memory import stacked
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # relative to a scan's squared length
 
@@ -41,7 +43,7 @@ class Features(nn.Module):
         return torch.cat([pattern, edges(connectivity(x, weights * measured))], 1)
 
     def of(self, scans: Sequence[Tensor]) -> Tensor:
-        return torch.cat([self(x[None]) for x in scans])
+        return stacked(lambda x: self(x[None])[0], scans)
 
 
 class Linear(nn.Module):
@@ -99,7 +101,7 @@ def fit_ridge(
     share = weights / weights.sum()
     centre, offset = share @ x, share @ y
     x, y, root = x - centre, (y - offset).double(), weights.double().sqrt()[:, None]
-    gram = (x @ x.T).double()
+    gram = products.gram(x.T).double()
     unit = float(gram.diagonal().mean()) or 1.0
 
     def duals(rows: Tensor) -> Tensor:

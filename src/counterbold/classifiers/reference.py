@@ -14,6 +14,7 @@ from counterbold.data.measures import as_series, correlations
 from counterbold.data.splits import at_most
 from counterbold.errors import InputError
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.memory import stacked
 from counterbold.runtime.trainer import Trainer
 
 MOST_SCANS = 4000  # the Gram matrix grows with their square
@@ -69,9 +70,9 @@ def feature_choices(cohort: Cohort) -> dict[str, Features]:
 
 def features_of(cohort: Cohort, features: Features) -> torch.Tensor:
     if not features.frames and len(features.frame_weights) == 1:
-        return torch.stack([correlations(scan) for scan in cohort])
-    return torch.cat(
-        [features(as_series(torch.tensor(s.array)[None], cohort.kind)) for s in cohort]
+        return stacked(correlations, cohort)
+    return stacked(
+        lambda s: features(as_series(torch.tensor(s.array)[None], cohort.kind))[0], cohort
     )
 
 

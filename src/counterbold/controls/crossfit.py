@@ -45,9 +45,9 @@ def better_features(cohort: Cohort) -> Features:
     first, *others = feature_choices(cohort).values()
     for pattern in others:
         # A response lasts many frames, so a large cohort is screened on some of them.
-        step = math.ceil(len(cohort) * cohort[0].array.size / SCREENED_VALUES)
+        step = math.ceil(len(cohort) * cohort[0].size / SCREENED_VALUES)
         thin = cohort.subset(
-            replace(s, source=s.array[::step], censored=s.censored[::step]) for s in cohort
+            replace(s, source=s.array[::step].copy(), censored=s.censored[::step]) for s in cohort
         )
         quality = fit_labels(thin, Features(thin[0].frames, pattern.frame_weights)).quality
         if quality > 3 / len(cohort) ** 0.5 and quality > fit_labels(cohort, first).quality:

@@ -38,7 +38,7 @@ def judges_for(explanations: Sequence[Explanation], judge: Judge = None) -> dict
     if not isinstance(judge, Judge):
         raise InputError("A judge is a Cohort, a counterbold.Classifier, or the name of features.")
     folds = {e.fold for e in explanations if isinstance(e.target, str)}
-    return {k: _judge([e for e in explanations if e.fold == k], judge) for k in folds}
+    return {k: _judge([e for e in explanations if e.fold == k], judge, len(folds)) for k in folds}
 
 
 def judged(explanations: Sequence[Explanation], judges: dict[int, Decide]) -> pd.DataFrame:
@@ -52,7 +52,8 @@ def judged(explanations: Sequence[Explanation], judges: dict[int, Decide]) -> pd
     return table.assign(transfer=moved.where(counts & (table.status != "already_target")))
 
 
-def _judge(explanations: Sequence[Explanation], judge: Judge) -> Decide:
+def _judge(explanations: Sequence[Explanation], judge: Judge, judges: int) -> Decide:
+    """judges: how many share the memory."""
     if isinstance(judge, Classifier | Folds):
         return judge.predict
     originals, edited = as_cohorts(explanations)
@@ -60,7 +61,7 @@ def _judge(explanations: Sequence[Explanation], judge: Judge) -> Decide:
     if len(known.classes) < 2 or not set(known.classes) & set(edited.classes):
         return lambda scans: [None] * len(scans)
     features = _features(known, judge)
-    known = affordable(known, features_of(known[:1], features).shape[1])
+    known = affordable(known, judges * features_of(known[:1], features).shape[1])
     if isinstance(judge, Cohort):
         if len(known.people) > 1 and (seen := set(known.people) & set(originals.people)):
             raise InputError(f"The judge must be fitted to other people than {some(sorted(seen))}.")

@@ -1,9 +1,11 @@
 """Controls: would other people, another fold, seed or strength give the same mean change?"""
 
 from counterbold.controls.trial import Trial, Verdict, best_correlation
+from counterbold.data.splits import at_most
 from counterbold.errors import InputError
 
 STABLE = 0.5  # correlation
+MOST_SCANS = 400
 
 
 def _verdict(r: float, between: str) -> Verdict:
@@ -21,7 +23,8 @@ def halves(trial: Trial) -> Verdict:
 
 
 def folds(trial: Trial) -> Verdict:
-    first, second = ([e for e in trial.flipped if e.fold % 2 == k] for k in range(2))
+    sides = ([e for e in trial.flipped if e.fold % 2 == k] for k in range(2))
+    first, second = (at_most(own, MOST_SCANS) for own in sides)
     if not (first and second):
         raise InputError("There is one model only; explain with folds to compare several.")
     return _verdict(trial.agreement(first, second), "the odd and the even folds' models")

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from counterbold.data.scan import Scan
+from counterbold.runtime.products import gram
 
 _CORRELATIONS: WeakKeyDictionary[Scan, Tensor] = WeakKeyDictionary()
 
@@ -28,10 +29,10 @@ def connectivity(x: Tensor, weights: Tensor | None = None) -> Tensor:
     """
     weights = torch.ones_like(x[..., :1]) if weights is None else weights
     share = weights / weights.sum(-2, keepdim=True).clamp(min=1e-30)
-    centred = (x - (share * x).sum(-2, keepdim=True)) * share.sqrt()
+    centred = (x - share.mT @ x) * share.sqrt()
     variance = centred.square().sum(-2, keepdim=True)
     z = centred * torch.where(variance > 0, variance, 1).rsqrt()
-    return z.mT @ z
+    return gram(z)
 
 
 def edges(matrix: Tensor) -> Tensor:
@@ -61,8 +62,7 @@ def correlations(scan: Scan) -> Tensor:
         return known
     x = scan.array[~scan.censored] if scan.censored.any() else scan.array
     z = torch.from_numpy(x - x.mean(0, dtype=float).astype(x.dtype)).float()
-    z = torch.nn.functional.normalize(z, dim=0, eps=1e-30)
-    found = edges(z.T @ z)
+    found = edges(gram(z.div_(z.square().sum(0).sqrt_().clamp_(min=1e-30))))
     if not callable(scan.source) and len(found) <= 4 * x.size:
         _CORRELATIONS[scan] = found
     return found
@@ -114,22 +114,46 @@ def balanced_accuracy(labels: Sequence[object], predicted: Sequence[object]) -> 
     return fmean(found.values()) if found else None
 
 
+class Moments:
+    """Each region's mean and spread over the free entries of (batch, frames, regions)."""
+
+    def __init__(self, original: Tensor, free: Tensor) -> None:
+        self.original, self.free = original, free
+        self.mask = None if free.all() else free.to(original.dtype)  # most edits are not confined
+        self.count = free.shape[1] if self.mask is None else free.sum(1, True).clamp(min=1)
+        self.mean, centred = self.centred(original)
+        self.power = _power(centred)
+
+    def centred(self, y: Tensor) -> tuple[Tensor, Tensor]:
+        """Its mean, and the rest, which is zero where y is not free."""
+        mean = self._masked(y).sum(1, keepdim=True) / self.count
+        return mean, self._masked(y - mean)
+
+    def matched(self, x: Tensor) -> Tensor:
+        _, centred = self.centred(x)
+        matched = torch.addcmul(self.mean, centred, self.power.sqrt() / _power(centred).sqrt())
+        return matched if self.mask is None else matched.where(self.free, self.original)
+
+    def tangent(self, direction: Tensor, x: Tensor) -> Tensor:
+        """The part of a direction that `matched` leaves, to first order, at x."""
+        (_, direction), (_, x) = self.centred(direction), self.centred(x)
+        return direction.addcmul_(x, (direction * x).sum(1, keepdim=True) / -_power(x))
+
+    def _masked(self, y: Tensor) -> Tensor:
+        return y if self.mask is None else y * self.mask
+
+
+def _power(centred: Tensor) -> Tensor:
+    return centred.square().sum(1, keepdim=True).clamp(min=1e-24)
+
+
 def match_moments(x: Tensor, original: Tensor, free: Tensor) -> Tensor:
     """Shift and scale each region's free entries to the mean and spread they had in `original`.
 
     A z-scored region is then z-scored again, with its other entries untouched.
     All three: (batch, frames, regions).
     """
-    count = free.sum(1, keepdim=True).clamp(min=1)
-
-    def moments(y: Tensor) -> tuple[Tensor, Tensor]:
-        mean = (y * free).sum(1, keepdim=True) / count
-        variance = ((y - mean) * free).square().sum(1, keepdim=True) / count
-        return mean, variance.clamp(min=1e-24).sqrt()
-
-    (mean, spread), (goal_mean, goal_spread) = moments(x), moments(original)
-    matched = (x - mean) * (goal_spread / spread) + goal_mean
-    return torch.where(free, matched, original)
+    return Moments(original, free).matched(x)
 
 
 def unit_range(x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:

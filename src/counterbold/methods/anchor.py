@@ -7,7 +7,7 @@ from functools import cached_property
 from torch import Tensor
 
 from counterbold.classifiers.adapter import Model
-from counterbold.data.measures import as_series, match_moments
+from counterbold.data.measures import Moments, as_series
 
 Score = Callable[[Tensor], Tensor]  # of a model's logits: (batch, classes) -> (batch,)
 
@@ -50,24 +50,21 @@ class Anchor:
         """(batch, 1, 1): the length of a move of RMS 1 over the free entries."""
         return self.free.sum((1, 2), keepdim=True).sqrt()
 
+    @cached_property
+    def _moments(self) -> Moments:
+        return Moments(self.start, self.free)
+
     def restore(self, z: Tensor) -> Tensor:
         return self.x + ((z - self.start) * self.spread).view(len(z), *self.x.shape[1:])
 
     def constrain(self, z: Tensor) -> Tensor:
         if self.standardized:
-            return match_moments(z, self.start, self.free)
+            return self._moments.matched(z)
         return z.where(self.free, self.start)
 
     def tangent(self, direction: Tensor, z: Tensor) -> Tensor:
         """The part of a direction that `constrain` leaves, to first order, at z."""
-        if not self.standardized:
-            return direction * self.free
-        count = self.free.sum(1, keepdim=True).clamp(min=1)
-        direction, z = (
-            (y - (y * self.free).sum(1, keepdim=True) / count) * self.free for y in (direction, z)
-        )
-        power = z.square().sum(1, keepdim=True).clamp(min=1e-24)
-        return direction - z * ((direction * z).sum(1, keepdim=True) / power)
+        return self._moments.tangent(direction, z) if self.standardized else direction * self.free
 
     def gradient(self, model: Model, score: Score, z: Tensor) -> Tensor:
         gradient = model.gradient_of(score, self.restore(z)).nan_to_num(0, 0, 0)

@@ -15,6 +15,7 @@ from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import ALPHA, T
 from counterbold.priors.training import Pieces
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.products import gram, product
 from counterbold.store import Record
 
 MIDPOINT = T // 2
@@ -76,7 +77,7 @@ class Directions:
             floor = self.rest / (1 + self.rest)
             excess = variances / (1 + variances) - floor
             return floor * gradient + gradient @ modes * excess @ modes.T
-        plain = merge(self.gaussian.denoise(cut(gradient, WINDOW), MIDPOINT), z.shape[1])
+        plain = self.gaussian.denoise(gradient, MIDPOINT, window=WINDOW)
         if self.trained is None:
             return plain
         learnt = self._through_teacher(self.trained, gradient, z)
@@ -120,12 +121,13 @@ class Evenness:
         if not self.is_map:
             z = (z - z.mean(1, keepdim=True)) / z.shape[1] ** 0.5
             # On the CPU, since not every device has it.
-            variances, self.modes = (y.to(z) for y in torch.linalg.eigh((z.mT @ z).cpu()))
-            self.courses, self.one = z @ self.modes, variances[:, None] + KAPPA
+            variances, self.modes = (y.to(z) for y in torch.linalg.eigh(gram(z).cpu()))
+            self.courses, self.one = product(z, self.modes), variances[:, None] + KAPPA
             self.both = self.one + variances[:, :, None]
 
     def __call__(self, gradient: Tensor) -> Tensor:
         if self.is_map:
             return gradient
-        g = gradient @ self.modes
-        return (g - self.courses @ (self.courses.mT @ g / self.both)) / self.one @ self.modes.mT
+        g = product(gradient, self.modes)
+        excess = product(self.courses, product(self.courses.mT, g) / self.both)
+        return product((g - excess) / self.one, self.modes.mT)

@@ -6,7 +6,9 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from counterbold.data.windows import cut, merge
 from counterbold.priors.schedule import ALPHA, SIGMA, Time, ddim_weights
+from counterbold.runtime.products import gram, product
 
 
 @lru_cache(maxsize=16)
@@ -51,22 +53,27 @@ class GaussianPrior:
     @classmethod
     def fit(cls, pieces: Iterable[Tensor], frames: int, device: torch.device) -> "GaussianPrior":
         """Two passes over centred (length, regions) pieces; variances are kept at `frames`."""
-        scatter = sum((x.mT @ x).double() for x in pieces)
+        scatter = sum(gram(x).double() for x in pieces)
         modes = torch.linalg.eigh(scatter).eigenvectors.float()
         power, count = torch.zeros(frames, len(modes)), 0
         for x in pieces:
-            coefficients = cosine_basis(len(x), x.device) @ x @ modes
+            coefficients = product(product(cosine_basis(len(x), x.device), x), modes)
             power += len(x) * at_length(coefficients.square(), frames)
             count += len(x)
         return cls(modes.to(device), power / count)
 
-    def denoise(self, x: Tensor, t: Time, step: int = 1) -> Tensor:
+    def denoise(self, x: Tensor, t: Time, step: int = 1, window: int | None = None) -> Tensor:
         """x̂₀ for a DDIM step of `step`; the posterior mean if that is 1."""
+        with torch.autocast(x.device.type, enabled=False):
+            pieces = self._filtered(cut(product(x, self.modes), window or x.shape[1]), t, step)
+            return product(merge(pieces, x.shape[1]), self.modes.T)
+
+    def _filtered(self, x: Tensor, t: Time, step: int) -> Tensor:
+        """x: (batch, frames, modes)."""
         frames, times = x.shape[1], torch.as_tensor(t).view(-1).tolist()
         gain = torch.stack([self._gain(frames, time, step) for time in times])
         basis = cosine_basis(frames, x.device)
-        with torch.autocast(x.device.type, enabled=False):
-            return basis.T @ (gain * (basis @ x @ self.modes)) @ self.modes.T
+        return product(basis.T, gain * product(basis, x))
 
     def _compute_gain(self, frames: int, t: int, step: int) -> Tensor:
         variances = at_length(self.variances.double(), frames)

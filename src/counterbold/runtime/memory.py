@@ -31,6 +31,15 @@ def in_halves(
     return in_halves(work, batch[:half]) + in_halves(work, batch[half:])
 
 
+def stacked(row: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
+    """`torch.stack` of each item's row, without holding them all twice."""
+    first = row(items[0])
+    rows = first.new_empty(len(items), *first.shape)
+    for i, item in enumerate(items):
+        rows[i] = row(item) if i else first
+    return rows
+
+
 class TensorMemory(TorchDispatchMode):
     """`peak`: the most bytes alive at once in tensors that were made inside the block.
 
