@@ -215,7 +215,7 @@ def test_the_default_classifier_takes_the_features_that_carry_the_effect(effect,
 
 def test_ridge_points_where_scikit_learns_does():
     x, y, weights = torch.randn(30, 50), torch.randn(30, 1), torch.rand(30) + 0.5
-    ours = fit_ridge(x, y, weights, list(map(str, range(30))), [2.0]).weight[:, 0]
+    ours = fit_ridge(x.clone(), y, weights, list(map(str, range(30))), [2.0]).weight[:, 0]
     unit = float((x - weights @ x / weights.sum()).square().sum(1).mean())
     theirs = torch.tensor(Ridge(2 * unit).fit(x.numpy(), y[:, 0].numpy(), weights.numpy()).coef_)
     torch.testing.assert_close(ours / ours.norm(), theirs / theirs.norm(), atol=1e-4, rtol=0)

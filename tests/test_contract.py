@@ -2,6 +2,7 @@
 
 import copy
 import json
+import pickle
 
 import numpy as np
 import pytest
@@ -117,6 +118,12 @@ def test_a_saved_explainer_gives_the_same_results(explainer, planted, tmp_path):
     )
     assert np.array_equal(counterfactuals(before), counterfactuals(after))
     assert [path.name for path in before.files] == [path.name for path in after.files]
+
+
+def test_a_job_gets_the_same_explainer(explainer, planted):
+    sent, scans = pickle.loads(pickle.dumps(explainer)), planted[1][:2]
+    expected = counterfactuals(explainer.explain(scans))
+    np.testing.assert_allclose(counterfactuals(sent.explain(scans)), expected, atol=1e-4)
 
 
 def test_the_users_model_is_left_as_it_came(method, planted):

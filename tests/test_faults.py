@@ -91,6 +91,16 @@ def test_another_split_under_an_old_folder_is_refused(command, tmp_path):
     assert "held-out scans" in ended[1]
 
 
+@pytest.mark.parametrize("method", ["anchored", "dreamr"])
+def test_a_changed_model_under_an_old_folder_is_refused(command, tmp_path, method):
+    study = ["run", *write_study(tmp_path), "--method", method, "--max-steps", 1, "--trust"]
+    study += ["--classifier", tmp_path / "model.pt", "--classes", "control,case"]
+    for regions, code in (([0, 1, 2], 0), ([3, 4, 5], 1)):
+        torch.save(Coupling(regions), tmp_path / "model.pt")
+        assert (ended := command(*study, "--out", tmp_path / "out"))[0] == code
+    assert "explainer.json" in ended[1] and "classifier" in ended[1]
+
+
 def test_checkpoints_serve_one_model_only(planted, tmp_path):
     train, test, truth, classifier = planted
     other = cb.Classifier(Coupling(truth.regions, gain=-20.0), classifier.classes)

@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -27,6 +28,21 @@ def test_jobs_give_the_same_study(command, tmp_path):
     assert command("run", *study, "--out", tmp_path / "spread", "--jobs", 2)[0] == 0
     assert_same_study(tmp_path / "alone", tmp_path / "spread", tolerance=1e-4)
     assert not any((tmp_path / "spread/.jobs").iterdir())
+
+
+def test_a_job_loads_a_model_that_cannot_be_pickled_from_its_file(command, tmp_path):
+    study = ["run", *write_study(tmp_path), "--method", "attack", "--controls", "none", "--trust"]
+    with warnings.catch_warnings(action="ignore"):
+        torch.jit.script(Spread()).save(tmp_path / "model.pt")
+    study += ["--classifier", tmp_path / "model.pt", "--classes", "case,control"]
+    assert command(*study, "--out", tmp_path / "alone")[0] == 0
+    assert command(*study, "--out", tmp_path / "spread", "--jobs", 2)[0] == 0
+    assert_same_study(tmp_path / "alone", tmp_path / "spread", tolerance=1e-4)
+
+
+class Spread(torch.nn.Module):
+    def forward(self, x):
+        return (x[..., :2] * x[..., 2:4]).mean(1)
 
 
 def test_two_devices_train_what_one_does(planted, tmp_path):

@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from counterbold.data.measures import as_series, connectivity, edges
 from counterbold.data.splits import fold_numbers
 from counterbold.runtime import products
-from counterbold.runtime.memory import stacked
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # relative to a scan's squared length
 
@@ -41,9 +40,6 @@ class Features(nn.Module):
         weights = fit_length(self.frame_weights, x.shape[1], self.frame_weights.mean())
         measured = (x != 0).any(2, keepdim=True)
         return torch.cat([pattern, edges(connectivity(x, weights * measured))], 1)
-
-    def of(self, scans: Sequence[Tensor]) -> Tensor:
-        return stacked(lambda x: self(x[None])[0], scans)
 
 
 class Linear(nn.Module):
@@ -96,11 +92,11 @@ def fit_ridge(
     """Weighted ridge regression through the Gram matrix, its penalty chosen by folds of groups.
 
     The outputs are rescaled to the targets' units, so the penalty only chooses a direction.
-    x: (scans, features). y: (scans, outputs). weights: (scans,).
+    x: (scans, features), which is centred in place. y: (scans, outputs). weights: (scans,).
     """
     share = weights / weights.sum()
     centre, offset = share @ x, share @ y
-    x, y, root = x - centre, (y - offset).double(), weights.double().sqrt()[:, None]
+    x, y, root = x.sub_(centre), (y - offset).double(), weights.double().sqrt()[:, None]
     gram = products.gram(x.T).double()
     unit = float(gram.diagonal().mean()) or 1.0
 

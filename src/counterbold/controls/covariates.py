@@ -33,7 +33,8 @@ def stated(info: Mapping[str, str], what: str) -> str | None:
 
 
 def site_of(scan: Scan) -> str | None:
-    return scan.info.get("site") or stated(scan.info, "site")
+    site = scan.info.get("site") or stated(scan.info, "site")
+    return site and site.upper()  # or NYU and Nyu would be two
 
 
 def covariates(cohort: Cohort) -> pd.DataFrame:

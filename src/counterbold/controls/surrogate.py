@@ -79,11 +79,13 @@ def _contrasts(
 
     With that error, a small class that is merely noisier does not seem to differ.
     """
-    squares = x.square()
-    varies = (squares.sum(0) > 1e-10 * squares.sum(0).median())[:, None]
+    columns = x.split(max(1, CHUNK_VALUES // len(x)), 1)  # so that x is not held twice
+    power = torch.cat([own.square().sum(0) for own in columns])
+    varies = (power > 1e-10 * power.median())[:, None]
     for y in batches:
         difference = x.T @ y.T
-        t = difference * (squares.T @ y.square().T).clamp_(min=1e-37).rsqrt_() * varies
+        squares = torch.cat([own.square().T @ y.square().T for own in columns])
+        t = difference * squares.clamp_(min=1e-37).rsqrt_() * varies
         yield difference.numpy(), t.numpy()
 
 

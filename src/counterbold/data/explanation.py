@@ -82,6 +82,10 @@ class Explanation:
         return self.counterfactual - self.original
 
     @property
+    def is_edited(self) -> bool:
+        return self.status in ("flipped", "not_flipped")
+
+    @property
     def is_map(self) -> bool:
         return not len(self.censored)
 

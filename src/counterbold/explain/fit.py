@@ -33,7 +33,8 @@ class Signature:
         noise = torch.randn(4, *self.shape, generator=generator("signature"))
         noise[2:] = 0.8 * noise[2:] + 0.6 * noise[2:, ..., :1]  # two with correlated regions
         x = self.mean + self.spread * noise
-        with model.explaining_errors("a scan like those of the explainer", x):
+        exact = torch.backends.cudnn.flags(enabled=False)  # its TF32 would pass for another model
+        with model.explaining_errors("a scan like those of the explainer", x), exact:
             logits = model.logits(x).nan_to_num().flatten().tolist()
         taken = Signature(self.shape, self.mean, self.spread, logits)
         return self if self.is_like(taken) else taken

@@ -1,10 +1,10 @@
 """ABIDE Preprocessed (Di Martino et al. 2014; Craddock et al. 2013), through nilearn's fetcher."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from counterbold.data.cohort import Cohort
-from counterbold.io.cache import cache_folder
 from counterbold.io.export import write_table
 from counterbold.io.load import load
 
@@ -21,7 +21,7 @@ def fetch_abide(
 
     label: "diagnosis", "age_group" (adult from 18), "sex" or "site".
     parcellation: "cc200", "cc400", "aal", "ho", "ez", "tt" or "dosenbach160".
-    folder: nilearn's data folder. Other options go to `load`.
+    folder: in place of nilearn's; it also gets a participants.tsv. Other options go to `load`.
     """
     import pandas as pd
     from nilearn.datasets import fetch_abide_pcp, get_data_dirs
@@ -38,8 +38,10 @@ def fetch_abide(
         "sex": found.SEX.map({1: "M", 2: "F"}),
         "site": found.SITE_ID,
     }
-    participants = cache_folder(use_cache=False) / "abide_participants.tsv"
-    write_table(pd.DataFrame(table), participants)
+    participants = pd.DataFrame(table | {"mean_fd": found.get("func_mean_fd")})
+    if not (root / "participants.tsv").exists() and folder and people is None:
+        with suppress(OSError):  # a shared copy may be read-only
+            write_table(participants, root / "participants.tsv")
     # The fetcher's own arrays have lost the header that labels their columns.
     series = root / "ABIDE_pcp/cpac/filt_noglobal"
     files = [series / f"{name}_{derivative}.1D" for name in found.FILE_ID]

@@ -14,7 +14,7 @@ import numpy as np
 
 from counterbold.io.bids import ending
 from counterbold.io.confounds import confound_files
-from counterbold.io.formats import DENSE, Reading, read
+from counterbold.io.formats import DENSE, Files, Reading, read
 from counterbold.io.recording import OnDisk, Recording
 from counterbold.runtime.progress import progress
 from counterbold.store import fingerprint, replacing
@@ -23,7 +23,6 @@ PARALLEL_BYTES = 16 << 20  # below this, starting workers costs more than it sav
 MOST_WORKERS = 8
 SETTLED_NS = 50_000_000  # a file changed more recently may change again under the same time stamp
 
-Files = tuple[Path, ...]
 Outcome = list[Recording] | str  # or why the file cannot be read
 
 

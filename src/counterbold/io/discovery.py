@@ -10,12 +10,11 @@ from counterbold.data.atlas import Atlas, Surface
 from counterbold.data.cohort import Exclusion
 from counterbold.errors import InputError, some
 from counterbold.io.bids import BOLD, ending, entities, hemisphere, parts, stem, without_hemisphere
-from counterbold.io.formats import FORMATS, GIFTI, VOLUMES, identify
+from counterbold.io.formats import FORMATS, GIFTI, VOLUMES, Files, identify
 from counterbold.io.given import Source, as_file, each_of
 from counterbold.io.identifiers import occasions_in, value_key
 from counterbold.io.pipelines import pipeline_of
 
-Files = tuple[Path, ...]  # one scan's: a file, or the two hemispheres
 VARIANTS = ("atlas", "feature", "space", "res", "den", "stat", "hash", "desc", "reg", "echo")
 SKIPPED_FOLDERS = {"sourcedata", "atlases", "figures", "logs", "code", "anat", "fmap", "__MACOSX"}
 OF_A_RUN = ("sub", "ses", "task", "run", "acq", "dir")

@@ -67,7 +67,7 @@ def counterfactual_files(
     explanations: Sequence[Explanation], regions: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
     """BIDS-style paths, and their text: a table and a sidecar for each counterfactual."""
-    made = [e for e in explanations if e.status in ("flipped", "not_flipped")]
+    made = [e for e in explanations if e.is_edited]
     people = labels_for(e.participant for e in made)
     plain = labels_for(e.participant.removeprefix("sub-") for e in made)
     people = (

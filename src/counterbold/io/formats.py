@@ -20,6 +20,7 @@ TABLES = (".tsv", ".csv", ".1d", ".netts", ".txt", *SPREADSHEETS)
 PARCELS = (".ptseries.nii", ".pscalar.nii")
 VOLUMES = (".nii", ".head")
 GIFTI = (".func.gii", ".shape.gii", ".time.gii", ".gii")
+Files = tuple[Path, ...]  # one scan's: a file, or the two hemispheres
 DENSE = (".dtseries.nii", ".dscalar.nii", *VOLUMES, *GIFTI)
 FORMATS = (*ARRAYS, *TABLES, *PARCELS, *DENSE)  # the more exact ones first
 

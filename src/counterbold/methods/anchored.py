@@ -27,6 +27,7 @@ from counterbold.methods.walk import Walk
 from counterbold.methods.witness import Witness, fit_witness
 from counterbold.priors.directions import Directions
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.memory import stacked
 from counterbold.runtime.progress import progress
 from counterbold.runtime.seeds import generator
 from counterbold.runtime.trainer import Trainer
@@ -116,7 +117,7 @@ class Anchored(Method):
             weights = balanced(F.one_hot(decided[chosen]).float())
         elif pair[1]:
             y = y / y.abs().median().clamp(min=1e-12)
-        count = min(2 * USAGE_SCANS // max(2, logits.shape[1]), USAGE_VALUES // train[0].valid.size)
+        count = min(2 * USAGE_SCANS // max(2, logits.shape[1]), USAGE_VALUES // train[0].size)
         few, model = [self._anchor(s) for s in at_most(train, max(24, count))], self.classifier
         score = partial(contrast, pair=pair)
 
@@ -126,8 +127,11 @@ class Anchored(Method):
             noise = generator(seed, "queries", pair)
             return usage_from_queries(few, model, score, features, evidence, noise)
 
-        scans = [self._anchor(scan).start[0] for scan in train]
-        witness = fit_witness(scans, y, weights, train.independent_groups, measure)
+        def features_of(features: Features) -> Tensor:
+            return stacked(lambda scan: features(self._anchor(scan).start)[0], train)
+
+        frames = min(scan.frames for scan in train) or 1
+        witness = fit_witness(features_of, frames, y, weights, train.independent_groups, measure)
         return self._try_out(witness, at_most(few, TRIAL_SCANS), score, y)
 
     def _try_out(self, witness: Witness, scans: list[Anchor], score: Score, y: Tensor) -> Witness:

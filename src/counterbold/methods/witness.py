@@ -118,16 +118,16 @@ def pattern_axes(weight: Tensor, difference: Tensor, frames: int) -> Tensor:
 
 
 def fit_witness(
-    scans: list[Tensor],
+    features_of: Callable[[Features], Tensor],
+    frames: int,
     y: Tensor,
     weights: Tensor,
     groups: Sequence[str],
     measure_usage: Callable[[Features, Tensor], Usage],
 ) -> Witness:
-    """scans: each (frames, regions). y: (scans,), the model's decisions or predictions."""
-    frames = min(map(len, scans))
+    """frames: of the shortest scan. y: (scans,), the model's decisions or predictions."""
     features = Features(frames, torch.ones(int(frames > 1), 1))
-    usage = measure_usage(features, shrunk(*class_difference(features.of(scans), y, weights)))
+    usage = measure_usage(features, shrunk(*class_difference(features_of(features), y, weights)))
     gate = saturating(usage.entries, usage.entries.square())
     in_space = gate.mean(0, keepdim=True)
     where = [
@@ -138,7 +138,7 @@ def fit_witness(
         in_time = usage.entries.norm(dim=1, keepdim=True)
         features = Features(frames, saturating(in_time, in_time.square()).square())
 
-    x, share = features.of(scans), weights / weights.sum()
+    x, share = features_of(features), weights / weights.sum()
     sizes, centre = [len(own) for own in where], share @ x
     both = families(usage, *class_difference(x, y, weights), centre[: sizes[0]].view(frames, -1))
     patterns, links = x.sub_(centre).split(sizes, 1)

@@ -24,7 +24,7 @@ def chosen(result: Result) -> list[Explanation]:
     """Each direction and status in turn, evenly from the smallest edit to the largest."""
     groups = defaultdict(list)
     for e in result:
-        if e.status in ("flipped", "not_flipped"):
+        if e.is_edited:
             groups[e.status, e.direction].append(e)
     picks = []
     for _, own in sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1]))):

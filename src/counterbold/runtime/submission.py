@@ -124,6 +124,9 @@ class Running:
             gpus_per_node=devices if self.asked.gpu else None,
             array_parallelism=self.asked.count,
             wckey=None,
+            setup=[
+                "export SRUN_CPUS_PER_TASK=${SLURM_CPUS_PER_TASK:-1}"
+            ],  # 22.05 does not pass it on
             additional_parameters={k.replace("-", "_"): v for k, v in self.asked.sbatch.items()},
         )
         return executor

@@ -84,7 +84,19 @@ def fit_all(
             out / MODELS
         )
     shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
-    return load_explainer(out / MODELS, classifier, **asdict(machine), train=train)
+    return load_fitted(out, classifier, train, machine)
+
+
+def load_fitted(out: Path, classifier: Model | Folds, train: Cohort, machine: Machine) -> Explainer:
+    if not (out / MODELS / FILE).exists():
+        raise InputError(f"The study in {out} is not fitted yet; give its `fit` or `run` again.")
+    explainer = load_explainer(out / MODELS, classifier, **asdict(machine), train=train)
+    if any(fit.serves_another for fit in explainer.fits):
+        raise InputError(
+            f"The classifier differs from the one that {out / MODELS / FILE} was fitted for; give "
+            f"another --out. --prior {out / MODELS} reuses its prior."
+        )
+    return explainer
 
 
 def _classifier_share(settings: Settings) -> float:

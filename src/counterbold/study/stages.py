@@ -11,7 +11,7 @@ from counterbold.controls.site import site_only_accuracy
 from counterbold.controls.trial import Trial
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice
-from counterbold.explain.explainer import FILE, Explainer, load_explainer
+from counterbold.explain.explainer import Explainer
 from counterbold.explain.jobs import frozen_in
 from counterbold.report.brains import Brains
 from counterbold.runtime.jobs import jobs
@@ -19,7 +19,7 @@ from counterbold.runtime.progress import say
 from counterbold.study import folder, models
 from counterbold.study.analysing import run_analyses, stored_findings
 from counterbold.study.checking import check, report, require_checks
-from counterbold.study.folder import COUNTERFACTUALS, FIXED, MODELS
+from counterbold.study.folder import COUNTERFACTUALS, FIXED
 from counterbold.study.partition import partition
 from counterbold.study.reading import read_cohort, require_labels
 from counterbold.study.settings import Checks, Machine, Settings
@@ -110,14 +110,12 @@ def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer
     named = set().union(*facts["held_out"].values())
     folder.require_same(out, FIXED["digest"], facts["digest"], cohort.digest)
     folder.require_same(out, FIXED["held_out"], named, named & {scan.name for scan in cohort})
-    if not (out / MODELS / FILE).exists():
-        raise InputError(f"The study in {out} is not fitted yet; give its `fit` or `run` again.")
     if models.is_builtin(settings):
         classifier = models.load_builtin(facts["held_out"], out, machine)
     else:
         classifier = models.load_own(settings, cohort, facts["held_out"], trust)
     train = models.without(cohort, facts["held_out"].get("", []))
-    return cohort, load_explainer(out / MODELS, classifier, **asdict(machine), train=train)
+    return cohort, models.load_fitted(out, classifier, train, machine)
 
 
 def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) -> Trial:
