@@ -114,6 +114,40 @@ def test_checkpoints_serve_one_model_only(planted, tmp_path):
     assert np.array_equal(edits(classifier, tmp_path), first)
 
 
+class Strict:
+    """Gives bare decisions, and the same one for all noise."""
+
+    def __init__(self, regions, threshold):
+        self.coupling, self.classes_ = Coupling(regions, threshold), np.array(["control", "case"])
+
+    def predict(self, x):
+        silent = np.abs(np.diff(x, axis=1)).mean((1, 2)) > 1.05
+        decided = self.coupling(torch.tensor(x)).argmax(1).numpy()
+        return self.classes_[decided * ~silent]
+
+
+def test_models_that_agree_on_noise_share_no_stored_work(planted, tmp_path):
+    train, test, truth, _ = planted
+    for threshold in (0.3, 0.5):
+        model = cb.Classifier(Strict(truth.regions, threshold))
+        explainer = cb.explainer("swap").fit(train, model, tmp_path / "checkpoints")
+        result = explainer.explain(test, "case", folder=tmp_path / "counterfactuals")
+        assert [e.predicted for e in result] == model.predict(test)
+        assert len(set(explainer.fits[0].signature.logits[::2])) == 1
+    assert len(list(tmp_path.glob("checkpoints/*/*/"))) == 2
+
+
+def test_a_fault_in_a_permutation_is_not_stored_as_its_outcome(planted):
+    train, test, truth, classifier = planted
+    result, broken = cb.explainer().fit(train, classifier).explain(test), Moody(truth.regions)
+    broken.fault = lambda x: 1 / 0
+    with pytest.raises(cb.InputError, match="ZeroDivisionError"):
+        _ = cb.summarize(
+            result, "refit", 19, retrain=lambda _: cb.Classifier(broken, classifier.classes)
+        ).null
+    assert not [name for name in result.checks.records if name.startswith("round")]
+
+
 class Moody(Coupling):
     """Calls `fault` with each batch."""
 

@@ -10,7 +10,11 @@ class InputError(ValueError):
     """Bad data, settings or models. The message is one line: the file, the cause and the fix."""
 
 
-class ModelFailure(InputError):
+class Fault(InputError):
+    """Work broke off that might succeed another time, so nothing may be concluded from it."""
+
+
+class ModelFailure(Fault):
     """A user's model raised an error."""
 
     def __init__(self, message: str, said: str = "") -> None:

@@ -45,18 +45,16 @@ def train_classifier(
     if weights and name != "vgg16":
         raise InputError(f"Only vgg16 starts from weights; {name} does not.")
     require_classes(cohort, "The cohort")
-    training = Training(**options)
-    kept = Checkpoints(Path(checkpoints) if checkpoints else None).of(
-        name, cohort.digest, str(weights)
-    )
+    training, given = Training(**options), [weights] if weights else []
 
-    def train(scans: Cohort) -> Builtin:
-        given = [weights] if weights else []
-        trained = CLASSIFIERS[name].train(scans, name, Trainer(training, kept), *given)
+    def train(kept: Checkpoints) -> Builtin:
+        trained = CLASSIFIERS[name].train(cohort, name, Trainer(training, kept), *given)
         trained.machine = training.device, training.precision
         return trained
 
-    return spread("Training the classifier", train, [cohort], trains=is_network(name))[0]
+    with Checkpoints.at(checkpoints) as kept:
+        own = kept.of(name, cohort.digest, str(weights))
+        return spread("Training the classifier", train, [own], trains=is_network(name))[0]
 
 
 def is_network(name: str) -> bool:

@@ -21,7 +21,6 @@ from counterbold.explain.explainer import FILE, Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.methods.attribution import attribute
 from counterbold.methods.diffusion import PriorSettings
-from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import TensorMemory
 from counterbold.runtime.progress import say
 from counterbold.runtime.trainer import Training
@@ -33,6 +32,7 @@ ATTRIBUTED_SCANS = 2  # of a fold
 class Bout:
     explanations: list[Explanation]
     figures: dict[str, Any]  # strength, training_seconds and, in the first fold, megabytes
+    hardware: str
 
 
 @dataclass
@@ -45,11 +45,11 @@ class Fold:
     classifier_name: str
     training: Training
     root: Path
+    device: str  # its kind, where the work runs
 
     @cached_property
     def folder(self) -> Path:
-        device = Hardware.choose(self.training.device).device.type
-        known = asdict(self.training) | {"device": device, "minutes": None}
+        known = asdict(self.training) | {"device": self.device, "minutes": None}
         data = self.train.digest, self.test.digest, sorted(self.train.validation)
         key = store.fingerprint(data, known, self.classifier_name)
         return self.root / f"fold-{self.number + 1}_{key}"
@@ -94,14 +94,20 @@ class Fold:
             figures = {"strength": explainer.fits[0].fitted.strength, "training_seconds": seconds}
             figures |= {} if self.number else {"megabytes": self._megabytes(explainer)}
             files = [path.name for path in result.files]
-            store.save(done, "bout", store.Record({"files": files, "figures": figures}))
+            store.save(
+                done,
+                "bout",
+                store.Record(
+                    {"files": files, "figures": figures, "hardware": explainer.hardware.name}
+                ),
+            )
         return done
 
     def bout(self, entry: Entry) -> Bout:
         done = self.run(entry)
         known = store.load(done, "bout").settings
         files = [done.parent / "counterfactuals" / name for name in known["files"]]
-        return Bout(load_explanations(files), known["figures"])
+        return Bout(load_explanations(files), known["figures"], known["hardware"])
 
     def _fit(self, new: Explainer, folder: Path) -> None:
         """Store it, with the time that it and its prior took. Methods that can share a prior do."""

@@ -84,6 +84,7 @@ class Comparison:
                 named | _pooled(explanations, bouts, fid) | _probed(explanations, tested)
             )
             self.subset_rows += [named | row for row in _by_network(explanations, tested)]
+            self.facts.setdefault("hardware", bouts[0].hardware)
             if first:
                 shown = next(e for e in explanations if e.scan == folds[0].sample(1)[0].name)
                 self.facts.setdefault(

@@ -1,7 +1,6 @@
 """The null that refits everything: the classifier, the method and the edits."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -15,10 +14,10 @@ from counterbold.classifiers.folds import Folds
 from counterbold.controls.retraining import Retrain, recipe_of, shuffled
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
-from counterbold.errors import InputError
+from counterbold.errors import Fault, InputError
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.result import Result
-from counterbold.runtime.jobs import spread
+from counterbold.runtime.jobs import jobs, spread
 from counterbold.runtime.progress import quietly
 from counterbold.runtime.seeds import derive
 from counterbold.store import Record, Shelf, fingerprint
@@ -86,7 +85,7 @@ class Rounds:
         return self.shelf.get(named[0], partial(self._shares, named[1]))
 
     def _shares(self, number: int) -> Record:
-        with quietly():
+        with quietly(), jobs(1):
             changes = Changes(self._explanations(number), self.fields)
         shares = np.zeros((len(self.views), BINS), int)
         for direction in changes.directions:
@@ -100,6 +99,11 @@ class Rounds:
             fit, scans = explainer.fits[fold], explained.subset(explained[i] for i in places)
             fit.cohort, real = self.training[fold], fit.method.classifier
             model = recipe_of(real, self.retrain)(shuffled(fit.scans, real, rng))
-            with suppress(InputError):  # a method may refuse a model that learnt nothing
-                twin, goals = explainer.refitted(fold, model), [self.targets[s.name] for s in scans]
-                yield from twin.explain(scans, goals, **self.asked).in_source()
+            try:
+                twin = explainer.refitted(fold, model)
+            except Fault:
+                raise
+            except InputError:  # a method may refuse a model that learnt nothing
+                continue
+            goals = [self.targets[scan.name] for scan in scans]
+            yield from twin.explain(scans, goals, **self.asked).in_source()

@@ -123,9 +123,17 @@ class Explanation:
         """The counterfactual, labelled with its target."""
         return replace(self.before, source=vars(self)["counterfactual"], label=str(self.target))
 
-    @cached_property
+    @property
     def size(self) -> Size:
         """Of the change, in standard deviations of the original's region, or of the whole map."""
+        on_disk = callable(vars(self)["original"])  # a map's `by_region` is as large as the map
+        return self._measure() if on_disk and self.is_map else self._size
+
+    @cached_property
+    def _size(self) -> Size:
+        return self._measure()
+
+    def _measure(self) -> Size:
         there, original = ~self.missing.ravel(), self.original
         change = torch.from_numpy(self.counterfactual - original).float()
         if self.is_map:

@@ -5,17 +5,19 @@ The batches depend on the cohort alone, so neither jobs nor an interruption chan
 
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, stay_on_disk
 from counterbold.data.scan import Scan
-from counterbold.explain.attempts import Job
+from counterbold.explain.attempts import Job, reached
 from counterbold.explain.fewest import with_fewest_regions
 from counterbold.explain.jobs import Frozen, plan_jobs
 from counterbold.explain.strength import retry_ladder
@@ -88,13 +90,15 @@ class Request:
         return list(zip(places, answers, strict=True))
 
     def _kept(self, fold: int, jobs: list[Job]) -> list[Answer]:
-        """A failure is tried again, since its cause may have passed."""
         if self.folder is None:
             return [(explanation, None) for explanation in self._explained(fold, jobs)]
         paths = [self.folder / self._name(fold, job) for job in jobs]
         records = (store.find(path, "explanation") for path in paths)
-        stored = [record and Explanation.from_record(record) for record in records]
-        found = [e if e and e.status != "failed" else None for e in stored]
+        stored = [Explanation.from_record(record) if record else None for record in records]
+        model = self.explainer.fits[fold].method.classifier
+        found = [
+            e if e and _holds(e, job, model) else None for e, job in zip(stored, jobs, strict=True)
+        ]
         for i, made in enumerate(() if all(found) else self._explained(fold, jobs)):
             if not found[i]:
                 made.save(paths[i])
@@ -125,7 +129,7 @@ class Request:
         fit = self.explainer.fits[fold]
         fit.attach(fit.method.classifier)  # it may have changed in place
         record = fit.to_record()
-        model = [fit.method.classifier.classes, fit.present and fit.present.logits]
+        model = [fit.method.classifier.classes, fit.present and asdict(fit.present)]
         weights = [record.tensors[name].cpu().numpy() for name in sorted(record.tensors)]
         options = self.explainer.options()
         return store.fingerprint(options, fold, self.fewest, record.settings, model, *weights)
@@ -141,3 +145,13 @@ class Request:
         name = f"{scan.name}_to-{goal[0] if isinstance(goal, tuple) else classes[goal]}"
         key = store.fingerprint(self.makers[fold], who, scan.digest, job.free)
         return f"{store.safe_name(name)}_{key}.json"
+
+
+def _holds(stored: Explanation, job: Job, model: Model) -> bool:
+    """Whether the model still says what is stored. A failure's cause may have passed."""
+    if stored.status == "failed" or not np.allclose(
+        [*stored.scores.values()], job.logits, 0.01, 1e-3
+    ):
+        return False
+    (after,) = model.scores([stored.after])
+    return reached(after, job.goal) == (stored.status != "not_flipped")

@@ -268,5 +268,6 @@ def load_explainer(
         loaded = _restored(record, classifier, {"device": device, "precision": precision})
     if train is not None:
         for fit, (_, own) in zip(loaded.fits, Folds.of(classifier).training(train), strict=True):
-            fit.remember(own)
+            with about(Path(folder) / FILE):
+                fit.remember(own)
     return loaded

@@ -1,6 +1,6 @@
 """A method fitted for one model, and what is remembered of that."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,40 +9,56 @@ import torch
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.splits import at_most
 from counterbold.errors import InputError, dimensions, some
 from counterbold.methods import Method
 from counterbold.runtime.seeds import generator
 
+BLENDS = 16
+
 
 @dataclass
 class Signature:
-    """A model's logits on seeded noise in the scans' units, to recognise it by."""
+    """A model's logits on seeded noise in the scans' units, to recognise it by.
+
+    A coarse model may give one answer to all noise, so it is also asked about blends of two
+    training scans, whenever those are at hand.
+    """
 
     shape: list[int]
     mean: float
     spread: float
     logits: list[float]
+    on_blends: list[float]
 
     @classmethod
     def of(cls, model: Model, cohort: Cohort) -> "Signature":
         x = min(cohort, key=lambda scan: scan.frames).array
-        return cls(list(x.shape), float(x.mean()), float(x.std()), []).taken_of(model)
+        blank = cls(list(x.shape), float(x.mean()), float(x.std()), [], [])
+        return blank.taken_of(model, cohort)
 
-    def taken_of(self, model: Model) -> "Signature":
+    def taken_of(self, model: Model, cohort: Cohort | None = None) -> "Signature":
         """This one, if the model agrees with it."""
         noise = torch.randn(4, *self.shape, generator=generator("signature"))
         noise[2:] = 0.8 * noise[2:] + 0.6 * noise[2:, ..., :1]  # two with correlated regions
-        x = self.mean + self.spread * noise
-        exact = torch.backends.cudnn.flags(enabled=False)  # its TF32 would pass for another model
-        with model.explaining_errors("a scan like those of the explainer", x), exact:
-            logits = model.logits(x).nan_to_num().flatten().tolist()
-        taken = Signature(self.shape, self.mean, self.spread, logits)
+        taken = replace(self, logits=_answers(model, self.mean + self.spread * noise))
+        if cohort:
+            chosen = at_most(cohort, BLENDS)
+            x = torch.tensor(np.stack([scan.array[: self.shape[0]] for scan in chosen]))
+            blends = x.lerp(x.roll(len(x) // 2, 0), 0.45).split(4)
+            taken.on_blends = [logit for own in blends for logit in _answers(model, own)]
         return self if self.is_like(taken) else taken
 
     def is_like(self, other: "Signature") -> bool:
         """Up to the rounding that differs between machines."""
-        ours, theirs = self.logits, other.logits
+        ours, theirs = (own.logits + own.on_blends for own in (self, other))
         return len(ours) == len(theirs) and np.allclose(theirs, ours, 1e-3, 1e-4)
+
+
+def _answers(model: Model, x: torch.Tensor) -> list[float]:
+    exact = torch.backends.cudnn.flags(enabled=False)  # its TF32 would pass for another model
+    with model.explaining_errors("a scan like those of the explainer", x), exact:
+        return model.logits(x).nan_to_num().flatten().tolist()
 
 
 @dataclass
@@ -81,7 +97,8 @@ class Fit:
     tuning_seconds: float = 0.0  # likewise
 
     def attach(self, model: Model) -> None:
-        self.present = self.signature.taken_of(model)
+        same_scans = self.cohort and self.cohort.digest == self.fitted.digest
+        self.present = self.signature.taken_of(model, self.cohort if same_scans else None)
         if self.method.learns_the_model and (
             self.serves_another or model.classes != self.fitted.classes
         ):
@@ -95,6 +112,7 @@ class Fit:
         if strangers := set(cohort.people) - set(self.fitted.people):
             raise InputError(f"The explainer was not fitted to {some(sorted(strangers))}.")
         self.cohort = cohort
+        self.attach(self.method.classifier)
 
     @property
     def scans(self) -> Cohort:

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from contextlib import ExitStack
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,12 +26,9 @@ def fit_folds(
     explainer: "Explainer", folds: Iterable[tuple[Model, Cohort]], folder: str | Path | None
 ) -> list[Fit]:
     """Jobs leave their work in the checkpoints, where the same code as without jobs finds it."""
-    with ExitStack() as stack:
-        if use_jobs := jobs.present().are_used:
-            folder = folder or stack.enter_context(jobs.shared_folder())
-        kept = Checkpoints(Path(folder).absolute() if folder else None)
+    with Checkpoints.at(folder) as kept:
         fittings = [Fitting.of(explainer, model, cohort, kept) for model, cohort in folds]
-        if use_jobs and (waiting := [own for own in fittings if not own.stored()]):
+        if jobs.present().are_used and (waiting := [own for own in fittings if not own.stored()]):
             trains = explainer.training.max_steps != 0
             count = trains * explainer.start(waiting[0].cohort)[0].parts
             parts = [(own, part) for own in waiting for part in range(count)]
@@ -63,7 +59,7 @@ class Fitting:
             signature = next((own for own in known if own.is_like(signature)), signature)
             if signature not in known:
                 kept.write("models", store.Record({"known": [*map(asdict, [*known, signature])]}))
-        return cls(explainer, model, cohort, signature, kept.of(signature.logits))
+        return cls(explainer, model, cohort, signature, kept.of(asdict(signature)))
 
     def train(self, part: int) -> None:
         method, _ = self.explainer.start(self.cohort)

@@ -11,12 +11,21 @@ from filelock import FileLock
 from torch import Tensor, nn
 
 from counterbold import store
+from counterbold.runtime import jobs
 from counterbold.runtime.team import team
 
 
 @dataclass(frozen=True)
 class Checkpoints:
     folder: Path | None  # without one, nothing is kept
+
+    @classmethod
+    @contextmanager
+    def at(cls, folder: str | Path | None) -> Iterator["Checkpoints"]:
+        """Jobs always need some: to hand over their work, and to continue when requeued."""
+        temporary = jobs.present().are_used and not folder
+        with jobs.shared_folder() if temporary else nullcontext(folder) as place:
+            yield cls(Path(place).absolute() if place else None)
 
     def of(self, *job: object) -> "Checkpoints":
         """job: its data and settings, so that no other job's checkpoint is resumed."""

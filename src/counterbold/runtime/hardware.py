@@ -1,5 +1,6 @@
 """The device, and the precision that pays on it."""
 
+import platform
 from dataclasses import dataclass
 
 import torch
@@ -33,6 +34,13 @@ class Hardware:
             raise InputError("Precision 'int8' needs an x86 CPU with AVX2; use 'auto'.")
         usual = torch.cuda.current_device() if kind == "cuda" else 0  # a job's own
         return cls(torch.device("cpu" if kind == "cpu" else f"{kind}:{index or usual}"), precision)
+
+    @property
+    def name(self) -> str:
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_name(self.device)
+        processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+        return f"{processor}, {torch.get_num_threads()} threads"
 
     def precision_for(self, width: int) -> str:
         """The precision of a network's matrix products. With gradients, int8 means float32."""

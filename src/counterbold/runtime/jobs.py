@@ -64,10 +64,16 @@ class Jobs:
         """In SLURM's queue."""
         return f"counterbold-{fingerprint(str(self.folder))[:10]}"
 
+    @property
+    def selection(self) -> list[str]:
+        """For squeue and scancel."""
+        cluster = [f"--clusters={self.sbatch['clusters']}"] if "clusters" in self.sbatch else []
+        return ["--me", f"--name={self.name}", *cluster]
+
     def cancel(self) -> None:
         """Those on SLURM, even an earlier command's. Local ones end with their parent."""
         if shutil.which("scancel"):
-            command = ["scancel", "--me", "--signal=KILL", f"--name={self.name}"]
+            command = ["scancel", *self.selection, "--signal=KILL"]
             subprocess.run(command, capture_output=True, check=False)
 
 

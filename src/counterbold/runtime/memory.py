@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from counterbold.errors import InputError, ModelFailure, is_out_of_memory
+from counterbold.errors import Fault, ModelFailure, is_out_of_memory
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -21,7 +21,7 @@ def in_halves(
         return work(batch)
     except (ModelFailure, RuntimeError, MemoryError) as error:
         if len(batch) == 1 and is_out_of_memory(error):
-            raise InputError(
+            raise Fault(
                 "There is not enough memory for a single scan. Use a shorter window, or a device "
                 "with more; what was stored is kept."
             ) from None

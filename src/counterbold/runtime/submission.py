@@ -18,11 +18,11 @@ import torch
 from filelock import FileLock
 from submitit.core.utils import FailedJobError, environment_variables
 
-from counterbold.errors import InputError
+from counterbold.errors import Fault, InputError
 from counterbold.runtime.jobs import Jobs
-from counterbold.runtime.worker import ALIVE, WORK, Worker, outcome, read, write
+from counterbold.runtime.worker import ALIVE, REQUEUES, WORK, Worker, outcome, read, write
 
-MINUTES, REQUEUES = 60, 48  # a job's default wall time, and how often it may run out of it
+MINUTES = 60  # a job's default wall time
 QUEUE_SECONDS = 30.0  # between two questions to SLURM, and for a shared disk to catch up
 
 
@@ -63,8 +63,6 @@ def submitted(
 
 def _local_hardware(count: int, devices: int, trains: bool) -> tuple[int, str | None]:
     """Threads change the rounding, which training magnifies: one network keeps them all."""
-    if 0 < (gpus := torch.cuda.device_count()) < devices and trains:
-        raise InputError(f"{devices} devices were asked for, and this machine has {gpus} GPUs.")
     threads = torch.get_num_threads() // (devices if trains else count)
     return max(1, threads), os.environ.get("CUDA_VISIBLE_DEVICES")
 
@@ -99,6 +97,7 @@ class Running:
         executor.update_parameters(stderr_to_stdout=True)
         # They inherit the cluster's and the user's settings, but not those of a surrounding job.
         kept = {k: v for k, v in os.environ.items() if k.startswith(("SLURM_CONF", "SBATCH_"))}
+        kept.pop("SBATCH_JOB_NAME", None)
         kept |= {} if self.asked.slurm else {"OMP_WAIT_POLICY": "passive"}  # they may share cores
         with submitit.helpers.clean_env(), environment_variables(**kept):
             try:
@@ -153,7 +152,7 @@ class Running:
             return {job.job_id for job in self.jobs if job.done()}
         if time.monotonic() < self._asked_at + QUEUE_SECONDS:
             return set()
-        command = ["squeue", "--me", "--noheader", "--array", "--format=%i", "-n", self.asked.name]
+        command = ["squeue", *self.asked.selection, "--all", "--noheader", "--array", "--format=%i"]
         queue, before = subprocess.run(command, capture_output=True, text=True), self._gone
         gone = {job.job_id for job in self.jobs} - set(queue.stdout.split())
         self._asked_at, self._gone = time.monotonic(), set() if queue.returncode else gone
@@ -170,7 +169,7 @@ class Running:
         if crashed or ended:
             self.failed, task = True, (crashed or tasks)[0]
             cause = told[task].splitlines()[-1] if crashed else "it was killed, perhaps for memory"
-            raise InputError(
+            raise Fault(
                 f"Job {job.job_id} failed: {cause.rstrip('.')}. Its log is {task.paths.stdout}. "
                 "Finished work is kept; give the command again to continue."
             )

@@ -64,6 +64,11 @@ class Team:
             raise InputError(
                 f"Several processes cannot train on {self.device}; use 'cpu' or 'cuda'."
             )
+        if on_gpu and (gpus := torch.cuda.device_count()) < self.devices:
+            raise InputError(
+                f"{self.devices} devices were asked for, and each process sees {gpus} GPUs. On "
+                "SLURM, ask for them by node, not by task."
+            )
         # The job has started the processes. They meet in a file, which needs no free port.
         os.environ.update(NODE_RANK=str(node), LOCAL_RANK=str(local))
         torch.distributed.init_process_group(

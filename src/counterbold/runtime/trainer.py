@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from counterbold import store
-from counterbold.errors import InputError, is_out_of_memory, require_choice
+from counterbold.errors import Fault, InputError, is_out_of_memory, require_choice
 from counterbold.runtime.checkpoints import Checkpoints, restore, snapshot, weights_of
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.progress import progress, say
@@ -155,14 +155,11 @@ class Trainer:
 
         def checkpoint() -> float:
             """Returns when the next is due."""
-            started = time.monotonic()
-            state = store.nest("best", best) | (
-                {} if history.finished else snapshot(model, optimizer)
-            )
-            self.checkpoints.write(stage.name, store.Record(asdict(history), state))
-            return started + max(
-                CHECKPOINT_SECONDS, (time.monotonic() - started) / CHECKPOINT_SHARE
-            )
+            started, kept = time.monotonic(), store.nest("best", best)
+            kept |= {} if history.finished else snapshot(model, optimizer)
+            self.checkpoints.write(stage.name, store.Record(asdict(history), kept))
+            took = time.monotonic() - started
+            return started + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
 
         budgeted = self.options.minutes and not stored
         save_at = checkpoint() if budgeted else time.monotonic() + CHECKPOINT_SECONDS
@@ -224,7 +221,7 @@ class Trainer:
                 if not is_out_of_memory(error):
                     raise
                 if count >= shares[0].batch:
-                    raise InputError(
+                    raise Fault(
                         f"{stage.name} does not fit into the memory of {self.hardware.device}. "
                         "Use the compact preset, a shorter window or another device."
                     ) from None
@@ -259,8 +256,8 @@ class Trainer:
         return history.best_step == history.step
 
 
-def _diverged(stage: Stage, what: str) -> InputError:
-    return InputError(
+def _diverged(stage: Stage, what: str) -> Fault:
+    return Fault(
         f"{stage.name} diverged: {what} is not finite. Try precision 'float32' or a lower rate, "
         "and check that the classifier gives numbers for edited scans."
     )

@@ -1,6 +1,7 @@
 """What a job does: its items, each stored as it ends, so that a requeued job goes on."""
 
 import os
+import signal
 import sys
 import threading
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from counterbold.errors import InputError, about
 from counterbold.runtime.team import TEAM, Team
 
 WORK, ALIVE = "work.pkl", "alive.lock"
+REQUEUES = 48
 
 
 def write(path: Path, value: object) -> None:
@@ -47,13 +49,20 @@ class Worker:
 
         job = submitit.JobEnvironment()
         sys.path += self.modules
-        meeting = self.folder / f"team-{self.number}-{os.environ.get('SLURM_RESTART_COUNT', 0)}"
+        meeting = self.folder / f"team-{self.number}-{_restarts()}"
         TEAM.set(own := Team(job.global_rank, self.devices, self.nodes, meeting))
+        requeued = threading.Event()
+        if not own.leads:  # the leader then leaves, which the others must not report as a failure
+            signal.signal(signal.Signals[f"SIG{job.USR_SIG}"], lambda *_: requeued.set())
         try:
             self._take_hardware(job.local_rank)
             self._work(own)
-        except (InputError, OSError, MemoryError) as error:
-            return error
+        except Exception as error:
+            if requeued.is_set():
+                os._exit(0)
+            if isinstance(error, InputError | OSError | MemoryError):
+                return error
+            raise
         return None
 
     def _work(self, team: Team) -> None:
@@ -72,7 +81,9 @@ class Worker:
             threading.Thread(target=self._end_with_parent, daemon=True).start()
             del os.environ["CUDA_VISIBLE_DEVICES"]
             os.environ.update({} if self.gpus is None else {"CUDA_VISIBLE_DEVICES": self.gpus})
-        torch.set_num_threads(self.threads or int(os.environ.get("SLURM_CPUS_PER_TASK", 1)))
+        threads = self.threads or int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
+        os.environ["OMP_NUM_THREADS"] = str(threads)  # or Fabric would choose anew
+        torch.set_num_threads(threads)
         if present := torch.cuda.device_count():
             teams = max(1, present // self.devices)
             torch.cuda.set_device((self.number % teams * self.devices + local_rank) % present)
@@ -88,7 +99,11 @@ class Worker:
         """submitit asks for this before the wall time ends, and requeues it."""
         from submitit.helpers import DelayedSubmission
 
-        return DelayedSubmission(self)
+        return DelayedSubmission(self) if _restarts() < REQUEUES else None
+
+
+def _restarts() -> int:
+    return int(os.environ.get("SLURM_RESTART_COUNT", 0))
 
 
 def outcome(folder: Path, item: int) -> Path:

@@ -1,12 +1,9 @@
 """`compare`: run the protocol in a folder, and write its tables and its page."""
 
-import platform
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from counterbold.analysis.frechet import INCEPTION, Fid, inception
 from counterbold.classifiers.builtin import CLASSIFIERS, is_network, require_classes
@@ -23,6 +20,7 @@ from counterbold.report.comparison import comparison_files
 from counterbold.report.exports import replace_files
 from counterbold.report.record import versions
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.jobs import present
 from counterbold.runtime.trainer import Training
 from counterbold.study.folder import WORK, locked
 
@@ -66,6 +64,9 @@ def compare(
     splits = {name: protocol_folds(own, folds, training.seed) for name, own in cohorts.items()}
     if not (out / WORK).exists() and (other := next(out.glob("[!.]*"), None)):
         raise InputError(f"{out} holds {other.name} and is no comparison; give another --out.")
+    if (asked := present()).devices * asked.nodes > 1:
+        raise InputError("A comparison times each method on one device; spread it with jobs alone.")
+    device = "cuda" if asked.gpu else Hardware.choose(training.device).device.type
     scorer = Fid(inception(None if fid is True else fid)) if fid else None
 
     preferred = [row.name for row in rows if row.name == "ablation"] + [
@@ -75,7 +76,8 @@ def compare(
     with locked(out):
         for name, pairs in splits.items():
             parts = [
-                Fold(k, *pair, classifier, training, out / WORK) for k, pair in enumerate(pairs)
+                Fold(k, *pair, classifier, training, out / WORK, device)
+                for k, pair in enumerate(pairs)
             ]
             comparison.add(name, parts, rows, truth, scorer)
             comparison.add_attributions(name, parts, maps, truth)
@@ -106,17 +108,9 @@ def _check(cohort: Cohort, first: Cohort, planted: list[str]) -> None:
 
 def _facts(comparison: Comparison, training: Training, cohort: Cohort) -> dict[str, Any]:
     scans = comparison.scans.drop_duplicates(["atlas", "scan"])
-    device = Hardware.choose(training.device).device
-    processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
-    hardware = (
-        torch.cuda.get_device_name(device)
-        if device.type == "cuda"
-        else f"{processor}, {torch.get_num_threads()} threads"
-    )
     return asdict(training) | {
         "balanced_accuracy": balanced_accuracy(list(scans.label), list(scans.predicted)),
         "judge's_balanced_accuracy": balanced_accuracy(list(scans.label), list(scans.judged)),
-        "hardware": hardware,
         "versions": versions(),
         "hash_of_the_scans_and_labels": cohort.digest,
     }

@@ -38,7 +38,7 @@ LOCK, WORK = ".lock", ".work"  # the latter is a comparison's
 FIXED = {
     "digest": "scans or labels",
     "held_out": "held-out scans, or their names,",
-    "weights": "saved weights to start from",
+    "prior": "weights of the saved prior",
 }
 _HELD = ContextVar[Path | None]("held", default=None)
 

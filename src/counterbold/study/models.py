@@ -56,26 +56,8 @@ def fit_all(
     machine: Machine,
 ) -> Explainer:
     """Train what `out` lacks: each fold's classifier, unless there is `own`, and the explainer."""
-    name, options = (
-        settings.classifier,
-        _training(settings, _classifier_share(settings) or 1, machine),
-    )
-    options |= settings.model | {"checkpoints": (out / CHECKPOINTS).absolute()}
-
-    def train_fold(fold: tuple[Path, Cohort]) -> None:
-        classifier = train_classifier(fold[1], name, **options)
-        if team().leads:
-            classifier.save(fold[0])
-
-    folders = {_folder(out, fold).absolute(): names for fold, names in held_out.items() if not own}
-    lacking = [
-        (path, without(cohort, names))
-        for path, names in folders.items()
-        if not (path / "classifier.json").exists()
-    ]
-    if lacking:
-        say(f"Training the classifier{f's of {len(lacking)} folds' * (len(lacking) > 1)}.")
-        spread("Classifiers", train_fold, lacking, trains=is_network(name))
+    if not own:
+        _train_classifiers(settings, cohort, held_out, out.absolute(), machine)
     classifier = own or load_builtin(held_out, out, machine)
     train = without(cohort, held_out.get("", []))
     if not (out / MODELS / FILE).exists():
@@ -85,6 +67,25 @@ def fit_all(
         )
     shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
     return load_fitted(out, classifier, train, machine)
+
+
+def _train_classifiers(
+    settings: Settings, cohort: Cohort, held_out: HeldOut, out: Path, machine: Machine
+) -> None:
+    options = _training(settings, _classifier_share(settings) or 1, machine) | settings.model
+
+    def train(item: tuple[str, Cohort]) -> None:
+        fold, scans = item
+        say(f"Training the classifier{f' of fold {fold}' if fold else ''}.")
+        model = train_classifier(
+            scans, settings.classifier, checkpoints=out / CHECKPOINTS, **options
+        )
+        if team().leads:
+            model.save(_folder(out, fold))
+
+    lacking = [fold for fold in held_out if not (_folder(out, fold) / "classifier.json").exists()]
+    items = [(fold, without(cohort, held_out[fold])) for fold in lacking]
+    spread("Training the classifier", train, items, trains=is_network(settings.classifier))
 
 
 def load_fitted(out: Path, classifier: Model | Folds, train: Cohort, machine: Machine) -> Explainer:

@@ -72,7 +72,7 @@ def fit(
         "digest": cohort.digest,
         "label": settings.source.get("label"),
         "held_out": held_out,
-        "weights": explainer.prior_digest,
+        "prior": explainer.prior_digest,
         "site_only_balanced_accuracy": site_only_accuracy(cohort, groups.values())
         if classes
         else None,
