@@ -37,6 +37,7 @@ def main():
     cases = [
         ("anchored", {}),
         ("dreamr", paper | {"retries": 0}),
+        ("dreamr", paper | {"strength": 1e-6, "retries": 1}),
         ("dreamr", paper | {"strength": 1e-6}),
     ]
     for method, options in cases:

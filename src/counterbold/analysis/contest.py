@@ -2,7 +2,6 @@
 
 import numpy as np
 import pandas as pd
-from scipy.stats import wilcoxon
 
 from counterbold.analysis.metrics import DISTANCES
 
@@ -33,6 +32,8 @@ def over_folds(scans: pd.DataFrame) -> pd.DataFrame:
 
 def signed_rank_p(gaps: pd.Series) -> float:
     """Wilcoxon's test, which SciPy leaves undefined if all gaps are zero."""
+    from scipy.stats import wilcoxon
+
     return float(wilcoxon(gaps).pvalue) if gaps.any() else 1.0
 
 

@@ -1,5 +1,7 @@
 """The command line. Heavy imports wait until a command runs, so that help is instant."""
 
+import atexit
+import gc
 import json
 import signal
 import sys
@@ -271,6 +273,8 @@ def _conclude(metrics: dict[str, Any], out: Path) -> None:
 
 
 def main() -> None:
+    gc.set_threshold(700, 10, 1000)  # full collections are slow once torch is loaded, as at exit
+    atexit.register(gc.freeze)
     # An orderly end also cancels the jobs and removes temporary files.
     before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
