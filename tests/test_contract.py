@@ -19,7 +19,7 @@ def method(request):
 
 
 BRIEF = {
-    "cag": {"max_steps": 400},
+    "cag": {"max_steps": 400, "lambda_rec": 3.0, "lambda_c": 3.0},  # else it needs far more steps
     "dime": {"steps": 25, "tau": 8},
     "diffscm": {"steps": 20, "tau": 12},
     "dvce": {"steps": 30, "tau": 12},

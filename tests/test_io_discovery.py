@@ -111,7 +111,7 @@ def test_tables_of_one_hemisphere_each_are_joined(tmp_path, sides):
 
 
 def test_joined_hemispheres_wait_on_disk(tmp_path, monkeypatch):
-    monkeypatch.setattr("counterbold.io.assembly.RESIDENT_BYTES", 0)
+    monkeypatch.setattr("counterbold.data.limits.RESIDENT_BYTES", 0)
     for side, half in (("L", LEFT), ("R", RIGHT)):
         np.save(tmp_path / f"sub-1_hemi-{side}.npy", half)
     (scan,) = cb.load(tmp_path, layout="frames,regions", standardize=False)

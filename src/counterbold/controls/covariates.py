@@ -34,7 +34,7 @@ def stated(info: Mapping[str, str], what: str) -> str | None:
 
 def site_of(scan: Scan) -> str | None:
     site = scan.info.get("site") or stated(scan.info, "site")
-    return site and site.upper()  # or NYU and Nyu would be two
+    return site and site.casefold()  # or NYU and Nyu would be two
 
 
 def covariates(cohort: Cohort) -> pd.DataFrame:
