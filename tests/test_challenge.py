@@ -5,8 +5,10 @@ import pytest
 import torch
 
 import counterbold as cb
+from counterbold.controls.challenge import control_names
 from counterbold.controls.covariates import covariates
 from counterbold.methods import METHODS
+from counterbold.report.exports import part_names
 from tests.frauds import ClassDifference, confounded, explained, outcomes, with_arrays
 
 SIZE = {"people": 160, "regions": 24, "frames": 64}
@@ -127,3 +129,9 @@ def test_covariates_are_known_by_their_usual_names():
     info = {"MeanFD": ["0,2", 0.3], "Scanner": "ab", "AGE_AT_SCAN": [9, 30], "emotion": [1, 2]}
     table = covariates(cb.Cohort.from_arrays(np.random.default_rng(0).random((2, 9, 3)), info=info))
     assert table.to_dict("list") == {"motion": [0.2, 0.3], "site": ["a", "b"], "age": [9, 30]}
+
+
+@pytest.mark.parametrize("names", [control_names, part_names])
+def test_an_empty_choice_is_refused(names):
+    with pytest.raises(cb.InputError, match=r"Unknown \w+ ''"):
+        names("")

@@ -66,7 +66,8 @@ def listed(given: str | Iterable[str] | None) -> list[str]:
 def chosen_from(
     what: str, given: str | Iterable[str] | None, choices: Collection[str]
 ) -> list[str]:
-    for name in (names := listed(given)):
+    names = [""] if given == "" else listed(given)  # an unset shell variable chooses nothing
+    for name in names:
         require_choice(what, name, choices)
     return names
 
