@@ -26,7 +26,7 @@ from counterbold.errors import InputError, about
 if TYPE_CHECKING:  # reading data must not wait for torch
     from torch import Tensor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PARTIAL = f".{'[0-9a-f]' * 16}.partial"  # the pattern of what a killed writer leaves
 
 
@@ -38,6 +38,7 @@ class Damaged(InputError):
 class Record:
     settings: dict[str, Any]
     tensors: dict[str, Tensor] = field(default_factory=dict)
+    version: int = field(default=FORMAT_VERSION, compare=False)  # of the file that it came from
 
     @classmethod
     def of_arrays(cls, settings: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Record:
@@ -53,7 +54,8 @@ class Record:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """The process that unpickles it may have another device."""
-        return Record, (self.settings, {name: x.cpu() for name, x in self.tensors.items()})
+        on_cpu = {name: x.cpu() for name, x in self.tensors.items()}
+        return Record, (self.settings, on_cpu, self.version)
 
 
 @dataclass
@@ -147,7 +149,7 @@ def _release() -> str:
 def load(path: Path, kind: str) -> Record:
     header = _header(path, kind)
     if "arrays" not in header:
-        return Record(header["settings"])
+        return Record(header["settings"], version=header["format_version"])
     arrays = path.with_name(header["arrays"])
     if not arrays.exists():
         raise Damaged(f"{arrays} is missing. {_remedy(path)}")
@@ -156,7 +158,7 @@ def load(path: Path, kind: str) -> Record:
     content = arrays.read_bytes()
     if not arrays.stem.endswith(fingerprint(content)):
         raise Damaged(f"{arrays} is damaged: it does not match its checksum. {_remedy(path)}")
-    return Record(header["settings"], safetensors.torch.load(content))
+    return Record(header["settings"], safetensors.torch.load(content), header["format_version"])
 
 
 def find(path: Path, kind: str) -> Record | None:

@@ -19,7 +19,7 @@ from counterbold.store import fingerprint
 @dataclass(frozen=True)
 class Cleaning:
     kind: str
-    standardize: bool
+    standardize: bool | str
     alignment: Alignment
     fewest_frames: int
 
@@ -40,7 +40,7 @@ class Cleaning:
 
     def cleaned(self, values: np.ndarray, block: Block) -> Cleaned:
         own = values[block.start : block.stop]
-        return clean(own, self.kind, self.standardize, self.fewest_frames)
+        return clean(own, self.kind, bool(self.standardize), self.fewest_frames)
 
 
 @dataclass(frozen=True)
@@ -70,6 +70,12 @@ class Assembly:
     on_disk: bool
     scans: list[Scan] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def standardized(self) -> bool:
+        """Whether each region of each scan is z-scored."""
+        return bool(self.cleaning.standardize) and self.cleaning.kind == "series"
 
     def add(self, recording: Recording, identity: Identity, addresses: Addresses) -> None:
         try:

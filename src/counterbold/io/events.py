@@ -100,9 +100,9 @@ class Events:
     """
 
     def __init__(
-        self, path: Path | None, label: str | None, lag: float, sidecars: Sidecars
+        self, path: Path | None, label: str | None, lag: float | None, sidecars: Sidecars
     ) -> None:
-        self.path, self.label, self.lag, self.sidecars = path, label, lag, sidecars
+        self.path, self.label, self.lag, self.sidecars = path, label, lag or 0.0, sidecars
         self._table = cache(lambda file: EventsTable(file, label))
         if path and not path.is_dir():
             self._table(path)

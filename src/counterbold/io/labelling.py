@@ -1,7 +1,7 @@
 """Whose scan a recording is, and its label: from a table, a BIDS entity or events."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from counterbold.errors import InputError, some
@@ -26,6 +26,7 @@ class Identity:
 class Labelling:
     people: Participants | None
     label: str | None  # None also where events give the labels
+    notes: list[str] = field(default_factory=list)
 
     @property
     def entity(self) -> str:

@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from counterbold.data import limits
-from counterbold.data.atlas import Atlas
 from counterbold.data.cohort import Cohort, Exclusion, unique_names
 from counterbold.data.scan import FEWEST_FRAMES, KINDS, Scan
 from counterbold.errors import InputError, about, require_choice, some
@@ -27,6 +26,7 @@ from counterbold.io.halves import join_halves
 from counterbold.io.labelling import Identity, Labelling
 from counterbold.io.naming import subject_in
 from counterbold.io.participants import Participants
+from counterbold.io.pipeline_atlas import resolve_atlas
 from counterbold.io.pipelines import annotate
 from counterbold.io.recording import Recording
 from counterbold.io.stacks import axes_of, kind_of, maps_in, placed_in_grid, series_in
@@ -44,14 +44,14 @@ def load(
     columns: AtlasLike | None = None,
     mask: Source | None = None,
     events: Source | None = None,
-    lag: float = 0.0,
+    lag: float | None = None,
     tr: float | None = None,
     kind: str | None = None,
     layout: str | None = None,
     variable: str | None = None,
     select: Mapping[str, str] | None = None,
     confounds: str = "scrubbing",
-    standardize: bool = True,
+    standardize: bool | str = True,
     cache: bool = True,
     jobs: int | None = None,
 ) -> Cohort:
@@ -70,7 +70,7 @@ def load(
         None if given is None else as_file(given, what)
         for what, given in {"participants": participants, "mask": mask, "events": events}.items()
     )
-    atlases, select = _resolve_atlas(listed(atlas), dict(select or {}), root)
+    atlases, select = resolve_atlas(listed(atlas), dict(select or {}), root)
     donors, order = listed(networks), listed(columns)
     parcels = load_atlas(atlases, donors or None) if atlases else None
     given = [table, mask_file, events_path, *atlases, *donors, *order]
@@ -116,30 +116,19 @@ def load(
         assembly.add(recording, identity, addresses)
     excluded += assembly.excluded
     _require_some(assembly.scans, excluded, source)
-    notes = [*alignment.notes, *_observations(assembly.scans, kept, people)]
+    notes = [*labelling.notes, *alignment.notes, *assembly.notes]
+    notes += _observations(assembly.scans, kept, people)
     _tell(excluded, notes)
     return Cohort(
         scans=tuple(assembly.scans),
         regions=alignment.regions,
-        standardized=standardize and kind == "series",
+        standardized=assembly.standardized,
         kind=kind,
         atlas=alignment.atlas,
         space=reading.space,
         excluded=tuple(excluded),
         notes=tuple(notes),
     )
-
-
-def _resolve_atlas(
-    atlases: list[Atlas | Path], select: dict[str, str], root: Path
-) -> tuple[Sequence[Atlas | Path], dict[str, str]]:
-    """A bare name chooses among a pipeline's atlases, whose table XCP-D keeps with the data."""
-    name = str(atlases[0]) if len(atlases) == 1 else ""
-    if not name.isalnum() or Path(name).exists():
-        return atlases, select
-    folders = (root / "sourcedata/atlases", root / "atlases")
-    tables = [table for folder in folders for table in folder.rglob(f"*atlas-{name}_dseg.tsv")]
-    return tables[:1], select | {"atlas": name}
 
 
 def _other_than(files: list[Path], given: Sequence[object]) -> list[Path]:
