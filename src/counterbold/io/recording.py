@@ -62,6 +62,7 @@ class Recording:
     titles: list[str] | None = None  # the names of all items of its stack
     person: str | None = None  # if stored with the data
     own_facts: dict[str, str] = field(default_factory=dict)  # likewise
+    notes: list[str] = field(default_factory=list)  # guesses made while reading, for the inventory
 
     @property
     def shape(self) -> tuple[int, ...]:
