@@ -1,5 +1,6 @@
 import io
 import itertools
+from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
@@ -9,7 +10,9 @@ from counterbold import InputError
 from counterbold.runtime import hardware, progress, trainer
 from counterbold.runtime.checkpoints import Checkpoints
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.seeds import derive, seeded
 from counterbold.runtime.trainer import Stage, Trainer, Training
+from counterbold.runtime.worker import Worker
 
 
 def regression(stop_at=None, **overrides):
@@ -102,6 +105,39 @@ def test_precision_follows_the_processor_and_the_width(monkeypatch, features, wi
 def test_an_absent_device_is_named():
     with pytest.raises(InputError, match="no device 'cuda:99'"):
         Hardware.choose("cuda:99")
+
+
+@pytest.mark.parametrize("claims_to_be_available", [False, True])
+def test_a_gpu_that_cuda_cannot_start_is_passed_over(monkeypatch, tmp_path, claims_to_be_available):
+    def fail(*_):
+        raise RuntimeError("The NVIDIA driver on your system is too old")
+
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: claims_to_be_available)
+    monkeypatch.setattr(torch.cuda, "current_device", fail)
+    monkeypatch.setattr(torch.cuda, "set_device", fail)
+    assert Hardware.choose().device.type != "cuda"
+    with pytest.raises(InputError, match="driver may be too old"):
+        Hardware.choose("cuda:1")
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", str(torch.get_num_threads()))
+    monkeypatch.setenv("OMP_NUM_THREADS", str(torch.get_num_threads()))
+    Worker(tmp_path, 0, 1, 1, [])._take_hardware(0)  # raises if it takes the GPU
+
+
+def test_the_chosen_gpu_is_seeded_and_not_the_current_one(monkeypatch):
+    current, seeds = [0], {}
+
+    @contextmanager
+    def switched_to(device):
+        current.append(device.index)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.random, "fork_rng", lambda *_, **__: nullcontext())
+    monkeypatch.setattr(torch.cuda, "device", switched_to)
+    monkeypatch.setattr(torch.cuda, "manual_seed", lambda seed: seeds.update({current[-1]: seed}))
+    with seeded(torch.device("cuda:1"), "dropout"):
+        assert (seeds, current) == ({1: derive("dropout")}, [0])
 
 
 def test_a_log_gets_lines_with_the_time_left(monkeypatch):

@@ -29,6 +29,7 @@ def recipe_of(model: Model, given: Retrain | None = None) -> Retrain:
         options: dict[str, Any] = {
             name: known[name] for name in ("preset", "seed") if name in known
         }
+        options["device"], options["precision"] = model.machine
         options |= {"max_steps": known["steps"]} if "steps" in known else {}
         options |= {"weights": "none"} if known.get("pretrained") is False else {}
         return lambda cohort: train_classifier(cohort, known["name"], **options)

@@ -7,8 +7,10 @@ import torch
 
 from counterbold.errors import InputError, require_choice
 
+KINDS = ("cuda", "mps", "cpu")  # in the order in which "auto" tries them
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
 NARROWEST_REDUCED = 384  # below this width, a CPU spends more on converting than it saves
+FIRST_BFLOAT16_GPU = 8  # Ampere's compute capability; older GPUs emulate it
 
 
 @dataclass(frozen=True)
@@ -19,21 +21,18 @@ class Hardware:
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
         require_choice("precision", precision, PRECISIONS)
-        present = {
-            "cuda": torch.cuda.device_count(),
-            "mps": int(torch.backends.mps.is_available()),
-            "cpu": 1,
-        }
         if device == "auto":
-            device = next(kind for kind, count in present.items() if count)
+            device = next(kind for kind in KINDS if usable_devices(kind))
         kind, _, index = str(device).partition(":")
-        require_choice("device", kind, ["auto", *present])
-        if not (index or "0").isdigit() or int(index or 0) >= present[kind]:
-            raise InputError(f"There is no device {device!r} on this machine; use 'auto'.")
+        require_choice("device", kind, ["auto", *KINDS])
+        if not (index or "0").isdigit() or int(index or 0) >= usable_devices(kind):
+            raise InputError(_why_unusable(str(device)))
         if precision == "int8" and not (kind == "cpu" and _has_int8()):
             raise InputError("Precision 'int8' needs an x86 CPU with AVX2; use 'auto'.")
-        usual = torch.cuda.current_device() if kind == "cuda" else 0  # a job's own
-        return cls(torch.device("cpu" if kind == "cpu" else f"{kind}:{index or usual}"), precision)
+        if kind == "cpu":
+            return cls(torch.device("cpu"), precision)
+        default_index = torch.cuda.current_device() if kind == "cuda" else 0  # a job sets its own
+        return cls(torch.device(kind, int(index or default_index)), precision)
 
     @property
     def name(self) -> str:
@@ -47,8 +46,8 @@ class Hardware:
         if self.precision != "auto":
             return self.precision
         if self.device.type == "cuda":
-            native = torch.cuda.is_bf16_supported(including_emulation=False)
-            return "bfloat16" if native else "float32"
+            generation, _ = torch.cuda.get_device_capability(self.device)
+            return "bfloat16" if generation >= FIRST_BFLOAT16_GPU else "float32"
         if self.device.type == "cpu" and width >= NARROWEST_REDUCED:
             return "bfloat16" if _has_bfloat16() else "int8" if _has_int8() else "float32"
         return "float32"
@@ -61,6 +60,30 @@ class Hardware:
     def batch_frames(self) -> int:
         """Frames per forward pass: enough to fill the device, few enough for its memory."""
         return {"cuda": 32_768, "mps": 8_192}.get(self.device.type, 1_280)
+
+
+def usable_devices(kind: str) -> int:
+    """The driver also counts GPUs that CUDA cannot start, as when it is too old for torch."""
+    if kind == "cpu":
+        return 1
+    if kind == "mps":
+        return int(torch.backends.mps.is_available())
+    if not torch.cuda.is_available():
+        return 0
+    try:
+        torch.cuda.current_device()  # starts CUDA, which can still fail, as after a fork
+    except RuntimeError:
+        return 0
+    return torch.cuda.device_count()
+
+
+def _why_unusable(device: str) -> str:
+    if device.startswith("cuda") and torch.cuda.device_count() and not usable_devices("cuda"):
+        return (
+            f"This machine has a GPU, but CUDA does not start; its driver may be too old for torch "
+            f"{torch.__version__}. Install a build of torch that suits it, or use device 'cpu'."
+        )
+    return f"There is no device {device!r} on this machine; use 'auto'."
 
 
 def _has_bfloat16() -> bool:

@@ -26,9 +26,13 @@ def noise_like(x: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
 @contextmanager
 def seeded(device: torch.device, *parts: object) -> Iterator[None]:
     """Seed torch's global generators (initialisation, dropout), and restore them afterwards."""
-    on_cpu, seed = device.type == "cpu", derive(*parts)
-    with torch.random.fork_rng([] if on_cpu else [device], device_type=device.type):
+    seed = derive(*parts)
+    accelerators = [] if device.type == "cpu" else [device]
+    with torch.random.fork_rng(accelerators, device_type=device.type):
         torch.default_generator.manual_seed(seed)
-        if not on_cpu:
-            torch.get_device_module(device).manual_seed(seed)
+        if device.type == "cuda":
+            with torch.cuda.device(device):  # `manual_seed` reaches the current GPU only
+                torch.cuda.manual_seed(seed)
+        elif device.type == "mps":
+            torch.mps.manual_seed(seed)
         yield

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from counterbold.errors import InputError
+from counterbold.runtime.hardware import usable_devices
 
 if TYPE_CHECKING:
     from lightning_fabric import Fabric
@@ -64,7 +65,7 @@ class Team:
             raise InputError(
                 f"Several processes cannot train on {self.device}; use 'cpu' or 'cuda'."
             )
-        if on_gpu and (gpus := torch.cuda.device_count()) < self.devices:
+        if on_gpu and (gpus := usable_devices("cuda")) < self.devices:
             raise InputError(
                 f"{self.devices} devices were asked for, and each process sees {gpus} GPUs. On "
                 "SLURM, ask for them by node, not by task."

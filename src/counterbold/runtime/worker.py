@@ -13,6 +13,7 @@ from filelock import FileLock
 
 from counterbold import store
 from counterbold.errors import InputError, about
+from counterbold.runtime.hardware import usable_devices
 from counterbold.runtime.team import TEAM, Team
 
 WORK, ALIVE = "work.pkl", "alive.lock"
@@ -84,9 +85,9 @@ class Worker:
         threads = self.threads or int(os.environ.get("SLURM_CPUS_PER_TASK", 1))
         os.environ["OMP_NUM_THREADS"] = str(threads)  # or Fabric would choose anew
         torch.set_num_threads(threads)
-        if present := torch.cuda.device_count():
-            teams = max(1, present // self.devices)
-            torch.cuda.set_device((self.number % teams * self.devices + local_rank) % present)
+        if gpus := usable_devices("cuda"):
+            teams = max(1, gpus // self.devices)
+            torch.cuda.set_device((self.number % teams * self.devices + local_rank) % gpus)
 
     def _end_with_parent(self) -> None:
         """Its lock is freed however it ends."""
