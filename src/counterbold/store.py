@@ -11,9 +11,9 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -125,7 +125,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 def save(path: Path, kind: str, record: Record) -> None:
     """Write a record; `path` is its JSON file. Only a record of the same kind is replaced."""
     old = arrays_of(path, kind) if path.exists() else None
-    header = {"kind": kind, "format_version": FORMAT_VERSION, "counterbold": _release()}
+    header = {"kind": kind, "format_version": FORMAT_VERSION, "counterbold": release()}
     if record.tensors:
         import safetensors.torch
 
@@ -140,7 +140,7 @@ def save(path: Path, kind: str, record: Record) -> None:
 
 
 @cache
-def _release() -> str:
+def release() -> str:
     from importlib.metadata import version
 
     return version("counterbold")
@@ -199,15 +199,33 @@ def _header(path: Path, kind: str) -> dict[str, Any]:
 
 
 def fingerprint(*parts: object) -> str:
-    """A short digest of bytes, arrays and JSON values."""
+    """A short digest of bytes, or of arrays, dataclasses, sets, paths and JSON values, nested."""
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
             digest.update(str(part.shape).encode())
             digest.update(np.ascontiguousarray(part).data)
+        elif isinstance(part, bytes):
+            digest.update(part)
         else:
-            digest.update(part if isinstance(part, bytes) else json.dumps(part).encode())
+            digest.update(json.dumps(part, default=_as_json).encode())
     return digest.hexdigest()[:16]
+
+
+def _as_json(value: object) -> object:
+    if isinstance(value, np.ndarray):
+        return value.tolist() if value.dtype == object else fingerprint(value)
+    if isinstance(value, np.generic):
+        return value.item()
+    if is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in fields(value)}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, Set):
+        return sorted(value)
+    if isinstance(value, Path):
+        return str(value.absolute())
+    raise TypeError(f"A {type(value).__name__} cannot be part of a key.")
 
 
 def safe_name(text: str) -> str:

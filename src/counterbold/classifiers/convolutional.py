@@ -56,6 +56,8 @@ class Convolutional(Builtin):
             classifier.settings["pretrained"] = weights != "none"
             if weights != "none":
                 _load_imagenet(model, weights)
+                start = [x.cpu().numpy() for x in model.features.state_dict().values()]
+                trainer.checkpoints = trainer.checkpoints.of(start)  # a path may hold other weights
         stage = _vgg_stage if name == "vgg16" else _compact_stage
         history = trainer.run(stage(model, train, labels, trainer.hardware.device))
         classifier.settings |= {"steps": history.step, "curves": history.mean_curves()}

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,14 +16,16 @@ from counterbold.classifiers.builtin import load_classifier, train_classifier
 from counterbold.controls.entries import Entry
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, load_explanations
+from counterbold.data.keys import cohort_key
 from counterbold.data.splits import in_turns
 from counterbold.explain.explainer import FILE, Explainer, load_explainer
 from counterbold.explain.jobs import frozen_in, plan_jobs
+from counterbold.methods import METHODS
 from counterbold.methods.attribution import attribute
-from counterbold.methods.diffusion import PriorSettings
+from counterbold.methods.diffusion import Chain, PriorSettings
 from counterbold.runtime.memory import TensorMemory
 from counterbold.runtime.progress import say
-from counterbold.runtime.trainer import Training
+from counterbold.runtime.trainer import Trainer, Training
 
 ATTRIBUTED_SCANS = 2  # of a fold
 
@@ -49,9 +51,9 @@ class Fold:
 
     @cached_property
     def folder(self) -> Path:
-        known = asdict(self.training) | {"device": self.device, "minutes": None}
-        data = self.train.digest, self.test.digest, sorted(self.train.validation)
-        key = store.fingerprint(data, known, self.classifier_name)
+        training = replace(self.training, device=self.device, minutes=None)
+        data = cohort_key(self.train), cohort_key(self.test)
+        key = store.fingerprint([store.release(), data, training, self.classifier_name])
         return self.root / f"fold-{self.number + 1}_{key}"
 
     @cached_property
@@ -77,7 +79,8 @@ class Fold:
     def run(self, entry: Entry) -> Path:
         """Fit and explain, unless that is done. Returns the record of it."""
         new = Explainer(entry.method, **asdict(self.training) | entry.options)
-        key = store.fingerprint(new.options())
+        machine = new.training.device, new.training.precision
+        key = store.fingerprint([new.options(), self._machine_key(new), new.prior_digest])
         folder = self.folder / f"{store.safe_name(entry.method)}_{key}"
         done = folder / f"explained-{entry.scans or 'all'}.json"
         stored = store.find(done, "bout")
@@ -87,7 +90,6 @@ class Fold:
             say(f"Fold {self.number + 1}: {entry.name}.")
             if not (folder / FILE).exists():
                 self._fit(new, folder)
-            machine = self.training.device, self.training.precision
             explainer = load_explainer(folder, self.classifier, *machine)
             seconds = store.load(folder / "time.json", "time").settings["seconds"]
             result = explainer.explain(self.sample(entry.scans), folder=folder / "counterfactuals")
@@ -124,12 +126,26 @@ class Fold:
             store.save(shared, "prior", store.Record({"folder": folder.name, "seconds": seconds}))
         shutil.rmtree(folder / "checkpoints", ignore_errors=True)
 
+    def _machine_key(self, new: Explainer) -> tuple[str, str]:
+        """A row may have a device or a precision of its own."""
+        has_own_device = new.training.device != self.training.device
+        return new.hardware.device.type if has_own_device else self.device, new.training.precision
+
     def _prior_record(self, new: Explainer) -> Path | None:
-        if not isinstance(settings := new.settings, PriorSettings):
+        """The same for all rows that would train the same prior."""
+        settings, method = new.settings, METHODS[new.name]
+        if not isinstance(settings, PriorSettings) or new.prior:
             return None
-        known = settings.design, settings.highest_time, settings.gaussian_start, settings.window
-        key = store.fingerprint(known, asdict(new.training))
-        return self.folder / f"prior_{key}.json"
+        design = settings.design, settings.highest_time, settings.gaussian_start, settings.window
+        training = replace(new.training, device=self._machine_key(new)[0])
+        train, _ = self.train.set_aside_validation(training.seed)
+        recipe = None
+        if (
+            issubclass(method, Chain)
+            and Trainer(new.training).preset(train.total_frames) == "paper"
+        ):
+            recipe = method.epochs, method.rate  # the compact recipe is the same for all
+        return self.folder / f"prior_{store.fingerprint([design, training, recipe])}.json"
 
     def _megabytes(self, explainer: Explainer) -> float:
         """What the method stores, and its peak for one pass over one scan."""

@@ -1,7 +1,7 @@
 """The controls by name, and the questions that they answer."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
@@ -21,6 +21,7 @@ from counterbold.errors import InputError, chosen_from
 from counterbold.explain.result import Result
 from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import progress, quietly
+from counterbold.store import fingerprint
 
 Asked = str | Iterable[str] | None
 
@@ -52,6 +53,7 @@ CONTROLS = {
     "planted": Control("Can the method find a known effect?", planted.planted, False),
 }
 OCCLUSION = "occlusion"  # a further map for `simpler`, at a forward pass per region and scan
+DEPEND_ON_ARGUMENTS = {"shuffled_labels", "simpler"}  # on `retrain`, and on OCCLUSION
 
 
 def challenge(
@@ -63,6 +65,9 @@ def challenge(
     retrain: for "shuffled_labels", a function from a cohort to a new model, if it is PyTorch's.
     """
     names = control_names(controls)
+    if result.cohort is not None or retrain:  # else it was loaded, and could not run them again
+        for name in DEPEND_ON_ARGUMENTS.intersection(names):
+            result.checks.records.pop(f"control-{name}", None)
     run_controls(Trial(result, summarize(result), retrain, names))
     table = verdict_table(result)
     return table[table.control.isin(names)].reset_index(drop=True)
@@ -76,22 +81,36 @@ def control_names(asked: Asked) -> list[str]:
 
 
 def run_controls(trial: Trial) -> None:
-    """Those asked for, unless they have given their verdict before."""
-    done = {
-        name: own for name, own in verdicts_of(trial.result).items() if own.outcome != "not_run"
-    }
-    if OCCLUSION in trial.asked and "simpler" in done and OCCLUSION not in done["simpler"].details:  # type: ignore[operator]
-        del done["simpler"]
-    waiting = [name for name in CONTROLS if name in trial.asked and name not in done]
+    """Those asked for that have no verdict yet, and any whose verdict no longer holds."""
+    verdicts = verdicts_of(trial.result)
+    answered = {name for name, verdict in verdicts.items() if verdict.outcome != "not_run"}
+    due = set(trial.asked) - answered
+    if "simpler" in answered and _is_outdated(verdicts["simpler"], trial):
+        due.add("simpler")
+    waiting = [name for name in CONTROLS if name in due]
     with progress("Running the controls", len(waiting)) as advance:
         for name in waiting:
             try:
                 with quietly(), jobs(1):  # too small to be worth a job
                     verdict = CONTROLS[name].run(trial)
+                if name == "simpler":
+                    verdict = replace(verdict, null_key=_null_key(trial))
             except InputError as error:
                 verdict = Verdict("not_run", str(error))
             trial.result.checks.put(f"control-{name}", verdict.to_record())
             advance(1)
+
+
+def _is_outdated(verdict: Verdict, trial: Trial) -> bool:
+    """Whether `simpler` lacks a map that is asked for now, or used another null."""
+    if OCCLUSION in trial.asked and OCCLUSION not in verdict.details:  # type: ignore[operator]
+        return True
+    has_scans = trial.result.cohort is not None
+    return has_scans and verdict.null_key != _null_key(trial)
+
+
+def _null_key(trial: Trial) -> str:
+    return fingerprint([trial.summary.fields.contrast, trial.summary.null.description])
 
 
 def verdicts_of(result: Result) -> dict[str, Verdict]:

@@ -23,7 +23,7 @@ from counterbold.errors import InputError, require_choice
 from counterbold.explain.result import Result
 from counterbold.runtime.jobs import spread
 from counterbold.runtime.seeds import derive, generator
-from counterbold.store import fingerprint
+from counterbold.store import Shelf, fingerprint
 
 NULLS = ("surrogate", "refit")
 
@@ -45,12 +45,22 @@ def summarize(
     source = result.in_source()
     fields = Fields.of(source, result.anatomy.networks, _contrast(result, contrast))
     changes, key = Changes(source, fields), fingerprint(permutations, fields.contrast)
+    # No key can tell what a function does, so nothing that `retrain` made is used again.
+    refit_shelf = Shelf() if retrain else result.checks
 
-    def kept(name: str, make: Callable[[], Null]) -> Null:
-        return Null.from_record(result.checks.get(f"null-{name}-{key}", lambda: make().to_record()))
+    def kept(shelf: Shelf, name: str, make: Callable[[], Null]) -> Null:
+        return Null.from_record(shelf.get(f"null-{name}-{key}", lambda: make().to_record()))
 
-    surrogate = partial(kept, "surrogate", partial(_surrogate, result, changes, permutations))
-    refit = partial(kept, "refit", lambda: refit_null(result, fields, surrogate(), retrain))
+    def surrogate() -> Null:
+        return kept(result.checks, "surrogate", partial(_surrogate, result, changes, permutations))
+
+    def refit() -> Null:
+        return kept(
+            refit_shelf,
+            "refit",
+            lambda: refit_null(result, fields, surrogate(), retrain, refit_shelf),
+        )
+
     summary = Summary(changes, source.regions, refit if null == "refit" else surrogate)
     summary.made_from = result.explanations
     return summary

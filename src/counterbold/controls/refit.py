@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -23,22 +24,22 @@ from counterbold.runtime.seeds import derive
 from counterbold.store import Record, Shelf, fingerprint
 
 
-def refit_null(result: Result, fields: Fields, surrogate: Null, retrain: Retrain | None) -> Null:
-    """The surrogate null, with the shares of whole studies. Each round is kept as it ends."""
+def refit_null(
+    result: Result, fields: Fields, surrogate: Null, retrain: Retrain | None, shelf: Shelf
+) -> Null:
+    """The surrogate null, with the shares of whole studies. `shelf` keeps each round as it ends."""
     if not surrogate.draws:
         return surrogate
     if result.cohort is None or result.explainer.classifier is None:
         raise InputError("The refit null needs the data and the model; use `counterbold check`.")
     count = len(next(iter(surrogate.draws.values())).strongest)
     views = list(dict.fromkeys(view for _, view in surrogate.draws))
-    rounds = Rounds.of(result, result.cohort, fields, views, retrain)
+    rounds = Rounds.of(result, result.cohort, fields, views, retrain, shelf.folder)
     names = {f"round-{number}-{fingerprint(fields.contrast)}": number for number in range(count)}
-    waiting = [
-        (name, number) for name, number in names.items() if name not in result.checks.records
-    ]
+    waiting = [(name, number) for name, number in names.items() if name not in shelf.records]
     made = spread("Refitting to shuffled labels", rounds.kept, waiting, size=lambda _: 1)
-    result.checks.records |= {name: record for (name, _), record in zip(waiting, made, strict=True)}
-    total = np.sum([result.checks.records[name].arrays["shares"] for name in names], 0)
+    shelf.records |= {name: record for (name, _), record in zip(waiting, made, strict=True)}
+    total = np.sum([shelf.records[name].arrays["shares"] for name in names], 0)
     draws = {
         key: replace(own, shares=total[views.index(key[1])]) for key, own in surrogate.draws.items()
     }
@@ -67,16 +68,15 @@ class Rounds:
         fields: Fields,
         views: list[View],
         retrain: Retrain | None,
+        folder: Path | None,
     ) -> "Rounds":
         targets = {e.scan: None if isinstance(e.target, str) else e.target for e in result}
         asked: dict[str, Any] = {"tolerance": result.tolerance}
         if result.frozen and not result.source_regions:
             asked["freeze_regions"], asked["freeze_frames"] = result.frozen
         training = [fit.scans for fit in result.explainer.fits]
-        explained, shelf = (
-            cohort.where(s.name in targets for s in cohort),
-            Shelf({}, result.checks.folder),
-        )
+        explained = cohort.where(scan.name in targets for scan in cohort)
+        shelf = Shelf(folder=folder)  # a job needs none of the other records
         return cls(
             result.explainer, training, explained, targets, asked, fields, views, retrain, shelf
         )

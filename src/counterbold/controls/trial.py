@@ -35,6 +35,7 @@ class Verdict:
     sentence: str
     value: float | None = None  # the figure that decided it
     details: pd.DataFrame | None = None
+    null_key: str | None = None  # of the contrast and the permutations, if it depends on them
 
     @classmethod
     def of(

@@ -16,6 +16,7 @@ from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, stay_on_disk
+from counterbold.data.keys import cohort_key, scan_key
 from counterbold.data.scan import Scan
 from counterbold.explain.attempts import Job, reached
 from counterbold.explain.fewest import with_fewest_regions
@@ -131,20 +132,15 @@ class Request:
         record = fit.to_record()
         model = [fit.method.classifier.classes, fit.present and asdict(fit.present)]
         weights = [record.tensors[name].cpu().numpy() for name in sorted(record.tensors)]
-        options = self.explainer.options()
-        return store.fingerprint(options, fold, self.fewest, record.settings, model, *weights)
+        request = self.explainer.options(), fold, self.fewest, cohort_key(self.like)
+        return store.fingerprint([store.release(), request, record.settings, model, weights])
 
     def _name(self, fold: int, job: Job) -> str:
         """For all that an explanation depends on, so that a stale one is never found."""
-        scan, goal, classes = (
-            job.scan,
-            job.goal,
-            self.explainer.fits[fold].method.classifier.classes,
-        )
-        who = [scan.name, scan.participant, scan.label, goal, scan.tr, scan.events]
-        name = f"{scan.name}_to-{goal[0] if isinstance(goal, tuple) else classes[goal]}"
-        key = store.fingerprint(self.makers[fold], who, scan.digest, job.free)
-        return f"{store.safe_name(name)}_{key}.json"
+        classes = self.explainer.fits[fold].method.classifier.classes
+        target = job.goal[0] if isinstance(job.goal, tuple) else classes[job.goal]
+        key = store.fingerprint([self.makers[fold], scan_key(job.scan), job.goal, job.free])
+        return f"{store.safe_name(f'{job.scan.name}_to-{target}')}_{key}.json"
 
 
 def _holds(stored: Explanation, job: Job, model: Model) -> bool:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.keys import cohort_key
 from counterbold.errors import some
 from counterbold.explain.fit import Fit, Fitted, Signature
 from counterbold.explain.strength import TUNING_SCANS, tuned
@@ -50,9 +51,9 @@ class Fitting:
         cls, explainer: "Explainer", model: Model, cohort: Cohort, kept: Checkpoints
     ) -> "Fitting":
         """Its checkpoints belong to these scans, these settings, this prior and this model."""
-        prior = kept.folder and explainer.prior_digest
-        data = cohort.digest, sorted(cohort.validation)
-        kept = kept.of(explainer.name, asdict(explainer.settings), data, prior, model.classes)
+        if kept.folder:
+            method = explainer.name, explainer.settings, explainer.prior_digest
+            kept = kept.of(method, cohort_key(cohort), model.classes, model.people)
         signature = Signature.of(model, cohort)
         with kept.reserved("models") as stored:
             known = [Signature(**own) for own in stored.settings["known"]] if stored else []
@@ -114,11 +115,15 @@ class Fitting:
         return Fit(method, fitted, self.signature, self.signature, cohort, seconds)
 
     def _strength(self, method: Method, validation: Cohort) -> tuple[float, list[dict[str, float]]]:
-        asked = self.explainer
-        scans = TUNING_SCANS * bool(method.ladder) if asked.tune is None else asked.tune
-        if asked.strength is None and scans and asked.training.max_steps != 0:
-            return tuned(asked.editor(method, validation), validation, scans)
-        return method.default_strength if asked.strength is None else asked.strength, []
+        explainer = self.explainer
+        if explainer.strength is not None:
+            return explainer.strength, []
+        n_scans = explainer.tune
+        if n_scans is None:
+            n_scans = TUNING_SCANS if method.ladder else 0
+        if n_scans == 0 or explainer.training.max_steps == 0:
+            return method.default_strength, []
+        return tuned(explainer.editor(method, validation), validation, n_scans)
 
 
 def _remarked_accuracy(model: Model, cohort: Cohort) -> float | None:

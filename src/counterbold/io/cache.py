@@ -1,5 +1,6 @@
 """Each file is parsed once, in parallel; its arrays then wait on disk until they are needed."""
 
+import glob
 import json
 import os
 import tempfile
@@ -7,7 +8,7 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,8 @@ from counterbold.store import fingerprint, replacing
 PARALLEL_BYTES = 16 << 20  # below this, starting workers costs more than it saves
 MOST_WORKERS = 8
 SETTLED_NS = 50_000_000  # a file changed more recently may change again under the same time stamp
+DENSE_OPTIONS = ("atlas", "space", "mask", "confounds")
+SPACE_ATTRIBUTES = ("name", "vertex", "voxel", "affine", "volume_shape", "nvertices")
 
 Outcome = list[Recording] | str  # or why the file cannot be read
 
@@ -46,22 +49,40 @@ def _scratch() -> tempfile.TemporaryDirectory[str]:
 @cache
 def _readers_version() -> str:
     """Other readers get other entries, so that two installations can share the folder."""
-    return fingerprint(*(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))))
+    package = Path(__file__).parents[1]
+    sources = sorted(file for part in ("io", "data") for file in (package / part).rglob("*.py"))
+    return fingerprint(*(file.read_bytes() for file in sources))
+
+
+def _options_key(reading: Reading, dense: bool) -> str:
+    """Of all the options; tables and arrays are read without the `DENSE_OPTIONS`."""
+    if not dense:
+        return fingerprint({k: v for k, v in vars(reading).items() if k not in DENSE_OPTIONS})
+    from importlib.metadata import version
+
+    grid = reading.space and [getattr(reading.space, name) for name in SPACE_ATTRIBUTES]
+    libraries = version("nibabel"), version("nilearn")  # they resample and denoise
+    return fingerprint([vars(reading) | {"space": grid}, libraries])
+
+
+def _inputs(files: Files, reading: Reading) -> list[Path]:
+    """All the files that are opened to read a scan."""
+    first, inputs = files[0], list(files)
+    if ending(first) in DENSE:
+        inputs += confound_files(first)
+        inputs += [reading.mask] if reading.mask else []
+    if ending(first) == ".head":
+        inputs += sorted(first.parent.glob(f"{glob.escape(first.stem)}.BRIK*"))
+    return inputs
 
 
 def read_all(scans: list[Files], reading: Reading, folder: Path, jobs: int | None) -> list[Outcome]:
-    space = reading.space
-    place = () if space is None else (space.name, space.vertex, space.voxel, space.affine)
-    dense_options = fingerprint(reading.atlas and reading.atlas.digest, reading.confounds, *place)
+    options_key = cache(partial(_options_key, reading))
     entries, stamps = [], []
     for files in scans:
-        dense = ending(files[0]) in DENSE
-        options = [dense_options, str(reading.mask)] if dense else reading.variable
-        key = fingerprint(_readers_version(), [str(f.absolute()) for f in files], options)
+        key = fingerprint([_readers_version(), files, options_key(ending(files[0]) in DENSE)])
         entries.append(folder / f"{key}.json")
-        others = [*confound_files(files[0]), *filter(None, [reading.mask])] if dense else []
-        data = files[0].parent.glob(f"{files[0].stem}.BRIK*") if ending(files[0]) == ".head" else ()
-        stamps.append(_stamp([*files, *others, *data]))
+        stamps.append(_stamp(_inputs(files, reading)))
 
     outcomes = dict(enumerate(map(_recall, scans, entries, stamps)))
     waiting = [i for i, outcome in outcomes.items() if outcome is None]
@@ -78,7 +99,7 @@ def _stamp(files: list[Path]) -> str:
         states = [file.stat() for file in files]
         if max(state.st_ctime_ns for state in states) < time.time_ns() - SETTLED_NS:
             times = [(s.st_size, s.st_mtime_ns, s.st_ctime_ns) for s in states]
-            return fingerprint(times)
+            return fingerprint([files, times])
     return os.urandom(8).hex()
 
 

@@ -28,8 +28,11 @@ class Checkpoints:
             yield cls(Path(place).absolute() if place else None)
 
     def of(self, *job: object) -> "Checkpoints":
-        """job: its data and settings, so that no other job's checkpoint is resumed."""
-        return Checkpoints(self.folder and self.folder / store.fingerprint(*job))
+        """job: its data and settings, so that no other job's checkpoint is resumed.
+
+        Nor is another release's, whose recipes and defaults may differ.
+        """
+        return Checkpoints(self.folder and self.folder / store.fingerprint([store.release(), *job]))
 
     def read(self, name: str) -> store.Record | None:
         return store.find(self._path(name), "checkpoint") if self.folder else None

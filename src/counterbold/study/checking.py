@@ -11,11 +11,11 @@ import numpy as np
 from counterbold import store
 from counterbold.analysis.metrics import accuracy_figures, cohort_figures
 from counterbold.controls.challenge import control_names, run_controls
-from counterbold.controls.covariates import covariates
 from counterbold.controls.nulls import require_null, summarize
 from counterbold.controls.trial import Trial
 from counterbold.data.anatomy import Anatomy
 from counterbold.data.explanation import load_explanations
+from counterbold.data.keys import annotated_key
 from counterbold.errors import InputError
 from counterbold.explain.explainer import load_explainer
 from counterbold.explain.result import Result
@@ -38,15 +38,13 @@ def require_checks(checks: Checks) -> None:
 def check(out: Path, result: Result, checks: Checks) -> Trial:
     """Store the result's index, then each null and control as it finishes.
 
-    The null stays as it was last asked for. Other edits or covariates get a folder of their own.
+    The null stays as it was last asked for. Other edits, training scans, events or participants
+    tables get a folder of their own.
     """
     files, (regions, frames) = [path.name for path in result.files], result.frozen or ([], [])
-    known = [
-        covariates(own).to_csv()
-        for own in (result.cohort, *(f.cohort for f in result.explainer.fits))
-        if own
-    ]
-    key = store.fingerprint(files, [e.status for e in result], known, result.anatomy.networks)
+    cohorts = [result.cohort, *(fit.cohort for fit in result.explainer.fits)]
+    data = [annotated_key(cohort) for cohort in cohorts if cohort]
+    key = store.fingerprint([files, [e.status for e in result], data])
     earlier = last.settings["null"] if (last := store.find(out / INDEX, "result")) else {}
     asked = {name: value for name, value in asdict(checks).items() if value and name != "controls"}
     index: dict[str, Any] = {

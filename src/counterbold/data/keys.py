@@ -1,0 +1,45 @@
+"""Keys for stored work, which must change whenever the data behind it do.
+
+`Cohort.digest` names only the arrays, people and labels. These keys take every field that they do
+not leave out by name, so a new field is covered from the start.
+"""
+
+from dataclasses import fields
+from typing import TYPE_CHECKING, Any
+
+from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
+from counterbold.store import fingerprint
+
+if TYPE_CHECKING:
+    from counterbold.data.projection import Projection
+
+
+def scan_key(scan: Scan) -> str:
+    """All of a scan but its row of the participants table, which no model or edit sees."""
+    values = _values(scan, without=("info", "source", "drawn_from"))
+    return fingerprint([values, scan.digest, scan.drawn_from and scan_key(scan.drawn_from)])
+
+
+def cohort_key(cohort: Cohort) -> str:
+    """All that training, fitting and explaining can depend on."""
+    for_display = ("atlas", "space", "excluded", "notes")
+    values = _values(cohort, without=(*for_display, "scans", "projection"))
+    projection = cohort.projection and _projection_key(cohort.projection)
+    return fingerprint([values, projection, [scan_key(scan) for scan in cohort]])
+
+
+def annotated_key(cohort: Cohort) -> str:
+    """With the participants table and the anatomy, which the nulls and the controls use too."""
+    return fingerprint([cohort_key(cohort), [scan.info for scan in cohort], cohort.anatomy])
+
+
+def _projection_key(projection: "Projection") -> str:
+    weights = projection.weights
+    entries = weights.data, weights.indices, weights.indptr
+    return fingerprint([entries, projection.shape, projection.regions])
+
+
+def _values(instance: Scan | Cohort, without: tuple[str, ...]) -> dict[str, Any]:
+    names = (field.name for field in fields(instance) if field.name not in without)
+    return {name: getattr(instance, name) for name in names}
