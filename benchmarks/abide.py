@@ -4,23 +4,21 @@ python -m benchmarks.abide [SEED]
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.timing import DATA, Verdicts, require_data
+from benchmarks.timing import DATA, Verdicts, command, require_data, sized
 
 
 def run(*options):
     """The seconds that it takes from an empty cache, and its metrics."""
     with tempfile.TemporaryDirectory() as out:
-        command = [Path(sys.executable).with_name("counterbold"), "run", DATA / "abide/timeseries"]
-        command += ["--participants", DATA / "abide/participants.tsv", "--label", "age_group"]
-        command += ["--out", out, "--no-cache", "--seed", [*sys.argv, "0"][1], *options]
+        study = [DATA / "abide/timeseries", "--participants", DATA / "abide/participants.tsv"]
+        study += ["--label", "age_group", "--out", out, "--no-cache", "--seed", [*sys.argv, "0"][1]]
         started = time.perf_counter()
-        subprocess.run(command, check=True)
+        command("run", *study, *options, *sized([], ["--max-steps", 2, "--controls", "none"]))
         return time.perf_counter() - started, json.loads(Path(out, "metrics.json").read_text())
 
 

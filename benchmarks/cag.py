@@ -5,6 +5,7 @@ python -m benchmarks.cag FOLDER
 FOLDER gets a report for each of the real studies.
 """
 
+import math
 import sys
 import time
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import counterbold as cb
-from benchmarks.timing import DATA, Verdicts, require_data
+from benchmarks.timing import BRIEF, DATA, Verdicts, require_data, sized
 from counterbold.analysis.metrics import accuracy_figures, cohort_figures
 from counterbold.controls.analyses import with_arrays
 from counterbold.report.findings import injection_figures
@@ -22,7 +23,8 @@ from counterbold.report.findings import injection_figures
 def hcp():
     atlas = next(DATA.glob("atlases/glasser/*.dlabel.nii"))
     maps = cb.load(DATA / "hcp/task_betas.npy", DATA / "hcp/task_betas.tsv", "task", atlas=atlas)
-    return cb.flatten(maps, surfaces=DATA.glob("atlases/fsLR32k/*.flat.*")).split(1 / 3)
+    surfaces = DATA.glob("atlases/fsLR32k/*.flat.*")
+    return cb.flatten(maps, sized((50, 140), (10, 28)), surfaces).split(1 / 3)
 
 
 def haxby():
@@ -42,8 +44,8 @@ def haxby():
 def study(name, train, test, folder):
     """Train both methods and print their figures, without retries. Returns some of them."""
     started = time.perf_counter()
-    classifier = cb.train_classifier(train, "cnn")
-    cag = cb.explainer("cag", preset="compact", retries=0).fit(train, classifier)
+    classifier = cb.train_classifier(train, "cnn", **BRIEF)
+    cag = cb.explainer("cag", preset="compact", retries=0, **BRIEF).fit(train, classifier)
     found = {"minutes": (time.perf_counter() - started) / 60}
     explainers = {"cag": cag}
     for strength in (1.0, 0.5):
@@ -66,9 +68,10 @@ def study(name, train, test, folder):
 
 
 def blob_auc():
-    cohort, truth = cb.simulate("blob", people=200, size=1.0)
+    cohort, truth = cb.simulate("blob", people=sized(200, 20), size=1.0)
     train, test = cohort.split()
-    result = cb.explainer("cag").fit(train, cb.train_classifier(train, "cnn")).explain(test)
+    classifier = cb.train_classifier(train, "cnn", **BRIEF)
+    result = cb.explainer("cag", **BRIEF).fit(train, classifier).explain(test)
     raised = np.mean([e.difference * (1 if e.target == "case" else -1) for e in result], 0)
     return roc_auc_score(np.isin(range(raised.size), truth.regions), raised.ravel())
 
@@ -84,7 +87,8 @@ def main():
     verdicts.check("Balanced accuracy", cag["balanced_accuracy"], at_least=0.9, note=note)
     verdicts.check("Maps in the target class", found["arrived"], at_least=0.99)
     verdicts.check("Minutes of training", found["minutes"], 30)
-    verdicts.check("anchored: proximity ÷ CAG's", anchored["proximity"] / cag["proximity"], 0.5)
+    ratio = anchored["proximity"] / (cag["proximity"] or math.nan)  # None if nothing flipped
+    verdicts.check("anchored: proximity ÷ CAG's", ratio, 0.5)
     verdicts.check("anchored: transfer", anchored["transfer"], at_least=cag["transfer"])
     verdicts.check("Planted blob, AUC of the mean edit", blob_auc(), at_least=0.95)
     verdicts.exit()

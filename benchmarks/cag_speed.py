@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import counterbold as cb
-from benchmarks.timing import Verdicts, seconds
+from benchmarks.timing import Verdicts, seconds, sized
 from counterbold.methods.adversarial import Weights
 from counterbold.methods.cag import Cag, CagSettings
 from counterbold.runtime.trainer import Trainer, Training
@@ -44,8 +44,8 @@ def plain_round(method, stage, cohort):
 
 def main():
     verdicts = Verdicts()
-    maps = np.random.default_rng(0).standard_normal((280, 50, 140))
-    cohort = cb.Cohort.from_arrays(maps, np.arange(280) % 7, kind="map")
+    maps = np.random.default_rng(0).standard_normal(sized((280, 50, 140), (28, 16, 16)))
+    cohort = cb.Cohort.from_arrays(maps, np.arange(len(maps)) % 7, kind="map")
     classifier = cb.train_classifier(cohort, "cnn", max_steps=0, device="cpu")
     explainer = cb.explainer("cag", preset="compact", max_steps=0, device="cpu").fit(
         cohort, classifier

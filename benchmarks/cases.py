@@ -1,27 +1,29 @@
 """Five studies, each with a BolT classifier, its DreaMR counterfactuals and a neural judge.
 
 These take over an hour, so they are kept in a work folder.
-
-python -m benchmarks.cases FOLDER
 """
 
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import counterbold as cb
-from benchmarks.timing import DATA, require_data
+from benchmarks.timing import BRIEF, DATA, sized
 
 PLANTED = ("activation", "connectivity")
 REAL = ("age_group", "diagnosis", "multitask")
-SEEDS = (0, 1, 2)
-DELTA_TS = (512, 384, 256, 128)
+SEEDS = sized((0, 1, 2), (0,))
+DELTA_TS = sized((512, 384, 256, 128), (512,))
+SIMULATED = sized({"people": 300}, {"people": 40, "regions": 10, "frames": 32})
 HELD_OUT = 0.3
 
 
 def abide(label):
     return cb.load(DATA / "abide/timeseries", DATA / "abide/participants.tsv", label=label)
+
+
+def multitask():
+    return cb.load(DATA / "multitask", events=DATA / "multitask/events.tsv", tr=1.5)
 
 
 @dataclass
@@ -35,9 +37,9 @@ class Case:
     def __post_init__(self):
         self.folder, self.truth = self.work / self.name / str(self.seed), None
         if self.name in PLANTED:
-            cohort, self.truth = cb.simulate(self.name, people=300, seed=self.seed)
+            cohort, self.truth = cb.simulate(self.name, **SIMULATED, seed=self.seed)
         elif self.name == "multitask":
-            cohort = cb.load(DATA / "multitask", events=DATA / "multitask/events.tsv", tr=1.5)
+            cohort = multitask()
         else:
             cohort = abide(self.name)
         strata = abide("age_group") if self.name == "diagnosis" else cohort
@@ -48,7 +50,7 @@ class Case:
     def bolt(self, cohort, name):
         folder = self.folder / name
         if not folder.exists():
-            cb.train_classifier(cohort, "bolt", seed=self.seed).save(folder)
+            cb.train_classifier(cohort, "bolt", seed=self.seed, **BRIEF).save(folder)
         return cb.load_classifier(folder)
 
     @cached_property
@@ -67,14 +69,20 @@ class Case:
         if self.name == "diagnosis":
             return Case("age_group", self.seed, self.work).prior()
         if not (folder := self.folder / "prior").exists():
-            dreamr = cb.explainer("dreamr", strength=1.0, seed=self.seed)
+            dreamr = cb.explainer("dreamr", strength=1.0, seed=self.seed, **BRIEF)
             dreamr.fit(self.train, self.classifier).save(folder)
         return folder
 
     def dreamr(self, delta_t):
         files = [self.folder / f"dreamr-{delta_t}" / f"{i}.json" for i in range(len(self.test))]
         if not files[-1].exists():
-            dreamr = cb.explainer("dreamr", delta_t=delta_t, prior=self.prior(), seed=self.seed)
+            dreamr = cb.explainer(
+                "dreamr",
+                delta_t=delta_t,
+                prior=self.prior(),
+                seed=self.seed,
+                **sized({}, {"strength": 1e3}),
+            )
             result = dreamr.fit(self.train, self.classifier).explain(self.test)
             for explanation, file in zip(result, files, strict=True):
                 explanation.save(file)
@@ -83,14 +91,3 @@ class Case:
 
 def cases(work):
     return (Case(name, seed, Path(work)) for seed in SEEDS for name in PLANTED + REAL)
-
-
-def main():
-    require_data()
-    for case in cases(sys.argv[1]):
-        for delta_t in DELTA_TS:
-            print(case.name, case.seed, delta_t, case.dreamr(delta_t), flush=True)
-
-
-if __name__ == "__main__":
-    main()

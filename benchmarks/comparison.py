@@ -9,26 +9,27 @@ import sys
 from pathlib import Path
 
 import counterbold as cb
-from benchmarks.timing import DATA, require_data
+from benchmarks.cases import multitask
+from benchmarks.timing import require_data, sized
 from counterbold.report.comparison import markdown, printed
 
 METHODS = (
     "anchored anchored:strength=0.25 dreamr diffscm:tune=8 dvce:tune=8 dime:tune=4,scans=6 dive "
     "latentshift dartagnan cag:lambda_rec=3 swap attack chexplain"
 )
+METHODS = sized(METHODS, METHODS.replace("dime:", "dime:tau=2,").replace("dvce:", "dvce:tau=2,"))
 MINUTES = {"multitask": 1.5, "planted": 1.5, "ablations": 1.0}
+SIMULATED = sized({}, {"people": 30, "regions": 10, "frames": 16})
+SHORTCUTS = sized({}, {"max_steps": 0, "retries": 0, "scans": 2})
 
 
 def main():
     folder, name, *more = (argument for argument in sys.argv[1:] if argument != "--fid")
     if name == "multitask":
         require_data()
-        cohort, planted = (
-            cb.load(DATA / "multitask", events=DATA / "multitask/events.tsv", tr=1.5),
-            [],
-        )
+        cohort, planted = multitask(), []
     else:
-        cohort, truth = cb.simulate("connectivity")
+        cohort, truth = cb.simulate("connectivity", **SIMULATED)
         planted = [cohort.regions[i] for i in truth.regions]
     comparison = cb.compare(
         cohort,
@@ -39,6 +40,7 @@ def main():
         planted=planted,
         fid="--fid" in sys.argv,
         minutes=MINUTES[name],
+        **SHORTCUTS,
     )
     print(markdown(printed(comparison)), comparison.facts, comparison.attributions, sep="\n")
 

@@ -7,7 +7,6 @@ Networks train for 20 steps, so their rows show the cost around the training.
 """
 
 import os
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,12 +16,16 @@ import numpy as np
 import pandas as pd
 
 import counterbold as cb
-from benchmarks.timing import PROGRAM, Verdicts, seconds
+from benchmarks.timing import Verdicts, command, seconds, sized
 from counterbold.methods import METHODS
 from counterbold.runtime.progress import quietly
 
-SIZES = {"small": (60, 90, 39), "large": (500, 300, 246)}  # people, frames, regions
+SIZES = {
+    "small": sized((60, 90, 39), (30, 40, 16)),
+    "large": (500, 300, 246),
+}  # people, frames, regions
 HELP_SECONDS = 0.3
+STEPS = sized(20, 1)
 
 
 class Clock(dict):
@@ -31,10 +34,6 @@ class Clock(dict):
         outcome = work()
         self[name] = time.perf_counter() - started
         return outcome
-
-
-def command(*arguments):
-    subprocess.run([*PROGRAM, *map(str, arguments)], check=True, capture_output=True)
 
 
 def write_files(root, people, frames, regions):
@@ -70,14 +69,14 @@ def in_python(clock, root, maps):
     clock("export", lambda: cb.export(result, root / "exported"))
     for name in ("integrated_gradients", "rise"):
         clock(f"attribute, {name}, 2 scans", lambda name=name: cb.attribute(name, model, test[:2]))
-    clock("train_classifier, bolt", lambda: cb.train_classifier(train, "bolt", max_steps=20))
+    clock("train_classifier, bolt", lambda: cb.train_classifier(train, "bolt", max_steps=STEPS))
     for name in sorted(METHODS.keys() - {"anchored"}):
-        own = cb.explainer(name, max_steps=20, tune=0, retries=0)
+        own = cb.explainer(name, max_steps=STEPS, tune=0, retries=0)
         clock(f"{name}: fit", lambda own=own: own.fit(train, model))
         clock(f"{name}: explain 2 scans", lambda own=own: own.explain(test[:2]))
     train, test = maps.split()
     cnn = clock(
-        "maps: train_classifier, cnn", lambda: cb.train_classifier(train, "cnn", max_steps=20)
+        "maps: train_classifier, cnn", lambda: cb.train_classifier(train, "cnn", max_steps=STEPS)
     )
     explainer = clock("maps: fit", lambda: cb.explainer().fit(train, cnn))
     clock("maps: explain", lambda: explainer.explain(test))

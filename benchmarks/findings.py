@@ -4,17 +4,19 @@ python -m benchmarks.findings
 """
 
 from collections import Counter
+from unittest import mock
 
 import numpy as np
 
 import counterbold as cb
-from benchmarks.timing import Verdicts
+from benchmarks.timing import Verdicts, sized
 from counterbold.methods import METHODS
 from counterbold.runtime.progress import quietly
 from tests.frauds import ClassDifference, confounded, explained, outcomes
 
 SIZES = {"connectivity": 0.5, "activation": 0.35}  # for an accuracy near 0.85
-COHORTS = 20
+COHORTS = sized(20, 1)
+SHAPE = sized({}, {"people": 60, "regions": 12, "frames": 32})
 
 
 def significant(result):
@@ -24,8 +26,8 @@ def significant(result):
 
 def false_alarms(verdicts):
     alarms = Counter()
-    for seed in range(100):
-        summary = cb.summarize(explained(cb.simulate("none", seed=seed)[0]))
+    for seed in range(sized(100, 1)):
+        summary = cb.summarize(explained(cb.simulate("none", seed=seed, **SHAPE)[0]))
         alarms.update(
             k for k in ("regions", "connections", "time") if getattr(summary, k).significant.any()
         )
@@ -42,7 +44,7 @@ def false_alarms(verdicts):
 def findings(verdicts, effect, method):
     found, false, signed, accuracies = 0, 0, 0, []
     for seed in range(COHORTS):
-        cohort, truth = cb.simulate(effect, size=SIZES[effect], seed=seed)
+        cohort, truth = cb.simulate(effect, size=SIZES[effect], seed=seed, **SHAPE)
         result, planted = explained(cohort, method), {cohort.regions[i] for i in truth.regions}
         rows = significant(result)
         found, false = (
@@ -65,18 +67,18 @@ def findings(verdicts, effect, method):
     )
 
 
+@mock.patch.dict(METHODS, difference=ClassDifference)
 def frauds(verdicts):
-    METHODS["difference"] = ClassDifference
     failed = Counter()
     for seed in range(COHORTS):
-        cohort = cb.simulate(seed=seed)[0]
+        cohort = cb.simulate(seed=seed, **SHAPE)[0]
         for method in ("attack", "difference", "anchored"):
             found = outcomes(explained(cohort, method), "cheap,randomised")
             failed.update(f"{method}: {k}" for k, own in found.items() if own == "failed")
         for confound in ("motion", "site"):
             for learnt in (True, False):
                 found = outcomes(
-                    explained(confounded(confound, learnt, seed), "attack"), "confounds"
+                    explained(confounded(confound, learnt, seed, **SHAPE), "attack"), "confounds"
                 )
                 failed[f"{confound}, {'learnt' if learnt else 'not learnt'}"] += (
                     found["confounds"] == "failed"

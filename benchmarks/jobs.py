@@ -10,24 +10,24 @@ import time
 import numpy as np
 
 import counterbold as cb
-from benchmarks.timing import Verdicts
+from benchmarks.timing import BRIEF, Verdicts, sized
 from counterbold.runtime.progress import quietly
 
-WAYS = {"one process": {}, "2 jobs": {"count": 2}, "2 devices": {"devices": 2}}
+WAYS = {"one process": {}, "2 jobs": {"count": 2}} | sized({"2 devices": {"devices": 2}}, {})
 
 
 def main():
     verdicts, cohort = Verdicts(), cb.simulate(people=100, regions=24, frames=64, noise="states")[0]
-    (train, test), device = cohort.split(), {"device": "cpu"}
+    (train, test), training = cohort.split(), {"device": "cpu", **BRIEF}
     linear = cb.train_classifier(train)
 
     def dreamr():
         options = {"gaussian_start": False, "strength": 16.0, "retries": 0}
-        result = cb.explainer("dreamr", **options, **device).fit(train, linear).explain(test)
+        result = cb.explainer("dreamr", **options, **training).fit(train, linear).explain(test)
         return np.stack([e.counterfactual for e in result])
 
     def bolt():
-        return cb.train_classifier(train, "bolt", **device).scores(test).numpy()
+        return cb.train_classifier(train, "bolt", **training).scores(test).numpy()
 
     for title, work in {"BolT's logits": bolt, "DreaMR's counterfactuals": dreamr}.items():
         found = []

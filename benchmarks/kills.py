@@ -15,11 +15,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.timing import PROGRAM, Verdicts
+from benchmarks.timing import PROGRAM, Verdicts, sized
 from tests.studies import assert_same_study, write_study
 
 OPTIONS = ["--classifier", "bolt", "--method", "dreamr", "--folds", 2, "--max-steps", 120]
 OPTIONS += ["--set", "gaussian_start=false", "--set", "phases=7", "--set", "delta_t=256"]
+OPTIONS = sized(OPTIONS, ["--method", "attack", "--folds", 2])
 MARKS = {  # what is there once a stage has begun
     "reporting": "scans.tsv",
     "testing": "explained.json",

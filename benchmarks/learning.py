@@ -3,12 +3,15 @@
 python -m benchmarks.learning
 """
 
-from benchmarks.timing import Verdicts
+from benchmarks.timing import BRIEF, Verdicts, sized
 from tests.learning import learning_figures
 
 
 def main():
-    verdicts, figures = Verdicts(), learning_figures(regions=32, frames=96)
+    verdicts, figures = (
+        Verdicts(),
+        learning_figures(regions=sized(32, 4), frames=sized(96, 8), **BRIEF),
+    )
     for t, (network, gaussian) in figures["errors"].items():
         verdicts.check(
             f"Held-out squared error at t = {t}", network, gaussian, note="the Gaussian's"

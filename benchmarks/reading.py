@@ -15,7 +15,9 @@ import numpy as np
 from nilearn.maskers import NiftiLabelsMasker
 
 import counterbold as cb
-from benchmarks.timing import DATA, Verdicts, require_data
+from benchmarks.timing import DATA, PROGRAM, Verdicts, require_data, sized
+
+REPEATS = sized(3, 1)
 
 
 def whole_process(*command):
@@ -37,11 +39,11 @@ def tables(verdicts, scratch):
     for copy in range(10):
         for file in abide.iterdir():
             (tenfold / f"copy{copy}_{file.name}").symlink_to(file)
-    first, again = load_seconds(abide), min(load_seconds(abide) for _ in range(3))
+    first, again = load_seconds(abide), min(load_seconds(abide) for _ in range(REPEATS))
     verdicts.check("713 files (s)", first, 5)
-    inspect = whole_process(Path(sys.executable).with_name("counterbold"), "inspect", abide)
+    inspect = whole_process(*PROGRAM, "inspect", abide)
     verdicts.check("713 files, cached (s)", again, 1, note=f"inspect: {inspect:.2f} s")
-    for name, base, runs in (("7,130 files", first, 1), ("7,130 files, cached", again, 3)):
+    for name, base, runs in (("7,130 files", first, 1), ("7,130 files, cached", again, REPEATS)):
         took = min(load_seconds(tenfold) for _ in range(runs))
         verdicts.check(f"{name} ÷ 713", took / base, 10, note=f"{took:.1f} s")
 

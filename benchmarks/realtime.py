@@ -13,10 +13,10 @@ import time
 import numpy as np
 
 import counterbold as cb
-from benchmarks.timing import Verdicts
+from benchmarks.timing import PAPER, Verdicts, sized
 from counterbold.runtime.progress import quietly
 
-FRAME_SECONDS, WINDOWS = 0.72, 30
+FRAME_SECONDS, WINDOWS = 0.72, sized(30, 2)
 
 
 def latencies(explainer, windows):
@@ -30,10 +30,15 @@ def latencies(explainer, windows):
 
 
 def main():
-    verdicts, (cohort, _) = Verdicts(), cb.simulate(people=100 + WINDOWS, regions=400, frames=128)
+    verdicts, (cohort, _) = (
+        Verdicts(),
+        cb.simulate(people=100 + WINDOWS, regions=sized(400, 10), frames=128),
+    )
     train, windows = cohort[:100], [1000 + 20 * scan.array for scan in cohort[100:]]
-    classifier = cb.train_classifier(train, "bolt", preset="paper", max_steps=30, device="cpu")
-    paper = {"preset": "paper", "max_steps": 0}
+    classifier = cb.train_classifier(
+        train, "bolt", preset=PAPER, max_steps=sized(30, 2), device="cpu"
+    )
+    paper = {"preset": PAPER, "max_steps": 0}
     cases = [
         ("anchored", {}),
         ("dreamr", paper | {"retries": 0}),

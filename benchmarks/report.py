@@ -10,15 +10,15 @@ from dataclasses import replace
 from pathlib import Path
 
 import counterbold as cb
-from benchmarks.timing import DATA, Verdicts, require_data
+from benchmarks.timing import DATA, Verdicts, require_data, sized
 
 ATLAS = "atlases/schaefer/atlas-Schaefer4007_space-MNI152NLin6Asym_res-2_dseg.nii.gz"
 
 
 def study(frames):
     """The attack stands in for any method: a report's work does not depend on the edits."""
-    cohort, _ = cb.simulate(people=1000, regions=400, frames=frames)
     atlas = cb.load_atlas(DATA / ATLAS)
+    cohort, _ = cb.simulate(people=sized(1000, 60), regions=len(atlas), frames=frames)
     scans = (
         replace(s, info={"site": str(i % 9), "mean_fd": str(i % 7)}) for i, s in enumerate(cohort)
     )

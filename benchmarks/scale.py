@@ -16,16 +16,17 @@ import numpy as np
 import pandas as pd
 
 import counterbold as cb
-from benchmarks.timing import PROGRAM, Verdicts
+from benchmarks.timing import PROGRAM, Verdicts, sized
 
 SIMULATED, GIGABYTES = 100, 4
+FRAMES, REGIONS = sized((1200, 400), (32, 10))
 STAGES = {"Holding out": "reading", "Explaining ": "fitting", "Testing": "explaining"}
 
 
 def write_cohort(folder, people):
     """Each scan mixes two simulated ones of its class, each shifted in time."""
     cohort, rng = (
-        cb.simulate(people=SIMULATED, regions=400, frames=1200)[0],
+        cb.simulate(people=SIMULATED, regions=REGIONS, frames=FRAMES)[0],
         np.random.default_rng(0),
     )
     by_class = [[scan.array for scan in cohort if scan.label == name] for name in cohort.classes]
@@ -33,7 +34,7 @@ def write_cohort(folder, people):
     for i in range(people):
         own = by_class[i % 2]
         pair = rng.choice(len(own), 2, replace=False)
-        x = sum(np.roll(own[k], rng.integers(1200), 0) for k in pair)
+        x = sum(np.roll(own[k], rng.integers(FRAMES), 0) for k in pair)
         np.save(folder / f"scans/sub-{i:05}.npy", x)
     labels = [cohort.classes[i % 2] for i in range(people)]
     table = pd.DataFrame(

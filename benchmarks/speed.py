@@ -19,7 +19,7 @@ import numpy as np
 import torch
 
 import counterbold as cb
-from benchmarks.timing import Verdicts, seconds
+from benchmarks.timing import PAPER, TINY, Verdicts, seconds, sized
 from counterbold.methods.scene import log_probability
 from counterbold.networks.attention import FusedWindowAttention
 from counterbold.runtime.trainer import Stage, Trainer
@@ -29,9 +29,9 @@ RELEASED_CALLS, RELEASED_GRADIENTS = 13, 4
 
 
 def build(frames, window, machine, scans=8):
-    arrays = np.random.default_rng(0).standard_normal((scans, frames, 400))
+    arrays = np.random.default_rng(0).standard_normal((scans, frames, sized(400, 8)))
     cohort = cb.Cohort.from_arrays(arrays, labels=[i % 2 for i in range(scans)])
-    options = {"preset": "paper", "max_steps": 0, **machine}
+    options = {"preset": PAPER, "max_steps": 0, **machine}
     classifier = cb.train_classifier(cohort, "bolt", **options)
     return cohort, cb.explainer("dreamr", window=window, retries=0, **options).fit(
         cohort, classifier
@@ -50,7 +50,7 @@ def edit(cohort, explainer, size):
 
 
 def unit():
-    square = torch.randn(2048, 2048)
+    square = torch.randn(sized((2048, 2048), (64, 64)))
     return seconds(lambda: square @ square)
 
 
@@ -83,6 +83,13 @@ def explain_alone(frames, window, machine):
     return units, peak / (1e9 if sys.platform == "darwin" else 1e6)
 
 
+def in_new_process(work, *arguments):
+    if TINY:
+        return work(*arguments)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        return pool.apply(work, arguments)
+
+
 def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--device", default="cpu")
@@ -91,8 +98,7 @@ def main():
 
     # First, because a child process starts with its parent's peak memory.
     cases = [(600, 600), (1200, 600), (3000, 600), (6000, 600), (6000, 6000)]
-    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        whole = {case: pool.apply(explain_alone, (*case, machine)) for case in cases}
+    whole = {case: in_new_process(explain_alone, *case, machine) for case in cases}
     for (frames, window), (units, peak) in whole.items():
         note = f"whole explain: {units:.1f} units"
         limit = 2 if window == 600 else math.inf  # the paper's windows hold 600 frames
@@ -119,8 +125,8 @@ def main():
         verdicts.check(f"{name} (units)", units, allowance * goal, note=note)
 
     row("Denoiser, 600 frames", lambda: prior.denoise(x, 256), 1, 3.1, 0.6, plain[600][0])
-    gradient = long[1].classifier.gradient
-    row("Gradient, 600 frames", lambda: gradient(x, target), 1, 13.3, 2.2, plain[600][1])
+    gradient = partial(long[1].classifier.gradient_of, partial(log_probability, target=target), x)
+    row("Gradient, 600 frames", gradient, 1, 13.3, 2.2, plain[600][1])
     row("Counterfactual, 128 frames, batch of 8", edit(*short, 8), 8, 18, 1.8, summed[128])
     row("Counterfactual, 600 frames", edit(*long, 1), 1, 94, 9.4, summed[600])
     row("Training step, 8 × 128 frames", training_step(short[1], batch_of(*short, 8)[0]), 1, 16, 4)

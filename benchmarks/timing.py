@@ -1,8 +1,12 @@
-"""Timing and judging, shared by the benchmarks."""
+"""Timing and judging, shared by the benchmarks.
+
+With COUNTERBOLD_TINY set, as in the tests, each takes its tiny sizes and enforces no target.
+"""
 
 import os
 import platform
 import statistics
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -11,18 +15,40 @@ import torch
 
 DATA = Path(os.environ.get("COUNTERBOLD_DATA", "../shared/data"))
 PROGRAM = [sys.executable, "-c", "from counterbold.cli import main; main()"]
+TINY = bool(os.environ.get("COUNTERBOLD_TINY"))
+
+
+def sized(full, tiny):
+    return tiny if TINY else full
+
+
+BRIEF = sized({}, {"max_steps": 2})  # for whatever trains
+PAPER = sized("paper", "compact")  # the preset
+
+
+def command(*arguments):
+    """Run the command line in a new process, whose start a tiny run spares."""
+    words = [str(argument) for argument in arguments]
+    if TINY:
+        from counterbold.cli import app
+
+        app(words, standalone_mode=False)
+    elif (done := subprocess.run([*PROGRAM, *words], capture_output=True, text=True)).returncode:
+        sys.exit(done.stderr)
 
 
 def seconds(work, repeats=5):
     """The median time of `work`, after one call to warm up."""
     times = []
-    for _ in range(repeats + 1):
+    for _ in range(sized(repeats + 1, 1)):
         started = time.perf_counter()
         work()
-        if torch.accelerator.is_available():
-            torch.accelerator.synchronize()
+        if torch.cuda.is_initialized():
+            torch.cuda.synchronize()
+        elif torch.backends.mps.is_available():
+            torch.mps.synchronize()
         times.append(time.perf_counter() - started)
-    return statistics.median(times[1:])
+    return statistics.median(times[1:] or times)
 
 
 def require_data():
@@ -47,4 +73,7 @@ class Verdicts:
             self.missed.append(name)
 
     def exit(self):
-        sys.exit(f"Missed: {'; '.join(self.missed)}" if self.missed else 0)
+        if TINY:
+            print("A tiny run: its figures mean nothing, and no target is enforced.")
+        elif self.missed:
+            sys.exit(f"Missed: {'; '.join(self.missed)}")

@@ -1,0 +1,54 @@
+"""Every benchmark runs to its end: at a tiny size, on simulated stand-ins, without its targets."""
+
+import importlib
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import stand_ins
+
+FOLDER = Path(__file__).parents[1] / "benchmarks"
+RUNS = [
+    "abide",
+    "anchored FOLDER",
+    "cag FOLDER",
+    "cag_speed",
+    "comparison FOLDER multitask 1",
+    "comparison FOLDER planted 1",
+    "comparison FOLDER ablations 1",
+    "features small",
+    "findings",
+    "gpu --device cpu --frames 64 --batch 2",
+    "jobs",
+    "kills 1",
+    "learning",
+    "paper cag",
+    "paper dreamr",
+    "reading",
+    "realtime",
+    "report 32",
+    "scale FOLDER 20",
+    "speed",
+]
+LIBRARIES = {"__init__", "cases", "timing"}
+
+
+def test_no_benchmark_is_left_out():
+    assert {run.split()[0] for run in RUNS} | LIBRARIES == {p.stem for p in FOLDER.glob("*.py")}
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    return stand_ins.write(tmp_path_factory.mktemp("stand-ins"))
+
+
+@pytest.mark.parametrize("run", RUNS)
+def test_a_benchmark_runs(run, data, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("COUNTERBOLD_TINY", "1")
+    monkeypatch.setenv("COUNTERBOLD_DATA", str(data))
+    arguments = [str(tmp_path) if word == "FOLDER" else word for word in run.split()]
+    monkeypatch.setattr(sys, "argv", arguments)
+    importlib.import_module(f"benchmarks.{arguments[0]}").main()
+    printed = capsys.readouterr().out
+    assert len(printed.splitlines()) > 1 and "Skipped" not in printed
