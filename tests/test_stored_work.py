@@ -64,7 +64,7 @@ def test_every_field_of_a_scan_is_in_its_key(cohort, name):
 
 
 def test_the_participants_table_is_in_the_key_of_the_checks_alone(cohort):
-    changed = with_scans(cohort, lambda scan: {"info": {"family": scan.name}})
+    changed = with_scans(cohort, lambda scan: {"info": {"handedness": "left"}})
     assert cohort_key(changed) == cohort_key(cohort)
     assert annotated_key(changed) != annotated_key(cohort)
 

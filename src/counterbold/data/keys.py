@@ -22,11 +22,12 @@ def scan_key(scan: Scan) -> str:
 
 
 def cohort_key(cohort: Cohort) -> str:
-    """All that training, fitting and explaining can depend on."""
+    """All that training, fitting and explaining can depend on, with who is split together."""
     for_display = ("atlas", "space", "excluded", "notes")
     values = _values(cohort, without=(*for_display, "scans", "projection"))
     projection = cohort.projection and _projection_key(cohort.projection)
-    return fingerprint([values, projection, [scan_key(scan) for scan in cohort]])
+    scans = [scan_key(scan) for scan in cohort]
+    return fingerprint([values, projection, scans, cohort.independent_groups])
 
 
 def annotated_key(cohort: Cohort) -> str:
