@@ -11,7 +11,7 @@ from counterbold.errors import dimensions, some
 
 
 def inventory(cohort: Cohort) -> dict[str, Any]:
-    """People, runs, lengths, TR, gaps, classes and exclusions, as JSON values."""
+    """People, runs, lengths, TR, gaps, classes, notes and exclusions, as JSON values."""
     lengths = [scan.frames for scan in cohort]
     lacking = sum((scan.missing.ravel() for scan in cohort), np.zeros(len(cohort.regions), int))
     commonest = np.argsort(-lacking, kind="stable")[: min(np.count_nonzero(lacking), 1000)]
@@ -67,34 +67,40 @@ def missingness_p(cohort: Cohort) -> float | None:
     return float(chdtrc(len(table) - 1, ((table - expected) ** 2 / expected).sum()))
 
 
-def as_text(found: dict[str, Any]) -> str:
+def as_text(summary: dict[str, Any]) -> str:
     def counted(name: str) -> str:
-        return some((f"{key} ({count})" for key, count in found[name].items()), 12)
+        return some((f"{key} ({count})" for key, count in summary[name].items()), 12)
 
     def in_scans(what: str) -> str:
-        return f"in {found[f'scans_with_{what}']} of {found['scans']} scans"
+        return f"in {summary[f'scans_with_{what}']} of {summary['scans']} scans"
 
-    is_series, p = found["kind"] == "series", found["missingness_by_class_p"]
+    is_series, p = summary["kind"] == "series", summary["missingness_by_class_p"]
     rows = {
-        "Series" if is_series else "Maps": str(found["scans"]),
-        "People": str(found["participants"]),
-        "Runs": str(found["runs"]),
-        "Regions": dimensions(found["shape"]),
-        "Atlas": found["atlas"],
+        "Series" if is_series else "Maps": str(summary["scans"]),
+        "People": str(summary["participants"]),
+        "Runs": str(summary["runs"]),
+        "Regions": dimensions(summary["shape"]),
+        "Atlas": summary["atlas"],
         "Networks": counted("networks"),
         "Classes": counted("classes"),
     }
     if is_series:
-        rows["Frames"] = " to ".join(map(str, sorted(set(found["frames"]))))
-        unknown = [f"unknown for {found['scans_without_tr']}"] * bool(found["scans_without_tr"])
-        rows["TR"] = some([*(f"{tr:g} s" for tr in found["tr"]), *unknown], 12)
-        rows["Censored frames"] = f"{found['censored_frames']}, {in_scans('censored_frames')}"
+        rows["Frames"] = " to ".join(map(str, sorted(set(summary["frames"]))))
+        unknown = (
+            [f"unknown for {summary['scans_without_tr']}"] if summary["scans_without_tr"] else []
+        )
+        rows["TR"] = some([*(f"{tr:g} s" for tr in summary["tr"]), *unknown], 12)
+        rows["Censored frames"] = f"{summary['censored_frames']}, {in_scans('censored_frames')}"
     rows["Missing regions"] = f"{in_scans('missing_regions')}: {counted('missing_regions')}".strip(
         ": "
     )
     if p is not None:
-        rows["Missing by class"] = f"p = {p:.2g}" + "; a classifier could use this" * (p < 0.05)
-    rows["Identical scans"] = some(" = ".join(names) for names in found["copies"])
-    rows["Left out"] = str(len(found["excluded"]))
+        warning = "; a classifier could use this" if p < 0.05 else ""
+        rows["Missing by class"] = f"p = {p:.2g}{warning}"
+    rows["Identical scans"] = some(" = ".join(names) for names in summary["copies"])
     lines = [f"{name:<18}{value}" for name, value in rows.items() if value]
-    return "\n".join(lines + [f"  {e['file']}: {e['reason']}" for e in found["excluded"]])
+    lines.append(f"{'Left out':<18}{len(summary['excluded'])}")
+    lines += [f"  {entry['file']}: {entry['reason']}" for entry in summary["excluded"]]
+    if summary["notes"]:
+        lines += ["Notes", *(f"  {note}" for note in summary["notes"])]
+    return "\n".join(lines)

@@ -10,10 +10,14 @@ import numpy as np
 
 from counterbold.errors import InputError, dimensions, some
 from counterbold.io.bids import ending, stem
+from counterbold.io.connectivity import holds_matrices
 from counterbold.io.containers import UNREADABLE, read_container
+from counterbold.io.guesses import noted
 from counterbold.io.identifiers import OCCASIONS, is_numbering, key_of, tokens
 from counterbold.io.naming import words_in
-from counterbold.io.recording import FRAMES_FIRST, OnDisk, Recording, is_connectome
+from counterbold.io.recording import FRAMES_FIRST, OnDisk, Recording
+from counterbold.io.region_cells import is_conn, kind_suggested_by, read_conn
+from counterbold.io.variants import differing_key, split_address
 
 CELL = re.compile(r"\{([\d,]+)\}")
 PLACE = re.compile(r"(?:.*/)?arr_(\d+)")  # NumPy's default names
@@ -30,12 +34,23 @@ def read_arrays(path: Path, variable: str | None) -> list[Recording]:
             raise InputError(f"it holds {mapped.dtype} of shape {mapped.shape}, not numbers")
         return [Recording(path, stem(path), OnDisk(path, mapped.shape))]
     everything = read_container(path)
-    found = {k: x for k, x in everything.items() if _is_numeric(x) and not _fact_in(k, x)}
-    chosen = _choose(found, variable)
+    if is_conn(everything) and variable in (None, "data"):
+        return read_conn(path, everything)
+    numeric = {key: x for key, x in everything.items() if _is_numeric(x) and not _fact_in(key, x)}
+    chosen = _named(numeric, variable) if variable else _choose(numeric)
+    notes = [] if variable else _choice_notes(chosen, numeric)
+    vector_kind = kind_suggested_by(_variable(chosen[0]))
+    return [
+        noted(replace(r, kind=vector_kind) if len(r.shape) == 1 else r, *notes)
+        for r in _recordings(path, chosen, everything)
+    ]
+
+
+def _recordings(path: Path, chosen: list[str], everything: Arrays) -> list[Recording]:
     facts = _facts(everything)
     if len(chosen) == 1 and not CELL.search(chosen[0]):
         layout = FRAMES_FIRST if chosen == ["ROISignals"] else None  # DPABI's variable
-        whole = Recording(path, stem(path), found[chosen[0]], layout=layout)
+        whole = Recording(path, stem(path), everything[chosen[0]], layout=layout)
         return [_with_facts(whole, _beside(chosen[0], facts))]
     if all(CELL.search(key) for key in chosen):
         variables = groupby(sorted(chosen, key=_variable), _variable)
@@ -47,7 +62,7 @@ def read_arrays(path: Path, variable: str | None) -> list[Recording]:
         ]
     listed = _beside(chosen[0], facts)
     places = _places(chosen, everything, listed.get("sub") or listed.get("id", []))
-    scans = [Recording(path, f"{stem(path)}#{key}", found[key], key=key) for key in chosen]
+    scans = [Recording(path, f"{stem(path)}#{key}", everything[key], key=key) for key in chosen]
     if places:
         count = max(places.values()) + 1
         scans = [_as_item(r, places[key], count) for key, r in zip(chosen, scans, strict=True)]
@@ -66,23 +81,66 @@ def _last_name(key: str) -> str:
     return _variable(key).rpartition("/")[2]
 
 
-def _choose(found: Arrays, variable: str | None) -> list[str]:
-    """The arrays that are scans: those asked for, or those of most axes if they are of one sort."""
-    listing = some(f"{key} ({dimensions(x.shape)})" for key, x in found.items())
-    if variable:
-        spellings = {key: (key, _variable(key), _last_name(key)) for key in found}
-        keys = [k for k in found if any(fnmatchcase(name, variable) for name in spellings[k])]
-        if not keys:
-            raise InputError(f"it has no array called {variable!r}, only {listing}")
-        return keys
-    if not found:
-        raise InputError("it holds no array of numbers")
-    axes = max(x.ndim for x in found.values())
-    keys = [key for key, x in found.items() if x.ndim == axes]
-    keys = [key for key in keys if not is_connectome(found[key])] or keys
-    if not _are_one_sort({_last_name(key): found[key].shape[-1] for key in keys}):
-        raise InputError(f"it holds several arrays, {listing}; choose with --variable")
+def _listing(arrays: Arrays) -> str:
+    return some(f"{key} ({dimensions(x.shape)})" for key, x in arrays.items())
+
+
+def _named(arrays: Arrays, variable: str) -> list[str]:
+    spellings = {key: (key, _variable(key), _last_name(key)) for key in arrays}
+    keys = [key for key in arrays if any(fnmatchcase(name, variable) for name in spellings[key])]
+    if not keys:
+        raise InputError(f"it has no array called {variable!r}, only {_listing(arrays)}")
     return keys
+
+
+def _choose(arrays: Arrays) -> list[str]:
+    """The arrays that are scans: those of most axes, if they are of one sort."""
+    if not arrays:
+        raise InputError("it holds no array of numbers")
+    candidates = _series_before_connectivity(arrays)
+    axes = max(x.ndim for x in candidates.values())
+    keys = [key for key, x in candidates.items() if x.ndim == axes]
+    if not _are_one_sort({_last_name(key): arrays[key].shape[-1] for key in keys}):
+        are_vectors = {arrays[key].shape for key in keys} == {(arrays[keys[0]].size,)}
+        as_regions = "; if each is a region's series, give --variable '*' --kind series"
+        raise InputError(
+            f"it holds several arrays, {_listing(arrays)}; choose with --variable"
+            + (as_regions if are_vectors and len(keys) > 2 else "")
+        )
+    if difference := differing_key(split_address(key, is_series=axes > 1) for key in keys):
+        raise InputError(
+            f"it holds variants of one run, {some(difference[1])}, in {_listing(arrays)}; choose "
+            "one with --variable, in which * matches any text"
+        )
+    return keys
+
+
+def _series_before_connectivity(arrays: Arrays) -> Arrays:
+    """Beside matrices, only an array with their regions and more than coordinates is a series."""
+    matrices = {key: x for key, x in arrays.items() if holds_matrices(x)}
+    if not matrices:
+        return arrays
+    sizes = {max(x.shape, key=x.shape.count) for x in matrices.values()}
+    series = {
+        key: x
+        for key, x in arrays.items()
+        if key not in matrices and x.ndim > 1 and sizes & set(x.shape) and min(x.shape[-2:]) > 3
+    }
+    if len(matrices) < len(arrays) and _are_one_variable(arrays):  # each is judged on its own
+        return arrays
+    return series or matrices
+
+
+def _are_one_variable(arrays: Arrays) -> bool:
+    return len({re.sub(r"\d+", "#", _variable(key)) for key in arrays}) == 1
+
+
+def _choice_notes(chosen: list[str], arrays: Arrays) -> list[str]:
+    read = dict.fromkeys(map(_variable, chosen))
+    others = [name for name in dict.fromkeys(map(_variable, arrays)) if name not in read]
+    if not others:
+        return []
+    return [f"The variable read is: {some(read, 3)}, and not {some(others, 3)} (--variable)."]
 
 
 def _are_one_sort(widths: dict[str, int]) -> bool:

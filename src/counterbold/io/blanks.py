@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from counterbold.io.guesses import noted
 from counterbold.io.recording import Recording
 
 
@@ -16,7 +17,9 @@ def with_last_regions(recordings: Sequence[Recording], regions: int | None) -> l
     right = ({regions} if regions else closed) - opened
 
     def padded(r: Recording) -> Recording:
-        return replace(r, values=np.c_[np.asarray(r.values), np.full(r.shape[0], np.nan)])
+        values = np.c_[np.asarray(r.values), np.full(r.shape[0], np.nan)]
+        note = "A separator at the end of each line is taken as a last region without values."
+        return noted(replace(r, values=values), note)
 
     return [padded(r) if r.open_ended and r.shape[-1] + 1 in right else r for r in recordings]
 
@@ -26,16 +29,17 @@ def with_empty_frames(recordings: Sequence[Recording]) -> list[Recording]:
     without = Counter(r.shape[0] for r in recordings)
     counting = Counter(map(_rows, recordings))
 
-    def censored(r: Recording) -> Recording:
-        flags = np.isin(np.arange(_rows(r)), r.empty_rows or [])
-        return replace(r, censored=flags.tolist(), empty_rows=None)
+    def settled(r: Recording) -> Recording:
+        if not r.empty_rows:
+            return r
+        if r.censored is not None or counting[_rows(r)] <= without[r.shape[0]]:
+            note = "Empty rows are passed over, not taken for frames."
+            return replace(r, notes=[note, *r.notes])  # first, since frames may be lost
+        flags = np.isin(np.arange(_rows(r)), r.empty_rows)
+        note = "Empty rows are taken as censored frames, which gives the other scans' length."
+        return noted(replace(r, censored=flags.tolist(), empty_rows=None), note)
 
-    return [
-        censored(r)
-        if r.empty_rows and r.censored is None and counting[_rows(r)] > without[r.shape[0]]
-        else r
-        for r in recordings
-    ]
+    return [settled(r) for r in recordings]
 
 
 def _rows(r: Recording) -> int:

@@ -3,25 +3,88 @@
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from counterbold.data.atlas import Atlas, Surface
 from counterbold.data.cohort import Exclusion
 from counterbold.errors import InputError, some
-from counterbold.io.bids import BOLD, ending, entities, hemisphere, parts, stem, without_hemisphere
-from counterbold.io.formats import FORMATS, GIFTI, VOLUMES, Files, identify
+from counterbold.io.bids import (
+    ALIASES,
+    BOLD,
+    ending,
+    entities,
+    hemisphere,
+    parts,
+    stem,
+    without_hemisphere,
+)
+from counterbold.io.connectivity import WAY_OUT
+from counterbold.io.formats import CONNECTIVITY, FORMATS, GIFTI, VOLUMES, Files, identify
 from counterbold.io.given import Source, as_file, each_of
-from counterbold.io.identifiers import occasions_in, value_key
+from counterbold.io.identifiers import value_key
+from counterbold.io.naming import words_in
+from counterbold.io.outputs import Outputs
 from counterbold.io.pipelines import pipeline_of
+from counterbold.io.region_cells import CONN_FILE
+from counterbold.io.selection import selected, value_in
+from counterbold.io.variants import (
+    WORDS,
+    Variants,
+    ask_to_select,
+    entities_in,
+)
 
-VARIANTS = ("atlas", "feature", "space", "res", "den", "stat", "hash", "desc", "reg", "echo")
-SKIPPED_FOLDERS = {"sourcedata", "atlases", "figures", "logs", "code", "anat", "fmap", "__MACOSX"}
+# A cohort has one value of each, or its people would differ in their processing.
+OF_A_COHORT = ("atlas", "feature", "space", "res", "den", "stat", "hash", "desc", "reg", "echo")
 OF_A_RUN = ("sub", "ses", "task", "run", "acq", "dir")
+SKIPPED_FOLDERS = {"sourcedata", "atlases", "figures", "logs", "code", "anat", "fmap", "__MACOSX"}
 
 
-def list_files(data: Source | Iterable[Source]) -> tuple[Path, list[Path]]:
-    """The common folder, and the files of a folder, a file, a pattern or a list of them."""
+@dataclass
+class Discovery:
+    """The files that may still be scans, and what became of the others."""
+
+    root: Path
+    files: list[Path]
+    skipped_folders: list[str]
+    is_one_folder: bool  # as the data were given
+    excluded: list[Exclusion] = field(default_factory=list)
+    passed_over: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
+    are_counterfactuals: bool = False
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [
+            f"Not read as a scan: {_counted(files, self.root)}, {reason}."
+            for reason, files in self.passed_over.items()
+        ]
+        if self.skipped_folders:
+            notes.append(f"Folders not searched: {some(sorted(set(self.skipped_folders)), 8)}.")
+        if self.are_counterfactuals:
+            notes.append("These are counterfactuals that counterbold exported, not real scans.")
+        return notes
+
+    def keep(self, files: Iterable[Path], reason_against_others: str) -> None:
+        kept = set(files)
+        for file in self.files:
+            if file not in kept:
+                self.passed_over[reason_against_others].append(file)
+        self.files = [file for file in self.files if file in kept]
+
+    def exclude(self, reasons: Mapping[Path, str]) -> None:
+        self.excluded += [Exclusion(str(file), reason) for file, reason in reasons.items()]
+        self.files = [file for file in self.files if file not in reasons]
+
+
+def _counted(files: Sequence[Path], root: Path) -> str:
+    example = files[0].absolute().relative_to(root).as_posix()
+    return f"{example} and {len(files) - 1} more" if files[1:] else example
+
+
+def list_files(data: Source | Iterable[Source]) -> Discovery:
+    """The files of a folder, a file, a pattern or a list of them, and their common folder."""
     places: list[Path] = []
     for path in (as_file(item, "data") for item in each_of(data)):
         anchor = Path(path.anchor)
@@ -33,15 +96,20 @@ def list_files(data: Source | Iterable[Source]) -> tuple[Path, list[Path]]:
         places += matches
     if not places:
         raise InputError("The list of files is empty.")
-    files = [file for place in places for file in (_walk(place) if place.is_dir() else [place])]
+    files: list[Path] = []
+    skipped: list[str] = []
+    for place in places:
+        files += _walk(place, skipped) if place.is_dir() else [place]
     folders = {(place if place.is_dir() else place.parent).absolute() for place in places}
-    return Path(os.path.commonpath(folders)), list(dict.fromkeys(files))
+    root, is_one_folder = Path(os.path.commonpath(folders)), len(places) == 1 and places[0].is_dir()
+    return Discovery(root, list(dict.fromkeys(files)), skipped, is_one_folder)
 
 
-def _walk(folder: Path) -> list[Path]:
+def _walk(folder: Path, skipped: list[str]) -> list[Path]:
     files, seen = [], set()
     for parent, folders, names in os.walk(folder, followlinks=True):
         seen.add(here := Path(parent).resolve())
+        skipped += SKIPPED_FOLDERS.intersection(folders)
         folders[:] = sorted(
             name
             for name in folders
@@ -54,55 +122,105 @@ def _walk(folder: Path) -> list[Path]:
 
 
 def choose_scans(
-    files: list[Path], source: str, select: Mapping[str, str], atlas: Atlas | None
-) -> tuple[list[Files], list[Exclusion]]:
-    candidates = [file for file in files if ending(file) in FORMATS and not identify(file)]
-    if not candidates:
-        known = next((f" {file} is {what}." for file in files if (what := identify(file))), "")
-        nothing = f"{source} holds no time series, images or maps."
-        raise InputError(known.strip() if known and Path(source).is_file() else nothing + known)
-    wanted = entities("_".join(f"{key}-{value}" for key, value in select.items()))
-    candidates, unmarked = _selected(candidates, wanted, source)
-    processed = _most_processed(candidates, atlas)
-    chosen = _one_variant(processed, source, atlas)
-    scans, excluded = _once_each(_paired(chosen))
-    if len(chosen) < len(candidates) or unmarked:
-        like = f"only files like {chosen[0].name} are read here; give such files on their own"
-        skipped = dict.fromkeys(candidates, like) | unmarked
-        excluded += [Exclusion(str(file), skipped[file]) for file in _lost(skipped, chosen)]
-    return scans, excluded
+    discovery: Discovery, variants: Variants, select: Mapping[str, str], atlas: Atlas | None
+) -> list[Files]:
+    _keep_readable(discovery, variants.source)
+    _keep_real(discovery, variants.source)
+    wanted = {ALIASES.get(key.lower(), key.lower()): str(value) for key, value in select.items()}
+    addresses = (
+        [variants.address(file, is_series=True) for file in discovery.files] if wanted else []
+    )
+    of_processing = wanted.keys() & {WORDS}.union(*(address.processing for address in addresses))
+    for key in (key for key in wanted if key not in of_processing):
+        kept = selected(discovery.files, key, wanted[key], variants)
+        unmarked = [f for f in discovery.files if not value_in(f, key, variants)]
+        if wanted[key] != "none":
+            discovery.exclude(dict.fromkeys(unmarked, f"its name has no {key} to select by"))
+        discovery.keep(kept, "outside the selection")
+    _keep_one_product(discovery, variants, {k: wanted[k] for k in sorted(of_processing)}, atlas)
+    _keep_each_frame_once(discovery)
+    return _paired(discovery.files)
 
 
-def _selected(
-    files: list[Path], wanted: Mapping[str, str], source: str
-) -> tuple[list[Path], dict[Path, str]]:
-    """The files with these entities, and the reasons against those that lack one altogether."""
-    unmarked: dict[Path, str] = {}
+def _keep_readable(discovery: Discovery, source: str) -> None:
+    identified = {file: what for file in discovery.files if (what := identify(file))}
+    for file, what in identified.items():
+        discovery.passed_over[f"named as {what.partition(';')[0]}"].append(file)
+    discovery.files = [file for file in discovery.files if file not in identified]
+    discovery.keep((f for f in discovery.files if ending(f) in FORMATS), "in no format for scans")
+    if discovery.files:
+        return
+    nothing = f"{source} holds no time series, images or maps."
+    if not identified:
+        raise InputError(nothing)
+    file = min(identified, key=lambda file: identified[file] != CONNECTIVITY)
+    way_out = f"; {WAY_OUT}" if identified[file] == CONNECTIVITY else ""
+    cause = f"{file} is {identified[file]}{way_out}."
+    raise InputError(cause if Path(source).is_file() else f"{nothing} {cause}")
+
+
+def _keep_real(discovery: Discovery, source: str) -> None:
+    """Exported counterfactuals are read only where the user asks for nothing else."""
+    outputs, files = Outputs(), discovery.files
+    results = set(filter(outputs.is_result, files))
+    counterfactuals = list(filter(outputs.is_counterfactual, files))
+    ours = results.union(counterfactuals)
+    others = [file for file in files if file not in ours]
+    if not ours:
+        return
+    is_inside = outputs.folder_of(discovery.root) is not None
+    if is_inside and counterfactuals:  # a user's notes beside an export are no reason against it
+        others = [file for file in others if _may_name_a_person(file, discovery.root)]
+    if others:
+        discovery.keep(others, "written by counterbold")
+        return
+    folder = outputs.folder_of(min(ours).parent)
+    if folder and not is_inside and discovery.is_one_folder:
+        raise InputError(
+            f"{source} holds no scans, only what counterbold wrote. To read that, give {folder}."
+        )
+    if counterfactuals:
+        discovery.keep(counterfactuals, "beside the exported counterfactuals")
+        discovery.are_counterfactuals = True
+
+
+def _may_name_a_person(file: Path, root: Path) -> bool:
+    place = file.absolute().relative_to(root).with_name(stem(file)).as_posix()
+    return "sub-" in place or any(word.digits for word in words_in(place))
+
+
+def _keep_one_product(
+    discovery: Discovery, variants: Variants, wanted: Mapping[str, str], atlas: Atlas | None
+) -> None:
+    """Of all that was made from each run. A run that lacks the chosen product is left out."""
+    chosen = discovery.files
     for key, value in wanted.items():
-        found = {f: entities(f.name).get(key) or occasions_in(f.as_posix()).get(key) for f in files}
-        unmarked |= {
-            file: f"its name has no {key} to select by" for file in files if not found[file]
-        }
-        files = [file for file in files if value_key(found[file] or "") == value_key(value)]
-        if not files:
-            others = some(sorted(set(filter(None, found.values())))) or "none"
-            raise InputError(f"{source} has no scan with {key}-{value}; it has {others}.")
-    return files, unmarked
+        chosen = selected(chosen, key, value, variants)
+    chosen = _most_processed(chosen, atlas)
+    if not discovery.are_counterfactuals:  # whose `desc` is their target
+        chosen = _one_for_the_cohort(chosen, variants.source, atlas)
+    if len(chosen) < len(discovery.files):
+        like = f"only files like {chosen[0].name} are read here; give such files on their own"
+        discovery.exclude(dict.fromkeys(_lost(discovery.files, chosen, variants), like))
+        discovery.keep(chosen, "made from a run that is read from another file")
 
 
-def _lost(files: Iterable[Path], chosen: list[Path]) -> list[Path]:
-    """The files that are not chosen, nor a pipeline's other products of a run that is."""
+def _lost(files: Iterable[Path], chosen: list[Path], variants: Variants) -> list[Path]:
+    """The files that are not chosen, nor other products or variants of a run that is."""
 
     def run(file: Path) -> tuple:
         return tuple(value_key(entities(file.name).get(key, "")) for key in OF_A_RUN)
 
     runs, kept = set(map(run, chosen)), set(chosen)
+    addresses = {variants.address(file, is_series=True).run for file in chosen}
     from_pipeline = any(map(pipeline_of, chosen))
 
     def is_product(file: Path) -> bool:
         named = entities(file.name)
-        derived = from_pipeline or BOLD.search(file.name) or named.keys() & VARIANTS
-        return bool(derived) and "sub" in named and run(file) in runs
+        derived = from_pipeline or BOLD.search(file.name) or named.keys() & OF_A_COHORT
+        if derived and "sub" in named and run(file) in runs:
+            return True
+        return variants.address(file, is_series=True).run in addresses
 
     return [file for file in files if file not in kept and not is_product(file)]
 
@@ -125,18 +243,18 @@ def _most_processed(files: list[Path], atlas: Atlas | None) -> list[Path]:
     return series or bold or files
 
 
-def _one_variant(files: list[Path], source: str, atlas: Atlas | None) -> list[Path]:
+def _one_for_the_cohort(files: list[Path], source: str, atlas: Atlas | None) -> list[Path]:
     """The atlas's own name and space settle a choice; any other is the user's."""
-    found = {file: entities(file.name) for file in files}
-    for key in VARIANTS:
-        values = {found[file].get(key, "none") for file in files}
-        if len(values) > 1 and atlas and atlas.entities.get(key) in values:
-            files = [file for file in files if found[file].get(key) == atlas.entities[key]]
-        elif len(values) > 1 and (key != "desc" or any(map(_is_time_series, files))):
-            raise InputError(
-                f"{source} has scans with several values of {key}: {some(sorted(values))}. "
-                f"Choose one with --select {key}=VALUE (select=)."
-            )
+    named = {file: entities_in(without_hemisphere(file)) for file in files}
+    for key in OF_A_COHORT:
+        comparable = [file for file in files if key in named[file] or "sub" in named[file]]
+        values = {named[file].get(key, "none") for file in comparable}
+        if len(values) < 2:
+            continue
+        if atlas and atlas.entities.get(key) in values:
+            files = [file for file in files if named[file].get(key) == atlas.entities[key]]
+        elif key != "desc" or any(map(_is_time_series, files)):
+            raise InputError(ask_to_select(source, key, sorted(values)))
     return files
 
 
@@ -153,27 +271,46 @@ def _paired(files: list[Path]) -> list[Files]:
     return [tuple(sorted(group, key=lambda f: hemisphere(f) or "")) for group in groups.values()]
 
 
-def _once_each(scans: list[Files]) -> tuple[list[Files], list[Exclusion]]:
-    """Leave out second formats of a scan, and concatenations of runs that are there singly."""
+def _keep_each_frame_once(discovery: Discovery) -> None:
+    """Leave out second formats of a scan, and files that repeat the frames of others."""
+    discovery.exclude(_concatenations(discovery.files) | _parts_of_conn_files(discovery.files))
+    preferred: dict[tuple[Path, str], Path] = {}
+    for file in sorted(discovery.files, key=lambda file: FORMATS.index(ending(file))):
+        preferred.setdefault((file.parent, stem(file)), file)
+    discovery.exclude(
+        {
+            file: f"{first.name} is read in its place"
+            for file in discovery.files
+            if (first := preferred[file.parent, stem(file)]) != file and not pipeline_of(file)
+        }
+    )
+    discovery.keep(preferred.values(), "a second format of a file that is read")
+
+
+def _concatenations(files: list[Path]) -> dict[Path, str]:
     joined = set()
-    for file, *_ in scans:
+    for file in filter(pipeline_of, files):
         named = parts(stem(file))
         for split_by in (("run-",), ("run-", "dir-")):
-            if (
-                pipeline_of(file)
-                and (rest := {p for p in named if not p.startswith(split_by)}) < named
-            ):
+            if (rest := {part for part in named if not part.startswith(split_by)}) < named:
                 joined.add((file.parent, frozenset(rest)))
-    first: dict[tuple[Path, str], Path] = {}
-    for file, *_ in sorted(scans, key=lambda scan: FORMATS.index(ending(scan[0]))):
-        first.setdefault((file.parent, stem(file)), file)
-    kept, excluded = [], []
-    for scan in scans:
-        file, preferred = scan[0], first[scan[0].parent, stem(scan[0])]
-        if joined and (file.parent, parts(stem(file))) in joined:
-            excluded.append(Exclusion(str(file), "it concatenates runs that are read singly"))
-        elif preferred == file:
-            kept.append(scan)
-        elif not pipeline_of(file):
-            excluded.append(Exclusion(str(file), f"{preferred.name} is read in its place"))
-    return kept, excluded
+    return {
+        file: "it concatenates runs that are read singly"
+        for file in (files if joined else ())
+        if (file.parent, parts(stem(file))) in joined
+    }
+
+
+def _parts_of_conn_files(files: list[Path]) -> dict[Path, str]:
+    """Condition000 has all of a person's denoised frames."""
+    whole = {
+        file: f"{name[1]}_Condition000.mat"
+        for file in files
+        if (name := CONN_FILE.fullmatch(file.name))
+    }
+    names = {file.name for file in whole}
+    return {
+        file: f"its frames are in CONN's {name}"
+        for file, name in whole.items()
+        if name in names and name != file.name
+    }

@@ -12,6 +12,7 @@ import pandas as pd
 
 from counterbold.data.explanation import Explanation
 from counterbold.io.bids import entities
+from counterbold.io.outputs import NOT_REAL
 from counterbold.store import write_atomically
 
 FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.]+$))|[\t\r]")
@@ -102,7 +103,7 @@ def _values(array: np.ndarray, regions: Sequence[str]) -> str:
 
 def _sidecar(e: Explanation) -> dict[str, object]:
     known = {
-        "Description": "Not real data: a scan edited to change a model's decision.",
+        "Description": NOT_REAL,
         "Sources": [e.scan],
         "Participant": e.participant,
         "Label": e.label,

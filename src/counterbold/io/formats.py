@@ -24,6 +24,7 @@ Files = tuple[Path, ...]  # one scan's: a file, or the two hemispheres
 DENSE = (".dtseries.nii", ".dscalar.nii", *VOLUMES, *GIFTI)
 FORMATS = (*ARRAYS, *TABLES, *PARCELS, *DENSE)  # the more exact ones first
 
+CONNECTIVITY = "a connectivity matrix"
 OTHER_FILES = {
     r"\.json$": "a JSON sidecar",
     r"(^|_)(participants|sessions)\.|_scans\.tsv|^phenotypic": "a participants table",
@@ -34,7 +35,7 @@ OTHER_FILES = {
     r"^roi_orderkey": "DPABI's list of labels",
     r"_(dseg|probseg)\.|\.(dlabel\.nii|label\.gii|annot)$": "an atlas; give it with --atlas",
     r"(^|_)mask\.nii": "a mask; give it with --mask",
-    r"_relmat\.|^roicorrelation|conn\.nii$": "a connectivity matrix",
+    r"_relmat\.|^roicorrelation|conn\.nii(\.gz)?$": CONNECTIVITY,
     r"stat-coverage": "a table of coverage",
     r"_(boldref|sbref|t1w|t2w|xfm)\.|\.surf\.gii$": "an anatomical or reference file",
     r"\.brik(\.gz)?$": "half of an AFNI dataset; give its .HEAD file",
@@ -43,7 +44,7 @@ OTHER_FILES = {
 SUSPECTED_FILES = {  # read as scans only if they have the scans' regions
     r"^rp_|[_.-](motion|movement|confounds|regressors|nuisance)\.": "motion or other confounds",
     r"_(design|physio|stim|qc)\.": "a pipeline's sidecar",
-    r"_(matrix|correlations)\.": "a connectivity matrix",
+    r"_(matrix|correlations)\.": CONNECTIVITY,
 }
 OTHER_COLUMNS = {
     "a table of confounds": {"trans_x", "rot_x"},
@@ -111,4 +112,5 @@ def _read_table(path: Path) -> Recording:
         open_ended=table.open_ended,
         facts=table.facts,
         titles=table.titles,
+        notes=table.notes,
     )

@@ -61,6 +61,11 @@ def _joined(halves: list[Recording], atlas: Atlas | None) -> Recording:
         values=_side_by_side(left, right),
         columns=_columns(left, right, atlas),
         upright=True,
+        notes=[
+            *left.notes,
+            *right.notes,
+            "Files of one hemisphere each are joined, the left first.",
+        ],
     )
 
 

@@ -4,17 +4,24 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
 from counterbold.errors import InputError, dimensions
 from counterbold.io.bids import ending
 from counterbold.io.formats import DENSE, PARCELS
+from counterbold.io.guesses import noted
 from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
 
 LAYOUTS = FRAMES_FIRST, REGIONS_FIRST
 ASK = f"Say which with --layout (layout=) {FRAMES_FIRST} or {REGIONS_FIRST}."
 COUNT = re.compile(r"(v|x|var|t|tr|time|frame|vol|volume|col|column)?[_ ]?(\d+)", re.IGNORECASE)
+
+
+class Choice(NamedTuple):
+    layout: str
+    evidence: str = ""  # if it is a guess
 
 
 def orient(
@@ -24,43 +31,51 @@ def orient(
 
     A file whose format or names show its layout follows them; the others follow the cohort.
     """
-    own = [_own_layout(r, layout, regions) for r in recordings]
-    if None in own and layout is None:
-        layout = _decide([r for r, known in zip(recordings, own, strict=True) if not known], own)
-    turn = [(known or layout) == REGIONS_FIRST for known in own]
-    return [r.transposed() if turned else r for r, turned in zip(recordings, turn, strict=True)]
+    stated = [_stated_layout(r, layout, regions) for r in recordings]
+    if open_ones := [r for r, choice in zip(recordings, stated, strict=True) if not choice]:
+        of_cohort = _decide(open_ones, {choice.layout for choice in stated if choice})
+        stated = [choice or of_cohort for choice in stated]
+    return [_turned(r, choice) for r, choice in zip(recordings, stated, strict=True) if choice]
 
 
-def _own_layout(r: Recording, asked: str | None, regions: int | None) -> str | None:
+def _turned(r: Recording, choice: Choice) -> Recording:
+    if choice.evidence:
+        line = "Columns" if choice.layout == REGIONS_FIRST else "Rows"
+        r = noted(r, f"{line} are taken as frames, by {choice.evidence} (--layout).")
+    return r.transposed() if choice.layout == REGIONS_FIRST else r
+
+
+def _stated_layout(r: Recording, asked: str | None, regions: int | None) -> Choice | None:
     if r.upright or ending(r.path) in (*DENSE, *PARCELS):
-        return FRAMES_FIRST
+        return Choice(FRAMES_FIRST)
     if asked:
-        return asked
-    clues = {r.layout: "its format"} if r.layout else {}
+        return Choice(asked)
+    clues = {r.layout: "the format"} if r.layout else {}
     for layout, names, axis in (
         (REGIONS_FIRST, r.rows, "rows"),
         (FRAMES_FIRST, r.columns, "columns"),
     ):
         if are_names(names) and not _may_be_times(names or [], axis):
-            clues.setdefault(layout, f"the names of its {axis}")
+            clues.setdefault(layout, f"the names of the {axis}")
     if r.shape.count(regions or 0) == 1 and not (clues and (r.columns or r.rows)):
         clues.setdefault(LAYOUTS[r.shape[0] == regions], f"the atlas's {regions} regions")
     if len(clues) > 1:
         (first, why), (second, why_not) = clues.items()
         raise InputError(f"{r.where} is {first} by {why}, but {second} by {why_not}. {ASK}")
-    return next(iter(clues), None)
+    return next((Choice(*clue) for clue in clues.items()), None)
 
 
-def _decide(recordings: Sequence[Recording], known: list[str | None]) -> str:
+def _decide(recordings: Sequence[Recording], of_others: set[str]) -> Choice:
     rows, columns = (Counter(r.shape[axis] for r in recordings) for axis in (0, 1))
-    evidence = {layout for layout in known if layout}
+    clues = dict.fromkeys(of_others, "the other files")
     if len(rows) > 1 and len(columns) == 1:
-        evidence.add(FRAMES_FIRST)
+        clues[FRAMES_FIRST] = "their number, which alone differs between scans"
     # Widths that vary prove nothing: a masker may have dropped regions from equally long scans.
-    if not any(known):
-        evidence |= {layout for r in recordings[:8] for layout in _z_scored(r)}
-    if len(evidence) == 1:
-        return evidence.pop()
+    if not of_others:
+        for layout in {layout for r in recordings[:8] for layout in _z_scored(r)}:
+            clues.setdefault(layout, "the axis along which the data are z-scored")
+    if len(clues) == 1:
+        return Choice(*clues.popitem())
     usual = columns.most_common(1)[0][0]
     for odd in (r for r in recordings if r.shape[1] != usual):
         raise InputError(

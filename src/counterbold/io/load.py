@@ -22,6 +22,7 @@ from counterbold.io.discovery import Files, choose_scans, list_files
 from counterbold.io.events import Events, cut_runs
 from counterbold.io.formats import DENSE, Reading
 from counterbold.io.given import Source, as_file
+from counterbold.io.guesses import noted, summarize_notes, tell
 from counterbold.io.halves import join_halves
 from counterbold.io.labelling import Identity, Labelling
 from counterbold.io.naming import subject_in
@@ -29,9 +30,14 @@ from counterbold.io.participants import Participants
 from counterbold.io.pipeline_atlas import resolve_atlas
 from counterbold.io.pipelines import annotate
 from counterbold.io.recording import Recording
-from counterbold.io.stacks import axes_of, kind_of, maps_in, placed_in_grid, series_in
+from counterbold.io.region_cells import CONN_FILE, join_regions
+from counterbold.io.stacks import axes_of, kind_in, kind_of, maps_in, placed_in_grid, series_in
 from counterbold.io.strays import misfits, odd_files
-from counterbold.runtime.progress import say
+from counterbold.io.table import column_key
+from counterbold.io.variants import Variants
+
+TR_FROM_HEADER = "The TR is read from the image's header (--tr)."
+TR_FROM_SIDECAR = "The TR is read from a JSON sidecar (--tr)."
 
 
 def load(
@@ -55,16 +61,50 @@ def load(
     cache: bool = True,
     jobs: int | None = None,
 ) -> Cohort:
-    """Read a folder, a file, a pattern or a list of files. See docs/data.md for the options.
+    """Read scans, and whose they are, into a cohort. docs/data.md has the rules in full.
 
-    A file that cannot be used is named, and listed in `Cohort.excluded` with the reason.
+    Args:
+        data: A folder, a file, a pattern (`**` descends into folders), a data frame, a nibabel
+            image, or a list of these.
+        participants: A table with a row for each person, session, run, file or item of a stack.
+        label: The column of `participants` or `events`, or the BIDS entity, that holds the class.
+        atlas: Names the regions, and reduces images to their means: a file, several files, an
+            `Atlas`, or the name of one of a pipeline's atlases.
+        networks: An atlas that lends its networks to the regions that overlap them.
+        columns: An atlas that lists the regions in the order of columns that have no names.
+        mask: An image of the voxels to keep.
+        events: An events table, or a BIDS folder of them, by which runs are cut into blocks.
+        lag: Seconds by which the signal follows the events. None is the default haemodynamic delay.
+        tr: The repetition time in seconds. It overrules sidecars and headers.
+        kind: "series" or "map". None takes it from the files.
+        layout: The axes in order, such as "frames,regions", "scans,regions,frames",
+            "maps,regions" or "height,width". None takes it from the evidence, or asks.
+        variable: The array to read of a MATLAB, HDF5 or .npz file; `*` matches any text.
+        select: Keeps only the files with these BIDS entities, as in {"task": "rest"}. The key
+            "variant" chooses by a folder or by words of the name, as in {"variant": "nogsr"}.
+        confounds: How fMRIPrep's images are denoised: "scrubbing", "simple", "compcor" or "none".
+        standardize: "run" or True z-scores each region of a run, before events cut it; "block"
+            z-scores each block; False keeps the units. Maps always keep theirs.
+        cache: Whether parsed files are kept on disk for the next time.
+        jobs: The number of processes that read. None uses several only for large data.
+
+    Returns:
+        The cohort. `excluded` lists each file that could not be used, with the reason, and `notes`
+        what was guessed, dropped or passed over. Both are also printed.
+
+    Raises:
+        InputError: If nothing is usable, or the files leave a choice open. It names the option.
+
+    Example:
+        >>> cohort = load("derivatives/xcp_d", "participants.tsv", "group", atlas="4S456Parcels")
     """
     require_choice("kind", kind or "series", KINDS)
     require_choice("confounds", confounds, STRATEGIES)
     if tr is not None and not 0 < tr < 100:
         raise InputError(f"tr is in seconds, and cannot be {tr}.")
     axes, sidecars = axes_of(layout), Sidecars()
-    root, files = list_files(data)
+    discovery = list_files(data)
+    root = discovery.root
     source = str(data) if isinstance(data, str | Path) else str(root)
     table, mask_file, events_path = (
         None if given is None else as_file(given, what)
@@ -74,9 +114,18 @@ def load(
     donors, order = listed(networks), listed(columns)
     parcels = load_atlas(atlases, donors or None) if atlases else None
     given = [table, mask_file, events_path, *atlases, *donors, *order]
-    scans, excluded = choose_scans(_other_than(files, given), source, select, parcels)
+    discovery.files = _other_than(discovery.files, given)
 
     people = Participants(table, label) if table else None
+    described = [label or "", *(people.table.columns if people else ())]
+    variants = Variants(root, source, set(map(column_key, described)))
+    scans, excluded = choose_scans(discovery, variants, select, parcels), discovery.excluded
+    are_listed = bool(people and people.listed(discovery.files, root).applies)
+    may_be_variants = not (are_listed or discovery.are_counterfactuals)
+    if may_be_variants:
+        _require_one_variant(discovery.files, variants, people)
+    if people and people.identifier and not are_listed:
+        _refuse_conn_numbers(discovery.files, people)
     blocks = cut_runs(events_path, label, bool(people and people.label))
     timing = Events(events_path, (label or "trial_type") if blocks else None, lag, sidecars)
     labelling = Labelling(people, None if blocks else label)
@@ -88,25 +137,30 @@ def load(
     _require_some(recordings, excluded, source)
 
     size = len(parcels) if parcels else None
-    recordings = with_last_regions(recordings, size)
+    recordings = with_last_regions(join_regions(recordings, kind or kind_in(axes)), size)
     odd = odd_files(list(dict.fromkeys(r.path for r in recordings)))
     usual = [r for r in recordings if r.path not in odd]
     addresses = Addresses(root, usual)
     rows = people.rows_about(usual[0], addresses) if people else 0
-    kind = kind or _kind(usual, axes, rows, people, addresses)
+    kind, kind_notes = (kind, []) if kind else _kind(usual, axes, rows, people, addresses)
     if (blocks or events_path) and kind == "map":
         raise InputError(f"{source} holds maps, which events cannot cut into blocks.")
     arranging = Arranging(kind, axes, parcels, load_atlas(order) if order else None)
     singles = _singles(recordings, arranging, len(usual) == 1, rows, addresses, excluded)
     singles = join_halves(singles, arranging.upright_halves, parcels, excluded)
     _require_some(singles, excluded, source)
+    if may_be_variants and kind == "series":
+        variants.require_one_by_name(dict.fromkeys(r.path for r in singles), are_series=True)
     identities = _identify(singles, labelling, addresses, excluded)
     for i, reason in misfits({i: singles[i] for i in identities}, odd, arranging.arrange).items():
         excluded.append(Exclusion(singles[i].where, reason))
         del identities[i]
     _require_some(identities, excluded, source)
-    kept = [replace(singles[i], tr=tr) if tr else singles[i] for i in identities]
-    kept, alignment = arranging.arrange(kept)
+    kept, alignment = arranging.arrange([_with_tr(singles[i], tr) for i in identities])
+    guesses = [*summarize_notes(kept), *kind_notes, *discovery.notes]
+    if may_be_variants and kind == "series":
+        whose = [(identity.person, identity.label) for identity in identities.values()]
+        guesses += variants.require_one_by_person(kept, whose)
 
     # A few frames are a broken file among real scans, but are read if no scan is longer.
     fewest = min(FEWEST_FRAMES, max(2, *(recording.shape[0] for recording in kept)))
@@ -117,8 +171,8 @@ def load(
     excluded += assembly.excluded
     _require_some(assembly.scans, excluded, source)
     notes = [*labelling.notes, *alignment.notes, *assembly.notes]
-    notes += _observations(assembly.scans, kept, people)
-    _tell(excluded, notes)
+    notes = list(dict.fromkeys([*notes, *_observations(assembly.scans, people), *guesses]))
+    tell(excluded, notes)
     return Cohort(
         scans=tuple(assembly.scans),
         regions=alignment.regions,
@@ -136,6 +190,24 @@ def _other_than(files: list[Path], given: Sequence[object]) -> list[Path]:
     taken = {item.resolve() for item in given if isinstance(item, Path)}
     names = {path.name for path in taken}
     return [file for file in files if file.name not in names or file.resolve() not in taken]
+
+
+def _require_one_variant(
+    files: list[Path], variants: Variants, people: Participants | None
+) -> None:
+    """Before any reading. A table that lists an identifier twice may yet tell namesakes apart."""
+    variants.require_one_by_name(files)
+    identifiers = people.rows.identifiers if people else []
+    if len(set(identifiers)) == len(identifiers):
+        variants.require_one_of_each_name(files)
+
+
+def _refuse_conn_numbers(files: list[Path], people: Participants) -> None:
+    if conn_file := next((file for file in files if CONN_FILE.fullmatch(file.name)), None):
+        raise InputError(
+            f"The number in {conn_file.name} is a position in CONN's project, not a participant; "
+            f"give {people.path} a column 'file'."
+        )
 
 
 def _with_space(reading: Reading, scans: list[Files], as_maps: bool) -> Reading:
@@ -168,10 +240,27 @@ def _read(
         try:
             if isinstance(outcome, str):
                 raise InputError(outcome)
-            recordings += [annotate(recording, sidecars) for recording in outcome]
+            recordings += [_annotated(recording, sidecars) for recording in outcome]
         except InputError as error:
             excluded.append(Exclusion(str(scan[0]), str(error).rstrip(".")))
     return recordings
+
+
+def _annotated(recording: Recording, sidecars: Sidecars) -> Recording:
+    annotated = annotate(recording, sidecars)
+    if not annotated.tr:
+        return annotated
+    return noted(annotated, TR_FROM_HEADER if annotated.tr == recording.tr else TR_FROM_SIDECAR)
+
+
+def _with_tr(recording: Recording, tr: float | None) -> Recording:
+    """The user's TR overrules the files'."""
+    if not tr:
+        return recording
+    notes = [note for note in recording.notes if note not in (TR_FROM_HEADER, TR_FROM_SIDECAR)]
+    if recording.tr and not math.isclose(recording.tr, tr, rel_tol=1e-3):
+        notes.append(f"The TR that is given overrules the files' own: {recording.tr:g} s.")
+    return replace(recording, tr=tr, notes=notes)
 
 
 def _kind(
@@ -180,14 +269,18 @@ def _kind(
     rows: int,
     people: Participants | None,
     addresses: Addresses,
-) -> str:
-    kind, first = kind_of(recordings, axes, rows), recordings[0]
-    if people and kind != kind_of(recordings, axes, 0) and people.may_own(first, addresses):
+) -> tuple[str, list[str]]:
+    """With a note if it is a guess."""
+    if kind := kind_in(axes):
+        return kind, []
+    (kind, reason), first = kind_of(recordings, rows), recordings[0]
+    if people and kind != kind_of(recordings, 0)[0] and people.may_own(first, addresses):
         raise InputError(
             f"{first.path} may be one person's series, or a map for each row of {people.path}; "
             "say which with --kind (kind=) series or map."
         )
-    return kind
+    noun = "maps" if kind == "map" else "time series"
+    return kind, [f"The data are taken as {noun}, since {reason} (--kind)."]
 
 
 def _singles(
@@ -237,28 +330,15 @@ def _named_apart(recordings: list[Recording], addresses: Addresses) -> list[Reco
     return [replace(r, name=name) for r, name in zip(recordings, unique_names(names), strict=True)]
 
 
-def _observations(
-    scans: list[Scan], recordings: list[Recording], people: Participants | None
-) -> list[str]:
+def _observations(scans: list[Scan], people: Participants | None) -> list[str]:
     notes = []
     if len(trs := {round(scan.tr, 3) for scan in scans if scan.tr}) > 1:
         notes.append(
             f"The TR differs between scans ({some(sorted(trs))} s); frames are not resampled."
         )
-    if blank := [r.name for r in recordings if r.empty_rows]:
-        notes.append(f"Empty rows are passed over, not taken for frames, in {some(blank, 3)}.")
     if people and (absent := set(people.person.values()) - {scan.participant for scan in scans}):
         notes.append(f"People in {people.path.name} without a scan: {some(sorted(absent))}.")
     return notes
-
-
-def _tell(excluded: list[Exclusion], notes: list[str]) -> None:
-    for exclusion in excluded[:10]:
-        say(f"Left out {exclusion.file}: {exclusion.reason}.")
-    if excluded[10:]:
-        say(f"Left out {len(excluded) - 10} more; `counterbold inspect` lists them all.")
-    for note in notes:
-        say(note)
 
 
 def _require_some(kept: Sequence | Mapping, excluded: list[Exclusion], source: str) -> None:

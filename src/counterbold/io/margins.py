@@ -1,11 +1,12 @@
 """The columns of a table that are no regions: indices, times, row names and facts about rows."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 
 import numpy as np
 
+from counterbold.errors import some
 from counterbold.io.identifiers import SYNONYMS, key_of
 from counterbold.io.table import column_key
 from counterbold.io.text import number
@@ -24,6 +25,13 @@ MAYBE_PERSON = re.compile(r"p?id|(patient|person)id")
 PERSON = re.compile(r"(sub|subj|subject|s|p)[-_]?\d+", re.IGNORECASE)
 NOT_ABOUT_THE_MAP = {"sub", "ses", "day", "run", "site", "age", "sex", "gender", "notes", "comment"}
 FACTS = {*SYNONYMS, "group", "class", "label", "diagnosis", "site", "age", "sex", "gender"}
+MAYBE_REGION = ("sub", "t", "x")  # the subiculum, and abbreviations
+DROPPED_AS = {
+    "index": "an index or time",
+    "rows": "the rows' names",
+    "fact": "facts about the scan",
+    "other": "text or codes",
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Matrix:
     skipped_rows: int = 0  # that this column passes over
     empty_rows: list[int] | None = None  # their places, had they been kept
     open_ended: bool = False  # each line ends in a separator, or else in a region without values
+    notes: list[str] = field(default_factory=list)  # what was guessed or dropped
 
 
 def are_labels(numbers: np.ndarray) -> bool:
@@ -94,7 +103,23 @@ def without_margins(
         timed_columns=timed,
         indexed=bool(counters),
         skipped_rows=max(map(_skipped, counters), default=0),
+        notes=_notes(names, roles | dict.fromkeys(facts, "fact"), timed),
     )
+
+
+def _notes(names: list[str], roles: dict[int, str], timed: bool) -> list[str]:
+    def called(i: int) -> str:
+        return f"column {i + 1}" if names[i] in ("", "?") else names[i]
+
+    notes = []
+    for role, meaning in DROPPED_AS.items():
+        if dropped := [called(i) for i in sorted(roles) if roles[i] == role]:
+            notes.append(f"Columns taken as {meaning}, and not as regions: {some(dropped, 20)}.")
+    if kept := [called(i) for i in _named_roles(tuple(names)) if i not in roles]:
+        notes.append(f"Columns kept as regions by their values, despite their names: {some(kept)}.")
+    if timed:
+        notes.append("The header is taken as the times of frames.")
+    return notes
 
 
 def _as_text(column: np.ndarray) -> list[str]:
@@ -135,6 +160,8 @@ def _roles(values: np.ndarray, names: list[str], words: dict[int, list[str]]) ->
     for i, role in _named_roles(tuple(names)).items():
         if i in words:
             roles[i] = role if role in ("index", "fact") else "other"
+        elif _is_region(values, i, names, words):
+            continue
         elif confirmed := _confirmed(role, column_key(names[i]), values[:, i]):
             roles[i] = confirmed
     for i, name in enumerate(names[:-1]):  # the margin on the left
@@ -148,12 +175,29 @@ def _roles(values: np.ndarray, names: list[str], words: dict[int, list[str]]) ->
     return roles
 
 
+def _is_region(values: np.ndarray, i: int, names: list[str], words: dict[int, list[str]]) -> bool:
+    """Whether a column with a name such as Age or Sub fluctuates as the regions beside it do."""
+    column = values[np.isfinite(values[:, i]), i]
+    rows_are_scans = bool(words) or "sub" in (key_of(names[0]), *map(_sure_key, names))
+    if rows_are_scans or len(column) < 8 or np.mean(np.diff(column) < 0) < 0.25:
+        return False
+    if column.min() < 0 and len(np.unique(column)) > 3:  # no time, count or age is negative
+        return True
+    # Whole numbers are no sign of an identifier in a table of whole numbers.
+    is_whole_table = not (np.nan_to_num(values) % 1).any()
+    return is_whole_table and i > 0 and column_key(names[i]) in MAYBE_REGION
+
+
+def _sure_key(name: str) -> str:
+    return "" if column_key(name) in MAYBE_REGION else key_of(name)
+
+
 def _confirmed(role: str, name: str, column: np.ndarray) -> str | None:
     """Sub may be the subiculum and T a region: their numbers must suit the role too."""
     known = column[np.isfinite(column)]
     if role == "index" or name == "age":
         return role
-    if not known.any() and name in ("sub", "t", "x"):
+    if not known.any() and name in MAYBE_REGION:
         return None
     if role == "maybe index" and len(known):
         return "index" if _counts(known) else None
@@ -185,7 +229,7 @@ def _counts(column: np.ndarray) -> bool:
 def _stands_out(values: np.ndarray, i: int, name: str) -> bool:
     """Without a header, whole numbers are labels only as a count or beside other numbers."""
     rest = values[:, i + 1 :]
-    beside_fractions = len(values) > 1 and np.mean(np.nan_to_num(rest % 1) > 0) > 0.5
+    beside_fractions = len(values) > 1 and np.mean(np.nan_to_num(rest) % 1 > 0) > 0.5
     return name != "?" or is_counter(values[:, i]) or bool(beside_fractions)
 
 

@@ -6,14 +6,17 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from counterbold.errors import InputError
+from counterbold.io.connectivity import FEWEST_NODES, WAY_OUT
 from counterbold.io.margins import Matrix, are_labels, is_counter, without_margins
 from counterbold.io.text import (
     NO_VALUE,
+    SPREADSHEETS,
     Line,
     all_lines,
     find_separator,
@@ -32,6 +35,7 @@ def read_matrix(path: Path) -> Matrix:
     if not lines:
         raise InputError("it is empty")
     separator = find_separator(lines)
+    _refuse_triangle(lines, separator)
     start = next((i for i, (_, text) in enumerate(lines) if _is_data(text, separator)), None)
     if start is None:
         raise InputError("it holds no rows of numbers")
@@ -50,15 +54,50 @@ def read_matrix(path: Path) -> Matrix:
         header = None
     header = header and header[: values.shape[1]]
     open_ended = header is None and len(first) > values.shape[1]
+    notes = _layout_notes(path, len(lines) - len(body), header, body, separator)
     if _is_numbered_header(np.delete(values, list(words), 1)):
+        meaning = "labels, and dropped under the header" if header else "the header"
+        notes.append(f"A first row of distinct whole numbers or times is taken as {meaning}.")
         header, open_ended = header or first[: values.shape[1]], False
         values, words = values[1:], {column: cells[1:] for column, cells in words.items()}
         above, body = [body[0]], body[1:]
+    else:
+        role = "the header" if header else "data, so there is no header"
+        notes.append(f"The table's first row is taken as {role}.")
     matrix = without_margins(values, header, words)
     if len(everything) > len(lines) and separator and not matrix.indexed:
         start = above[-1][0] if header else 0
         matrix = replace(matrix, empty_rows=_empty_rows(everything[start:], body, separator))
-    return replace(matrix, open_ended=open_ended)
+    return replace(matrix, open_ended=open_ended, notes=notes + matrix.notes)
+
+
+def _layout_notes(
+    path: Path, other_lines: int, header: list[str] | None, body: list[Line], separator: str | None
+) -> list[str]:
+    notes = ["A spreadsheet's first sheet is read."] if path.suffix.lower() in SPREADSHEETS else []
+    if passed := other_lines - (1 if header else 0):
+        notes.append(f"Lines passed over as titles, units or comments: {passed}.")
+    may_have_commas = (
+        text for _, text in body if "," in text and (separator != "," or '"' in text)
+    )
+    cells = (cell for text in islice(may_have_commas, 3) for cell in split(text, separator))
+    if any("," in cell and number(cell) is not None for cell in cells):
+        notes.append("Commas in numbers are taken as decimal marks.")
+    return notes
+
+
+def _refuse_triangle(lines: list[Line], separator: str | None) -> None:
+    """Rows that each have one number more, or one less, than the row before."""
+
+    def count(line: Line) -> int:
+        numbers = map(number, split(line[1], separator))
+        return sum(n is not None and not np.isnan(n) for n in numbers)
+
+    if len(lines) < FEWEST_NODES + 1 or count(lines[-1]) == count(lines[-2]):
+        return
+    steps = np.diff([count(line) for line in lines[-FEWEST_NODES - 2 :]])[-FEWEST_NODES:]
+    if set(steps.tolist()) in ({1}, {-1}):
+        raise InputError(f"it is one triangle of a connectivity matrix; {WAY_OUT}")
 
 
 def _is_data(line: str, separator: str | None) -> bool:

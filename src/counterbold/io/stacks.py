@@ -5,18 +5,19 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import groupby
 
-import numpy as np
-
 from counterbold.errors import InputError, dimensions
 from counterbold.io.bids import ending
+from counterbold.io.connectivity import connectivity_form, refuse_connectivity
+from counterbold.io.guesses import noted
 from counterbold.io.identifiers import OCCASIONS
 from counterbold.io.layout import are_names
-from counterbold.io.recording import FRAMES_FIRST, Recording, is_connectome
+from counterbold.io.recording import FRAMES_FIRST, Recording
 
 AXES = {
     "series": ({"frames", "regions"}, {"scans", "frames", "regions"}),
     "map": ({"maps", "regions"}, {"height", "width"}, {"maps", "height", "width"}),
 }
+ORDINALS = ("first", "second", "third")
 
 
 def axes_of(layout: str | None) -> list[str]:
@@ -29,17 +30,21 @@ def axes_of(layout: str | None) -> list[str]:
     return axes
 
 
-def kind_of(recordings: Sequence[Recording], axes: list[str], table_rows: int) -> str:
-    """Maps if the layout or the format says so, or if a table describes each row of one file."""
-    if axes:
-        return "series" if "frames" in axes else "map"
+def kind_in(axes: list[str]) -> str | None:
+    if not axes:
+        return None
+    return "series" if "frames" in axes else "map"
+
+
+def kind_of(recordings: Sequence[Recording], table_rows: int) -> tuple[str, str]:
+    """The kind that the files suggest, and the reason."""
     maps = [r.kind == "map" or _is_vector(r) or _has_row_per_scan(r) for r in recordings]
-    row_each = (
-        len(recordings) == 1
-        and len(recordings[0].shape) == 2
-        and recordings[0].shape[0] == table_rows
-    )
-    return "map" if 2 * sum(maps) > len(maps) or row_each else "series"
+    if 2 * sum(maps) > len(maps):
+        return "map", "most files hold one vector or volume, or name another scan in each row"
+    first = recordings[0]
+    if len(recordings) == 1 and len(first.shape) == 2 and first.shape[0] == table_rows:
+        return "map", "the participants table has a row for each row of the only file"
+    return "series", "nothing shows them to be maps"
 
 
 def _is_vector(r: Recording) -> bool:
@@ -55,9 +60,10 @@ def _has_row_per_scan(r: Recording) -> bool:
 
 
 def series_in(r: Recording, axes: list[str], table_rows: int) -> list[Recording]:
+    refuse_connectivity(r, "a time series")
     scans = _tables_in(r, axes, table_rows)
-    if any(map(_is_connectivity, scans[:1])):
-        raise InputError("it is a connectivity matrix, not a time series")
+    if len(scans) > 1:
+        refuse_connectivity(scans[0], "a time series")
     return scans
 
 
@@ -70,21 +76,15 @@ def _tables_in(r: Recording, axes: list[str], table_rows: int) -> list[Recording
         return _unstack(r, axes.index("scans"))
     count = _people_count(r) or table_rows
     if r.shape.count(count) == 1 or r.shape[0] == count:
-        return _unstack(r, r.shape.index(count))
+        axis = r.shape.index(count)
+        note = f"A stack's scans are taken from its {ORDINALS[axis]} axis, by the number of people"
+        return _unstack(noted(r, f"{note} (--layout)."), axis)
     if ending(r.path) == ".mat":  # MATLAB's users stack along any axis
         raise InputError(
             f"it is a stack of {dimensions(r.shape)}; name its axes, as in --layout "
             "frames,regions,scans"
         )
-    return _unstack(r, 0)
-
-
-def _is_connectivity(r: Recording) -> bool:
-    """A square table is taken at its word, as it may be triangular or directed."""
-    if r.shape[0] != r.shape[1]:
-        return False
-    named = r.path.name.lower().partition(".")[0].endswith(("matrix", "correlations"))
-    return named or is_connectome(np.asarray(r.values))
+    return _unstack(noted(r, "A stack's scans are taken from its first axis (--layout)."), 0)
 
 
 def _people_count(r: Recording) -> int:
@@ -109,6 +109,7 @@ def _runs_in(r: Recording) -> list[Recording]:
         raise InputError("it has one row for each person or run, so it is no time series")
     if "sub" in keys and "" in facts["sub"]:
         raise InputError(f"row {facts['sub'].index('') + 1} of its data has no participant")
+    whole = noted(whole, f"A long table is cut into a scan for each: {', '.join(keys)}.")
     return [_run(whole, dict(zip(keys, names, strict=True)), rows) for names, rows in runs.items()]
 
 
@@ -146,12 +147,30 @@ def maps_in(
 ) -> list[Recording]:
     """alone: whether this is the cohort's only array, which one image would hardly be."""
     count = _people_count(r) or (table_rows if alone else 0)
+    maps = _maps_in(r, axes, alone, count, regions)
+    if not maps or not connectivity_form(r):
+        return maps
+    if not any(connectivity_form(maps[i]) for i in (0, len(maps) // 2)):
+        refuse_connectivity(r, "a set of maps")  # it was cut across its matrices
+    note = (
+        "Connectivity matrices are read as one map each, so their counterfactuals need not be "
+        "symmetric or in range."
+    )
+    return [noted(single, note) for single in maps]
+
+
+def _maps_in(
+    r: Recording, axes: list[str], alone: bool, count: int, regions: int | None
+) -> list[Recording]:
     if len(r.shape) == 1:
         return [r]
     if len(r.shape) == 3:
+        if "maps" not in axes:
+            r = noted(r, "A stack's maps are taken from its first axis (--layout).")
         images = _unstack(r, axes.index("maps") if "maps" in axes else 0)
         return [_upright(image, axes) for image in images]
     if len(r.shape) != 2:
+        refuse_connectivity(r, "a set of maps")
         raise InputError(f"its shape is {dimensions(r.shape)}, not that of a map or a stack")
     if _is_vector(r):
         row = r if r.shape[0] == 1 else r.transposed()
@@ -161,16 +180,26 @@ def maps_in(
         return [_upright(r, axes)]
     if r.layout or axes:
         return _unstack(r if r.layout or axes[0] == "maps" else r.transposed(), 0)
-    if are_names(r.columns) or r.shape[1] == regions or r.shape[0] == count:
-        return _unstack(r, 0)
-    if are_names(r.rows) or r.shape[0] == regions or r.shape[1] == count:
-        return _unstack(r.transposed(), 0)
+    for table, line in ((r, "row"), (r.transposed(), "column")):
+        if evidence := _why_rows_are_maps(table, count, regions):
+            return _unstack(
+                noted(table, f"Each {line} is taken as a map, by {evidence} (--layout)."), 0
+            )
     if alone:
+        refuse_connectivity(r, "a set of maps")
         raise InputError(
             f"it is {dimensions(r.shape)}; say whether its --layout is maps,regions or "
             "regions,maps or height,width"
         )
-    return [replace(r, columns=None)]
+    return [noted(replace(r, columns=None), "Each table is taken as one 2D map (--layout).")]
+
+
+def _why_rows_are_maps(r: Recording, count: int, regions: int | None) -> str | None:
+    if are_names(r.columns):
+        return "the names of the regions"
+    if r.shape[1] == regions:
+        return "the size of the atlas"
+    return "the number of scans that are listed" if r.shape[0] == count else None
 
 
 def _upright(image: Recording, axes: list[str]) -> Recording:

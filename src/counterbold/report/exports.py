@@ -15,6 +15,7 @@ from counterbold.errors import InputError, chosen_from
 from counterbold.explain.result import Result
 from counterbold.io.export import as_tsv, counterfactual_files, description, labels_for
 from counterbold.io.given import Source
+from counterbold.io.outputs import LISTING
 from counterbold.report.content import Content
 from counterbold.report.figures import saved
 from counterbold.report.page import render
@@ -24,7 +25,6 @@ Files = Iterator[tuple[str, str | bytes]]  # paths within the folder, and their 
 TABLES = ("regions", "connections", "networks", "time", "ranking", "hubs")
 PARTS = ("report", "tables", "maps", "svg", "pdf", "counterfactuals")
 USUAL = ("report", "tables", "maps", "svg", "counterfactuals")
-LISTING = ".exported"  # the names of the files, each noted before it is written
 
 
 def export(
