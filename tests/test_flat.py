@@ -169,9 +169,8 @@ def test_the_command_line_draws_trains_and_analyses(command, tmp_path):
 def test_a_right_hand_movement_lies_in_the_left_of_the_image(real_data):
     atlases = real_data / "atlases"
     atlas = next(atlases.glob("glasser/*.dlabel.nii"))
-    cohort = cb.load(
-        real_data / "hcp/task_betas.npy", real_data / "hcp/task_betas.tsv", "condition", atlas=atlas
-    )
+    maps = real_data / "hcp/task_betas.npy", real_data / "hcp/task_betas.tsv", "condition"
+    cohort = cb.load(*maps, atlas=atlas, columns=atlas)
     flat = cb.flatten(cohort, surfaces=sorted(atlases.glob("fsLR32k/*.flat.*"), reverse=True))
     right, left = (
         sum(s.array for s in flat if s.label == f"{side}_hand") for side in ("right", "left")

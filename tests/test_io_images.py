@@ -221,6 +221,15 @@ def test_another_atlas_is_refused(tmp_path):
         cb.load_atlas(nifti(tmp_path / "probabilities.nii", LABELS / 10))
 
 
+def test_a_region_that_only_grazes_a_network_joins_none(tmp_path):
+    donor = nifti(tmp_path / "donor.nii", np.repeat([1, 0], [5, 7]).reshape(-1, 1, 1))
+    table(tmp_path / "donor.tsv", {"index": [1], "network": ["Vis"]})
+    labels = np.repeat([1, 2], [4, 8]).reshape(-1, 1, 1)
+    atlas = cb.load_atlas(nifti(tmp_path / "own.nii", labels), donor)
+    assert atlas.networks == ["Vis", None]
+    assert "join no network" in atlas.notes[-1]
+
+
 def test_networks_come_by_largest_overlap(tmp_path):
     donor = nifti(
         tmp_path / "donor.nii", np.repeat([1, 2, 0], [3, 3, 2])[:, None, None] * np.ones((8, 6, 4))

@@ -1,11 +1,19 @@
 """Where a cohort's regions, vertices or voxels lie, for drawing and exporting values on them."""
 
-from dataclasses import dataclass, field
+from dataclasses import astuple, dataclass, field
 from typing import Any
 
 import numpy as np
 
-from counterbold.data.atlas import Atlas, Surface, Volume, transformed
+from counterbold.data.atlas import Atlas, Surface, Volume
+from counterbold.data.spaces import (
+    MNI,
+    Space,
+    fit_in_mni_brain,
+    surface_space,
+    transformed,
+    volume_space,
+)
 from counterbold.store import Record
 
 
@@ -14,22 +22,33 @@ class Anatomy:
     parts: tuple[Volume | Surface, ...] = ()
     labels: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # of each element, in them
     networks: tuple[str | None, ...] = ()
-    coordinates: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # NaN where unknown
+    centres: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # mm; NaN where unknown
     source: str = ""  # the atlas's files
+    space: Space = field(default_factory=Space)  # of its volumes and centres
+    mesh: Space = field(default_factory=Space)  # of its surfaces
 
     @classmethod
     def of(cls, atlas: Atlas | None, dense: Any) -> "Anatomy":
         """dense: the CIFTI brain models of data without an atlas."""
         if atlas and (atlas.parts or dense is None):
             labels = np.array([label or -1 for label in atlas.labels])
-            return cls(atlas.parts, labels, tuple(atlas.networks), atlas.coordinates, atlas.source)
+            regions = labels, tuple(atlas.networks), atlas.coordinates
+            return cls(atlas.parts, *regions, atlas.source, atlas.space, atlas.mesh)
         if dense is None:
             return cls()
         numbers = np.arange(1, len(dense) + 1)
-        places = np.full((len(dense), 3), np.nan)
+        centres = np.full((len(dense), 3), np.nan)
         if (voxels := dense.volume_mask).any():
-            places[voxels] = transformed(dense.voxel[voxels], dense.affine)
-        return cls(tuple(parts_of(dense, numbers)), numbers, coordinates=places)
+            centres[voxels] = transformed(dense.voxel[voxels], dense.affine)
+        parts = tuple(parts_of(dense, numbers))
+        # Brain models that were read from files know their spaces; others have only a grid.
+        space, mesh = getattr(dense, "spaces", None) or _evident_spaces(parts, centres, "")
+        return cls(parts, numbers, centres=centres, space=space, mesh=mesh)
+
+    @property
+    def coordinates(self) -> np.ndarray:
+        """(elements, 3) in MNI space; NaN where unknown, and so throughout in another space."""
+        return self.centres if self.space.is_mni else np.full_like(self.centres, np.nan)
 
     @property
     def is_dense(self) -> bool:
@@ -46,27 +65,40 @@ class Anatomy:
         return painted
 
     def to_record(self) -> Record:
-        arrays = {"labels": self.labels, "coordinates": self.coordinates}
+        arrays = {"labels": self.labels, "coordinates": self.centres}
         arrays |= {f"part.{i}": part.labels.astype(np.int32) for i, part in enumerate(self.parts)}
         places = [p.affine.tolist() if isinstance(p, Volume) else p.structure for p in self.parts]
-        named = {"networks": self.networks, "source": self.source}
+        named: dict[str, Any] = {"networks": self.networks, "source": self.source}
+        named |= {"space": astuple(self.space), "mesh": astuple(self.mesh)}
         return Record.of_arrays(named | {"places": places}, arrays)
 
     @classmethod
     def from_record(cls, record: Record) -> "Anatomy":
-        known, arrays = record.settings, record.arrays
-        labels = (arrays[f"part.{i}"] for i in range(len(known["places"])))
+        settings, arrays = record.settings, record.arrays
         parts = tuple(
-            Surface(own, place) if isinstance(place, str) else Volume(own, np.array(place))
-            for own, place in zip(labels, known["places"], strict=True)
+            _stored_part(arrays[f"part.{i}"], place) for i, place in enumerate(settings["places"])
         )
-        return cls(
-            parts,
-            arrays["labels"],
-            tuple(known["networks"]),
-            arrays["coordinates"],
-            known["source"],
-        )
+        centres, source = arrays["coordinates"], settings["source"]
+        if record.version == 1:  # it has no spaces
+            space, mesh = _evident_spaces(parts, centres, source)
+        else:
+            space, mesh = Space(*settings["space"]), Space(*settings["mesh"])
+        networks = tuple(settings["networks"])
+        return cls(parts, arrays["labels"], networks, centres, source, space, mesh)
+
+
+def _stored_part(labels: np.ndarray, place: str | list[list[float]]) -> Volume | Surface:
+    return Surface(labels, place) if isinstance(place, str) else Volume(labels, np.array(place))
+
+
+def _evident_spaces(
+    parts: tuple[Volume | Surface, ...], centres: np.ndarray, source: str
+) -> tuple[Space, Space]:
+    """The space and the mesh, as far as they show without the files' headers."""
+    spaces = [volume_space(source, part.grid) for part in parts if isinstance(part, Volume)]
+    if not spaces and fit_in_mni_brain(centres):
+        spaces = [volume_space(source) or Space(MNI)]
+    return next(filter(None, spaces), Space()), surface_space(source)
 
 
 def parts_of(dense: Any, values: np.ndarray) -> list[Volume | Surface]:

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from counterbold.data.spaces import MNI, Grid, Space, transformed
 from counterbold.store import fingerprint
 
 SIDES = {"l": "l", "lh": "l", "left": "l", "r": "r", "rh": "r", "right": "r"}
@@ -19,12 +20,26 @@ class Region:
     network: str | None = None
     xyz: tuple[float, ...] | None = None  # millimetres
     aliases: tuple[str, ...] = ()
+    is_absent: bool = False  # the atlas's table lists it, and its image lacks it
+
+    @property
+    def is_named(self) -> bool:
+        return self.name != str(self.label)
 
 
 @dataclass(frozen=True, eq=False)
 class Volume:
     labels: np.ndarray  # (x, y, z); 0 is background
     affine: np.ndarray
+
+    @property
+    def grid(self) -> Grid:
+        return self.labels.shape, self.affine
+
+    @property
+    def points(self) -> np.ndarray:
+        """(labelled voxels, 3) in millimetres."""
+        return transformed(np.argwhere(self.labels), self.affine)
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +54,9 @@ class Atlas:
     parts: tuple[Volume | Surface, ...] = ()  # none if it came from a table alone
     source: str = ""  # its files' names
     entities: dict[str, str] = field(default_factory=dict)  # the BIDS entities in them
+    space: Space = field(default_factory=lambda: Space(MNI))  # of its volumes and coordinates
+    mesh: Space = field(default_factory=Space)  # of its surfaces
+    notes: tuple[str, ...] = ()  # what was assumed in reading it
 
     def __len__(self) -> int:
         return len(self.regions)
@@ -60,13 +78,14 @@ class Atlas:
 
     @property
     def coordinates(self) -> np.ndarray:
-        """(regions, 3) in millimetres; NaN where unknown."""
+        """(regions, 3) in millimetres of its `space`; NaN where unknown."""
         return np.array([region.xyz or (np.nan,) * 3 for region in self.regions])
 
     @cached_property
     def digest(self) -> str:
         places = [p.affine if isinstance(p, Volume) else p.structure for p in self.parts]
-        return fingerprint(self.labels, self.names, *(p.labels for p in self.parts), *places)
+        arrays, spaces = [part.labels for part in self.parts], repr((self.space, self.mesh))
+        return fingerprint(self.labels, self.names, spaces, *arrays, *places)
 
     def positions(self, labels: np.ndarray) -> np.ndarray:
         """The position among `regions` of each label value; -1 for the background."""
@@ -88,15 +107,16 @@ class Atlas:
         return {name: i for i, name in enumerate(self.names)}, loose
 
 
-def transformed(points: np.ndarray, affine: np.ndarray) -> np.ndarray:
-    """(..., 3), as from voxels to millimetres."""
-    return points @ affine[:3, :3].T + affine[:3, 3]
-
-
 def name_key(name: str) -> str:
     """Equal for L_V1_ROI, Left_V1 and "lh v1"."""
     words = [w for w in re.split(r"[\W_]+", name.casefold()) if w and w != "roi"]
     return " ".join(SIDES.get(word, word) for word in words)
+
+
+def side_of(name: str) -> str | None:
+    """The hemisphere, "l" or "r", if the name has just one."""
+    sides = {"l", "r"}.intersection(name_key(name).split())
+    return sides.pop() if len(sides) == 1 else None
 
 
 def join(atlases: Sequence[Atlas]) -> Atlas:
@@ -109,10 +129,14 @@ def join(atlases: Sequence[Atlas]) -> Atlas:
         names = {region.name for region in regions}
         for region in atlas.regions:
             label = (region.label or 0) + shift
-            name = str(label) if region.name == str(region.label) else region.name
+            name = region.name if region.is_named else str(label)
             regions.append(
                 replace(region, label=label, name=f"{name}#{label}" if name in names else name)
             )
         parts += [replace(p, labels=np.where(p.labels, p.labels + shift, 0)) for p in atlas.parts]
     source = " + ".join(atlas.source for atlas in atlases)
-    return Atlas(tuple(regions), tuple(parts), source, atlases[0].entities)
+    with_voxels = [a for a in atlases if any(isinstance(part, Volume) for part in a.parts)]
+    space = next((atlas.space for atlas in with_voxels or atlases if atlas.space), Space())
+    mesh = next((atlas.mesh for atlas in atlases if atlas.mesh), Space())
+    notes = tuple(note for atlas in atlases for note in atlas.notes)
+    return Atlas(tuple(regions), tuple(parts), source, atlases[0].entities, space, mesh, notes)

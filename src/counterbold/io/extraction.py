@@ -2,18 +2,22 @@
 
 import re
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 from nibabel import cifti2
+from nibabel.cifti2 import BrainModelAxis
 from scipy import sparse
 
 from counterbold.data.atlas import Atlas, Surface, Volume
+from counterbold.data.spaces import STATED, Grid, Space, is_same_grid
 from counterbold.errors import InputError, dimensions
-from counterbold.io.bids import ending, entities, stem, without_hemisphere
+from counterbold.io.bids import ending, stem, without_hemisphere
 from counterbold.io.confounds import denoise
 from counterbold.io.images import (
     EITHER_CORTEX,
+    BrainModels,
     Dense,
     grayordinates,
     on_grid,
@@ -21,10 +25,17 @@ from counterbold.io.images import (
     open_image,
     read_volume,
     series_step,
+    space_of,
+)
+from counterbold.io.placement import (
+    Placed,
+    mesh_notes,
+    require_same_mesh,
+    require_same_space,
+    space_notes,
+    volumes_of,
 )
 from counterbold.io.recording import FRAMES_FIRST, Recording
-
-Space = cifti2.BrainModelAxis
 
 
 def read_parcels(path: Path) -> Recording:
@@ -42,22 +53,56 @@ def read_parcels(path: Path) -> Recording:
 def read_dense(
     files: tuple[Path, ...],
     atlas: Atlas | None,
-    space: Space | None,
+    models: BrainModelAxis | None,
     mask: Path | None,
     confounds: str,
 ) -> Recording:
     dense, path = open_dense(files), files[0]
     if atlas and atlas.parts:
-        _require_same_template(path, atlas)
+        notes = _require_under_atlas(dense, atlas, mask)
         values, columns = region_means(dense, atlas, mask), atlas.names
-    elif space is not None:
-        values, columns = elements(dense, space), None
+    elif models is not None:
+        notes = _require_in_cohorts_space(dense, models, mask)
+        values, columns = elements(dense, models), None
     else:
-        other = "--mask for its voxels" if dense.grid else "--kind map for its vertices"
+        other = "--mask for its voxels" if dense.models is None else "--kind map for its vertices"
         raise InputError(f"it is {dense.description}; give --atlas for its regions, or {other}")
     name = without_hemisphere(path) if files[1:] else stem(path)
     values = denoise(values, files, confounds)
-    return Recording(path, name, values, columns, None, True, FRAMES_FIRST, dense.kind, dense.tr)
+    return Recording(
+        path, name, values, columns, None, True, FRAMES_FIRST, dense.kind, dense.tr, notes=notes
+    )
+
+
+def _require_under_atlas(dense: Dense, atlas: Atlas, mask: Path | None) -> list[str]:
+    """Returns notes on what is assumed."""
+    require_same_mesh("it", dense.mesh, atlas.source, atlas.mesh)
+    vertex_counts = [] if dense.models is None else dense.models.nvertices.values()
+    notes = mesh_notes("The image", dense.mesh, vertex_counts)
+    if dense.grid is None:
+        return notes
+    others = volumes_of(atlas)
+    if mask:
+        mask_space = space_of(mask, open_image(mask))
+        others.append(Placed.of_labels(mask.name, mask_space, read_volume(mask)))
+    scan = Placed("it", dense.space, dense.grid)
+    notes += [note for other in others for note in require_same_space(scan, other)]
+    if dense.space.is_guess:
+        notes += space_notes("The image", dense.space)
+    return notes
+
+
+def _require_in_cohorts_space(dense: Dense, models: BrainModelAxis, mask: Path | None) -> list[str]:
+    """Returns notes on what is assumed."""
+    space, mesh = getattr(models, "spaces", None) or (Space(), Space())
+    owner = mask.name if mask else "the cohort"
+    require_same_mesh("it", dense.mesh, owner, mesh)
+    notes = mesh_notes("The image", mesh, models.nvertices.values())
+    if dense.grid and models.volume_mask.any():
+        _require_same_grid(dense.grid, models)
+        require_same_space(Placed("it", dense.space, dense.grid), Placed(owner, space, dense.grid))
+        notes += space_notes(mask.name if mask else "The image", space)
+    return notes
 
 
 def fullest_first(scans: list[tuple[Path, ...]]) -> list[tuple[Path, ...]]:
@@ -70,15 +115,31 @@ def fullest_first(scans: list[tuple[Path, ...]]) -> list[tuple[Path, ...]]:
     return sorted(scans, key=lambda scan: merit[scan], reverse=True)
 
 
-def common_space(files: tuple[Path, ...], mask: Path | None, as_maps: bool) -> Space | None:
+def common_space(files: tuple[Path, ...], mask: Path | None, as_maps: bool) -> BrainModels | None:
     """The mask's voxels, or the grayordinates of these files if they are maps."""
     if mask:
         volume = read_volume(mask)
         if not volume.labels.any():
             raise InputError("the mask is empty")
-        return Space.from_mask(volume.labels != 0, affine=volume.affine)
+        voxels = BrainModelAxis.from_mask(volume.labels != 0, affine=volume.affine)
+        return BrainModels.placed(voxels, _space_under(mask, files), Space())
     dense = open_dense(files)
-    return dense.space if as_maps or dense.kind == "map" else None
+    if dense.models is None or not (as_maps or dense.kind == "map"):
+        return None
+    return BrainModels.placed(dense.models, dense.space, dense.mesh)
+
+
+def _space_under(mask: Path, files: tuple[Path, ...]) -> Space:
+    """A mask and its scans share a grid, so the one with the better evidence speaks for both."""
+    mask_space, scan_space = space_of(mask, open_image(mask)), Space()
+    with suppress(Exception):  # a broken scan is reported when it is read
+        scan_space = open_dense(files).space
+    for space in (mask_space, scan_space):
+        if space.evidence == STATED:
+            return space
+    if mask_space.is_mni or not scan_space:
+        return mask_space
+    return scan_space
 
 
 def region_means(dense: Dense, atlas: Atlas, mask: Path | None) -> np.ndarray:
@@ -108,68 +169,54 @@ def _as_binary(volume: Volume) -> Volume:
 
 def element_labels(dense: Dense, part: Volume | Surface) -> np.ndarray:
     """The label that `part` gives each element: by voxel, or by structure and vertex."""
-    if dense.space is None:
+    if dense.models is None:
         assert dense.grid
         if isinstance(part, Surface):
             return np.zeros(np.prod(dense.grid[0]), int)
         return on_grid(part, *dense.grid).ravel(order="F")
-    space, labels = dense.space, np.zeros(len(dense.space), int)
+    models, labels = dense.models, np.zeros(len(dense.models), int)
     if isinstance(part, Volume):
-        if (voxels := space.volume_mask).any():
-            resampled = on_grid(part, space.volume_shape, space.affine)
-            labels[voxels] = resampled[tuple(space.voxel[voxels].T)]
-    elif part.structure in space.nvertices:
-        _require_same_mesh(space.nvertices[part.structure], len(part.labels), "the atlas")
-        vertices = (space.name == part.structure) & space.surface_mask
-        labels[vertices] = part.labels[space.vertex[vertices]]
-    elif EITHER_CORTEX in (part.structure, *space.nvertices):
+        if (voxels := models.volume_mask).any():
+            resampled = on_grid(part, models.volume_shape, models.affine)
+            labels[voxels] = resampled[tuple(models.voxel[voxels].T)]
+    elif part.structure in models.nvertices:
+        _require_vertex_count(models.nvertices[part.structure], len(part.labels), "the atlas")
+        vertices = (models.name == part.structure) & models.surface_mask
+        labels[vertices] = part.labels[models.vertex[vertices]]
+    elif EITHER_CORTEX in (part.structure, *models.nvertices):
         raise InputError("its hemisphere or the atlas's is unknown; put .L. or .R. in the name")
     return labels
 
 
-def elements(dense: Dense, space: Space) -> np.ndarray:
-    """(rows, elements of `space`), matched by place; NaN where the file has none."""
-    if dense.space is None:
+def elements(dense: Dense, models: BrainModelAxis) -> np.ndarray:
+    """(rows, elements of `models`), matched by place; NaN where the file has none."""
+    if dense.models is None:
         assert dense.grid
-        _require_same_grid(*dense.grid, space)
-        columns = np.ravel_multi_index(tuple(space.voxel.T), space.volume_shape, order="F")
+        _require_same_grid(dense.grid, models)
+        columns = np.ravel_multi_index(tuple(models.voxel.T), models.volume_shape, order="F")
     else:
-        for structure, count in dense.space.nvertices.items():
-            _require_same_mesh(count, space.nvertices.get(structure, count), "the cohort")
-        if dense.space.volume_mask.any() and space.volume_mask.any():
-            _require_same_grid(dense.space.volume_shape, dense.space.affine, space)
-        own = {place: i for i, place in enumerate(_places(dense.space))}
-        columns = np.array([own.get(place, -1) for place in _places(space)])
+        for structure, count in dense.models.nvertices.items():
+            _require_vertex_count(count, models.nvertices.get(structure, count), "the cohort")
+        column_of = {place: i for i, place in enumerate(_places(dense.models))}
+        columns = np.array([column_of.get(place, -1) for place in _places(models)])
     return np.vstack([np.where(columns < 0, np.nan, part[:, columns]) for part in dense.chunks()])
 
 
-def _places(space: Space) -> list[tuple]:
-    structures = np.where(space.surface_mask, space.name, "")
+def _places(models: BrainModelAxis) -> list[tuple]:
+    structures = np.where(models.surface_mask, models.name, "")
     return list(
-        zip(structures.tolist(), space.vertex.tolist(), *space.voxel.T.tolist(), strict=True)
+        zip(structures.tolist(), models.vertex.tolist(), *models.voxel.T.tolist(), strict=True)
     )
 
 
-def _require_same_mesh(found: int, expected: int, owner: str) -> None:
-    if found != expected:
-        raise InputError(f"its mesh has {found} vertices a hemisphere, and {owner}'s {expected}")
+def _require_vertex_count(count: int, expected: int, owner: str) -> None:
+    if count != expected:
+        raise InputError(f"its mesh has {count} vertices a hemisphere, and {owner}'s {expected}")
 
 
-def _require_same_grid(shape: tuple[int, ...], affine: np.ndarray, space: Space) -> None:
-    if tuple(shape) != space.volume_shape or not np.allclose(affine, space.affine, atol=1e-3):
+def _require_same_grid(grid: Grid, models: BrainModelAxis) -> None:
+    if not is_same_grid(grid, (models.volume_shape or (), models.affine)):
         raise InputError(
-            f"its voxel grid ({dimensions(shape)}) differs in shape, position or orientation from "
-            f"that of the mask or the cohort ({dimensions(space.volume_shape or ())})"
+            f"its voxel grid ({dimensions(grid[0])}) differs in shape, position or orientation "
+            f"from that of the mask or the cohort ({dimensions(models.volume_shape or ())})"
         )
-
-
-def _require_same_template(path: Path, atlas: Atlas) -> None:
-    """Names are all that shows an image to be in the person's own space. MNI versions may mix."""
-    named, theirs = entities(path.name), atlas.entities.get("space")
-    native = named.get("desc") == "preproc" or "+orig" in path.name
-    own = named.get("space", "native" if native else None)
-    if not own or any(isinstance(part, Surface) for part in atlas.parts):
-        return
-    personal = own in ("native", "T1w", "anat", "func", "individual")
-    if (theirs and theirs[:3] != own[:3]) or (personal and not theirs and "MNI" in atlas.source):
-        raise InputError(f"it is in space {own}, and {atlas.source} in {theirs or 'MNI'}")

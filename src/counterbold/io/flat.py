@@ -9,12 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from counterbold.data import limits
-from counterbold.data.atlas import Surface, Volume, transformed
+from counterbold.data.atlas import Surface, Volume
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.projection import Projection
 from counterbold.data.scan import Cleaned, Scan, clean
+from counterbold.data.spaces import Space, transformed
 from counterbold.errors import InputError, dimensions, require_choice
 from counterbold.io.given import Source
+from counterbold.io.placement import NAME_IT
 from counterbold.io.surfaces import Mesh, depth_points, flat_meshes, pixel_areas
 
 LEAST_COVER = 0.5  # of the cortex, for a volume to be drawn on it unasked
@@ -29,7 +31,8 @@ def flatten(
     """The cohort's maps as images. Explanations of them also go back to the maps' own elements.
 
     surfaces: a flat mesh for each hemisphere; fsaverage5's by default.
-    onto: "surface" or "slices". By default slices only if a volume misses most of the cortex.
+    onto: "surface" or "slices". By default slices only for a volume that is not in MNI space, or
+    misses most of the cortex.
     """
     cohort.require_kind("map", "Drawing")
     require_choice("drawing", onto or "surface", ("surface", "slices"))
@@ -87,9 +90,17 @@ def _on_surface(
     cortex = [part for part in parts if isinstance(part, Surface)]
     if surfaces is not None and not cortex:
         raise InputError("These maps are volumes, which are drawn on fsaverage5; give no surfaces.")
+    anatomy = cohort.anatomy
+    if not cortex and not anatomy.space.is_mni:
+        if not insist:
+            return None
+        raise InputError(
+            f"These maps are in {anatomy.space.describe()}, and only MNI space can be drawn on "
+            f"the cortex. Draw them in slices or, if their space is MNI, {NAME_IT}."
+        )
     meshes, areas, cover = flat_meshes(surfaces), [], []
     for half, mesh in enumerate(meshes):
-        labels = _vertex_labels(cortex, mesh) if cortex else _sampled(parts, half)
+        labels = _vertex_labels(cortex, anatomy.mesh, mesh) if cortex else _sampled(parts, half)
         samples, vertices = np.nonzero(labels)
         entries = np.ones(len(vertices)) / len(labels), (vertices, labels[samples, vertices] - 1)
         elements = sparse.csr_array(entries, shape=(len(mesh.points), len(cohort.regions)))
@@ -98,11 +109,11 @@ def _on_surface(
     if not cortex and not insist and max(cover) < LEAST_COVER:
         return None
     if not max(cover):
-        raise InputError("These maps do not touch the cortex. Are they in MNI space?")
+        raise InputError("These maps do not touch the cortex; draw them in slices.")
     return sum(areas[1:], areas[0])
 
 
-def _vertex_labels(cortex: list[Surface], mesh: Mesh) -> np.ndarray:
+def _vertex_labels(cortex: list[Surface], space: Space, mesh: Mesh) -> np.ndarray:
     """(1, vertices), from the parts that lie on this hemisphere."""
     if any(not part.structure.endswith(("LEFT", "RIGHT")) for part in cortex):
         raise InputError(
@@ -110,7 +121,7 @@ def _vertex_labels(cortex: list[Surface], mesh: Mesh) -> np.ndarray:
         )
     labels = np.zeros(len(mesh.points), int)
     for part in (part for part in cortex if part.structure == mesh.structure):
-        mesh.require_under(part, "flat surfaces")
+        mesh.require_under(part, space, "flat surfaces")
         labels = np.where(labels, labels, part.labels[: len(labels)])
     return labels[None]
 

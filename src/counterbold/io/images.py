@@ -2,9 +2,9 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,26 +14,57 @@ from nibabel import cifti2
 
 from counterbold.data import limits
 from counterbold.data.atlas import Volume
+from counterbold.data.spaces import (
+    BY_FORMAT,
+    FSAVERAGE,
+    FSLR,
+    MNI,
+    NATIVE,
+    Grid,
+    Space,
+    surface_space,
+    volume_space,
+)
 from counterbold.errors import InputError, dimensions
 from counterbold.io.bids import ending, hemisphere
+from counterbold.io.placement import SHARED_VERTEX_COUNT
 from counterbold.io.recording import stated_tr
 
 CORTEX = {"L": "CIFTI_STRUCTURE_CORTEX_LEFT", "R": "CIFTI_STRUCTURE_CORTEX_RIGHT"}
 EITHER_CORTEX = "CIFTI_STRUCTURE_CORTEX"
 SHORTEST_TR = 0.02  # seconds; below it, a header's unit is wrong
 CHUNK = 1 << 23  # values read at a time
+NIFTI_SPACES = {1: NATIVE, 3: "Talairach", 4: MNI}  # by sform or qform code; 2 is only "aligned"
+AFNI_SPACES = {"ORIG": NATIVE, "TLRC": "Talairach", "TT_N27": "Talairach"}
+ROUNDING = 1e-3  # of a label that was stored as a float
+
+
+class BrainModels(cifti2.BrainModelAxis):
+    """A cohort's voxels and vertices, with the space and the mesh of the files that they are of."""
+
+    spaces: tuple[Space, Space] | None = None
+
+    @classmethod
+    def placed(cls, axis: cifti2.BrainModelAxis, space: Space, mesh: Space) -> "BrainModels":
+        models = cls(
+            axis.name, axis.voxel, axis.vertex, axis.affine, axis.volume_shape, axis.nvertices
+        )
+        models.spaces = space, mesh
+        return models
 
 
 @dataclass(frozen=True)
 class Dense:
-    """Frames or maps of a volume (`grid`) or of grayordinates (`space`)."""
+    """Frames or maps of a volume (`grid`) or of grayordinates (`models`)."""
 
     chunks: Callable[[], Iterator[np.ndarray]]  # each (rows, elements); voxels in Fortran order
     kind: str | None
-    space: cifti2.BrainModelAxis | None = None
-    grid: tuple[tuple[int, ...], np.ndarray] | None = None  # shape and affine
+    models: cifti2.BrainModelAxis | None = None
+    grid: Grid | None = None  # also of the voxels among grayordinates
     tr: float | None = None
     description: str = ""
+    space: Space = field(default_factory=Space)  # of its voxels
+    mesh: Space = field(default_factory=Space)  # of its vertices
 
 
 def open_image(path: Path) -> Any:
@@ -102,11 +133,44 @@ def gifti_structure(path: Path, image: Any) -> str:
     return structure_of(path, image.meta.get(key) or image.darrays[0].meta.get(key))
 
 
+def space_of(path: Path, image: Any) -> Space:
+    """Of the voxels of a NIfTI, AFNI or CIFTI file."""
+    if isinstance(image, cifti2.Cifti2Image):
+        grid = _grid_of(image.header.get_axis(1))
+        return volume_space(path.name, grid) if grid else Space()
+    in_header = ""
+    if isinstance(image, nib.Nifti1Pair):
+        code = image.header["sform_code"] or image.header["qform_code"]
+        in_header = NIFTI_SPACES.get(int(code), "")
+    elif isinstance(image, nib.brikhead.AFNIImage):
+        template = image.header.info.get("TEMPLATE_SPACE", "")
+        in_header = MNI if Space(template).is_mni else AFNI_SPACES.get(template, template)
+    return volume_space(path.name, (image.shape[:3], image.affine), in_header)
+
+
+def mesh_of(path: Path, vertex_counts: Collection[int]) -> Space:
+    """By its name. Where two meshes have its size, FreeSurfer's and HCP's formats tell."""
+    mesh = surface_space(path.name) if vertex_counts else Space()
+    if mesh or SHARED_VERTEX_COUNT not in vertex_counts or ending(path).endswith(".gii"):
+        return mesh
+    return Space(FSAVERAGE if ending(path) == ".annot" else FSLR, BY_FORMAT)
+
+
+def _grid_of(models: cifti2.BrainModelAxis) -> Grid | None:
+    return (models.volume_shape, models.affine) if models.volume_mask.any() else None
+
+
 def open_dense(files: tuple[Path, ...]) -> Dense:
     images = [open_image(file) for file in files]
-    if isinstance(images[0], nib.GiftiImage):
-        return _gifti(files, images)
-    return _cifti(images[0]) if isinstance(images[0], cifti2.Cifti2Image) else _volume(images[0])
+    path, image = files[0], images[0]
+    if isinstance(image, nib.GiftiImage):
+        dense = _gifti(files, images)
+    elif isinstance(image, cifti2.Cifti2Image):
+        dense = _cifti(path, image)
+    else:
+        return replace(_volume(image), space=space_of(path, image))
+    assert dense.models is not None
+    return replace(dense, mesh=mesh_of(path, dense.models.nvertices.values()))
 
 
 def _volume(image: Any) -> Dense:
@@ -132,18 +196,20 @@ def _volume(image: Any) -> Dense:
     return Dense(chunks, kind, None, (image.shape[:3], image.affine), tr, description)
 
 
-def _cifti(image: Any) -> Dense:
-    rows, space = image.header.get_axis(0), image.header.get_axis(1)
-    if not isinstance(space, cifti2.BrainModelAxis):
+def _cifti(path: Path, image: Any) -> Dense:
+    rows, models = image.header.get_axis(0), image.header.get_axis(1)
+    if not isinstance(models, cifti2.BrainModelAxis):
         raise InputError("its columns are not grayordinates, as its name says")
 
     def chunks() -> Iterator[np.ndarray]:
-        data, step = np.asarray(image.dataobj), max(1, CHUNK // len(space))  # mapped, not copied
+        data, step = np.asarray(image.dataobj), max(1, CHUNK // len(models))  # mapped, not copied
         return (data[start : start + step] for start in range(0, len(data), step))
 
     kind = "map" if isinstance(rows, cifti2.ScalarAxis) else None
     description = f"a dense CIFTI file ({dimensions(image.shape)})"
-    return Dense(chunks, kind, space, None, series_step(rows), description)
+    grid = _grid_of(models)
+    space = volume_space(path.name, grid) if grid else Space()
+    return Dense(chunks, kind, models, grid, series_step(rows), description, space)
 
 
 def _gifti(files: tuple[Path, ...], images: list[Any]) -> Dense:
@@ -165,7 +231,25 @@ def read_volume(path: Path) -> Volume:
     image = open_image(path)
     if len(image.shape) < 3 or math.prod(image.shape[3:]) > 1:
         raise InputError(f"it has shape {dimensions(image.shape)}; one 3D volume is needed")
-    return Volume(np.nan_to_num(np.asarray(image.dataobj)).reshape(image.shape[:3]), image.affine)
+    values = np.nan_to_num(np.asarray(image.dataobj)).reshape(image.shape[:3])
+    is_stored_whole = np.issubdtype(image.get_data_dtype(), np.integer)
+    step = float(getattr(image.dataobj, "slope", 0)) if is_stored_whole else 0
+    return Volume(_whole_again(values, abs(step)), image.affine)
+
+
+def _whole_again(values: np.ndarray, step: float) -> np.ndarray:
+    """Whole numbers that only their storage has moved, as from 1 to 0.99998; others stay.
+
+    step: between the values that the file can hold, if it scales integers.
+    """
+    if np.issubdtype(values.dtype, np.integer):
+        return values
+    distinct = np.unique(values)
+    error = np.abs(distinct - distinct.round()).max()
+    stay_apart = len(np.unique(distinct.round())) == len(distinct)
+    if error <= ROUNDING or (stay_apart and error <= step / 2 + ROUNDING):
+        return values.round()
+    return values
 
 
 def on_grid(volume: Volume, shape: tuple[int, ...], affine: np.ndarray) -> np.ndarray:

@@ -1,24 +1,28 @@
-"""Label lists without a header, as FreeSurfer, FSL, ITK-SNAP, MRIcron and AAL write them."""
+"""Label lists without a header, as FreeSurfer, FSL, ITK-SNAP, AAL and hcp-utils write them."""
 
 import re
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
+
+from counterbold.data import limits
 from counterbold.errors import InputError, about
 from counterbold.io.table import Table
-from counterbold.io.text import find_separator, number, read_lines, split
+from counterbold.io.text import find_separator, number, read_lines, split, unpacked_size
 
 COLOUR_WIDTHS = (3, 4)  # red, green, blue and perhaps opacity
 
 
 def read_lookup(path: Path) -> Table | None:
     """With the columns index, name and perhaps code; None if the file has a header of its own."""
+    read = {".xml": _xml_rows, ".npz": _npz_rows}.get(path.suffix.lower(), _text_rows)
     with about(path):
-        rows = _xml_rows(path) if path.suffix.lower() == ".xml" else _text_rows(path)
+        rows = read(path)
     if not rows:
         return None
-    if not all(row[0].isdigit() for row in rows):  # AAL's: FAG Precentral_L 2001
+    if not _is_label(rows[0][0]):  # AAL's: FAG Precentral_L 2001
         rows = [[row[-1], *row[1:-1]] for row in rows]
     before, after = (
         min(len(list(takewhile(_is_number, row[1:][::step]))) for row in rows) for step in (1, -1)
@@ -37,11 +41,35 @@ def _is_number(cell: str) -> bool:
     return number(cell) is not None
 
 
+def _is_label(cell: str) -> bool:
+    value = number(cell)
+    return value is not None and value.is_integer()
+
+
+def _npz_rows(path: Path) -> list[list[str]]:
+    limits.require_within(unpacked_size(path), limits.TEXT_BYTES, "bytes when unpacked")
+    with np.load(path) as arrays:
+        if not {"ids", "labels"} <= arrays.keys():
+            raise InputError("it is no atlas, as it lacks the arrays 'ids' and 'labels'")
+        return [
+            [str(k), str(name)] for k, name in zip(arrays["ids"], arrays["labels"], strict=True)
+        ]
+
+
 def _xml_rows(path: Path) -> list[list[str]]:
-    labels = ElementTree.fromstring(path.read_bytes()).iter("label")
-    rows = [[(label.findtext(tag) or "").strip() for tag in ("index", "name")] for label in labels]
-    if not rows or not all(index.isdigit() for index, _ in rows):
-        raise InputError("its labels lack the <index> and <name> that AAL's have")
+    root = ElementTree.fromstring(path.read_bytes())
+    # FSL numbers a probabilistic atlas's volumes from 0; its label image has each number plus 1.
+    counts_volumes = root.findtext("header/type", "label").strip().lower() != "label"
+    rows = []
+    for label in root.iter("label"):
+        index = (label.get("index") or label.findtext("index") or "").strip()
+        name = (label.findtext("name") or label.text or "").strip()
+        if not index.isdigit():
+            raise InputError(f"its label {name!r} has no index, as FSL's and AAL's have")
+        is_fsl = "index" in label.attrib
+        rows.append([str(int(index) + 1) if is_fsl and counts_volumes else index, name])
+    if not rows:
+        raise InputError("it has no <label> elements")
     return rows
 
 
@@ -53,13 +81,20 @@ def _text_rows(path: Path) -> list[list[str]]:
     if not lines or _has_commented_header(path):
         return []
     separator = find_separator(lines)
+    if separator:  # a title has one cell
+        lines = list(dropwhile(lambda line: _is_title(line[1], separator), lines)) or lines
     rows = [split(text, separator) for _, text in lines]
-    if separator and (separator != "\t" or all(row[0].isdigit() and row[1:] for row in rows)):
+    if separator and (separator != "\t" or all(_is_label(row[0]) and row[1:] for row in rows)):
         rows = [_first_name_only(row) for row in rows]
     else:
         rows = [split(text.replace("\t", " "), None) for _, text in lines]
     coded = all(len(row) == 3 and row[2].isdigit() and not _is_number(row[1]) for row in rows)
-    return rows if rows[0][0].isdigit() or (coded and rows[0][0].isupper()) else []
+    return rows if _is_label(rows[0][0]) or (coded and rows[0][0].isupper()) else []
+
+
+def _is_title(line: str, separator: str) -> bool:
+    first, *others = split(line, separator)
+    return not any(others) and not _is_label(first.partition(" ")[0])
 
 
 def _has_commented_header(path: Path) -> bool:

@@ -9,6 +9,7 @@ from nibabel import cifti2, gifti
 
 from counterbold.data.anatomy import Anatomy
 from counterbold.data.atlas import Surface, Volume
+from counterbold.data.spaces import Space
 
 
 def map_files(anatomy: Anatomy, values: np.ndarray, name: str) -> dict[str, bytes]:
@@ -26,7 +27,9 @@ def map_files(anatomy: Anatomy, values: np.ndarray, name: str) -> dict[str, byte
     surfaces = [own for own in places.values() if isinstance(own[0], Surface)]
     files = {}
     for i, (volume, painted, _) in enumerate(volumes):
-        files[f"grid-{i + 1}_" * bool(volumes[1:]) + "statmap.nii.gz"] = _nifti(volume, painted)
+        files[f"grid-{i + 1}_" * bool(volumes[1:]) + "statmap.nii.gz"] = _nifti(
+            volume, painted, anatomy.space
+        )
     for surface, painted, _ in surfaces:
         files[f"{_hemisphere(surface)}_statmap.func.gii"] = _gifti(surface, painted, name)
     if surfaces:
@@ -45,8 +48,9 @@ def _camel(name: str) -> str:
     return name.removeprefix("CIFTI_STRUCTURE_").title().replace("_", "")
 
 
-def _nifti(volume: Any, painted: np.ndarray) -> bytes:
+def _nifti(volume: Any, painted: np.ndarray, space: Space) -> bytes:
     image = nib.Nifti1Image(np.nan_to_num(painted), volume.affine)
+    image.set_sform(volume.affine, "mni" if space.is_mni else "aligned")
     image.header.set_xyzt_units("mm")
     return gzip.compress(image.to_bytes(), 1, mtime=0)
 

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from counterbold.data.atlas import Atlas
+from counterbold.io.bids import entities
+
+ATLAS_FOLDERS = ("sourcedata/atlases", "atlases")
 
 
 def resolve_atlas(
@@ -13,6 +16,17 @@ def resolve_atlas(
     name = str(atlases[0]) if len(atlases) == 1 else ""
     if not name.isalnum() or Path(name).exists():
         return atlases, select
-    folders = (root / "sourcedata/atlases", root / "atlases")
-    tables = [table for folder in folders for table in folder.rglob(f"*atlas-{name}_dseg.tsv")]
+    dataset = _above_subject(root)
+    tables = [
+        table
+        for folder in ATLAS_FOLDERS
+        for table in sorted((dataset / folder).rglob("*_dseg.tsv"))
+        if entities(table.name).get("atlas") == name
+    ]
     return tables[:1], select | {"atlas": name}
+
+
+def _above_subject(folder: Path) -> Path:
+    """The pipeline's own folder, also from sub-01/ses-1/func in it."""
+    nearest = [folder, *folder.parents][:3]
+    return next((path.parent for path in nearest if path.name.startswith("sub-")), folder)

@@ -1,7 +1,7 @@
 """Cortical meshes, and the pixels that a flat one's vertices cover."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from counterbold.data.atlas import Surface
+from counterbold.data.spaces import FSAVERAGE, STATED, Space, surface_space
 from counterbold.errors import InputError, about
 from counterbold.io.given import Source, as_file, each_of
 
@@ -26,6 +27,7 @@ class Mesh:
     structure: str  # as CIFTI names it
     name: str
     is_default: bool = False
+    space: Space = field(default_factory=Space)
 
     @cached_property
     def used(self) -> np.ndarray:
@@ -35,7 +37,13 @@ class Mesh:
     def is_flat(self) -> bool:
         return self.points.shape[1] == 2
 
-    def require_under(self, part: Surface, wanted: str = "surfaces") -> None:
+    def require_under(self, part: Surface, space: Space | None, wanted: str = "surfaces") -> None:
+        """space: that of the part's mesh."""
+        if space and space.contradicts(self.space):
+            raise InputError(
+                f"The maps lie on {space.name}, and {self.name} on {self.space.name}. Give that "
+                f"mesh's {wanted} (--surface)."
+            )
         count = len(part.labels)
         if count != len(self.points) and not (self.is_default and count in NESTED):
             raise InputError(
@@ -53,14 +61,17 @@ def flat_meshes(surfaces: Iterable[Source] | None) -> list[Mesh]:
     return meshes
 
 
-def meshes_for(cortex: list[Surface], surfaces: Iterable[Source] | None) -> list[Mesh]:
+def meshes_for(
+    cortex: list[Surface], surfaces: Iterable[Source] | None, space: Space | None = None
+) -> list[Mesh]:
     """To show these parts on: those given, else fsaverage5's inflated ones if they fit."""
-    if not surfaces and not any(len(part.labels) in NESTED for part in cortex):
+    may_be_fsaverage = not space or space.family == FSAVERAGE
+    if not surfaces and not (may_be_fsaverage and any(len(p.labels) in NESTED for p in cortex)):
         return []
     meshes = _given(surfaces) if surfaces else _default("infl")
     under = [(mesh, part) for mesh in meshes for part in cortex if part.structure == mesh.structure]
     for mesh, part in under:
-        mesh.require_under(part)
+        mesh.require_under(part, space)
     return meshes if under else []
 
 
@@ -69,7 +80,11 @@ def _default(name: str) -> list[Mesh]:
 
     halves = zip((_fsaverage5(f"{name}_{side}") for side in SIDES), CORTEX.values(), strict=True)
     axes = 2 if name == "flat" else 3
-    return [Mesh(m.coordinates[:, :axes], m.faces, side, "fsaverage5", True) for m, side in halves]
+    space = Space(FSAVERAGE, STATED)
+    return [
+        Mesh(m.coordinates[:, :axes], m.faces, side, "fsaverage5", True, space)
+        for m, side in halves
+    ]
 
 
 def _given(surfaces: Iterable[Source]) -> list[Mesh]:
@@ -126,4 +141,5 @@ def _read(path: Path) -> Mesh:
         extent = np.ptp(points[np.unique(faces)], axis=0)
         if extent.min() <= 0.05 * extent.max():
             points = np.delete(points, extent.argmin(), 1)
-        return Mesh(points, faces, gifti_structure(path, image), str(path))
+        structure = gifti_structure(path, image)
+        return Mesh(points, faces, structure, str(path), space=surface_space(path.name))

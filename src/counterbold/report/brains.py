@@ -1,8 +1,8 @@
-"""Values of regions on a brain: a surface, a glass brain, markers or, failing those, a profile."""
+"""Values of regions on a surface, a glass brain, their own grid, markers or else a profile."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +19,7 @@ from counterbold.data.atlas import Surface, Volume
 from counterbold.errors import InputError
 from counterbold.io.given import Source
 from counterbold.io.surfaces import Mesh, meshes_for
-from counterbold.report import glass
+from counterbold.report import glass, grid
 from counterbold.report.figures import ACCENT, INK, WIDTH, plain, reach
 
 VIEW = (260, 400)  # pixels
@@ -40,7 +40,7 @@ class Brains:
         cortex = [part for part in anatomy.parts if isinstance(part, Surface)]
         if surfaces and not cortex:
             raise InputError("Surfaces are for an atlas or for maps that lie on a surface.")
-        return cls(anatomy, shape, meshes_for(cortex, surfaces))
+        return cls(anatomy, shape, meshes_for(cortex, surfaces, anatomy.mesh))
 
     @property
     def volumes(self) -> list[Volume]:
@@ -53,25 +53,41 @@ class Brains:
     @property
     def advice(self) -> str:
         """What would give a better picture."""
-        if len(self.volumes) < len(self.anatomy.parts) and not self.meshes:
-            return "To draw them on the cortex, give the atlas's meshes (--surface, or surfaces=)."
-        lost = not (self.anatomy.parts or self.has_coordinates or self.shape[1:])
-        return "To draw them on a brain, give an atlas." * lost
+        anatomy, sentences = self.anatomy, []
+        if len(self.volumes) < len(anatomy.parts) and not self.meshes:
+            sentences.append(
+                "To draw them on the cortex, give the atlas's meshes (--surface, or surfaces=)."
+            )
+        if self.volumes and not anatomy.space.is_mni:
+            sentences.append(
+                f"The voxels are in {anatomy.space.describe()}, so they are drawn on their own "
+                "grid, turned as its header says."
+            )
+        if not (anatomy.parts or self.has_coordinates or self.shape[1:]):
+            sentences.append("To draw them on a brain, give an atlas.")
+        return " ".join(sentences)
+
+    def _rows(self) -> list[Callable[[Axes, np.ndarray, Any], None]]:
+        """The ways to draw a figure's rows."""
+        rows: list[Callable[[Axes, np.ndarray, Any], None]] = []
+        if self.meshes:
+            rows.append(self._on_surface)
+        if self.volumes and self.anatomy.space.is_mni:
+            rows.append(self._in_glass)
+        else:
+            rows += [partial(self._on_own_grid, volume) for volume in self.volumes]
+        if rows:
+            return rows
+        if self.has_coordinates:
+            return [self._as_markers]
+        return [self._as_image if self.shape[1:] else self._as_profile]
 
     def figure(self, values: np.ndarray, label: str, signed: bool = True) -> Figure:
         end = reach(values)
         scale = ScalarMappable(
             Normalize(-end * signed, end), colormaps["RdBu_r" if signed else "Reds"]
         )
-        rows = [self._on_surface] * bool(self.meshes) + [self._in_glass] * bool(self.volumes)
-        if not rows:
-            rows = [
-                self._as_markers
-                if self.has_coordinates
-                else self._as_image
-                if self.shape[1:]
-                else self._as_profile
-            ]
+        rows = self._rows()
         figure, tall = Figure(figsize=(WIDTH, HEIGHT * len(rows))), 1 / len(rows)
         for i, draw in enumerate(rows, 1):
             draw(figure.add_axes((0, 1 - i * tall, 0.9, tall)), values, scale)
@@ -99,6 +115,9 @@ class Brains:
         for part in self.volumes:
             glass.draw_volume(axes, part, self.anatomy.paint(values, part), scale)
         glass.outline(axes)
+
+    def _on_own_grid(self, volume: Volume, axes: Axes, values: np.ndarray, scale: Any) -> None:
+        grid.draw_volume(axes, volume, self.anatomy.paint(values, volume), scale)
 
     def _as_markers(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
         known = np.flatnonzero(np.isfinite(self.anatomy.coordinates[:, 0] + values))
