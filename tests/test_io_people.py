@@ -387,3 +387,119 @@ def test_ditto_marks_do_not_join_rows(tmp_path):
     scans(tmp_path / "data", "sub-1.tsv", "sub-2.tsv", "sub-3.tsv")
     (tmp_path / "people.csv").write_text('subject,group,notes\n1,a,moved\n2,b,"\n3,c,"\n')
     assert cb.load(tmp_path / "data", tmp_path / "people.csv", "group").labels == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("column", ["eventname", "timepoint", "when"])
+def test_a_row_of_one_visit_labels_no_other_whatever_the_column_is_called(data, column):
+    visits = ["baselineYear1Arm1", "2YearFollowUpYArm1"]
+    scans(data, *(f"sub-{n}_ses-{visit}.csv" for n, visit in product("12", visits)))
+    rows = {"id": [1, 2], column: ["baseline_year_1_arm_1", "2_year_follow_up_y_arm_1"]}
+    cohort = load(data, rows | {"dx": [*"ab"]}, "dx")
+    assert [(s.label, s.info["ses"]) for s in cohort] == [*zip("ab", visits, strict=True)]
+    assert f"visits by the column {column}" in cohort.notes[0]
+
+
+def test_numbers_are_visits_only_with_further_evidence(data):
+    scans(data, *(f"sub-{n}_ses-{visit}.csv" for n, visit in product("12", "12")))
+    assert load(data, {"id": [1, 2], "hand": [1, 2], "dx": [1, 2]}, "dx").labels == [*"1122"]
+    assert load(data, {"id": [1, 2], "tp": [1, 2], "dx": [1, 2]}, "dx").labels == [*"12"]
+    rows = {"id": [1, 1, 2, 2], "t": [2, 1, 1, 2], "dx": [*"abcd"]}
+    assert load(data, rows, "dx").labels == [*"bacd"]
+    with pytest.raises(cb.InputError, match="each of t, dose may be the scans' session"):
+        load(data, rows | {"dose": [1, 2, 1, 2]}, "dx")
+    with pytest.raises(cb.InputError, match="visits 0, 1 in timepoint"):
+        load(data, {"id": [1, 2], "timepoint": [0, 1], "dx": [*"ab"]}, "dx")
+
+
+@pytest.mark.parametrize("form", ["sub-{}_ses-{}", "P{}_{}"])
+def test_the_order_of_a_crossover_is_no_visit(data, form):
+    scans(data, *(f"{form.format(n, v)}.csv" for n, v in product("12", ["drug", "sham"])))
+    people = [form.partition("{")[0] + n for n in "1122"]
+    rows = {"id": people, "given_first": ["drug"] * 2 + ["sham"] * 2, "dx": [*"abcd"]}
+    assert load(data, rows | {"given": ["sham", "drug"] * 2}, "dx").labels == [*"badc"]
+    assert len(load(data, {name: cells[::2] for name, cells in rows.items()}, "dx")) == 4
+
+
+@pytest.mark.parametrize("code", [None, "n/a", "-9999", "pending"])
+def test_a_missing_value_contradicts_nothing(data, code):
+    scans(data, "sub-1.csv", "sub-2.csv")
+    rows = {"id": [1, 1, 2, 2], "dx": [code, "a", "b", code], "site": ["X", code, "y", "Y"]}
+    cohort = load(data, rows, "dx")
+    assert (cohort.labels, cohort.sites) == ([*"ab"], [*"xy"])
+
+
+def test_a_family_that_is_given_at_one_visit_holds_at_the_others(data):
+    scans(data, "sub-1_ses-2.csv", "sub-2_ses-2.csv", "sub-3_ses-2.csv")
+    rows = {"id": [*"112233"], "session": [1, 2] * 3, "family": [5, None, 5, None, 6, None]}
+    assert load(data, rows).families == [*"113"]
+
+
+@pytest.mark.parametrize(
+    "known",
+    [["NDAR_INVAB12", "NDAR_INVCD34"], ["002_S_0413", "002_S_0414"], ["01-02", "01-03"]],
+    ids=str,
+)
+def test_identifiers_match_as_bids_strips_them(data, known):
+    scans(data, *(f"sub-{name.replace('_', '').replace('-', '')}_task-a.csv" for name in known))
+    assert load(data, {"id": known[::-1]}).participants == known
+
+
+def test_stripping_is_noted_and_never_confuses_people(data):
+    scans(data, "sub-111.csv", "sub-102.csv")
+    cohort = load(data, {"id": ["1_11", "01_02"]})
+    assert cohort.participants == ["1_11"] and "111 is 1_11" in cohort.notes[0]
+    assert load(data, {"id": ["1_11", "111"]}).participants == ["111"]
+    with pytest.raises(cb.InputError, match="111 matches several participants: 11_1, 1_11"):
+        load(data, {"id": ["1_11", "11_1"]})
+
+
+TWO_SITES = {"id": ["sub-1", "sub-2"] * 2, "acquisition_site": ["NYU", "NYU", "UCLA", "UCLA"]}
+
+
+@pytest.mark.parametrize("form", ["{}/sub-{}", "{}_sub-{}", "site-{}/sub-{}/rest", "{}/{}"])
+def test_rows_that_contradict_show_that_sites_number_their_own_people(data, form):
+    scans(data, *(f"{form.format(*pair)}.csv" for pair in product(["NYU", "UCLA"], "12")))
+    cohort = load(data, TWO_SITES | {"dx": [*"abbb"]}, "dx")
+    assert cohort.labels == [*"abbb"]
+    assert cohort.people == ["nyu_sub-1", "nyu_sub-2", "ucla_sub-1", "ucla_sub-2"]
+    assert "another person at each site" in cohort.notes[0]
+    assert not any("without a scan" in note for note in cohort.notes)
+
+
+def test_one_identifier_at_two_sites_is_one_person_only_if_the_table_shows_it(data):
+    names = [f"{site}/sub-{n}.csv" for site, n in product(["NYU", "UCLA"], "12")]
+    scans(data, *names)
+    with pytest.raises(cb.InputError, match=r"NYU/sub-1.csv and UCLA/sub-1.csv share"):
+        load(data, TWO_SITES)
+    assert len(load(data, TWO_SITES | {"sex": [*"MFMF"], "age": [20, 30] * 2}).people) == 2
+    assert len(load(data, TWO_SITES | {"file": names}).people) == 2
+    cohort = load(data, {"id": [1, 2], "site": ["NYU", "UCLA"]})
+    assert [scan.name for scan in cohort] == ["sub-1", "sub-2"]
+    assert (cohort.sites, len(cohort.excluded)) == (["nyu", "ucla"], 2)
+
+
+def test_someone_who_moves_between_visits_is_one_person(data):
+    scans(data, *(f"sub-{n}_ses-{site}.csv" for site, n in product(["NYU", "UCLA"], "12")))
+    cohort = load(data, TWO_SITES | {"dx": [*"abbb"]}, "dx")
+    assert (cohort.labels, cohort.people) == ([*"abbb"], ["sub-1", "sub-2"])
+
+
+@pytest.mark.parametrize(
+    ("names", "is_one_person"),
+    [
+        (["NYU/sub-1_task-a", "UCLA/sub-1_task-a"], False),
+        (["site1/sub-1_task-a", "site2/sub-1_task-b"], False),
+        (["first/sub-1_task-a", "second/sub-1_task-b"], True),
+        (["wave1/sub-1_task-a", "wave2/sub-1_task-a"], True),
+    ],
+    ids=str,
+)
+def test_one_identifier_in_two_datasets(data, names, is_one_person):
+    scans(data, *(f"{name}.csv" for name in names))
+    for folder in data.iterdir():
+        (folder / "dataset_description.json").write_text("{}")
+    if is_one_person:
+        assert load(data).people == ["sub-1"]
+    else:
+        with pytest.raises(cb.InputError, match="may come from different sites"):
+            load(data)

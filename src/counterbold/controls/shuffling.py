@@ -4,13 +4,20 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from counterbold.controls.covariates import number, site_of
+from counterbold.controls.covariates import number
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
+from counterbold.data.spellings import group_key
 from counterbold.data.splits import at_most
+
+
+class Stratum(NamedTuple):
+    is_person: bool
+    name: tuple[str, ...]  # a person's, or a value of each column that is a site or a scanner
 
 
 @dataclass(frozen=True)
@@ -22,23 +29,31 @@ class Units:
     @classmethod
     def of(cls, cohort: Cohort, most: int = 1 << 30) -> "Units":
         """most: units, roughly."""
-        found: dict[str, dict[object, list[Scan]]] = defaultdict(lambda: defaultdict(list))
-        for scan, group in zip(cohort, cohort.independent_groups if cohort else (), strict=True):
-            found[group][scan.label].append(scan)
-        each = math.ceil(sum(map(len, found.values())) / (len(found) or 1)) or 1
-        groups = at_most(sorted(found), most // each)
+        by_person: dict[str, dict[object, list[Scan]]] = defaultdict(lambda: defaultdict(list))
+        for scan, person in zip(cohort, cohort.people_or_runs, strict=True):
+            by_person[person][scan.label].append(scan)
+        units_each = math.ceil(sum(map(len, by_person.values())) / (len(by_person) or 1)) or 1
         units = [
-            (group, found[group][label])
-            for group in groups
-            for label in sorted(found[group], key=str)
+            (person, by_person[person][label])
+            for person in at_most(sorted(by_person), most // units_each)
+            for label in sorted(by_person[person], key=str)
         ]
-        keys = [
-            f"1{group}" if len(found[group]) > 1 else f"0{site_of(own[0]) or ''}"
-            for group, own in units
-        ]
-        person = "person" if len(cohort.people) > 1 else "run"
-        within = person if any(key[0] == "1" for key in keys) else "site" * (len(set(keys)) > 1)
-        return cls([own for _, own in units], np.unique(keys, return_inverse=True)[1], within)
+        places = cohort.roles.columns("site", "scanner")
+
+        def stratum_of(person: str, scan: Scan) -> Stratum:
+            """Someone with several labels swaps them among their own scans."""
+            if len(by_person[person]) > 1:
+                return Stratum(True, (person,))
+            return Stratum(False, tuple(group_key(scan.info.get(place, "")) for place in places))
+
+        strata = [stratum_of(person, scans[0]) for person, scans in units]
+        numbers = {stratum: i for i, stratum in enumerate(sorted(set(strata)))}
+        if any(stratum.is_person for stratum in strata):
+            within = "person" if len(cohort.people) > 1 else "run"
+        else:
+            within = "site" if len(numbers) > 1 else ""
+        numbered = np.array([numbers[stratum] for stratum in strata], int)
+        return cls([scans for _, scans in units], numbered, within)
 
     @property
     def labels(self) -> list[str]:

@@ -3,14 +3,13 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from counterbold.controls.covariates import site_of
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
 
 
 def site_only_accuracy(cohort: Cohort, held_out: Iterable[Cohort]) -> float | None:
     """Balanced accuracy of giving each site the class that its other scans over-represent."""
-    if not cohort.classes or not any(site_of(scan) for scan in cohort):
+    if not cohort.classes or not any(cohort.sites):
         return None
     labels, predicted = [], []
     for test in held_out:
@@ -23,8 +22,7 @@ def site_only_accuracy(cohort: Cohort, held_out: Iterable[Cohort]) -> float | No
 
 def _by_site(train: Cohort, test: Cohort) -> list[str]:
     totals, classes = Counter(train.labels), train.classes
-    at_site = Counter((site_of(scan), scan.label) for scan in train)
+    at_site = Counter(zip(train.sites, train.labels, strict=True))
     return [
-        max(classes, key=lambda label: at_site[site_of(scan), label] / totals[label])
-        for scan in test
+        max(classes, key=lambda label: at_site[site, label] / totals[label]) for site in test.sites
     ]

@@ -2,17 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TYPE_CHECKING, overload
 
 from numpy.typing import ArrayLike
 
 from counterbold.data.anatomy import Anatomy
 from counterbold.data.atlas import Atlas
+from counterbold.data.columns import as_cells, clean_columns, clean_labels, label_cells, role_notes
+from counterbold.data.roles import Roles
 from counterbold.data.scan import KINDS, Scan, clean
-from counterbold.data.splits import held_out_groups, join_copies
+from counterbold.data.spellings import commonest_spellings, group_key
+from counterbold.data.splits import held_out_groups, join_linked
 from counterbold.data.task import Event
 from counterbold.errors import InputError, dimensions, require_choice, some
+from counterbold.runtime.progress import say
 from counterbold.store import fingerprint
 
 if TYPE_CHECKING:
@@ -39,6 +44,7 @@ class Cohort(Sequence[Scan]):
     notes: tuple[str, ...] = ()  # what a reader assumed or noticed
     projection: "Projection | None" = None  # by which its maps were drawn as images
     validation: frozenset[str] = frozenset()  # the scans to validate on, if a protocol names them
+    settled_roles: Roles = field(default_factory=Roles)  # these overrule what `roles` would find
 
     @classmethod
     def from_arrays(
@@ -57,6 +63,7 @@ class Cohort(Sequence[Scan]):
         """Series (frames, regions), or maps (regions,) or (height, width).
 
         Without `participants`, each scan is another person's. Maps are never standardized.
+        labels: a class or a number for each scan, or one-hot rows.
         info: columns such as "site" and "mean_fd", with a value for each scan.
         events: (condition, onset, duration) in seconds, the same in all scans. They need `tr`.
         """
@@ -64,28 +71,22 @@ class Cohort(Sequence[Scan]):
         raw = list(arrays)
         if not raw:
             raise InputError("A cohort needs at least one scan.")
-        people = _one_each("participants", participants, len(raw)) or numbered(len(raw))
-        if None in people:
-            raise InputError(f"Scan {people.index(None)} has no participant.")
-        classes = _one_each("labels", labels, len(raw)) or [None] * len(raw)
-        columns = (
-            {str(k).lower(): _one_each(k, info[k], len(raw)) for k in info}
-            if info is not None
-            else {}
-        )
+        people = list(numbered(len(raw)))
+        if participants is not None:
+            people = as_cells("participants", participants, len(raw))
+        if "" in people:
+            raise InputError(f"Scan {people.index('')} has no participant.")
+        classes, rows, notes = _describe(people, labels, {} if info is None else info)
         marks = tuple(Event(str(name), float(on), float(length)) for name, on, length in events)
         if (marks or tr is not None) and not 0 < (tr or 0) < 100:
             raise InputError(f"tr, which events need, is in seconds, and cannot be {tr}.")
         scans = []
-        for i, name in enumerate(unique_names([str(person) for person in people])):
+        for i, name in enumerate(unique_names(people)):
             try:
                 cleaned = clean(raw[i], kind, standardize)
             except (ValueError, TypeError) as error:
                 raise InputError(f"Scan {i} ({name}): {error}.") from None
-            facts = {key: value for key, own in columns.items() if (value := own[i])}
-            scans.append(
-                Scan(name, str(people[i]), classes[i], *cleaned, facts, tr=tr, events=marks)
-            )
+            scans.append(Scan(name, people[i], classes[i], *cleaned, rows[i], tr=tr, events=marks))
         first = scans[0].missing
         names = numbered(first.size) if regions is None else tuple(map(str, regions))
         for i, scan in enumerate(scans):
@@ -94,7 +95,7 @@ class Cohort(Sequence[Scan]):
                     f"Scan {i} ({scan.name}) has {dimensions(scan.missing.shape)} regions, not "
                     f"{len(names)}. A series is (frames, regions), with the same regions in all."
                 )
-        return cls(tuple(scans), names, standardize and kind == "series", kind)
+        return cls(tuple(scans), names, standardize and kind == "series", kind, notes=tuple(notes))
 
     def __len__(self) -> int:
         return len(self.scans)
@@ -132,11 +133,33 @@ class Cohort(Sequence[Scan]):
     def classes(self) -> list[str]:
         return sorted({label for label in self.labels if label is not None})
 
+    @cached_property
+    def roles(self) -> Roles:
+        """Which columns of the scans' `info` are the site, the family and so on."""
+        rows = [scan.info for scan in self]
+        return self.settled_roles.extended(rows, self.participants, self.labels)
+
+    @property
+    def sites(self) -> list[str | None]:
+        """One per scan, in one spelling."""
+        column = self.roles.site_column
+        return [group_key(scan.info.get(column or "", "")) or None for scan in self]
+
+    @property
+    def families(self) -> list[str]:
+        """One per scan, named after a member. Someone without relatives is their own."""
+        return join_linked(self.participants, *self._family_cells())
+
+    @property
+    def people_or_runs(self) -> list[str]:
+        """For each scan, its person, or one person's run. Copies of a scan share one."""
+        groups = self._groups("person" if len(self.people) > 1 else "run")
+        return join_linked(groups, [scan.digest for scan in self])
+
     @property
     def independent_groups(self) -> list[str]:
-        """For each scan, what a split must keep together: its person, or one person's run."""
-        groups = self._groups("person" if len(self.people) > 1 else "run")
-        return join_copies(groups, [scan.digest for scan in self])
+        """For each scan, what a split must keep together: its family, person or person's run."""
+        return self._kept_together("person" if len(self.people) > 1 else "run")
 
     @property
     def anatomy(self) -> Anatomy:
@@ -152,7 +175,8 @@ class Cohort(Sequence[Scan]):
         return fingerprint(self.regions, [(s.participant, s.label, s.digest) for s in self])
 
     def subset(self, scans: Iterable[Scan]) -> "Cohort":
-        return replace(self, scans=tuple(scans))
+        """It keeps the roles, which a few scans' values might not show."""
+        return replace(self, scans=tuple(scans), settled_roles=self.roles)
 
     def where(self, keep: Iterable[bool]) -> "Cohort":
         return self.subset(scan for scan, kept in zip(self, keep, strict=True) if kept)
@@ -160,19 +184,25 @@ class Cohort(Sequence[Scan]):
     def split(
         self, test: float = 0.2, seed: int = 0, by: str = "person"
     ) -> tuple["Cohort", "Cohort"]:
-        """Hold out a share of the people, stratified by label.
+        """Hold out a share of the people, stratified by label. Relatives stay together.
 
         `by="run"` splits the scans of a one-person study. Any column of the participants table,
-        such as "family" or "site", keeps its groups together.
+        such as "site", keeps its groups together.
         """
-        groups = join_copies(self._groups(by), [scan.digest for scan in self])
+        groups = self._kept_together(by)
+        if len(set(groups)) == 1 < len(set(self._groups(by))):
+            columns = some(self.roles.columns("family"))
+            cause = (
+                f"relatives (by {columns}) or copies of a scan" if columns else "copies of a scan"
+            )
+            raise InputError(f"Cannot split by {by}: {cause} would be on both sides.")
         held = held_out_groups(groups, self.labels, test, seed)
         return self.where(g not in held for g in groups), self.where(g in held for g in groups)
 
     def set_aside_validation(self, seed: int) -> tuple["Cohort", "Cohort"]:
         """The same tenth for every model that is fitted to this cohort with this seed."""
         if self.validation and any(named := [scan.name in self.validation for scan in self]):
-            return self.where(not own for own in named), self.where(named)
+            return self.where(not is_named for is_named in named), self.where(named)
         return self.split(0.1, seed, by="person" if len(self.people) > 1 else "run")
 
     def require_kind(self, kind: str, user: str) -> None:
@@ -193,6 +223,23 @@ class Cohort(Sequence[Scan]):
         if named and other:
             raise InputError(f"These scans have other regions than the {owner}: {some(other, 3)}.")
 
+    def column_for(self, name: str) -> str:
+        """The column of `info` that has this name, or else plays this role."""
+        name = name.lower()
+        if name in self.roles.by_column:
+            return name
+        if name == "site":
+            return self.roles.site_column or name
+        return next(iter(self.roles.columns(name)), name)
+
+    def _family_cells(self) -> list[list[str]]:
+        columns = self.roles.columns("family")
+        return [[group_key(scan.info.get(column, "")) for scan in self] for column in columns]
+
+    def _kept_together(self, by: str) -> list[str]:
+        relatives = [] if by == "run" else [self.families]
+        return join_linked(self._groups(by), [scan.digest for scan in self], *relatives)
+
     def _groups(self, by: str) -> list[str]:
         if by == "person":
             return self.participants
@@ -200,14 +247,24 @@ class Cohort(Sequence[Scan]):
             if len(self.people) > 1:
                 raise InputError("A split by run would put people on both sides; split by person.")
             return [scan.run or scan.name for scan in self]
-        by = by.lower()
-        if lacking := [scan.name for scan in self if not scan.info.get(by)]:
+        column = self.column_for(by)
+        cells = [scan.info.get(column, "") for scan in self]
+        if column in self.roles.columns("family"):
+            cells = [
+                cell or f"{scan.participant} alone" for scan, cell in zip(self, cells, strict=True)
+            ]
+        elif lacking := [scan.name for scan, cell in zip(self, cells, strict=True) if not cell]:
             raise InputError(f"Cannot split by {by!r}: it is unknown for {some(lacking)}.")
+        else:
+            self._require_one_each(by, cells)
+        spelling = commonest_spellings(sorted(cells), group_key)
+        return [spelling[cell] for cell in cells]
+
+    def _require_one_each(self, by: str, cells: Sequence[str]) -> None:
         first: dict[str, str] = {}
-        for scan in self:
-            if first.setdefault(scan.participant, scan.info[by]) != scan.info[by]:
-                raise InputError(f"Cannot split by {by!r}: {scan.participant} has several.")
-        return [scan.info[by] for scan in self]
+        for person, key in zip(self.participants, map(group_key, cells), strict=True):
+            if first.setdefault(person, key) != key:
+                raise InputError(f"Cannot split by {by!r}: {person} has several.")
 
 
 def numbered(count: int) -> tuple[str, ...]:
@@ -224,10 +281,19 @@ def unique_names(names: Sequence[str]) -> list[str]:
     return unique
 
 
-def _one_each(what: str, values: Iterable[object] | None, count: int) -> list[str | None]:
-    if values is None:
-        return []
-    listed = [value.item() if hasattr(value, "item") else value for value in values]
-    if len(listed) != count:
-        raise InputError(f"There are {count} scans but {len(listed)} {what}.")
-    return [None if v is None or str(v) in ("nan", "<NA>") else str(v) for v in listed]
+def _describe(
+    people: list[str], labels: Iterable[object] | None, info: Mapping[str, Iterable[object]]
+) -> tuple[list[str | None], list[dict[str, str]], list[str]]:
+    """Each scan's label and row, and notes on how they were read."""
+    cells = [""] * len(people) if labels is None else label_cells(labels, len(people))
+    cells, label_notes = clean_labels("the labels", cells, people, {}, typed_by_hand=False)
+    given = {str(name): as_cells(name, info[name], len(people)) for name in info}
+    columns, column_notes = clean_columns(given, {})
+    for note in (*label_notes, *column_notes):
+        say(note)
+    classes = [cell or None for cell in cells]
+    rows = [
+        {name.lower(): column[i] for name, column in columns.items() if column[i]}
+        for i in range(len(people))
+    ]
+    return classes, rows, [*label_notes, *column_notes, *role_notes(rows, people, classes, given)]

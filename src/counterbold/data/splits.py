@@ -39,8 +39,11 @@ def held_out_groups(
     return set(sorted(places, key=places.__getitem__)[:count])
 
 
-def join_copies(groups: Sequence[str], contents: Sequence[str]) -> list[str]:
-    """Merge the groups that hold copies of one scan, so that it cannot fall on both sides."""
+def join_linked(groups: Sequence[str], *links: Sequence[str]) -> list[str]:
+    """Merge the groups that share a value of any link, such as a family or a scan's content.
+
+    Each link has a value for each scan; an empty one links nothing.
+    """
     parent: dict[str, str] = {}
 
     def root(group: str) -> str:
@@ -48,10 +51,12 @@ def join_copies(groups: Sequence[str], contents: Sequence[str]) -> list[str]:
             group = parent[group]
         return group
 
-    holder: dict[str, str] = {}
-    for group, content in zip(groups, contents, strict=True):
-        first, second = sorted([root(group), root(holder.setdefault(content, group))])
-        parent[second] = first
+    for values in links:
+        holder: dict[str, str] = {}
+        for group, value in zip(groups, values, strict=True):
+            if value:
+                first, second = sorted([root(group), root(holder.setdefault(value, group))])
+                parent[second] = first
     return [root(group) for group in groups]
 
 

@@ -1,11 +1,11 @@
 """Identifiers however they are spelt, and the sessions, runs and tasks that names mention."""
 
 import re
-import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
+from counterbold.data.spellings import commonest_spellings
+from counterbold.data.spellings import usual_spellings as usual_spellings
 from counterbold.io.bids import entities
 from counterbold.io.table import column_key
 
@@ -100,21 +100,5 @@ def people_of(identifiers: Iterable[str]) -> dict[str, str]:
         return identifier[: later.start()].rstrip("-_. /")
 
     bare = {identifier: without_repeats(identifier) for identifier in identifiers}
-    spelling = _commonest(bare.values(), tokens)
+    spelling = commonest_spellings(bare.values(), tokens)
     return {identifier: spelling[person] for identifier, person in bare.items()}
-
-
-def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
-    """Adult and "adult." are one class, as are 1 and 1.0, and an accent however it is encoded."""
-
-    def key(label: str) -> str:
-        return re.sub(r"(?<=.)\.0?$", "", unicodedata.normalize("NFKC", label).casefold())
-
-    return _commonest(labels, key)
-
-
-def _commonest(texts: Iterable[str], key: Callable[[str], Hashable]) -> dict[str, str]:
-    alike = defaultdict(list)
-    for text, _ in Counter(texts).most_common():
-        alike[key(text)].append(text)
-    return {text: spellings[0] for spellings in alike.values() for text in spellings}

@@ -1,14 +1,16 @@
 """Whose scan a recording is, and its label: from a table, a BIDS entity or events."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from counterbold.data.columns import role_notes
 from counterbold.errors import InputError, some
 from counterbold.io.addresses import Addresses
 from counterbold.io.bids import ALIASES, entities
 from counterbold.io.identifiers import OCCASIONS
 from counterbold.io.matching import Matching
+from counterbold.io.namesakes import Claim, site_by_site
 from counterbold.io.naming import subject_in
 from counterbold.io.participants import Participants, Row
 from counterbold.io.recording import Recording
@@ -55,15 +57,44 @@ class Labelling:
         people = self.people
         rows: list[Row | str] = [{}] * len(recordings)
         if people:
-            rows = Matching(people, addresses, recordings).rows_of_each()
+            matching = Matching(people, addresses, recordings)
+            rows = matching.rows_of_each()
+            self.notes.extend([*people.notes, *matching.notes])
         if people and people.identifier:
             persons = [row[people.identifier] if isinstance(row, dict) else "" for row in rows]
         else:
             persons = addresses.people(recordings)
-        return [
+        outcomes = [
             row if isinstance(row, str) else self._identity(r, row, person, addresses)
             for r, row, person in zip(recordings, rows, persons, strict=True)
         ]
+        identities = {i: kept for i, kept in enumerate(outcomes) if isinstance(kept, Identity)}
+        identities = self._with_namesakes_apart(identities, recordings, addresses)
+        self._note_roles(list(identities.values()))
+        return [identities.get(i, outcome) for i, outcome in enumerate(outcomes)]
+
+    def _with_namesakes_apart(
+        self, identities: dict[int, Identity], recordings: Sequence[Recording], addresses: Addresses
+    ) -> dict[int, Identity]:
+        claims = [
+            Claim(recordings[i], identity.person, identity.label, identity.info)
+            for i, identity in identities.items()
+        ]
+        persons, notes = site_by_site(claims, addresses, self.people)
+        self.notes.extend(notes)
+        if self.people:
+            self.people.forget({claim.person for claim in claims} - set(persons))
+        return {
+            i: replace(identity, person=person)
+            for (i, identity), person in zip(identities.items(), persons, strict=True)
+        }
+
+    def _note_roles(self, identities: list[Identity]) -> None:
+        rows = [identity.info for identity in identities]
+        persons = [identity.person for identity in identities]
+        labels = [identity.label for identity in identities]
+        columns = self.people.table.columns if self.people else []
+        self.notes.extend(role_notes(rows, persons, labels, columns))
 
     def _identity(
         self, r: Recording, row: Row, person: str, addresses: Addresses

@@ -19,6 +19,8 @@ from counterbold.io.participants import Participants, Row
 from counterbold.io.pipelines import pipeline_of
 from counterbold.io.recording import Recording
 from counterbold.io.rows import Places
+from counterbold.io.sites import SitesInNames
+from counterbold.io.visits import visit_column
 
 
 class Matching:
@@ -30,6 +32,13 @@ class Matching:
         self.people, self.rows, self.addresses = people, people.rows, addresses
         self.recordings = recordings
         self.listed = people.listed({r.path for r in recordings}, addresses.root)
+        self.sites = SitesInNames(people)
+        self.notes: list[str] = []
+        if "ses" not in self.rows.columns and (
+            column := visit_column(people, addresses, recordings)
+        ):
+            self.rows.columns["ses"] = column
+            self.notes.append(f"Rows are matched to the scans' visits by the column {column}.")
 
     def rows_of_each(self) -> list[Row | str]:
         """Or why the table has none."""
@@ -37,8 +46,17 @@ class Matching:
         for _, group in groupby(self.recordings, lambda r: (r.path, r.key) if r.item else id(r)):
             stack = list(group)
             for r, places in zip(stack, self._places(stack), strict=True):
-                found.append(self.people.merged(r, places) or self._why_none(r))
+                row = self.people.merged(r, places)
+                found.append(self.people.completed(row) if row else self._why_none(r))
+        self._note_stripped_identifiers()
         return found
+
+    def _note_stripped_identifiers(self) -> None:
+        unlisted = [r for r in self.recordings if not self.listed.rows(r.path)]
+        subjects = filter(None, (subject_in(self.addresses.of(r)) for r in unlisted))
+        matches = {s.text: self.rows.roster.without_punctuation(s.text) for s in subjects}
+        if pairs := [f"{label} is {person}" for label, person in matches.items() if person]:
+            self.notes.append(f"Identifiers are matched without punctuation: {some(pairs, 3)}.")
 
     def _places(self, stack: list[Recording]) -> list[Places]:
         is_whole_table = self._is_whole_table(stack[0])
@@ -85,7 +103,8 @@ class Matching:
             )
         if not (self.people.identifier or self.people.file):
             self.people.table.column(*ID_COLUMNS)
-        return self._of_person(r) - self.listed.of_other_files(r.path)
+        places = self._of_person(r) - self.listed.of_other_files(r.path)
+        return self.sites.agreeing(places, self.addresses.of(r))
 
     def _of_person(self, r: Recording) -> Places:
         return self.rows.of_person(self.addresses.match(r, self.rows.roster))
@@ -158,7 +177,9 @@ class Matching:
     def _why_none(self, r: Recording) -> str:
         path = self.people.path
         if person := self.addresses.match(r, self.rows.roster):
-            return f"the rows of {person} in {path} are for another file, session, run or task"
+            return (
+                f"the rows of {person} in {path} are for another file, session, run, task or site"
+            )
         return f"it matches no participant in {path}"
 
 

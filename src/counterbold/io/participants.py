@@ -3,19 +3,18 @@
 from collections.abc import Collection
 from pathlib import Path
 
+from counterbold.data.columns import Levels, clean_columns, clean_labels
+from counterbold.data.roles import Roles
+from counterbold.data.spellings import group_key
 from counterbold.errors import InputError, some
 from counterbold.io.addresses import Addresses
-from counterbold.io.bids import stem
-from counterbold.io.identifiers import (
-    ID_COLUMNS,
-    people_of,
-    usual_spellings,
-)
+from counterbold.io.bids import read_sidecar, stem
+from counterbold.io.identifiers import ID_COLUMNS, OCCASIONS, key_of, people_of
 from counterbold.io.listed_files import ListedFiles
 from counterbold.io.naming import subject_in
 from counterbold.io.recording import Recording
 from counterbold.io.rows import Places, Rows
-from counterbold.io.table import read_table
+from counterbold.io.table import Table, column_key, read_verbatim
 
 FILE_COLUMNS = ("file", "filename", "path")
 Row = dict[str, str]
@@ -26,16 +25,56 @@ class Participants:
 
     def __init__(self, path: Path, label: str | None) -> None:
         expected = (*ID_COLUMNS, *FILE_COLUMNS, *filter(None, [label]))
-        self.path, self.table = path, read_table(path, expected=expected)
+        verbatim = read_verbatim(path, expected=expected)
+        self.path, self.table = path, verbatim.with_blanks()
         self.file = self.table.find(*FILE_COLUMNS)
         self.label = self.table.find(label) if label else None
-        if self.label:
-            spelling = usual_spellings(row[self.label] for row in self.table.rows)
-            for row in self.table.rows:
-                row[self.label] = spelling[row[self.label]]
         self.rows = Rows(self.table)
         self.identifier = self.rows.identifier
         self.person = people_of(filter(None, self.rows.identifiers))
+        self.notes: list[str] = []
+        # Whose each row is. Without identifiers, each counts as another person's.
+        self.owners = [self.person.get(identifier, "") for identifier in self.rows.identifiers]
+        self.owners = self.owners or [str(i) for i in range(len(self.table.rows))]
+        self.cleaned = self._cleaned_rows(verbatim)
+        self.roles = Roles().extended(self.cleaned, self.owners)
+
+    def _cleaned_rows(self, verbatim: Table) -> list[Row]:
+        """Without codes for missing values, and with one spelling of each person and class."""
+        levels = self._levels()
+        described = {
+            column: verbatim.cells(column)
+            for column in self.table.columns
+            if column and column != self.label and not self._names_scans(column)
+        }
+        columns, notes = clean_columns(described, levels)
+        if label := self.label:
+            columns[label], label_notes = clean_labels(
+                label, verbatim.cells(label), self.owners, levels.get(label, {}), typed_by_hand=True
+            )
+            self.notes += label_notes
+        self.notes += notes
+        if self.identifier:
+            columns[self.identifier] = self.owners
+        return [
+            row | {column: cells[i] for column, cells in columns.items()}
+            for i, row in enumerate(self.table.rows)
+        ]
+
+    def _names_scans(self, column: str) -> bool:
+        """In such a column, 999 is a name like any other."""
+        return column in (self.identifier, self.file) or key_of(column) in ("sub", *OCCASIONS)
+
+    def _levels(self) -> dict[str, Levels]:
+        """By column, from the BIDS dictionary beside the table."""
+        sidecar = self.path.with_name(f"{stem(self.path)}.json")
+        try:
+            entries = read_sidecar(sidecar) if sidecar.is_file() else {}
+        except InputError as error:
+            self.notes.append(f"No Levels are read for {self.path.name}: {error}.")
+            return {}
+        levels = {column_key(name): _levels_in(entry) for name, entry in entries.items()}
+        return {column: levels.get(column_key(column), {}) for column in self.table.columns}
 
     def owner(self, r: Recording, addresses: Addresses) -> str | None:
         """The one person whose name a file bears. A short number may be anything else."""
@@ -67,22 +106,51 @@ class Participants:
         return ListedFiles(cells, files, root)
 
     def merged(self, r: Recording, places: Places) -> Row | None:
-        """What these rows say of a scan. Where they disagree, a cell is empty."""
-        rows = [self.table.rows[i] for i in sorted(places)]
-        if column := self.identifier:
-            rows = [row | {column: self.person.get(row[column], "")} for row in rows]
+        """What these rows say of a scan. An empty cell contradicts nothing.
+
+        Where they disagree, the cell is empty; in the person or the label, that is an error.
+        """
+        rows = [self.cleaned[i] for i in sorted(places)]
+        if len(rows) < 2:
+            return rows[0] if rows else None
         for column in filter(None, (self.identifier, self.label)):
-            if len(values := sorted({row[column] for row in rows})) > 1:
+            if len(values := sorted({row[column] for row in rows} - {""})) > 1:
                 spellings = sorted({self.rows.identifiers[i] for i in places if self.identifier})
                 whose = (
                     f", under {some(spellings)}" if spellings[1:] and column == self.label else ""
                 )
                 raise InputError(
                     f"{self.path} has several rows for {r.where}, with {column} "
-                    f"{values[0]!r} and {values[1]!r}{whose}."
+                    f"{values[0]!r} and {values[1]!r}{whose}. Tell them apart by a column "
+                    "'session', 'run', 'site' or 'file' that agrees with the files' names."
                 )
-        if not rows:
-            return None
-        return {
-            c: cell if all(row[c] == cell for row in rows) else "" for c, cell in rows[0].items()
-        }
+        return {column: _agreed([row[column] for row in rows]) for column in rows[0]}
+
+    def forget(self, persons: Collection[str]) -> None:
+        """For identifiers that turned out to be several people's, and so name nobody."""
+        self.person = {name: who for name, who in self.person.items() if who not in persons}
+
+    def completed(self, row: Row) -> Row:
+        """With the site, family and sex that only the person's other rows give."""
+        columns = [c for c in self.roles.columns("site", "family", "sex") if c != self.label]
+        empty = [column for column in columns if not row[column]]
+        if not (empty and self.identifier):
+            return row
+        others = [self.cleaned[i] for i in sorted(self.rows.of_person(row[self.identifier]))]
+        return row | {column: _agreed([other[column] for other in others]) for column in empty}
+
+
+def _agreed(cells: list[str]) -> str:
+    values = list(filter(None, cells))
+    return values[0] if len(set(map(group_key, values))) == 1 else ""
+
+
+def _levels_in(entry: object) -> Levels:
+    """A level's description is text, or stands under "Description"."""
+    levels = entry.get("Levels") if isinstance(entry, dict) else None
+    if not isinstance(levels, dict):
+        return {}
+    return {
+        level: str(meaning.get("Description", "") if isinstance(meaning, dict) else meaning)
+        for level, meaning in levels.items()
+    }

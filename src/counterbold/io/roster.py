@@ -1,11 +1,26 @@
 """Finding a table's identifiers in the addresses of scans."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 
 from counterbold.errors import InputError, some
-from counterbold.io.identifiers import tokens
+from counterbold.io.identifiers import Tokens, tokens
 from counterbold.io.naming import WORD, Names, Word, subject_in, words_in
+
+SPLIT_NUMBER = re.compile(r"\d[\W_]+\d")
+
+
+def _stripped(identifier: str) -> set[Tokens | str]:
+    """The keys of an identifier as a BIDS label, which has only letters and digits.
+
+    Where that joins two numbers, as in 01_02, the leading zeros count.
+    """
+    whole = identifier.casefold().removesuffix(".0")
+    labels = {re.sub(r"[\W_]", "", text) for text in (whole, re.sub(r"^sub[-_]", "", whole))}
+    if SPLIT_NUMBER.search(whole):
+        return {*labels}
+    return {*labels, *map(tokens, labels)}
 
 
 def _form(identifier: str) -> str:
@@ -17,6 +32,10 @@ class Roster:
 
     def __init__(self, identifiers: Iterable[str]) -> None:
         self.known = {tokens(identifier): identifier for identifier in identifiers}
+        self._by_stripped: dict[Tokens | str, set[str]] = defaultdict(set)
+        for identifier in self.known.values():
+            for key in _stripped(identifier):
+                self._by_stripped[key].add(identifier)
         self.forms = set(map(_form, self.known.values()))
         self.longest = max(map(len, self.known), default=0)
         self.unnumbered = any(not re.search(r"\d", known) for known in self.known.values())
@@ -26,7 +45,20 @@ class Roster:
         return bool(word.digits) and _form(word.text) in self.forms
 
     def exactly(self, identifier: str) -> str | None:
-        return self.known.get(tokens(identifier))
+        """Up to case, leading zeros and a leading "sub"; failing that, up to punctuation."""
+        return self.known.get(tokens(identifier)) or self.without_punctuation(identifier)
+
+    def without_punctuation(self, label: str) -> str | None:
+        """The identifier that only this brings to match, as NDAR_INV01 does NDARINV01."""
+        if tokens(label) in self.known or SPLIT_NUMBER.search(label):  # 1_1 may be 1's first run
+            return None
+        matches = {match for key in _stripped(label) for match in self._by_stripped.get(key, ())}
+        if len(matches) > 1:
+            raise InputError(
+                f"Without punctuation, {label} matches several participants: "
+                f"{some(sorted(matches))}. List their files in a column 'file' of the table."
+            )
+        return matches.pop() if matches else None
 
     def match(self, address: str, names: Names) -> str | None:
         own = names.candidates(address)

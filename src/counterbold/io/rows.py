@@ -72,6 +72,10 @@ class Rows:
         # A word such as "left" may stand in several columns, and be meant for one.
         return places.intersection(*found) or places & frozenset().union(*found)
 
+    def keys_in(self, column: str) -> set[str]:
+        """The `value_key` of each of its values."""
+        return self._index(column).keys() - {""}
+
     def _index(self, column: str) -> dict[str, Places]:
         if column not in self._indices:
             places = defaultdict(list)

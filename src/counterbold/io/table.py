@@ -37,8 +37,25 @@ class Table:
             raise InputError(f"{self.path} has no column {names[0]!r}; it has {known}.")
         return found
 
+    def cells(self, column: str) -> list[str]:
+        return [row[column] for row in self.rows]
+
+    def with_blanks(self) -> "Table":
+        rows = [
+            {column: "" if cell.lower() in NO_VALUE else cell for column, cell in row.items()}
+            for row in self.rows
+        ]
+        return Table(self.path, self.columns, rows)
+
 
 def read_table(
+    path: Path, default_header: Sequence[str] = (), expected: Collection[str] = ()
+) -> Table:
+    """As `read_verbatim`, but cells such as n/a are empty."""
+    return read_verbatim(path, default_header, expected).with_blanks()
+
+
+def read_verbatim(
     path: Path, default_header: Sequence[str] = (), expected: Collection[str] = ()
 ) -> Table:
     """default_header: the columns of a table that starts with a number in place of a header.
@@ -83,7 +100,6 @@ def _from_cells(path: Path, lines: list[tuple[int, list[str]]]) -> Table:
             raise InputError(
                 f"{path}, line {at}: {len(cells)} values under {len(columns)} column names."
             )
-        values = ["" if cell.lower() in NO_VALUE else cell for cell in cells]
         if cells != columns:
-            rows.append(dict.fromkeys(columns, "") | dict(zip(columns, values, strict=False)))
+            rows.append(dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False)))
     return Table(path, columns, rows)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from counterbold.data.cohort import Cohort
+from counterbold.data.spellings import commonest_spellings, group_key
 from counterbold.data.splits import fold_numbers
 from counterbold.errors import InputError, some
 from counterbold.study.settings import Settings
@@ -33,23 +34,47 @@ def partition(cohort: Cohort, settings: Settings, seen: set[str]) -> dict[str, C
         held_out = {"": _at_random(cohort, settings.test, seed, seen)}
     if both := seen & {person for fold in held_out.values() for person in fold.people}:
         raise InputError(f"The saved prior was trained on {some(sorted(both))}, who are held out.")
+    related = _with_relatives(cohort, seen)
+    if both := related & {person for fold in held_out.values() for person in fold.people}:
+        raise InputError(
+            f"The saved prior was trained on relatives of {some(sorted(both))}, who are held out."
+        )
     return held_out
 
 
+def _with_relatives(cohort: Cohort, people: set[str]) -> set[str]:
+    family_of = dict(zip(cohort.participants, cohort.families, strict=True))
+    families = {family for person, family in family_of.items() if person in people}
+    return {person for person, family in family_of.items() if family in families}
+
+
 def _grouped(cohort: Cohort, names: list[str]) -> dict[str, Cohort]:
-    return {name: cohort.where(own == name for own in names) for name in sorted(set(names))}
+    return {fold: cohort.where(name == fold for name in names) for fold in sorted(set(names))}
 
 
 def _column(cohort: Cohort, column: str) -> list[str]:
-    values = [scan.info.get(column.lower(), "") for scan in cohort]
+    name = cohort.column_for(column)
+    values = [scan.info.get(name, "") for scan in cohort]
     if lacking := [scan.name for scan, value in zip(cohort, values, strict=True) if not value]:
         raise InputError(f"--split {column}: the participants table has none for {some(lacking)}.")
-    found = defaultdict(set)
-    for group, value in zip(cohort.independent_groups, values, strict=True):
-        found[group].add(value.lower() in TRAINING or value.lower())
-    if torn := [group for group, own in found.items() if len(own) > 1]:
+    sides = ["train" if value.lower() in TRAINING else group_key(value) for value in values]
+    if torn := _on_both_sides(cohort.people_or_runs, sides):
         raise InputError(f"--split {column} puts {some(torn)}, or copies of a scan, on both sides.")
-    return values
+    if torn := _on_both_sides(cohort.independent_groups, sides):
+        raise InputError(
+            f"--split {column} puts the families of {some(torn)} (by "
+            f"{some(cohort.roles.columns('family'))}) on both sides. Give relatives one value, or "
+            "take the held-out ones out of the participants table."
+        )
+    spelling = commonest_spellings(values, group_key)
+    return [spelling[value] for value in values]
+
+
+def _on_both_sides(groups: list[str], sides: list[str]) -> list[str]:
+    sides_of = defaultdict(set)
+    for group, side in zip(groups, sides, strict=True):
+        sides_of[group].add(side)
+    return [group for group in sides_of if len(sides_of[group]) > 1]
 
 
 def _unseen(cohort: Cohort, column: str) -> Cohort:
@@ -68,6 +93,7 @@ def _unseen(cohort: Cohort, column: str) -> Cohort:
 
 def _at_random(cohort: Cohort, share: float, seed: int, seen: set[str]) -> Cohort:
     _, test = cohort.split(share, seed, "person" if len(cohort.people) > 1 else "run")
+    seen = _with_relatives(cohort, seen)
     unseen = cohort.where(person not in seen for person in cohort.participants)
     if not (seen.intersection(test.people) and unseen):
         return test

@@ -1,0 +1,99 @@
+"""The column of a participants table that gives each row's visit, whatever it is called."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from counterbold.errors import InputError, some
+from counterbold.io.addresses import Addresses
+from counterbold.io.identifiers import OCCASIONS, value_key
+from counterbold.io.naming import WORD
+from counterbold.io.participants import Participants
+from counterbold.io.recording import Recording
+
+# In a crossover, such a column holds a session's name and is about all of the person's sessions.
+ABOUT_THE_ORDER = re.compile(r"first|second|last|order|sequence", re.IGNORECASE)
+
+
+def visit_column(
+    people: Participants, addresses: Addresses, recordings: Sequence[Recording]
+) -> str | None:
+    """For a table without a column `session`: the one whose values the scans' names have."""
+    sessions = {addresses.facts(r).get("ses", "") for r in recordings} - {""}
+    named = people.roles.columns("visit")
+    if not sessions:
+        return named[0] if named else _column_of_words(people, addresses, recordings)
+    keys = set(map(value_key, sessions))
+    fitting = [column for column in _candidates(people) if _holds_sessions(people, column, keys)]
+    fitting = [column for column in fitting if column in named] or fitting
+    if len({tuple(map(value_key, people.table.cells(column))) for column in fitting}) > 1:
+        raise InputError(
+            f"In {people.path}, each of {some(fitting)} may be the scans' session; call the right "
+            "column 'session'."
+        )
+    if named and not fitting and _anyone_returns(people, addresses, recordings):
+        visits = sorted(set(filter(None, people.table.cells(named[0]))))
+        raise InputError(
+            f"{people.path} has the visits {some(visits, 3)} in {named[0]}, and the scans have the "
+            f"sessions {some(sorted(sessions), 3)}. Add a column 'session' with the scans' names "
+            f"for them, or remove {named[0]} if a row holds for all of a person's sessions."
+        )
+    return fitting[0] if fitting else None
+
+
+def _candidates(people: Participants) -> list[str]:
+    taken = {people.identifier, people.file, *map(people.rows.columns.get, OCCASIONS)}
+    taken.update(people.roles.columns("family", "motion", "age", "sex"))
+    columns = [column for column in people.table.columns if column and column not in taken]
+    return [column for column in columns if not ABOUT_THE_ORDER.search(column)]
+
+
+def _holds_sessions(people: Participants, column: str, sessions: set[str]) -> bool:
+    """Words speak for themselves, but 1 and 2, or A and B, may be anything."""
+    values = people.rows.keys_in(column)
+    shared = values & sessions
+    is_named = column in people.roles.columns("visit")
+    if any(len(value) > 1 and not value.isdigit() for value in shared):
+        is_a_persons_class = column == people.label or column in people.roles.columns("site")
+        return not is_a_persons_class or _tells_rows_apart(people, column)
+    if not (shared and shared in (values, sessions)):  # 0 and 1 are not the sessions 1 and 2
+        return False
+    return is_named or (column != people.label and _tells_rows_apart(people, column))
+
+
+def _tells_rows_apart(people: Participants, column: str) -> bool:
+    """Whether people have several rows, which differ in this column wherever nothing else does."""
+    occasions = list(filter(None, map(people.rows.columns.get, OCCASIONS)))
+    values = defaultdict(list)
+    for person, row in zip(people.owners, people.table.rows, strict=True):
+        values[person, *(row[occasion] for occasion in occasions)].append(value_key(row[column]))
+    repeated = [cells for cells in values.values() if len(cells) > 1]
+    return bool(repeated) and all(len(set(cells)) == len(cells) for cells in repeated)
+
+
+def _column_of_words(
+    people: Participants, addresses: Addresses, recordings: Sequence[Recording]
+) -> str | None:
+    """For names such as P01_placebo and P01_drug, where the table has a row for each."""
+    if len(set(people.owners)) == len(people.owners) or any(r.item for r in recordings):
+        return None
+    words = [set(map(value_key, WORD.findall(addresses.of(r)))) for r in recordings]
+    for column in _candidates(people):
+        values = {key for key in people.rows.keys_in(column) if key[1:] and not key.isdigit()}
+        is_in_names = all(len(values & name) == 1 for name in words)
+        is_site = column in people.roles.columns("site")
+        if is_in_names and not is_site and _tells_rows_apart(people, column):
+            return column
+    return None
+
+
+def _anyone_returns(
+    people: Participants, addresses: Addresses, recordings: Sequence[Recording]
+) -> bool:
+    """Whether someone whose rows are not chosen by a `file` column has several sessions."""
+    listed = people.listed({r.path for r in recordings}, addresses.root)
+    sessions = defaultdict(set)
+    for r in recordings:
+        if not listed.rows(r.path) and (person := addresses.match(r, people.rows.roster)):
+            sessions[person].add(value_key(addresses.facts(r).get("ses", "")))
+    return any(len(keys) > 1 for keys in sessions.values())
