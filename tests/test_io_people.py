@@ -503,3 +503,20 @@ def test_one_identifier_in_two_datasets(data, names, is_one_person):
     else:
         with pytest.raises(cb.InputError, match="may come from different sites"):
             load(data)
+
+
+def test_the_identifiers_are_found_by_their_values(data):
+    scans(data / "long", "sub-AB12.csv", "sub-CD34.csv")
+    cohort = load(data / "long", {"guid": ["CD_34", "AB_12"], "dx": [*"ba"]}, "dx")
+    assert cohort.labels == [*"ab"] and "column guid" in cohort.notes[0]
+    scans(data / "short", "sub-1.csv", "sub-2.csv")
+    assert load(data / "short", {"who": ["sub-2", "sub-1"], "dx": [2, 1]}, "dx").labels == [*"12"]
+    with pytest.raises(cb.InputError, match="no column 'participant_id'"):
+        load(data / "short", {"rank": [2, 1], "dx": [*"ba"]}, "dx")
+
+
+def test_a_row_of_totals_hides_no_code_and_nobody_unlabelled_lacks_a_scan(data):
+    scans(data, "sub-1.csv", "sub-2.csv", "sub-3.csv")
+    cohort = load(data, {"id": [1, 2, 3, "Total"], "age": [20, 30, 999, 1049]}, "age")
+    assert cohort.labels == ["20", "30"]
+    assert not any("without a scan" in note for note in cohort.notes)

@@ -21,7 +21,8 @@ _NOT_THERE = (
 _MAYBE_A_CLASS = r"unknown|missing|null|refused|(don['’]?t|do not) know"
 WORD_CODE = re.compile(rf"{_NOT_THERE}|{_MAYBE_A_CLASS}|[.?*_–—-]+", re.IGNORECASE)
 MAYBE_A_CLASS = re.compile(rf"(?!NULL)(?i:{_MAYBE_A_CLASS})")
-NUMBER_CODE = re.compile(r"([-−]?(9+|9+[5-8]|77+|88+|555+|666+)|[-−][178])([.,]0*)?")
+NUMBER_CODE = re.compile(r"-?(9+|9+[5-8]|77+|88+|555+|666+|99+\.9+)|-[178]")
+THOUSANDS = re.compile(r"(?<=9)[, ](?=999)")
 COUNTERPARTS = {"na": "pa", "-": "+", "--": "++"}  # negative affect, and a negative test
 NO_GROUP = frozenset({"none", "unrelated", "singleton"})
 FILLERS = re.compile(r"\b(data|values?|code|information|status|diagnosis|is|was|for)\b")
@@ -48,7 +49,7 @@ def missing_labels(
     n_classes = len({label_key(cell) for cell in counts if cell not in codes})
 
     def is_class(code: str) -> bool:
-        if (number := exact_number(code)) is not None:
+        if (number := _code_number(code)) is not None:
             return n_classes < 2 and abs(number) < 999 and counts[code] > 1
         if not MAYBE_A_CLASS.fullmatch(code):
             return False
@@ -62,7 +63,14 @@ def missing_labels(
 
 def looks_like_code(cell: str) -> bool:
     is_none = cell.casefold() == "none"
-    return is_none or bool(WORD_CODE.fullmatch(cell) or NUMBER_CODE.fullmatch(cell))
+    return is_none or bool(WORD_CODE.fullmatch(cell)) or _code_number(cell) is not None
+
+
+def _code_number(cell: str) -> Decimal | None:
+    """The number, if it has a code's digits, however a spreadsheet formats it."""
+    number = exact_number(THOUSANDS.sub("", cell))
+    is_code = number is not None and NUMBER_CODE.fullmatch(f"{number.normalize():f}")
+    return number if is_code else None
 
 
 def _blanks(cells: Collection[str]) -> set[str]:
@@ -76,20 +84,20 @@ def _word_codes(cells: Collection[str]) -> set[str]:
 
 
 def _number_codes(cells: Collection[str]) -> set[str]:
-    candidates = {cell: exact_number(cell) for cell in cells if NUMBER_CODE.fullmatch(cell)}
+    candidates = {cell: number for cell in cells if (number := _code_number(cell))}
     if not candidates:
         return set()
     others = [cell for cell in cells if cell not in candidates and not WORD_CODE.fullmatch(cell)]
     values = {number for number in map(exact_number, others) if number is not None}
+    if not values and any(other.casefold() not in BLANKS for other in others):
+        return set(candidates)  # in a column of words
     codes = set()
     # From the smallest on, so that a real 99 widens the range against which 999 is judged.
-    numbers = {cell: number for cell, number in candidates.items() if number is not None}
-    for cell in sorted(numbers, key=lambda cell: abs(numbers[cell])):
-        is_among_words = not values and any(other.casefold() not in BLANKS for other in others)
-        if is_among_words or _lies_apart(numbers[cell], values):
+    for cell in sorted(candidates, key=lambda cell: abs(candidates[cell])):
+        if _lies_apart(candidates[cell], values):
             codes.add(cell)
         else:
-            values.add(numbers[cell])
+            values.add(candidates[cell])
     return codes
 
 

@@ -141,11 +141,10 @@ def _role_by_values(cells: set[str]) -> str | None:
 
 
 def _are_places(holders: Mapping[str, set[str]]) -> bool:
-    """Not a flag, a measurement, or a number that each person has to themselves."""
+    """Not a measurement, nor a number that each person has to themselves."""
     is_personal = len(holders) > 10 and all(len(people) == 1 for people in holders.values())
     is_measurement = len(holders) > 10 and _has_fractions(holders)
-    is_flag = len(holders) > 1 and holders.keys() <= FLAGS
-    return not (is_personal or is_measurement or is_flag)
+    return not (is_personal or is_measurement)
 
 
 def _are_families(holders: Mapping[str, set[str]], n_people: int) -> bool:

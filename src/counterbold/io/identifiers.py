@@ -19,6 +19,9 @@ PERSON_COLUMNS = (
     "sub",
     "subj",
     "eid",
+    "src_subject_id",
+    "subjectkey",
+    "ptid",
 )
 ID_COLUMNS = (*PERSON_COLUMNS, "id", "file_id")
 SYNONYMS = {

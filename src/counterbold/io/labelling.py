@@ -37,6 +37,9 @@ class Labelling:
 
     def check_label(self, files: list[Path], source: str) -> None:
         """Before any reading, which may take long."""
+        if self.people and not self.people.identifier:
+            subjects = filter(None, (subject_in(file.as_posix()) for file in files))
+            self.people.find_identifier({subject.text for subject in subjects})
         if not self.label or (self.people and self.people.label):
             return
         found = {key for file in files for key in entities(file.name)} - {"sub"}
@@ -70,6 +73,8 @@ class Labelling:
         ]
         identities = {i: kept for i, kept in enumerate(outcomes) if isinstance(kept, Identity)}
         identities = self._with_namesakes_apart(identities, recordings, addresses)
+        if people:
+            people.forget(set(persons) - {identity.person for identity in identities.values()})
         self._note_roles(list(identities.values()))
         return [identities.get(i, outcome) for i, outcome in enumerate(outcomes)]
 
@@ -82,8 +87,6 @@ class Labelling:
         ]
         persons, notes = site_by_site(claims, addresses, self.people)
         self.notes.extend(notes)
-        if self.people:
-            self.people.forget({claim.person for claim in claims} - set(persons))
         return {
             i: replace(identity, person=person)
             for (i, identity), person in zip(identities.items(), persons, strict=True)

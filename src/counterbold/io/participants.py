@@ -1,5 +1,6 @@
 """The participants table: its people, its labels, and what its rows say together."""
 
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -13,10 +14,12 @@ from counterbold.io.identifiers import ID_COLUMNS, OCCASIONS, key_of, people_of
 from counterbold.io.listed_files import ListedFiles
 from counterbold.io.naming import subject_in
 from counterbold.io.recording import Recording
+from counterbold.io.roster import Roster
 from counterbold.io.rows import Places, Rows
 from counterbold.io.table import Table, column_key, read_verbatim
 
 FILE_COLUMNS = ("file", "filename", "path")
+SUMMARY = re.compile(r"(grand )?totals?|sum|mean|average|median|sd|std", re.IGNORECASE)
 Row = dict[str, str]
 
 
@@ -25,19 +28,53 @@ class Participants:
 
     def __init__(self, path: Path, label: str | None) -> None:
         expected = (*ID_COLUMNS, *FILE_COLUMNS, *filter(None, [label]))
-        verbatim = read_verbatim(path, expected=expected)
-        self.path, self.table = path, verbatim.with_blanks()
-        self.file = self.table.find(*FILE_COLUMNS)
-        self.label = self.table.find(label) if label else None
-        self.rows = Rows(self.table)
+        self.path, self._verbatim = path, read_verbatim(path, expected=expected)
+        self.file = self._verbatim.find(*FILE_COLUMNS)
+        self.label = self._verbatim.find(label) if label else None
+        self._read_rows(self._verbatim.find(*ID_COLUMNS))
+
+    def find_identifier(self, subjects: Collection[str]) -> None:
+        """Where no column is named like one: the column that holds most of the files' subjects.
+
+        Short numbers are no evidence, since they may be anything else.
+        """
+        telling = {subject for subject in subjects if not (subject.isdigit() and len(subject) < 4)}
+        if self.identifier or self.file or not subjects:
+            return
+        fitting = []
+        for column in filter(None, self.table.columns):
+            cells = list(filter(None, self.table.cells(column)))
+            is_marked = all(map(subject_in, cells))
+            roster = Roster(cells)
+            matches = filter(roster.exactly, subjects if is_marked else telling)
+            if column != self.label and 2 * len(list(matches)) > len(subjects):
+                fitting.append(column)
+        if len(fitting) == 1:
+            self._read_rows(fitting[0])
+            self.notes.append(f"The column {fitting[0]} is read as the participants' identifiers.")
+
+    def _read_rows(self, identifier: str | None) -> None:
+        self.notes: list[str] = []
+        verbatim = self._without_summaries(identifier)
+        self.table = verbatim.with_blanks()
+        self.rows = Rows(self.table, (identifier,) if identifier else ())
         self.identifier = self.rows.identifier
         self.person = people_of(filter(None, self.rows.identifiers))
-        self.notes: list[str] = []
         # Whose each row is. Without identifiers, each counts as another person's.
         self.owners = [self.person.get(identifier, "") for identifier in self.rows.identifiers]
         self.owners = self.owners or [str(i) for i in range(len(self.table.rows))]
         self.cleaned = self._cleaned_rows(verbatim)
         self.roles = Roles().extended(self.cleaned, self.owners)
+
+    def _without_summaries(self, identifier: str | None) -> Table:
+        """A spreadsheet's totals would hide how far a code lies from the real values."""
+        table = self._verbatim
+        names = list(filter(SUMMARY.fullmatch, table.cells(identifier))) if identifier else []
+        if not (identifier and names):
+            return table
+        self.notes.append(f"Rows of {self.path.name} that are read as no person: {some(names)}.")
+        rows = [row for row in table.rows if row[identifier] not in names]
+        return Table(table.path, table.columns, rows)
 
     def _cleaned_rows(self, verbatim: Table) -> list[Row]:
         """Without codes for missing values, and with one spelling of each person and class."""
@@ -127,7 +164,7 @@ class Participants:
         return {column: _agreed([row[column] for row in rows]) for column in rows[0]}
 
     def forget(self, persons: Collection[str]) -> None:
-        """For identifiers that turned out to be several people's, and so name nobody."""
+        """So that they are not reported to lack a scan: it has no label, or another name."""
         self.person = {name: who for name, who in self.person.items() if who not in persons}
 
     def completed(self, row: Row) -> Row:

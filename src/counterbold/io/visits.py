@@ -13,6 +13,7 @@ from counterbold.io.recording import Recording
 
 # In a crossover, such a column holds a session's name and is about all of the person's sessions.
 ABOUT_THE_ORDER = re.compile(r"first|second|last|order|sequence", re.IGNORECASE)
+FRACTION = re.compile(r"-?\d*[.,]\d\d+")  # a measurement, which is not worth searching
 
 
 def visit_column(
@@ -45,7 +46,12 @@ def _candidates(people: Participants) -> list[str]:
     taken = {people.identifier, people.file, *map(people.rows.columns.get, OCCASIONS)}
     taken.update(people.roles.columns("family", "motion", "age", "sex"))
     columns = [column for column in people.table.columns if column and column not in taken]
-    return [column for column in columns if not ABOUT_THE_ORDER.search(column)]
+    return [
+        column
+        for column in columns
+        if not ABOUT_THE_ORDER.search(column)
+        and not any(FRACTION.fullmatch(row[column]) for row in people.table.rows)
+    ]
 
 
 def _holds_sessions(people: Participants, column: str, sessions: set[str]) -> bool:
