@@ -151,6 +151,13 @@ def test_only_mni_space_gets_the_template_coordinates_and_header(tmp_path, on, n
     assert ("own grid" in brains.advice) != is_mni
 
 
+def test_a_masks_name_overrules_a_guess_from_the_grid(tmp_path):
+    mask = image(tmp_path / "brain_space-T1w.nii", MNI)
+    cohort = cb.load(image(tmp_path / "maps.nii", MNI, 3), mask=mask, kind="map")
+    assert cohort.anatomy.space.name == "T1w"
+    assert any("drawn on its own grid" in note for note in cohort.notes)
+
+
 def test_a_volume_on_its_own_grid_has_left_on_the_left(tmp_path):
     anatomy = maps_on(tmp_path, SLICE).anatomy
     (drawn,) = Brains.of(anatomy, (48,), None).figure(anatomy.centres[:, 0], "").axes[0].images

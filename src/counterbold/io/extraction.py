@@ -100,7 +100,9 @@ def _require_in_cohorts_space(dense: Dense, models: BrainModelAxis, mask: Path |
     notes = mesh_notes("The image", mesh, models.nvertices.values())
     if dense.grid and models.volume_mask.any():
         _require_same_grid(dense.grid, models)
-        require_same_space(Placed("it", dense.space, dense.grid), Placed(owner, space, dense.grid))
+        if not dense.space.is_guess:  # the grid that both have cannot tell them apart
+            scan = Placed("it", dense.space, dense.grid)
+            require_same_space(scan, Placed(owner, space, dense.grid))
         notes += space_notes(mask.name if mask else "The image", space)
     return notes
 
