@@ -20,7 +20,7 @@ TABLES = {
     "so there is no header": TABLE.T.to_csv(header=False),
     "whole numbers or times is taken as the header": "3,7,8,9,12" + CSV[CSV.index("\n") :],
     "decimal marks": TABLE.to_csv(index=False, sep=";", decimal=","),
-    "titles, units or comments: 2": "Export\n" + CSV.replace("\n", "\na,a,a,a,a\n", 1),
+    "titles, units, comments or totals: 2": "Export\n" + CSV.replace("\n", "\na,a,a,a,a\n", 1),
     "not as regions: column 1": TABLE.to_csv(),
     "index or time, and not as regions: Insula": TABLE.assign(Insula=range(12)).to_csv(index=False),
     "about the scan, and not as regions: age": TABLE.assign(age=31.5).to_csv(index=False),

@@ -32,6 +32,7 @@ FORMS = {
     "units": (CSV.replace("\n", "\na.u.,a.u.,a.u.,a.u.,a.u.\n", 1), NAMES),
     "a column of notes": (TABLE.assign(notes="checked").to_csv(index=False), NAMES),
     "comments": ("# made by a tool\n" + BARE + "# end\n", None),
+    "totals": (TABLE.to_csv() + "Total,1,2,3,4,5\nMean,5,4,3,2,1\n", NAMES),
     "blank rows": (CSV.replace("\n", "\n,,,,\n\n"), NAMES),
     "trailing separators": (CSV.replace("\n", ",\n"), NAMES),
     "trailing separators without header": (BARE.replace("\n", ",\n"), None),

@@ -83,6 +83,13 @@ def test_repeats_stay_scans(tmp_path, forms):
     assert len(cb.load(write(tmp_path / "data", forms), people)) == 4
 
 
+@pytest.mark.parametrize(
+    "form", ["CC{}0", "site1/CC{}0_T1", "MNI0{}", "preproc_{}", "FD{}", "schaefer_{}00"]
+)
+def test_people_whose_identifiers_look_like_processing(tmp_path, form):
+    assert len(cb.load(scans(tmp_path, *(f"{form.format(i)}.csv" for i in (1, 2, 3))))) == 3
+
+
 def test_selecting_none_and_a_run_without_the_chosen_variant(tmp_path):
     scans(tmp_path, "P1.csv", "P1_gsr.csv", "P2.csv", "P3_gsr.csv")
     cohort = cb.load(tmp_path, select={"variant": "none"})
@@ -187,7 +194,7 @@ def test_an_export_is_read_where_it_is_pointed_at(tmp_path):
 
 @pytest.mark.parametrize("place", ["", "study"])
 def test_a_study_among_the_data_changes_nothing(tmp_path, place):
-    real = cb.load(scans(tmp_path, "sub-01.tsv", "sub-02.tsv", frames=20))
+    real = cb.load(scans(tmp_path, "ann.tsv", "bob.tsv", "eve.tsv", frames=20))
     study = scans(tmp_path / place, "scans.tsv", "analyses/agreement.tsv")
     store.save(study / "settings.json", "study", store.Record({}))
     export(study / "results")

@@ -37,7 +37,7 @@ def read_arrays(path: Path, variable: str | None) -> list[Recording]:
     if is_conn(everything) and variable in (None, "data"):
         return read_conn(path, everything)
     numeric = {key: x for key, x in everything.items() if _is_numeric(x) and not _fact_in(key, x)}
-    chosen = _named(numeric, variable) if variable else _choose(numeric)
+    chosen = _named(numeric, variable) if variable else _choose(numeric, stem(path))
     notes = [] if variable else _choice_notes(chosen, numeric)
     vector_kind = kind_suggested_by(_variable(chosen[0]))
     return [
@@ -93,7 +93,7 @@ def _named(arrays: Arrays, variable: str) -> list[str]:
     return keys
 
 
-def _choose(arrays: Arrays) -> list[str]:
+def _choose(arrays: Arrays, file_name: str) -> list[str]:
     """The arrays that are scans: those of most axes, if they are of one sort."""
     if not arrays:
         raise InputError("it holds no array of numbers")
@@ -107,7 +107,8 @@ def _choose(arrays: Arrays) -> list[str]:
             f"it holds several arrays, {_listing(arrays)}; choose with --variable"
             + (as_regions if are_vectors and len(keys) > 2 else "")
         )
-    if difference := differing_key(split_address(key, is_series=axes > 1) for key in keys):
+    addresses = (split_address(f"{file_name}/{key}", is_series=axes > 1) for key in keys)
+    if difference := differing_key(addresses):
         raise InputError(
             f"it holds variants of one run, {some(difference[1])}, in {_listing(arrays)}; choose "
             "one with --variable, in which * matches any text"

@@ -1,15 +1,11 @@
 """Which files under a folder are the scans: one format and one variant of each, each frame once."""
 
-import os
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from counterbold.data.atlas import Atlas, Surface
-from counterbold.data.cohort import Exclusion
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError
 from counterbold.io.bids import (
     ALIASES,
     BOLD,
@@ -22,8 +18,8 @@ from counterbold.io.bids import (
 )
 from counterbold.io.connectivity import WAY_OUT
 from counterbold.io.formats import CONNECTIVITY, FORMATS, GIFTI, VOLUMES, Files, identify
-from counterbold.io.given import Source, as_file, each_of
 from counterbold.io.identifiers import value_key
+from counterbold.io.listing import Listing
 from counterbold.io.naming import words_in
 from counterbold.io.outputs import Outputs
 from counterbold.io.pipelines import pipeline_of
@@ -39,116 +35,34 @@ from counterbold.io.variants import (
 # A cohort has one value of each, or its people would differ in their processing.
 OF_A_COHORT = ("atlas", "feature", "space", "res", "den", "stat", "hash", "desc", "reg", "echo")
 OF_A_RUN = ("sub", "ses", "task", "run", "acq", "dir")
-SKIPPED_FOLDERS = {"sourcedata", "atlases", "figures", "logs", "code", "anat", "fmap", "__MACOSX"}
-
-
-@dataclass
-class Discovery:
-    """The files that may still be scans, and what became of the others."""
-
-    root: Path
-    files: list[Path]
-    skipped_folders: list[str]
-    is_one_folder: bool  # as the data were given
-    excluded: list[Exclusion] = field(default_factory=list)
-    passed_over: dict[str, list[Path]] = field(default_factory=lambda: defaultdict(list))
-    are_counterfactuals: bool = False
-
-    @property
-    def notes(self) -> list[str]:
-        notes = [
-            f"Not read as a scan: {_counted(files, self.root)}, {reason}."
-            for reason, files in self.passed_over.items()
-        ]
-        if self.skipped_folders:
-            notes.append(f"Folders not searched: {some(sorted(set(self.skipped_folders)), 8)}.")
-        if self.are_counterfactuals:
-            notes.append("These are counterfactuals that counterbold exported, not real scans.")
-        return notes
-
-    def keep(self, files: Iterable[Path], reason_against_others: str) -> None:
-        kept = set(files)
-        for file in self.files:
-            if file not in kept:
-                self.passed_over[reason_against_others].append(file)
-        self.files = [file for file in self.files if file in kept]
-
-    def exclude(self, reasons: Mapping[Path, str]) -> None:
-        self.excluded += [Exclusion(str(file), reason) for file, reason in reasons.items()]
-        self.files = [file for file in self.files if file not in reasons]
-
-
-def _counted(files: Sequence[Path], root: Path) -> str:
-    example = files[0].absolute().relative_to(root).as_posix()
-    return f"{example} and {len(files) - 1} more" if files[1:] else example
-
-
-def list_files(data: Source | Iterable[Source]) -> Discovery:
-    """The files of a folder, a file, a pattern or a list of them, and their common folder."""
-    places: list[Path] = []
-    for path in (as_file(item, "data") for item in each_of(data)):
-        anchor = Path(path.anchor)
-        pattern = re.sub(r"\*{2,}(?=[^/*])", "**/*", path.relative_to(anchor).as_posix())
-        pattern = re.sub(r"(?<=[^/*])\*{2,}", "*", pattern)  # only a whole part may be **
-        matches = [path] if path.exists() else sorted(anchor.glob(pattern))
-        if not matches:
-            raise InputError(f"{path} does not exist.")
-        places += matches
-    if not places:
-        raise InputError("The list of files is empty.")
-    files: list[Path] = []
-    skipped: list[str] = []
-    for place in places:
-        files += _walk(place, skipped) if place.is_dir() else [place]
-    folders = {(place if place.is_dir() else place.parent).absolute() for place in places}
-    root, is_one_folder = Path(os.path.commonpath(folders)), len(places) == 1 and places[0].is_dir()
-    return Discovery(root, list(dict.fromkeys(files)), skipped, is_one_folder)
-
-
-def _walk(folder: Path, skipped: list[str]) -> list[Path]:
-    files, seen = [], set()
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        seen.add(here := Path(parent).resolve())
-        skipped += SKIPPED_FOLDERS.intersection(folders)
-        folders[:] = sorted(
-            name
-            for name in folders
-            if name[0] != "."
-            and name not in SKIPPED_FOLDERS
-            and (here / name).resolve() not in seen
-        )
-        files += [Path(parent, name) for name in sorted(names) if not name.startswith((".", "~$"))]
-    return files
 
 
 def choose_scans(
-    discovery: Discovery, variants: Variants, select: Mapping[str, str], atlas: Atlas | None
+    listing: Listing, variants: Variants, select: Mapping[str, str], atlas: Atlas | None
 ) -> list[Files]:
-    _keep_readable(discovery, variants.source)
-    _keep_real(discovery, variants.source)
+    _keep_readable(listing, variants.source)
+    _keep_real(listing, variants.source)
     wanted = {ALIASES.get(key.lower(), key.lower()): str(value) for key, value in select.items()}
-    addresses = (
-        [variants.address(file, is_series=True) for file in discovery.files] if wanted else []
-    )
+    addresses = [variants.address(file, is_series=True) for file in listing.files] if wanted else []
     of_processing = wanted.keys() & {WORDS}.union(*(address.processing for address in addresses))
     for key in (key for key in wanted if key not in of_processing):
-        kept = selected(discovery.files, key, wanted[key], variants)
-        unmarked = [f for f in discovery.files if not value_in(f, key, variants)]
+        kept = selected(listing.files, key, wanted[key], variants)
+        unmarked = [f for f in listing.files if not value_in(f, key, variants)]
         if wanted[key] != "none":
-            discovery.exclude(dict.fromkeys(unmarked, f"its name has no {key} to select by"))
-        discovery.keep(kept, "outside the selection")
-    _keep_one_product(discovery, variants, {k: wanted[k] for k in sorted(of_processing)}, atlas)
-    _keep_each_frame_once(discovery)
-    return _paired(discovery.files)
+            listing.exclude(dict.fromkeys(unmarked, f"its name has no {key} to select by"))
+        listing.keep(kept, "outside the selection")
+    _keep_one_product(listing, variants, {k: wanted[k] for k in sorted(of_processing)}, atlas)
+    _keep_each_frame_once(listing)
+    return _paired(listing.files)
 
 
-def _keep_readable(discovery: Discovery, source: str) -> None:
-    identified = {file: what for file in discovery.files if (what := identify(file))}
+def _keep_readable(listing: Listing, source: str) -> None:
+    identified = {file: what for file in listing.files if (what := identify(file))}
     for file, what in identified.items():
-        discovery.passed_over[f"named as {what.partition(';')[0]}"].append(file)
-    discovery.files = [file for file in discovery.files if file not in identified]
-    discovery.keep((f for f in discovery.files if ending(f) in FORMATS), "in no format for scans")
-    if discovery.files:
+        listing.passed_over[f"named as {what.partition(';')[0]}"].append(file)
+    listing.files = [file for file in listing.files if file not in identified]
+    listing.keep((f for f in listing.files if ending(f) in FORMATS), "in no format for scans")
+    if listing.files:
         return
     nothing = f"{source} holds no time series, images or maps."
     if not identified:
@@ -159,50 +73,49 @@ def _keep_readable(discovery: Discovery, source: str) -> None:
     raise InputError(cause if Path(source).is_file() else f"{nothing} {cause}")
 
 
-def _keep_real(discovery: Discovery, source: str) -> None:
-    """Exported counterfactuals are read only where the user asks for nothing else."""
-    outputs, files = Outputs(), discovery.files
+def _keep_real(listing: Listing, source: str) -> None:
+    """Exported counterfactuals are read only if the data hold nothing else, but for a remark."""
+    outputs, files = Outputs(), listing.files
     results = set(filter(outputs.is_result, files))
     counterfactuals = list(filter(outputs.is_counterfactual, files))
     ours = results.union(counterfactuals)
     others = [file for file in files if file not in ours]
     if not ours:
         return
-    is_inside = outputs.folder_of(discovery.root) is not None
-    if is_inside and counterfactuals:  # a user's notes beside an export are no reason against it
-        others = [file for file in others if _may_name_a_person(file, discovery.root)]
-    if others:
-        discovery.keep(others, "written by counterbold")
+    is_inside = outputs.folder_of(listing.root) is not None
+    are_remarks = len(others) < 3 and not any(_names_a_person(f, listing.root) for f in others)
+    if others and not (is_inside and counterfactuals and are_remarks):
+        listing.keep(others, "written by counterbold")
         return
     folder = outputs.folder_of(min(ours).parent)
-    if folder and not is_inside and discovery.is_one_folder:
+    if folder and not is_inside and listing.is_one_folder:
         raise InputError(
             f"{source} holds no scans, only what counterbold wrote. To read that, give {folder}."
         )
     if counterfactuals:
-        discovery.keep(counterfactuals, "beside the exported counterfactuals")
-        discovery.are_counterfactuals = True
+        listing.keep(counterfactuals, "beside the exported counterfactuals")
+        listing.are_counterfactuals = True
 
 
-def _may_name_a_person(file: Path, root: Path) -> bool:
+def _names_a_person(file: Path, root: Path) -> bool:
     place = file.absolute().relative_to(root).with_name(stem(file)).as_posix()
     return "sub-" in place or any(word.digits for word in words_in(place))
 
 
 def _keep_one_product(
-    discovery: Discovery, variants: Variants, wanted: Mapping[str, str], atlas: Atlas | None
+    listing: Listing, variants: Variants, wanted: Mapping[str, str], atlas: Atlas | None
 ) -> None:
     """Of all that was made from each run. A run that lacks the chosen product is left out."""
-    chosen = discovery.files
+    chosen = listing.files
     for key, value in wanted.items():
         chosen = selected(chosen, key, value, variants)
     chosen = _most_processed(chosen, atlas)
-    if not discovery.are_counterfactuals:  # whose `desc` is their target
+    if not listing.are_counterfactuals:  # whose `desc` is their target
         chosen = _one_for_the_cohort(chosen, variants.source, atlas)
-    if len(chosen) < len(discovery.files):
+    if len(chosen) < len(listing.files):
         like = f"only files like {chosen[0].name} are read here; give such files on their own"
-        discovery.exclude(dict.fromkeys(_lost(discovery.files, chosen, variants), like))
-        discovery.keep(chosen, "made from a run that is read from another file")
+        listing.exclude(dict.fromkeys(_lost(listing.files, chosen, variants), like))
+        listing.keep(chosen, "made from a run that is read from another file")
 
 
 def _lost(files: Iterable[Path], chosen: list[Path], variants: Variants) -> list[Path]:
@@ -271,20 +184,20 @@ def _paired(files: list[Path]) -> list[Files]:
     return [tuple(sorted(group, key=lambda f: hemisphere(f) or "")) for group in groups.values()]
 
 
-def _keep_each_frame_once(discovery: Discovery) -> None:
+def _keep_each_frame_once(listing: Listing) -> None:
     """Leave out second formats of a scan, and files that repeat the frames of others."""
-    discovery.exclude(_concatenations(discovery.files) | _parts_of_conn_files(discovery.files))
+    listing.exclude(_concatenations(listing.files) | _parts_of_conn_files(listing.files))
     preferred: dict[tuple[Path, str], Path] = {}
-    for file in sorted(discovery.files, key=lambda file: FORMATS.index(ending(file))):
+    for file in sorted(listing.files, key=lambda file: FORMATS.index(ending(file))):
         preferred.setdefault((file.parent, stem(file)), file)
-    discovery.exclude(
+    listing.exclude(
         {
             file: f"{first.name} is read in its place"
-            for file in discovery.files
+            for file in listing.files
             if (first := preferred[file.parent, stem(file)]) != file and not pipeline_of(file)
         }
     )
-    discovery.keep(preferred.values(), "a second format of a file that is read")
+    listing.keep(preferred.values(), "a second format of a file that is read")
 
 
 def _concatenations(files: list[Path]) -> dict[Path, str]:

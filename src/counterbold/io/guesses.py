@@ -1,5 +1,6 @@
 """What the readers guessed or dropped, summed up for a cohort and told once."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -14,12 +15,30 @@ from counterbold.runtime.progress import say
 
 MOST_ALIKE = 3  # notes that open with the same words; more are told by one example
 MOST_EXCLUSIONS = 10
+TR_FROM_HEADER = "The TR is read from the image's header (--tr)."
+TR_FROM_SIDECAR = "The TR is read from a JSON sidecar (--tr)."
 _INVENTORY_FOLLOWS = ContextVar("inventory_follows", default=False)
 
 
 def noted(recording: Recording, *notes: str) -> Recording:
     """notes: sentences that name no file, so that those of many files can be counted."""
     return replace(recording, notes=[*recording.notes, *notes])
+
+
+def with_origin_of_tr(recording: Recording, tr_in_header: float | None) -> Recording:
+    if not recording.tr:
+        return recording
+    return noted(recording, TR_FROM_HEADER if recording.tr == tr_in_header else TR_FROM_SIDECAR)
+
+
+def with_given_tr(recording: Recording, tr: float | None) -> Recording:
+    """The user's TR overrules the files'."""
+    if not tr:
+        return recording
+    notes = [note for note in recording.notes if note not in (TR_FROM_HEADER, TR_FROM_SIDECAR)]
+    if recording.tr and not math.isclose(recording.tr, tr, rel_tol=1e-3):
+        notes.append(f"The TR that is given overrules the files' own: {recording.tr:g} s.")
+    return replace(recording, tr=tr, notes=notes)
 
 
 def summarize_notes(recordings: Sequence[Recording]) -> list[str]:

@@ -18,26 +18,24 @@ from counterbold.io.bids import Sidecars, ending
 from counterbold.io.blanks import with_last_regions
 from counterbold.io.cache import cache_folder, read_all
 from counterbold.io.confounds import STRATEGIES
-from counterbold.io.discovery import Files, choose_scans, list_files
+from counterbold.io.discovery import choose_scans
 from counterbold.io.events import Events, cut_runs
-from counterbold.io.formats import DENSE, Reading
+from counterbold.io.formats import DENSE, Files, Reading
 from counterbold.io.given import Source, as_file
-from counterbold.io.guesses import noted, summarize_notes, tell
+from counterbold.io.guesses import summarize_notes, tell, with_given_tr, with_origin_of_tr
 from counterbold.io.halves import join_halves
 from counterbold.io.labelling import Identity, Labelling
+from counterbold.io.listing import list_files
 from counterbold.io.naming import subject_in
 from counterbold.io.participants import Participants
 from counterbold.io.pipeline_atlas import resolve_atlas
 from counterbold.io.pipelines import annotate
 from counterbold.io.recording import Recording
-from counterbold.io.region_cells import CONN_FILE, join_regions
+from counterbold.io.region_cells import join_regions, refuse_conn_numbers
 from counterbold.io.stacks import axes_of, kind_in, kind_of, maps_in, placed_in_grid, series_in
 from counterbold.io.strays import misfits, odd_files
 from counterbold.io.table import column_key
 from counterbold.io.variants import Variants
-
-TR_FROM_HEADER = "The TR is read from the image's header (--tr)."
-TR_FROM_SIDECAR = "The TR is read from a JSON sidecar (--tr)."
 
 
 def load(
@@ -103,8 +101,8 @@ def load(
     if tr is not None and not 0 < tr < 100:
         raise InputError(f"tr is in seconds, and cannot be {tr}.")
     axes, sidecars = axes_of(layout), Sidecars()
-    discovery = list_files(data)
-    root = discovery.root
+    listing = list_files(data)
+    root = listing.root
     source = str(data) if isinstance(data, str | Path) else str(root)
     table, mask_file, events_path = (
         None if given is None else as_file(given, what)
@@ -114,18 +112,18 @@ def load(
     donors, order = listed(networks), listed(columns)
     parcels = load_atlas(atlases, donors or None) if atlases else None
     given = [table, mask_file, events_path, *atlases, *donors, *order]
-    discovery.files = _other_than(discovery.files, given)
+    listing.files = _other_than(listing.files, given)
 
     people = Participants(table, label) if table else None
     described = [label or "", *(people.table.columns if people else ())]
     variants = Variants(root, source, set(map(column_key, described)))
-    scans, excluded = choose_scans(discovery, variants, select, parcels), discovery.excluded
-    are_listed = bool(people and people.listed(discovery.files, root).applies)
-    may_be_variants = not (are_listed or discovery.are_counterfactuals)
+    scans, excluded = choose_scans(listing, variants, select, parcels), listing.excluded
+    are_listed = bool(people and people.listed(listing.files, root).applies)
+    may_be_variants = not (are_listed or listing.are_counterfactuals)
     if may_be_variants:
-        _require_one_variant(discovery.files, variants, people)
+        _require_one_variant(listing.files, variants, people)
     if people and people.identifier and not are_listed:
-        _refuse_conn_numbers(discovery.files, people)
+        refuse_conn_numbers(listing.files, people.path)
     blocks = cut_runs(events_path, label, bool(people and people.label))
     timing = Events(events_path, (label or "trial_type") if blocks else None, lag, sidecars)
     labelling = Labelling(people, None if blocks else label)
@@ -156,8 +154,8 @@ def load(
         excluded.append(Exclusion(singles[i].where, reason))
         del identities[i]
     _require_some(identities, excluded, source)
-    kept, alignment = arranging.arrange([_with_tr(singles[i], tr) for i in identities])
-    guesses = [*summarize_notes(kept), *kind_notes, *discovery.notes]
+    kept, alignment = arranging.arrange([with_given_tr(singles[i], tr) for i in identities])
+    guesses = [*summarize_notes(kept), *kind_notes, *listing.notes]
     if may_be_variants and kind == "series":
         whose = [(identity.person, identity.label) for identity in identities.values()]
         guesses += variants.require_one_by_person(kept, whose)
@@ -202,14 +200,6 @@ def _require_one_variant(
         variants.require_one_of_each_name(files)
 
 
-def _refuse_conn_numbers(files: list[Path], people: Participants) -> None:
-    if conn_file := next((file for file in files if CONN_FILE.fullmatch(file.name)), None):
-        raise InputError(
-            f"The number in {conn_file.name} is a position in CONN's project, not a participant; "
-            f"give {people.path} a column 'file'."
-        )
-
-
 def _with_space(reading: Reading, scans: list[Files], as_maps: bool) -> Reading:
     """Dense data without an atlas keep the mask's voxels, or the vertices of a whole file."""
     dense = [scan for scan in scans if ending(scan[0]) in DENSE]
@@ -240,27 +230,10 @@ def _read(
         try:
             if isinstance(outcome, str):
                 raise InputError(outcome)
-            recordings += [_annotated(recording, sidecars) for recording in outcome]
+            recordings += [with_origin_of_tr(annotate(r, sidecars), r.tr) for r in outcome]
         except InputError as error:
             excluded.append(Exclusion(str(scan[0]), str(error).rstrip(".")))
     return recordings
-
-
-def _annotated(recording: Recording, sidecars: Sidecars) -> Recording:
-    annotated = annotate(recording, sidecars)
-    if not annotated.tr:
-        return annotated
-    return noted(annotated, TR_FROM_HEADER if annotated.tr == recording.tr else TR_FROM_SIDECAR)
-
-
-def _with_tr(recording: Recording, tr: float | None) -> Recording:
-    """The user's TR overrules the files'."""
-    if not tr:
-        return recording
-    notes = [note for note in recording.notes if note not in (TR_FROM_HEADER, TR_FROM_SIDECAR)]
-    if recording.tr and not math.isclose(recording.tr, tr, rel_tol=1e-3):
-        notes.append(f"The TR that is given overrules the files' own: {recording.tr:g} s.")
-    return replace(recording, tr=tr, notes=notes)
 
 
 def _kind(

@@ -26,6 +26,9 @@ from counterbold.io.text import (
 )
 
 COMMENT = re.compile(r"\s*#(?!n/a|div/0!|num!|value!)", re.IGNORECASE)
+SUMMARY = re.compile(
+    r'"?((grand )?total|sum|mean|average|median|sd|std)"?\s*([,;|\t]| +[-\d])', re.IGNORECASE
+)
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})?|0")
 
 
@@ -40,6 +43,8 @@ def read_matrix(path: Path) -> Matrix:
     if start is None:
         raise InputError("it holds no rows of numbers")
     above, body = lines[:start], [line for line in lines[start:] if not COMMENT.match(line[1])]
+    while len(body) > 2 and SUMMARY.match(body[-1][1]):
+        body.pop()
     if body[1:] and _has_named_corner(*(split(text, separator) for _, text in body[:2])):
         above, body = [*above, body[0]], body[1:]
     first = split(body[0][1], separator)
@@ -76,7 +81,7 @@ def _layout_notes(
 ) -> list[str]:
     notes = ["A spreadsheet's first sheet is read."] if path.suffix.lower() in SPREADSHEETS else []
     if passed := other_lines - (1 if header else 0):
-        notes.append(f"Lines passed over as titles, units or comments: {passed}.")
+        notes.append(f"Lines passed over as titles, units, comments or totals: {passed}.")
     may_have_commas = (
         text for _, text in body if "," in text and (separator != "," or '"' in text)
     )

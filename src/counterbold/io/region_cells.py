@@ -18,13 +18,22 @@ CONN_COVARIATE = re.compile(
     r"gr[ae]y ?matter|white ?matter|csf|realignment|scrubbing|qc_.*|effect of .*", re.IGNORECASE
 )
 SERIES_WORD = re.compile(r"roi|region|parcel|series|signal|course|(?<![a-z])t[sc](?![a-z])")
-MAP_WORD = re.compile(r"beta|cope|contrast|map|stat|(?<![a-z])con(?![a-z])")
+MAP_WORD = re.compile(r"beta|cope|contrast|map|stats?(?![a-z])|(?<![a-z])con(?![a-z])")
 
 
 def is_conn(arrays: Mapping[str, np.ndarray]) -> bool:
+    if "data{1}" not in arrays or "names{1}" not in arrays:
+        return False
     variables = {key.partition("{")[0] for key in arrays}
-    has_cells = "data{1}" in arrays and "names{1}" in arrays
-    return has_cells and bool(variables & {"xyz", "data_sessions"})
+    return bool(variables & {"xyz", "data_sessions"}) or str(arrays["names{1}"]) == "Grey Matter"
+
+
+def refuse_conn_numbers(files: Sequence[Path], participants: Path) -> None:
+    if conn_file := next((file for file in files if CONN_FILE.fullmatch(file.name)), None):
+        raise InputError(
+            f"The number in {conn_file.name} is a position in CONN's project, not a participant; "
+            f"give {participants} a column 'file'."
+        )
 
 
 def read_conn(path: Path, arrays: Mapping[str, np.ndarray]) -> list[Recording]:

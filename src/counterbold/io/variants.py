@@ -21,7 +21,7 @@ from counterbold.io.recording import Recording
 
 WORDS = "variant"  # the key under which plain words about processing are selected
 PROCESSING_ENTITIES = (
-    *("atlas", "feature", "space", "res", "den", "stat", "hash", "reg", "echo", "cohort", "tpl"),
+    *("atlas", "feature", "space", "res", "den", "stat", "hash", "reg", "echo", "tpl"),
     *("template", "rec", "part", "proc", "setting", "scale", "meas", "parc", "parcellation"),
 )
 ACQUISITION_ENTITIES = {
@@ -31,18 +31,21 @@ ACQUISITION_ENTITIES = {
 }
 _DENOISING = (
     r"gsr?|global(signal)?|filt(er(ed|ing)?)?|denois(ed?|ing)|clean(ed)?|raw|scrub(bed|bing)?"
-    r"|censor(ed|ing)?|(ica)?(aroma|fix)|aggr|[at]?compcorr?|simple|\d\d?(p|hmp|params?)|hp\d+"
+    r"|censor(ed|ing)?|(ica)?(aroma|fix)|aggr|[at]?compcorr?|simple|hp\d+"
+    r"|(6|9|12|24|27|32|36)(p|hmp|params?)"
     r"|(band|high|low)pass(ed)?|detrend(ed)?|despiked?|z?scored|regress(ed|ion)|tedana|optcom"
-    r"|(smooth(ed|ing)?|fwhm|echo|fd)([-_]?\d\d?(\.\d+)?(?!\d))?"
+    r"|(smooth(ed|ing)?|fwhm|echo|fd)([-_]?(0|[1-9]\d?)(\.\d+)?(?!\d))?"
 )
 _SPACES_AND_ATLASES = (
-    r"mni[a-z0-9]*|fslr|fsaverage\d?|native|msm(all|sulc)|\d(\.\d)?mm|\d+k|rois_[a-z0-9]+|aal\d*"
-    r"|(schaefer|difumo|shen|power|gordon|glasser|basc|mist|cc)([-_]?\d{2,4})?|harvardoxford"
+    r"mni((152|305|[a-z])[a-z0-9]*)?|fslr|fsaverage\d?|native|msm(all|sulc)|\d(\.\d)?mm|(32|91|164)k"
+    r"|rois_[a-z][a-z0-9]*|aal(2|3|90|116)?"
+    r"|(schaefer|difumo|shen|power|gordon|glasser|basc|mist|cc)([-_]?[1-9]\d{1,3})?|harvardoxford"
 )
 _PIPELINES_AND_FORMATS = (
     r"(fmriprep|xcp[-_]?d?|c-?pac|halfpipe|giga([-_]?connectome)?|pipeline|strategy|variant"
-    r"|preproc(essed)?)([-_]?([a-z]|v?\d\d?(\.\d+)*)(?![a-z0-9]))?"
-    r"|ccs|dparsf|niak|funimg[a-z]*|condition\d{3}|[ct]sv|mat|npy|txt|nifti|cifti|gifti"
+    r"|preproc(essed)?)([-_]?([a-z]|v?[1-9]\d?(\.\d+)*)(?![a-z0-9]))?"
+    r"|ccs|dparsf|niak|funimg[a-z]*|condition\d{3}"
+    r"|[ct]sv|mat(lab)?|npy|numpy|te?xt|xlsx|h5|nifti|cifti|gifti"
 )
 PROCESSING_WORD = re.compile(
     r"(?<![^\W_])(((no|non|un|with|without|wo)[-_]?)?"
@@ -58,6 +61,7 @@ TIME_POINT = re.compile(
     r"|(19|20)\d\d-?\d\d-?\d\d)(?![^\W_])",
     re.IGNORECASE,
 )
+NO_PERSON = re.compile(rf"{TIME_POINT.pattern}|(site|group|batch)[-_ ]?\d+", re.IGNORECASE)
 IF_SEPARATE = "If they are separate acquisitions, put run-, ses- or task- in their names."
 MOST_COMPARED = 12  # people, and scans of each, whose values are compared
 
@@ -95,12 +99,14 @@ def split_address(address: str, is_series: bool, described: Collection[str] = ()
         if key in ACQUISITION_ENTITIES:
             acquisition.extend(tokens(f"{key} {entity[2]}") if in_name else ())
             return " " if in_name else entity[0]
-        if key in PROCESSING_ENTITIES:
-            is_processing = in_name or key != "cohort"  # a folder's cohort is a group of people
+        if key == "cohort":  # of a template; a folder's cohort is a group of people
+            is_processing = in_name
+        elif key in described:
+            is_processing = False
         elif key == "desc":  # on maps it may name a condition
-            is_processing = is_series and key not in described
+            is_processing = is_series
         else:
-            is_processing = in_name and is_derivative and key not in described
+            is_processing = key in PROCESSING_ENTITIES or (in_name and is_derivative)
         if not is_processing:
             return entity[0]
         processing[key] = entity[2]
@@ -111,9 +117,14 @@ def split_address(address: str, is_series: bool, described: Collection[str] = ()
     rest = f"{folders}/{name}"
     acquisition += [repeat[0].lower() for repeat in REPEAT.finditer(rest)]
     rest = REPEAT.sub(" ", rest)
-    if words := [word[0] for word in PROCESSING_WORD.finditer(rest)]:
+    words = [word[0] for word in PROCESSING_WORD.finditer(rest)]
+    if words:
         processing[WORDS] = "_".join(dict.fromkeys(words))
-    return Address((*tokens(PROCESSING_WORD.sub(" ", rest)), *acquisition), processing)
+    rest = PROCESSING_WORD.sub(" ", rest)
+    names_a_person = "sub-" in address or re.search(r"\d", NO_PERSON.sub("", rest))
+    if not names_a_person:  # then CC200 may be a person, and no atlas
+        acquisition += re.findall(r"\d+", " ".join(words))
+    return Address((*tokens(rest), *acquisition), processing)
 
 
 def differing_key(addresses: Iterable[Address]) -> tuple[str, list[str]] | None:
