@@ -190,6 +190,9 @@ def test_an_export_is_read_where_it_is_pointed_at(tmp_path):
     (folder / "notes.txt").unlink()
     with pytest.raises(cb.InputError, match=r"only what counterbold wrote.*give .*out"):
         cb.load(folder.parent)
+    shutil.rmtree(folder / "sub-01")
+    with pytest.raises(cb.InputError, match="no scans or counterfactuals"):
+        cb.load(folder)
 
 
 @pytest.mark.parametrize("place", ["", "study"])

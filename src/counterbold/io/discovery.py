@@ -92,6 +92,12 @@ def _keep_real(listing: Listing, source: str) -> None:
         raise InputError(
             f"{source} holds no scans, only what counterbold wrote. To read that, give {folder}."
         )
+    if (
+        not counterfactuals
+        and listing.is_one_folder
+        and outputs.folder_of(listing.root) == listing.root
+    ):
+        raise InputError(f"{source} holds counterbold's findings, and no scans or counterfactuals.")
     if counterfactuals:
         listing.keep(counterfactuals, "beside the exported counterfactuals")
         listing.are_counterfactuals = True
