@@ -154,3 +154,29 @@ def test_planting_on_real_scans_keeps_lengths_gaps_and_other_regions():
     for before, after in zip(base, cohort, strict=True):
         changed = np.abs(after.array - before.array).max(0) > 1e-4
         assert set(np.flatnonzero(changed)) == {r for r in truth.regions if not before.missing[r]}
+
+
+@pytest.mark.parametrize("standardize", [True, False])
+@pytest.mark.parametrize("filling", [0, -9999, 9999])
+def test_frames_that_censor_or_pad_are_gaps(filling, standardize):
+    x, gaps = 10000 + 40 * noise(30, 4), [0, 1, 12, 28, 29]
+    x[:, 3] = 0
+    filled, marked = x.copy(), x.copy()
+    filled[gaps], marked[gaps] = filling, np.nan
+    scan, expected = cb.Cohort.from_arrays([filled, marked], standardize=standardize)
+    assert np.flatnonzero(scan.censored).tolist() == gaps
+    np.testing.assert_array_equal(scan.array, expected.array)
+
+
+def test_zeros_and_nines_among_their_like_are_data():
+    thresholded, raw = noise(200, 4).clip(min=0), (10000 + 20 * noise(200, 4)).round()
+    assert not thresholded.any(1).all() and (raw == 9999).any()
+    assert all(scan.valid.all() for scan in cb.Cohort.from_arrays([thresholded, raw]))
+
+
+@pytest.mark.parametrize("code", [-9999, -999, 99999, -32768])
+def test_missing_value_codes_are_missing(code):
+    series, values = noise(30, 4), noise(50).clip(min=0)
+    series[7, 2] = values[7] = code
+    assert cb.Cohort.from_arrays([series])[0].missing.tolist() == [False, False, True, False]
+    assert np.flatnonzero(cb.Cohort.from_arrays([values], kind="map")[0].missing).tolist() == [7]

@@ -16,7 +16,7 @@ def test_a_shared_table_gives_each_person_and_run_its_own_rows(tmp_path, column)
     data = scans(tmp_path / "data", "sub-01_run-1.csv", "sub-01_run-2.csv", "P2.csv", "sub-03.csv")
     rows = {column: [1, 1, 1, 1, "P2", "P2"], "run": [1, 1, 2, 2, 1, 1], "trial_type": [*"abcdef"]}
     events = table(tmp_path / "events.csv", {"onset": [0, 6] * 3, "duration": 6} | rows)
-    cohort = cb.load(data, events=events, tr=1)
+    cohort = cb.load(data, events=events, tr=1, lag=0)
     assert cohort.labels == [*"efabcd"]
     assert ["no events of sub-03" in e.reason for e in cohort.excluded] == [True]
     with pytest.raises(cb.InputError, match="does not say which run"):
@@ -41,7 +41,7 @@ def test_a_run_without_usable_events_or_tr_costs_only_itself(tmp_path):
         scans(tmp_path, f"sub-{i}_task-x_series.csv")
         table(tmp_path / f"sub-{i}_task-x_events.tsv", BLOCKS | fault)
         sidecar(tmp_path / f"sub-{i}_task-x_series.json", RepetitionTime=1 if i < 3 else None)
-    cohort = cb.load(tmp_path, label="trial_type")
+    cohort = cb.load(tmp_path, label="trial_type", lag=0)
     assert cohort.participants == ["sub-0", "sub-0"]
     causes = ["onset 'soon'", "no event with a trial_type", "no TR"]
     assert all(cause in e.reason for cause, e in zip(causes, cohort.excluded, strict=True))
@@ -61,7 +61,7 @@ def test_empty_rows_never_shift_events(tmp_path):
         cb.load(lone, events=events, tr=1)
     assert "Empty rows" in cb.load(lone).notes[0]
     censored_by_pandas(data / "sub-2.csv", [7], index=False)  # with them, both are equally long
-    cohort = cb.load(data, events=events, tr=1)
+    cohort = cb.load(data, events=events, tr=1, lag=0)
     assert [np.flatnonzero(scan.censored).tolist() for scan in cohort] == [[0, 3], [], [], [1]]
 
 

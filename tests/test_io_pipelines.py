@@ -108,6 +108,63 @@ def test_dpabi_labels_that_vanish_do_not_shift_the_rest(tmp_path):
     np.testing.assert_allclose(cohort[1].array, zscore(X) * [1, 0, 1, 1, 1], atol=1e-6)
 
 
+@pytest.mark.parametrize(
+    ("header", "rows", "regions"),
+    [
+        (
+            "Label in Mask\tROI Definition",
+            ["1\tM/FCROI_1_{}.nii", "1\tM/FCROI_2_{}.nii"],
+            ("FCROI_1_1", "FCROI_2_1"),
+        ),
+        ("Label in Mask\tROI Definition", ["7\tD:\\a.nii", "7\tD:\\b.nii.gz"], ("a_7", "b_7")),
+        ("ROI Definition", ["M/PCC_{}.nii", "M/mPFC_{}.nii"], ("PCC", "mPFC")),
+    ],
+)
+def test_dpabi_regions_are_named_by_mask_where_labels_do_not_tell(tmp_path, header, rows, regions):
+    for i, person in enumerate(("Sub_001", "Sub_002")):
+        files.matlab_v5(tmp_path / f"ROISignals_{person}.mat", ROISignals=noise(20, 2, seed=i))
+        lines = [f"{k}\t{row.format(person)}" for k, row in enumerate(rows, 1)]
+        (tmp_path / f"ROI_OrderKey_{person}.tsv").write_text(
+            "\n".join([f"Order\t{header}", *lines])
+        )
+    cohort = cb.load(tmp_path)
+    assert (len(cohort), cohort.regions) == (2, regions)
+
+
+def test_xcp_d_takes_the_tables_of_its_own_hash(tmp_path):
+    for hashed, frame in (("aa", 2), ("bb", 5)):
+        run, column = f"sub-1_hash-{hashed}_task-x", f"framewise_displacement_hash-{hashed}"
+        table(tmp_path / f"{run}_outliers.tsv", {column: (np.arange(20) == frame) * 1})
+        table(tmp_path / f"{run}_motion.tsv", {column: [frame / 10] * 20})
+    series = table(tmp_path / f"{run}_atlas-A_stat-mean_timeseries.tsv", X, NAMES)
+    (scan,) = cb.load(series)
+    assert (np.flatnonzero(scan.censored).tolist(), scan.info["mean_fd"]) == ([5], "0.5")
+    table(tmp_path / f"{run}_outliers.tsv", {column: [0.13] * 20})
+    with pytest.raises(cb.InputError, match="not as 0 or 1"):
+        cb.load(series)
+
+
+def test_giga_connectome_0_5_names_no_denoising(tmp_path):
+    table(tmp_path / "sub-1_task-x_atlas-MIST_desc-7Simple_timeseries.tsv", X)
+    sidecar(tmp_path / "sub-1_task-x_atlas-MIST_timeseries.json", SamplingFrequency=0.4)
+    assert cb.load(tmp_path)[0].tr == 2.5
+
+
+def test_an_unzipped_image_is_denoised_and_its_zero_frames_stay_censored(tmp_path):
+    moves = [f"{move}_{axis}" for move in ("trans", "rot") for axis in "xyz"]
+    forms = ("", "_derivative1", "_power2", "_derivative1_power2")
+    names = [name + form for name in (*moves, "csf", "white_matter") for form in forms]
+    confounds, bold = noise(70, len(names) + 1, seed=1), noise(2, 2, 2, 70)
+    bold[..., 9] = 0
+    atlas = files.nifti(tmp_path / "atlas.nii", np.arange(8).reshape(2, 2, 2))
+    table(tmp_path / "sub-1_task-x_desc-confounds_timeseries.tsv", confounds, [*names, "cosine00"])
+    sidecar(tmp_path / "sub-1_task-x_desc-confounds_timeseries.json")
+    image = files.nifti(tmp_path / "sub-1_task-x_desc-preproc_bold.nii", bold, tr=2)
+    (scan,) = cb.load(image, atlas=atlas, confounds="simple")
+    assert np.flatnonzero(scan.censored).tolist() == [9]
+    np.testing.assert_allclose(confounds[:, 0] @ scan.array, 0, atol=1e-3)
+
+
 def test_dual_regression_numbers_are_not_participants(tmp_path):
     names = [f"dr_stage1_subject0000{i}.txt" for i in range(2)]
     for i, name in enumerate(names):
@@ -159,11 +216,12 @@ EVENTS = {
 }
 
 
-def test_events_cut_blocks_that_are_z_scored_on_their_own(tmp_path):
+def test_events_cut_blocks_that_can_be_z_scored_on_their_own(tmp_path):
     scan, events = table(tmp_path / "s1.csv", X, NAMES), table(tmp_path / "e.tsv", EVENTS)
     with pytest.raises(cb.InputError, match="has no TR"):
         cb.load(scan, events=events)
-    cohort = cb.load(scan, events=events, tr=2)
+    cohort = cb.load(scan, events=events, tr=2, lag=0, standardize="block")
+    assert cohort.standardized
     assert [(s.label, s.first_frame, s.frames) for s in cohort] == [
         ("A", 0, 5),
         ("A", 10, 5),
@@ -171,7 +229,7 @@ def test_events_cut_blocks_that_are_z_scored_on_their_own(tmp_path):
     ]
     np.testing.assert_allclose(cohort[1].array, zscore(X[10:15]), atol=1e-6)
     assert "0 frames" in cohort.excluded[0].reason
-    assert cb.load(scan, events=events, tr=2, lag=4)[1].first_frame == 12
+    assert cb.load(scan, events=events, tr=2, lag=4, standardize="block")[1].first_frame == 12
 
 
 def test_events_are_inherited_and_the_blocks_of_a_run_stay_together(tmp_path):
@@ -186,7 +244,7 @@ def test_events_are_inherited_and_the_blocks_of_a_run_stay_together(tmp_path):
     table(
         tmp_path / "raw/sub-1/func/sub-1_task-x_run-02_events.tsv", EVENTS | {"trial_type": "own"}
     )
-    cohort = cb.load(tmp_path / "out", events=tmp_path / "raw", tr=2)
+    cohort = cb.load(tmp_path / "out", events=tmp_path / "raw", tr=2, lag=0)
     assert cohort.labels == ["A", "A", "b", "own", "own", "own"]
     assert len({scan.run for scan in cohort.split(0.5, by="run")[1]}) == 1
 

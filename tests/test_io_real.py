@@ -117,6 +117,19 @@ def test_multitask_blocks(real_data):
     assert cohort.classes == ["math", "memory", "rest", "video"]
 
 
+def test_heat_is_told_from_rating_by_the_insula_and_the_visual_and_motor_cortex(real_data):
+    cohort = cb.load(real_data / "pain", events=real_data / "pain", tr=2)
+    train, test = cohort.where(s.info["run"].lstrip("0") in "34" for s in cohort).split(0.3)
+    classifier = cb.train_classifier(train)
+    assert classifier.accuracy(test) > 0.8
+    result = cb.explainer(device="cpu").fit(train, classifier).explain(test)
+    rows = cb.summarize(result).regions.query("measure == 'activation' and target == 'heat'")
+    ordered = rows.sort_values("effect").region.tolist()
+    assert "L_MOTnet_dl" in ordered[:8]
+    assert sum("VIS" in region for region in ordered[:8]) >= 4
+    assert {"PINS_d", "AINS_ad"} <= set(ordered[-8:])
+
+
 def test_task_maps_never_swap_glassers_hemispheres(real_data):
     maps = real_data / "hcp/task_betas.npy", real_data / "hcp/task_betas.tsv", "task"
     glasser = real_data / "atlases/glasser"

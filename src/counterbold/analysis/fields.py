@@ -12,11 +12,20 @@ from scipy import sparse
 from scipy.special import stdtrit
 
 from counterbold.data.explanation import Explanation
-from counterbold.data.measures import correlations, fisher_z, measured_edges, pairs
+from counterbold.data.measures import (
+    correlations,
+    fisher_z,
+    have_activation,
+    measured_edges,
+    pairs,
+    region_means,
+)
 from counterbold.data.scan import Scan
+from counterbold.data.spectra import centred, periodogram
 from counterbold.data.task import Contrast, regressor
 
 BANDS = 4
+LEAST_POWER = 0.01  # relative to the variance; censoring hides a weaker band
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +36,7 @@ class Fields:
     frames: int  # of the longest scan; 0 for maps
     network_of: Sequence[str | None] = ()
     contrast: Contrast = ()
+    block_means: bool = False  # whether a series' activation is its mean, not a task contrast
 
     @classmethod
     def of(
@@ -37,7 +47,14 @@ class Fields:
     ) -> "Fields":
         regions = max((e.missing.size for e in explanations), default=0)
         frames = max((len(e.censored) for e in explanations), default=0)
-        return cls(regions, frames, networks, contrast)
+        originals = [e.before for e in explanations] if frames and not contrast else []
+        return cls(
+            regions, frames, networks, contrast, bool(originals) and have_activation(originals)
+        )
+
+    @property
+    def has_activation(self) -> bool:
+        return not self.frames or bool(self.contrast) or self.block_means
 
     def connections(self, scan: Scan) -> np.ndarray:
         """(edges,): Fisher z."""
@@ -50,9 +67,11 @@ class Fields:
         return pooled(self._in_networks, values)
 
     def activation(self, scan: Scan) -> np.ndarray:
-        """(regions,): a map's values, or the slope of a series on the task contrast."""
+        """(regions,): a map's values, a block's mean, or a series' slope on the task contrast."""
         if not self.frames:
             return scan.with_gaps.ravel()
+        if self.block_means:
+            return np.where(scan.missing, np.nan, region_means(scan).astype(np.float32))
         task = regressor(scan.events, self.contrast, scan.tr or 1.0, scan.frames)
         task = (task - task[~scan.censored].mean()) * ~scan.censored
         if task @ task < 1e-6:
@@ -61,16 +80,20 @@ class Fields:
 
     def pattern(self, scan: Scan) -> np.ndarray:
         """(frames × regions,): the series itself."""
-        return self.in_time(scan.with_gaps).ravel()
+        return self.time_locked(scan, scan.with_gaps).ravel()
 
     def spectrum(self, scan: Scan) -> np.ndarray:
         """(bands × regions,): the mean power in four octaves, which the length does not bias."""
-        x = torch.tensor(scan.array[~scan.censored])
-        power = torch.view_as_real(torch.fft.rfft(x - x.mean(0), dim=0, norm="ortho")[1:]).square_()
+        if scan.removed_frames:
+            return np.full(BANDS * self.regions, np.nan, np.float32)
+        series, measured = centred(scan.array, scan.censored)
+        power = periodogram(series, measured)
         octave = torch.arange(1, len(power) + 1).div(len(power)).log2()
         band = octave.add(BANDS - 1).ceil().clamp(min=0).long()
-        total = torch.zeros(BANDS, self.regions, 2).index_add_(0, band, power).sum(2)
+        total = torch.zeros(BANDS, self.regions).index_add_(0, band, power)
         mean = total / band.bincount(minlength=BANDS)[:, None]
+        if not measured.all():
+            mean = mean.maximum(LEAST_POWER * series[measured].square().mean(0))
         return np.where(scan.missing, np.nan, mean.numpy()).ravel()
 
     def changes(self, family: str, e: Explanation) -> dict[str, np.ndarray]:
@@ -85,6 +108,10 @@ class Fields:
         return found | (
             {"networks": pooled(self._in_networks, links)} if self.network_names else {}
         )
+
+    def time_locked(self, scan: Scan, values: np.ndarray) -> np.ndarray:
+        """A scan's values for each frame, `in_time`; NaN if the frames' times are unknown."""
+        return self.in_time(np.full_like(values, np.nan) if scan.removed_frames else values)
 
     def in_time(self, values: np.ndarray) -> np.ndarray:
         """Cropped, or extended with NaN, to `frames` along the first axis."""

@@ -46,7 +46,10 @@ def fmri_distances(explanations: Sequence[Explanation]) -> dict[str, float]:
         else {"frechet": "activation"}
     )
     for name, family in families.items():
-        both = np.array([[getattr(fields, family)(s) for s in (e.before, e.after)] for e in own])
+        usable = [e for e in own if family != "spectrum" or not e.removed_frames]
+        if len(usable) < 2:
+            continue
+        both = np.array([[getattr(fields, family)(s) for s in (e.before, e.after)] for e in usable])
         both = np.log(both + 1e-12) if family == "spectrum" else both
         real, made = torch.from_numpy(both - mean_of_known(both[:, 0])).nan_to_num_().unbind(1)
         found[name] = 100 * frechet_distance(real, made) / float(real.var(0).sum().clamp(min=1e-30))

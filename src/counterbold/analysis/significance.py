@@ -25,15 +25,21 @@ Pair = tuple[str, str]  # classes, in sorted order
 
 def views(fields: Fields, uses_time: bool) -> list[View]:
     """Each family comes after its `whole`."""
-    found = []
+    tested = []
     if fields.frames:
-        found += [("regions", "spectrum")]
-        found += [("regions", "connections"), ("connections", "connections")] * (fields.regions > 1)
-        found += [("regions", "pattern"), ("time", "pattern")] * uses_time
-    found += [("regions", "activation")] * (
-        not fields.frames or bool(fields.contrast and uses_time)
-    )
-    return found + [("networks", "networks")] * bool(fields.network_names)
+        tested.append(("regions", "spectrum"))
+        if fields.regions > 1:
+            tested += [("regions", "connections"), ("connections", "connections")]
+        if uses_time or fields.block_means:
+            tested.append(("regions", "pattern"))
+        if uses_time:
+            tested.append(("time", "pattern"))
+    # A block's mean does not depend on the order of its frames, as a contrast does.
+    if not fields.frames or fields.block_means or (fields.contrast and uses_time):
+        tested.append(("regions", "activation"))
+    if fields.network_names:
+        tested.append(("networks", "networks"))
+    return tested
 
 
 def whole(fields: Fields, family: str) -> str:

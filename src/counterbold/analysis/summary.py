@@ -13,11 +13,12 @@ from counterbold.analysis.fields import Fields, Mean, mean_of_known
 from counterbold.analysis.significance import ALPHA, Null, View, edit_bins
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import pairs
-from counterbold.data.splits import fold_numbers
+from counterbold.data.splits import at_most, fold_numbers
 
 Direction = tuple[str, str]
 ESTIMATES = ["effect", "ci_low", "ci_high", "n_people", "p_corrected", "significant", "null"]
 TOP_SHARE = 0.05
+MEANS_SHARE, SAMPLED_SCANS = 0.5, 100
 
 
 def by_direction(explanations: Iterable[Explanation]) -> dict[Direction, list[Explanation]]:
@@ -56,13 +57,26 @@ class Changes:
     def share_bins(self, direction: Direction, view: View) -> np.ndarray:
         return edit_bins(self.fields, view, lambda family: self.mean(direction, family).effect)
 
-    @property
+    @cached_property
     def main_family(self) -> str:
-        return "connections" if self.fields.frames else "activation"
+        """Connections, unless the edits mostly raise and lower whole blocks."""
+        if not self.fields.frames:
+            return "activation"
+        flipped = [e for scans in self.directions.values() for e in scans]
+        if self.fields.block_means and flipped:
+            shares = [_share_in_means(e) for e in at_most(flipped, SAMPLED_SCANS)]
+            return "activation" if np.mean(shares) > MEANS_SHARE else "connections"
+        return "connections"
 
     def shared(self, mean: Mean) -> np.ndarray:
         """(regions,): the RMS of a region's mean changes, in which resampling noise cancels."""
         return np.sqrt(self.fields.by_region(self.main_family, mean.effect**2))
+
+
+def _share_in_means(e: Explanation) -> float:
+    """Of an edit's sum of squares."""
+    change = e.difference[~e.censored]
+    return float(np.square(change.mean(0)).mean() / (np.square(change).mean() or 1))
 
 
 class Summary:
@@ -105,7 +119,7 @@ class Summary:
             means = {"magnitude": (Mean.of(own, Explanation.region_change), "")}
             if fields.frames:
                 means["connectivity"] = self.changes.mean(direction, "coupling"), "connections"
-            if fields.contrast or not fields.frames:
+            if fields.has_activation:
                 means["activation"] = self.changes.mean(direction, "activation"), "activation"
             for name, (mean, family) in means.items():
                 tested = self._tested(direction, "regions", family, mean)
@@ -135,12 +149,12 @@ class Summary:
 
         def signed(e: Explanation) -> np.ndarray:
             mean = e.difference.sum(1) / (~e.missing).sum()
-            return fields.in_time(np.where(e.censored, np.nan, mean))
+            return fields.time_locked(e.before, np.where(e.censored, np.nan, mean))
 
         def blocks(direction: Direction, own: list[Explanation]) -> Iterable[dict[str, Any]]:
             frame, trs = np.arange(fields.frames), {e.tr for e in own}
             when = {"frame": frame, "seconds": frame * ((len(trs) == 1 and trs.pop()) or np.nan)}
-            size = Mean.of(own, lambda e: fields.in_time(e.size.by_frame))
+            size = Mean.of(own, lambda e: fields.time_locked(e.before, e.size.by_frame))
             yield when | {"measure": "magnitude"} | self._tested(direction, "time", "", size)
             tested = self._tested(direction, "time", "pattern", Mean.of(own, signed))
             yield when | {"measure": "activation"} | tested

@@ -34,12 +34,40 @@ class Features(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         """(batch, frames, regions) -> (batch, features)."""
-        pattern = fit_length(x, self.frames).flatten(1)
+        pattern = self.pattern(x).flatten(1)
         if not len(self.frame_weights):
             return pattern
         weights = fit_length(self.frame_weights, x.shape[1], self.frame_weights.mean())
         measured = (x != 0).any(2, keepdim=True)
         return torch.cat([pattern, edges(connectivity(x, weights * measured))], 1)
+
+    def pattern(self, x: Tensor) -> Tensor:
+        return fit_length(x, self.frames)
+
+
+class Response(Features):
+    """A task's response times `scale`, then the connections if they are asked for.
+
+    The response is the first `frames` frames or, if that is 0, each region's mean. A frame that is
+    censored or past the scan's end counts as that mean, so it says nothing of its own.
+    """
+
+    response_frames: Tensor
+    scale: Tensor
+
+    def __init__(self, frames: int, connections: bool = False, scale: float = 1.0) -> None:
+        super().__init__(frames, torch.ones(1, 1) if connections else torch.ones(0, 1))
+        self.register_buffer("response_frames", torch.tensor([frames]))
+        self.register_buffer("scale", torch.tensor([scale]))
+
+    def pattern(self, x: Tensor) -> Tensor:
+        measured = (x != 0).any(2, keepdim=True)
+        mean = x.where(measured, 0).sum(1, keepdim=True) / measured.sum(1, keepdim=True).clamp(
+            min=1
+        )
+        if not self.frames:
+            return self.scale * mean
+        return self.scale * fit_length(x.where(measured, mean), self.frames, mean)
 
 
 class Linear(nn.Module):
@@ -63,8 +91,13 @@ class Linear(nn.Module):
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor], regions: int, kind: str) -> "Linear":
         weights = tensors["features.frame_weights"]
-        connections = regions * (regions - 1) // 2 * bool(len(weights))
-        features = Features((len(tensors["weight"]) - connections) // regions, weights)
+        features: Features
+        if "features.scale" in tensors:
+            frames, scale = tensors["features.response_frames"], tensors["features.scale"]
+            features = Response(int(frames), len(weights) > 0, float(scale))
+        else:
+            connections = regions * (regions - 1) // 2 if len(weights) else 0
+            features = Features((len(tensors["weight"]) - connections) // regions, weights)
         return cls(features, tensors["weight"], tensors["bias"], kind)
 
 

@@ -1,16 +1,19 @@
 """The linear reference classifiers, which train in seconds."""
 
+import math
 from abc import abstractmethod
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from counterbold import store
 from counterbold.classifiers.adapter import Classifier
-from counterbold.classifiers.linear import Features, Linear, Ridge, balanced, fit_ridge
+from counterbold.classifiers.linear import Features, Linear, Response, Ridge, balanced, fit_ridge
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import as_series, correlations
+from counterbold.data.measures import as_series, correlations, have_activation, keep_time
 from counterbold.data.splits import at_most
 from counterbold.errors import InputError
 from counterbold.runtime.hardware import Hardware
@@ -19,6 +22,13 @@ from counterbold.runtime.trainer import Trainer
 
 MOST_SCANS = 4000  # the Gram matrix grows with their square
 MOST_VALUES = 1 << 28  # scans × features
+SCREENED_SCANS, SCREENED_VALUES = 1000, 1 << 25  # on which features are chosen
+SHORT_SHARE = 0.1  # of the scans, which may end before the time-locked pattern does
+GAIN = 0.01  # in quality, which two families together must add to the better one
+UNSUITED = {
+    "activation": "each is z-scored on its own, or has the same mean; scale blocks by run",
+    "pattern": "frames were taken out of them at unknown times",
+}
 
 
 class Builtin(Classifier):
@@ -58,18 +68,28 @@ class Builtin(Classifier):
 
 
 def feature_choices(cohort: Cohort) -> dict[str, Features]:
-    """The features that suit a cohort. Only scans of one length can share their timing."""
+    """The single families of features that suit a cohort, the plainest first."""
     if cohort.kind == "map":
         return {"pattern": Features(1, torch.ones(0, 1))}
-    lengths = {scan.frames for scan in cohort}
-    pattern = {"pattern": Features(min(lengths), torch.ones(0, 1))} if len(lengths) == 1 else {}
     if cohort[0].missing.size < 2:
         raise InputError("A series needs two or more regions for the built-in linear models.")
-    return {"connectivity": Features(0, torch.ones(1, 1))} | pattern
+    choices = {"connectivity": Features(0, torch.ones(1, 1))}
+    if have_activation(cohort):
+        choices["activation"] = Response(0)
+    if keep_time(cohort):
+        choices["pattern"] = Response(shared_frames(cohort))
+    return choices
+
+
+def shared_frames(cohort: Cohort) -> int:
+    """As many as nearly all scans reach, so that a few short ones cost the others nothing."""
+    ends = [scan.frames - int(scan.censored[::-1].argmin()) for scan in cohort]
+    return int(np.quantile(ends, SHORT_SHARE, method="higher"))
 
 
 def features_of(cohort: Cohort, features: Features) -> torch.Tensor:
-    if not features.frames and len(features.frame_weights) == 1:
+    is_pearson = not features.frames and len(features.frame_weights) == 1
+    if is_pearson and not isinstance(features, Response):
         return stacked(correlations, cohort)
     return stacked(
         lambda s: features(as_series(torch.tensor(s.array)[None], cohort.kind))[0], cohort
@@ -91,24 +111,77 @@ def fit_labels(cohort: Cohort, features: Features, classes: list[str] | None = N
     return fit_ridge(features_of(scans, features), y, balanced(y), scans.independent_groups)
 
 
+def best_features(cohort: Cohort, errors: float = 3.0) -> tuple[str, Features]:
+    """Connectivity, unless a response predicts the labels better, alone or with it.
+
+    errors: by how many standard errors a family must beat chance to be considered.
+    """
+    (name, plainest), *responses = feature_choices(cohort).items()
+    cohort = cohort.subset(at_most(cohort, SCREENED_SCANS))
+    chance = errors / len(cohort) ** 0.5
+    qualities = {key: _screened(cohort, response) for key, response in responses}
+    if not qualities or max(qualities.values()) <= chance:
+        return name, plainest
+    kind, response = max(responses, key=lambda choice: qualities[choice[0]])
+    connectivity = fit_labels(cohort, plainest).quality
+    candidates = [(connectivity, name, plainest), (qualities[kind], kind, response)]
+    if connectivity > chance:
+        both = Response(
+            response.frames, True, _spread(cohort, plainest) / _spread(cohort, response)
+        )
+        candidates.append((fit_labels(cohort, both).quality - GAIN, f"{kind}+{name}", both))
+    _, name, features = max(candidates, key=lambda candidate: candidate[0])
+    return name, features
+
+
+def _screened(cohort: Cohort, response: Features) -> float:
+    """Its quality. A response lasts many frames, so a large cohort is tried on some of them."""
+    step = math.ceil(len(cohort) * response.frames * cohort[0].missing.size / SCREENED_VALUES)
+    if step <= 1:
+        return fit_labels(cohort, response).quality
+    thinned = cohort.subset(
+        replace(
+            scan,
+            source=scan.array[: response.frames : step].copy(),
+            censored=scan.censored[: response.frames : step],
+        )
+        for scan in cohort
+    )
+    return fit_labels(thinned, Response(math.ceil(response.frames / step))).quality
+
+
+def _spread(cohort: Cohort, features: Features) -> float:
+    """Of a family as a whole, by which two families get an equal say."""
+    x = features_of(cohort.subset(at_most(cohort, 100)), features)
+    return float((x - x.mean(0)).norm().clamp(min=1e-15))
+
+
+def _named_features(cohort: Cohort, name: str) -> Features:
+    if name != "pattern":
+        cohort.require_kind("series", f"The {name} classifier")
+    choices = feature_choices(cohort)
+    if name not in choices:
+        raise InputError(f"These scans cannot be classified by their {name}: {UNSUITED[name]}.")
+    return choices[name]
+
+
 class Reference(Builtin):
     @classmethod
     def train(cls, cohort: Cohort, name: str, trainer: Trainer) -> "Reference":
-        """name: "connectivity", "pattern", or "auto" for the one that cross-validates better."""
-        if name == "connectivity":
-            cohort.require_kind("series", "The connectivity classifier")
+        """name: one of `feature_choices`, or "auto" for what cross-validates best."""
         train, _ = cohort.set_aside_validation(trainer.options.seed)
-        choices = feature_choices(train)
-        if name != "auto":
-            shortest = Features(min(scan.frames for scan in cohort), torch.ones(0, 1))
-            choices = {name: choices.get(name, shortest)}
-        fits = {kind: fit_labels(train, own, cohort.classes) for kind, own in choices.items()}
-        name, ridge = max(fits.items(), key=lambda item: item[1].quality)
+        if name == "auto":
+            chosen, features = best_features(train, errors=1.0)
+        else:
+            chosen, features = name, _named_features(train, name)
+        ridge = fit_labels(train, features, cohort.classes)
         # The log-odds of Gaussian scores whose correlation with the classes is `quality`.
         quality = min(max(ridge.quality, 0.1), 0.95)
         sharpness = len(cohort.classes) * quality / (1 - quality**2)
-        model = Linear(choices[name], sharpness * ridge.weight, sharpness * ridge.bias, cohort.kind)
-        return cls(model, cls.settings_for(cohort, name))
+        model = Linear(features, sharpness * ridge.weight, sharpness * ridge.bias, cohort.kind)
+        if chosen in ("connectivity", "pattern"):  # the others are trained again by choosing again
+            name = chosen
+        return cls(model, cls.settings_for(cohort, name) | {"features": chosen})
 
     @classmethod
     def load(cls, record: store.Record, hardware: Hardware) -> "Reference":

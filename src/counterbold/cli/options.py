@@ -9,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from counterbold.cli import parse
+from counterbold.errors import InputError, require_choice
 from counterbold.study.settings import Checks, Computing, Machine
 
 Command = Callable[..., None]
@@ -22,7 +23,11 @@ Networks = Annotated[Path | None, Option(help="Atlas to take networks from, by o
 Columns = Annotated[Path | None, Option(help="Atlas in the order of columns without names.")]
 Mask = Annotated[Path | None, Option(help="The voxels to read from volumes.")]
 Events = Annotated[Path | None, Option(help="Events table or BIDS folder: blocks, or the task.")]
-Lag = Annotated[float | None, Option(help="Seconds to shift the blocks by.")]
+Lag = Annotated[float | None, Option(help="Seconds to shift the blocks by; 5 by default.")]
+Standardize = Annotated[
+    str | None, Option(metavar="run|block", help="Z-score each run (default) or each block.")
+]
+Unscaled = Annotated[bool, Option("--no-standardize", help="Keep the series in their own units.")]
 Tr = Annotated[float | None, Option(help="Repetition time in seconds, for all scans.")]
 Kind = Annotated[str | None, Option(help="series or map, where the files do not show it.")]
 Layout = Annotated[str | None, Option(help="The axes, such as regions,frames.")]
@@ -76,10 +81,18 @@ def reading(
     variable: Variable = None,
     select: Select = None,
     confounds: Confounds = None,
+    standardize: Standardize = None,
+    no_standardize: Unscaled = False,
     cache: Cache = True,
 ) -> dict[str, Any]:
     """The arguments of `load`, with paths that hold from any folder."""
     given = parse.given(**locals())
+    if standardize:
+        require_choice("--standardize", standardize, ("run", "block"))
+    if given.pop("no_standardize"):
+        if standardize:
+            raise InputError("Give --standardize or --no-standardize, not both.")
+        given["standardize"] = False
     if atlas:
         given["atlas"] = [
             parse.place(Path(name)) if Path(name).exists() else name for name in atlas

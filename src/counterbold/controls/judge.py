@@ -10,8 +10,13 @@ from counterbold.analysis import metrics
 from counterbold.classifiers.adapter import Classifier
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.linear import Features
-from counterbold.classifiers.reference import affordable, feature_choices, features_of
-from counterbold.controls.crossfit import as_cohorts, better_features, by_folds, labelled
+from counterbold.classifiers.reference import (
+    affordable,
+    best_features,
+    feature_choices,
+    features_of,
+)
+from counterbold.controls.crossfit import as_cohorts, by_folds, labelled
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError, require_choice, some
@@ -25,7 +30,7 @@ def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame
     """A row per explanation: who, from which class to which, its status, distances and transfer.
 
     judge: a classifier, or labelled scans of other people to fit one to. By default the explained
-    people judge each other; "connectivity" or "pattern" then fixes the features.
+    people judge each other; "connectivity", "activation" or "pattern" then fixes the features.
     `transfer` is 1 if the judge puts the counterfactual in the target class and 0 if not. It is
     NaN where the judge had the original there already, or where there is no judge.
     """
@@ -74,7 +79,7 @@ def _judge(explanations: Sequence[Explanation], judge: Judge, judges: int) -> De
 
 def _features(known: Cohort, judge: Judge) -> Features:
     if not isinstance(judge, str):
-        return better_features(known)
+        return best_features(known)[1]
     require_choice("judge", judge, feature_choices(known))
     return feature_choices(known)[judge]
 

@@ -3,37 +3,41 @@
 import numpy as np
 import torch
 
-from counterbold.analysis.fields import Fields
+from counterbold.analysis.fields import Fields, mean_of_known
+from counterbold.classifiers.linear import fit_length
 from counterbold.controls.nulls import known_scans
 from counterbold.controls.trial import Trial, Verdict
 from counterbold.data.measures import correlations
 from counterbold.data.scan import Scan
+from counterbold.data.spectra import centred, lagged_products, periodogram
 from counterbold.data.splits import at_most
 from counterbold.errors import InputError
 
 MOST_SCANS = 200
 COPY = 0.98  # correlation of two time courses
+FEWEST_COPIED = 16  # frames; shorter courses correlate so by chance
 
 
-def temporal(x: np.ndarray) -> list[float]:
+def temporal(x: np.ndarray, censored: np.ndarray | None = None) -> list[float]:
     """The share of the power in each quarter of the spectrum, and autocorrelations to lag 3."""
-    z = torch.nn.functional.normalize(torch.tensor(x - x.mean(0)), dim=0)
-    power = torch.view_as_real(torch.fft.rfft(z, dim=0)[1:]).square().sum((1, 2))
+    series, measured = centred(x, np.zeros(len(x), bool) if censored is None else censored)
+    z = torch.nn.functional.normalize(series, dim=0)
+    power, products = periodogram(z, measured).sum(1), lagged_products(z, measured).mean(1)
     bands = [band.sum() / power.sum() for band in power.tensor_split(4)]
-    return [float(own) for own in bands + [(z[k:] * z[:-k]).sum(0).mean() for k in (1, 2, 3)]]
+    autocorrelations = fit_length(products[1:, None] / products[0], 3)[:, 0]
+    return [float(figure) for figure in (*bands, *autocorrelations)]
 
 
 def _looks(scan: Scan) -> list[float]:
+    """NaN for what cannot be measured."""
     if not scan.frames:
         values = scan.array[scan.valid]
         steps = np.diff(scan.with_gaps.ravel())
         return [values.mean(), values.std(), float(np.nanstd(steps))]
-    links = correlations(scan)
-    return [
-        *temporal(scan.array[~scan.censored][:, ~scan.missing]),
-        float(links.mean()),
-        float(links.square().mean().sqrt()),
-    ]
+    links, in_time = correlations(scan), temporal(scan.array[:, ~scan.missing], scan.censored)
+    if scan.removed_frames:
+        in_time = [np.nan] * len(in_time)
+    return [*in_time, float(links.mean()), float(links.square().mean().sqrt())]
 
 
 def realism(trial: Trial) -> Verdict:
@@ -42,14 +46,18 @@ def realism(trial: Trial) -> Verdict:
     for target in targets:
         like = [scan for scan in known if target in (None, scan.label)]
         real = np.array([_looks(scan) for scan in at_most(like, max(20, 100 // len(targets)))])
-        reach = 4 * real.std(0) + (0.005 if known.kind == "series" else 0)
+        centre = mean_of_known(real)
+        reach = 4 * np.sqrt(mean_of_known((real - centre) ** 2)) + (
+            0.005 if known.kind == "series" else 0
+        )
         own = (e for e in sample if target == (e.target if e.target in known.classes else None))
-        inside += [not (abs(_looks(e.after) - real.mean(0)) > reach).any() for e in own]
-    what = (
-        "spectrum, autocorrelation and connectivity"
-        if known.kind == "series"
-        else "level, spread and roughness"
-    )
+        inside += [not (abs(_looks(e.after) - centre) > reach).any() for e in own]
+    if known.kind == "map":
+        what = "level, spread and roughness"
+    elif all(e.removed_frames for e in sample):
+        what = "connectivity"
+    else:
+        what = "spectrum, autocorrelation and connectivity"
     share, whose = float(np.mean(inside)), " of the target class" * (None not in targets)
     sentence = f"In {what}, {share:.0%} of the counterfactuals lie among real scans{whose}."
     return Verdict.of(share >= 0.8, sentence, share)
@@ -104,6 +112,8 @@ def copies(trial: Trial) -> Verdict:
     train = [scan for scan in trial.fit.scans if scan.digest not in explained]
     scans = [e.before for e in trial.sample] + [e.after for e in trial.sample]
     prints, frames = _prints(scans), min(128, *(scan.frames for scan in (*scans, *train)))
+    if frames < FEWEST_COPIED:
+        frames = 0
     courses, nearest = _courses(scans, frames), np.full(len(scans), np.inf)
     alike = torch.zeros(len(trial.scans.regions) * bool(frames), len(scans))
     for part in (train[i : i + 64] for i in range(0, len(train), 64)):

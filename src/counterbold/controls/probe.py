@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from counterbold.classifiers.linear import balanced, fit_ridge
-from counterbold.classifiers.reference import features_of, memberships
-from counterbold.controls.crossfit import as_cohorts, better_features, by_folds, labelled
+from counterbold.classifiers.reference import best_features, features_of, memberships
+from counterbold.controls.crossfit import as_cohorts, by_folds, labelled
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import balanced_accuracy
@@ -39,7 +39,7 @@ def probe(
     names = tuple(getattr(result, "regions", numbered(explanations[0].missing.size)))
     kept = None if regions is None else positions("region", regions, len(names), names)
     everyone = _only(labelled(as_cohorts(explanations)[0]), kept)
-    features = better_features(everyone)
+    _, features = best_features(everyone)
     classes = sorted({*everyone.classes, *(k for own in tested or () for k in own.classes)})
     labels, scores = list[str | None](), []
     for fold in sorted({e.fold for e in explanations}):  # other folds' models saw these people

@@ -69,6 +69,7 @@ class Explanation:
     seconds: float | None = None  # its share of its batch's time
     tr: float | None = None
     events: tuple[Event, ...] = ()
+    removed_frames: int = 0  # taken out of the scan at unknown times
 
     def __repr__(self) -> str:
         return f"Explanation({self.scan}, from {self.predicted} to {self.target}, {self.status})"
@@ -116,7 +117,14 @@ class Explanation:
     def before(self) -> Scan:
         arrays = vars(self)["original"], self.missing, self.censored
         timing: dict[str, Any] = {"run": self.run, "tr": self.tr, "events": self.events}
-        return Scan(self.scan, self.participant, self.label, *arrays, **timing)
+        return Scan(
+            self.scan,
+            self.participant,
+            self.label,
+            *arrays,
+            **timing,
+            removed_frames=self.removed_frames,
+        )
 
     @cached_property
     def after(self) -> Scan:

@@ -12,8 +12,11 @@ import torch
 from torch import Tensor
 
 from counterbold.data.scan import Scan
+from counterbold.data.splits import at_most
 from counterbold.runtime.products import gram
 
+LEAST_ACTIVATION = 0.05  # standard deviations; rounding and filtering leave less
+UNTIMED_SHARE = 0.1
 _CORRELATIONS: WeakKeyDictionary[Scan, Tensor] = WeakKeyDictionary()
 
 
@@ -66,6 +69,24 @@ def correlations(scan: Scan) -> Tensor:
     if not callable(scan.source) and len(found) <= 4 * x.size:
         _CORRELATIONS[scan] = found
     return found
+
+
+def region_means(scan: Scan) -> np.ndarray:
+    """(regions,): over a series' measured frames, and 0 for a missing region."""
+    return scan.array.sum(0, dtype=float) / np.count_nonzero(~scan.censored)
+
+
+def have_activation(scans: Sequence[Scan]) -> bool:
+    """Whether series differ in their regions' means, as blocks of a run do and z-scores do not."""
+    scans = at_most(scans, 16)
+    level = np.mean([np.abs(region_means(scan)).mean() for scan in scans])
+    spread = np.mean([scan.array[~scan.censored].std(0).mean() for scan in scans])
+    return bool(level > LEAST_ACTIVATION * spread)
+
+
+def keep_time(scans: Sequence[Scan]) -> bool:
+    """Whether nearly all have each frame at its time: none were taken out at unknown places."""
+    return sum(scan.removed_frames > 0 for scan in scans) <= UNTIMED_SHARE * len(scans)
 
 
 @lru_cache(maxsize=8)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from counterbold.data import limits
+from counterbold.data.placeholders import without_placeholders
 from counterbold.data.task import Event
 from counterbold.errors import InputError
 from counterbold.store import fingerprint
@@ -82,6 +83,27 @@ class Cleaned(NamedTuple):
 
 
 def clean(values: ArrayLike, kind: str, standardize: bool, fewest: int = FEWEST_FRAMES) -> Cleaned:
+    """Missing-value codes, and the frames of zeros that censor or pad a series, are gaps."""
+    require_shape(np.shape(values), kind)
+    marked = without_placeholders(np.asarray(values, dtype=np.float64), kind)
+    return clean_marked(marked, kind, standardize, fewest)
+
+
+def require_shape(shape: tuple[int, ...], kind: str) -> None:
+    if kind == "map":
+        if len(shape) not in (1, 2):
+            raise InputError(f"expected (regions,) or (height, width), found shape {shape}")
+        limits.require_within(int(np.prod(shape)), limits.MAP_ELEMENTS, "elements")
+        return
+    if len(shape) != 2 or not shape[1]:
+        raise InputError(f"expected (frames, regions), found shape {shape}")
+    limits.require_within(shape[0], limits.FRAMES, "frames")
+    limits.require_within(shape[1], limits.REGIONS, "regions")
+
+
+def clean_marked(values: np.ndarray, kind: str, standardize: bool, fewest: int) -> Cleaned:
+    """For values whose gaps are all NaN."""
+    require_shape(values.shape, kind)
     cleaned = clean_series(values, standardize, fewest) if kind == "series" else clean_map(values)
     if not np.isfinite(cleaned.array).all():
         raise InputError("its values are too large for float32")
@@ -91,11 +113,6 @@ def clean(values: ArrayLike, kind: str, standardize: bool, fewest: int = FEWEST_
 
 def clean_series(values: ArrayLike, standardize: bool, fewest: int = FEWEST_FRAMES) -> Cleaned:
     """A frame without any number is censored. A constant region, or one with a gap, is missing."""
-    shape = np.shape(values)
-    if len(shape) != 2 or not shape[1]:
-        raise InputError(f"expected (frames, regions), found shape {shape}")
-    limits.require_within(shape[0], limits.FRAMES, "frames")
-    limits.require_within(shape[1], limits.REGIONS, "regions")
     x = np.asarray(values, dtype=np.float64, order="C")
     finite = np.isfinite(x)
     whole = finite.all()  # as most scans are; they need no copy
@@ -111,7 +128,7 @@ def clean_series(values: ArrayLike, standardize: bool, fewest: int = FEWEST_FRAM
         raise InputError("every region is constant or has gaps")
     if standardize:
         kept = np.multiply(centred, 1 / np.where(missing, 1, spread), out=centred)
-    array = np.zeros(shape, np.float32)
+    array = np.zeros(x.shape, np.float32)
     array[slice(None) if whole else ~censored] = kept
     array[:, missing] = 0
     return Cleaned(array, missing, censored)
@@ -119,10 +136,6 @@ def clean_series(values: ArrayLike, standardize: bool, fewest: int = FEWEST_FRAM
 
 def clean_map(values: ArrayLike) -> Cleaned:
     """A map keeps its units; entries without a number are missing."""
-    shape = np.shape(values)
-    if len(shape) not in (1, 2):
-        raise InputError(f"expected (regions,) or (height, width), found shape {shape}")
-    limits.require_within(int(np.prod(shape)), limits.MAP_ELEMENTS, "elements")
     x = np.asarray(values, dtype=np.float64, order="C")
     missing = ~np.isfinite(x)
     if missing.all() or not np.ptp(x[~missing]):

@@ -1,19 +1,46 @@
 """From labelled recordings to scans: censoring, blocks, z-scoring, and reading again on demand."""
 
+from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from counterbold.data.cohort import Exclusion
-from counterbold.data.scan import Cleaned, Scan, clean
-from counterbold.errors import InputError
+from counterbold.data.placeholders import blanked, codes_in, zero_frames
+from counterbold.data.scan import FEWEST_FRAMES, Cleaned, Scan, clean_marked
+from counterbold.errors import InputError, require_choice, some
 from counterbold.io.addresses import Addresses
-from counterbold.io.events import Block, Events
+from counterbold.io.blocks import Block
+from counterbold.io.events import Events, Placed
 from counterbold.io.labelling import Identity
 from counterbold.io.recording import Recording
 from counterbold.io.regions import Alignment
 from counterbold.store import fingerprint
+
+SCALINGS = (True, False, "run", "block")
+NOTES = {  # each is followed by the runs or tables that it is about
+    "codes": "Values such as -9999, far outside the others, are taken as missing in",
+    "zeros": "Frames that are zero in every region are taken as censored or padding in",
+    "removed": "Frames were taken out at unknown times, so nothing is measured over time in",
+    "shifted": "Onsets are corrected for dropped frames or slice timing in",
+    "unstated": "No file says that frames were dropped at the start, so onsets count from the "
+    "first stored frame in",
+    "onsets": "Events without an onset are passed over in",
+    "durations": "Events without a duration are taken as instants in",
+    "widened": f"Brief events get the {FEWEST_FRAMES} frames around their response, which may "
+    "overlap their neighbours', in",
+    "cut_short": "Blocks that reach beyond their run are cut short in",
+}
+
+
+def z_scored(run: np.ndarray) -> np.ndarray:
+    """Each region of (frames, regions) over its measured frames; NaN if it is constant."""
+    measured = np.isfinite(run)
+    count = measured.sum(0).clip(min=1)
+    mean = run.sum(0, where=measured) / count
+    spread = np.sqrt(np.square(run - mean).sum(0, where=measured) / count)
+    return (run - mean) / np.where(spread > 1e-12 * np.abs(mean), spread, np.nan)
 
 
 @dataclass(frozen=True)
@@ -22,8 +49,32 @@ class Cleaning:
     standardize: bool | str
     alignment: Alignment
     fewest_frames: int
+    cuts_runs: bool = False
 
-    def values(self, recording: Recording) -> np.ndarray:
+    def __post_init__(self) -> None:
+        require_choice("standardize", self.standardize, SCALINGS)
+
+    @property
+    def scales_scans(self) -> bool:
+        """Whether each region of each scan is z-scored, which leaves a block no activation."""
+        if self.kind != "series" or not self.standardize:
+            return False
+        return self.standardize == "block" or not self.cuts_runs
+
+    def values(self, recording: Recording) -> tuple[np.ndarray, list[str]]:
+        """The whole run with NaN in its gaps, and the `NOTES` on how they were told."""
+        values, guesses = self._on_time_axis(recording), []
+        if (codes := codes_in(values, self.kind)).any():
+            values = blanked(values, codes)
+            guesses.append("codes")
+        if self.kind == "series" and (zeros := zero_frames(values)).any():
+            values = blanked(values, zeros[:, None])
+            guesses.append("zeros")
+        if self.kind == "series" and self.standardize and not self.scales_scans:
+            values = z_scored(values)
+        return values, guesses
+
+    def _on_time_axis(self, recording: Recording) -> np.ndarray:
         """On the run's original time axis, with NaN in censored frames."""
         values = self.alignment.apply(recording)
         if recording.censored is None:
@@ -39,8 +90,10 @@ class Cleaning:
         return whole
 
     def cleaned(self, values: np.ndarray, block: Block) -> Cleaned:
-        own = values[block.start : block.stop]
-        return clean(own, self.kind, bool(self.standardize), self.fewest_frames)
+        if block.fault:
+            raise InputError(block.fault)
+        frames = values[block.start : block.stop]
+        return clean_marked(frames, self.kind, self.scales_scans, self.fewest_frames)
 
 
 @dataclass(frozen=True)
@@ -54,7 +107,8 @@ class ReadAgain:
 
     def __call__(self) -> np.ndarray:
         with suppress(OSError, ValueError):
-            array = self.cleaning.cleaned(self.cleaning.values(self.recording), self.block).array
+            values, _ = self.cleaning.values(self.recording)
+            array = self.cleaning.cleaned(values, self.block).array
             if fingerprint(array) == self.digest:
                 return array
         raise InputError(
@@ -70,35 +124,71 @@ class Assembly:
     on_disk: bool
     scans: list[Scan] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
+    _noted: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
+
+    def __post_init__(self) -> None:
+        self.cleaning = replace(self.cleaning, cuts_runs=bool(self.events.label))
 
     @property
     def standardized(self) -> bool:
-        """Whether each region of each scan is z-scored."""
-        return bool(self.cleaning.standardize) and self.cleaning.kind == "series"
+        """Whether each region of each scan is z-scored, so that edits must keep it so."""
+        return self.cleaning.scales_scans
+
+    @property
+    def notes(self) -> list[str]:
+        notes = []
+        if self.events.label and not self.events.is_lag_given:
+            notes.append(
+                f"Blocks are shifted by {self.events.lag:g} s for the haemodynamic delay; "
+                "--lag (lag=) sets another."
+            )
+        for key, names in self._noted.items():
+            notes.append(f"{NOTES[key]} {some(dict.fromkeys(names), 3)}.")
+        return notes
 
     def add(self, recording: Recording, identity: Identity, addresses: Addresses) -> None:
         try:
-            values = self.cleaning.values(recording)
-            blocks = self._blocks(recording, identity, addresses, len(values))
+            values, guesses = self.cleaning.values(recording)
+            run = recording, len(values), identity.person, identity.info, addresses
+            placed = self.events.placed(*run) if self.cleaning.kind == "series" else None
         except InputError as error:
             self.excluded.append(Exclusion(recording.where, str(error).rstrip(".")))
             return
-        for suffix, block in blocks.items():
+        for key in guesses:
+            self._noted[key].append(recording.name)
+        if recording.removed_frames and self.cleaning.kind == "series":
+            self._noted["removed"].append(recording.name)
+        if placed:
+            self._note_timing(recording.name, placed)
+        for suffix, block in self._blocks(identity, placed, len(values)).items():
             try:
                 self.scans.append(self._scan(recording, identity, values, block, suffix))
             except InputError as error:
                 self.excluded.append(Exclusion(recording.where + suffix, str(error)))
+                continue
+            if block.widened:
+                self._noted["widened"].append(recording.name)
+            if block.cut_short:
+                self._noted["cut_short"].append(recording.name)
 
-    def _blocks(
-        self, recording: Recording, identity: Identity, addresses: Addresses, frames: int
-    ) -> dict[str, Block]:
+    def _note_timing(self, name: str, placed: Placed) -> None:
+        if placed.start.seconds:
+            self._noted["shifted"].append(f"{name} ({-placed.start.seconds:+g} s)")
+        elif not placed.start.is_stated:
+            self._noted["unstated"].append(name)
+        if placed.table.lacks_onsets:
+            self._noted["onsets"].append(placed.table.path.name)
+        if placed.table.lacks_durations:
+            self._noted["durations"].append(placed.table.path.name)
+
+    def _blocks(self, identity: Identity, placed: Placed | None, frames: int) -> dict[str, Block]:
         """By the suffix of their names."""
-        run = recording, frames, identity.person, identity.info, addresses
-        if not self.events.label:
-            marks = self.events.marks(*run) if self.cleaning.kind == "series" else ()
+        if not (placed and self.events.label):
+            marks = tuple(placed.events) if placed else ()
             return {"": Block(identity.label or "", 0, frames, marks)}
-        blocks = self.events.blocks(*run)
+        # Without a lag the user asks for exact frames; scaled alone, a few hold no response.
+        widen = self.events.lag != 0 and not self.cleaning.scales_scans
+        blocks = placed.timeline.blocks(placed.events, self.events.lag, widen)
         return {f"#{i}-{block.label}": block for i, block in enumerate(blocks, 1)}
 
     def _scan(

@@ -3,6 +3,7 @@
 import json
 import re
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -58,31 +59,39 @@ def read_sidecar(file: Path) -> dict[str, Any]:
         raise InputError(f"its sidecar {file.name} is not valid: {error}") from None
 
 
+def _up_to_root(path: Path) -> Sequence[Path]:
+    """The folders above a file, as far as the one that holds the people's folders."""
+    folders = path.parents
+    person = next((i for i, folder in enumerate(folders) if folder.name.startswith("sub-")), 0)
+    return folders[: max(4, person + 2)]
+
+
 class Sidecars:
     """Finds the files that apply to a scan by BIDS inheritance. Lists each folder once."""
 
     def __init__(self) -> None:
         self._listing = cache(self._list)
+        self._is_root = cache(lambda folder: (folder / "dataset_description.json").exists())
 
     def find(self, path: Path, suffix: str, ignoring: tuple[str, ...] = ()) -> list[Path]:
         """Files ending in `suffix` whose other name parts the scan has too, the closest first.
 
         ignoring: entities in which they may differ from the scan.
         """
-        own, subject, found = parts(stem(path)), entities(path.name).get("sub"), []
+        scan_parts, subject, files = parts(stem(path)), entities(path.name).get("sub"), []
         skipped = tuple(f"{entity}-" for entity in ignoring)
-        for folder in path.absolute().parents[:4]:
+        for folder in _up_to_root(path.absolute()):
             listing = self._listing(folder, suffix)
             fits = [
-                (len(named), file)
+                (-len(named), len(all_parts - scan_parts), file)
                 for whose in {subject, None}
                 for all_parts, file in listing.get(whose, ())
-                if (named := {part for part in all_parts if not part.startswith(skipped)}) <= own
+                if (named := {p for p in all_parts if not p.startswith(skipped)}) <= scan_parts
             ]
-            found += [file for _, file in sorted(fits, key=lambda fit: (-fit[0], fit[1]))]
-            if not subject or (folder / "dataset_description.json").exists():
+            files += [file for *_, file in sorted(fits)]
+            if not subject or self._is_root(folder):
                 break
-        return found
+        return files
 
     def metadata(self, path: Path, suffix: str, ignoring: tuple[str, ...] = ()) -> dict[str, Any]:
         merged: dict[str, Any] = {}

@@ -8,8 +8,9 @@ from statistics import fmean
 
 import numpy as np
 
+from counterbold.data.placeholders import without_placeholders
 from counterbold.errors import InputError
-from counterbold.io.bids import BOLD, ending
+from counterbold.io.bids import BOLD, ending, stem
 
 STRATEGIES = ("scrubbing", "simple", "compcor", "none")
 
@@ -27,11 +28,16 @@ def confound_files(image: Path) -> list[Path]:
     return [path for name in names if (path := image.with_name(name)).exists()]
 
 
+def without_hash(column: str) -> str:
+    """XCP-D's multiverse layout marks every column with the hash of its settings."""
+    return re.sub(r"_hash-[^_]+$", "", column)
+
+
 def mean_displacement(tables: list[Path]) -> float | None:
     """The mean framewise displacement in the first of a pipeline's tables, if it has one."""
     with suppress(ValueError, IndexError):
         lines = tables[0].read_text("utf-8-sig").splitlines()
-        column = lines[0].split("\t").index("framewise_displacement")
+        column = [*map(without_hash, lines[0].split("\t"))].index("framewise_displacement")
         cells = (line.split("\t", column + 1)[column] for line in lines[1:])
         return fmean(float(cell) for cell in cells if cell[:1].isdigit())
     return None
@@ -53,11 +59,15 @@ def denoise(values: np.ndarray, files: tuple[Path, ...], strategy: str) -> np.nd
     from nilearn.signal import clean
 
     given = [str(file) for file in files] if ending(image).endswith(".gii") else str(image)
+    if ending(image) == ".nii":  # nilearn reads only the name, and takes no other ending
+        given = str(image.with_name(f"{stem(image)}.nii.gz"))
     with warnings.catch_warnings(action="ignore"):
         confounds, kept = load_confounds_strategy(given, strategy)
     if len(confounds) != len(values):
         raise InputError(f"it has {len(values)} frames, and its confounds {len(confounds)} rows")
     kept = np.arange(len(values)) if kept is None else kept
+    values = without_placeholders(values, "series")  # regression would hide them
+    kept = kept[np.isfinite(values[kept]).any(1)]
     if len(kept) <= confounds.shape[1] + 1:
         raise InputError(
             f"censoring leaves {len(kept)} of its {len(values)} frames, too few for "
@@ -67,7 +77,7 @@ def denoise(values: np.ndarray, files: tuple[Path, ...], strategy: str) -> np.nd
     present = np.isfinite(values[kept]).all(0) & (np.ptp(values[kept], axis=0) > 0)
     cleaned = np.full(values.shape, np.nan)
     cleaned[np.ix_(kept, present)] = clean(
-        values[:, present],
+        np.nan_to_num(values[:, present]),
         confounds=confounds,
         sample_mask=kept,
         detrend=False,

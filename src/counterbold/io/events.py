@@ -1,4 +1,4 @@
-"""Cutting a run into labelled blocks."""
+"""Finding a run's events, and counting their onsets from its first stored frame."""
 
 import math
 from dataclasses import dataclass
@@ -9,19 +9,23 @@ from counterbold.data.task import Event
 from counterbold.errors import InputError
 from counterbold.io.addresses import Addresses
 from counterbold.io.bids import Sidecars, entities
+from counterbold.io.blocks import DELAY, Timeline
 from counterbold.io.identifiers import PERSON_COLUMNS, usual_spellings
 from counterbold.io.recording import Recording
 from counterbold.io.rows import Places, Rows
 from counterbold.io.table import read_table
 from counterbold.io.text import number
+from counterbold.io.timing import Start, Starts
 
 
 @dataclass(frozen=True)
-class Block:
-    label: str
-    start: int  # frames
-    stop: int
-    marks: tuple[Event, ...] = ()
+class Placed:
+    """A run's events, in order."""
+
+    events: list[Event]
+    timeline: Timeline
+    start: Start
+    table: "EventsTable"
 
 
 class EventsTable:
@@ -35,10 +39,12 @@ class EventsTable:
         names = [row[self.label] if self.label else "task" for row in table.rows]
         spelling = usual_spellings(names)
         self.events = {
-            i: (spelling[name], *self._span(row[onset], row[duration]))
+            i: Event(spelling[name], *self._span(row[onset], row[duration]))
             for i, (name, row) in enumerate(zip(names, table.rows, strict=True))
-            if name
+            if name and row[onset]
         }
+        self.lacks_onsets = len(self.events) < len(list(filter(None, names)))
+        self.lacks_durations = not all(table.rows[i][duration] for i in self.events)
         self.rows = Rows(table, PERSON_COLUMNS)
         if not self.rows.identifier and self._restarts(self.rows.all):
             loose = Rows(table, ("id", "pid", "patient", "patient_id"))
@@ -54,15 +60,15 @@ class EventsTable:
                 f"{self.path} has onset {onset!r} and duration {duration!r}; both must be "
                 "numbers of seconds."
             )
-        return start, start + length
+        return start, length
 
     def _restarts(self, places: Places) -> bool:
-        onsets = [self.events[i][1] for i in sorted(places) if i in self.events]
+        onsets = [self.events[i].onset for i in sorted(places) if i in self.events]
         return onsets != sorted(set(onsets))
 
     def events_of(
         self, r: Recording, person: str, facts: dict[str, str], addresses: Addresses
-    ) -> list[tuple[str, float, float]]:
+    ) -> list[Event]:
         rows, named = self.rows, entities(self.path.name)
         places = rows.all
         if rows.identifier and "sub" not in named:
@@ -80,8 +86,8 @@ class EventsTable:
             if len({rows.table.rows[i][column] for i in places}) > 1 and self._restarts(places):
                 raise InputError(f"its name does not say which {column} of {self.path} it is")
         if not (events := [self.events[i] for i in sorted(places) if i in self.events]):
-            raise InputError(f"{self.path} has no event with a {self.label} for it")
-        return sorted(events, key=lambda event: event[1])
+            raise InputError(f"{self.path} has no event with a {self.label} and an onset for it")
+        return sorted(events, key=lambda event: event.onset)
 
 
 def cut_runs(path: Path | None, label: str | None, is_a_persons: bool) -> bool:
@@ -102,59 +108,78 @@ class Events:
     def __init__(
         self, path: Path | None, label: str | None, lag: float | None, sidecars: Sidecars
     ) -> None:
-        self.path, self.label, self.lag, self.sidecars = path, label, lag or 0.0, sidecars
+        if lag is not None and not math.isfinite(lag):
+            raise InputError(f"lag is in seconds, and cannot be {lag}.")
+        self.path, self.label, self.sidecars = path, label, sidecars
+        self.lag, self.is_lag_given = DELAY if lag is None else lag, lag is not None
+        self._starts = Starts(sidecars)
         self._table = cache(lambda file: EventsTable(file, label))
         if path and not path.is_dir():
             self._table(path)
 
-    def blocks(
+    def placed(
         self, r: Recording, frames: int, person: str, info: dict[str, str], addresses: Addresses
-    ) -> list[Block]:
-        """The frames acquired in [onset, onset + duration), shifted by the lag."""
-        events = self._placed(r, frames, person, info, addresses)
-
-        def frame(seconds: float) -> int:
-            return min(max(0, math.ceil((seconds + self.lag) / (r.tr or 1) - 1e-6)), frames)
-
-        if r.key and r.own_facts and frame(events[-1][1]) == frames:
-            raise InputError("its events run past its end, so they may count from the file's start")
-        return [Block(name, frame(start), frame(stop)) for name, start, stop in events]
-
-    def marks(
-        self, r: Recording, frames: int, person: str, info: dict[str, str], addresses: Addresses
-    ) -> tuple[Event, ...]:
+    ) -> Placed | None:
         """Those of a task that nobody asked for are left out if they cannot be placed."""
+        if self.path or self.label:
+            return self._placed(r, frames, person, info, addresses)
         try:
-            events = (
-                self._placed(r, frames, person, info, addresses)
-                if self.path or "task" in info
-                else []
-            )
+            return self._placed(r, frames, person, info, addresses) if "task" in info else None
         except InputError:
-            if self.path:
-                raise
-            return ()
-        return tuple(Event(name, start, stop - start) for name, start, stop in events)
+            return None
 
     def _placed(
         self, r: Recording, frames: int, person: str, info: dict[str, str], addresses: Addresses
-    ) -> list[tuple[str, float, float]]:
+    ) -> Placed:
         table = self._table(self._file_for(r, addresses))
         if not r.tr:
             raise InputError("it has no TR, which events need; give --tr SECONDS")
         if r.removed_frames:
-            raise InputError("frames were taken out of it, so events cannot be placed")
+            raise InputError(
+                "frames were taken out of it at unknown times, so events cannot be placed; use "
+                "series that keep every frame, with n/a in the censored ones"
+            )
         if r.empty_rows and min(r.empty_rows) < frames:
             raise InputError(
                 "its empty rows may or may not be frames, so events cannot be placed; fill them "
                 "with n/a or delete them"
             )
-        return table.events_of(r, person, info | addresses.facts(r), addresses)
+        start = self._starts.of(r.path, r.tr, frames, self._raw_image(r, table.path))
+        events = [
+            event._replace(onset=event.onset - start.seconds)
+            for event in table.events_of(r, person, info | addresses.facts(r), addresses)
+        ]
+        timeline = Timeline(frames, r.tr)
+        if r.key and r.own_facts and timeline.frame_at(events[-1].onset) >= frames:
+            raise InputError("its events run past its end, so they may count from the file's start")
+        timeline.require_within(events)
+        return Placed(events, timeline, start, table)
 
     def _file_for(self, r: Recording, addresses: Addresses) -> Path:
         if self.path and not self.path.is_dir():
             return self.path
-        twin = self.path / addresses.relative(r.path) if self.path else r.path  # in the raw data
-        if not (found := self.sidecars.find(twin, "events.tsv")):
+        twins = [r.path]
+        if self.path:  # where it would lie in the raw data
+            twins = [_in_bids(self.path, r.path), self.path / addresses.relative(r.path)]
+        tables = [file for twin in twins for file in self.sidecars.find(twin, "events.tsv")[:1]]
+        if not tables:
             raise InputError("no events table applies to it")
-        return found[0]
+        return max(tables, key=lambda file: len(file.parts))
+
+    def _raw_image(self, r: Recording, table: Path) -> Path | None:
+        """The run as it was acquired, if it lies in the folder or beside the table of events."""
+        if r.key or r.item:
+            return None
+        folder = self.path if self.path and self.path.is_dir() else table.parent
+        for twin in (_in_bids(folder, r.path), table.with_name(r.path.name)):
+            for suffix in ("bold.nii.gz", "bold.nii"):
+                for image in self.sidecars.find(twin, suffix):
+                    if "sub" in entities(image.name):
+                        return image
+        return None
+
+
+def _in_bids(root: Path, file: Path) -> Path:
+    named = entities(file.name)
+    folders = [f"{key}-{named[key]}" for key in ("sub", "ses") if key in named]
+    return root.joinpath(*folders, "func", file.name)

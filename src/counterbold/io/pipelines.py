@@ -3,17 +3,34 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from typing import Any
 
-from counterbold.data.cohort import numbered
+from counterbold.data.cohort import numbered, unique_names
 from counterbold.errors import InputError
 from counterbold.io.bids import BOLD, Sidecars, entities, read_sidecar, stem
-from counterbold.io.confounds import confound_files, mean_displacement
+from counterbold.io.confounds import confound_files, mean_displacement, without_hash
 from counterbold.io.recording import FRAMES_FIRST, Recording, stated_tr
 from counterbold.io.table import column_key, read_table
 from counterbold.io.text import number
 
 DERIVED = ("space", "res", "den", "desc", "hash")  # a run's sidecars may differ in these
+GIGA_DESC = r"denoise(?!d_)|\d|[^_]*(Simple|Scrubbing|Acompcor|Icaaroma)"  # no `denoise` in 0.5
+
+
+def metadata_of(path: Path, sidecars: Sidecars) -> dict[str, Any]:
+    """From the JSON file of the same name, and those that it inherits from."""
+    metadata: dict[str, Any] = {}
+    if pipeline_of(path) or BOLD.search(path.name):
+        metadata |= sidecars.metadata(path, "bold.json", DERIVED)
+    if "sub" in entities(path.name):
+        metadata |= sidecars.metadata(path, f"{stem(path).rpartition('_')[2]}.json")
+    return metadata | _own_sidecar(path)
+
+
+def _own_sidecar(path: Path) -> dict[str, Any]:
+    file = path.with_name(f"{stem(path)}.json")
+    return read_sidecar(file) if file.is_file() else {}
 
 
 def _with_bold_tr(r: Recording, sidecars: Sidecars) -> Recording:
@@ -22,12 +39,8 @@ def _with_bold_tr(r: Recording, sidecars: Sidecars) -> Recording:
 
 
 def _with_own_tr(r: Recording) -> Recording:
-    """From the JSON file of the same name."""
-    file = r.path.with_name(f"{stem(r.path)}.json")
-    if not file.is_file():
-        return r
-    known = {column_key(key): value for key, value in read_sidecar(file).items()}
-    return replace(r, tr=stated_tr(known.get("repetitiontime") or known.get("tr")) or r.tr)
+    fields = {column_key(key): value for key, value in _own_sidecar(r.path).items()}
+    return replace(r, tr=stated_tr(fields.get("repetitiontime") or fields.get("tr")) or r.tr)
 
 
 def _halfpipe(r: Recording, sidecars: Sidecars) -> Recording:
@@ -41,44 +54,62 @@ def _halfpipe(r: Recording, sidecars: Sidecars) -> Recording:
 
 def _giga_connectome(r: Recording, sidecars: Sidecars) -> Recording:
     """The frequency is in hertz, and scrubbed frames are only counted."""
-    known = sidecars.metadata(r.path, "timeseries.json")
-    numbers = {key: n for key, n in known.items() if isinstance(n, int | float) and n > 0}
+    metadata = sidecars.metadata(r.path, "timeseries.json")
+    numbers = {key: n for key, n in metadata.items() if isinstance(n, int | float) and n > 0}
     hertz = numbers.get("SamplingFrequency")
-    removed = sum(n for key, n in numbers.items() if key.startswith("NumberOfVolumesDiscarded"))
-    tr, motion = stated_tr(hertz and 1 / hertz), numbers.get("MeanFramewiseDisplacement")
-    return replace(r, tr=tr, removed_frames=int(removed), motion=motion)
+    scrubbed = int(numbers.get("NumberOfVolumesDiscardedByMotionScrubbing", 0))
+    r = replace(r, removed_frames=scrubbed, motion=numbers.get("MeanFramewiseDisplacement"))
+    return replace(r, tr=stated_tr(1 / hertz)) if hertz else _with_bold_tr(r, sidecars)
 
 
 def _xcp_d(r: Recording, sidecars: Sidecars) -> Recording:
     """Outliers are removed or interpolated, by mode; the TR stands in the BOLD sidecar."""
-    censored = None
-    for outliers in sidecars.find(r.path, "outliers.tsv", DERIVED)[:1]:
-        table = read_table(outliers)
-        column = table.column("framewise_displacement")
-        censored = [number(row[column]) == 1 for row in table.rows]
-    columns = r.columns and [re.sub(r"_hash-[^_]+$", "", name) for name in r.columns]
+    outliers = sidecars.find(r.path, "outliers.tsv", DERIVED)
+    censored = _flagged(outliers[0]) if outliers else None
+    columns = r.columns and [without_hash(name) for name in r.columns]
     motion = mean_displacement(sidecars.find(r.path, "motion.tsv", DERIVED))
     return replace(_with_bold_tr(r, sidecars), columns=columns, censored=censored, motion=motion)
 
 
+def _flagged(outliers: Path) -> list[bool]:
+    table = read_table(outliers)
+    hashed = [name for name in table.columns if without_hash(name) == "framewise_displacement"]
+    column = table.column("framewise_displacement", *hashed)
+    for row in table.rows:
+        if number(row[column]) not in (0, 1):
+            raise InputError(f"{outliers.name} flags a frame as {row[column]!r}, not as 0 or 1")
+    return [number(row[column]) == 1 for row in table.rows]
+
+
 def _dpabi(r: Recording, sidecars: Sidecars) -> Recording:
-    """Labels outside the mask vanish; the order key says which are left."""
+    """Labels outside the mask vanish; the order key says which are left, and of which mask."""
     person = stem(r.path).removeprefix("ROISignals_")
     key = r.path.with_name(f"ROI_OrderKey_{person}.tsv")
     if not key.exists():
         return r
     table = read_table(key, default_header=["order", "label"])
-    column = next((name for name in table.columns if "label" in name.lower()), table.columns[-1])
-    labels = [row[column] for row in table.rows]
-    if len(labels) != r.shape[1]:
-        raise InputError(f"it has {r.shape[1]} columns, and {key.name} lists {len(labels)}")
-    return replace(r, columns=labels, labelled=True)
+    if len(table.rows) != r.shape[1]:
+        raise InputError(f"it has {r.shape[1]} columns, and {key.name} lists {len(table.rows)}")
+    label = next((name for name in table.columns if "label" in name.lower()), None)
+    labels = [row[label] for row in table.rows] if label else []
+    if len(set(labels)) == len(table.rows):
+        return replace(r, columns=labels, labelled=True)
+    names = [_mask_name(row[table.columns[-1]], person) for row in table.rows]
+    if labels:
+        names = [f"{mask}_{label}" for mask, label in zip(names, labels, strict=True)]
+    return replace(r, columns=unique_names(names), labelled=True)
+
+
+def _mask_name(definition: str, person: str) -> str:
+    """Each person has their own copy of a mask, such as Masks/FCROI_1_Sub_001.nii."""
+    name = re.sub(r"\.(nii|img|hdr|txt)(\.gz)?$", "", PureWindowsPath(definition).name)
+    return name.removesuffix(f"_{person}").removeprefix(f"{person}_")
 
 
 Annotate = Callable[[Recording, Sidecars], Recording]
 PIPELINES: dict[str, tuple[str, Annotate]] = {
     "HALFpipe": (r"_feature-.*_timeseries\.(tsv|txt)", _halfpipe),
-    "giga_connectome": (r"_(seg|atlas)-.*_desc-denoise(?!d_).*_timeseries\.tsv", _giga_connectome),
+    "giga_connectome": (rf"_(seg|atlas)-.*_desc-({GIGA_DESC}).*_timeseries\.tsv", _giga_connectome),
     "XCP-D": (r"_(seg|atlas)-.*_timeseries\.(tsv|ptseries\.nii)", _xcp_d),
     "C-PAC": (r"_atlas-.*_timeseries\.1D", _with_bold_tr),
     "DPABI": (r"^ROISignals_.+\.(mat|txt)", _dpabi),

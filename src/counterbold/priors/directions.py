@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import standard_units
+from counterbold.data.measures import keep_time, standard_units
 from counterbold.data.splits import at_most
 from counterbold.data.windows import cut, merge
 from counterbold.errors import InputError
@@ -22,6 +22,17 @@ MIDPOINT = T // 2
 WINDOW = 512  # frames; bounds the cosine basis
 MOST_SCANS, MAP_MODES = 2000, 200
 KAPPA = 20.0  # the price of changing the series, against that of changing its connectivity
+
+
+def _series_prior(train: Cohort, mean: Tensor, spread: Tensor) -> GaussianPrior:
+    """Where frames were taken out at unknown times, no two are known to be neighbours. If that is
+    common, all frequencies get the same variance, so that nothing spreads from frame to frame."""
+    is_timed = keep_time(train)
+    if is_timed:
+        train = train.where(not scan.removed_frames for scan in train)
+    frames = min(128, max(scan.frames for scan in train))
+    prior = GaussianPrior.fit(Pieces(train, frames, mean, spread), frames, mean.device)
+    return prior if is_timed else GaussianPrior(prior.modes, prior.variances.mean(0, keepdim=True))
 
 
 @dataclass
@@ -43,9 +54,7 @@ class Directions:
         train, decided = train.subset(train[i] for i in rows), decided[rows]
         mean, spread = units = standard_units(train)
         if train.kind == "series":
-            frames = min(128, max(scan.frames for scan in train))
-            pieces = Pieces(train, frames, mean, spread)
-            return cls(units, GaussianPrior.fit(pieces, frames, mean.device))
+            return cls(units, _series_prior(train, mean, spread))
         maps = (torch.tensor(scan.array).flatten() for scan in train)
         valid = (torch.tensor(scan.valid).flatten() for scan in train)
         z = torch.stack([(x - mean) / spread * own for x, own in zip(maps, valid, strict=True)])
@@ -119,7 +128,9 @@ class Evenness:
         """z: (batch, frames, regions). A map has no connectivity, and its gradient stays."""
         self.is_map = z.shape[1] == 1
         if not self.is_map:
-            z = (z - z.mean(1, keepdim=True)) / z.shape[1] ** 0.5
+            measured = (z != 0).any(2, keepdim=True)
+            frames = measured.sum(1, keepdim=True).clamp(min=1)
+            z = (z - z.sum(1, keepdim=True) / frames).where(measured, 0) / frames.sqrt()
             # On the CPU, since not every device has it.
             variances, self.modes = (y.to(z) for y in torch.linalg.eigh(gram(z).cpu()))
             self.courses, self.one = product(z, self.modes), variances[:, None] + KAPPA

@@ -40,6 +40,7 @@ FIXED = {
     "held_out": "held-out scans, or their names,",
     "prior": "weights of the saved prior",
 }
+FORMAT_1_BLOCKS = {"lag": 0.0, "standardize": "block"}  # its defaults, which it did not store
 _HELD = ContextVar[Path | None]("held", default=None)
 
 
@@ -90,6 +91,8 @@ def claim(out: Path, settings: Settings, facts: dict[str, Any]) -> None:
                     f"{out} holds a study with {name}={before.get(name)}, not {now.get(name)}. "
                     "Give the same settings to continue it, or another --out."
                 )
+        if known.get("digest") != facts.get("digest"):
+            _require_same_cutting(out, earlier.source, settings.source)
         for name, what in FIXED.items():
             require_same(out, what, known.get(name), facts.get(name))
     elif taken := [name for name in OUTPUTS if (out / name).exists()]:
@@ -98,9 +101,28 @@ def claim(out: Path, settings: Settings, facts: dict[str, Any]) -> None:
 
 
 def read(out: Path) -> tuple[Settings, dict[str, Any]]:
-    stored = store.load(out / SETTINGS, "study").settings
-    facts = stored.pop("facts")
+    record = store.load(out / SETTINGS, "study")
+    stored = record.settings
+    facts, source = stored.pop("facts"), stored["source"]
+    if record.version == 1 and ("events" in source or source.get("label") == "trial_type"):
+        stored["source"] = FORMAT_1_BLOCKS | source
     return Settings(**stored), facts
+
+
+def _require_same_cutting(out: Path, before: dict[str, Any], now: dict[str, Any]) -> None:
+    """For scans that differ: name the options, where they are the cause."""
+    if all(before.get(name) == now.get(name) for name in ("lag", "standardize")):
+        return
+    options = [f"--lag {before['lag']:g}"] if "lag" in before else []
+    if before.get("standardize") is False:
+        options.append("--no-standardize")
+    elif isinstance(before.get("standardize"), str):
+        options.append(f"--standardize {before['standardize']}")
+    how = " ".join(options) or "the default lag and scaling"
+    raise InputError(
+        f"{out} holds a study of scans read with {how}. "
+        "Give the same to continue it, or another --out."
+    )
 
 
 def require_same(out: Path, what: str, before: object, now: object) -> None:
