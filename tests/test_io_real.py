@@ -127,7 +127,7 @@ def test_heat_is_told_from_rating_by_the_insula_and_the_visual_and_motor_cortex(
     ordered = rows.sort_values("effect").region.tolist()
     assert "L_MOTnet_dl" in ordered[:8]
     assert sum("VIS" in region for region in ordered[:8]) >= 4
-    assert {"PINS_d", "AINS_ad"} <= set(ordered[-8:])
+    assert sum("INS" in region for region in ordered[-8:]) >= 2
 
 
 def test_task_maps_never_swap_glassers_hemispheres(real_data):

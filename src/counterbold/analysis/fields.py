@@ -84,7 +84,7 @@ class Fields:
 
     def spectrum(self, scan: Scan) -> np.ndarray:
         """(bands × regions,): the mean power in four octaves, which the length does not bias."""
-        if scan.removed_frames:
+        if scan.unplaced_frames:
             return np.full(BANDS * self.regions, np.nan, np.float32)
         series, measured = centred(scan.array, scan.censored)
         power = periodogram(series, measured)
@@ -111,7 +111,7 @@ class Fields:
 
     def time_locked(self, scan: Scan, values: np.ndarray) -> np.ndarray:
         """A scan's values for each frame, `in_time`; NaN if the frames' times are unknown."""
-        return self.in_time(np.full_like(values, np.nan) if scan.removed_frames else values)
+        return self.in_time(np.full_like(values, np.nan) if scan.unplaced_frames else values)
 
     def in_time(self, values: np.ndarray) -> np.ndarray:
         """Cropped, or extended with NaN, to `frames` along the first axis."""

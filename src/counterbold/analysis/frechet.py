@@ -46,7 +46,7 @@ def fmri_distances(explanations: Sequence[Explanation]) -> dict[str, float]:
         else {"frechet": "activation"}
     )
     for name, family in families.items():
-        usable = [e for e in own if family != "spectrum" or not e.removed_frames]
+        usable = [e for e in own if family != "spectrum" or not e.unplaced_frames]
         if len(usable) < 2:
             continue
         both = np.array([[getattr(fields, family)(s) for s in (e.before, e.after)] for e in usable])

@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,7 +24,7 @@ MOST_SCANS = 4000  # the Gram matrix grows with their square
 MOST_VALUES = 1 << 28  # scans × features
 SCREENED_SCANS, SCREENED_VALUES = 1000, 1 << 25  # on which features are chosen
 SHORT_SHARE = 0.1  # of the scans, which may end before the time-locked pattern does
-GAIN = 0.01  # in quality, which two families together must add to the better one
+LEAST_GAIN = 0.02  # in accuracy, which two families together must add to the better one
 UNSUITED = {
     "activation": "each is z-scored on its own, or has the same mean; scale blocks by run",
     "pattern": "frames were taken out of them at unknown times",
@@ -111,43 +111,57 @@ def fit_labels(cohort: Cohort, features: Features, classes: list[str] | None = N
     return fit_ridge(features_of(scans, features), y, balanced(y), scans.independent_groups)
 
 
+class Validated(NamedTuple):
+    """How features fare on people whom their fit did not see."""
+
+    quality: float
+    error_rate: float
+
+
 def best_features(cohort: Cohort, errors: float = 3.0) -> tuple[str, Features]:
     """Connectivity, unless a response predicts the labels better, alone or with it.
 
     errors: by how many standard errors a family must beat chance to be considered.
     """
-    (name, plainest), *responses = feature_choices(cohort).items()
+    choices = feature_choices(cohort)
+    plainest, *responses = choices
     cohort = cohort.subset(at_most(cohort, SCREENED_SCANS))
     chance = errors / len(cohort) ** 0.5
-    qualities = {key: _screened(cohort, response) for key, response in responses}
-    if not qualities or max(qualities.values()) <= chance:
-        return name, plainest
-    kind, response = max(responses, key=lambda choice: qualities[choice[0]])
-    connectivity = fit_labels(cohort, plainest).quality
-    candidates = [(connectivity, name, plainest), (qualities[kind], kind, response)]
-    if connectivity > chance:
-        both = Response(
-            response.frames, True, _spread(cohort, plainest) / _spread(cohort, response)
-        )
-        candidates.append((fit_labels(cohort, both).quality - GAIN, f"{kind}+{name}", both))
-    _, name, features = max(candidates, key=lambda candidate: candidate[0])
-    return name, features
+    fits = {name: _screened(cohort, choices[name]) for name in responses}
+    response = max(fits, key=lambda name: fits[name].quality, default=None)
+    if response is None or fits[response].quality <= chance:
+        return plainest, choices[plainest]
+    fits[plainest] = _validated(cohort, choices[plainest])
+    single = response if fits[response].quality > fits[plainest].quality else plainest
+    # Both together must decide more scans rightly, by a standard error.
+    rate = fits[single].error_rate
+    to_beat = rate - max(LEAST_GAIN, math.sqrt(rate * (1 - rate) / len(cohort)))
+    if fits[plainest].quality > chance and to_beat > 0:
+        scale = _spread(cohort, choices[plainest]) / _spread(cohort, choices[response])
+        both = Response(choices[response].frames, connections=True, scale=scale)
+        if _validated(cohort, both).error_rate < to_beat:
+            return f"{response}+{plainest}", both
+    return single, choices[single]
 
 
-def _screened(cohort: Cohort, response: Features) -> float:
-    """Its quality. A response lasts many frames, so a large cohort is tried on some of them."""
+def _validated(cohort: Cohort, features: Features) -> Validated:
+    scans = affordable(cohort, features_of(cohort[:1], features).shape[1])
+    ridge, truth = fit_labels(scans, features), memberships(scans, scans.classes)
+    wrong = (ridge.held_out.argmax(1) != truth.argmax(1)).float()
+    return Validated(ridge.quality, float((balanced(truth) * wrong).mean()))
+
+
+def _screened(cohort: Cohort, response: Features) -> Validated:
+    """A response lasts many frames, so a large cohort is tried on some of them."""
     step = math.ceil(len(cohort) * response.frames * cohort[0].missing.size / SCREENED_VALUES)
     if step <= 1:
-        return fit_labels(cohort, response).quality
+        return _validated(cohort, response)
+    kept = slice(0, response.frames, step)
     thinned = cohort.subset(
-        replace(
-            scan,
-            source=scan.array[: response.frames : step].copy(),
-            censored=scan.censored[: response.frames : step],
-        )
+        replace(scan, source=scan.array[kept].copy(), censored=scan.censored[kept])
         for scan in cohort
     )
-    return fit_labels(thinned, Response(math.ceil(response.frames / step))).quality
+    return _validated(thinned, Response(math.ceil(response.frames / step)))
 
 
 def _spread(cohort: Cohort, features: Features) -> float:

@@ -35,7 +35,7 @@ def _looks(scan: Scan) -> list[float]:
         steps = np.diff(scan.with_gaps.ravel())
         return [values.mean(), values.std(), float(np.nanstd(steps))]
     links, in_time = correlations(scan), temporal(scan.array[:, ~scan.missing], scan.censored)
-    if scan.removed_frames:
+    if scan.unplaced_frames:
         in_time = [np.nan] * len(in_time)
     return [*in_time, float(links.mean()), float(links.square().mean().sqrt())]
 
@@ -54,7 +54,7 @@ def realism(trial: Trial) -> Verdict:
         inside += [not (abs(_looks(e.after) - centre) > reach).any() for e in own]
     if known.kind == "map":
         what = "level, spread and roughness"
-    elif all(e.removed_frames for e in sample):
+    elif all(e.unplaced_frames for e in sample):
         what = "connectivity"
     else:
         what = "spectrum, autocorrelation and connectivity"

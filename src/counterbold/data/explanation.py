@@ -69,7 +69,7 @@ class Explanation:
     seconds: float | None = None  # its share of its batch's time
     tr: float | None = None
     events: tuple[Event, ...] = ()
-    removed_frames: int = 0  # taken out of the scan at unknown times
+    unplaced_frames: int = 0  # taken out of the scan at unknown times
 
     def __repr__(self) -> str:
         return f"Explanation({self.scan}, from {self.predicted} to {self.target}, {self.status})"
@@ -123,7 +123,7 @@ class Explanation:
             self.label,
             *arrays,
             **timing,
-            removed_frames=self.removed_frames,
+            removed_frames=self.unplaced_frames,
         )
 
     @cached_property

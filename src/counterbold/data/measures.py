@@ -86,7 +86,7 @@ def have_activation(scans: Sequence[Scan]) -> bool:
 
 def keep_time(scans: Sequence[Scan]) -> bool:
     """Whether nearly all have each frame at its time: none were taken out at unknown places."""
-    return sum(scan.removed_frames > 0 for scan in scans) <= UNTIMED_SHARE * len(scans)
+    return sum(scan.unplaced_frames > 0 for scan in scans) <= UNTIMED_SHARE * len(scans)
 
 
 @lru_cache(maxsize=8)

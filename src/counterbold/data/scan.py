@@ -30,9 +30,10 @@ class Scan:
     run: str | None = None  # shared by the blocks and maps of one run
     tr: float | None = None  # seconds
     first_frame: int = 0  # in its run
-    removed_frames: int = 0  # taken out by a pipeline that does not say where
+    removed_frames: int = 0  # taken out by a pipeline, and not among `censored`
     events: tuple[Event, ...] = ()  # within it; they need `tr`
     drawn_from: "Scan | None" = field(default=None, repr=False)  # the map behind a flat image
+    removed_at_start: int = 0  # of `removed_frames`
 
     @property
     def array(self) -> np.ndarray:
@@ -42,6 +43,11 @@ class Scan:
     @property
     def frames(self) -> int:
         return len(self.censored)
+
+    @property
+    def unplaced_frames(self) -> int:
+        """Taken out at unknown times, so that no two frames are known to be neighbours."""
+        return self.removed_frames - self.removed_at_start
 
     @property
     def size(self) -> int:

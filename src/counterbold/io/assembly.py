@@ -156,7 +156,7 @@ class Assembly:
             return
         for key in guesses:
             self._noted[key].append(recording.name)
-        if recording.removed_frames and self.cleaning.kind == "series":
+        if recording.unplaced_frames and self.cleaning.kind == "series":
             self._noted["removed"].append(recording.name)
         if placed:
             self._note_timing(recording.name, placed)
@@ -214,5 +214,6 @@ class Assembly:
             tr=recording.tr if self.cleaning.kind == "series" else None,
             first_frame=block.start,
             removed_frames=recording.removed_frames,
+            removed_at_start=recording.removed_at_start,
             events=block.marks,
         )

@@ -134,7 +134,7 @@ class Events:
         table = self._table(self._file_for(r, addresses))
         if not r.tr:
             raise InputError("it has no TR, which events need; give --tr SECONDS")
-        if r.removed_frames:
+        if r.unplaced_frames:
             raise InputError(
                 "frames were taken out of it at unknown times, so events cannot be placed; use "
                 "series that keep every frame, with n/a in the censored ones"

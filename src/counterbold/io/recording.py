@@ -63,10 +63,16 @@ class Recording:
     person: str | None = None  # if stored with the data
     own_facts: dict[str, str] = field(default_factory=dict)  # likewise
     notes: list[str] = field(default_factory=list)  # guesses made while reading, for the inventory
+    removed_at_start: int = 0  # of `removed_frames`
 
     @property
     def shape(self) -> tuple[int, ...]:
         return self.values.shape
+
+    @property
+    def unplaced_frames(self) -> int:
+        """Taken out at unknown times, so that no two frames are known to be neighbours."""
+        return self.removed_frames - self.removed_at_start
 
     @property
     def where(self) -> str:
@@ -80,7 +86,7 @@ class Recording:
 
     def transposed(self) -> "Recording":
         turned = replace(self, values=self.values.T, columns=self.rows, rows=self.columns)
-        return replace(turned, titles=None, empty_rows=None, removed_frames=0)
+        return replace(turned, titles=None, empty_rows=None, removed_frames=0, removed_at_start=0)
 
     def described_by(self, facts: Mapping[str, str]) -> "Recording":
         own = {key: value for key, value in facts.items() if value and key != "sub"}

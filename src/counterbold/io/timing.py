@@ -16,10 +16,10 @@ import numpy as np
 
 from counterbold.errors import InputError, about
 from counterbold.io.bids import Sidecars
-from counterbold.io.pipelines import DERIVED, metadata_of, pipeline_of
+from counterbold.io.pipelines import DERIVED, UNSTEADY, metadata_of, pipeline_of
 from counterbold.io.table import read_table
 
-DROPPED_FIELDS = ("DummyScans", "NumberOfVolumesDiscardedByNonsteadyStatesDetector")
+DROPPED_FIELDS = ("DummyScans", UNSTEADY)
 HOW_TO_STATE = (
     'state how many were dropped at the start, such as {"DummyScans": 4}, in its JSON sidecar'
 )
@@ -41,7 +41,7 @@ class Starts:
     def of(self, path: Path, tr: float, frames: int, raw_image: Path | None) -> Start:
         """frames: as stored, with the censored ones. raw_image: the run as it was acquired."""
         metadata = metadata_of(path, self.sidecars)
-        if "ScanStart" in metadata:  # HALFpipe's, which includes its dummy scans
+        if metadata.get("ScanStart") is not None:  # HALFpipe's, which includes its dummy scans
             return Start(_number(metadata["ScanStart"], "ScanStart"), True)
         dropped = self._dropped(path, metadata)
         if dropped is None and raw_image:
@@ -55,7 +55,7 @@ class Starts:
 
     def _dropped(self, path: Path, metadata: dict[str, Any]) -> float | None:
         for name in DROPPED_FIELDS:
-            if name in metadata:
+            if metadata.get(name) is not None:
                 return _number(metadata[name], name)
         match pipeline_of(path):
             case "XCP-D":
@@ -76,12 +76,12 @@ def _number(value: object, name: str) -> float:
 
 def _first_time(metadata: dict[str, Any], tr: float) -> float:
     """Slice timing correction moves every frame, which fMRIPrep records as `StartTime`."""
-    times = [_number(time, "VolumeTiming") for time in np.ravel(metadata.get("VolumeTiming", []))]
+    times = [_number(time, "VolumeTiming") for time in np.ravel(metadata.get("VolumeTiming") or [])]
     if times and np.ptp(np.array(times) - tr * np.arange(len(times))) > tr / 4:
         raise InputError(
             f"by its VolumeTiming its frames are not {tr:g} s apart, so events cannot be placed"
         )
-    return _number(metadata.get("StartTime", 0), "StartTime") + min(times, default=0)
+    return _number(metadata.get("StartTime") or 0, "StartTime") + min(times, default=0)
 
 
 def _dropped_from(raw_image: Path, frames: int, drops_only_first: bool) -> int | None:

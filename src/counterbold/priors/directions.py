@@ -29,7 +29,7 @@ def _series_prior(train: Cohort, mean: Tensor, spread: Tensor) -> GaussianPrior:
     common, all frequencies get the same variance, so that nothing spreads from frame to frame."""
     is_timed = keep_time(train)
     if is_timed:
-        train = train.where(not scan.removed_frames for scan in train)
+        train = train.where(not scan.unplaced_frames for scan in train)
     frames = min(128, max(scan.frames for scan in train))
     prior = GaussianPrior.fit(Pieces(train, frames, mean, spread), frames, mean.device)
     return prior if is_timed else GaussianPrior(prior.modes, prior.variances.mean(0, keepdim=True))
