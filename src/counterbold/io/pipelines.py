@@ -16,6 +16,7 @@ from counterbold.io.text import number
 
 DERIVED = ("space", "res", "den", "desc", "hash")  # a run's sidecars may differ in these
 UNSTEADY = "NumberOfVolumesDiscardedByNonsteadyStatesDetector"  # giga_connectome's
+DISCARDED = re.compile("NumberOfVolumesDiscardedBy(?!Scanner|User)")  # those two precede the run
 GIGA_DESC = r"denoise(?!d_)|\d|[^_]*(Simple|Scrubbing|Acompcor|Icaaroma)"  # no `denoise` in 0.5
 
 
@@ -58,9 +59,8 @@ def _giga_connectome(r: Recording, sidecars: Sidecars) -> Recording:
     metadata = sidecars.metadata(r.path, "timeseries.json")
     numbers = {key: n for key, n in metadata.items() if isinstance(n, int | float) and n > 0}
     hertz = numbers.get("SamplingFrequency")
-    scrubbed = int(numbers.get("NumberOfVolumesDiscardedByMotionScrubbing", 0))
-    unsteady = int(numbers.get(UNSTEADY, 0))
-    r = replace(r, removed_frames=scrubbed + unsteady, removed_at_start=unsteady)
+    removed = sum(n for key, n in numbers.items() if DISCARDED.match(key))
+    r = replace(r, removed_frames=int(removed), removed_at_start=int(numbers.get(UNSTEADY, 0)))
     r = replace(r, motion=numbers.get("MeanFramewiseDisplacement"))
     return replace(r, tr=stated_tr(1 / hertz)) if hertz else _with_bold_tr(r, sidecars)
 
