@@ -24,7 +24,6 @@ PARALLEL_BYTES = 16 << 20  # below this, starting workers costs more than it sav
 MOST_WORKERS = 8
 SETTLED_NS = 50_000_000  # a file changed more recently may change again under the same time stamp
 DENSE_OPTIONS = ("atlas", "space", "mask", "confounds")
-SPACE_ATTRIBUTES = ("name", "vertex", "voxel", "affine", "volume_shape", "nvertices")
 
 Outcome = list[Recording] | str  # or why the file cannot be read
 
@@ -60,9 +59,9 @@ def _options_key(reading: Reading, dense: bool) -> str:
         return fingerprint({k: v for k, v in vars(reading).items() if k not in DENSE_OPTIONS})
     from importlib.metadata import version
 
-    grid = reading.space and [getattr(reading.space, name) for name in SPACE_ATTRIBUTES]
+    elements = reading.space and vars(reading.space)
     libraries = version("nibabel"), version("nilearn")  # they resample and denoise
-    return fingerprint([vars(reading) | {"space": grid}, libraries])
+    return fingerprint([vars(reading) | {"space": elements}, libraries])
 
 
 def _inputs(files: Files, reading: Reading) -> list[Path]:
