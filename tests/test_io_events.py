@@ -103,3 +103,6 @@ def test_motion_comes_from_a_pipelines_table(tmp_path):
     rows = "rot_x\tframewise_displacement\n0\tn/a\n0\t0.1\n0\t0.2\n0\t0.6\n"
     (tmp_path / "sub-01_task-x_motion.tsv").write_text(rows)
     assert cb.load(tmp_path)[0].info["mean_fd"] == "0.3"
+    resaved = rows.replace("\t", ";").replace(".", ",") + "\n\n"
+    (tmp_path / "sub-01_task-x_motion.tsv").write_text(resaved)
+    assert cb.load(tmp_path)[0].info["mean_fd"] == "0.3"

@@ -114,6 +114,7 @@ def test_schaefers_resolutions_are_told_apart(real_data, tmp_path):
 def test_multitask_blocks(real_data):
     cohort = cb.load(real_data / "multitask", events=real_data / "multitask/events.tsv", tr=1.5)
     assert (len(cohort), len(cohort.people), cohort[0].array.shape) == (160, 20, (120, 157))
+    assert {scan.frames for scan in cohort} == {120}
     assert cohort.classes == ["math", "memory", "rest", "video"]
 
 

@@ -84,6 +84,12 @@ def test_blocks_at_the_end_of_a_run(run):
     assert any("cut short" in note for note in cohort.notes)
 
 
+def test_a_long_last_block_keeps_its_length_unless_a_lag_is_given(run):
+    design = events((0, 40, "a"), (40, 40, "b"))
+    assert spans(cb.load(run, events=design, tr=2)) == [(3, 20), (20, 20)]
+    assert spans(cb.load(run, events=design, tr=2, lag=5)) == [(3, 20), (23, 17)]
+
+
 @pytest.mark.parametrize("onsets", [(500, 520), (0, 20000)])
 def test_onsets_on_another_clock_are_refused(run, onsets):
     with pytest.raises(cb.InputError, match="onsets lie past its end"):

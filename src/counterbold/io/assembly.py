@@ -30,6 +30,7 @@ NOTES = {  # each is followed by the runs or tables that it is about
     "durations": "Events without a duration are taken as instants in",
     "widened": f"Brief events get the {FEWEST_FRAMES} frames around their response, which may "
     "overlap their neighbours', in",
+    "held_back": "The last block is shifted less, so that it keeps its length, in",
     "cut_short": "Blocks that reach beyond their run are cut short in",
 }
 
@@ -168,6 +169,8 @@ class Assembly:
                 continue
             if block.widened:
                 self._noted["widened"].append(recording.name)
+            if block.held_back:
+                self._noted["held_back"].append(recording.name)
             if block.cut_short:
                 self._noted["cut_short"].append(recording.name)
 
@@ -188,7 +191,8 @@ class Assembly:
             return {"": Block(identity.label or "", 0, frames, marks)}
         # Without a lag the user asks for exact frames; scaled alone, a few hold no response.
         widen = self.events.lag != 0 and not self.cleaning.scales_scans
-        blocks = placed.timeline.blocks(placed.events, self.events.lag, widen)
+        keep_length = not self.events.is_lag_given
+        blocks = placed.timeline.blocks(placed.events, self.events.lag, widen, keep_length)
         return {f"#{i}-{block.label}": block for i, block in enumerate(blocks, 1)}
 
     def _scan(

@@ -8,6 +8,7 @@ from counterbold.data.task import Event
 from counterbold.errors import InputError
 
 DELAY = 5.0  # seconds until the double-gamma response to a block is half-way up
+OVERHANG = 0.25  # of a block's frames, which may come before its response
 MILLISECONDS = 20  # onsets of so many run lengths are not in seconds
 
 
@@ -20,6 +21,7 @@ class Block:
     fault: str | None = None  # why it cannot be a scan
     widened: bool = False  # its event lasts fewer frames
     cut_short: bool = False  # by either end of the run
+    held_back: bool = False  # shifted by less than the lag, to end with the run
 
 
 @dataclass(frozen=True)
@@ -47,10 +49,13 @@ class Timeline:
                 "from this run's start"
             )
 
-    def blocks(self, events: list[Event], lag: float, widen: bool) -> list[Block]:
+    def blocks(
+        self, events: list[Event], lag: float, widen: bool, keep_length: bool
+    ) -> list[Block]:
         """The frames acquired in [onset, onset + duration), shifted by the lag.
 
         widen: a shorter event gets the `FEWEST_FRAMES` around the middle of that span.
+        keep_length: a long block that the lag pushes past the run's end is shifted less.
         """
         shortest = FEWEST_FRAMES * self.tr
         long = [event for event in events if event.duration >= shortest]
@@ -60,6 +65,10 @@ class Timeline:
             stop = self.frame_at(event.onset + event.duration + lag)
             if event.duration < 0:
                 block = Block(event.label, 0, 0, fault="its duration is negative")
+            elif keep_length and self._is_just_pushed_out(event, start, stop):
+                block = Block(
+                    event.label, self.frames - (stop - start), self.frames, held_back=True
+                )
             elif stop - start >= FEWEST_FRAMES or not widen:
                 block = self._clipped(event, start, stop, lag)
             elif around := next((other for other in long if _is_during(event, other)), None):
@@ -71,6 +80,13 @@ class Timeline:
                 block = replace(block, widened=True)
             blocks.append(block)
         return blocks
+
+    def _is_just_pushed_out(self, event: Event, start: int, stop: int) -> bool:
+        was_inside = event.onset >= 0 and self.frame_at(event.onset + event.duration) <= self.frames
+        overhang = stop - self.frames
+        return (
+            was_inside and 0 < overhang <= OVERHANG * (stop - start) and stop - start <= self.frames
+        )
 
     def _clipped(self, event: Event, start: int, stop: int, lag: float) -> Block:
         first, last = (min(max(0, frame), self.frames) for frame in (start, stop))

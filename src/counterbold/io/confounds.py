@@ -11,7 +11,10 @@ import numpy as np
 from counterbold.data.placeholders import without_placeholders
 from counterbold.errors import InputError
 from counterbold.io.bids import BOLD, ending, stem
+from counterbold.io.table import column_key
+from counterbold.io.text import find_separator, number, read_lines, split
 
+HEADER_LINES = 8  # within which a table's header stands
 STRATEGIES = ("scrubbing", "simple", "compcor", "none")
 
 
@@ -35,11 +38,15 @@ def without_hash(column: str) -> str:
 
 def mean_displacement(tables: list[Path]) -> float | None:
     """The mean framewise displacement in the first of a pipeline's tables, if it has one."""
-    with suppress(ValueError, IndexError):
-        lines = tables[0].read_text("utf-8-sig").splitlines()
-        column = [*map(without_hash, lines[0].split("\t"))].index("framewise_displacement")
-        cells = (line.split("\t", column + 1)[column] for line in lines[1:])
-        return fmean(float(cell) for cell in cells if cell[:1].isdigit())
+    with suppress(ValueError, IndexError, InputError):
+        lines = read_lines(tables[0])
+        separator = find_separator(lines)
+        for place, (_, line) in enumerate(lines[:HEADER_LINES]):
+            names = [column_key(without_hash(name)) for name in split(line, separator)]
+            if "framewisedisplacement" in names:
+                column = names.index("framewisedisplacement")
+                values = (number(split(row, separator)[column]) for _, row in lines[place + 1 :])
+                return fmean(value for value in values if value is not None and value >= 0)
     return None
 
 
