@@ -81,8 +81,10 @@ def test_a_classifier_of_something_that_no_witness_sees_leaves_the_class_differe
     result = explainer.explain(smoothed_in_cases(test))
     assert statuses(result) == {"flipped"}
     assert max(np.abs(e.difference[:, 1:]).max() for e in result) < 1e-4
-    with pytest.raises(cb.InputError, match="hardly responds to the patterns and connections"):
-        anchored(smoothed_in_cases(train), cb.Classifier(lambda x: smoothness(x).numpy(), CLASSES))
+    black_box = cb.Classifier(lambda x: smoothness(x).numpy(), CLASSES)
+    result = anchored(smoothed_in_cases(train), black_box).explain(smoothed_in_cases(test))
+    assert statuses(result) == {"flipped"}
+    assert max(np.abs(e.difference[:, 1:]).max() for e in result) < 1e-4
 
 
 @pytest.mark.parametrize("effect", ["connectivity", "activation"])

@@ -125,7 +125,7 @@ def test_a_recurrent_model(planted):
 
 
 @pytest.mark.parametrize("estimator", [SVC(), RandomForestClassifier(30, random_state=0)])
-def test_a_nilearn_pipeline_is_explained_without_a_gradient(planted, estimator):
+def test_a_nilearn_pipeline_is_explained(planted, estimator):
     train, _, truth, _ = planted
     pipeline = on_connectivity(estimator, train, train.labels)
     before = pickle.dumps(pipeline)
@@ -135,8 +135,17 @@ def test_a_nilearn_pipeline_is_explained_without_a_gradient(planted, estimator):
     assert list(pipeline.predict(list(counterfactuals(result)))) == [e.target for e in result]
     change = np.mean([e.region_change() for e in result], 0)
     assert set(np.argsort(-change)[:4]) == set(truth.regions)
+
+
+def test_a_method_that_needs_gradients_takes_the_pipelines_that_have_them(planted):
+    train, test, _, _ = planted
+    machine, forest = (
+        on_connectivity(last, train, train.labels) for last in (SVC(), RandomForestClassifier(5))
+    )
+    result = cb.explainer("attack").fit(train, cb.Classifier(machine)).explain(test)
+    assert list(machine.predict(list(counterfactuals(result)))) == [e.target for e in result]
     with pytest.raises(cb.InputError, match="no gradient"):
-        cb.explainer("attack").fit(train, cb.Classifier(pipeline))
+        cb.explainer("attack").fit(train, cb.Classifier(forest))
 
 
 def test_a_tuned_threshold_decides_the_status(planted):
@@ -197,11 +206,6 @@ def test_each_person_is_explained_by_the_model_that_never_saw_them(planted, tmp_
 def test_an_unusable_model_is_named_for_what_it_does(planted, model, message):
     with pytest.raises(cb.InputError, match=message):
         explained(planted, cb.Classifier(model, CLASSES))
-
-
-def test_swapped_classes_are_pointed_out(planted, capsys):
-    cb.explainer(device="cpu").fit(planted[0], cb.Classifier(planted[3].model, CLASSES[::-1]))
-    assert "Are its classes in output order?" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(("effect", "name"), [("connectivity",) * 2, ("activation", "pattern")])

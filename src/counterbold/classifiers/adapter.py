@@ -1,23 +1,31 @@
 """A user's model behind one interface. The model is never moved, converted or changed."""
 
-import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.calling import (
-    as_logits,
-    call_estimator,
-    call_module,
-    failures,
-    is_estimator,
+from counterbold.classifiers.calling import failures
+from counterbold.classifiers.classes import (
+    CLEAR_T,
+    HOW_TO_NAME,
+    class_name,
+    require_best_order,
+    require_no_partial_match,
+    respelt,
+    same_among,
 )
+from counterbold.classifiers.estimators import ask_estimator
+from counterbold.classifiers.masker import Masking
+from counterbold.classifiers.outputs import FORMS, Output, Reading, as_logits
+from counterbold.classifiers.probing import batch_of, find_reading, require_independent_answers
+from counterbold.classifiers.wrapped import Wiring, Wrapped
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
 from counterbold.data.scan import Scan
@@ -37,6 +45,9 @@ if TYPE_CHECKING:
 
 LAYOUTS = ("frames,regions", "regions,frames")
 SAMPLE = 200  # scans, to estimate an accuracy from
+PROBED_SCANS = 6
+
+Function = Callable[[Tensor], Tensor]
 
 
 class Model(ABC):
@@ -46,29 +57,30 @@ class Model(ABC):
     people: Sequence[str] | None = None  # whom it was trained on, if known
     regions: Sequence[str] | None = None
     reopen: Callable[[], Any] | None = None  # loads the model, if it came from a file
+    is_ours = False  # then it needs no probing
+    are_labels_checked = False
 
     def __init__(self, model: Any, layout: str, window: int | None) -> None:
         require_choice("layout", layout, LAYOUTS)
-        if not (callable(model) or is_estimator(model)):
-            raise InputError(
-                "Expected a PyTorch module, a callable or a scikit-learn estimator, not "
-                f"{type(model).__name__}."
-            )
-        self.layout, self.window = layout, window
-        self._take(model)
-
-    def _take(self, model: Any) -> None:
+        self.layout, self.window, self.wiring = layout, window, Wiring()
         self.model = model
-        # Some steps of a pipeline change as they transform, as nilearn's ConnectivityMeasure does.
-        self._estimator = copy.deepcopy(model) if hasattr(model, "get_params") else model
+
+    @property
+    def model(self) -> Any:
+        return self._wrapped.model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._wrapped = Wrapped(model, lambda: self.classes, self.wiring)
+        self._was_probed = False
 
     def __getstate__(self) -> dict[str, Any]:
         """A job loads the model from its file, since not every kind can be pickled."""
-        return vars(self) | {"_estimator": None, "model": None if self.reopen else self.model}
+        return vars(self) | {"_wrapped": None if self.reopen else self.model}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._take(self.reopen() if self.reopen else self.model)
+        self.model = self.reopen() if self.reopen else state["_wrapped"]
 
     @classmethod
     def from_folds(
@@ -90,12 +102,12 @@ class Model(ABC):
         """(batch,): positive where the target is reached."""
 
     @abstractmethod
-    def decision(self, logits: Tensor) -> str | float:
-        """What one scan's outputs say."""
+    def decision(self, logits: Tensor) -> str | float | None:
+        """What one scan's outputs say; None if they are not numbers."""
 
     @abstractmethod
-    def _read(self, output: Tensor, x: Tensor) -> Tensor:
-        """The model's (batch, outputs) as logits, or as one prediction."""
+    def _reader(self, x: Tensor) -> Callable[[Output], Tensor]:
+        """From the model's output to logits, or to one prediction. x: as the model takes it."""
 
     def logits(self, x: Tensor) -> Tensor:
         """(batch, classes), or a regressor's (batch, 1), in the model's own precision."""
@@ -141,12 +153,38 @@ class Model(ABC):
 
     def gives_gradients(self, x: Tensor) -> bool:
         """Found by trying, on scans that it is known to take."""
-        if is_estimator(self.model):
-            return False
+        return self._gradient_if_any(x) is not None
+
+    def has_slope(self, x: Tensor) -> bool:
+        """Whether it gives a gradient that is not zero everywhere, as a threshold's is."""
+        gradient = self._gradient_if_any(x)
+        return gradient is not None and bool(gradient.nan_to_num(0, 0, 0).any())
+
+    def _gradient_if_any(self, x: Tensor) -> Tensor | None:
         try:
-            return bool(self.gradient_of(lambda logits: logits[:, -1], x).isfinite().any())
+            gradient = self.gradient_of(lambda logits: logits[:, -1], x)
         except ModelFailure:
-            return False
+            return None
+        return gradient if gradient.isfinite().any() else None
+
+    def in_two_parts(self, x: Tensor) -> tuple[Function, Function] | None:
+        """If it is a pipeline whose first steps have a gradient: those, and the rest.
+
+        They lead from scans to (batch, features), and from those to the logits. x: a few scans.
+        """
+        wrapped, read = self._wrapped, self._reader(self._pieces(x))
+        if not wrapped.steps or self.window:
+            return None
+        translation = wrapped.translation(self._pieces(x))
+
+        def features(x: Tensor) -> Tensor:
+            return translation.features(wrapped.as_given(self._pieces(x)))
+
+        def logits(features: Tensor) -> Tensor:
+            with failures(), wrapped.caller.parts.untouched():
+                return read(ask_estimator(translation.remaining, features.numpy(), self.classes))
+
+        return (features, logits) if translation.transformers and features(x).ndim == 2 else None
 
     def scores(self, scans: Sequence[Scan]) -> Tensor:
         """Logits of scans of any lengths."""
@@ -162,37 +200,82 @@ class Model(ABC):
             return list(self.logits(x))
 
     def predict(self, cohort: Cohort) -> list[Any]:
-        self.check_regions(cohort)
+        """A class or a number for each scan, and None where the model gives NaN."""
+        self.prepare(cohort)
         return [self.decision(logits) for logits in self.scores(cohort)]
 
     def accuracy(self, cohort: Cohort) -> float | None:
         """Balanced, on a sample of the scans whose labels are among its classes."""
+        self.prepare(cohort)
         known = cohort.subset(at_most([s for s in cohort if s.label in self.classes], SAMPLE))
-        return balanced_accuracy(known.labels, self.predict(known)) if known.classes[1:] else None
+        decided = [self.decision(logits) for logits in self.scores(known)]
+        return balanced_accuracy(known.labels, decided) if known.classes[1:] else None
+
+    def prepare(self, cohort: Cohort, thorough: bool = False) -> None:
+        """Before each use. After the first, one pair of scans shows whether it still behaves."""
+        self.check_regions(cohort)
+        if self.is_ours or not cohort:
+            return
+        self._wrapped.meet(cohort)
+        by_length = sorted(cohort, key=lambda scan: scan.frames)
+        if thorough or not self._was_probed:
+            self._probe(by_length, PROBED_SCANS, thorough=True)
+            if by_length[-1].frames > by_length[0].frames:
+                self._probe(by_length[-1:], 2, thorough=False)
+        else:
+            self._probe(by_length, 2, thorough=False)
+        self._was_probed = True
+
+    def _probe(self, scans: Sequence[Scan], size: int, thorough: bool) -> None:
+        x, caller = batch_of(scans, size), self._wrapped.caller
+        with self.explaining_errors(scans[0].name, x), torch.no_grad():
+            pieces = self._pieces(x)
+            pieces = pieces[:: len(pieces) // len(x)]
+            require_independent_answers(caller, self._wrapped.as_given(pieces), thorough)
+            self._reader(pieces)
+        self.wiring.least_batch = caller.least_batch
+
+    def check(self, cohort: Cohort, gradients: bool = False) -> None:
+        """Try the model on the shortest scans and on the longest, before any long work."""
+        self.prepare(cohort, thorough=True)
+        if gradients and cohort and not self.gives_gradients(batch_of(cohort, 2)):
+            raise InputError(
+                "The model gives no gradient, which this method needs; use 'anchored'."
+            )
+
+    def check_labels(self, cohort: Cohort, least_t: float = CLEAR_T) -> None:
+        """After `prepare`: refuse classes that the labels belie. The first labels to come decide.
+
+        least_t: the evidence that another order of the classes needs.
+        """
+        if self.is_ours or self.are_labels_checked or not set(self.classes) & set(cohort.classes):
+            return
+        require_no_partial_match(self.classes, cohort.classes)
+        sample = cohort.subset(at_most([scan for scan in cohort if scan.label], SAMPLE))
+        if sample.classes[1:]:
+            require_best_order(self.classes, sample, self.scores(sample), least_t)
+            self.are_labels_checked = True
+
+    def frozen(self, masking: Masking | None = None) -> "Model":
+        """If it has a masker, a copy whose scaling stays this one, or the present one."""
+        masking = masking or self.wiring.masking
+        if masking is None or self._wrapped.masker is None:
+            return self
+        if masking is self.wiring.masking and self.wiring.scalings is None:
+            return self
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), wiring=replace(self.wiring, masking=masking, scalings=None))
+        twin.model = self.model
+        return twin
 
     def is_below_chance(self, accuracy: float | None) -> bool:
         return accuracy is not None and accuracy < 0.7 / len(self.classes)
 
-    def check(self, cohort: Cohort, gradients: bool = False) -> None:
-        """Try the model on the shortest and the longest scan, before any long work."""
-        self.check_regions(cohort)
-        by_length = sorted(cohort, key=lambda scan: scan.frames)
-        for scan in dict.fromkeys(by_length[:1] + by_length[-1:]):
-            x = torch.tensor(scan.array)[None]
-            with self.explaining_errors(scan.name, x):
-                alone, again, in_company = map(self.logits, (x, x, torch.cat([x, x.flip(-1)])))
-            tolerance = 0.02 * float(alone.nan_to_num().abs().max()) + 1e-4
-            if not torch.allclose(alone, again, atol=tolerance / 100, equal_nan=True):
-                raise InputError(
-                    "The model gives two answers for one scan. Turn its dropout and sampling off; "
-                    "an exported model must be exported after .eval()."
-                )
-            if not torch.allclose(alone, in_company[:1], atol=tolerance, equal_nan=True):
-                raise InputError("The model's answer for a scan depends on the rest of its batch.")
-            if gradients and not self.gives_gradients(x):
-                raise InputError(
-                    "The model gives no gradient, which this method needs; use 'anchored'."
-                )
+    def resume(self, classes: list[str], regions: Sequence[str], masking: Masking | None) -> None:
+        """Take up what a saved explainer knows of its model, before any scan is at hand."""
+        self.classes, self.wiring.regions = respelt(self.classes, classes), regions
+        if masking and self.wiring.scalings:
+            self.wiring.masking = self.wiring.scalings.of_training = masking
 
     def check_regions(self, cohort: Cohort) -> None:
         if self.regions:
@@ -215,31 +298,24 @@ class Model(ABC):
 
     def forward(self, x: Tensor) -> Tensor:
         """`logits`, differentiable if the model is."""
-        if self.window is None or x.ndim != 3:
-            return self._read(self._output(x), x).to(x)
-        if x.shape[1] < self.window:
-            raise InputError(
-                f"A scan has {x.shape[1]} frames; the model's window is {self.window}."
-            )
-        pieces = cut(x, self.window)
-        return self._read(self._output(pieces), pieces).unflatten(0, (len(x), -1)).mean(1).to(x)
+        pieces = self._pieces(x)
+        read = self._reader(pieces)
+        if self._wrapped.steps and x.requires_grad and torch.is_grad_enabled():
+            scores = self._wrapped.translated_scores(pieces)
+            logits = as_logits(scores) if self.classes else scores
+        else:
+            logits = read(self._wrapped(pieces))
+        return logits.unflatten(0, (len(x), -1)).mean(1).to(x)
 
-    def _output(self, x: Tensor) -> Tensor:
-        given = x.mT if self.layout == "regions,frames" and x.ndim == 3 else x
-        with failures():
-            if is_estimator(self.model):
-                output = call_estimator(self._estimator, given, len(self.classes))
-            else:
-                output = call_module(self.model, given)
-        widths = {len(self.classes) or 1, *([1] if len(self.classes) == 2 else [])}
-        shapes = [(len(x), width) for width in widths] + [(len(x),)] * (1 in widths)
-        squeezed = len(x) == 1 and output.ndim < 2 and output.numel() in widths
-        if output.shape not in shapes and not squeezed:
-            raise InputError(
-                f"The model must return shape {(len(x), max(widths))} for "
-                f"{some(self.classes) or 'its prediction'}; it returned {tuple(output.shape)}."
-            )
-        return (output if output.is_floating_point() else output.float()).reshape(len(x), -1)
+    def _pieces(self, x: Tensor) -> Tensor:
+        """Each scan's windows, in the model's layout."""
+        if x.ndim == 3 and self.window:
+            if x.shape[1] < self.window:
+                raise InputError(
+                    f"A scan has {x.shape[1]} frames; the model's window is {self.window}."
+                )
+            x = cut(x, self.window)
+        return x.mT if self.layout == "regions,frames" and x.ndim == 3 else x
 
 
 class Classifier(Model):
@@ -248,6 +324,7 @@ class Classifier(Model):
     classes: their names, in the order of its outputs; an estimator's own by default.
     layout: "regions,frames" if the model takes (batch, regions, frames).
     window: the frames that it takes, if fixed. Its logits are averaged over sliding windows.
+    output: "logits", "probabilities" or "labels"; by default found out from its answers.
     """
 
     def __init__(
@@ -256,44 +333,47 @@ class Classifier(Model):
         classes: Iterable[object] | None = None,
         layout: str = "frames,regions",
         window: int | None = None,
+        output: str | None = None,
     ) -> None:
         super().__init__(model, layout, window)
-        own = [str(name) for name in getattr(model, "classes_", ())]
-        self.classes = own if classes is None else [str(name) for name in classes]
-        if set(own) == set(self.classes):  # an estimator knows its own order best
-            self.classes = own
+        require_choice("output", output or FORMS[0], FORMS)
+        self.output = output
+        self._reading: Reading | None = None
+        learnt = [class_name(name) for name in getattr(model, "classes_", ())]
+        self.classes = learnt if classes is None else [class_name(name) for name in classes]
+        if set(in_its_order := respelt(learnt, self.classes)) == set(self.classes):
+            self.classes = in_its_order  # an estimator knows its own order best
         if len(set(self.classes)) < max(2, len(self.classes)):
             raise InputError(
                 f"Expected a fitted model and two or more classes, not {self.classes}."
             )
-        self._one_probability: bool | None = None
+        if learnt and len(learnt) != len(self.classes):
+            raise InputError(
+                f"The model has {len(learnt)} classes ({some(learnt)}); {HOW_TO_NAME}."
+            )
 
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:
         own = target.clone()[:, None]
         return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -math.inf).amax(1)
 
-    def decision(self, logits: Tensor) -> str:
-        return self.classes[int(logits.argmax())]
+    def decision(self, logits: Tensor) -> str | None:
+        return None if logits.isnan().any() else self.classes[int(logits.argmax())]
 
     def index(self, name: object) -> int:
-        if str(name) not in self.classes:
+        if (known := same_among(name, self.classes)) is None:
             raise InputError(f"Unknown class {name!r}; the classifier has {some(self.classes)}.")
-        return self.classes.index(str(name))
+        return self.classes.index(known)
 
-    def _read(self, output: Tensor, x: Tensor) -> Tensor:
-        if is_estimator(self.model):
-            return output
-        if output.shape[1] == 1 and self._one_probability is None:
-            self._one_probability = self._stays_within_0_and_1(x)
-        return as_logits(output, bool(self._one_probability))
+    def prepare(self, cohort: Cohort, thorough: bool = False) -> None:
+        if not self.is_ours:
+            self.classes = respelt(self.classes, cohort.classes)
+        super().prepare(cohort, thorough)
 
-    def _stays_within_0_and_1(self, x: Tensor) -> bool:
-        """A logit leaves that range for some input, such as noise or one signal in all regions."""
-        noise = torch.randn(16, *x.shape[1:], generator=torch.Generator().manual_seed(0)).to(x)
-        shared = noise + 3 * noise[..., :1]
-        with torch.no_grad():
-            outputs = torch.cat([self._output(y) for y in (x.detach(), noise, shared, 30 * noise)])
-        return not ((outputs < 0) | (outputs > 1)).any()
+    def _reader(self, x: Tensor) -> Callable[[Output], Tensor]:
+        if self.is_ours:
+            return Reading("logits").logits
+        self._reading = self._reading or find_reading(self._wrapped, x.detach(), self.output)
+        return self._reading.logits
 
 
 class Regressor(Model):
@@ -308,8 +388,8 @@ class Regressor(Model):
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:
         return target[:, 1] - (logits[:, 0] - target[:, 0]).abs()
 
-    def decision(self, logits: Tensor) -> float:
-        return float(logits[0])
+    def decision(self, logits: Tensor) -> float | None:
+        return float(logits[0]) if logits[0].isfinite() else None
 
-    def _read(self, output: Tensor, x: Tensor) -> Tensor:
-        return output
+    def _reader(self, x: Tensor) -> Callable[[Output], Tensor]:
+        return lambda output: output.values

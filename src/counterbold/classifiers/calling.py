@@ -1,23 +1,20 @@
-"""Calling a user's model as it is, whatever it takes and returns."""
+"""Calling a user's model as its owner does: on its device, in its dtype and batch size."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import chain
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from counterbold.classifiers.estimators import is_estimator
+from counterbold.classifiers.outputs import Output
+from counterbold.classifiers.parts import Parts
 from counterbold.errors import InputError, ModelFailure, is_out_of_memory
 
-TINY = 1e-30
-
-
-def is_estimator(model: object) -> bool:
-    """Whether it has scikit-learn's interface."""
-    names = ("predict", "predict_proba", "decision_function")
-    return not isinstance(model, nn.Module) and any(hasattr(model, name) for name in names)
+BATCH_SIZES = (1, 2, 3, 4, 5, 8, 10, 16, 20, 32, 64)  # to try, should a model take only one
+CPU = torch.device("cpu")
 
 
 @contextmanager
@@ -32,99 +29,115 @@ def failures() -> Iterator[None]:
         raise ModelFailure(f"The model failed. It said: {said}", said) from error
 
 
-def call_estimator(model: Any, x: Tensor, classes: int) -> Tensor:
-    """A regressor's predictions, or a classifier's scores with its own prediction on top.
+@dataclass(frozen=True)
+class Convention:
+    """How a model takes its input."""
 
-    The two can disagree: in tied votes, or under a tuned threshold.
+    device: torch.device = CPU
+    dtype: torch.dtype = torch.float32
+    takes_numpy: bool = False
+    smallest_batch: int = 1
+    is_batch_fixed: bool = False  # at the smallest
+
+    def converted(self, x: Tensor) -> Any:
+        """A copy, in case the model works in place."""
+        copy = x.to(self.device, self.dtype, copy=True, memory_format=torch.contiguous_format)
+        return copy.detach().numpy() if self.takes_numpy else copy
+
+    def batches(self, x: Tensor) -> list[Tensor]:
+        """The last is filled up with copies of its last scan."""
+        *whole, last = x.split(self.smallest_batch) if self.is_batch_fixed else [x]
+        lacking = self.smallest_batch - len(last)
+        if lacking > 0:
+            last = torch.cat([last, last[-1:].expand(lacking, *last.shape[1:])])
+        return [*whole, last]
+
+
+def _conventions(model: object, weights: list[Tensor]) -> list[Convention]:
+    """The likeliest first. A function around a network may convert the input itself."""
+    arrays = [Convention(CPU, dtype, True) for dtype in (torch.float64, torch.float32)]
+    if is_estimator(model):
+        return [*arrays, Convention()]
+    devices = [*(weight.device for weight in weights), CPU]
+    dtypes = [torch.float32, *(weight.dtype for weight in weights), torch.float64]
+    if isinstance(model, nn.Module) and weights:
+        dtypes.insert(0, weights[0].dtype)
+    if not weights and torch.cuda.is_available():  # traced code holds its weights as constants
+        devices.append(torch.device("cuda"))
+    tensors = [
+        Convention(device, dtype)
+        for device in dict.fromkeys(devices)
+        for dtype in dict.fromkeys(dtypes)
+    ]
+    return tensors + arrays
+
+
+class Caller:
+    """Finds the model's convention by trying, on the first scans that it is given.
+
+    ask: from the converted input to the model's output.
     """
-    if len(x) == 1:  # nilearn's tangent embedding refuses a lone scan
-        return call_estimator(model, torch.cat([x, x]), classes)[:1]
-    scans = x.detach().cpu().double().numpy().copy()
-    if len(getattr(model, "steps", ())) > 1:  # a pipeline's features are computed once
-        model, scans = model[-1], model[:-1].transform(scans)
-    if not classes:
-        return torch.tensor(np.asarray(model.predict(scans)), dtype=torch.float64)
-    scores = _scores(model, scans, classes)
-    if scores is not None and not hasattr(model, "predict"):
-        return scores
-    known = np.asarray(getattr(model, "classes_", range(classes)))
-    predicted = torch.tensor(np.asarray(model.predict(scans)).reshape(-1, 1) == known)
-    if scores is None and not predicted.any(1).all():
-        raise InputError(
-            "The model's predictions are not classes. If it is a regressor, give a target value "
-            "and a tolerance (--tolerance; in Python, counterbold.Regressor)."
-        )
-    if scores is None:
-        return predicted.double()
-    if scores.shape != predicted.shape:
-        return scores
-    rival = scores.masked_fill(predicted, -torch.inf).amax(1, keepdim=True)
-    return torch.where(predicted & (scores <= rival + 1e-5), rival + 1e-4, scores)
 
+    def __init__(self, model: object, ask: Callable[[Any], Output], least_batch: int = 1) -> None:
+        self.model, self.ask, self.least_batch = model, ask, least_batch
+        self.parts = Parts.of(model)
+        self._convention: Convention | None = None
+        self._considered: list[Convention] = []
 
-def _scores(model: Any, scans: np.ndarray, classes: int) -> Tensor | None:
-    if hasattr(model, "decision_function"):
-        if getattr(model, "decision_function_shape", "ovr") == "ovo" and classes > 2:
-            raise InputError("Set the classifier's decision_function_shape to 'ovr'.")
-        scores = torch.tensor(np.asarray(model.decision_function(scans))).squeeze(-1)
-        return as_logits(scores.view(-1, 1), False) if scores.ndim < 2 else scores
-    if hasattr(model, "predict_proba"):
-        return torch.tensor(np.asarray(model.predict_proba(scans))).clamp(min=1e-6).log()
-    return None
+    def __call__(self, x: Tensor) -> Output:
+        convention = self.convention_for(x)
+        outputs = [self._call(convention, batch) for batch in convention.batches(x)]
+        return Output.joined(outputs, len(x))
 
+    def convention_for(self, x: Tensor) -> Convention:
+        if self._convention is None:
+            self._convention = self._discover(x.detach())
+            self._considered = _conventions(self.model, self.parts.weights)
+        return self._convention
 
-def call_module(model: Any, x: Tensor) -> Tensor:
-    """On the model's device and in its dtype. Of several outputs, the first or "logits"."""
-    weights = (
-        chain(model.parameters(), model.buffers()) if isinstance(model, nn.Module) else iter(())
-    )
-    like = next((weight for weight in weights if weight.is_floating_point()), torch.empty(0))
-    # A copy, in case the model works in place.
-    given = x.to(like.device, like.dtype, copy=True, memory_format=torch.contiguous_format)
-    with _evaluating(model):
-        output = model(given)
-    output = (
-        output.get("logits", output)
-        if isinstance(output, Mapping)
-        else getattr(output, "logits", output)
-    )
-    output = (
-        output[0] if isinstance(output, tuple | list) and isinstance(output[0], Tensor) else output
-    )
-    if not isinstance(output, Tensor | np.ndarray):
-        raise InputError(
-            f"The model must return a tensor, first or as `logits`, not {type(output).__name__}."
-        )
-    return torch.as_tensor(output)
+    def look_again(self) -> None:
+        """The model may have been moved, converted or refitted since its last use."""
+        called_before, self.parts = self.parts, Parts.of(self.model)
+        self.parts.modules |= called_before.modules
+        self.parts.writes_buffers = called_before.writes_buffers
+        if _conventions(self.model, self.parts.weights) != self._considered:
+            self._convention = None
 
+    def avoid_lone_scans(self) -> None:
+        self.least_batch, self._convention = 2, None
 
-@contextmanager
-def _evaluating(model: object) -> Iterator[None]:
-    """Evaluation mode for the call; each submodule gets its own mode back."""
-    modules = list(model.modules()) if isinstance(model, nn.Module) else []
-    training = [module for module in modules if module.training]
-    cudnn = torch.backends.cudnn.enabled
-    try:
-        for module in training:
-            module.training = False
-        if cudnn and any(isinstance(module, nn.RNNBase) for module in modules):
-            torch.backends.cudnn.enabled = (
-                False  # its recurrent layers give gradients only in training
-            )
-        yield
-    finally:
-        torch.backends.cudnn.enabled = cudnn
-        for module in training:
-            module.training = True
+    def _call(self, convention: Convention, x: Tensor, watch: bool = False) -> Output:
+        with failures(), self.parts.untouched(watch):
+            return self.ask(convention.converted(x))
 
+    def _discover(self, x: Tensor) -> Convention:
+        errors = []
+        for size in BATCH_SIZES[self.least_batch - 1 :]:
+            tried: list[Convention] = []
+            # A failed call may have shown further modules, and with them a device or a dtype.
+            while convention := self._next_convention(tried):
+                tried.append(convention)
+                try:
+                    self._try(convention, x, size)
+                except InputError as error:
+                    errors.append(error)
+                    continue
+                fixed = not self._takes(convention, x, size + 1)
+                return replace(convention, smallest_batch=size, is_batch_fixed=fixed)
+        # If the model ever answered, the fault lies in its output.
+        raise next((e for e in errors if not isinstance(e, ModelFailure)), errors[0])
 
-def as_logits(output: Tensor, one_probability: bool) -> Tensor:
-    """(batch, classes) from logits or probabilities, of every class or of the second of two."""
-    rounding = max(1e-5, 2 * torch.finfo(output.dtype).eps)
-    output = output.to(torch.promote_types(output.dtype, torch.float32))
-    if output.shape[1] == 1:
-        if one_probability:
-            output = output.clamp(min=TINY).log() - (1 - output).clamp(min=TINY).log()
-        return torch.cat([-output / 2, output / 2], 1)
-    are_probabilities = (output >= 0).all(1) & ((output.sum(1) - 1).abs() < rounding)
-    return torch.where(are_probabilities[:, None], output.clamp(min=TINY).log(), output)
+    def _next_convention(self, tried: list[Convention]) -> Convention | None:
+        conventions = _conventions(self.model, self.parts.weights)
+        return next((convention for convention in conventions if convention not in tried), None)
+
+    def _try(self, convention: Convention, x: Tensor, size: int) -> None:
+        with torch.no_grad():
+            self._call(convention, x[torch.arange(size) % len(x)], watch=True)
+
+    def _takes(self, convention: Convention, x: Tensor, size: int) -> bool:
+        try:
+            self._try(convention, x, size)
+        except (InputError, RuntimeError, MemoryError) as error:
+            return is_out_of_memory(error)  # which halving a batch deals with
+        return True

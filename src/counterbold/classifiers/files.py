@@ -1,18 +1,21 @@
 """A user's model from a file or a factory. What can run code loads only with `trust`."""
 
 import importlib
-import pickle
 import runpy
 import sys
 import warnings
-import zipfile
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import safetensors.torch
 import torch
+from torch import nn
 
-from counterbold.errors import InputError, about
+from counterbold.classifiers.estimators import is_estimator
+from counterbold.classifiers.formats import format_of, read, tensors_in
+from counterbold.classifiers.parts import Parts
+from counterbold.classifiers.weights import load_weights
+from counterbold.errors import InputError, about, some
 
 
 def is_factory(source: str) -> bool:
@@ -22,68 +25,75 @@ def is_factory(source: str) -> bool:
 
 def load_model(source: str, weights: str | Path | None = None, trust: bool = False) -> Any:
     """source: module:factory, file.py:factory, or a .pt2, TorchScript, .skops or pickle file."""
-    if is_factory(source):
-        module, _, factory = source.rpartition(":")
-        with about(source):
-            names = _namespace(module)
-            if not callable(names.get(factory)):
-                raise InputError(f"{module} has no function or class {factory}")
-            model = names[factory]()
-    elif not Path(source).is_file():
+    if not (is_factory(source) or Path(source).is_file()):
         raise InputError(
             f"{source} is not a file, module:factory or the name of a built-in classifier."
         )
-    else:
-        with about(source), warnings.catch_warnings(action="ignore"):
+    with about(source):
+        if is_factory(source):
+            model = _from_factory(source, must_be_trained=not weights)
+        else:
             model = _from_file(Path(source), trust)
     if weights:
         with about(weights):
-            model.load_state_dict(_weights(Path(weights), trust))
+            load_weights(model, Path(weights), trust)
     return model
 
 
-def _namespace(module: str) -> dict[str, Any]:
+def _factory(source: str) -> Callable[[], Any]:
     """Naming one's own code is asking to run it."""
+    module, _, name = source.rpartition(":")
     if module.endswith(".py"):
         sys.path.append(str(Path(module).parent))
-        return runpy.run_path(module)
-    sys.path.append(str(Path.cwd()))
-    return vars(importlib.import_module(module))
+        names = runpy.run_path(module)
+    else:
+        sys.path.append(str(Path.cwd()))
+        names = vars(importlib.import_module(module))
+    if not callable(names.get(name)):
+        raise InputError(f"{module} has no function or class {name}")
+    return names[name]
+
+
+def _from_factory(source: str, must_be_trained: bool) -> Any:
+    factory = _factory(source)
+    model = factory()
+    if not (must_be_trained and (first := _parameters(model))):
+        return model
+    second = _parameters(factory())
+    if second and second[0] is first[0]:  # it was made when the file was run
+        second = _parameters(_factory(source)())
+    if any(map(nn.parameter.is_lazy, first)) or not all(map(torch.equal, first, second)):
+        raise InputError(
+            "two calls of it give different parameters, so the network is untrained; give its "
+            "weights with --weights"
+        )
+    return model
+
+
+def _parameters(model: object) -> list[nn.Parameter]:
+    modules = Parts.of(model).modules.values()
+    return [x for module in modules for x in module.parameters(recurse=False)]
 
 
 def _from_file(path: Path, trust: bool) -> Any:
-    if path.suffix == ".skops":
-        import skops.io
-
-        unknown = skops.io.get_untrusted_types(file=path)
-        _require_trust(trust or not unknown, f"it holds {', '.join(unknown)}, which")
-        return skops.io.load(path, trusted=unknown)
-    _require_trust(trust, "this format")
-    if path.suffix == ".pt2":
-        return torch.export.load(path).module()
-    if path.suffix in (".pkl", ".pickle", ".joblib"):
-        import joblib
-
-        return joblib.load(path)
-    with zipfile.ZipFile(path) as archive:
-        scripted = any(name.endswith("constants.pkl") for name in archive.namelist())
-    model = torch.jit.load(path, "cpu") if scripted else torch.load(path, "cpu", weights_only=False)
-    if isinstance(model, dict):
-        raise InputError("it holds weights only; give module:factory, and this file as --weights")
-    return model
+    weights_only = "it holds weights only; give module:factory, and this file as --weights"
+    if format_of(path) == "safetensors":
+        raise InputError(weights_only)
+    with warnings.catch_warnings(action="ignore"):
+        content = read(path, trust)
+    if not isinstance(content, Mapping | tuple | list):
+        return content
+    items = dict(content if isinstance(content, Mapping) else enumerate(content))
+    pieces = [key for key, item in items.items() if _is_model(item) or hasattr(item, "transform")]
+    if len(pieces) == 1 and _is_model(items[pieces[0]]):
+        return items[pieces[0]]
+    if not pieces and tensors_in(content):
+        raise InputError(weights_only)
+    raise InputError(
+        f"it holds {some(pieces or items)}, and not one model; give a factory that puts them "
+        "together, as file.py:function"
+    )
 
 
-def _weights(path: Path, trust: bool) -> dict[str, torch.Tensor]:
-    if path.suffix == ".safetensors":
-        return safetensors.torch.load_file(path)
-    try:
-        stored = torch.load(path, "cpu", weights_only=not trust)
-    except pickle.UnpicklingError:
-        _require_trust(trust, "it holds more than tensors, and")
-        raise
-    return stored.get("state_dict", stored.get("model_state_dict", stored))
-
-
-def _require_trust(granted: bool, what: str) -> None:
-    if not granted:
-        raise InputError(f"{what} can run code when loaded; if you trust the file, add --trust")
+def _is_model(item: object) -> bool:
+    return isinstance(item, nn.Module) or is_estimator(item)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.classes import respelt
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, some
@@ -16,13 +17,16 @@ class Folds:
         if not folds:
             raise InputError("There are no folds.")
         self.models = [model for model, _ in folds]
-        self.classes = self.models[0].classes
         self.held_out = [{str(name) for name in names} for _, names in folds]
         for fold, (model, names) in enumerate(zip(self.models, self.held_out, strict=True)):
-            if set(model.classes) != set(self.classes):
+            if set(respelt(model.classes, self.classes)) != set(self.classes):
                 raise InputError(f"The model of fold {fold + 1} has other classes than the first.")
             if twice := names & set().union(*self.held_out[:fold]):
                 raise InputError(f"Two folds hold out {some(sorted(twice))}.")
+
+    @property
+    def classes(self) -> list[str]:
+        return self.models[0].classes
 
     @classmethod
     def of(cls, classifier: object) -> "Folds":
@@ -31,6 +35,9 @@ class Folds:
         if not isinstance(classifier, Model):
             raise InputError("Wrap the model in counterbold.Classifier or counterbold.Regressor.")
         return _Single([(classifier, ())])
+
+    def with_models(self, models: Sequence[Model]) -> "Model | Folds":
+        return Folds(list(zip(models, self.held_out, strict=True)))
 
     def training(self, cohort: Cohort) -> Iterator[tuple[Model, Cohort]]:
         """Each model, with the scans that it does not hold out."""
@@ -69,6 +76,9 @@ class Folds:
 
 class _Single(Folds):
     """One model for everyone."""
+
+    def with_models(self, models: Sequence[Model]) -> Model:
+        return models[0]
 
     def positions(self, cohort: Cohort) -> list[list[int]]:
         return [list(range(len(cohort)))]

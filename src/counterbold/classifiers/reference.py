@@ -34,6 +34,7 @@ UNSUITED = {
 class Builtin(Classifier):
     """A classifier of ours, which can be stored and knows what it was trained on."""
 
+    is_ours = True
     machine = ("auto", "auto")  # the device and the precision, as they were asked for
 
     def __init__(self, model: torch.nn.Module, settings: dict[str, Any]) -> None:

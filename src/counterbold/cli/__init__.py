@@ -49,9 +49,11 @@ def inspect(
 ) -> None:
     """List what was read, and what was left out and why."""
     from counterbold.analysis.inventory import as_text, inventory
+    from counterbold.io.guesses import before_inventory
     from counterbold.io.load import load
 
-    found = inventory(load(**source))
+    with before_inventory():
+        found = inventory(load(**source))
     typer.echo(json.dumps(found, indent=1) if as_json else as_text(found))
 
 
@@ -72,6 +74,9 @@ def run(
     classes: Annotated[str | None, Option(help="Your model's outputs in order: a,b,c.")] = None,
     model_layout: Annotated[str | None, Option(help="regions,frames if it takes those.")] = None,
     model_window: Annotated[int | None, Option(min=1, help="Its frames, if fixed.")] = None,
+    model_output: Annotated[
+        str | None, Option(help="logits, probabilities or labels; else found out.")
+    ] = None,
     trust: Trust = False,
     method: Method = Settings.method,
     target: Annotated[str | None, Option(help="A class, `all` or a regressor's value.")] = None,
@@ -106,6 +111,7 @@ def run(
         classes=listed(classes) or None,
         layout=model_layout,
         window=model_window,
+        output=model_output,
     )
     settings = Settings(
         source=source,

@@ -24,7 +24,7 @@ def scan_key(scan: Scan) -> str:
 def cohort_key(cohort: Cohort) -> str:
     """All that training, fitting and explaining can depend on, with who is split together."""
     for_display = ("atlas", "space", "excluded", "notes")
-    values = _values(cohort, without=(*for_display, "scans", "projection"))
+    values = _values(cohort, without=(*for_display, "scans", "projection", "settled_roles"))
     projection = cohort.projection and _projection_key(cohort.projection)
     scans = [scan_key(scan) for scan in cohort]
     return fingerprint([values, projection, scans, cohort.independent_groups])
@@ -32,7 +32,8 @@ def cohort_key(cohort: Cohort) -> str:
 
 def annotated_key(cohort: Cohort) -> str:
     """With the participants table and the anatomy, which the nulls and the controls use too."""
-    return fingerprint([cohort_key(cohort), [scan.info for scan in cohort], cohort.anatomy])
+    table = [scan.info for scan in cohort], cohort.roles
+    return fingerprint([cohort_key(cohort), table, cohort.anatomy])
 
 
 def _projection_key(projection: "Projection") -> str:

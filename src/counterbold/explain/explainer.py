@@ -12,6 +12,7 @@ import torch
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.folds import Folds
+from counterbold.classifiers.masker import Masking
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import equal_length_batches
 from counterbold.errors import InputError, about, require_choice, require_types
@@ -106,8 +107,15 @@ class Explainer:
 
         checkpoints: a folder in which training is stored as it goes, and from which it continues.
         """
-        self.check(cohort, classifier)
-        self._fits = fit_folds(self, Folds.of(classifier).training(cohort), checkpoints)
+        folds = []
+        for model, scans in Folds.of(classifier).training(cohort):
+            self.check(scans, model)
+            model.check_labels(scans)
+            folds.append((model.frozen(), scans))
+        self._fits = fit_folds(self, folds, checkpoints)
+        for fit, model in zip(self._fits, Folds.of(classifier).models, strict=True):
+            fit.masking = fit.method.classifier.wiring.masking
+            model.resume(model.classes, cohort.regions, fit.masking)
         self.classifier = classifier
         return self
 
@@ -133,19 +141,20 @@ class Explainer:
         if not isinstance(cohort, Cohort):
             raise InputError("explain takes a cohort; for one scan, give cohort[i : i + 1].")
         frozen = frozen_in(cohort, freeze_regions, freeze_frames, only_network)
-        request = Request(self, cohort[:0], tolerance, frozen, fewest_regions)
-        found = request.answered(self._batches(cohort, target, tolerance), folder)
+        prepared = self._prepared(cohort)
+        request = Request(prepared, cohort[:0], tolerance, frozen, fewest_regions)
+        found = request.answered(prepared._batches(cohort, target, tolerance), folder)
         files = [path for _, path in found if path]
         source = cohort.projection.regions if cohort.projection else ()
         about_scans = cohort.anatomy, cohort, frozen, tolerance
-        return Result([e for e, _ in found], self, cohort.regions, files, source, *about_scans)
+        return Result([e for e, _ in found], prepared, cohort.regions, files, source, *about_scans)
 
     @torch.inference_mode(False)
     def edit(self, cohort: Cohort, target: object) -> Cohort:
         """The scans after one pass of the method: without retries, and even if already there."""
-        scans = list(cohort)
-        for batch in self._batches(cohort, target, None):
-            fit = self.fits[batch.fold]
+        scans, prepared = list(cohort), self._prepared(cohort)
+        for batch in prepared._batches(cohort, target, None):
+            fit = prepared.fits[batch.fold]
             places, jobs = batch.planned(fit.method.classifier, None, frozen_in(cohort[:1]))
             edited = self.editor(fit.method, cohort).once(jobs, fit.fitted.strength)
             for place, job, array in zip(places, jobs, edited, strict=True):
@@ -160,21 +169,34 @@ class Explainer:
         What does not depend on the model, such as a prior, is kept unless the scans are new.
         """
         twin, fit = copy.copy(self), self.fits[fold]
+        model.are_labels_checked = True  # a control's model is meant to disagree with them
         twin.training = self.training if seed is None else replace(self.training, seed=seed)
         if cohort is None and not fit.method.learns_the_model:
-            twin._fits, twin.classifier = [replace(fit, method=copy.copy(fit.method))], model
-            twin.fits[0].attach(model)
+            twin._fits, twin.classifier = [fit.with_model(model)], model
             return twin
         return twin.fit(cohort or fit.scans, model)
 
-    def _batches(self, cohort: Cohort, target: object, tolerance: float | None) -> list[Batch]:
+    def _prepared(self, cohort: Cohort) -> "Explainer":
+        """Try each model on its scans. With a masker, a copy that keeps these scans' scaling."""
         self.fits[0].fitted.require_same_units(cohort, "explainer")
         if self.classifier is None:
             raise InputError("This explainer was loaded without its classifier.")
+        folds = Folds.of(self.classifier)
+        for model, places in zip(folds.models, folds.positions(cohort), strict=True):
+            model.prepare(scans := cohort.subset(cohort[i] for i in places))
+            model.check_labels(scans)
+        frozen = [model.frozen() for model in folds.models]
+        if frozen == folds.models:
+            return self
+        twin = copy.copy(self)
+        twin._fits = [fit.with_model(model) for fit, model in zip(self.fits, frozen, strict=True)]
+        twin.classifier = folds.with_models(frozen)
+        return twin
+
+    def _batches(self, cohort: Cohort, target: object, tolerance: float | None) -> list[Batch]:
         targets, batches = one_target_each(cohort, target), []
         for fold, places in enumerate(Folds.of(self.classifier).positions(cohort)):
             model, costs = self.fits[fold].method.classifier, [cohort[i].cost for i in places]
-            model.check_regions(cohort)
             require_targets((targets[i] for i in places), tolerance, model)
             for rows in equal_length_batches(costs, self.hardware.batch_frames):
                 own = [places[row] for row in rows]
@@ -221,9 +243,11 @@ class Explainer:
         return options
 
     def read_fit(self, record: store.Record, number: int) -> Fit:
-        method, (learnt, *known) = METHODS[self.name](self.settings), Fit.read(record, number)
+        method = METHODS[self.name](self.settings)
+        learnt, fitted, signature = Fit.read(record, number)
         method.restore(learnt, self.hardware)
-        return Fit(method, *known)  # type: ignore[arg-type]
+        stored = store.unnest("masking", learnt.tensors)
+        return Fit(method, fitted, signature, masking=Masking(**stored) if stored else None)
 
 
 def _restored(

@@ -1,5 +1,6 @@
 """A method fitted for one model, and what is remembered of that."""
 
+import copy
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -8,6 +9,7 @@ import torch
 
 from counterbold import store
 from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.masker import Masking
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import at_most
 from counterbold.errors import InputError, dimensions, some
@@ -95,17 +97,26 @@ class Fit:
     present: Signature | None = None  # of the one that it explains now
     cohort: Cohort | None = None  # that it was fitted to; never stored
     tuning_seconds: float = 0.0  # likewise
+    masking: Masking | None = None  # of a model with a masker, for the training scans
 
     def attach(self, model: Model) -> None:
+        model.resume(self.fitted.classes, self.fitted.regions, self.masking)
         same_scans = self.cohort and self.cohort.digest == self.fitted.digest
-        self.present = self.signature.taken_of(model, self.cohort if same_scans else None)
+        self.present = self.signature.taken_of(
+            model.frozen(self.masking), self.cohort if same_scans else None
+        )
         if self.method.learns_the_model and (
             self.serves_another or model.classes != self.fitted.classes
         ):
             raise InputError(
                 "This explainer was fitted to another classifier, or to other weights."
             )
-        self.method.classifier = model
+        self.method.classifier = model.frozen()
+
+    def with_model(self, model: Model) -> "Fit":
+        twin = replace(self, method=copy.copy(self.method))
+        twin.attach(model)
+        return twin
 
     def remember(self, cohort: Cohort) -> None:
         self.fitted.require_same_units(cohort, "explainer")
@@ -127,11 +138,13 @@ class Fit:
     def to_record(self) -> store.Record:
         learnt = self.method.to_record()
         own: dict[str, Any] = {"fitted": asdict(self.fitted), "signature": asdict(self.signature)}
-        return store.Record(own | {"learnt": learnt.settings}, learnt.tensors)
+        tensors = learnt.tensors | store.nest("masking", vars(self.masking) if self.masking else {})
+        return store.Record(own | {"learnt": learnt.settings}, tensors)
 
     @staticmethod
     def read(record: store.Record, number: int) -> tuple[store.Record, Fitted, Signature]:
         """One of the fits in an explainer's record, with what its method learnt."""
         own = record.settings["fits"][number]
-        learnt = store.Record(own["learnt"], store.unnest(str(number), record.tensors))
+        tensors = store.unnest(str(number), record.tensors)
+        learnt = store.Record(own["learnt"], tensors, record.version)
         return learnt, Fitted(**own["fitted"]), Signature(**own["signature"])

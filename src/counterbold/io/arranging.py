@@ -1,14 +1,14 @@
 """From recordings in any layout to one order of axes and of regions."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from counterbold.data import limits
 from counterbold.data.atlas import Atlas
-from counterbold.errors import InputError, about
+from counterbold.errors import about
 from counterbold.io.blanks import with_empty_frames
 from counterbold.io.layout import orient
 from counterbold.io.recording import Recording
-from counterbold.io.regions import Alignment, align, header_of, trusting_numbers
+from counterbold.io.regions import Alignment, align, named_in_order, trusting_numbers
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ class Arranging:
             recordings = with_empty_frames(recordings)
         recordings = trusting_numbers(recordings)
         if self.order:
-            recordings = [_with_columns(r, self.order) for r in recordings]
+            recordings = [named_in_order(r, self.order) for r in recordings]
         return recordings, align(recordings, self.atlas, self.kind == "series")
 
     def upright_halves(self, recordings: list[Recording]) -> list[Recording]:
@@ -39,11 +39,3 @@ class Arranging:
     def _upright(self, recordings: list[Recording], regions: int | None) -> list[Recording]:
         layout = ",".join(axis for axis in self.axes if axis != "scans") or None
         return orient(recordings, layout, regions) if self.kind == "series" else recordings
-
-
-def _with_columns(r: Recording, order: Atlas) -> Recording:
-    if header_of(r):
-        return r
-    if r.shape[-1] != len(order):
-        raise InputError(f"{r.where} has {r.shape[-1]} regions; {order.source} names {len(order)}.")
-    return replace(r, columns=order.names, labelled=True)

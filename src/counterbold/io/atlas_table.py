@@ -9,9 +9,9 @@ import numpy as np
 
 from counterbold.data.atlas import Region
 from counterbold.data.cohort import unique_names
+from counterbold.data.spellings import usual_spellings
 from counterbold.errors import InputError, some
 from counterbold.io.bids import ending, entities, stem
-from counterbold.io.identifiers import usual_spellings
 from counterbold.io.lookup import read_lookup
 from counterbold.io.table import Table, read_table
 from counterbold.io.text import SPREADSHEETS, number, read_lines

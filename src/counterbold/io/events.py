@@ -5,12 +5,13 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from counterbold.data.spellings import usual_spellings
 from counterbold.data.task import Event
 from counterbold.errors import InputError
 from counterbold.io.addresses import Addresses
 from counterbold.io.bids import Sidecars, entities
 from counterbold.io.blocks import DELAY, Timeline
-from counterbold.io.identifiers import PERSON_COLUMNS, usual_spellings
+from counterbold.io.identifiers import PERSON_COLUMNS
 from counterbold.io.recording import Recording
 from counterbold.io.rows import Places, Rows
 from counterbold.io.table import read_table

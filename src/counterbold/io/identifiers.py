@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from counterbold.data.spellings import commonest_spellings
-from counterbold.data.spellings import usual_spellings as usual_spellings
 from counterbold.io.bids import entities
 from counterbold.io.table import column_key
 

@@ -103,10 +103,6 @@ class Recording:
         return replace(self.described_by(own), item=(place, count), facts=None)
 
 
-def is_connectome(x: np.ndarray) -> bool:
-    return x.ndim == 2 and x.shape[0] == x.shape[1] and np.allclose(x, x.T, equal_nan=True)
-
-
 def stated_tr(seconds: object) -> float | None:
     """No TR is 100 s long; such a number is milliseconds under the wrong unit."""
     if not isinstance(seconds, int | float) or not 0 < seconds < 100_000:

@@ -14,6 +14,7 @@ from torch.nn import functional as F
 from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import Features, balanced
+from counterbold.classifiers.probing import batch_of
 from counterbold.classifiers.reference import affordable
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
@@ -21,6 +22,8 @@ from counterbold.data.splits import at_most
 from counterbold.errors import InputError
 from counterbold.methods.anchor import Anchor, Score
 from counterbold.methods.base import Method
+from counterbold.methods.feature_queries import linearised
+from counterbold.methods.prototypes import Prototypes
 from counterbold.methods.queries import usage_from_queries
 from counterbold.methods.usage import Usage, usage_from_gradients
 from counterbold.methods.walk import Walk
@@ -28,11 +31,13 @@ from counterbold.methods.witness import Witness, fit_witness
 from counterbold.priors.directions import Directions
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import stacked
-from counterbold.runtime.progress import progress
+from counterbold.runtime.progress import progress, say
 from counterbold.runtime.seeds import generator
 from counterbold.runtime.trainer import Trainer
 
 ROUNDS = 8  # of asking the model whether it is content
+PUSH_FROM = 3  # the round from which steps along the gradient overshoot
+WITNESS_ROUNDS = 4  # of those, for a classifier without a gradient
 USAGE_SCANS, USAGE_VALUES, TRIAL_SCANS = 160, 1 << 25, 12
 LEAST_RESPONSE = 0.2  # of the model to its witness, as a share of its gap between the classes
 
@@ -64,7 +69,7 @@ class Anchored(Method):
     margins: Tensor  # (classes,): the classifier's median margins on the validation scans
     data: dict[str, Any]  # their kind, and whether they are z-scored
     differentiable: bool
-    mean_maps: Tensor  # (classes, 1, regions) by decision; only for maps without gradients
+    prototypes: Prototypes | None  # only without gradients
     _prior: tuple[store.Record, Hardware] | None = None
 
     def take_prior(self, record: store.Record, hardware: Hardware) -> None:
@@ -73,7 +78,7 @@ class Anchored(Method):
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         self.classifier = classifier
         self.data = {"kind": train.kind, "standardized": train.standardized}
-        self.differentiable = classifier.gives_gradients(torch.tensor(train[0].array)[None])
+        self.differentiable = classifier.has_slope(batch_of(train, 4))
         frames, regions = min(scan.frames for scan in train), len(train.regions)
         train = affordable(train, 2 * regions * (frames + regions // 2 if frames else 1))
         logits = classifier.scores(train)
@@ -81,6 +86,11 @@ class Anchored(Method):
         if answered.sum() < 2:
             raise InputError("The model gives no finite answer for the training scans.")
         train, logits = train.where(answered.tolist()), logits[answered]
+        if not (self.differentiable or (logits != logits[0]).any()):
+            raise InputError(
+                "The model gives every training scan the same answer, so there is nothing to "
+                "explain. Are the scans scaled as those that it was trained on?"
+            )
         if self._prior:
             self.directions = Directions.from_prior(*self._prior, self.settings.window)
         else:
@@ -91,18 +101,17 @@ class Anchored(Method):
             for pair in pairs:
                 self.witnesses[pair] = self._fit_pair(train, logits, pair, trainer.options.seed)
                 advance(1)
-        self.mean_maps = torch.zeros(0)
-        if train.kind == "map" and classifier.classes and not self.differentiable:
-            z = torch.cat([self._anchor(scan).start for scan in train])
-            self.mean_maps = torch.stack(
-                [z[logits.argmax(1) == k].mean(0) for k in range(logits.shape[1])]
+        self.prototypes = None
+        if not self.differentiable:
+            self.prototypes = Prototypes.fit(
+                lambda row: self._anchor(train[row]),
+                logits,
+                classifier,
+                self._relevance() if train.kind == "map" else None,
+                generator(trainer.options.seed, "prototypes"),
             )
-        if not (self.differentiable or any(w.stride for w in self.witnesses.values())):
-            raise InputError(
-                "The model gives no gradient, and hardly responds to the patterns and connections "
-                "that differ between its decisions. If it uses something else, such as a "
-                "spectrum, write it in PyTorch."
-            )
+            if self.prototypes.holds_real_scans:
+                say("The explainer holds some training scans; share it as you would the data.")
         self.margins = self._typical_margins(classifier.scores(validation))
 
     def _fit_pair(self, train: Cohort, logits: Tensor, pair: Pair, seed: int) -> Witness:
@@ -125,6 +134,8 @@ class Anchored(Method):
             if self.differentiable:
                 return usage_from_gradients(few, model, score)
             noise = generator(seed, "queries", pair)
+            if surrogate := linearised(model, few, score, noise):
+                return usage_from_gradients(few, surrogate, lambda y: y[:, 0])
             return usage_from_queries(few, model, score, features, evidence, noise)
 
         def features_of(features: Features) -> Tensor:
@@ -146,10 +157,20 @@ class Anchored(Method):
             gains.append(side[0] * (new - old))
             before.append(old)
             crossed += bool(old * new < 0)
-        heeded = torch.stack(gains).nanmean() > LEAST_RESPONSE * 2 * torch.stack(before).std()
-        heeded |= 2 * crossed > len(scans)
+        responses = (torch.stack(gains) / (2 * torch.stack(before).std())).nan_to_num()
+        heeded = responses.mean() > self._least_response(responses) or 2 * crossed > len(scans)
         stride = float(torch.stack(lengths).mean()) * witness.reach
         return replace(witness, stride=stride if heeded else 0.0)
+
+    def _least_response(self, responses: Tensor) -> float:
+        """A model that memorised the training scans has a far wider gap on them than on others.
+
+        Without a gradient to turn to, a small response is therefore enough if it is consistent.
+        """
+        if self.differentiable:
+            return LEAST_RESPONSE
+        standard_error = float(responses.std()) / len(responses) ** 0.5
+        return min(LEAST_RESPONSE, max(LEAST_RESPONSE / 10, 2 * standard_error))
 
     def _typical_margins(self, logits: Tensor) -> Tensor:
         if not self.classifier.classes:
@@ -184,9 +205,8 @@ class Anchored(Method):
                 score = partial(model.margin, target=target[at])
                 shortfall = wanted[at] - score(logits[own])
                 if self._model_leads(turn, witness):
-                    z[at] = walk.with_model(z[at], model, score, shortfall)
-                elif turn and self._has_mean_map(target[at]):
-                    z[at] = self._towards_mean_map(anchor[at], z[at], target[at], turn)
+                    rise = shortfall + self._push(turn, target[at], score(logits[own]))
+                    z[at] = walk.with_model(z[at], model, score, rise)
                 elif model.classes:
                     z[at] = walk.with_witness(z[at], side * _to_class(walk, z[at], side, turn))
                 else:
@@ -195,23 +215,37 @@ class Anchored(Method):
             logits = model.logits(anchor[rows].restore(z[rows]))
             short = model.margin(logits, target[rows]) < enough[rows]
             rows, logits = rows[short], logits[short]
-            if not len(rows):
+            if not (len(rows) and self._can_go_on(turn)):
                 break
+        if self.prototypes:
+            for row in rows[model.margin(logits, target[rows]) <= 0]:
+                scan, margin = anchor[row[None]], float(wanted[row])
+                moved = self.prototypes.approach(scan, model, target[row], margin)
+                z[row] = z[row] if moved is None else moved
         return anchor.restore(z)
+
+    def _can_go_on(self, turn: int) -> bool:
+        """Without a gradient, a witness that has not worked by now makes way for the prototypes."""
+        if self.differentiable:
+            return True
+        is_heeded = any(witness.stride for witness in self.witnesses.values())
+        return is_heeded and (turn < WITNESS_ROUNDS or not self.classifier.classes)
+
+    def _push(self, turn: int, target: Tensor, margin: Tensor) -> Tensor | float:
+        """Ever more for a scan that stays outside: a tuned threshold hides how far away it is."""
+        if not self.classifier.classes or turn < PUSH_FROM:
+            return 0.0
+        typical = self.margins.to(target.device)[target]
+        return torch.where(margin > 0, 0, typical * 2.0 ** (turn - PUSH_FROM) / 8)
 
     def _model_leads(self, turn: int, witness: Witness) -> bool:
         """A regressor must land on a value, so its witness gets several turns to find it."""
         patience = 1 if self.classifier.classes else ROUNDS // 2
         return self.differentiable and (turn >= patience or not witness.stride)
 
-    def _has_mean_map(self, target: Tensor) -> bool:
-        return bool(len(self.mean_maps)) and bool(self.mean_maps[target.cpu()].isfinite().all())
-
-    def _towards_mean_map(self, anchor: Anchor, z: Tensor, target: Tensor, turn: int) -> Tensor:
-        """Among several classes, going further can lead anywhere. This ends inside the target."""
-        gate = torch.stack([witness.gate for witness in self.witnesses.values()]).amax(0)
-        share = (0.15 * turn * gate).clamp(max=1).to(z)
-        return anchor.constrain(z.lerp(self.mean_maps.to(z)[target], share))
+    def _relevance(self) -> Tensor:
+        """(regions,): where any witness finds that the model looks."""
+        return torch.stack([witness.gate.mean(0) for witness in self.witnesses.values()]).amax(0)
 
     def _goals(self, target: Tensor, strength: float) -> tuple[Tensor, Tensor]:
         """The margin to aim for, and the one to be content with."""
@@ -238,7 +272,9 @@ class Anchored(Method):
 
     def to_record(self) -> store.Record:
         prior = self.directions.to_record()
-        tensors = prior.tensors | {"margins": self.margins, "mean_maps": self.mean_maps}
+        tensors = prior.tensors | {"margins": self.margins}
+        if self.prototypes:
+            tensors |= store.nest("prototypes", self.prototypes.tensors())
         for (lower, upper), witness in self.witnesses.items():
             tensors |= store.nest(f"witness.{lower}.{upper}", witness.tensors())
         own = {"data": self.data, "differentiable": self.differentiable}
@@ -247,11 +283,16 @@ class Anchored(Method):
     def restore(self, record: store.Record, hardware: Hardware) -> None:
         self.data, self.differentiable = record.settings["data"], record.settings["differentiable"]
         self.directions = Directions.from_record(record, hardware, self.settings.window)
-        self.margins, self.mean_maps = record.tensors["margins"], record.tensors["mean_maps"]
+        self.margins = record.tensors["margins"]
         self.witnesses = {
             (a, b): Witness.from_tensors(store.unnest(f"witness.{a}.{b}", record.tensors))
             for a, b in record.settings["pairs"]
         }
+        stored = store.unnest("prototypes", record.tensors)
+        self.prototypes = Prototypes.from_tensors(stored) if stored else None
+        if len(means := record.tensors.get("mean_maps", torch.zeros(0))):  # format 1's prototypes
+            present = means.isfinite().flatten(1).all(1)
+            self.prototypes = Prototypes(means[present], present.nonzero()[:, 0], self._relevance())
 
     def describe(self) -> dict[str, Any]:
         witnesses = self.witnesses.values()
@@ -260,6 +301,7 @@ class Anchored(Method):
             "usage_from": "gradients" if self.differentiable else "queries",
             "witness_quality": [round(witness.quality, 2) for witness in witnesses],
             "witness_heeded": [bool(witness.stride) for witness in witnesses],
+            "holds_real_scans": bool(self.prototypes and self.prototypes.holds_real_scans),
         }
 
 

@@ -13,6 +13,7 @@ from counterbold.classifiers.builtin import (
     load_classifier,
     train_classifier,
 )
+from counterbold.classifiers.classes import CLEAR_T, in_order, respelt
 from counterbold.classifiers.files import load_model
 from counterbold.classifiers.folds import Folds
 from counterbold.data.cohort import Cohort
@@ -22,9 +23,11 @@ from counterbold.runtime.jobs import spread
 from counterbold.runtime.progress import say
 from counterbold.runtime.team import team
 from counterbold.study.folder import CHECKPOINTS, MODELS
+from counterbold.study.scaling import require_best_scaling
 from counterbold.study.settings import Machine, Settings
 
 NETWORK_BUDGET = 0.3  # a neural classifier's share of `minutes`
+GUESS_T = 2.0  # the evidence that overturns an order of classes that was only guessed
 HeldOut = dict[str, list[str]]  # the names of the scans, by the name of their fold
 
 
@@ -126,6 +129,8 @@ def load_own(settings: Settings, cohort: Cohort, held_out: HeldOut, trust: bool)
         reopen = partial(load_model, source, own_weights, trust)
         model = reopen()
         if "tolerance" in settings.asked:
+            if "output" in options:
+                raise InputError("--model-output is for classifiers; a regressor gives a number.")
             models.append(Regressor(model, **options))
         else:
             models.append(_classifier(source, model, classes, cohort, options))
@@ -138,12 +143,14 @@ def load_own(settings: Settings, cohort: Cohort, held_out: HeldOut, trust: bool)
 def _classifier(
     source: str, model: Any, classes: list[str] | None, cohort: Cohort, options: dict[str, Any]
 ) -> Classifier:
-    """Without --classes, an estimator's own; else the labels in alphabetical order."""
+    """Without --classes, an estimator's own; else the labels in order."""
     if not (classes or hasattr(model, "classes_") or cohort.classes[1:]):
         raise InputError(f"Give --classes: what the outputs of {source} stand for, in order.")
-    names = classes or getattr(model, "classes_", cohort.classes)
+    names = classes or getattr(model, "classes_", in_order(cohort.classes))
     classifier = Classifier(model, names, **options)
-    if cohort.classes and not set(cohort.classes) & set(classifier.classes):
+    if cohort.classes and not set(cohort.classes) & set(
+        respelt(classifier.classes, cohort.classes)
+    ):
         raise InputError(
             f"{source} has the classes {some(classifier.classes)} and the labels are "
             f"{some(cohort.classes)}; name its outputs in order with --classes."
@@ -151,17 +158,26 @@ def _classifier(
     return classifier
 
 
-def report_accuracy(settings: Settings, classifier: Model | Folds, cohort: Cohort) -> None:
-    """Say how well a user's model does, and refuse a guessed order of classes that it belies."""
-    for model in Folds.of(classifier).models[:1]:
-        if (accuracy := model.accuracy(cohort)) is None:
-            return
-        found = f"the classes {some(model.classes)}, its balanced accuracy is {accuracy:.2f}"
-        if model.is_below_chance(accuracy) and "classes" not in settings.model:
-            raise InputError(
-                f"If {settings.classifier} has {found}; give their order with --classes."
-            )
-        say(f"The model works. With {found}.")
+def try_own(
+    settings: Settings, classifier: Model | Folds, cohort: Cohort, held_out: HeldOut
+) -> None:
+    """Refuse a scaling or an order of classes that the labels belie, and say how well it does."""
+    models, is_guessed = Folds.of(classifier).models, "classes" not in settings.model
+    for model, names in zip(models, held_out.values(), strict=True):
+        for scans in (without(cohort, names), held(cohort, {"": names}), cohort):
+            model.prepare(scans)  # in the order of their later use, which fixes a masker's scaling
+    require_best_scaling(settings, models[0], cohort)
+    for model in models:
+        has_no_order = is_guessed and not hasattr(model.model, "classes_")
+        model.check_labels(cohort, GUESS_T if has_no_order else CLEAR_T)
+    if (accuracy := models[0].accuracy(cohort)) is None:
+        return
+    outcome = f"the classes {some(models[0].classes)}, its balanced accuracy is {accuracy:.2f}"
+    if is_guessed and models[0].is_below_chance(accuracy):
+        raise InputError(
+            f"If {settings.classifier} has {outcome}; give their order with --classes."
+        )
+    say(f"The model works. With {outcome}.")
 
 
 def _folder(out: Path, fold: str) -> Path:

@@ -13,6 +13,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.jobs import frozen_in
+from counterbold.io.guesses import before_inventory
 from counterbold.report.brains import Brains
 from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import say
@@ -50,7 +51,8 @@ def fit(
     explainer, classifier = models.new_explainer(settings, machine), None
     if models.is_builtin(settings):
         _check_builtin(settings)
-    cohort = read_cohort(settings)
+    with before_inventory():
+        cohort = read_cohort(settings)
     if models.is_builtin(settings):
         require_classes(cohort, _label_origin(settings), fewest=3)
     groups = partition(cohort, settings, seen=set(explainer.start(cohort)[1]))
@@ -62,8 +64,8 @@ def fit(
             require_classes(models.without(cohort, names), origin)
     else:
         classifier = models.load_own(settings, cohort, held_out, trust)
+        models.try_own(settings, classifier, cohort, held_out)
         explainer.check(cohort, classifier)
-        models.report_accuracy(settings, classifier, cohort)
         classes = classifier.classes
     _check_asked(settings.asked, cohort, classes)
     Brains.of(cohort.anatomy, (), settings.drawing.get("surfaces"))

@@ -1,0 +1,206 @@
+"""nilearn's decoders, and pipelines that begin with a masker. They take images, not arrays.
+
+A masker standardizes across whatever images it is given. Here the scaling is frozen at that of a
+cohort's real scans, as if its owner gave it those, so that no answer depends on a batch or an edit.
+"""
+
+import copy
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from counterbold.data.cohort import Cohort
+from counterbold.errors import InputError
+
+FEWEST_SCANS, ENOUGH_SCANS = 4, 16  # to take a scaling from: if there is no other, and at all
+CHECKED_SCANS = 4
+ACROSS_SCANS = ("detrend", "low_pass", "high_pass", "runs", "high_variance_confounds")
+VOXEL_MASKERS = ("NiftiMasker", "MultiNiftiMasker", "SurfaceMasker")
+
+
+def split_masker(steps: list[Any]) -> tuple[Any | None, list[Any]]:
+    """The masker that images pass first, and the steps that take its arrays."""
+    first = steps[0]
+    if hasattr(first, "masker_"):
+        return first.masker_, steps
+    if type(first).__name__ in VOXEL_MASKERS:
+        return first, steps[1:]
+    if type(first).__name__.endswith("Masker") and steps[1:]:
+        raise InputError(
+            f"The model begins with a {type(first).__name__}. Extract the scans with that masker, "
+            "load them with standardize=False (--no-standardize), and give the pipeline's other "
+            "steps: pipeline[1:]."
+        )
+    return None, steps
+
+
+class _Smoothing(torch.autograd.Function):
+    """Of (batch, x, y, z). With mirrored edges its matrix is symmetric, and so its own adjoint."""
+
+    @staticmethod
+    def forward(context: Any, volumes: Tensor, masker: Any) -> Tensor:
+        from nibabel import Nifti1Image
+        from nilearn.image import smooth_img
+
+        context.masker = masker
+        image = Nifti1Image(volumes.detach().movedim(0, 3).numpy(), masker.mask_img_.affine)
+        smoothed = smooth_img(image, masker.smoothing_fwhm)
+        return torch.from_numpy(np.asarray(smoothed.dataobj)).movedim(3, 0)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return _Smoothing.apply(gradient, context.masker), None
+
+
+@dataclass(frozen=True)
+class Masking:
+    """From a cohort's maps to the masker's output."""
+
+    voxels: Tensor  # (elements,): their flat places in the masker's grid; empty if already masked
+    mean: Tensor  # of the masker's output, before scaling
+    scale: Tensor
+
+    @classmethod
+    def fit(cls, masker: Any, cohort: Cohort) -> "Masking":
+        cohort.require_kind("map", "A model with a nilearn masker")
+        identity = cls(torch.zeros(0).long(), torch.zeros(()), torch.ones(()))
+        if cohort.space is None and _looks_transformed(masker, cohort):
+            return identity
+        _require_no_cleaning(masker)
+        unscaled = replace(identity, voxels=_voxels(masker, cohort))
+        unscaled._require_same_output(masker, cohort)
+        if not masker.standardize:
+            return unscaled
+        if len(cohort) < FEWEST_SCANS:
+            raise InputError(
+                f"The model standardizes across scans, which takes {FEWEST_SCANS} or more; fit an "
+                "explainer to its training scans first."
+            )
+        mean, spread = _moments(
+            unscaled(masker, _maps(cohort[i : i + 1])) for i in range(len(cohort))
+        )
+        scale = mean.abs() / 100 if masker.standardize == "psc" else spread
+        return cls(unscaled.voxels, mean, scale.where(scale > 1e-12, 1))
+
+    def __call__(self, masker: Any, x: Tensor) -> Tensor:
+        """(batch, elements) -> (batch, the mask's voxels)."""
+        x = x.cpu().double()
+        if len(self.voxels):
+            volumes, inside = self._volumes(masker, x), torch.from_numpy(_mask(masker))
+            if masker.smoothing_fwhm is not None and np.any(masker.smoothing_fwhm):
+                volumes = _Smoothing.apply(volumes, masker)
+            x = volumes[:, inside]
+        return (x - self.mean) / self.scale
+
+    def _volumes(self, masker: Any, x: Tensor) -> Tensor:
+        shape = masker.mask_img_.shape
+        flat = x.new_zeros(len(x), int(np.prod(shape))).index_copy(1, self.voxels, x)
+        return flat.view(len(x), *shape)
+
+    def _require_same_output(self, masker: Any, cohort: Cohort) -> None:
+        """As the masker's own, before it standardizes."""
+        from nibabel import Nifti1Image
+
+        if not len(self.voxels):
+            return
+        x, plain = _maps(cohort[:CHECKED_SCANS]), copy.copy(masker)
+        plain.standardize = None
+        images = Nifti1Image(
+            self._volumes(masker, x).movedim(0, 3).numpy(), masker.mask_img_.affine
+        )
+        with warnings.catch_warnings(action="ignore"):
+            expected = np.asarray(plain.transform(images))
+        if not np.allclose(self(masker, x), expected, atol=1e-4 * np.abs(expected).max()):
+            raise InputError(f"The model's masker does more than smooth and scale. {_TRANSFORM}")
+
+
+@dataclass
+class Scalings:
+    """Scans keep the scaling of the first cohort that they came in, in any later part of it."""
+
+    by_scans: dict[frozenset[str], Masking] = field(default_factory=dict)
+    of_training: Masking | None = None
+
+    def of(self, masker: Any, cohort: Cohort, classes: Sequence[str]) -> Masking:
+        """A few new scans, or those of only some classes, get the training scans' scaling."""
+        digests = frozenset(scan.digest for scan in cohort)
+        if earlier := [masking for scans, masking in self.by_scans.items() if digests <= scans]:
+            return earlier[0]
+        lacks_classes = set() < set(cohort.classes) < set(classes)
+        if len(cohort) < ENOUGH_SCANS or lacks_classes:
+            return self.of_training or Masking.fit(masker, cohort)
+        self.by_scans[digests] = Masking.fit(masker, cohort)
+        return self.by_scans[digests]
+
+
+_TRANSFORM = (
+    "Transform the images with it, and give the result to Cohort.from_arrays(kind='map') or as a "
+    ".npy file."
+)
+
+
+def _maps(cohort: Cohort) -> Tensor:
+    return torch.from_numpy(np.stack([scan.array.ravel() for scan in cohort])).double()
+
+
+def _mask(masker: Any) -> np.ndarray:
+    return np.asarray(masker.mask_img_.dataobj) != 0
+
+
+def _moments(rows: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+    """The mean and the sample standard deviation of (1, n) rows, one row in memory at a time."""
+    mean = squares = torch.zeros(())
+    for count, (row,) in enumerate(rows, 1):
+        change = row - mean
+        mean = mean + change / count
+        squares = squares + change * (row - mean)
+    return mean, (squares / max(1, count - 1)).sqrt()
+
+
+def _looks_transformed(masker: Any, cohort: Cohort) -> bool:
+    """Arrays skip a masker in nilearn too. Those that are plainly not standardized cannot."""
+    if not masker.standardize:
+        return True
+    mean, spread = _moments(_maps(cohort[i : i + 1]) for i in range(len(cohort)))
+    if masker.standardize == "psc":
+        return bool(mean.abs().median() < spread.median())
+    if len(cohort) < FEWEST_SCANS:
+        return bool(0.3 < mean.square().mean().sqrt() < 3)
+    noise = 2 / len(cohort) ** 0.5
+    return bool(mean.abs().median() < 0.5 + noise and 0.6 < spread.median() < 1.5)
+
+
+def _require_no_cleaning(masker: Any) -> None:
+    for name in ACROSS_SCANS:
+        value = getattr(masker, name, None)
+        if value is not None and value is not False:
+            raise InputError(
+                f"The model's masker has {name} set, so its answer for a map depends on the maps "
+                f"around it. {_TRANSFORM}"
+            )
+
+
+def _voxels(masker: Any, cohort: Cohort) -> Tensor:
+    """Where each of the cohort's elements lies in the masker's grid."""
+    if not hasattr(masker.mask_img_, "affine"):  # a surface
+        if masker.smoothing_fwhm or len(cohort.regions) != masker.n_elements_:
+            raise InputError(f"The model masks or smooths a surface. {_TRANSFORM}")
+        return torch.zeros(0).long()
+    mask, space = _mask(masker), cohort.space
+    if space is None and len(cohort.regions) == mask.sum():
+        return torch.from_numpy(np.flatnonzero(mask))
+    how = "Save the model's mask_img_, and load images on its grid with that as mask= (--mask)."
+    if space is None or not space.volume_mask.all():
+        raise InputError(f"The model takes the {mask.sum()} voxels of its mask. {how}")
+    same_shape = tuple(space.volume_shape) == mask.shape
+    if not (same_shape and np.allclose(space.affine, masker.mask_img_.affine, atol=1e-3)):
+        raise InputError(f"The model's mask lies on another grid than the maps. {how}")
+    voxels = np.ravel_multi_index(tuple(space.voxel.T), mask.shape)
+    if lacking := np.setdiff1d(np.flatnonzero(mask), voxels).size:
+        raise InputError(f"The maps lack {lacking} voxels of the model's mask. {how}")
+    return torch.from_numpy(voxels)

@@ -1,0 +1,222 @@
+"""What a model's output means: logits, probabilities or labels."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from counterbold.classifiers.classes import as_number, class_key
+from counterbold.errors import InputError, some
+
+FORMS = ("logits", "probabilities", "labels")
+LEAST_PROBABILITY = 1e-30
+LEAST_VOTE_SHARE = 1e-6  # an estimator's probabilities are often exactly 0
+LINEAR_LAYERS = ("AddmmBackward0", "MmBackward0", "ConvolutionBackward0")
+
+
+@dataclass(frozen=True)
+class Output:
+    """Each (batch, classes) or (batch, 1)."""
+
+    values: Tensor
+    predicted: Tensor | None = None  # an estimator's `predict`, beside its scores
+
+    @classmethod
+    def joined(cls, outputs: Sequence["Output"], count: int | None = None) -> "Output":
+        """The first `count` rows of them all."""
+        if len(outputs) == 1 and count in (None, len(outputs[0].values)):
+            return outputs[0]
+        predictions = [output.predicted for output in outputs if output.predicted is not None]
+        values = torch.cat([output.values for output in outputs])[:count]
+        return cls(values, torch.cat(predictions)[:count] if predictions else None)
+
+
+def one_hot(labels: Any, classes: Iterable[object]) -> Tensor | None:
+    """(batch, classes), if these are labels and each equals one of the classes in value."""
+    labels, keys = np.asarray(labels), [class_key(name) for name in classes]
+    if labels.size != len(np.atleast_1d(labels)):
+        return None
+    rows = [[class_key(label) == key for key in keys] for label in labels.ravel().tolist()]
+    return torch.tensor(rows).float() if all(sum(row) == 1 for row in rows) else None
+
+
+def as_numbers(output: Any, count: int, classes: Sequence[str]) -> Tensor:
+    """(count, classes) or (count, 1). Of several outputs `logits`, or else the first that fits."""
+    output = getattr(output, "logits", output)
+    if isinstance(output, Mapping):
+        return _from_mapping(output, count, classes)
+    if isinstance(output, tuple | list) and output and np.ndim(_shape_only(output[0])):
+        fitting = [item for item in output if _fits(item, count, classes)]
+        if fitting and (isinstance(output, tuple) or isinstance(output[0], Tensor)):
+            output = fitting[0]
+        elif isinstance(output[0], Tensor):
+            output = output[0]
+    values = output if isinstance(output, Tensor) else _as_tensor(output, classes)
+    if not _fits(values, count, classes):
+        raise InputError(
+            f"The model must return shape {(count, len(classes) or 1)} for "
+            f"{some(classes) or 'its prediction'}; it returned {tuple(values.shape)}."
+        )
+    return (values if values.is_floating_point() else values.float()).reshape(count, -1)
+
+
+def _shape_only(item: Any) -> Any:
+    return np.broadcast_to(0, tuple(item.shape)) if hasattr(item, "shape") else 0
+
+
+def _fits(item: Any, count: int, classes: Sequence[str]) -> bool:
+    if not hasattr(item, "shape"):
+        return False
+    sizes = [size for size in item.shape if size != 1]
+    widths = (1, len(classes) or 1)
+    return any(sizes == [size for size in (count, width) if size != 1] for width in widths)
+
+
+def _from_mapping(output: Mapping[Any, Any], count: int, classes: Sequence[str]) -> Tensor:
+    fitting = [key for key, item in output.items() if _fits(item, count, classes)]
+    if "logits" not in output and len(fitting) != 1:
+        raise InputError(
+            f"The model returns {some(output)}; wrap it in a function that returns its logits."
+        )
+    return as_numbers(output["logits" if "logits" in output else fitting[0]], count, classes)
+
+
+def _as_tensor(output: Any, classes: Sequence[str]) -> Tensor:
+    is_array = hasattr(output, "__array__") or isinstance(output, list | tuple | float | int)
+    if not is_array:
+        raise InputError(
+            f"The model must return a tensor, first or as `logits`, not {type(output).__name__}."
+        )
+    array = np.array(output)
+    if array.dtype.kind in "biuf":
+        return torch.from_numpy(array if array.dtype.kind == "f" else array.astype(float))
+    if (named := one_hot(array, classes)) is None:
+        raise InputError(
+            f"The model returns {some(dict.fromkeys(array.ravel().tolist()), 3)}, where "
+            f"{some(classes) or 'numbers'} are expected; give its classes (--classes) as it "
+            "spells them."
+        )
+    return named
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How one classifier's outputs become logits. It is decided once, never by the batch."""
+
+    form: str
+    labels: tuple[float, ...] = ()  # the number that stands for each class, where it returns one
+    least_probability: float = LEAST_PROBABILITY
+
+    def logits(self, output: Output) -> Tensor:
+        """(batch, classes), with NaN where the model gave no answer."""
+        values = output.values.to(torch.promote_types(output.values.dtype, torch.float32))
+        if self.form == "labels":
+            logits = self._log(self._chosen(values).to(values))
+            return logits.where(~values.isnan().any(1, keepdim=True), math.nan)
+        if values.shape[1] == 1:
+            logits = as_logits(values if self.form == "logits" else self._log_odds(values))
+        else:
+            logits = values if self.form == "logits" else self._log(values)
+        certain = -math.log(LEAST_PROBABILITY)
+        logits = logits.nan_to_num(math.nan, certain, -certain)
+        if output.predicted is None or (output.predicted.shape[1] == 1 and not self.labels):
+            return logits
+        return _with_on_top(logits, self._chosen(output.predicted).to(logits.device))
+
+    def _log(self, p: Tensor) -> Tensor:
+        """Below zero, where a linear model of probabilities can end up, it keeps their order."""
+        return p.clamp(min=self.least_probability).log() + p.clamp(max=0)
+
+    def _log_odds(self, p: Tensor) -> Tensor:
+        if not _are_probabilities(p):
+            raise InputError(
+                "The model's output was taken for a probability, but left the range from 0 to 1. "
+                "Say what it is with output= (--model-output)."
+            )
+        return self._log(p) - self._log(1 - p)
+
+    def _chosen(self, values: Tensor) -> Tensor:
+        """(batch, classes): true for the class that each row names."""
+        if values.shape[1] > 1:
+            return F.one_hot(values.argmax(1), values.shape[1]).bool()
+        if strangers := _distinct(values) - set(self.labels):
+            raise InputError(
+                f"The model's output was taken for a label ({some(self.labels)}), but it returned "
+                f"{some(strangers, 3)}. Say what it is with output= (--model-output)."
+            )
+        return values == values.new_tensor(self.labels)
+
+
+def as_logits(scores: Tensor) -> Tensor:
+    """One score is the log-odds of the second of two classes."""
+    return torch.cat([-scores / 2, scores / 2], 1) if scores.shape[1] == 1 else scores
+
+
+def _with_on_top(logits: Tensor, predicted: Tensor) -> Tensor:
+    """Scores and `predict` can disagree: in tied votes, or under a tuned threshold."""
+    rival = logits.masked_fill(predicted, -torch.inf).amax(1, keepdim=True)
+    return torch.where(predicted & (logits <= rival + 1e-5), rival + 1e-4, logits)
+
+
+def _distinct(values: Tensor) -> set[float]:
+    return set(values[~values.isnan()].tolist())
+
+
+def _are_probabilities(values: Tensor) -> bool:
+    rounding = max(1e-5, 2 * torch.finfo(values.dtype).eps)
+    return not ((values < -rounding) | (values > 1 + rounding)).any()
+
+
+def _sum_to_one(values: Tensor) -> bool:
+    rounding = max(1e-5, 2 * torch.finfo(values.dtype).eps)
+    totals = values.float().sum(1)
+    return bool(totals.isfinite().any()) and not ((totals - 1).abs() > rounding).any()
+
+
+def form_of(real: Output, wider: Callable[[], Output], ends_linear: Callable[[], bool]) -> str:
+    """real: for real scans. wider: for those and for extreme inputs, which a logit follows."""
+    values = real.values
+    if values.shape[1] > 1:
+        if not _are_probabilities(values):
+            return "logits"
+        if _sum_to_one(values):
+            return "probabilities"
+        has_sigmoids = _are_probabilities(wider().values) and not ends_linear()
+        return "probabilities" if has_sigmoids else "logits"
+    if not (_are_probabilities(values) or _are_whole(values)):
+        return "logits"
+    values = wider().values
+    if _are_probabilities(values) and not _are_whole(values):
+        return "probabilities"
+    return "labels" if _are_whole(values) else "logits"
+
+
+def _are_whole(values: Tensor) -> bool:
+    return all(value.is_integer() for value in _distinct(values))
+
+
+def label_numbers(labels: Tensor, classes: Sequence[str]) -> tuple[float, ...]:
+    """The number that stands for each class in `labels` (batch, 1): its name, or its position."""
+    names = tuple(number for name in classes if (number := as_number(name)) is not None)
+    positions = tuple(float(i) for i in range(len(classes)))
+    for numbers in (names, positions, (-1.0, 1.0)):
+        if len(numbers) == len(classes) and _distinct(labels) <= set(numbers):
+            return numbers
+    return ()
+
+
+def ends_in_linear_layer(values: Tensor) -> bool:
+    """For an output that autograd followed."""
+    return values.grad_fn is not None and _last_operation(values.grad_fn) in LINEAR_LAYERS
+
+
+def _last_operation(node: Any) -> str:
+    reshaping = ("View", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Cat", "ToCopy", "UnsafeView")
+    while node.name().startswith(reshaping) and node.next_functions[0][0] is not None:
+        node = node.next_functions[0][0]
+    return node.name()

@@ -1,0 +1,126 @@
+"""nilearn's ConnectivityMeasure in PyTorch, with scikit-learn's covariance estimators."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+
+Function = Callable[[Tensor], Tensor]
+
+
+def _mean(x: Tensor) -> Tensor:
+    return x.mean((1, 2), keepdim=True)
+
+
+def _mean_variance(covariance: Tensor) -> Tensor:
+    return covariance.diagonal(dim1=1, dim2=2).mean(1).view(-1, 1, 1)
+
+
+def _ledoit_wolf(x: Tensor, covariance: Tensor, _: Any) -> Tensor:
+    """Ledoit and Wolf (2004): the estimate's error over its distance from the target."""
+    frames, regions = x.shape[1:]
+    fourth_moment = _mean(x.square().sum(2, keepdim=True).square())
+    power = regions**2 * _mean(covariance.square())
+    distance = power - regions * _mean_variance(covariance) ** 2
+    return ((fourth_moment - power) / frames / distance.clamp(min=1e-300)).clamp(max=1)
+
+
+def _oracle(x: Tensor, covariance: Tensor, _: Any) -> Tensor:
+    """Chen et al. (2010), without the terms in 2 / regions."""
+    frames, regions = x.shape[1:]
+    power, level = _mean(covariance.square()), _mean_variance(covariance) ** 2
+    distance = (frames + 1) * (power - level / regions)
+    return ((power + level) / distance.clamp(min=1e-300)).clamp(max=1)
+
+
+SHRINKAGES: dict[str, Callable[[Tensor, Tensor, Any], Tensor | float]] = {
+    "EmpiricalCovariance": lambda *_: 0.0,
+    "ShrunkCovariance": lambda x, covariance, estimator: estimator.shrinkage,
+    "LedoitWolf": _ledoit_wolf,
+    "OAS": _oracle,
+}
+
+
+def shrunk_covariance(x: Tensor, estimator: Any) -> Tensor:
+    """(batch, frames, regions) -> (batch, regions, regions)."""
+    if not estimator.assume_centered:
+        x = x - x.mean(1, keepdim=True)
+    covariance = x.mT @ x / x.shape[1]
+    share = SHRINKAGES[type(estimator).__name__](x, covariance, estimator)
+    target = _mean_variance(covariance) * torch.eye(x.shape[2])
+    return (1 - share) * covariance + share * target
+
+
+def _nonzero(variance: Tensor) -> Tensor:
+    return variance.where(variance > 1e-30, 1)
+
+
+def z_scored(x: Tensor) -> Tensor:
+    return (x - x.mean(1, keepdim=True)) * _nonzero(x.var(1, keepdim=True)).rsqrt()
+
+
+def with_diagonal(matrix: Tensor, value: float) -> Tensor:
+    return matrix.masked_fill(torch.eye(matrix.shape[-1], dtype=torch.bool), value)
+
+
+def as_correlation(covariance: Tensor) -> Tensor:
+    scale = _nonzero(covariance.diagonal(dim1=1, dim2=2)).rsqrt()
+    return with_diagonal(covariance * scale[:, None] * scale[:, :, None], 1)
+
+
+class _Logarithm(torch.autograd.Function):
+    """Of positive definite matrices. Autograd's way through `eigh` fails at equal eigenvalues."""
+
+    @staticmethod
+    def forward(context: Any, matrix: Tensor) -> Tensor:
+        values, vectors = torch.linalg.eigh(matrix)
+        context.save_for_backward(values, vectors)
+        return vectors * values.log()[:, None] @ vectors.mT
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        """Daleckii and Krein: in the eigenbasis, times (log a − log b) / (a − b)."""
+        values, vectors = context.saved_tensors
+        a, b = values[:, :, None], values[:, None]
+        slopes = torch.where((a - b).abs() > 1e-8 * a, (a / b).log() / (a - b), 1 / a)
+        rotated = vectors.mT @ (gradient + gradient.mT) @ vectors / 2
+        return vectors @ (slopes * rotated) @ vectors.mT
+
+
+def triangle(matrix: Tensor, lower: bool, diagonal: bool) -> Tensor:
+    """Row by row: (batch, regions, regions) -> (batch, entries)."""
+    size, offset = matrix.shape[-1], int(not diagonal)
+    rows, columns = (
+        torch.tril_indices(size, size, -offset) if lower else torch.triu_indices(size, size, offset)
+    )
+    return matrix.flatten(1).index_select(1, rows * size + columns)
+
+
+def _matrix(measure: Any, x: Tensor) -> Tensor:
+    if measure.kind == "correlation" and getattr(measure, "standardize", True):
+        x = z_scored(x)
+    covariance = shrunk_covariance(x, measure.cov_estimator_)
+    match measure.kind:
+        case "correlation":
+            return as_correlation(covariance)
+        case "partial correlation":
+            return with_diagonal(-as_correlation(torch.linalg.inv(covariance)), 1)
+        case "precision":
+            return torch.linalg.inv(covariance)
+        case "tangent":
+            whitening = torch.tensor(measure.whitening_).to(x)
+            return _Logarithm.apply(whitening @ covariance @ whitening)
+    return covariance
+
+
+def connectivity_measure(measure: Any) -> Function:
+    def transform(x: Tensor) -> Tensor:
+        matrix = _matrix(measure, x)
+        if not measure.vectorize:
+            return matrix
+        scale = with_diagonal(torch.ones_like(matrix[:1]), 1 / math.sqrt(2))
+        return triangle(matrix * scale, lower=True, diagonal=not measure.discard_diagonal)
+
+    return transform

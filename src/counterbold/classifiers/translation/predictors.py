@@ -1,0 +1,63 @@
+"""A pipeline's last estimator in PyTorch: (batch, features) -> (batch, outputs), in float64."""
+
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from counterbold.classifiers.translation.connectivity import Function
+from counterbold.classifiers.translation.transformers import tensor
+
+ACTIVATIONS: dict[str, Function] = {
+    "identity": lambda x: x,
+    "logistic": torch.sigmoid,
+    "relu": torch.relu,
+    "tanh": torch.tanh,
+}
+
+
+def _linear(estimator: Any) -> Function:
+    weight, bias = torch.atleast_2d(tensor(estimator.coef_)), tensor(estimator.intercept_).flatten()
+    return lambda x: x @ weight.T + bias
+
+
+def _kernel_machine(estimator: Any) -> Function:
+    """A support vector machine of two classes or of a number, or kernel ridge regression."""
+    is_ridge = hasattr(estimator, "X_fit_")
+    points = tensor(estimator.X_fit_ if is_ridge else estimator.support_vectors_)
+    gamma = (estimator.gamma or 1 / points.shape[1]) if is_ridge else estimator._gamma
+    weight = tensor(estimator.dual_coef_).reshape(len(points), 1)
+    bias, lengths = tensor(getattr(estimator, "intercept_", 0)), points.square().sum(1)
+    kernels: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+        "linear": lambda x, dot: dot,
+        "poly": lambda x, dot: (gamma * dot + estimator.coef0) ** estimator.degree,
+        "sigmoid": lambda x, dot: (gamma * dot + estimator.coef0).tanh(),
+        "rbf": lambda x, dot: (-gamma * (x.square().sum(1, True) - 2 * dot + lengths)).exp(),
+    }
+    kernel = kernels[estimator.kernel]
+    return lambda x: kernel(x, x @ points.T) @ weight + bias
+
+
+def _perceptron(estimator: Any) -> Function:
+    pairs = zip(estimator.coefs_, estimator.intercepts_, strict=True)
+    *hidden, last = [(tensor(weight), tensor(bias)) for weight, bias in pairs]
+
+    def scores(x: Tensor) -> Tensor:
+        for weight, bias in hidden:
+            x = ACTIVATIONS[estimator.activation](x @ weight + bias)
+        return x @ last[0] + last[1]
+
+    return scores
+
+
+def candidates(estimator: Any) -> Iterator[Function]:
+    """Functions that may give this estimator's scores. None is trusted before it is checked."""
+    if hasattr(estimator, "coef_"):
+        yield _linear(estimator)
+    elif hasattr(estimator, "dual_coef_"):
+        yield _kernel_machine(estimator)
+    elif hasattr(estimator, "coefs_"):
+        yield _perceptron(estimator)
+    elif hasattr(estimator, "estimator_"):  # it may only move that one's threshold
+        yield from candidates(estimator.estimator_)

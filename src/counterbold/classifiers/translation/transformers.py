@@ -1,0 +1,111 @@
+"""A pipeline's transformers in PyTorch, in float64."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from counterbold.classifiers.translation.connectivity import (
+    Function,
+    as_correlation,
+    connectivity_measure,
+    triangle,
+    with_diagonal,
+)
+
+
+def tensor(values: Any) -> Tensor:
+    dense = values.toarray() if hasattr(values, "toarray") else values
+    return torch.tensor(np.asarray(dense, dtype=float))
+
+
+def _scaler(centre: Any, scale: Any) -> Function:
+    """(x − centre) / scale, where None leaves a part out."""
+    shift = tensor(0 if centre is None else centre)
+    divisor = tensor(1 if scale is None else scale)
+    return lambda x: (x - shift) / divisor
+
+
+def _min_max_scaler(step: Any) -> Function:
+    scale = _scaler(-step.min_ / step.scale_, 1 / step.scale_)
+    return lambda x: scale(x).clamp(*step.feature_range) if step.clip else scale(x)
+
+
+def _projection(step: Any) -> Function:
+    """PCA, and whatever else multiplies by its `components_`."""
+    components, centred = tensor(step.components_), _scaler(getattr(step, "mean_", None), None)
+    if getattr(step, "whiten", False) is True:
+        components = components / tensor(step.explained_variance_).sqrt()[:, None]
+    return lambda x: centred(x) @ components.T
+
+
+def _selection(step: Any) -> Function:
+    chosen = torch.tensor(step.get_support(indices=True))
+    return lambda x: x.index_select(1, chosen)
+
+
+def _normalizer(step: Any) -> Function:
+    return partial(F.normalize, p={"l1": 1, "l2": 2, "max": torch.inf}[step.norm])
+
+
+TRANSFORMERS: dict[str, Callable[[Any], Function]] = {
+    "ConnectivityMeasure": connectivity_measure,
+    "StandardScaler": lambda step: _scaler(step.mean_ if step.with_mean else None, step.scale_),
+    "RobustScaler": lambda step: _scaler(step.center_, step.scale_),
+    "MaxAbsScaler": lambda step: _scaler(None, step.scale_),
+    "MinMaxScaler": _min_max_scaler,
+    "Normalizer": _normalizer,
+}
+
+
+def _covariance(x: Tensor) -> Tensor:
+    centred = x - x.mean(1, keepdim=True)
+    return centred.mT @ centred / (x.shape[1] - 1)
+
+
+def _fisher_z(r: Tensor) -> Tensor:
+    return r.clamp(-1 + 1e-7, 1 - 1e-7).atanh()
+
+
+def _same(x: Tensor) -> Tensor:
+    return x
+
+
+def _hand_written(shape: torch.Size) -> Iterator[Function]:
+    """What users' own steps usually do, to a batch of this shape."""
+    flatten = partial(torch.flatten, start_dim=1)
+    yield from (_same, flatten, _fisher_z)
+    if len(shape) != 3:
+        return
+    matrices: list[Function] = [lambda x: as_correlation(_covariance(x)), _covariance]
+    if shape[1] == shape[2]:
+        matrices.append(_same)
+    halves = product([False, True], repeat=2)
+    vectors: list[Function] = [partial(triangle, lower=a, diagonal=b) for a, b in halves]
+    vectors += [_same, flatten, lambda matrix: with_diagonal(matrix, 0).flatten(1)]
+    for matrix, vector, scale in product(matrices, vectors, (_same, _fisher_z)):
+        yield partial(_chained, (matrix, vector, scale))
+    yield from (partial(torch.mean, dim=1), partial(torch.std, dim=1, correction=0))
+
+
+def _chained(functions: tuple[Function, ...], x: Tensor) -> Tensor:
+    for function in functions:
+        x = function(x)
+    return x
+
+
+def candidates(step: Any, shape: torch.Size) -> Iterator[Function]:
+    """Functions that may do what this step does. None is trusted before it is checked."""
+    if type(step).__name__ in TRANSFORMERS:
+        yield TRANSFORMERS[type(step).__name__](step)
+    elif hasattr(step, "get_support"):
+        yield _selection(step)
+    elif hasattr(step, "components_"):
+        yield _projection(step)
+    else:
+        yield from _hand_written(shape)

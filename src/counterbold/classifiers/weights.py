@@ -1,0 +1,82 @@
+"""Finding a network's weights in a checkpoint, under whatever keys and prefixes they were saved."""
+
+import re
+import warnings
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from counterbold.classifiers.formats import read, tensors_in
+from counterbold.classifiers.parts import Parts
+from counterbold.errors import InputError, some
+
+WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel's and torch.compile's
+USUAL_KEYS = ("state_dict.", "model_state_dict.")  # beside others, these hold the model's own
+BOOKKEEPING = ("num_batches_tracked", "n_averaged")
+
+
+def load_weights(model: object, path: Path, trust: bool) -> None:
+    network = _network_in(model)
+    with warnings.catch_warnings(action="ignore"):
+        stored = tensors_in(read(path, trust))
+    names = [name for name in network.state_dict() if not name.endswith(BOOKKEEPING)]
+    stored = {name: x for name, x in stored.items() if not name.endswith(BOOKKEEPING)}
+    matches = _matches(names, stored) or _matches(names, _unwrapped(stored), bare=True)
+    if not matches:
+        raise InputError(
+            f"it does not hold the weights of this network, which has {some(names, 4)}; it has "
+            f"{some(stored, 4) or 'no tensors'}"
+        )
+    usual = {
+        prefix: weights for prefix, weights in matches.items() if prefix.startswith(USUAL_KEYS)
+    }
+    first, *others = (usual or matches).values()
+    if not all(torch.equal(first[name], other[name]) for other in others for name in first):
+        raise InputError(
+            f"it holds several sets of weights ({some(key.rstrip('.') for key in usual or matches)}"
+            "); save the one that you mean by itself"
+        )
+    network.load_state_dict(network.state_dict() | first)
+
+
+def _network_in(model: object) -> nn.Module:
+    """The model itself, or the one network that a function or another object holds."""
+    modules = Parts.of(model).modules
+    inner = {id(child) for module in modules.values() for child in module.children()}
+    networks = [m for key, m in modules.items() if key not in inner and m.state_dict()]
+    if isinstance(model, nn.Module):
+        return model
+    if len(networks) != 1:
+        raise InputError(f"the model holds {len(networks)} networks to load it into, and not one")
+    return networks[0]
+
+
+def _unwrapped(stored: dict[str, Tensor]) -> dict[str, Tensor]:
+    return {WRAPPERS.sub("", name): x for name, x in stored.items()}
+
+
+def _without_shared_start(names: list[str]) -> list[str]:
+    starts = {name.partition(".")[:2] for name in names}
+    if len(starts) != 1 or not starts.pop()[1]:
+        return names
+    return _without_shared_start([name.partition(".")[2] for name in names])
+
+
+def _matches(
+    names: list[str], stored: dict[str, Tensor], bare: bool = False
+) -> dict[str, dict[str, Tensor]]:
+    """For each prefix that has these names behind it and no others, the weights by name.
+
+    bare: the network's own wrappers count for nothing.
+    """
+    short = [WRAPPERS.sub("", name) for name in names] if bare else names
+    if bare:
+        short = _without_shared_start(short)
+    prefixes = [key.removesuffix(short[0]) for key in stored if short and key.endswith(short[0])]
+    matches = {}
+    for prefix in prefixes:
+        behind = {key.removeprefix(prefix) for key in stored if key.startswith(prefix)}
+        if behind == set(short) and prefix[-1:] in ("", "."):
+            matches[prefix] = {a: stored[prefix + b] for a, b in zip(names, short, strict=True)}
+    return matches

@@ -1,0 +1,239 @@
+"""The last resort for a model without a gradient: move towards a scan that it is known to accept.
+
+A prototype mixes many training scans of one class, so that it has their connectivity, spectrum and
+pattern and is nobody's scan. Only a model that accepts no such mixture gets real scans instead.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from counterbold.classifiers.adapter import Model
+from counterbold.methods.anchor import Anchor, Score
+
+PER_CLASS = 3
+MIXED_SCANS, DRAWS = (16, 4), 12  # the sizes of mixture to try, and how many of each
+SWAPS = 256  # of random halves of the regions, to rank them
+BISECTIONS = 6  # twice as many for a regressor
+SPECTRAL_BANDS = 16
+BATCH = 8
+
+Progress = Callable[[Tensor], Tensor]  # of points (n, frames, regions) around one scan
+
+
+def repeated(z: Tensor, frames: int) -> Tensor:
+    """Crop or repeat (..., frames, regions) in time."""
+    return z[..., torch.arange(frames, device=z.device) % z.shape[-2], :]
+
+
+def mixture(members: Sequence[Tensor], frames: int) -> Tensor:
+    """Their mean, and for series as much variation around it as each has."""
+    z = torch.stack([repeated(member, frames) for member in members])
+    mean = z.mean(0)
+    if frames == 1:
+        return mean
+    signs = torch.tensor([1.0, -1.0]).repeat(len(z))[: len(z)].view(-1, 1, 1)
+    return mean + (signs * (z - mean)).sum(0) / len(z) ** 0.5
+
+
+def with_time_courses_of(z: Tensor, prototype: Tensor) -> Tensor:
+    """The series nearest to z that has the prototype's covariance. Both: (frames, regions)."""
+    mean = prototype.mean(0)
+    root = torch.linalg.qr(prototype - mean, mode="r").R
+    left, _, right = torch.linalg.svd((z - z.mean(0)) @ root.T, full_matrices=False)
+    return z.mean(0) + left @ right @ root
+
+
+def with_phases_of(z: Tensor, prototype: Tensor) -> Tensor:
+    """z, filtered so that each region has the prototype's smoothed spectrum."""
+    ours, theirs = (torch.fft.rfft(x - x.mean(0), dim=0).T for x in (z, prototype))
+    reach = 1 + ours.shape[1] // SPECTRAL_BANDS // 2
+    power = [F.avg_pool1d(x.abs().square(), 2 * reach + 1, 1, reach) for x in (ours, theirs)]
+    gain = (power[1] / power[0].clamp(min=1e-12)).sqrt()
+    return z.mean(0) + torch.fft.irfft((ours * gain).T, len(z), dim=0)
+
+
+def _answers(model: Model, score: Score, scan: Anchor, z: Tensor) -> Tensor:
+    """The score at points around one scan; −∞ where the model gives none."""
+    logits = [model.logits(scan.restore(scan.constrain(part))) for part in z.split(BATCH)]
+    return score(torch.cat(logits)).nan_to_num(-torch.inf)
+
+
+@dataclass(frozen=True)
+class Prototypes:
+    """In standard units. A regressor has two classes: its lowest and its highest predictions."""
+
+    scans: Tensor  # (n, frames, regions)
+    classes: Tensor  # (n,)
+    relevance: Tensor  # (regions,): how much the model responds to each
+    holds_real_scans: bool = False
+
+    @classmethod
+    def fit(
+        cls,
+        anchor_of: Callable[[int], Anchor],
+        logits: Tensor,
+        model: Model,
+        relevance: Tensor | None,
+        generator: torch.Generator,
+    ) -> "Prototypes":
+        """anchor_of: the training scan of a row of `logits`. relevance: measured if None."""
+        scores = _class_scores(model, logits)
+        chosen = [_of_class(anchor_of, logits, model, score, generator) for score in scores]
+        frames = max(len(z) for group, _ in chosen for z in group)
+        scans = torch.stack([repeated(z, frames) for group, _ in chosen for z in group])
+        classes = torch.tensor([k for k, (group, _) in enumerate(chosen) for _ in group])
+        if relevance is None:
+            furthest = [anchor_of(int(score(logits).argmin())) for score in scores]
+            trials = zip(furthest, chosen, scores, strict=True)
+            swaps = SWAPS // len(scores)
+            relevance = torch.stack(
+                [
+                    _relevance(s, group[0], model, score, swaps, generator)
+                    for s, (group, _), score in trials
+                ]
+            ).mean(0)
+        return cls(scans, classes, relevance, any(are_real for _, are_real in chosen))
+
+    def approach(self, scan: Anchor, model: Model, target: Tensor, wanted: float) -> Tensor | None:
+        """The least move of one scan towards a prototype that gives the margin `wanted`, if any.
+
+        It chooses a prototype, then how many of the most relevant regions, then how far.
+        """
+        z, (k, score, goal) = scan.start[0], _aim(scan, model, target, wanted)
+
+        def progress(points: Tensor) -> Tensor:
+            return _answers(model, score, scan, points)
+
+        ends = self._ends(z, k)
+        if not len(ends):
+            return None
+        reached = progress(ends)
+        if model.classes:
+            goal = max(0, min(goal, 0.9 * float(reached.max())))
+        if not (reached > goal).any():
+            return None
+        before = float(progress(z[None]))
+        ends = self._confined(z, _cheapest(z, ends, reached, before, goal))
+        end = _cheapest(z, ends, progress(ends), before, goal)
+        steps = BISECTIONS if model.classes else 2 * BISECTIONS
+        return scan.constrain(_bisected(z, end, progress, goal, steps)[None])[0]
+
+    def _ends(self, z: Tensor, k: int) -> Tensor:
+        """The class's prototypes, and for series also their nearest likenesses to z."""
+        prototypes = repeated(self.scans[self.classes == k], len(z))
+        if len(z) == 1 or not len(prototypes):
+            return prototypes.to(z)
+        likenesses = [
+            align(z.cpu(), prototype)
+            for align in (with_time_courses_of, with_phases_of)
+            for prototype in prototypes
+        ]
+        return torch.stack([*likenesses, *prototypes]).to(z)
+
+    def _confined(self, z: Tensor, end: Tensor) -> Tensor:
+        """`end` in all regions, in the most relevant half, quarter and so on, and z elsewhere."""
+        ranks = self.relevance.argsort(descending=True, stable=True).argsort().to(z.device)
+        counts = [len(ranks) >> halvings for halvings in range(len(ranks).bit_length())]
+        return torch.stack([end.where(ranks < count, z) for count in counts])
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: torch.as_tensor(value) for name, value in vars(self).items()}
+
+    @classmethod
+    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Prototypes":
+        arrays = tensors["scans"], tensors["classes"], tensors["relevance"]
+        return cls(*arrays, bool(tensors["holds_real_scans"]))
+
+
+def _class_scores(model: Model, logits: Tensor) -> list[Score]:
+    """For each class, a score that is positive inside it."""
+    if model.classes:
+        return [_margin_of(model, torch.tensor(k)) for k in range(len(model.classes))]
+    low, high = logits[:, 0].quantile(torch.tensor([0.1, 0.9])).tolist()
+    return [lambda y: low - y[:, 0], lambda y: y[:, 0] - high]
+
+
+def _margin_of(model: Model, target: Tensor) -> Score:
+    return lambda logits: model.margin(logits, target.to(logits.device).expand(len(logits)))
+
+
+def _aim(scan: Anchor, model: Model, target: Tensor, wanted: float) -> tuple[int, Score, float]:
+    """The class of prototypes, a score that rises on the way there, and the score to reach."""
+    if model.classes:
+        return int(target), _margin_of(model, target), wanted
+    value, tolerance = target.tolist()
+    is_too_low = float(model.logits(scan.x)) < value
+    side = 1 if is_too_low else -1
+    return (
+        int(is_too_low),
+        lambda y: side * (y[:, 0] - value),
+        min(wanted, tolerance / 2) - tolerance,
+    )
+
+
+def _of_class(
+    anchor_of: Callable[[int], Anchor],
+    logits: Tensor,
+    model: Model,
+    score: Score,
+    generator: torch.Generator,
+) -> tuple[list[Tensor], bool]:
+    """The class's prototypes, and whether they are real scans."""
+    scores = score(logits)
+    ranked = scores.argsort(descending=True, stable=True)
+    members = ranked[: max(max(MIXED_SCANS), int((scores > 0).sum()) // 2)]  # the firmer half
+
+    def accepted_mixtures(size: int) -> Iterator[Tensor]:
+        for _ in range(DRAWS):
+            rows = members[torch.randperm(len(members), generator=generator)[:size]]
+            anchors = [anchor_of(row) for row in rows.tolist()]
+            longest = max(anchors, key=lambda anchor: anchor.start.shape[1])
+            z = mixture([anchor.start[0] for anchor in anchors], longest.start.shape[1])
+            if _answers(model, score, longest, z[None]) > 0:
+                yield z
+
+    for size in MIXED_SCANS:
+        if mixtures := list(islice(accepted_mixtures(size), PER_CLASS)):
+            return mixtures, False
+    return [anchor_of(row).start[0] for row in ranked[:PER_CLASS].tolist()], True
+
+
+def _relevance(
+    scan: Anchor,
+    prototype: Tensor,
+    model: Model,
+    score: Score,
+    swaps: int,
+    generator: torch.Generator,
+) -> Tensor:
+    """(regions,): the correlation of the score with taking each region from the prototype."""
+    z = scan.start[0]
+    taken = torch.rand(max(swaps, 2 * BATCH), 1, z.shape[1], generator=generator) < 0.5
+    end = repeated(prototype, len(z))
+    scores = [_answers(model, score, scan, end.where(part, z)) for part in taken.split(BATCH)]
+    response = torch.cat(scores).nan_to_num(0, 0, 0)
+    response = (response - response.mean()) / response.std().clamp(min=1e-30)
+    return (response @ taken[:, 0].float()).abs() / len(taken)
+
+
+def _cheapest(z: Tensor, ends: Tensor, reached: Tensor, before: float, goal: float) -> Tensor:
+    """The end with the shortest way to the goal, were the score linear along the way."""
+    share = ((goal - before) / (reached - before)).nan_to_num(1).clamp(1e-3, 1)
+    length = share * (ends - z).flatten(1).norm(dim=1)
+    return ends[length.where(reached > goal, torch.inf).argmin()]
+
+
+def _bisected(z: Tensor, end: Tensor, progress: Progress, goal: float, steps: int) -> Tensor:
+    short, enough = 0.0, 1.0
+    for _ in range(steps):
+        middle = (short + enough) / 2
+        if progress(z.lerp(end, middle)[None]) > goal:
+            enough = middle
+        else:
+            short = middle
+    return z.lerp(end, enough)
