@@ -103,7 +103,7 @@ def test_a_changed_model_under_an_old_folder_is_refused(command, tmp_path, metho
 
 def test_checkpoints_serve_one_model_only(planted, tmp_path):
     train, test, truth, classifier = planted
-    other = cb.Classifier(Coupling(truth.regions, gain=-20.0), classifier.classes)
+    other = cb.Classifier(Coupling(truth.regions[:2]), classifier.classes)
 
     def edits(model, folder):
         explainer = cb.explainer("cag", max_steps=4, device="cpu").fit(train, model, folder)

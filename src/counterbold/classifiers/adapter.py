@@ -35,6 +35,7 @@ from counterbold.errors import (
     InputError,
     ModelFailure,
     dimensions,
+    is_out_of_memory,
     require_choice,
     some,
 )
@@ -227,12 +228,23 @@ class Model(ABC):
         self._was_probed = True
 
     def _probe(self, scans: Sequence[Scan], size: int, thorough: bool) -> None:
-        x, caller = batch_of(scans, size), self._wrapped.caller
-        with self.explaining_errors(scans[0].name, x), torch.no_grad():
+        """Where not even two scans fit in memory, no answer can depend on a batch."""
+        try:
+            self._probe_batch(scans[0].name, batch_of(scans, size), thorough)
+            return
+        except (RuntimeError, MemoryError) as error:
+            if not is_out_of_memory(error):
+                raise
+        if size > 2:
+            self._probe(scans, 2, thorough)
+
+    def _probe_batch(self, name: str, x: Tensor, thorough: bool) -> None:
+        caller = self._wrapped.caller
+        with self.explaining_errors(name, x), torch.no_grad():
             pieces = self._pieces(x)
-            pieces = pieces[:: len(pieces) // len(x)]
-            require_independent_answers(caller, self._wrapped.as_given(pieces), thorough)
-            self._reader(pieces)
+            first_windows = pieces[:: len(pieces) // len(x)]
+            require_independent_answers(caller, self._wrapped.as_given(first_windows), thorough)
+            self._reader(first_windows)
         self.wiring.least_batch = caller.least_batch
 
     def check(self, cohort: Cohort, gradients: bool = False) -> None:

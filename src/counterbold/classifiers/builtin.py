@@ -19,6 +19,7 @@ from counterbold.runtime.trainer import Trainer, Training
 CLASSIFIERS: dict[str, Any] = {
     "auto": Reference,
     "connectivity": Reference,
+    "activation": Reference,
     "pattern": Reference,
     "bolt": Bolt,
     "cnn": Convolutional,

@@ -66,7 +66,10 @@ def run(
     out: Out,
     classifier: Annotated[
         str,
-        Option(help="auto, connectivity, pattern, bolt, cnn, vgg16; FILE or module:factory."),
+        Option(
+            help="auto, connectivity, activation, pattern, bolt, cnn, vgg16; "
+            "FILE or module:factory."
+        ),
     ] = Settings.classifier,
     weights: Annotated[
         str | None, Option(help="For module:factory, or ImageNet's for vgg16.")

@@ -134,7 +134,8 @@ class Trial:
         """Those in which the edits may agree between people."""
         if self.result[0].is_map:
             return ["activation"]
-        return ["connections"] + ["pattern"] * (not self.summary.ignores_time)
+        families = ["connections"] if self.summary.ignores_time else ["connections", "pattern"]
+        return [*families, "activation"] if self.summary.fields.block_means else families
 
     def agreement(self, first: Sequence[Explanation], second: Sequence[Explanation]) -> float:
         """How the mean changes of two sets of explanations correlate."""

@@ -147,6 +147,7 @@ class Editor:
             scores=dict(zip(self.model.classes or [""], job.logits.tolist(), strict=True)),
             tr=scan.tr,
             events=scan.events,
+            unplaced_frames=scan.unplaced_frames,
             predicted_after=predicted,
         )
 

@@ -84,9 +84,10 @@ class Fitted:
             found = dimensions(cohort[0].missing.shape)
             raise InputError(f"The {owner} expects maps of {dimensions(self.shape)}, not {found}.")
         if cohort.standardized != self.standardized:
-            raise InputError(
-                f"The {owner} needs scans loaded with standardize={self.standardized}."
-            )
+            how = 'standardize=True, or "block" for blocks'
+            if not self.standardized:
+                how = 'standardize=False, or "run" for blocks that were scaled by run'
+            raise InputError(f"The {owner} needs scans loaded with {how}.")
 
 
 @dataclass

@@ -15,7 +15,7 @@ from counterbold import store
 from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import Features, balanced
 from counterbold.classifiers.probing import batch_of
-from counterbold.classifiers.reference import affordable
+from counterbold.classifiers.reference import affordable, shared_frames
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.splits import at_most
@@ -79,7 +79,7 @@ class Anchored(Method):
         self.classifier = classifier
         self.data = {"kind": train.kind, "standardized": train.standardized}
         self.differentiable = classifier.has_slope(batch_of(train, 4))
-        frames, regions = min(scan.frames for scan in train), len(train.regions)
+        frames, regions = shared_frames(train) if train.kind == "series" else 0, len(train.regions)
         train = affordable(train, 2 * regions * (frames + regions // 2 if frames else 1))
         logits = classifier.scores(train)
         answered = logits.isfinite().all(1)
@@ -141,7 +141,7 @@ class Anchored(Method):
         def features_of(features: Features) -> Tensor:
             return stacked(lambda scan: features(self._anchor(scan).start)[0], train)
 
-        frames = min(scan.frames for scan in train) or 1
+        frames = shared_frames(train) if train.kind == "series" else 1
         witness = fit_witness(features_of, frames, y, weights, train.independent_groups, measure)
         return self._try_out(witness, at_most(few, TRIAL_SCANS), score, y)
 

@@ -125,7 +125,7 @@ def fit_witness(
     groups: Sequence[str],
     measure_usage: Callable[[Features, Tensor], Usage],
 ) -> Witness:
-    """frames: of the shortest scan. y: (scans,), the model's decisions or predictions."""
+    """frames: that nearly all scans reach. y: (scans,), the model's decisions or predictions."""
     features = Features(frames, torch.ones(int(frames > 1), 1))
     usage = measure_usage(features, shrunk(*class_difference(features_of(features), y, weights)))
     gate = saturating(usage.entries, usage.entries.square())

@@ -35,6 +35,8 @@ def rows_of(table: pd.DataFrame, direction: Direction) -> pd.DataFrame:
 
 def signed_measure(summary: Summary) -> str:
     """Activation, unless there is no task or the edits leave its contrast alone."""
+    if summary.changes.main_family == "activation":
+        return "activation"
     hits = summary.regions.groupby("measure").significant.sum()
     if "connectivity" not in hits or "activation" not in hits:
         return "connectivity" if "connectivity" in hits else "activation"
@@ -54,7 +56,11 @@ def group_figures(
         signed = regions[regions.measure == measure]
         found["brain", *direction] = brains.figure(signed.effect.to_numpy(), UNITS[measure])
         found["regions", *direction] = _regions(
-            rows_of(summary.ranking, direction), regions, measure, planted
+            rows_of(summary.ranking, direction),
+            regions,
+            measure,
+            planted,
+            summary.changes.main_family == "connections",
         )
         links, networks = (
             rows_of(own, direction) for own in (summary.connections, summary.networks)
@@ -91,7 +97,11 @@ def shared_events(summary: Summary, source: str) -> tuple[Event, ...] | None:
 
 
 def _regions(
-    ranking: pd.DataFrame, regions: pd.DataFrame, measure: str, planted: Collection[str]
+    ranking: pd.DataFrame,
+    regions: pd.DataFrame,
+    measure: str,
+    planted: Collection[str],
+    by_connections: bool,
 ) -> Figure:
     top = ranking.dropna(subset="shared").head(TOP_REGIONS)[::-1]
     figure = Figure(figsize=(WIDTH, 1.3 + 0.22 * len(top)), layout="constrained")
@@ -101,9 +111,7 @@ def _regions(
     names = [short(name) + " (planted)" * (name in planted) for name in top.region]
     left.set_yticks(range(len(top)), names, fontsize=9)
     left.set_xlabel(
-        "RMS of its connections' mean changes"
-        if "connectivity" in set(regions.measure)
-        else "Size of the mean change"
+        "RMS of its connections' mean changes" if by_connections else "Size of the mean change"
     )
     signed = regions[regions.measure == measure].drop_duplicates("region").set_index("region")
     _intervals(right, signed.loc[top.region], UNITS[measure])
