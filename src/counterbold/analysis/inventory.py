@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from counterbold.data.cohort import Cohort
+from counterbold.data.roles import ROLES
 from counterbold.errors import dimensions, some
 
 
 def inventory(cohort: Cohort) -> dict[str, Any]:
-    """People, runs, lengths, TR, gaps, classes, notes and exclusions, as JSON values."""
+    """People, runs, lengths, TR, gaps, classes, roles, notes and exclusions, as JSON values."""
     lengths = [scan.frames for scan in cohort]
     lacking = sum((scan.missing.ravel() for scan in cohort), np.zeros(len(cohort.regions), int))
     commonest = np.argsort(-lacking, kind="stable")[: min(np.count_nonzero(lacking), 1000)]
@@ -36,6 +37,7 @@ def inventory(cohort: Cohort) -> dict[str, Any]:
             bool(s.censored.any() or s.removed_frames) for s in cohort
         ),
         "classes": dict(sorted(Counter(label for label in cohort.labels if label).items())),
+        "roles": {role: cohort.roles.columns(role) for role in ROLES},
         "copies": copies(cohort),
         "notes": list(cohort.notes),
         "excluded": [asdict(exclusion) for exclusion in cohort.excluded],
@@ -84,6 +86,9 @@ def as_text(summary: dict[str, Any]) -> str:
         "Networks": counted("networks"),
         "Classes": counted("classes"),
     }
+    for role, columns in summary["roles"].items():
+        is_expected = role in ("site", "motion", "family")
+        rows[f"{role.capitalize()} column"] = some(columns) or ("none" if is_expected else "")
     if is_series:
         rows["Frames"] = " to ".join(map(str, sorted(set(summary["frames"]))))
         unknown = (

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from counterbold.cli import parse
-from counterbold.errors import InputError, require_choice
+from counterbold.errors import InputError, listed, require_choice
 from counterbold.study.settings import Checks, Computing, Machine
 
 Command = Callable[..., None]
@@ -34,6 +34,10 @@ Layout = Annotated[str | None, Option(help="The axes, such as regions,frames.")]
 Variable = Annotated[str | None, Option(help="The array to read from MATLAB, HDF5 or .npz.")]
 Select = Annotated[
     list[str] | None, Option(metavar="ENTITY=VALUE", help="Read only these files; repeatable.")
+]
+Roles = Annotated[
+    list[str] | None,
+    Option(metavar="ROLE=COLUMN", help="Such as site=campus or family=none; repeatable."),
 ]
 Confounds = Annotated[
     str | None, Option(help="For fMRIPrep: scrubbing (default), simple, compcor or none.")
@@ -80,6 +84,7 @@ def reading(
     layout: Layout = None,
     variable: Variable = None,
     select: Select = None,
+    roles: Roles = None,
     confounds: Confounds = None,
     standardize: Standardize = None,
     no_standardize: Unscaled = False,
@@ -99,7 +104,19 @@ def reading(
         ]
     if select:
         given["select"] = dict(parse.pair("--select", text) for text in select)
+    if roles:
+        given["roles"] = _columns_by_role(roles)
     return {name: parse.place(v) if isinstance(v, Path) else v for name, v in given.items()}
+
+
+def _columns_by_role(texts: list[str]) -> dict[str, list[str]]:
+    columns: dict[str, list[str]] = {}
+    for item in (item for text in texts for item in listed(text)):
+        role, column = parse.pair("--roles", item)
+        columns.setdefault(role, [])
+        if column.lower() != "none":
+            columns[role].append(column)
+    return columns
 
 
 def checking(

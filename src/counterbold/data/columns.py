@@ -12,7 +12,7 @@ from counterbold.data.missing_codes import (
     missing_codes,
     missing_labels,
 )
-from counterbold.data.roles import Roles, Row, role_by_name
+from counterbold.data.roles import GivenRoles, Roles, Row, role_by_column, role_by_name
 from counterbold.data.spellings import (
     commonest_spellings,
     exact_number,
@@ -132,13 +132,15 @@ def _doubtful_classes(classes: Sequence[str], levels: Levels) -> list[str]:
 
 
 def clean_columns(
-    columns: Mapping[str, Cells], levels: Mapping[str, Levels]
+    columns: Mapping[str, Cells], levels: Mapping[str, Levels], given: GivenRoles | None = None
 ) -> tuple[dict[str, Cells], list[str]]:
     """Without codes for missing values; and a note on those. A visit's name is never a code."""
     cleaned, columns_of_code = {}, defaultdict(list)
+    role_of = role_by_column(given)
     for name, cells in columns.items():
-        codes = missing_codes(name, cells, levels.get(name, {}))
-        if role_by_name(name) == "visit":
+        read_as = role_of.get(name.lower(), name)
+        codes = missing_codes(read_as, cells, levels.get(name, {}))
+        if role_by_name(read_as) == "visit":
             codes = {code for code in codes if exact_number(code) is None}
         cleaned[name] = ["" if cell in codes else cell for cell in cells]
         for code in sorted(code for code in codes if code.casefold() not in BLANKS):
@@ -150,10 +152,14 @@ def clean_columns(
 
 
 def role_notes(
-    rows: Sequence[Row], people: Sequence[str], labels: Sequence[str | None], names: Iterable[str]
+    rows: Sequence[Row],
+    people: Sequence[str],
+    labels: Sequence[str | None],
+    names: Iterable[str],
+    given: GivenRoles | None = None,
 ) -> list[str]:
     """Which column plays which part. names: as the user wrote them; the rows' are lower case."""
-    roles = Roles().extended(rows, people, labels)
+    roles = Roles.of(rows, people, labels, given)
     spelling = {name.lower(): name for name in names}
     notes = []
     if described := roles.describe(spelling):
@@ -161,7 +167,9 @@ def role_notes(
     for column in filter(spelling.__contains__, roles.by_column):
         role, name = roles.by_column[column], spelling[column]
         cells = [row.get(column, "") for row in rows]
-        if role is None and (suggested := role_by_name(column)) in ("site", "family", "motion"):
+        suggested = role_by_name(column)
+        is_overruled = suggested in (given or {})
+        if role is None and suggested in ("site", "family", "motion") and not is_overruled:
             notes.append(f"{name} is not read as the {suggested}, since its values do not fit.")
         if role in ("site", "scanner", "family") and (merged := _alike(cells, group_key)):
             notes.append(f"In {name}, read as one {role}: {merged}.")

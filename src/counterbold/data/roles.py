@@ -1,6 +1,7 @@
 """What part a column plays: site, scanner, family, motion, age, sex or visit.
 
-Its name or its values suggest a role, and its values must not contradict it.
+Its name or its values suggest a role, and its values must not contradict it. A role that the user
+gives is taken as it is.
 """
 
 import re
@@ -9,8 +10,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from counterbold.data.spellings import exact_number, group_key
+from counterbold.errors import InputError, require_choice, some
 
 Row = Mapping[str, str]  # cells without a value are empty or absent
+GivenRoles = Mapping[str, str | Sequence[str] | None]  # each role's columns; None if it has none
 
 _ID = r"(_?(ids?|name|code|number|num|no|nr|label|key))*"
 _SITE = r"(site|cent(er|re)|institut(e|ion)|hospital|clinic)"
@@ -56,6 +59,29 @@ class Roles:
     """A column with the role None has been judged to play no part."""
 
     by_column: Mapping[str, str | None] = field(default_factory=dict)
+    label: str | None = None  # the column that the labels were read from, if that is known
+
+    @classmethod
+    def of(
+        cls,
+        rows: Sequence[Row],
+        people: Sequence[str],
+        labels: Sequence[str | None] = (),
+        given: GivenRoles | None = None,
+    ) -> "Roles":
+        """Of all the rows' columns. A role in `given` has the columns named there and no others."""
+        given = given or {}
+        role_of = role_by_column(given)
+        spelling = {name.lower(): name for row in rows for name in row}
+        if unknown := [name for name in role_of if name not in spelling]:
+            raise InputError(
+                f"--roles (roles=) names {some(map(repr, unknown))}, but no scan has a value in "
+                f"such a column. The columns are: {some(spelling.values(), 30) or 'none'}."
+            )
+        by_column: dict[str, str | None] = {spelling[name]: role for name, role in role_of.items()}
+        for name, role in cls(by_column).extended(rows, people, labels).by_column.items():
+            by_column.setdefault(name, None if role in given else role)
+        return cls(by_column)
 
     def extended(
         self, rows: Sequence[Row], people: Sequence[str], labels: Sequence[str | None] = ()
@@ -81,7 +107,7 @@ class Roles:
         for name in sorted(roles, key=preference, reverse=True):
             is_taken = roles[name] in HELD_BY_ONE_COLUMN and roles[name] in by_column.values()
             by_column[name] = None if is_taken else roles[name]
-        return Roles(by_column)
+        return Roles(by_column, self.label)
 
     def columns(self, *roles: str) -> list[str]:
         return [name for role in roles for name, its in self.by_column.items() if its == role]
@@ -102,6 +128,17 @@ class Roles:
             for role in ROLES
         }
         return "; ".join(f"{role}: {', '.join(names)}" for role, names in columns.items() if names)
+
+
+def role_by_column(given: GivenRoles | None) -> dict[str, str]:
+    """By the columns' names in lower case."""
+    role_of: dict[str, str] = {}
+    for role, columns in (given or {}).items():
+        require_choice("role", role, ROLES)
+        for name in [columns] if isinstance(columns, str) else columns or ():
+            if (earlier := role_of.setdefault(str(name).lower(), role)) != role:
+                raise InputError(f"The column {name!r} cannot be both {earlier} and {role}.")
+    return role_of
 
 
 def role_by_name(name: str) -> str | None:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from counterbold.data.columns import role_notes
+from counterbold.data.roles import GivenRoles, role_by_column
 from counterbold.errors import InputError, some
 from counterbold.io.addresses import Addresses
 from counterbold.io.bids import ALIASES, entities
@@ -28,12 +29,28 @@ class Identity:
 class Labelling:
     people: Participants | None
     label: str | None  # None also where events give the labels
+    given_roles: GivenRoles | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def entity(self) -> str:
         name = (self.label or "").lower()
         return ALIASES.get(name, name)
+
+    @property
+    def label_column(self) -> str | None:
+        """As the scans' `info` spells it."""
+        if self.people and self.people.label:
+            return self.people.label.lower()
+        return self.entity or None
+
+    def check_roles(self, files: list[Path]) -> None:
+        """Before any reading. Without a table, the files themselves may yet hold the columns."""
+        columns = role_by_column(self.given_roles)
+        if self.people:
+            in_names = {key for file in files for key in entities(file.name)}
+            for column in sorted(columns.keys() - in_names):
+                self.people.table.column(column)
 
     def check_label(self, files: list[Path], source: str) -> None:
         """Before any reading, which may take long."""
@@ -97,7 +114,7 @@ class Labelling:
         persons = [identity.person for identity in identities]
         labels = [identity.label for identity in identities]
         columns = self.people.table.columns if self.people else []
-        self.notes.extend(role_notes(rows, persons, labels, columns))
+        self.notes.extend(role_notes(rows, persons, labels, columns, self.given_roles))
 
     def _identity(
         self, r: Recording, row: Row, person: str, addresses: Addresses

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from counterbold.data import limits
 from counterbold.data.cohort import Cohort, Exclusion, unique_names
+from counterbold.data.roles import GivenRoles, Roles
 from counterbold.data.scan import FEWEST_FRAMES, KINDS, Scan
 from counterbold.errors import InputError, about, require_choice, some
 from counterbold.io.addresses import Addresses
@@ -54,6 +55,7 @@ def load(
     layout: str | None = None,
     variable: str | None = None,
     select: Mapping[str, str] | None = None,
+    roles: GivenRoles | None = None,
     confounds: str = "scrubbing",
     standardize: bool | str = True,
     cache: bool = True,
@@ -80,6 +82,8 @@ def load(
         variable: The array to read of a MATLAB, HDF5 or .npz file; `*` matches any text.
         select: Keeps only the files with these BIDS entities, as in {"task": "rest"}. The key
             "variant" chooses by a folder or by words of the name, as in {"variant": "nogsr"}.
+        roles: The columns that are the site, scanner, family, motion, age, sex or visit, as in
+            {"site": "campus", "family": None}. Roles that it leaves out are recognised.
         confounds: How fMRIPrep's images are denoised: "scrubbing", "simple", "compcor" or "none".
         standardize: "run" or True z-scores each region of a run, before events cut it; "block"
             z-scores each block; False keeps the units. Maps always keep theirs.
@@ -114,7 +118,7 @@ def load(
     given = [table, mask_file, events_path, *atlases, *donors, *order]
     listing.files = _other_than(listing.files, given)
 
-    people = Participants(table, label) if table else None
+    people = Participants(table, label, roles) if table else None
     described = [label or "", *(people.table.columns if people else ())]
     variants = Variants(root, source, set(map(column_key, described)))
     scans, excluded = choose_scans(listing, variants, select, parcels), listing.excluded
@@ -126,8 +130,9 @@ def load(
         refuse_conn_numbers(listing.files, people.path)
     blocks = cut_runs(events_path, label, bool(people and people.label))
     timing = Events(events_path, (label or "trial_type") if blocks else None, lag, sidecars)
-    labelling = Labelling(people, None if blocks else label)
+    labelling = Labelling(people, None if blocks else label, roles)
     labelling.check_label([scan[0] for scan in scans], source)
+    labelling.check_roles([scan[0] for scan in scans])
 
     reading = Reading(variable, parcels, None, mask_file, confounds)
     reading = _with_space(reading, scans, as_maps=kind == "map" or "maps" in axes)
@@ -180,7 +185,14 @@ def load(
         space=reading.space,
         excluded=tuple(excluded),
         notes=tuple(notes),
+        settled_roles=_settled_roles(assembly.scans, labelling),
     )
+
+
+def _settled_roles(scans: list[Scan], labelling: Labelling) -> Roles:
+    rows, people = [scan.info for scan in scans], [scan.participant for scan in scans]
+    roles = Roles.of(rows, people, [scan.label for scan in scans], labelling.given_roles)
+    return replace(roles, label=labelling.label_column)
 
 
 def _other_than(files: list[Path], given: Sequence[object]) -> list[Path]:

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from counterbold.data.columns import Levels, clean_columns, clean_labels
-from counterbold.data.roles import Roles
+from counterbold.data.roles import GivenRoles, Roles, role_by_column
 from counterbold.data.spellings import group_key
 from counterbold.errors import InputError, some
 from counterbold.io.addresses import Addresses
@@ -26,7 +26,10 @@ Row = dict[str, str]
 class Participants:
     """A row per person, per session or run, per file, or per item of a stack."""
 
-    def __init__(self, path: Path, label: str | None) -> None:
+    def __init__(
+        self, path: Path, label: str | None, given_roles: GivenRoles | None = None
+    ) -> None:
+        self._given_roles = given_roles or {}
         expected = (*ID_COLUMNS, *FILE_COLUMNS, *filter(None, [label]))
         self.path, self._verbatim = path, read_verbatim(path, expected=expected)
         self.file = self._verbatim.find(*FILE_COLUMNS)
@@ -64,7 +67,16 @@ class Participants:
         self.owners = [self.person.get(identifier, "") for identifier in self.rows.identifiers]
         self.owners = self.owners or [str(i) for i in range(len(self.table.rows))]
         self.cleaned = self._cleaned_rows(verbatim)
-        self.roles = Roles().extended(self.cleaned, self.owners)
+        self.roles = Roles.of(self.cleaned, self.owners, given=self._roles_in_table())
+
+    def _roles_in_table(self) -> GivenRoles:
+        """The user may also have named an entity of the files."""
+        role_of = role_by_column(self._given_roles)
+        columns = self.table.columns if self.cleaned else []
+        return {
+            role: [column for column in columns if role_of.get(column.lower()) == role]
+            for role in self._given_roles
+        }
 
     def _without_summaries(self, identifier: str | None) -> Table:
         """A spreadsheet's totals would hide how far a code lies from the real values."""
@@ -84,7 +96,7 @@ class Participants:
             for column in self.table.columns
             if column and column != self.label and not self._names_scans(column)
         }
-        columns, notes = clean_columns(described, levels)
+        columns, notes = clean_columns(described, levels, self._given_roles)
         if label := self.label:
             columns[label], label_notes = clean_labels(
                 label, verbatim.cells(label), self.owners, levels.get(label, {}), typed_by_hand=True
