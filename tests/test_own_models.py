@@ -119,6 +119,15 @@ def test_a_wrong_guess_at_the_order_of_classes_is_refused(command, study):
     assert json.loads(Path("out/metrics.json").read_text())["balanced_accuracy"] > 0.9
 
 
+def test_a_model_of_the_files_own_units_is_not_given_z_scores(command, study, planted):
+    for scan in planted[0]:
+        np.save(f"scans/{scan.name}.npy", 10 * scan.array)
+    torch.save({"pairs": torch.load("weights.pt")["pairs"] / 100}, "weights.pt")
+    assert "Give --no-standardize" in command("fit", *study, *OWN)[1]
+    assert command("run", *study, *OWN, "--no-standardize")[0] == 0
+    assert json.loads(Path("out/metrics.json").read_text())["balanced_accuracy"] > 0.9
+
+
 def test_a_model_per_fold(command, study, planted):
     for fold in "01":
         torch.save(torch.load("weights.pt"), f"fold{fold}.pt")

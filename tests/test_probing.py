@@ -304,6 +304,24 @@ def test_classes_that_the_labels_belie_are_refused(classes, message):
         explainer.explain(COHORT)
 
 
+def test_an_estimator_that_learnt_the_other_coding_takes_the_order_that_it_asks_for(tmp_path):
+    y = Y[Y < 2]
+    model, cohort = (
+        LogisticRegression().fit(MAPS[Y < 2], 1 - y),
+        cb.Cohort.from_arrays(MAPS[Y < 2], y, kind="map"),
+    )
+    with pytest.raises(cb.InputError, match="with 1, 0 it is"):
+        cb.explainer().fit(cohort, cb.Classifier(model))
+    cb.explainer().fit(cohort, cb.Classifier(model, [1, 0])).save(tmp_path)
+    result = cb.load_explainer(tmp_path, cb.Classifier(model, [1, 0])).explain(cohort)
+    assert [e.predicted for e in result] == cohort.labels
+
+
+def test_a_constant_last_logit_hides_no_gradient():
+    classifier = cb.Classifier(lambda x: torch.stack([x[:, 0] - x[:, 1], 0 * x[:, 0]], 1), "ab")
+    assert cb.explainer().fit(TWO, classifier).describe()["usage_from"] == "gradients"
+
+
 def test_a_cohort_may_have_fewer_or_more_classes_than_the_model():
     cb.explainer().fit(TWO, cb.Classifier(lambda x: x[:, :3], "abc"))
     cb.explainer().fit(COHORT, cb.Classifier(lambda x: x[:, :2], "ab"))

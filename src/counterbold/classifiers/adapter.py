@@ -15,8 +15,8 @@ from counterbold.classifiers.calling import failures
 from counterbold.classifiers.classes import (
     CLEAR_T,
     HOW_TO_NAME,
+    checked_order,
     class_name,
-    require_best_order,
     require_no_partial_match,
     respelt,
     same_among,
@@ -55,6 +55,7 @@ class Model(ABC):
     """What classifiers and regressors share. Scans come as (batch, frames, regions), or as maps."""
 
     classes: list[str]  # none for a regressor
+    given_classes: Sequence[str] = ()  # by the user, whose order an estimator's own may overrule
     people: Sequence[str] | None = None  # whom it was trained on, if known
     regions: Sequence[str] | None = None
     reopen: Callable[[], Any] | None = None  # loads the model, if it came from a file
@@ -162,8 +163,12 @@ class Model(ABC):
         return gradient is not None and bool(gradient.nan_to_num(0, 0, 0).any())
 
     def _gradient_if_any(self, x: Tensor) -> Tensor | None:
+        def score(logits: Tensor) -> Tensor:
+            """Unequal weights, since one logit may be constant, and so may their sum."""
+            return logits @ torch.arange(1, logits.shape[1] + 1).to(logits).square()
+
         try:
-            gradient = self.gradient_of(lambda logits: logits[:, -1], x)
+            gradient = self.gradient_of(score, x)
         except ModelFailure:
             return None
         return gradient if gradient.isfinite().any() else None
@@ -265,7 +270,9 @@ class Model(ABC):
         require_no_partial_match(self.classes, cohort.classes)
         sample = cohort.subset(at_most([scan for scan in cohort if scan.label], SAMPLE))
         if sample.classes[1:]:
-            require_best_order(self.classes, sample, self.scores(sample), least_t)
+            self.classes = checked_order(
+                self.classes, self.given_classes, sample, self.scores(sample), least_t
+            )
             self.are_labels_checked = True
 
     def frozen(self, masking: Masking | None = None) -> "Model":
@@ -285,7 +292,9 @@ class Model(ABC):
 
     def resume(self, classes: list[str], regions: Sequence[str], masking: Masking | None) -> None:
         """Take up what a saved explainer knows of its model, before any scan is at hand."""
-        self.classes, self.wiring.regions = respelt(self.classes, classes), regions
+        were_given = respelt(self.given_classes, classes) == classes
+        self.classes = list(classes) if were_given else respelt(self.classes, classes)
+        self.wiring.regions = regions
         if masking and self.wiring.scalings:
             self.wiring.masking = self.wiring.scalings.of_training = masking
 
@@ -304,7 +313,7 @@ class Model(ABC):
             )
             raise ModelFailure(
                 f"The model fails on {name} (a batch of {len(x)}, each {dimensions(x.shape[1:])}). "
-                f"{hint} If it was exported, its batch size must be dynamic. It said: {error.said}",
+                f"{hint} It said: {error.said}",
                 error.said,
             ) from error.__cause__
 
@@ -353,6 +362,7 @@ class Classifier(Model):
         self._reading: Reading | None = None
         learnt = [class_name(name) for name in getattr(model, "classes_", ())]
         self.classes = learnt if classes is None else [class_name(name) for name in classes]
+        self.given_classes = self.classes
         if set(in_its_order := respelt(learnt, self.classes)) == set(self.classes):
             self.classes = in_its_order  # an estimator knows its own order best
         if len(set(self.classes)) < max(2, len(self.classes)):

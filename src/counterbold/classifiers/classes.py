@@ -65,23 +65,29 @@ def require_no_partial_match(classes: Sequence[str], labels: Sequence[str]) -> N
         )
 
 
-def require_best_order(
-    classes: Sequence[str], cohort: Cohort, logits: Tensor, least_t: float
-) -> None:
-    """logits: (scans, classes), of a cohort with labels."""
+def checked_order(
+    classes: list[str], given: Sequence[str], cohort: Cohort, logits: Tensor, least_t: float
+) -> list[str]:
+    """The classes, or the order that the user gave if the labels clearly favour that.
+
+    Any other order that they favour is an error. logits: (scans, classes), of labelled scans.
+    """
     answered = ~logits.isnan().any(1)
     cohort, decided = cohort.where(answered.tolist()), logits[answered].argmax(1).tolist()
     labels = [str(label) for label in cohort.labels]
     order = labels and better_order(classes, labels, decided, cohort.independent_groups, least_t)
-    if order:
-        given, other = (
-            balanced_accuracy(labels, [names[k] for k in decided]) for names in (classes, order)
-        )
-        raise InputError(
-            f"With the classes {some(classes, 20)} the model's balanced accuracy is {given:.2f}, "
-            f"and with {some(order, 20)} it is {other:.2f}; give their order with --classes "
-            "(classes=), or correct the labels."
-        )
+    if not order:
+        return classes
+    if order == respelt(given, order):
+        return order
+    now, better = (
+        balanced_accuracy(labels, [names[k] for k in decided]) for names in (classes, order)
+    )
+    raise InputError(
+        f"With the classes {some(classes, 20)} the model's balanced accuracy is {now:.2f}, and "
+        f"with {some(order, 20)} it is {better:.2f}; give their order with --classes (classes=), "
+        "or correct the labels."
+    )
 
 
 def better_order(

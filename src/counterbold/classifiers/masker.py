@@ -16,6 +16,7 @@ from torch import Tensor
 
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError
+from counterbold.runtime.progress import say
 
 FEWEST_SCANS, ENOUGH_SCANS = 4, 16  # to take a scaling from: if there is no other, and at all
 CHECKED_SCANS = 4
@@ -74,6 +75,11 @@ class Masking:
         _require_no_cleaning(masker)
         unscaled = replace(identity, voxels=_voxels(masker, cohort))
         unscaled._require_same_output(masker, cohort)
+        if _smooths(masker) and len(unscaled.voxels) == _mask(masker).sum():
+            say(
+                "The model smooths, and voxels outside its mask are taken as zero. If the images "
+                "have signal there, load them with a wider mask."
+            )
         if not masker.standardize:
             return unscaled
         if len(cohort) < FEWEST_SCANS:
@@ -92,7 +98,7 @@ class Masking:
         x = x.cpu().double()
         if len(self.voxels):
             volumes, inside = self._volumes(masker, x), torch.from_numpy(_mask(masker))
-            if masker.smoothing_fwhm is not None and np.any(masker.smoothing_fwhm):
+            if _smooths(masker):
                 volumes = _Smoothing.apply(volumes, masker)
             x = volumes[:, inside]
         return (x - self.mean) / self.scale
@@ -148,6 +154,10 @@ def _maps(cohort: Cohort) -> Tensor:
     return torch.from_numpy(np.stack([scan.array.ravel() for scan in cohort])).double()
 
 
+def _smooths(masker: Any) -> bool:
+    return bool(np.any(masker.smoothing_fwhm))
+
+
 def _mask(masker: Any) -> np.ndarray:
     return np.asarray(masker.mask_img_.dataobj) != 0
 
@@ -188,7 +198,7 @@ def _require_no_cleaning(masker: Any) -> None:
 def _voxels(masker: Any, cohort: Cohort) -> Tensor:
     """Where each of the cohort's elements lies in the masker's grid."""
     if not hasattr(masker.mask_img_, "affine"):  # a surface
-        if masker.smoothing_fwhm or len(cohort.regions) != masker.n_elements_:
+        if _smooths(masker) or len(cohort.regions) != masker.n_elements_:
             raise InputError(f"The model masks or smooths a surface. {_TRANSFORM}")
         return torch.zeros(0).long()
     mask, space = _mask(masker), cohort.space

@@ -148,8 +148,9 @@ _NOT_CLASSES = (
     "logits, say so with output= (--model-output)."
 )
 _IS_RANDOM = (
-    "The model gives two answers for one scan. Turn its dropout and sampling off, and let it keep "
-    "no state between calls; a traced or exported model must be made after .eval()."
+    "The model gives two answers for one scan. Turn its sampling and dropout off (F.dropout "
+    "needs training=self.training), and let it keep no state between calls; a traced or exported "
+    "model must be made after .eval()."
 )
 _DEPENDS_ON_BATCH = (
     "The model's answer for a scan depends on the rest of its batch. Look for a scaler or a "

@@ -177,7 +177,7 @@ def try_own(
         raise InputError(
             f"If {settings.classifier} has {outcome}; give their order with --classes."
         )
-    say(f"The model works. With {outcome}.")
+    say(f"The model works. With {outcome} on a sample of all scans, held out or not.")
 
 
 def _folder(out: Path, fold: str) -> Path:
