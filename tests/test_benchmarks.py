@@ -25,6 +25,7 @@ RUNS = [
     "learning",
     "paper cag",
     "paper dreamr",
+    "pipelines",
     "reading",
     "realtime",
     "report 32",

@@ -123,6 +123,7 @@ def test_a_model_of_the_files_own_units_is_not_given_z_scores(command, study, pl
     for scan in planted[0]:
         np.save(f"scans/{scan.name}.npy", 10 * scan.array)
     torch.save({"pairs": torch.load("weights.pt")["pairs"] / 100}, "weights.pt")
+    study += ["--layout", "frames,regions"]
     assert "Give --no-standardize" in command("fit", *study, *OWN)[1]
     assert command("run", *study, *OWN, "--no-standardize")[0] == 0
     assert json.loads(Path("out/metrics.json").read_text())["balanced_accuracy"] > 0.9
