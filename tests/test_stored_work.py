@@ -22,7 +22,7 @@ from counterbold.runtime.trainer import Training
 from tests.files import nifti, noise, sidecar, table
 from tests.frauds import explained
 from tests.models import Coupling
-from tests.studies import write_study
+from tests.studies import assert_same_study, write_study
 
 
 @pytest.fixture(scope="module")
@@ -219,9 +219,35 @@ def test_a_check_follows_the_tables_and_its_options(command, tmp_path, change):
     options = changed if isinstance(changed, list) else []
     assert command("check", tmp_path / "used", *run[-2:], *options)[0] == 0
     assert command(*run, *options, "--out", tmp_path / "fresh")[0] == 0
-    for name in ("regions", "controls"):
-        used, fresh = (tmp_path / out / f"results/tables/{name}.tsv" for out in ("used", "fresh"))
-        assert used.read_text() == fresh.read_text()
+    assert_same_study(tmp_path / "used", tmp_path / "fresh")
+
+
+def test_a_check_refuses_another_split(command, tmp_path):
+    study = [*write_study(tmp_path), "--split", "part", "--method", "attack"]
+    edit_table(tmp_path, part=["test"] * 4 + ["train"] * 16)
+    assert command("fit", *study, "--out", tmp_path / "out")[0] == 0
+    edit_table(tmp_path, part=["test"] * 6 + ["train"] * 14)
+    assert "held-out scans" in command("check", tmp_path / "out")[1]
+
+
+def test_a_study_refuses_other_runs(command, tmp_path):
+    np.save(tmp_path / "maps.npy", noise(48, 6) + np.arange(48)[:, None] % 2)
+    rows = {"participant_id": "sub-01", "group": [*"ab"] * 24, "run": np.arange(48) // 4}
+    study = [tmp_path / "maps.npy", "--participants", table(tmp_path / "people.csv", rows)]
+    study += ["--label", "group", "--method", "attack", "--out", tmp_path / "out"]
+    assert command("fit", *study)[0] == 0
+    edit_table(tmp_path, run=np.arange(48) // 8)
+    for again in (["fit", *study], ["check", tmp_path / "out"]):
+        assert "runs, relatives" in command(*again)[1]
+
+
+def test_a_classifiers_checkpoints_follow_its_validation_scans(cohort, tmp_path):
+    def scores(scans, folder):
+        return cb.train_classifier(scans, "bolt", max_steps=1, checkpoints=folder).scores(cohort)
+
+    scores(cohort, tmp_path)
+    changed = CHANGES["validation"](cohort)
+    torch.testing.assert_close(scores(changed, tmp_path), scores(changed, None))
 
 
 BOLD = "sub-01_task-rest_space-MNI152NLin6Asym_bold"
@@ -268,3 +294,8 @@ def test_the_readers_version_covers_all_their_code(tmp_path, monkeypatch, source
         (tmp_path / source).write_text(code)
         versions.add(caching._readers_version.__wrapped__())
     assert len(versions) == 2
+
+
+def test_relatives_are_in_a_cohorts_key(cohort):
+    families = with_scans(cohort, lambda scan: {"info": {"family_id": f"f{scan.name[:-1]}"}})
+    assert cohort_key(families) != cohort_key(cohort)

@@ -11,6 +11,7 @@ from counterbold.classifiers.bolt import Bolt
 from counterbold.classifiers.convolutional import Convolutional
 from counterbold.classifiers.reference import Builtin, Reference
 from counterbold.data.cohort import Cohort
+from counterbold.data.keys import cohort_key
 from counterbold.errors import InputError, require_choice, some
 from counterbold.runtime.checkpoints import Checkpoints
 from counterbold.runtime.jobs import spread
@@ -54,7 +55,7 @@ def train_classifier(
         return trained
 
     with Checkpoints.at(checkpoints) as kept:
-        own = kept.of(name, cohort.digest, str(weights))
+        own = kept.of(name, cohort_key(cohort), str(weights))
         return spread("Training the classifier", train, [own], trains=is_network(name))[0]
 
 

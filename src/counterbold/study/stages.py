@@ -1,13 +1,11 @@
 """Fit, explain and report. Each stage stores what it finishes, and skips what is stored."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from counterbold.analysis.inventory import as_text, inventory
 from counterbold.classifiers.builtin import require_classes
 from counterbold.classifiers.files import is_factory
-from counterbold.controls.site import site_only_accuracy
 from counterbold.controls.trial import Trial
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice
@@ -20,6 +18,7 @@ from counterbold.runtime.progress import say
 from counterbold.study import folder, models
 from counterbold.study.analysing import run_analyses, stored_findings
 from counterbold.study.checking import check, report, require_checks
+from counterbold.study.facts import refresh, require_same_groups, table_facts
 from counterbold.study.folder import COUNTERFACTUALS, FIXED
 from counterbold.study.partition import partition
 from counterbold.study.reading import read_cohort, require_labels
@@ -75,12 +74,10 @@ def fit(
         "label": settings.source.get("label"),
         "held_out": held_out,
         "prior": explainer.prior_digest,
-        "site_only_balanced_accuracy": site_only_accuracy(cohort, groups.values())
-        if classes
-        else None,
-        "excluded": [asdict(exclusion) for exclusion in cohort.excluded],
+        **table_facts(settings, cohort, held_out),
     }
     with folder.locked(out):
+        require_same_groups(out, cohort)
         folder.claim(out, settings, facts)
         return cohort, models.fit_all(settings, cohort, held_out, classifier, out, machine)
 
@@ -112,6 +109,7 @@ def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer
     named = set().union(*facts["held_out"].values())
     folder.require_same(out, FIXED["digest"], facts["digest"], cohort.digest)
     folder.require_same(out, FIXED["held_out"], named, named & {scan.name for scan in cohort})
+    refresh(out, cohort)
     if models.is_builtin(settings):
         classifier = models.load_builtin(facts["held_out"], out, machine)
     else:
