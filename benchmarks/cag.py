@@ -22,7 +22,9 @@ from counterbold.report.findings import injection_figures
 
 def hcp():
     atlas = next(DATA.glob("atlases/glasser/*.dlabel.nii"))
-    maps = cb.load(DATA / "hcp/task_betas.npy", DATA / "hcp/task_betas.tsv", "task", atlas=atlas)
+    maps = cb.load(
+        DATA / "hcp/task_betas.npy", DATA / "hcp/task_betas.tsv", "task", atlas=atlas, columns=atlas
+    )
     surfaces = DATA.glob("atlases/fsLR32k/*.flat.*")
     return cb.flatten(maps, sized((50, 140), (10, 28)), surfaces).split(1 / 3)
 
