@@ -27,6 +27,7 @@ RUNS = [
     "paper dreamr",
     "pipelines",
     "reading",
+    "repeats",
     "realtime",
     "report 32",
     "scale FOLDER 20",

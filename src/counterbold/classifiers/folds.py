@@ -7,6 +7,7 @@ from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.classes import respelt
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
+from counterbold.data.splits import on_several_sides
 from counterbold.errors import InputError, some
 
 
@@ -49,6 +50,7 @@ class Folds:
                 f"The folds hold out {some(unknown, 3)}, whom the cohort lacks, but not "
                 f"{some(left, 3)}. Give participants' identifiers, not positions."
             )
+        self._require_independent(cohort)
         for fold, model in enumerate(self.models):
             yield model, cohort.where(own != fold for own in folds)
 
@@ -66,8 +68,34 @@ class Folds:
             predicted |= dict(zip(places, own, strict=True))
         return [predicted[i] for i in range(len(cohort))]
 
+    def _require_independent(self, cohort: Cohort) -> None:
+        """No model may have trained on the person, run or relatives of a scan that it holds out."""
+        people = set(cohort.people)
+        folds = [self._stated_fold(scan, people) for scan in cohort]
+        if torn := on_several_sides(cohort.people_or_runs, folds):
+            raise InputError(
+                f"The folds part the scans of {some(torn)}, or copies of a scan, so a model was "
+                "trained on what it holds out. Cross-validate with cohort.independent_groups as "
+                "the groups."
+            )
+        if torn := on_several_sides(cohort.independent_groups, folds):
+            raise InputError(
+                f"The folds part the families of {some(torn)} (by "
+                f"{some(cohort.roles.columns('family'))}), so a model was trained on relatives of "
+                "people whom it holds out. Cross-validate with cohort.independent_groups as the "
+                "groups. If these are no relatives, read the data with roles={'family': None}."
+            )
+
+    def _stated_fold(self, scan: Scan, people: set[str]) -> int | None:
+        """By the scan's own name if a fold lists that, where `_fold_of` prefers its person's."""
+        by_name = None if scan.name in people else self._first_listing(scan.name)
+        return self._fold_of(scan) if by_name is None else by_name
+
     def _fold_of(self, scan: Scan) -> int | None:
-        for name in (scan.participant, scan.run, scan.name):
+        return self._first_listing(scan.participant, scan.run, scan.name)
+
+    def _first_listing(self, *names: str | None) -> int | None:
+        for name in names:
             for fold, held_out in enumerate(self.held_out):
                 if name in held_out:
                     return fold
@@ -79,6 +107,9 @@ class _Single(Folds):
 
     def with_models(self, models: Sequence[Model]) -> Model:
         return models[0]
+
+    def training(self, cohort: Cohort) -> Iterator[tuple[Model, Cohort]]:
+        yield self.models[0], cohort.subset(cohort)
 
     def positions(self, cohort: Cohort) -> list[list[int]]:
         return [list(range(len(cohort)))]

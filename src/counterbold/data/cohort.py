@@ -1,6 +1,7 @@
 """Scans that share their regions."""
 
-from collections import Counter
+import warnings
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,8 @@ from numpy.typing import ArrayLike
 from counterbold.data.anatomy import Anatomy
 from counterbold.data.atlas import Atlas
 from counterbold.data.columns import as_cells, clean_columns, clean_labels, label_cells, role_notes
-from counterbold.data.roles import Roles
+from counterbold.data.fingerprinting import apparent_people
+from counterbold.data.roles import GivenRoles, Roles
 from counterbold.data.scan import KINDS, Scan, clean
 from counterbold.data.spellings import commonest_spellings, group_key
 from counterbold.data.splits import held_out_groups, join_linked
@@ -57,14 +59,18 @@ class Cohort(Sequence[Scan]):
         regions: Iterable[object] | None = None,
         standardize: bool = True,
         info: Mapping[str, Iterable[object]] | None = None,
+        roles: GivenRoles | None = None,
         tr: float | None = None,
         events: Iterable[tuple[str, float, float]] = (),
     ) -> "Cohort":
         """Series (frames, regions), or maps (regions,) or (height, width).
 
-        Without `participants`, each scan is another person's. Maps are never standardized.
+        Maps are never standardized.
+
+        participants: whose each scan is. Without them, only very like scans are one person's.
         labels: a class or a number for each scan, or one-hot rows.
         info: columns such as "site" and "mean_fd", with a value for each scan.
+        roles: which of them is the site, the family and so on: {"site": "campus", "family": None}.
         events: (condition, onset, duration) in seconds, the same in all scans. They need `tr`.
         """
         require_choice("kind", kind, KINDS)
@@ -76,7 +82,8 @@ class Cohort(Sequence[Scan]):
             people = as_cells("participants", participants, len(raw))
         if "" in people:
             raise InputError(f"Scan {people.index('')} has no participant.")
-        classes, rows, notes = _describe(people, labels, {} if info is None else info)
+        classes, rows, notes = _describe(people, labels, {} if info is None else info, roles)
+        settled_roles = Roles.of(rows, people, classes, roles) if roles else Roles()
         marks = tuple(Event(str(name), float(on), float(length)) for name, on, length in events)
         if (marks or tr is not None) and not 0 < (tr or 0) < 100:
             raise InputError(f"tr, which events need, is in seconds, and cannot be {tr}.")
@@ -95,7 +102,11 @@ class Cohort(Sequence[Scan]):
                     f"Scan {i} ({scan.name}) has {dimensions(scan.missing.shape)} regions, not "
                     f"{len(names)}. A series is (frames, regions), with the same regions in all."
                 )
-        return cls(tuple(scans), names, standardize and kind == "series", kind, notes=tuple(notes))
+        standardized = standardize and kind == "series"
+        cohort = cls(
+            tuple(scans), names, standardized, kind, notes=tuple(notes), settled_roles=settled_roles
+        )
+        return cohort.with_repeated_scans_joined() if participants is None else cohort
 
     def __len__(self) -> int:
         return len(self.scans)
@@ -148,7 +159,7 @@ class Cohort(Sequence[Scan]):
     @property
     def families(self) -> list[str]:
         """One per scan, named after a member. Someone without relatives is their own."""
-        return join_linked(self.participants, *self._family_cells())
+        return join_linked(self.participants, *self._group_keys("family"))
 
     @property
     def people_or_runs(self) -> list[str]:
@@ -181,13 +192,35 @@ class Cohort(Sequence[Scan]):
     def where(self, keep: Iterable[bool]) -> "Cohort":
         return self.subset(scan for scan, kept in zip(self, keep, strict=True) if kept)
 
+    def with_repeated_scans_joined(self) -> "Cohort":
+        """Where nothing says whose the scans are: those that seem to be one person's become so."""
+        places = self._group_keys("site", "scanner")
+        people = apparent_people(self.scans, places, self.families)
+        if people == self.participants:
+            return self
+        names_of: dict[str, dict[str, None]] = defaultdict(dict)
+        for person, given in zip(people, self.participants, strict=True):
+            names_of[person][given] = None
+        joined = [list(names) for names in names_of.values() if len(names) > 1]
+        note = (
+            f"Some scans are so alike that they seem to be one person's, such as those of "
+            f"{some(joined[0])}. They count as one person in splits and tests, which leaves "
+            f"{len(names_of)} of {len(self.people)} people. Likeness can miss scans and join "
+            "strangers: say whose each scan is, with participants= or a participants table."
+        )
+        warnings.warn(note, stacklevel=3)
+        scans = (
+            replace(scan, participant=person) for scan, person in zip(self, people, strict=True)
+        )
+        return replace(self.subset(scans), notes=(*self.notes, note))
+
     def split(
         self, test: float = 0.2, seed: int = 0, by: str = "person"
     ) -> tuple["Cohort", "Cohort"]:
         """Hold out a share of the people, stratified by label. Relatives stay together.
 
         `by="run"` splits the scans of a one-person study. Any column of the participants table,
-        such as "site", keeps its groups together.
+        such as "site", keeps its groups together; two that share a family count as one.
         """
         groups = self._kept_together(by)
         if len(set(groups)) == 1 < len(set(self._groups(by))):
@@ -195,7 +228,10 @@ class Cohort(Sequence[Scan]):
             cause = (
                 f"relatives (by {columns}) or copies of a scan" if columns else "copies of a scan"
             )
-            raise InputError(f"Cannot split by {by}: {cause} would be on both sides.")
+            raise InputError(
+                f"Cannot split by {by}: {cause} would be on both sides. Leave out the scans that "
+                "link the groups."
+            )
         held = held_out_groups(groups, self.labels, test, seed)
         return self.where(g not in held for g in groups), self.where(g in held for g in groups)
 
@@ -232,8 +268,9 @@ class Cohort(Sequence[Scan]):
             return self.roles.site_column or name
         return next(iter(self.roles.columns(name)), name)
 
-    def _family_cells(self) -> list[list[str]]:
-        columns = self.roles.columns("family")
+    def _group_keys(self, *roles: str) -> list[list[str]]:
+        """For each column with one of the roles, each scan's value in one spelling."""
+        columns = self.roles.columns(*roles)
         return [[group_key(scan.info.get(column, "")) for scan in self] for column in columns]
 
     def _kept_together(self, by: str) -> list[str]:
@@ -282,13 +319,16 @@ def unique_names(names: Sequence[str]) -> list[str]:
 
 
 def _describe(
-    people: list[str], labels: Iterable[object] | None, info: Mapping[str, Iterable[object]]
+    people: list[str],
+    labels: Iterable[object] | None,
+    info: Mapping[str, Iterable[object]],
+    roles: GivenRoles | None,
 ) -> tuple[list[str | None], list[dict[str, str]], list[str]]:
     """Each scan's label and row, and notes on how they were read."""
     cells = [""] * len(people) if labels is None else label_cells(labels, len(people))
     cells, label_notes = clean_labels("the labels", cells, people, {}, typed_by_hand=False)
     given = {str(name): as_cells(name, info[name], len(people)) for name in info}
-    columns, column_notes = clean_columns(given, {})
+    columns, column_notes = clean_columns(given, {}, roles)
     for note in (*label_notes, *column_notes):
         say(note)
     classes = [cell or None for cell in cells]
@@ -296,4 +336,5 @@ def _describe(
         {name.lower(): column[i] for name, column in columns.items() if column[i]}
         for i in range(len(people))
     ]
-    return classes, rows, [*label_notes, *column_notes, *role_notes(rows, people, classes, given)]
+    notes = [*label_notes, *column_notes, *role_notes(rows, people, classes, given, roles)]
+    return classes, rows, notes

@@ -60,6 +60,14 @@ def join_linked(groups: Sequence[str], *links: Sequence[str]) -> list[str]:
     return [root(group) for group in groups]
 
 
+def on_several_sides(groups: Sequence[str], sides: Sequence[object]) -> list[str]:
+    """The groups that a split tears apart. sides: each scan's, such as its fold."""
+    sides_of = defaultdict(set)
+    for group, side in zip(groups, sides, strict=True):
+        sides_of[group].add(side)
+    return [group for group in sides_of if len(sides_of[group]) > 1]
+
+
 def fold_numbers(
     groups: Sequence[str], folds: int, labels: Sequence[object] = (), seed: int = 0
 ) -> list[int]:

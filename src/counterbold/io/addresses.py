@@ -80,6 +80,21 @@ class Addresses:
             for r, address in zip(recordings, addresses, strict=True)
         ]
 
+    def leave_people_open(self, recordings: Sequence[Recording], are_listed: bool) -> bool:
+        """Whether `people` only counts some scans, such as a stack's items or scan_1 and scan_2.
+
+        are_listed: a table has a row for each, but no identifiers. Then only `sub-` names a person.
+        """
+        for r in recordings:
+            if r.person or subject_in(self.of(r)):
+                continue
+            address = self._naming(r)
+            if are_listed or address is None:
+                return True
+            if any(word.is_content for word in self.names.candidates(address)[:1]):
+                return True
+        return False
+
     def _place(self, r: Recording) -> str:
         """Stacks of several runs hold their people in one order."""
         assert r.item

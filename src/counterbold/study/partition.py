@@ -1,10 +1,8 @@
 """Who is held out and explained, in one group or in one per fold."""
 
-from collections import defaultdict
-
 from counterbold.data.cohort import Cohort
 from counterbold.data.spellings import commonest_spellings, group_key
-from counterbold.data.splits import fold_numbers
+from counterbold.data.splits import fold_numbers, on_several_sides
 from counterbold.errors import InputError, some
 from counterbold.study.settings import Settings
 
@@ -32,20 +30,29 @@ def partition(cohort: Cohort, settings: Settings, seen: set[str]) -> dict[str, C
         held_out = {"": _unseen(cohort, settings.split)}
     else:
         held_out = {"": _at_random(cohort, settings.test, seed, seen)}
-    if both := seen & {person for fold in held_out.values() for person in fold.people}:
-        raise InputError(f"The saved prior was trained on {some(sorted(both))}, who are held out.")
-    related = _with_relatives(cohort, seen)
-    if both := related & {person for fold in held_out.values() for person in fold.people}:
-        raise InputError(
-            f"The saved prior was trained on relatives of {some(sorted(both))}, who are held out."
-        )
+    for scans in held_out.values():
+        require_unseen(scans, cohort, seen)
     return held_out
 
 
+def require_unseen(held_out: Cohort, cohort: Cohort, seen: set[str]) -> None:
+    """seen: whom a saved prior was trained on."""
+    if both := seen.intersection(held_out.people):
+        raise InputError(f"The saved prior was trained on {some(sorted(both))}, who are held out.")
+    if both := _with_relatives(cohort, seen).intersection(held_out.people):
+        raise InputError(
+            f"The saved prior was trained on relatives of {some(sorted(both))}, or on copies of "
+            "their scans, and they are held out."
+        )
+
+
 def _with_relatives(cohort: Cohort, people: set[str]) -> set[str]:
-    family_of = dict(zip(cohort.participants, cohort.families, strict=True))
-    families = {family for person, family in family_of.items() if person in people}
-    return {person for person, family in family_of.items() if family in families}
+    """And with whoever has a copy of one of their scans."""
+    if not people:
+        return people
+    pairs = list(zip(cohort.participants, cohort.independent_groups, strict=True))
+    groups = {group for person, group in pairs if person in people}
+    return {person for person, group in pairs if group in groups}
 
 
 def _grouped(cohort: Cohort, names: list[str]) -> dict[str, Cohort]:
@@ -58,9 +65,9 @@ def _column(cohort: Cohort, column: str) -> list[str]:
     if lacking := [scan.name for scan, value in zip(cohort, values, strict=True) if not value]:
         raise InputError(f"--split {column}: the participants table has none for {some(lacking)}.")
     sides = ["train" if value.lower() in TRAINING else group_key(value) for value in values]
-    if torn := _on_both_sides(cohort.people_or_runs, sides):
+    if torn := on_several_sides(cohort.people_or_runs, sides):
         raise InputError(f"--split {column} puts {some(torn)}, or copies of a scan, on both sides.")
-    if torn := _on_both_sides(cohort.independent_groups, sides):
+    if torn := on_several_sides(cohort.independent_groups, sides):
         raise InputError(
             f"--split {column} puts the families of {some(torn)} (by "
             f"{some(cohort.roles.columns('family'))}) on both sides. Give relatives one value, or "
@@ -68,13 +75,6 @@ def _column(cohort: Cohort, column: str) -> list[str]:
         )
     spelling = commonest_spellings(values, group_key)
     return [spelling[value] for value in values]
-
-
-def _on_both_sides(groups: list[str], sides: list[str]) -> list[str]:
-    sides_of = defaultdict(set)
-    for group, side in zip(groups, sides, strict=True):
-        sides_of[group].add(side)
-    return [group for group in sides_of if len(sides_of[group]) > 1]
 
 
 def _unseen(cohort: Cohort, column: str) -> Cohort:
