@@ -28,6 +28,7 @@ if TYPE_CHECKING:  # reading data must not wait for torch
 
 FORMAT_VERSION = 2
 PARTIAL = f".{'[0-9a-f]' * 16}.partial"  # the pattern of what a killed writer leaves
+PRIVATE, PRIVATE_FOLDER = 0o600, 0o700  # modes that only the owner can read
 
 
 class Damaged(InputError):
@@ -99,12 +100,12 @@ class Shelf:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole."""
+def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` once it is whole. mode: before the umask."""
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             yield file
         partial.replace(path)
     except OSError as error:

@@ -9,16 +9,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from counterbold.io.bids import ending
 from counterbold.io.confounds import confound_files
+from counterbold.io.eviction import USER, Lease
 from counterbold.io.formats import DENSE, Files, Reading, read
 from counterbold.io.recording import OnDisk, Recording
-from counterbold.runtime.progress import progress
-from counterbold.store import fingerprint, replacing
+from counterbold.runtime.progress import progress, say
+from counterbold.store import PRIVATE, PRIVATE_FOLDER, fingerprint, replacing
 
 PARALLEL_BYTES = 16 << 20  # below this, starting workers costs more than it saves
 MOST_WORKERS = 8
@@ -29,15 +31,23 @@ Outcome = list[Recording] | str  # or why the file cannot be read
 
 
 def cache_folder(use_cache: bool) -> Path:
-    """Readable by its owner alone, as it holds people's data. Else a temporary one."""
+    """One in which files can be private, as they hold people's data. Else a temporary one."""
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "counterbold"
     folder = Path(os.environ.get("COUNTERBOLD_CACHE") or base)
     with suppress(OSError):
         if use_cache:
-            folder.mkdir(0o700, parents=True, exist_ok=True)
-            if os.access(folder, os.W_OK):
+            folder.mkdir(PRIVATE_FOLDER, parents=True, exist_ok=True)
+            if _can_be_private(folder):
                 return folder
+            say(f"Nothing is cached, since the disk of {folder} lets others read every file.")
     return Path(tempfile.mkdtemp(dir=_scratch().name))
+
+
+def _can_be_private(folder: Path) -> bool:
+    """Some mounted disks ignore a file's mode. Raises OSError if nothing can be written there."""
+    with tempfile.NamedTemporaryFile(dir=folder, prefix=".") as trial:
+        modes = Path(trial.name).stat().st_mode, folder.stat().st_mode
+    return os.name != "posix" or any(not mode & 0o077 for mode in modes)
 
 
 @cache
@@ -79,10 +89,12 @@ def read_all(scans: list[Files], reading: Reading, folder: Path, jobs: int | Non
     options_key = cache(partial(_options_key, reading))
     entries, stamps = [], []
     for files in scans:
-        key = fingerprint([_readers_version(), files, options_key(ending(files[0]) in DENSE)])
+        options = options_key(ending(files[0]) in DENSE)
+        key = fingerprint([_readers_version(), USER, files, options])
         entries.append(folder / f"{key}.json")
         stamps.append(_stamp(_inputs(files, reading)))
 
+    lease = Lease(folder, {entry.stem: stamp for entry, stamp in zip(entries, stamps, strict=True)})
     outcomes = dict(enumerate(map(_recall, scans, entries, stamps)))
     waiting = [i for i, outcome in outcomes.items() if outcome is None]
     tasks = [(scans[i], reading, entries[i], stamps[i]) for i in waiting]
@@ -90,6 +102,10 @@ def read_all(scans: list[Files], reading: Reading, folder: Path, jobs: int | Non
         for i, outcome in zip(waiting, _spread(tasks, jobs), strict=True):
             outcomes[i] = outcome
             advance(1)
+    readable = (recordings for recordings in outcomes.values() if isinstance(recordings, list))
+    for recording in chain.from_iterable(readable):
+        lease.hold_for(recording.values)
+    lease.trim()
     return [outcome or [] for outcome in outcomes.values()]
 
 
@@ -123,19 +139,15 @@ def _parse(files: Files, reading: Reading, entry: Path, stamp: str) -> Outcome:
         return " ".join(str(error).split()).rstrip(".") or type(error).__name__
     if any(isinstance(recording.values, OnDisk) for recording in recordings):
         return recordings
-    with suppress(OSError, ValueError):
-        for outdated in json.loads(entry.read_bytes())["recordings"]:
-            if stamp not in outdated["values"][0]:
-                entry.with_name(outdated["values"][0]).unlink()
     stored, described = [], []
     for i, recording in enumerate(recordings):
         file = entry.with_name(f"{entry.stem}.{stamp}.{i}.npy")
-        with replacing(file) as values_file:
+        with replacing(file, PRIVATE) as values_file:
             np.save(values_file, recording.values)
         stored.append(replace(recording, values=OnDisk(file, recording.shape)))
         values = file.name, recording.shape, file.stat().st_size
         described.append(vars(recording) | {"path": None, "values": values})
-    with replacing(entry) as entry_file:
+    with replacing(entry, PRIVATE) as entry_file:
         entry_file.write(json.dumps({"stamp": stamp, "recordings": described}).encode())
     return stored
 
@@ -148,6 +160,7 @@ def _recall(files: Files, entry: Path, stamp: str) -> Outcome | None:
             return None
         for fields in stored["recordings"]:
             name, shape, size = fields["values"]
+            os.utime(entry.with_name(name))  # those unused for longest are removed first
             if entry.with_name(name).stat().st_size != size:
                 return None
             fields |= {"path": files[0], "values": OnDisk(entry.with_name(name), tuple(shape))}

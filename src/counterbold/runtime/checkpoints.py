@@ -25,6 +25,8 @@ class Checkpoints:
         """Jobs always need some: to hand over their work, and to continue when requeued."""
         temporary = jobs.present().are_used and not folder
         with jobs.shared_folder() if temporary else nullcontext(folder) as place:
+            if place:  # a method may hold training scans
+                Path(place).mkdir(store.PRIVATE_FOLDER, parents=True, exist_ok=True)
             yield cls(Path(place).absolute() if place else None)
 
     def of(self, *job: object) -> "Checkpoints":
