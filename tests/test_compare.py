@@ -10,6 +10,7 @@ from scipy import linalg, stats
 import counterbold as cb
 from counterbold.analysis.contest import against, holm, over_folds
 from counterbold.analysis.frechet import Fid, fmri_distances, frechet_distance, inception
+from counterbold.controls import comparison
 from counterbold.controls.entries import entries
 from counterbold.controls.protocol import protocol_folds
 from counterbold.report.comparison import latex, markdown
@@ -25,18 +26,37 @@ def study():
     return cb.simulate(people=60, regions=12, frames=48, planted=4, size=1.2)
 
 
-def test_folds_are_80_10_10_by_person_with_disjoint_tests_and_validations(study):
-    twice = study[0].subset(
-        [*study[0], *(replace(s, name=s.name + "b", source=s.array[::-1]) for s in study[0])]
+def test_folds_part_the_families_into_training_validation_test_and_judge(study):
+    siblings = study[0].subset(
+        replace(scan, info={"family": f"fam{i // 2}"}) for i, scan in enumerate(study[0])
     )
     held_out = []
-    for fitted, test in protocol_folds(twice, 5, 0):
-        train, validation = fitted.set_aside_validation(seed=7)
-        assert [len(own.people) for own in (train, validation, test)] == [48, 6, 6]
-        assert len({*train.people, *validation.people, *test.people}) == 60
-        assert test.labels.count("case") == 6
-        held_out += validation.people + test.people
-    assert sorted(held_out) == twice.people
+    for fitted, test, independent in protocol_folds(siblings, 5, 0):
+        sides = *fitted.set_aside_validation(seed=7), test, independent
+        families = [{scan.info["family"] for scan in side} for side in sides]
+        assert list(map(len, families)) == [15, 3, 3, 9] and len(set().union(*families)) == 30
+        held_out += sides[1].people + test.people
+    assert sorted(held_out) == siblings.people
+
+
+def test_the_judge_shares_nobody_with_the_models(study, tmp_path, monkeypatch):
+    judges, judges_for = [], comparison.judges_for
+    monkeypatch.setattr(
+        comparison, "judges_for", lambda *given: judges.append(given[1]) or judges_for(*given)
+    )
+    scans = cb.compare(study[0], tmp_path, "swap", **QUICK | {"folds": 1}).scans
+    classifier = cb.load_classifier(next(tmp_path.glob(".work/*/classifier")))
+    swap = cb.load_explainer(next(tmp_path.glob(".work/*/swap_*")), None)
+    seen = {*classifier.people, *swap.fits[0].fitted.people, *scans.participant}
+    assert len(judges[0].people) == 18 and not seen & set(judges[0].people)
+    assert swap.describe()["holds_real_scans"]
+    assert not (tmp_path / ".work").stat().st_mode & 0o077
+
+
+def test_a_prior_that_saw_the_test_people_is_refused(fitted, planted, tmp_path):
+    fitted.save(tmp_path / "prior")
+    with pytest.raises(cb.InputError, match="prior was trained on"):
+        cb.compare(planted[0], tmp_path / "out", f"dreamr:prior={tmp_path}/prior", **QUICK)
 
 
 def test_specs_sweep_and_share_options():

@@ -61,29 +61,32 @@ class Comparison:
         self,
         atlas: str,
         folds: Sequence[Fold],
+        independent: Sequence[Cohort],
         entries: Sequence[Entry],
         planted: Collection[str],
         fid: Fid | None,
     ) -> None:
-        """Run what is not stored yet, fold by fold, and score it."""
+        """Run what is not stored yet, fold by fold, and score it.
+
+        independent: for each fold, people whom none of its models saw, for the judge and the probe.
+        """
         spread("Comparing", lambda fold: [*map(fold.run, entries)], folds)
         cohort, judges = folds[0].train, dict[int, Decide]()
-        tested = [fold.train.set_aside_validation(0)[1] for fold in folds]
         truth, first = _truth(cohort, planted), not self.rows
         for entry in entries:
             bouts = [fold.bout(entry) for fold in folds]
             explanations = [
                 e.altered(fold=k) for k, bout in enumerate(bouts) for e in bout.explanations
             ]
-            # A fold's test people are too few to judge each other, so its other people's labels do.
-            pairs = enumerate(zip(folds, bouts, strict=True))
-            judges = judges or {k: judges_for(b.explanations, f.train)[0] for k, (f, b) in pairs}
+            judges = judges or {
+                k: judges_for(bout.explanations, independent[k])[0] for k, bout in enumerate(bouts)
+            }
             named = {"atlas": atlas, "method": entry.name}
             self.rows.append(_scored(explanations, judges, truth, len(cohort.people) > 1, named))
             self.pooled.append(
-                named | _pooled(explanations, bouts, fid) | _probed(explanations, tested)
+                named | _pooled(explanations, bouts, fid) | _probed(explanations, independent)
             )
-            self.subset_rows += [named | row for row in _by_network(explanations, tested)]
+            self.subset_rows += [named | row for row in _by_network(explanations, independent)]
             self.facts.setdefault("hardware", bouts[0].hardware)
             if first:
                 shown = next(e for e in explanations if e.scan == folds[0].sample(1)[0].name)
@@ -149,7 +152,7 @@ def _pooled(
 
 
 def _probed(
-    explanations: list[Explanation], tested: list[Cohort], regions: Any = None
+    explanations: list[Explanation], tested: Sequence[Cohort], regions: Any = None
 ) -> dict[str, float]:
     with suppress(InputError):  # too few scans
         found = probe(explanations, regions=regions, tested=tested)
@@ -157,7 +160,9 @@ def _probed(
     return {}
 
 
-def _by_network(explanations: list[Explanation], tested: list[Cohort]) -> Iterator[dict[str, Any]]:
+def _by_network(
+    explanations: list[Explanation], tested: Sequence[Cohort]
+) -> Iterator[dict[str, Any]]:
     """Regions without a network, such as a subcortical atlas's, are a subset of their own."""
     networks = np.array([name or "no network" for name in tested[0].anatomy.networks])
     names, made = list(dict.fromkeys(networks.tolist())), [e.in_source() for e in explanations]

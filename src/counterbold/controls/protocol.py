@@ -1,27 +1,39 @@
-"""The folds of the DreaMR paper's protocol."""
+"""The folds of a comparison: the DreaMR paper's, less the people who are set aside to judge."""
 
+from collections.abc import Collection
 from dataclasses import replace
+from typing import NamedTuple
 
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import fold_numbers
 from counterbold.errors import InputError
 
 PARTS = 10
+# Counted from a fold's test part. A small class fills neighbouring parts, so the judge's lie apart.
+TEST, VALIDATION, JUDGE, TRAINING = (0,), (1,), (3, 6, 8), (2, 4, 5, 7, 9)
 
 
-def protocol_folds(cohort: Cohort, folds: int, seed: int) -> list[tuple[Cohort, Cohort]]:
-    """The first of five folds of 80/10/10: each one's scans to fit to, and to test on.
+class Split(NamedTuple):
+    train: Cohort  # for the classifier and the methods, with the scans that they validate on
+    test: Cohort
+    independent: Cohort  # for the judge and the probe; no classifier or method sees them
 
-    The people are dealt into ten parts. Fold k tests on part 2k, and validates on part 2k + 1.
-    """
+
+def protocol_folds(cohort: Cohort, folds: int, seed: int) -> list[Split]:
+    """The first of five folds. The people are dealt into ten parts, and fold k tests on part 2k."""
     groups = cohort.independent_groups
     if not 1 <= folds <= PARTS // 2 or len(set(groups)) < PARTS:
-        raise InputError(f"A comparison has 1 to 5 folds, and needs {PARTS} people or runs.")
-    parts, found = fold_numbers(groups, PARTS, cohort.labels, seed), []
-    for k in range(folds):
-        validation = frozenset(
-            s.name for s, part in zip(cohort, parts, strict=True) if part == 2 * k + 1
+        raise InputError(
+            f"A comparison has 1 to 5 folds, and needs {PARTS} unrelated people, or runs."
         )
-        train = replace(cohort.where(part != 2 * k for part in parts), validation=validation)
-        found.append((train, cohort.where(part == 2 * k for part in parts)))
-    return found
+    parts = fold_numbers(groups, PARTS, cohort.labels, seed)
+
+    def scans_in(fold: int, offsets: Collection[int]) -> Cohort:
+        return cohort.where((part - 2 * fold) % PARTS in offsets for part in parts)
+
+    def split(fold: int) -> Split:
+        validation = frozenset(scan.name for scan in scans_in(fold, VALIDATION))
+        train = replace(scans_in(fold, TRAINING + VALIDATION), validation=validation)
+        return Split(train, scans_in(fold, TEST), scans_in(fold, JUDGE))
+
+    return [split(fold) for fold in range(folds)]

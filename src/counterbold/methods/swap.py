@@ -15,6 +15,7 @@ from counterbold.data.measures import as_series, connectivity, match_moments, st
 from counterbold.data.splits import at_most
 from counterbold.methods.base import Method, PlainSettings
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.progress import say
 from counterbold.runtime.trainer import Trainer
 
 MOST_SCANS, DONORS, GROWTH = 500, 8, 1.25
@@ -51,6 +52,7 @@ class Swap(Method):
             means.append(sum(profiles, 0 * _profile(series[0], frames)) / max(1, len(own)))
         differences = torch.stack([(torch.stack(means) - own).square().sum(1) for own in means])
         self.orders = differences.argsort(dim=2, descending=True, stable=True)
+        say("The explainer holds some training scans; share it as you would the data.")
 
     def edit(
         self,
@@ -96,7 +98,7 @@ class Swap(Method):
         self.donors = store.unnest("donor", record.tensors)
 
     def describe(self) -> dict[str, Any]:
-        return {"donors": len(self.donors)}
+        return {"donors": len(self.donors), "holds_real_scans": True}
 
 
 def _profile(x: Tensor, frames: int) -> Tensor:

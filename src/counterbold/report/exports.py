@@ -1,27 +1,24 @@
 """A folder of tables, maps, figures and counterfactuals."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from counterbold import store
 from counterbold.analysis.summary import Summary
 from counterbold.controls.challenge import Asked
-from counterbold.errors import InputError, chosen_from
+from counterbold.errors import chosen_from
 from counterbold.explain.result import Result
 from counterbold.io.export import as_tsv, counterfactual_files, description, labels_for
 from counterbold.io.given import Source
-from counterbold.io.outputs import LISTING
+from counterbold.io.rewriting import Files, replace_export
 from counterbold.report.content import Content
 from counterbold.report.figures import saved
 from counterbold.report.page import render
 from counterbold.report.record import methods_paragraph, provenance, references
 
-Files = Iterator[tuple[str, str | bytes]]  # paths within the folder, and their content
 TABLES = ("regions", "connections", "networks", "time", "ranking", "hubs")
 PARTS = ("report", "tables", "maps", "svg", "pdf", "counterfactuals")
 USUAL = ("report", "tables", "maps", "svg", "counterfactuals")
@@ -39,7 +36,8 @@ def export(
 ) -> list[Path]:
     """Write parts of: report, tables, maps, svg, pdf, counterfactuals. Other options as `report`'s.
 
-    The folder must be new, empty, or an earlier export, which is then replaced.
+    The folder must be new, empty, or an earlier export, which is then replaced. Files that you
+    changed there are kept.
     """
     names = part_names(parts)
     content = Content.of(result, summary, controls, surfaces)
@@ -51,36 +49,7 @@ def part_names(parts: str | Iterable[str]) -> list[str]:
 
 
 def write_folder(content: Content, folder: Path, parts: Collection[str]) -> list[Path]:
-    return replace_files(folder, _files(content, parts))
-
-
-def replace_files(folder: Path, files: Files) -> list[Path]:
-    """An earlier export's files go first, so that none is stale, and no individual's stays."""
-    folder.mkdir(parents=True, exist_ok=True)
-    _clear(folder)
-    written = []
-    with (folder / LISTING).open("w") as names:
-        for name, data in files:
-            if (folder / name).exists():
-                raise InputError(f"{folder / name} is not from an export; give another folder.")
-            print(name, file=names, flush=True)
-            store.write_atomically(folder / name, data)
-            written.append(folder / name)
-    return written
-
-
-def _clear(folder: Path) -> None:
-    if not (folder / LISTING).exists():
-        if other := next(folder.glob("[!.]*"), None):
-            raise InputError(f"{folder} holds {other.name} and is no export; give another folder.")
-        return
-    ours = set((folder / LISTING).read_text().splitlines())
-    for path in sorted(folder.rglob("*"), reverse=True):
-        if path.relative_to(folder).as_posix() in ours:
-            path.unlink()
-        elif path.is_dir() and path.relative_to(folder).parts[0].startswith("sub-"):
-            with suppress(OSError):  # it holds something else
-                path.rmdir()
+    return replace_export(folder, _files(content, parts), for_sharing=content.group_only)
 
 
 def _files(content: Content, parts: Collection[str]) -> Files:

@@ -8,7 +8,8 @@ from counterbold.controls.analyses import analyse
 from counterbold.controls.findings import Findings
 from counterbold.data.cohort import Cohort
 from counterbold.explain.explainer import Explainer
-from counterbold.io.export import write_table
+from counterbold.io.export import as_tsv
+from counterbold.io.rewriting import update_files
 from counterbold.runtime.progress import say
 from counterbold.study import folder, models
 from counterbold.study.folder import ANALYSES, FINDINGS, REPLICATES
@@ -43,6 +44,6 @@ def run_analyses(
         )
     if others:
         findings.tables["agreement"] = analyses.agreement(others)
-    for name, table in findings.tables.items():
-        write_table(table, out / ANALYSES / f"{name}.tsv")
+    tables = findings.tables.items()
+    update_files(out, ((f"{ANALYSES}/{name}.tsv", as_tsv(table)) for name, table in tables))
     findings.save(out / FINDINGS)

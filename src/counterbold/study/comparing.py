@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, fields
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,16 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
 from counterbold.errors import InputError, chosen_from, require_choice, require_types, some
 from counterbold.explain.explainer import Explainer
+from counterbold.io.rewriting import replace_export
 from counterbold.methods.attribution import ATTRIBUTIONS
 from counterbold.report.comparison import comparison_files
-from counterbold.report.exports import replace_files
 from counterbold.report.record import versions
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.jobs import present
 from counterbold.runtime.trainer import Training
+from counterbold.store import PRIVATE_FOLDER
 from counterbold.study.folder import WORK, locked
+from counterbold.study.partition import require_unseen
 
 
 def compare(
@@ -37,7 +40,7 @@ def compare(
     fid: bool | str | Path = False,
     **options: Any,
 ) -> Comparison:
-    """Methods under the DreaMR paper's protocol. Given again, it continues, or adds what is new.
+    """Methods on the same folds, with an independent judge. Given again, it continues or adds.
 
     cohort: labelled scans, or the same people's under several atlases, by name.
     methods: "all", "ablations", or such as "dime:tau=30,scans=4 dreamr:fractions=1|2|8".
@@ -59,9 +62,12 @@ def compare(
     )
     for own in cohorts.values():
         _check(own, first, truth)
-        for row in rows:
-            Explainer(row.method, **asdict(training) | row.options).start(own)
     splits = {name: protocol_folds(own, folds, training.seed) for name, own in cohorts.items()}
+    for name, row in product(cohorts, rows):
+        _, seen = Explainer(row.method, **asdict(training) | row.options).start(cohorts[name])
+        for split in splits[name]:
+            require_unseen(split.test, cohorts[name], set(seen))
+            require_unseen(split.independent, cohorts[name], set(seen))
     if not (out / WORK).exists() and (other := next(out.glob("[!.]*"), None)):
         raise InputError(f"{out} holds {other.name} and is no comparison; give another --out.")
     if (asked := present()).devices * asked.nodes > 1:
@@ -74,12 +80,14 @@ def compare(
     ]
     comparison = Comparison([*preferred, rows[0].name][0])
     with locked(out):
-        for name, pairs in splits.items():
+        (out / WORK).mkdir(PRIVATE_FOLDER, exist_ok=True)  # it holds scans
+        for name in cohorts:
             parts = [
-                Fold(k, *pair, classifier, training, out / WORK, device)
-                for k, pair in enumerate(pairs)
+                Fold(k, split.train, split.test, classifier, training, out / WORK, device)
+                for k, split in enumerate(splits[name])
             ]
-            comparison.add(name, parts, rows, truth, scorer)
+            independent = [split.independent for split in splits[name]]
+            comparison.add(name, parts, independent, rows, truth, scorer)
             comparison.add_attributions(name, parts, maps, truth)
         known = {
             "kind": first.kind,
@@ -88,7 +96,7 @@ def compare(
             "fid_weights": INCEPTION if fid else None,
         }
         comparison.facts |= known | _facts(comparison, training, first)
-        replace_files(out, comparison_files(comparison))
+        replace_export(out, comparison_files(comparison))
     return comparison
 
 
