@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from counterbold.errors import InputError, some
 from counterbold.io.outputs import LISTING
 from counterbold.runtime.progress import say
-from counterbold.store import fingerprint, write_atomically
+from counterbold.store import PARTIAL, fingerprint, write_atomically
 
 Files = Iterable[tuple[str, str | bytes]]  # paths within the folder, and their content
 Checksums = dict[str, str]  # by those paths
@@ -116,8 +116,9 @@ def _changed(folder: Path, names: Iterable[str], *versions: Mapping[str, str]) -
 
 
 def _individuals_files(folder: Path) -> set[str]:
-    """All that lies in people's folders, or was kept from earlier exports."""
-    paths = (path for pattern in ("sub-*/**/*", f"{KEPT}/**/*") for path in folder.glob(pattern))
+    """All that lies in people's folders, was kept from earlier exports, or was half written."""
+    patterns = "sub-*/**/*", f"{KEPT}/**/*", f"**/{PARTIAL}"
+    paths = (path for pattern in patterns for path in folder.glob(pattern))
     return {path.relative_to(folder).as_posix() for path in paths if not path.is_dir()}
 
 
