@@ -28,6 +28,37 @@ class ClassDifference(Attack):
         return x + 0.5 * strength * x @ (self.means[target] - self.means[1 - target])
 
 
+class Drifting(Attack):
+    """Its reconstruction alone takes a scan to the other class."""
+
+    def reconstruct(self, x, source, free, generators):
+        return self.edit(x, 1 - source, 1.0, free, generators)
+
+
+class Fickle(Attack):
+    """Also couples three regions, which its seed and the strength choose."""
+
+    learns_the_model = True
+
+    def fit(self, train, validation, classifier, trainer):
+        super().fit(train, validation, classifier, trainer)
+        self.seed = trainer.options.seed
+
+    def edit(self, x, target, strength, free, generators):
+        first = 3 * (self.seed + int(2 * strength)) % (x.shape[2] - 3)
+        x = x.clone()
+        x[..., first : first + 3] = x[..., first : first + 1]
+        return super().edit(x, target, strength, free, generators)
+
+
+class OneSided(Attack):
+    """Never touches the second half of the regions."""
+
+    def edit(self, x, target, strength, free, generators):
+        free = free & (torch.arange(x.shape[2]) < x.shape[2] // 2)
+        return super().edit(x, target, strength, free, generators)
+
+
 def confounded(confound, learnt, seed=0, **size):
     """Cases move more, or mostly come from one site, which couples some regions.
 

@@ -9,7 +9,9 @@ from counterbold.controls.challenge import control_names
 from counterbold.controls.covariates import covariates
 from counterbold.methods import METHODS
 from counterbold.report.exports import part_names
+from tests import frauds
 from tests.frauds import ClassDifference, confounded, explained, outcomes, with_arrays
+from tests.models import Coupling
 
 SIZE = {"people": 160, "regions": 24, "frames": 64}
 
@@ -26,7 +28,7 @@ def honest(cohort):
 
 def test_an_honest_study_passes_every_control_in_one_sentence(honest):
     table = cb.challenge(honest, "all")
-    assert set(table.control[table.outcome != "passed"]) == {"confounds", "folds"}
+    assert set(table.control[table.outcome != "passed"]) == {"confounds", "nuisance_shift", "folds"}
     assert "failed" not in set(table.outcome)
     assert all(text.endswith(".") and ". " not in text for text in table.verdict)
     assert "occlusion" in table.verdict[table.control == "simpler"].item()
@@ -43,14 +45,32 @@ def test_a_method_that_ignores_the_classifier_is_caught(cohort, monkeypatch):
     assert found == {"judge": "passed", "randomised": "failed", "shuffled_labels": "failed"}
 
 
+@pytest.mark.parametrize("learns_the_model", [False, True])
+def test_the_default_controls_catch_it_for_a_model_that_cannot_be_retrained(
+    monkeypatch, learns_the_model
+):
+    monkeypatch.setitem(METHODS, "difference", ClassDifference)
+    monkeypatch.setattr(ClassDifference, "learns_the_model", learns_the_model)
+    cohort, truth = cb.simulate(**SIZE | {"people": 200}, planted=5, size=1.0)
+    train, test = cohort.split()
+    model = cb.Classifier(Coupling(truth.regions), ["control", "case"])
+    assert (
+        outcomes(cb.explainer("difference").fit(train, model).explain(test))["randomised"]
+        == "failed"
+    )
+
+
 @pytest.mark.parametrize("confound", ["motion", "site"])
 def test_a_classifier_that_learnt_a_confound_is_caught_and_one_that_did_not_is_not(confound):
     guilty, innocent = (
-        cb.challenge(explained(confounded(confound, k, **SIZE), "attack", 0.3), "confounds")
+        cb.challenge(
+            explained(confounded(confound, k, **SIZE), test=0.3), "confounds,nuisance_shift"
+        )
         for k in (True, False)
     )
-    assert guilty.outcome[0] == "failed" and f"{confound} explains" in guilty.verdict[0]
-    assert innocent.outcome[0] == "passed"
+    assert set(guilty.outcome) == {"failed"} and set(innocent.outcome) == {"passed"}
+    assert f"{confound} explains" in guilty.verdict[0] and "160 people" in guilty.verdict[0]
+    assert f"predicted {confound}" in guilty.verdict[1]
 
 
 def test_a_site_that_fixes_the_label_fails_and_leaves_nothing_to_test(cohort):
@@ -87,12 +107,42 @@ def test_copies_of_training_scans_are_caught_whole_or_in_a_region(honest):
     }
 
 
-def test_noise_is_unreal_unstable_and_nobody(honest):
+def test_noise_is_unreal_and_nobody(honest):
     noise = np.random.default_rng(0).standard_normal((len(honest), 64, 24), np.float32)
     found = outcomes(with_arrays(honest, noise), "realism,identity")
     assert set(found.values()) == {"failed"}
-    jitter = with_arrays(honest, [e.original + 0.1 * x for e, x in zip(honest, noise, strict=True)])
-    assert outcomes(jitter, "halves") == {"halves": "failed"}
+
+
+def test_a_classifier_of_noise_is_not_stable_over_refits_or_folds():
+    cohort = cb.simulate("none", **SIZE)[0]
+    assert outcomes(explained(cohort), "halves") == {"halves": "failed"}
+    for count, outcome in ((2, "failed"), (5, "inconclusive")):
+        assert outcomes(in_folds(cohort, count), "folds") == {"folds": outcome}
+
+
+def in_folds(cohort, count):
+    parts = [set(cohort.people[k::count]) for k in range(count)]
+    others = [cohort.where(name not in part for name in cohort.participants) for part in parts]
+    folds = cb.Classifier.from_folds(zip(map(cb.train_classifier, others), parts, strict=True))
+    return cb.explainer("attack").fit(cohort, folds).explain(cohort)
+
+
+def test_a_real_effect_is_stable_over_folds_that_share_people(cohort):
+    assert set(outcomes(in_folds(cohort, 3), "accuracy,folds").values()) == {"passed"}
+
+
+@pytest.mark.parametrize(
+    ("method", "controls"),
+    [
+        (frauds.Drifting, "guidance_off"),
+        (frauds.Fickle, "seeds,strengths"),
+        (frauds.OneSided, "planted"),
+    ],
+)
+def test_a_faulty_method_fails_the_control_for_its_fault(monkeypatch, method, controls):
+    cohort = cb.simulate(**SIZE | {"regions": 40}, planted=5, size=1.0)[0]
+    monkeypatch.setitem(METHODS, "faulty", method)
+    assert set(outcomes(explained(cohort, "faulty"), controls).values()) == {"failed"}
 
 
 def test_top_regions_that_the_classifier_ignores_are_caught(honest):
@@ -100,7 +150,7 @@ def test_top_regions_that_the_classifier_ignores_are_caught(honest):
     arrays = [e.counterfactual.copy() for e in honest]
     for x in arrays:
         x[:, idle.iloc[0]] = -x[:, idle.iloc[1]]
-    assert outcomes(with_arrays(honest, arrays), "top_regions") == {"top_regions": "failed"}
+    assert set(outcomes(with_arrays(honest, arrays), "top_regions,simpler").values()) == {"failed"}
 
 
 def test_guidance_off_measures_a_generators_own_change(fitted, planted):

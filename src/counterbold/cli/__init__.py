@@ -270,15 +270,28 @@ def demo(out: Out, device: Device = "auto") -> None:
 
 def _conclude(metrics: dict[str, Any], out: Path) -> None:
     for name, value in metrics.items():
-        if isinstance(value, float):
-            typer.echo(f"{name:<28}{value:.3f}")
+        if isinstance(value, float) and not name.endswith(("_low", "_high")):
+            typer.echo(f"{name:<28}{value:.3f}{_with_interval(metrics, name)}")
+    if metrics["unanswered"]:
+        typer.echo(f"{'scans without an answer':<28}{metrics['unanswered']}")
     for name, recall in metrics.get("judge_recall", {}).items():
         typer.echo(f"{f'judge recall, {name}':<27} {recall:.3f}")
     typer.echo(f"{'significant regions':<28}{len(metrics['significant_regions'])}")
     for outcome in ("passed", "inconclusive", "failed"):
         if names := [name for name, own in metrics["controls"].items() if own == outcome]:
             typer.echo(f"{f'controls, {outcome}':<28}{', '.join(names)}")
+    if not metrics["held_out"]:
+        typer.echo(
+            "The model may have been trained on these people, so its accuracy and the judge's "
+            "agreement may be too high. --split names the column that says whom it saw."
+        )
     typer.echo(f"Report: {out / 'report.html'}")
+
+
+def _with_interval(metrics: dict[str, Any], name: str) -> str:
+    low, high, scans = (metrics.get(f"{name}_{part}") for part in ("low", "high", "n"))
+    interval = "" if low is None else f", 95%: {low:.3f} to {high:.3f}"
+    return f"  (n = {scans}{interval})" if scans else ""
 
 
 def main() -> None:

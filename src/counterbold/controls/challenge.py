@@ -1,6 +1,6 @@
 """The controls by name, and the questions that they answer."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -10,13 +10,16 @@ from counterbold.controls import (
     dependence,
     likeness,
     planted,
+    shifts,
     simpler,
     stability,
     trickery,
 )
+from counterbold.controls.dependence import AT_ANY_COST
 from counterbold.controls.nulls import summarize
 from counterbold.controls.retraining import Retrain
-from counterbold.controls.trial import Trial, Verdict
+from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError, chosen_from
 from counterbold.explain.result import Result
 from counterbold.runtime.jobs import jobs
@@ -30,22 +33,23 @@ Asked = str | Iterable[str] | None
 class Control:
     question: str
     run: Callable[[Trial], Verdict]
-    cheap: bool = True  # it fits neither a classifier nor the method
+    cheap: bool = True  # it trains no model, and no network
 
 
 CONTROLS = {
-    "accuracy": Control("Did the classifier learn anything?", trickery.accuracy),
+    "accuracy": Control("Did the model learn anything?", trickery.accuracy),
     "judge": Control("Does another model agree?", trickery.judge),
     "attack": Control("Is it more than an adversarial trick?", trickery.attack),
     "realism": Control("Does it look like a real scan?", likeness.realism),
-    "confounds": Control("Is it free of motion and site?", confounds.confounds),
+    "confounds": Control("Is the score free of known confounds?", confounds.confounds),
+    "nuisance_shift": Control("Do the edits leave known confounds alone?", shifts.nuisance_shift),
     "guidance_off": Control("Is it more than generator noise?", dependence.guidance_off),
-    "randomised": Control("Does it depend on the classifier?", dependence.randomised, False),
+    "randomised": Control("Does it depend on the model?", dependence.randomised),
     "shuffled_labels": Control("Does it depend on the labels?", dependence.shuffled_labels, False),
     "top_regions": Control("Do the top regions matter?", dependence.top_regions),
     "identity": Control("Is it still closest to its own scan?", likeness.identity),
     "copies": Control("Is it free of copied training scans?", likeness.copies),
-    "halves": Control("Is it stable over people?", stability.halves),
+    "halves": Control("Is it stable over training people?", stability.halves, False),
     "folds": Control("Is it stable over folds?", stability.folds),
     "seeds": Control("Is it stable over seeds?", stability.seeds, False),
     "strengths": Control("Is it stable over strengths?", stability.strengths, False),
@@ -53,7 +57,8 @@ CONTROLS = {
     "planted": Control("Can the method find a known effect?", planted.planted, False),
 }
 OCCLUSION = "occlusion"  # a further map for `simpler`, at a forward pass per region and scan
-DEPEND_ON_ARGUMENTS = {"shuffled_labels", "simpler"}  # on `retrain`, and on OCCLUSION
+DEPEND_ON_ARGUMENTS = {"shuffled_labels", "halves", "simpler"}  # on `retrain` or OCCLUSION
+UNASKED = Verdict("not_run", "It runs when all controls are asked for.")
 
 
 def challenge(
@@ -62,21 +67,23 @@ def challenge(
     """Run controls. A row for each, with its `outcome` and its `verdict` in one sentence.
 
     controls: "cheap", "all", "none", or names. The result remembers them for its report.
-    retrain: for "shuffled_labels", a function from a cohort to a new model, if it is PyTorch's.
+    retrain: for "halves" and "shuffled_labels", a function from a cohort to a new model, if it is
+    your own PyTorch one.
     """
     names = control_names(controls)
     if result.cohort is not None or retrain:  # else it was loaded, and could not run them again
         for name in DEPEND_ON_ARGUMENTS.intersection(names):
             result.checks.records.pop(f"control-{name}", None)
     run_controls(Trial(result, summarize(result), retrain, names))
-    table = verdict_table(result)
+    table = verdict_table(verdicts_of(result))
     return table[table.control.isin(names)].reset_index(drop=True)
 
 
 def control_names(asked: Asked) -> list[str]:
     groups = {"cheap": [name for name, own in CONTROLS.items() if own.cheap], "none": []}
-    groups |= {"all": [*CONTROLS, OCCLUSION], OCCLUSION: ["simpler", OCCLUSION]}
+    groups |= {"all": [*CONTROLS, OCCLUSION, AT_ANY_COST], OCCLUSION: ["simpler", OCCLUSION]}
     given = chosen_from("control", asked, [*groups, *CONTROLS])
+    groups["randomised"] = ["randomised", AT_ANY_COST]
     return list(dict.fromkeys(own for name in given for own in groups.get(name, [name])))
 
 
@@ -85,6 +92,9 @@ def run_controls(trial: Trial) -> None:
     verdicts = verdicts_of(trial.result)
     answered = {name for name, verdict in verdicts.items() if verdict.outcome != "not_run"}
     due = set(trial.asked) - answered
+    if trial.result.cohort is not None:
+        trial.people.keep_with(trial.result)
+        due |= {name for name in trial.asked if verdicts.get(name, UNASKED).is_outdated}
     if "simpler" in answered and _is_outdated(verdicts["simpler"], trial):
         due.add("simpler")
     waiting = [name for name in CONTROLS if name in due]
@@ -96,7 +106,7 @@ def run_controls(trial: Trial) -> None:
                 if name == "simpler":
                     verdict = replace(verdict, null_key=_null_key(trial))
             except InputError as error:
-                verdict = Verdict("not_run", str(error))
+                verdict = Verdict.of_error(error)
             trial.result.checks.put(f"control-{name}", verdict.to_record())
             advance(1)
 
@@ -118,14 +128,10 @@ def verdicts_of(result: Result) -> dict[str, Verdict]:
     return {name: Verdict.from_record(record) for name, record in stored.items() if record}
 
 
-def verdict_table(result: Result) -> pd.DataFrame:
-    known, unasked = (
-        verdicts_of(result),
-        Verdict("not_run", "It runs when all controls are asked for."),
-    )
+def verdict_table(verdicts: Mapping[str, Verdict]) -> pd.DataFrame:
     rows = [
-        (name, control.question, own.outcome, own.sentence, own.value)
+        (name, control.question, verdict.outcome, verdict.sentence, verdict.value)
         for name, control in CONTROLS.items()
-        if (own := known.get(name, unasked))
+        if (verdict := verdicts.get(name, UNASKED))
     ]
     return pd.DataFrame(rows, columns=["control", "question", "outcome", "verdict", "value"])

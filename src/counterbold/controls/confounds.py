@@ -1,146 +1,208 @@
-"""Control: does the classifier read motion, site, length or coverage instead of the label?
+"""Control: does the model read motion, site, length or coverage instead of the label?
 
-A classifier that learnt a confound follows it among people of one true class as well.
+A model that learnt a confound follows it among people of one true class as well.
 """
 
-from contextlib import suppress
 from itertools import combinations
 
 import numpy as np
 import pandas as pd
 
-from counterbold.controls.covariates import covariates, number
-from counterbold.controls.shuffling import members_of, orders
-from counterbold.controls.trial import Trial, Verdict
-from counterbold.data.splits import at_most
-from counterbold.errors import InputError, some
+from counterbold.analysis.fields import correlation
+from counterbold.controls.crossfit import residuals
+from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
+from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.errors import some
 
-PERMUTATIONS, LEVEL = 1999, 0.01
-LEAST_SHARE = 0.1  # of the variance within classes, for a confound to matter
+FLIPS = 4999
+CLEAR, DOUBTFUL = 0.01, 0.05  # p, corrected for all the tests in the table
+LEAST_SHARE, LARGE_SHARE = 0.01, 0.1  # of the variance within classes
 INSEPARABLE, FEWEST_OF_A_CLASS = 0.85, 6
-MOST_PEOPLE, MOST_SCANS = 1000, 100
+MEMORISED = 0.01  # variance within classes on the training scans, relative to that on the others
+FEWEST_PEOPLE = 20  # to pass on
+COLUMNS = ["covariate", "judged", "n", "label", "score", "p_score"]
 
 
 def _design(values: pd.Series) -> np.ndarray:
-    """(units, columns): ranks, or a column for each category."""
+    """(scans, columns): ranks, or a column for each category."""
     numeric = pd.api.types.is_numeric_dtype(values)
     return (values.rank().to_frame() if numeric else pd.get_dummies(values)).to_numpy(float)
 
 
-def _within(x: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    x = x.astype(float)
-    for rows in members_of(strata):
-        x[rows] -= x[rows].mean(0)
-    return x
-
-
 def explained(
-    y: np.ndarray, design: np.ndarray, strata: np.ndarray, rng: np.random.Generator
+    y: np.ndarray,
+    design: np.ndarray,
+    basis: np.ndarray,
+    units: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[float, float]:
-    """The share of y's variance within strata that a design explains beyond chance, and its p."""
-    y = _within(y, strata)
-    basis, sizes, _ = np.linalg.svd(_within(design, strata), full_matrices=False)
-    shuffles = np.vstack([np.arange(len(y)), orders(strata, PERMUTATIONS, rng)])
-    real, *chance = sum(np.square(own[shuffles] @ basis[:, sizes > 1e-8]).sum(1) for own in y.T)  # type: ignore[misc]
-    left = np.square(y).sum() - np.mean(chance)
-    p = (1 + np.sum(np.array(chance) >= real * (1 - 1e-9))) / (1 + PERMUTATIONS)
-    return max(0.0, float((real - np.mean(chance)) / left)) if left > 1e-9 else 0.0, float(p)
+    """The share of y's variance beyond `basis` that a design explains beyond chance, and its p.
+
+    Chance flips the sign of each unit's residuals, which allows for relatives and unequal spreads.
+    """
+    y = residuals(y, basis)
+    axes, sizes, _ = np.linalg.svd(residuals(design, basis), full_matrices=False)
+    products = (axes[:, sizes > 1e-6, None] * y[:, None]).reshape(len(y), -1)
+    terms = pd.DataFrame(products).groupby(units).sum().to_numpy()
+    real, chance = np.square(terms.sum(0)).sum(), np.square(terms).sum()
+    if (left := np.square(y).sum() - chance) < 1e-9:
+        return 0.0, 1.0
+    signs = 2.0 * rng.integers(2, size=(FLIPS, len(terms))) - 1
+    as_large = np.square(signs @ terms).sum(1) >= real * (1 - 1e-9)
+    return max(0.0, float((real - chance) / left)), float((1 + as_large.sum()) / (1 + FLIPS))
 
 
-def _units(trial: Trial, known: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
-    """A row per person and label, and the model's scores for them."""
-    table, several = trial.table, trial.table.participant.nunique() > 1
-    scores = pd.DataFrame([e.scores for e in trial.result])
-    scores = scores.sub(scores.mean(axis=1), axis=0) if scores.shape[1] > 1 else scores
-    rows = table[["label", "proximity"]].assign(unit=table.participant if several else table.scan)
-    rows = rows.join(known.loc[table.scan].reset_index(drop=True))[np.isfinite(scores).all(axis=1)]
-    keys = [rows.unit, rows.label.fillna("")]
-    how = {
-        name: "first" if name in ("site", "label") else "mean" for name in rows if name != "unit"
-    }
-    units = rows.groupby(keys).agg(how).reset_index(drop=True)
-    kept = at_most(range(len(units)), MOST_PEOPLE)
-    return units.iloc[kept], scores.loc[rows.index].groupby(keys).mean().to_numpy()[kept]
+def _scores(trial: Trial) -> np.ndarray:
+    """(scans, outputs): those that were stored for the explained, and the model's for the rest."""
+    population = trial.population
+    stored = {e.before.digest: list(e.scores.values()) for e in trial.result}
+    if others := [scan for scan in population.scans if scan.digest not in stored]:
+        answers = trial.model_of(0).scores(others).tolist()
+        stored |= {scan.digest: answer for scan, answer in zip(others, answers, strict=True)}
+    scores = np.array([stored[scan.digest] for scan in population.scans])
+    scores[~np.isfinite(scores).all(1)] = np.nan
+    return scores - scores.mean(1, keepdims=True) if scores.shape[1] > 1 else scores
 
 
-def _between_strata(trial: Trial, values: pd.Series) -> float:
-    """The agreement of the edits below and above the median, or in two halves of the sites."""
-    values = values.dropna()
-    if pd.api.types.is_numeric_dtype(values):
-        upper = (
-            values > values.median() if values.max() > values.median() else values == values.max()
-        )
-    else:
-        upper = values.isin(values.value_counts().index[::2])
-    sides = ([e for e in trial.flipped if upper.get(e.scan) == side] for side in (False, True))
-    with suppress(InputError):
-        return trial.agreement(*(at_most(own, MOST_SCANS) for own in sides))
-    return np.nan
+def _within_classes(population: Population, scores: np.ndarray) -> np.ndarray:
+    """Centred ranks, apart for the training scans, whose scores a model pulls to their labels."""
+    answered = ~np.isnan(scores[:, 0])
+    explained, trained = answered & population.is_explained, answered & ~population.is_explained
+    within, ranks = np.full_like(scores, np.nan), np.full_like(scores, np.nan)
+    groups = [rows for rows in (explained, trained) if rows.any()]
+    for rows in groups:
+        within[rows] = residuals(scores[rows], population.label_basis[rows])
+    if len(groups) == 2 and within[trained].var() < MEMORISED * within[explained].var():
+        within[trained] = _imitated(population, scores, within)[trained]
+    for rows in groups:
+        rounded = (within[rows] / (np.nanstd(scores) or 1)).round(6)
+        ranks[rows] = pd.DataFrame(rounded).rank(pct=True) - 0.5
+    return ranks
 
 
-def _tied(values: pd.Series, labels: pd.Series, rng: np.random.Generator) -> float:
+def _imitated(population: Population, scores: np.ndarray, within: np.ndarray) -> np.ndarray:
+    """For a model that memorised its training scans: a cross-validated linear copy of its scores.
+
+    NaN unless the copy agrees with the model within the classes of the explained scans.
+    """
+    answered, copied = ~np.isnan(scores[:, 0]), np.full_like(scores, np.nan)
+    for fold, others, smoother in population.smoothers(answered, np.ones((len(scores), 1))):
+        tested = answered & (population.folds == fold)
+        copied[tested] = population.gram[np.ix_(tested, others)] @ (smoother @ scores[others])
+    copied[answered] = residuals(copied[answered], population.label_basis[answered])
+    explained = population.is_explained
+    agrees = correlation(copied[explained].ravel(), within[explained].ravel()) >= 0.5
+    return copied if agrees else np.full_like(scores, np.nan)
+
+
+def _tied(values: pd.Series, labels: pd.Series) -> float:
     """From 0 to 1: how well a covariate tells apart the two classes that it separates best."""
-    found = [0.0]
+    separations = [0.0]
     for first, second in combinations(labels.unique(), 2):
         both = labels.isin([first, second])
-        own, upper = values[both], (labels[both] == second).to_numpy()
+        pair, upper = values[both], (labels[both] == second).to_numpy()
         if min(upper.sum(), (~upper).sum()) < FEWEST_OF_A_CLASS:
             continue
-        if pd.api.types.is_numeric_dtype(own):  # Somers' D², which is 1 if they do not overlap
-            ranks = own.rank().to_numpy()
-            found.append((2 * (ranks[upper].mean() - ranks[~upper].mean()) / len(ranks)) ** 2)
-        else:
-            found.append(explained(upper[:, None], _design(own), np.zeros(len(own), int), rng)[0])
-    return max(found)
+        if pd.api.types.is_numeric_dtype(pair):  # Somers' D², which is 1 if they do not overlap
+            ranks = pair.rank().to_numpy()
+            separations.append((2 * (ranks[upper].mean() - ranks[~upper].mean()) / len(ranks)) ** 2)
+        elif freedom := len(pair) - pair.nunique():  # adjusted R²
+            left = np.square(residuals(upper.astype(float), _design(pair))).sum() / freedom
+            separations.append(1 - left / upper.var(ddof=1))
+    return max(separations)
 
 
-def _relations(trial: Trial, known: pd.DataFrame) -> pd.DataFrame:
-    (units, scores), rng, rows = _units(trial, known), trial.rng("confounds"), []
-    labels = units.label.fillna("")
-    if not isinstance(trial.result[0].target, str):  # a regressor's labels, in bands
-        labels = (
-            (labels.map(number).rank(pct=True).fillna(0) * max(1, len(units) // 8))
-            .round()
-            .astype(str)
+def _relations(population: Population, ranks: np.ndarray, rng: np.random.Generator) -> pd.DataFrame:
+    """Each is tested on everyone, and on the explained alone, lest overfitted scores hide it."""
+    labels, basis = pd.Series(population.scans.labels), population.label_basis
+    if population.is_numeric:
+        labels = labels.astype(float).rank() > len(labels) / 2
+    is_explained = population.is_explained
+    basis = np.c_[basis * is_explained[:, None], basis * ~is_explained[:, None]]
+    rows, n_tests = [], 0
+    for name, is_known in population.known_nuisances():
+        values, everyone = population.nuisances[name], is_known & ~np.isnan(ranks[:, 0])
+        samples = (
+            [everyone] if is_explained[everyone].all() else [everyone, everyone & is_explained]
         )
-    for name in known:
-        if (there := units[name].notna().to_numpy()).sum() >= 8:
-            design, strata = _design(units[name][there]), pd.factorize(labels[there])[0]
-            score, p = explained(scores[there], design, strata, rng)
-            change = explained(_design(units.proximity[there]), design, strata, rng)[0]
-            label = _tied(units[name][there], labels[there], rng)
-            rows.append(
-                (name, there.sum(), label, score, p, change, _between_strata(trial, known[name]))
+        tests = [
+            explained(ranks[kept], _design(values[kept]), basis[kept], population.units[kept], rng)
+            for kept in samples
+            if len(set(population.units[kept])) >= FEWEST_UNITS
+        ]
+        if tests:
+            is_judged = name not in NOT_JUDGED
+            n_tests += len(tests) if is_judged else 0
+            tied, people = (
+                _tied(values[is_known], labels[is_known]),
+                population.count_people(everyone),
             )
-    columns = ["covariate", "n", "label", "score", "p_score", "change", "between_strata"]
-    return pd.DataFrame(rows, columns=columns)
+            rows.append((name, is_judged, people, tied, *_telling(tests)))
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    return table.assign(p_score=(table.p_score * max(1, n_tests)).clip(upper=1))
+
+
+def _telling(tests: list[tuple[float, float]]) -> tuple[float, float]:
+    """The test on everyone, unless that on the explained alone shows more."""
+    (share, p), (explained_share, explained_p) = tests[0], tests[-1]
+    return (explained_share, explained_p) if explained_p < min(p, DOUBTFUL) else (share, p)
 
 
 def confounds(trial: Trial) -> Verdict:
-    if (cohort := trial.result.cohort) is None:
-        raise InputError("It needs the data, which were not loaded.")
-    table = _relations(trial, covariates(cohort).set_axis([scan.name for scan in cohort]))
-    own = table[table.covariate != "age"]
-    if own.empty:
-        raise InputError("Neither motion nor site is known; add columns such as mean_fd and site.")
-    followed = own[(own.p_score <= LEVEL) & (own.score >= LEAST_SHARE)]
-    if len(followed):
-        worst = followed.loc[followed.score.idxmax()]
-        sentence = (
-            f"Among people of one class, {worst.covariate} explains {worst.score:.0%} of the "
-            f"classifier's score (p = {worst.p_score:.2g}), so the edits may describe that."
-        )
-        return Verdict.of(False, sentence, worst.score, table)
-    if len(tied := own[own.label >= INSEPARABLE]):
+    population = trial.population
+    population.require_nuisances()
+    scores = _scores(trial)
+    table = _relations(population, _within_classes(population, scores), trial.rng("confounds"))
+    if not table.judged.any():
+        raise NotApplicable("The model answers for too few people.")
+    verdict = _verdict(table)
+    if not trial.is_held_out and _are_labels(population, scores):
+        return verdict.doubted("but its scores only repeat the labels, which it may have memorised")
+    return verdict
+
+
+def _are_labels(population: Population, scores: np.ndarray) -> bool:
+    answered = ~np.isnan(scores[:, 0])
+    within = residuals(scores[answered], population.label_basis[answered])
+    return bool(within.var() < MEMORISED * scores[answered].var(0).mean())
+
+
+def _verdict(table: pd.DataFrame) -> Verdict:
+    judged = table[table.judged]
+    followed = judged[judged.p_score <= DOUBTFUL]
+    clear = followed[(followed.p_score <= CLEAR) & (followed.score >= LEAST_SHARE)]
+    if len(clear):
+        sentence = f"{_shares(clear)}, so the edits may describe that."
+        return Verdict.of(False, sentence, clear.score.max(), table)
+    if len(tied := judged[judged.label >= INSEPARABLE]):
         sentence = (
             f"Two classes are all but fixed by {some(tied.covariate)}, so that cannot be ruled out."
         )
         return Verdict.of(False, sentence, tied.label.max(), table)
-    unknown = [name for name in ("motion", "site") if name not in set(own.covariate)]
+    doubtful = judged[(judged.p_score <= DOUBTFUL) | (judged.score >= LARGE_SHARE)]
+    if len(doubtful):
+        sentence = f"{_shares(doubtful)}, which neither shows nor rules out a confound."
+        return Verdict.of(None, sentence, doubtful.score.max(), table)
     sentence = (
-        f"Within a class, the classifier's score does not clearly follow {some(own.covariate)}"
+        f"Within a class, the model's score does not follow {some(judged.covariate)} (at most "
+        f"{judged.score.max():.0%} of its variance, in {judged.n.max()} people)."
     )
-    sentence += f" (the largest estimate is {own.score.max():.0%} of its variance)"
-    sentence += f"; {' and '.join(unknown)} could not be checked." if unknown else "."
-    sure = len(unknown) < 2 and not ((own.score >= LEAST_SHARE) & (own.p_score <= 0.1)).any()
-    return Verdict.of(True if sure else None, sentence, own.score.max(), table)
+    return with_limits(Verdict.of(True, sentence, judged.score.max(), table), judged)
+
+
+def _shares(rows: pd.DataFrame) -> str:
+    first, *others = rows.sort_values("score", ascending=False).itertuples()
+    return (
+        f"Within a class, {first.covariate} explains {first.score:.0%} of the model's score "
+        f"(p = {first.p_score:.2g}, {first.n} people)"
+    ) + "".join(f", and {row.covariate} {row.score:.0%} (p = {row.p_score:.2g})" for row in others)
+
+
+def with_limits(verdict: Verdict, judged: pd.DataFrame) -> Verdict:
+    """Finding nothing earns no pass on few people, or without motion and site."""
+    if not {"motion", "site"} & set(judged.covariate):
+        return verdict.doubted("but neither motion nor site is known")
+    if judged.n.max() < FEWEST_PEOPLE:
+        return verdict.doubted("but these are too few to rule it out")
+    return verdict

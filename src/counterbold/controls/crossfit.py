@@ -1,6 +1,9 @@
 """Fitting to some of the explained people and testing on the others."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
 
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.explanation import Explanation
@@ -22,9 +25,16 @@ def labelled(cohort: Cohort) -> Cohort:
     return cohort.subset({scan.name: scan for scan in cohort if scan.label is not None}.values())
 
 
-def by_folds(tested: Cohort, fitted: Cohort) -> list[tuple[list[int], list[int]]]:
-    """Positions in `tested`, and those of the other people's scans in `fitted`."""
-    folds = fold_numbers(tested.independent_groups, FOLDS, tested.labels)
+def numbers(cohort: Cohort) -> np.ndarray:
+    """Its labels; NaN for text."""
+    return pd.to_numeric(pd.Series(cohort.labels, dtype=object), errors="coerce").to_numpy(float)
+
+
+def by_folds(
+    tested: Cohort, fitted: Cohort, unit_of: Mapping[str, str]
+) -> list[tuple[list[int], list[int]]]:
+    """Positions in `tested`, and those in `fitted` of other units. unit_of: by a scan's name."""
+    folds = fold_numbers([unit_of[scan.name] for scan in tested], FOLDS, tested.labels)
     fold_of = {scan.name: fold for scan, fold in zip(tested, folds, strict=True)}
     return [
         (
@@ -33,3 +43,19 @@ def by_folds(tested: Cohort, fitted: Cohort) -> list[tuple[list[int], list[int]]
         )
         for fold in sorted(set(folds))
     ]
+
+
+def residuals(x: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """x (scans, ...) less its least-squares fit by the columns of basis (scans, k)."""
+    return x - basis @ (np.linalg.pinv(basis) @ x)
+
+
+def ridge_smoother(gram: np.ndarray, basis: np.ndarray) -> np.ndarray:
+    """M, with which a ridge regression of y on X predicts (Xz)ᵀ M y for new features z.
+
+    gram: XXᵀ. Both X and y first lose what `basis` explains, so that cannot be learnt. The penalty
+    is a scan's mean squared length; since it is not tuned, cross-validation is not flattered.
+    """
+    gram = residuals(residuals(gram, basis).T, basis)
+    penalty = gram.diagonal().mean() + 1e-30
+    return residuals(np.linalg.inv(gram + penalty * np.eye(len(gram))), basis)

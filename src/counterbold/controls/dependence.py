@@ -1,19 +1,29 @@
 """Controls: do the edits come from the classifier, and do the top regions decide for it?"""
 
+from functools import partial
+
 import numpy as np
 import torch
-from scipy.special import stdtr
 
+from counterbold.analysis import intervals
 from counterbold.analysis.fields import Fields, correlation
 from counterbold.analysis.summary import Changes
 from counterbold.classifiers.adapter import Model
 from counterbold.controls.retraining import randomised as with_random_weights
 from counterbold.controls.retraining import recipe_of, shuffled
-from counterbold.controls.trial import Trial, Verdict
+from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.data.cohort import Cohort
+from counterbold.data.splits import at_most
 from counterbold.explain.attempts import reached
+from counterbold.methods.cag import Cag
+from counterbold.methods.networked import Networked
 
 TOP_SHARE, RANDOM_SETS = 0.1, 3
+LEAST_GAIN = 0.1  # of the change in score; a larger one that is not clear fails nothing
 ALIKE = 0.5  # correlation of two edits
+SCANS_PER_CLASS = 24  # to fit a method to, only to see whether it heeds the model
+AT_ANY_COST = "networks"  # among the controls asked for: `randomised` may train a network
 
 
 def _scores(trial: Trial, arrays: list[np.ndarray]) -> torch.Tensor:
@@ -21,55 +31,70 @@ def _scores(trial: Trial, arrays: list[np.ndarray]) -> torch.Tensor:
 
 
 def guidance_off(trial: Trial) -> Verdict:
-    unguided = trial.edits(factor=None)
-    if all(
-        np.allclose(x, e.original, atol=1e-5) for x, e in zip(unguided, trial.sample, strict=True)
-    ):
-        return Verdict.of(
-            True, "Without guidance the method returns the scan as it is, so no change is noise.", 0
-        )
-    scores = _scores(trial, unguided)
-    flips = float(
-        np.mean([reached(own, job.goal) for own, job in zip(scores, trial.jobs, strict=True)])
-    )
-    beyond = sum(
-        np.square(e.counterfactual - x).sum() for x, e in zip(unguided, trial.sample, strict=True)
-    )
+    pairs = list(zip(trial.unguided, trial.sample, strict=True))
+    if all(np.allclose(x, e.original, atol=1e-5) for x, e in pairs):
+        sentence = f"Without guidance all {len(pairs)} scans come back as they were."
+        return Verdict.of(True, sentence, 0)
+    scores = zip(_scores(trial, trial.unguided), trial.jobs, strict=True)
+    flips = trial.share([reached(logits, job.goal) for logits, job in scores])
+    beyond = sum(np.square(e.counterfactual - x).sum() for x, e in pairs)
     beyond /= sum(np.square(e.difference).sum() for e in trial.sample)
     return Verdict.of(
-        flips < 0.5,
-        f"With the same noise and no guidance, {flips:.0%} of the scans flip; the change beyond "
+        flips.value < 0.5,
+        f"With the same noise and no guidance, {flips.counted('scans flip')}; the change beyond "
         f"that reconstruction is {beyond:.0%} of the whole, in squares.",
-        flips,
+        flips.value,
     )
 
 
-def _like_those_for(trial: Trial, other: Model, name: str) -> Verdict:
-    """Compare what guidance adds to the reconstruction, for the same scans, targets and noise."""
-    twin = trial.result.explainer.refitted(trial.fold, other)
-    ours, theirs = (
-        [(x - y).ravel() for x, y in zip(trial.edits(own), trial.edits(own, None), strict=True)]
-        for own in (None, twin)
+def _like_those_for(trial: Trial, other: Model, name: str, few: Cohort | None = None) -> Verdict:
+    """Compare what guidance adds to the reconstruction, for the same scans, targets and noise.
+
+    few: training scans, to which the method is fitted for both models in place of them all.
+    """
+    refitted = partial(trial.result.explainer.refitted, trial.fold, cohort=few)
+    if few:
+        ours = trial.guided_changes(refitted(trial.model))
+    else:
+        ours = [e.counterfactual - x for e, x in zip(trial.sample, trial.unguided, strict=True)]
+    pairs = zip(ours, trial.guided_changes(refitted(other)), strict=True)
+    r = float(np.median([correlation(a.ravel(), b.ravel()) for a, b in pairs]))
+    sentence = (
+        f"The edits of {len(ours)} scans typically correlate at {r:.2f} with those for {name}"
     )
-    r = float(np.median([correlation(a, b) for a, b in zip(ours, theirs, strict=True)]))
-    sentence = f"The edits correlate at {r:.2f} with those for {name}"
+    if r < ALIKE:
+        return Verdict.of(True, f"{sentence}.", r)
     scores = [model.scores(trial.scans).numpy() for model in (trial.model, other)]
-    if r >= ALIKE and correlation(*((own - own.mean(0)).ravel() for own in scores)) > 0.8:
+    if correlation(*((logits - logits.mean(0)).ravel() for logits in scores)) > 0.8:
         return Verdict.of(None, f"{sentence}, but that one happens to decide alike.", r)
-    return Verdict.of(
-        r < ALIKE, sentence + (", so they do not depend on it." if r >= ALIKE else "."), r
-    )
+    return Verdict.of(False, f"{sentence}, so they do not depend on it.", r)
 
 
 def randomised(trial: Trial) -> Verdict:
+    method = trial.fit.method
+    trains_again = method.learns_the_model and isinstance(method, Networked | Cag)
+    if trains_again and AT_ANY_COST not in trial.asked:
+        raise NotApplicable("It trains this method's network again, so ask for it by name.")
     other = with_random_weights(trial.model, trial.scans, trial.rng("randomised"))
-    return _like_those_for(trial, other, "a randomised classifier")
+    few = _few_training_scans(trial) if method.learns_the_model and not trains_again else None
+    return _like_those_for(trial, other, "a randomised model", few)
+
+
+def _few_training_scans(trial: Trial) -> Cohort | None:
+    """As many of each class. None where two small fits would save nothing over a whole one."""
+    train, count = trial.fit.scans, SCANS_PER_CLASS * max(2, len(trial.model.classes))
+    if len(train) <= 3 * count:
+        return None
+    if not set(train.labels) <= set(trial.model.classes):
+        return train.subset(at_most(train, count))
+    by_class = [train.where(label == name for label in train.labels) for name in train.classes]
+    return train.subset(scan for scans in by_class for scan in at_most(scans, SCANS_PER_CLASS))
 
 
 def shuffled_labels(trial: Trial) -> Verdict:
     retrain = recipe_of(trial.model, trial.retrain)
     other = retrain(shuffled(trial.fit.scans, trial.model, trial.rng("labels")))
-    return _like_those_for(trial, other, "a classifier of shuffled labels")
+    return _like_those_for(trial, other, "a model of shuffled labels")
 
 
 def top_regions(trial: Trial) -> Verdict:
@@ -110,12 +135,15 @@ def top_regions(trial: Trial) -> Verdict:
     after = margins([e.counterfactual for e in trial.sample])
     top = kept_and_lost([shared[e.direction] for e in trial.sample])
     random = np.mean([kept_and_lost(at_random()) for _ in range(RANDOM_SETS)], 0)
-    gain, whole = (top - random).sum(0), (after - before).mean()
-    t = gain.mean() / max(gain.std(), 1e-30) * (len(gain) - 1) ** 0.5
+    gain, whole = intervals.mean((top - random).sum(0), trial.units), (after - before).mean()
+    passed = None if gain.units < 4 else bool(gain.low > 0)
+    if passed is False and gain.value > LEAST_GAIN * whole:
+        passed = None
     (kept, lost), (kept_anyway, lost_anyway) = top.mean(1) / whole, random.mean(1) / whole
     return Verdict.of(
-        bool(stdtr(len(gain) - 1, -t) < 0.05) if len(gain) > 3 else None,
-        f"The top tenth of the regions give {kept:.0%} of the change in score and random ones "
-        f"{kept_anyway:.0%}; undoing them takes back {lost:.0%}, against {lost_anyway:.0%}.",
+        passed,
+        f"On {gain.scans} scans, the top tenth of the regions give {kept:.0%} of the change in "
+        f"score and random ones {kept_anyway:.0%}; undoing them takes back {lost:.0%}, "
+        f"against {lost_anyway:.0%}.",
         kept - kept_anyway,
     )

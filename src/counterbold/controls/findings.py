@@ -41,6 +41,12 @@ class Findings:
                 self.pictures[name] = picture
         return self
 
+    def for_sharing(self) -> "Findings":
+        tables = self.tables.items()
+        return Findings(
+            {name: table.drop(columns="scan", errors="ignore") for name, table in tables}
+        )
+
     def save(self, path: Path) -> None:
         tables = {name: own.to_dict("split", index=False) for name, own in self.tables.items()}
         titles = {name: own for name, (own, _) in self.pictures.items()}

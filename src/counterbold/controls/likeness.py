@@ -6,12 +6,12 @@ import torch
 from counterbold.analysis.fields import Fields, mean_of_known
 from counterbold.classifiers.linear import fit_length
 from counterbold.controls.nulls import known_scans
-from counterbold.controls.trial import Trial, Verdict
+from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.measures import correlations
 from counterbold.data.scan import Scan
 from counterbold.data.spectra import centred, lagged_products, periodogram
 from counterbold.data.splits import at_most
-from counterbold.errors import InputError
 
 MOST_SCANS = 200
 COPY = 0.98  # correlation of two time courses
@@ -42,7 +42,8 @@ def _looks(scan: Scan) -> list[float]:
 
 def realism(trial: Trial) -> Verdict:
     known, sample = known_scans(trial.result), [e.in_source() for e in trial.sample]
-    targets, inside = {e.target if e.target in known.classes else None for e in sample}, []
+    goals = [e.target if e.target in known.classes else None for e in sample]
+    targets, inside = set(goals), np.zeros(len(sample), bool)
     for target in targets:
         like = [scan for scan in known if target in (None, scan.label)]
         real = np.array([_looks(scan) for scan in at_most(like, max(20, 100 // len(targets)))])
@@ -50,17 +51,17 @@ def realism(trial: Trial) -> Verdict:
         reach = 4 * np.sqrt(mean_of_known((real - centre) ** 2)) + (
             0.005 if known.kind == "series" else 0
         )
-        own = (e for e in sample if target == (e.target if e.target in known.classes else None))
-        inside += [not (abs(_looks(e.after) - centre) > reach).any() for e in own]
+        for i in (i for i, goal in enumerate(goals) if goal == target):
+            inside[i] = not (abs(_looks(sample[i].after) - centre) > reach).any()
     if known.kind == "map":
         what = "level, spread and roughness"
     elif all(e.unplaced_frames for e in sample):
         what = "connectivity"
     else:
         what = "spectrum, autocorrelation and connectivity"
-    share, whose = float(np.mean(inside)), " of the target class" * (None not in targets)
-    sentence = f"In {what}, {share:.0%} of the counterfactuals lie among real scans{whose}."
-    return Verdict.of(share >= 0.8, sentence, share)
+    share, whose = trial.share(inside), "" if None in targets else " of the target class"
+    sentence = f"In {what}, {share.counted('counterfactuals')} lie among real scans{whose}."
+    return Verdict.of(share.value >= 0.8, sentence, share.value)
 
 
 def _prints(scans: list[Scan]) -> torch.Tensor:
@@ -95,14 +96,17 @@ def identity(trial: Trial) -> Verdict:
         ]
     )
     if not (compared := strangers.any(1)).any():
-        raise InputError("No two people or runs of one class flipped, so there is none to compare.")
-    nearest = np.where(strangers, distances, np.inf).min(1)[compared]
-    kept, ratio = np.mean(own[compared] < nearest), np.median(own[compared] / nearest)
+        raise NotApplicable(
+            "No two people or runs of one class flipped, so there is none to compare."
+        )
+    nearest = np.where(strangers, distances, np.inf).min(1)
+    kept = trial.share(np.where(compared, own < nearest, np.nan))
+    ratio = np.median((own / nearest)[compared])
     return Verdict.of(
-        kept >= 0.9,
-        f"{kept:.0%} of the counterfactuals are nearer to their own scan than to any other "
+        kept.value >= 0.9,
+        f"{kept.counted('counterfactuals')} are nearer to their own scan than to any other "
         f"{'person' if several else 'run'}'s, typically at {ratio:.2f} of the distance.",
-        kept,
+        kept.value,
     )
 
 
@@ -121,11 +125,10 @@ def copies(trial: Trial) -> Verdict:
         if frames:
             alike = alike.maximum((courses @ _courses(part, frames).mT).amax(2))
     (far, near), (was, now) = nearest.reshape(2, -1), (alike > COPY).sum(0).view(2, -1).numpy()
-    share = float(np.mean((near < 0.25 * far) | (now > 2 * was)))
-    sentence = f"{share:.0%} of the counterfactuals copy one of {len(train)} training scans"
-    return Verdict.of(
-        share <= 0.05, sentence + ", whole or in a region" * bool(frames) + ".", share
-    )
+    share = trial.share((near < 0.25 * far) | (now > 2 * was))
+    how = ", whole or in a region" if frames else ""
+    sentence = f"{share.counted('counterfactuals')} copy one of {len(train)} training scans{how}."
+    return Verdict.of(share.value <= 0.05, sentence, share.value)
 
 
 def _courses(scans: list[Scan], frames: int) -> torch.Tensor:

@@ -8,11 +8,11 @@ import pandas as pd
 from counterbold.analysis.fields import correlation
 from counterbold.classifiers.builtin import train_classifier
 from counterbold.controls.nulls import summarize
-from counterbold.controls.trial import Trial, Verdict
+from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.cohort import Cohort
 from counterbold.data.simulation import simulate
 from counterbold.data.splits import at_most
-from counterbold.errors import InputError
 
 MOST_SCANS, FEWEST_PEOPLE = 200, 20
 SIZES = {"series": 0.8, "map": 2.0}
@@ -49,7 +49,7 @@ def planted(trial: Trial) -> Verdict:
     train = trial.fit.scans
     base = train.subset(replace(scan, events=()) for scan in at_most(train, MOST_SCANS))
     if len(base.people) < FEWEST_PEOPLE:
-        raise InputError(f"It needs {FEWEST_PEOPLE} training people to plant an effect in.")
+        raise NotApplicable(f"It needs {FEWEST_PEOPLE} training people to plant an effect in.")
     effects = ["connectivity"] * (base.kind == "series") + ["activation", "none"]
     table = pd.DataFrame([_study(trial, base, effect) for effect in effects])
     found, false, total = table.found.sum(), table.false.sum(), table.planted.sum()

@@ -10,6 +10,7 @@ import torch
 from counterbold.classifiers.linear import balanced, fit_ridge
 from counterbold.classifiers.reference import best_features, features_of, memberships
 from counterbold.controls.crossfit import as_cohorts, by_folds, labelled
+from counterbold.controls.people import People
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import balanced_accuracy
@@ -31,11 +32,13 @@ def probe(
     """
     from sklearn.metrics import f1_score, roc_auc_score
 
+    result = result if isinstance(result, Sequence) else list(result)
     explanations = [e for e in result if e.label is not None and isinstance(e.target, str)]
     if len({e.label for e in explanations}) < 2:
         raise InputError(
             "The probe needs a classifier, and the true labels of two or more classes."
         )
+    unit_of = People.of(result).unit
     names = tuple(getattr(result, "regions", numbered(explanations[0].missing.size)))
     kept = None if regions is None else positions("region", regions, len(names), names)
     everyone = _only(labelled(as_cohorts(explanations)[0]), kept)
@@ -51,12 +54,12 @@ def probe(
         rounds = (
             [(list(range(len(scans))), list(range(len(fitted))))]
             if tested
-            else by_folds(scans, fitted)
+            else by_folds(scans, fitted, unit_of)
         )
         x, y, groups = (
             features_of(fitted, features),
             memberships(fitted, classes),
-            fitted.independent_groups,
+            [unit_of[scan.name] for scan in fitted],
         )
         for held_out, others in rounds:
             if not others:

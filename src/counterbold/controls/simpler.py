@@ -8,7 +8,8 @@ import pandas as pd
 import torch
 
 from counterbold.analysis.fields import correlation, mean_of_known
-from counterbold.controls.trial import Trial, Verdict
+from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import Verdict
 from counterbold.data.splits import at_most
 from counterbold.errors import InputError
 from counterbold.explain.attempts import Job
@@ -67,4 +68,5 @@ def simpler(trial: Trial) -> Verdict:
     listed = ", ".join(f"the {name} at {value:.2f}" for name, value in r.items())
     table = pd.DataFrame({"region": summary.names, "counterfactual": ours} | others)
     best = max(r.values())
-    return Verdict.of(best >= AGREES, f"The regions' changes correlate with {listed}.", best, table)
+    sentence = f"The changes of {np.isfinite(ours).sum()} regions correlate with {listed}."
+    return Verdict.of(best >= AGREES, sentence, best, table)

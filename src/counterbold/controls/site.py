@@ -16,11 +16,11 @@ def site_only_accuracy(cohort: Cohort, held_out: Iterable[Cohort]) -> float | No
         unseen = set(test)
         train = cohort.where(scan not in unseen for scan in cohort)
         labels += test.labels
-        predicted += _by_site(train, test)
+        predicted += guesses_by_site(train, test)
     return balanced_accuracy(labels, predicted)
 
 
-def _by_site(train: Cohort, test: Cohort) -> list[str]:
+def guesses_by_site(train: Cohort, test: Cohort) -> list[str]:
     totals, classes = Counter(train.labels), train.classes
     at_site = Counter(zip(train.sites, train.labels, strict=True))
     return [

@@ -1,53 +1,62 @@
-"""Controls: would other people, another fold, seed or strength give the same mean change?"""
+"""Controls: would other training people, another seed or strength give the same mean change?
 
-from counterbold.controls.trial import Trial, Verdict, best_correlation
-from counterbold.data.splits import at_most
-from counterbold.errors import InputError
+One fitted model edits everyone alike, so only a refit can tell whether the people matter.
+"""
+
+import numpy as np
+
+from counterbold.controls.retraining import recipe_of
+from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.data.splits import at_most, fold_numbers
 
 STABLE = 0.5  # correlation
 MOST_SCANS = 400
 
 
-def _verdict(r: float, between: str) -> Verdict:
-    return Verdict.of(r >= STABLE, f"The mean changes correlate at {r:.2f} between {between}.", r)
+def _verdict(r: float, scans: int, between: str) -> Verdict:
+    sentence = f"The mean changes of {scans} scans correlate at {r:.2f} between {between}."
+    return Verdict.of(r >= STABLE, sentence, r)
 
 
 def halves(trial: Trial) -> Verdict:
-    changes = trial.summary.changes
-    large = [d for d, own in changes.directions.items() if len({e.participant for e in own}) >= 4]
-    both = [
-        [(own[0], own[1]) for d in large if (own := changes.halves(d, family))]
-        for family in trial.families
-    ]
-    return _verdict(best_correlation(both), "two halves of the people")
+    """The model and the method, each refitted to one half of the training people."""
+    train, retrain = trial.fit.scans, recipe_of(trial.model, trial.retrain)
+    sides, edits = fold_numbers(train.independent_groups, 2, train.labels), []
+    for half in (train.where(side == k for side in sides) for k in range(2)):
+        twin = trial.result.explainer.refitted(trial.fold, retrain(half), half)
+        edits.append(trial.with_changes(trial.guided_changes(twin)))
+    between = f"refits to two halves of the {len(train)} training scans"
+    return _verdict(trial.agreement(*edits), len(trial.sample), between)
 
 
 def folds(trial: Trial) -> Verdict:
     sides = ([e for e in trial.flipped if e.fold % 2 == k] for k in range(2))
-    first, second = (at_most(own, MOST_SCANS) for own in sides)
+    first, second = (at_most(side, MOST_SCANS) for side in sides)
     if not (first and second):
-        raise InputError("There is one model only; explain with folds to compare several.")
-    return _verdict(trial.agreement(first, second), "the odd and the even folds' models")
+        raise NotApplicable("There is one model only; explain with folds to compare several.")
+    r, by_overlap = trial.agreement(first, second), _overlap(len(trial.result.explainer.fits))
+    verdict = _verdict(r, len(first) + len(second), "the odd and the even folds' models")
+    if STABLE <= r < by_overlap + STABLE * (1 - by_overlap):
+        return verdict.doubted(f"their shared training people alone can give {by_overlap:.2f}")
+    return verdict
+
+
+def _overlap(n_folds: int) -> float:
+    """How the means of the odd and the even folds' models correlate if all they learn is noise."""
+    trains_on = 1 - np.eye(n_folds)
+    odd, even = trains_on[0::2].sum(0), trains_on[1::2].sum(0)
+    return float(odd @ even / np.sqrt((odd @ odd) * (even @ even)))
 
 
 def seeds(trial: Trial) -> Verdict:
     explainer = trial.result.explainer
     twin = explainer.refitted(trial.fold, trial.model, seed=explainer.training.seed + 1)
-    edits = (trial.with_arrays(trial.edits(own)) for own in (None, twin))
-    return _verdict(trial.agreement(*edits), "two seeds of the method")
+    edits = (trial.with_arrays(trial.edits(fitted)) for fitted in (None, twin))
+    return _verdict(trial.agreement(*edits), len(trial.sample), "two seeds of the method")
 
 
 def strengths(trial: Trial) -> Verdict:
     """Beyond the reconstruction, which they share."""
-    base = trial.edits(factor=None)
-    weak, strong = (
-        [
-            e.original + x - y
-            for e, x, y in zip(trial.sample, trial.edits(factor=k), base, strict=True)
-        ]
-        for k in (0.5, 2.0)
-    )
-    return _verdict(
-        trial.agreement(trial.with_arrays(weak), trial.with_arrays(strong)),
-        "half and twice the strength",
-    )
+    edits = (trial.with_changes(trial.guided_changes(factor=factor)) for factor in (0.5, 2.0))
+    return _verdict(trial.agreement(*edits), len(trial.sample), "half and twice the strength")

@@ -1,4 +1,4 @@
-"""What the controls share: a sample of the flipped scans, ways to edit it again, a verdict."""
+"""What the controls share: a sample of the flipped scans, ways to edit it again, everyone else."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,51 +7,30 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
+from counterbold.analysis import intervals
 from counterbold.analysis.fields import Fields, Mean, correlation
+from counterbold.analysis.metrics import is_held_out
 from counterbold.analysis.summary import Changes, Summary
 from counterbold.classifiers.adapter import Model
 from counterbold.controls.crossfit import as_cohorts
 from counterbold.controls.judge import Decide, judged, judges_for
+from counterbold.controls.people import People
+from counterbold.controls.population import Population
 from counterbold.controls.retraining import Retrain
+from counterbold.controls.verdict import NotApplicable
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.data.splits import at_most
-from counterbold.errors import InputError
 from counterbold.explain.attempts import Job
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.fit import Fit
 from counterbold.explain.jobs import frozen_in, plan_jobs
 from counterbold.explain.result import Result
 from counterbold.runtime.seeds import derive
-from counterbold.store import Record
 
 SAMPLE, FEWEST, SAMPLE_VALUES = 32, 12, 1 << 22  # scans that are edited again
-
-
-@dataclass(frozen=True)
-class Verdict:
-    outcome: str  # passed, failed, inconclusive or not_run
-    sentence: str
-    value: float | None = None  # the figure that decided it
-    details: pd.DataFrame | None = None
-    null_key: str | None = None  # of the contrast and the permutations, if it depends on them
-
-    @classmethod
-    def of(
-        cls, passed: bool | None, sentence: str, value: float, details: pd.DataFrame | None = None
-    ) -> "Verdict":
-        outcome = "inconclusive" if passed is None else "passed" if passed else "failed"
-        return cls(outcome, sentence, float(value), details)
-
-    def to_record(self) -> Record:
-        details = None if self.details is None else self.details.to_dict("list")
-        return Record(vars(self) | {"details": details})
-
-    @classmethod
-    def from_record(cls, record: Record) -> "Verdict":
-        details = record.settings["details"]
-        return cls(**record.settings | {"details": details and pd.DataFrame(details)})
 
 
 @dataclass
@@ -68,14 +47,29 @@ class Trial:
         return judges_for(self.result)
 
     @cached_property
+    def people(self) -> People:
+        return People.of(self.result)
+
+    @cached_property
     def table(self) -> pd.DataFrame:
         """Of `evaluate`."""
-        return judged(self.result, self.judges)
+        return self.judged(self.result)
+
+    def judged(self, explanations: Sequence[Explanation]) -> pd.DataFrame:
+        return self.people.annotated(judged(explanations, self.judges))
+
+    @property
+    def is_held_out(self) -> bool:
+        return is_held_out(self.table)
+
+    @cached_property
+    def population(self) -> Population:
+        return Population.of(self.result, self.summary.changes)
 
     @cached_property
     def flipped(self) -> list[Explanation]:
         if not (found := [e for e in self.result if e.status == "flipped"]):
-            raise InputError("No scan flipped.")
+            raise NotApplicable("No scan flipped.")
         return found
 
     @cached_property
@@ -86,6 +80,15 @@ class Trial:
     def sample(self) -> list[Explanation]:
         own = [e for e in self.flipped if e.fold == self.fold]
         return at_most(own, min(SAMPLE, max(FEWEST, SAMPLE_VALUES // own[0].original.size)))
+
+    @property
+    def units(self) -> list[str]:
+        """Of the sample."""
+        return [self.people.unit[e.scan] for e in self.sample]
+
+    def share(self, values: ArrayLike) -> intervals.Estimate:
+        """Of the sample."""
+        return intervals.share(values, self.units)
 
     @cached_property
     def scans(self) -> Cohort:
@@ -100,9 +103,12 @@ class Trial:
 
     @property
     def model(self) -> Model:
+        return self.model_of(self.fold)
+
+    def model_of(self, fold: int) -> Model:
         if self.result.explainer.classifier is None:
-            raise InputError("It needs the model, which was not loaded.")
-        return self.fit.method.classifier
+            raise NotApplicable("It needs the model, which was not loaded.")
+        return self.result.explainer.fits[fold].method.classifier
 
     @cached_property
     def jobs(self) -> list[Job]:
@@ -125,6 +131,21 @@ class Trial:
         jobs = self.jobs
         editor = (explainer or self.result.explainer).editor(fit.method, self.scans)
         return editor.once(jobs, factor and factor * fit.fitted.strength)
+
+    @cached_property
+    def unguided(self) -> list[np.ndarray]:
+        return self.edits(factor=None)
+
+    def guided_changes(
+        self, explainer: Explainer | None = None, factor: float = 1.0
+    ) -> list[np.ndarray]:
+        """What guidance adds to the reconstruction. Arguments as for `edits`."""
+        unguided = self.edits(explainer, None) if explainer else self.unguided
+        return [x - y for x, y in zip(self.edits(explainer, factor), unguided, strict=True)]
+
+    def with_changes(self, changes: Sequence[np.ndarray]) -> list[Explanation]:
+        pairs = zip(self.sample, changes, strict=True)
+        return self.with_arrays([e.original + change for e, change in pairs])
 
     def with_arrays(self, arrays: Sequence[np.ndarray]) -> list[Explanation]:
         return [replace(e, counterfactual=x) for e, x in zip(self.sample, arrays, strict=True)]
@@ -150,7 +171,7 @@ class Trial:
 def best_correlation(families: list[list[tuple[Mean, Mean]]]) -> float:
     """Averaged over directions by their people, in the family where it is highest."""
     if not families[0]:
-        raise InputError("Too few people flipped in one direction to compare two sets of them.")
+        raise NotApplicable("Too few people flipped in one direction to compare two sets of them.")
     return max(
         float(
             np.average(

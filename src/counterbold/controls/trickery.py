@@ -1,81 +1,167 @@
-"""Controls: did the classifier learn anything, and is the edit more than a trick on it?"""
+"""Controls: did the model learn anything, and is the edit more than a trick on it?"""
+
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.special import bdtrc
 
-from counterbold.controls.judge import judged
-from counterbold.controls.trial import Trial, Verdict
-from counterbold.data.measures import recalls
-from counterbold.errors import InputError
+from counterbold.analysis import metrics
+from counterbold.analysis.intervals import Estimate
+from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.methods.attack import Attack
 from counterbold.runtime.trainer import Trainer
 
-
-def _beyond_chance(real: pd.DataFrame, decided: str) -> tuple[dict[str, float], bool]:
-    """Each class's recall, and a binomial test of their mean."""
-    real = real[real[decided].notna() & real.label.isin([*real.predicted, *real.target])]
-    real = real.drop_duplicates("scan")
-    found = recalls(list(real.label), list(real[decided]))
-    if len(found) < 2:
-        raise InputError("It needs a classifier, and true labels of two of its classes.")
-    hits = round(np.mean(list(found.values())) * len(real))
-    return found, bool(bdtrc(hits - 1, len(real), 1 / len(found)) < 0.05)
-
-
-def _recall(table: pd.DataFrame) -> tuple[float, bool]:
-    """The judge's on real scans of the target classes, and whether it is beyond chance."""
-    found, beats_chance = _beyond_chance(table, "judged")
-    return table.target[table.transfer.notna()].map(found).mean(), beats_chance
+NEAR_CHANCE, WEAK_CORRELATION = 0.1, 0.2
+LEAST_GAIN = 0.1  # over an attack: in transfer, or as a share of what real scans show
+LEAST_SIZE = 1.5  # of the edits' squares, relative to an attack's
 
 
 def accuracy(trial: Trial) -> Verdict:
-    found, beats_chance = _beyond_chance(trial.table, "predicted")
-    mean, chance = float(np.mean(list(found.values()))), 1 / len(found)
+    scans, estimates = metrics.labelled_scans(trial.table), metrics.accuracy_estimates(trial.table)
+    if scans.label.nunique() < 2:
+        raise NotApplicable("It needs true labels: two of the model's classes, or numbers.")
+    whose = "held-out scans" if trial.is_held_out else "scans"
+    where = f"On {len(scans)} {whose}"
+    if unanswered := scans.predicted.isna().sum():
+        where += f", of which it gives no answer for {unanswered},"
+    beats_chance = metrics.beats_chance(scans)
+    if metrics.is_of_regressor(scans):
+        verdict = _of_regressor(where, beats_chance, **estimates)
+    else:
+        chance = 1 / scans.label.nunique()
+        verdict = _of_classifier(where, beats_chance, estimates["balanced_accuracy"], chance)
+    return _unless_trained_on(trial, verdict)
+
+
+def _of_classifier(where: str, beats_chance: bool, accuracy: Estimate, chance: float) -> Verdict:
     sentence = (
-        f"Its balanced accuracy on these scans is {mean:.2f}, where chance gives {chance:.2f}."
+        f"{where} its balanced accuracy is {accuracy.text()}, where chance gives {chance:.2f}."
     )
-    return Verdict.of(
-        True if beats_chance else False if mean < chance + 0.1 else None, sentence, mean
+    passed = _decided(beats_chance, accuracy.value < chance + NEAR_CHANCE)
+    return Verdict.of(passed, sentence, accuracy.value)
+
+
+def _of_regressor(
+    where: str,
+    beats_chance: bool,
+    mean_absolute_error: Estimate,
+    baseline_error: Estimate,
+    correlation: Estimate,
+) -> Verdict:
+    sentence = (
+        f"{where} its mean absolute error is {mean_absolute_error.text('.3g')}, against "
+        f"{baseline_error.value:.3g} for always giving the median label"
     )
+    if correlation.is_known:
+        sentence += f", and it correlates with the labels at {correlation.text()}"
+    is_nearer = mean_absolute_error.value < baseline_error.value
+    is_useless = not beats_chance and (correlation.value < WEAK_CORRELATION or not is_nearer)
+    passed = _decided(beats_chance and is_nearer, is_useless)
+    return Verdict.of(passed, f"{sentence}.", mean_absolute_error.value)
+
+
+def _decided(passes: bool, fails: bool) -> bool | None:
+    if passes:
+        return True
+    return False if fails else None
+
+
+def _unless_trained_on(trial: Trial, verdict: Verdict) -> Verdict:
+    """A model knows its training people's labels, and passes them on to a judge in its edits."""
+    if trial.is_held_out:
+        return verdict
+    if trial.table.trained_on.isna().any():
+        return verdict.doubted("the model may have been trained on these people")
+    return verdict.doubted("the model was trained on some of these people, or on relatives")
+
+
+@dataclass(frozen=True)
+class Judging:
+    """How far the judge follows some edits, beside what it does on real scans.
+
+    For a classifier both are shares, and for a regressor changes in the label's units.
+    """
+
+    followed: Estimate
+    expected: float
+    beats_chance: bool
+    is_share: bool
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, edits: pd.DataFrame) -> "Judging":
+        """table: of all explanations. edits: of those to judge."""
+        scans = metrics.labelled_scans(table).dropna(subset="judged")
+        estimates, is_share = metrics.edit_estimates(edits), not metrics.is_of_regressor(table)
+        followed = estimates["transfer" if is_share else "judge_change"]
+        if scans.label.nunique() < 2:
+            return cls(followed, np.nan, False, is_share)
+        if is_share:
+            recalls = {name: recall.value for name, recall in metrics.judge_recalls(table).items()}
+            expected = edits.target[edits.transfer.notna()].map(recalls).mean()
+        else:
+            predicted = scans.predicted.astype(float)
+            slope = predicted.cov(scans.judged) / (predicted.var() or 1)
+            expected = slope * estimates["change"].value
+        return cls(followed, expected, metrics.beats_chance(scans, "judged"), is_share)
+
+    @property
+    def can_say(self) -> bool:
+        return self.beats_chance and self.followed.is_known and self.expected > 0
+
+    @property
+    def falls_short(self) -> bool:
+        return self.can_say and self.followed.value < self.expected / 2
+
+    def describe(self, whose: str) -> str:
+        if self.is_share:
+            return f"follows {self.followed.counted(whose)}"
+        return f"moves by {self.followed.text('.3g')} with {self.followed.scans} {whose}"
 
 
 def judge(trial: Trial) -> Verdict:
-    (recall, beats_chance), transfer = _recall(trial.table), trial.table.transfer.mean()
-    if not beats_chance or np.isnan(transfer):
-        why = "The judge is at chance on the real scans, so it cannot say; explain more people."
-        return Verdict.of(None, why, transfer)
-    return Verdict.of(
-        transfer >= recall / 2,
-        f"An independent judge follows {transfer:.0%} of the edits, and recognises {recall:.0%} of "
-        "real scans of the target class.",
-        transfer,
-    )
+    judging = Judging.of(trial.table, trial.table)
+    followed, expected = judging.followed, judging.expected
+    if np.isnan(expected) and not followed.is_known:
+        raise NotApplicable("It needs edits, and true labels to fit a judge to.")
+    if not judging.can_say:
+        why = "The judge is not beyond chance on real scans, so it cannot say; explain more people."
+        return Verdict.of(None, why, followed.value)
+    if judging.is_share:
+        beside = f"and recognises {expected:.0%} of real scans of the target class"
+    else:
+        change = metrics.edit_estimates(trial.table)["change"].value
+        beside = (
+            f"which move the model by {change:.3g}, and by {expected:.3g} between real scans that "
+            "are as far apart"
+        )
+    sentence = f"A second model {judging.describe('edits')}, {beside}."
+    passed = _decided(followed.low >= expected / 2, judging.falls_short)
+    return _unless_trained_on(trial, Verdict.of(passed, sentence, followed.value))
 
 
 def attack(trial: Trial) -> Verdict:
     explainer, method = trial.result.explainer, Attack(Attack.Settings())
     if not trial.model.gives_gradients(torch.tensor(trial.scans[0].array)[None]):
-        raise InputError("The model gives no gradient to attack it with.")
+        raise NotApplicable("The model gives no gradient to attack it with.")
     method.fit(trial.scans, trial.scans, trial.model, Trainer(explainer.training))
     attacked = trial.with_arrays(explainer.editor(method, trial.scans).once(trial.jobs, 1.0))
-    ours, theirs = (judged(own, trial.judges) for own in (trial.sample, attacked))
-    ratio, gain = (
-        ours.proximity.mean() / theirs.proximity.mean(),
-        ours.transfer.mean() - theirs.transfer.mean(),
+    tables = [trial.judged(edits) for edits in (trial.sample, attacked)]
+    ratio = tables[0].proximity.mean() / tables[1].proximity.mean()
+    ours, theirs = (Judging.of(trial.table, table) for table in tables)
+    sentence = (
+        f"On {len(attacked)} scans, the edits' squared size is {ratio:,.1f} times an attack's"
     )
-    sentence = f"The edits' squared size is {ratio:,.1f} times a plain attack's"
-    if np.isnan(gain):
+    if not ours.can_say:
+        passed = False if ratio < LEAST_SIZE else None
         return Verdict.of(
-            False if ratio < 1.5 else None, f"{sentence}, and no judge can compare them.", ratio
+            passed, f"{sentence}, and no judge beyond chance can compare them.", ratio
         )
-    recall, beats_chance = _recall(trial.table)
-    no_better = ratio < 1.5 or (beats_chance and ours.transfer.mean() < recall / 2)
-    return Verdict.of(
-        True if beats_chance and gain >= 0.1 else False if no_better else None,
-        f"{sentence}, and the judge follows {ours.transfer.mean():.0%} of them against "
-        f"{theirs.transfer.mean():.0%} of the attack's"
-        + ("." if beats_chance else ", but it is at chance on real scans."),
-        gain,
-    )
+    gain = ours.followed.value - theirs.followed.value
+    least = LEAST_GAIN if ours.is_share else LEAST_GAIN * ours.expected
+    is_ahead = gain >= least and ours.followed.low > theirs.followed.value
+    against = theirs.followed.count if ours.is_share else f"{theirs.followed.value:.3g}"
+    sentence += f", and the judge {ours.describe('edits')}, against {against} for the attack."
+    passed = _decided(is_ahead, ratio < LEAST_SIZE or (gain < least and ours.falls_short))
+    return _unless_trained_on(trial, Verdict.of(passed, sentence, gain))

@@ -19,6 +19,7 @@ from counterbold.controls.challenge import (
 from counterbold.controls.findings import Findings
 from counterbold.controls.nulls import summarize
 from counterbold.controls.trial import Trial
+from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError
 from counterbold.explain.result import Result
 from counterbold.io.given import Source
@@ -34,6 +35,7 @@ class Content:
     summary: Summary
     scans: pd.DataFrame  # of `evaluate`
     brains: Brains
+    verdicts: dict[str, Verdict]
     study: dict[str, Any] = field(default_factory=dict)  # what a study's folder knows
     findings: Findings | None = None
     group_only: bool = False
@@ -49,26 +51,35 @@ class Content:
         if summary and summary.made_from is not result.explanations:
             raise InputError("This summary is of another result.")
         trial = Trial(result, summary or summarize(result), asked=control_names(controls))
-        content = cls.after(trial, surfaces)
+        content = cls.after(trial, surfaces)  # which refuses bad surfaces before the long work
         run_controls(trial)
-        return content
+        return replace(content, verdicts=verdicts_of(result))
 
     @classmethod
     def after(cls, trial: Trial, surfaces: Iterable[Source] | None) -> "Content":
         if not len(result := trial.result):
             raise InputError("The result has no explanations.")
         brains = Brains.of(result.anatomy, result[0].in_source().missing.shape, surfaces)
-        return cls(result, trial.summary, trial.table, brains)
+        return cls(result, trial.summary, trial.table, brains, verdicts_of(result))
 
     def for_sharing(self) -> "Content":
-        """Without names, single scans, and means of fewer than three people."""
+        """Without names, errors' texts, single scans, and means of fewer than three people."""
         summary = self.summary.of_at_least(FEWEST_PEOPLE)
         if not summary.changes.directions:
             raise InputError(
                 f"There is no group to share: no direction has {FEWEST_PEOPLE} people who flipped."
             )
-        findings = self.findings and Findings(self.findings.tables)
-        return replace(self, summary=summary, findings=findings, group_only=True)
+        anatomy = replace(self.result.anatomy, source="")  # its files may be named after someone
+        result = replace(self.result, anatomy=anatomy)
+        result.checks.records = self.result.checks.records
+        return replace(
+            self,
+            result=result,
+            summary=summary,
+            verdicts={name: verdict.for_sharing() for name, verdict in self.verdicts.items()},
+            findings=self.findings and self.findings.for_sharing(),
+            group_only=True,
+        )
 
     @cached_property
     def figures(self) -> dict[Key, Figure]:
@@ -77,14 +88,12 @@ class Content:
 
     @property
     def controls(self) -> pd.DataFrame:
-        return verdict_table(self.result)
+        return verdict_table(self.verdicts)
 
     @cached_property
     def details(self) -> dict[str, pd.DataFrame]:
         """The tables of the controls that have one."""
-        found = {
-            k: own.details for k, own in verdicts_of(self.result).items() if own.details is not None
-        }
+        found = {k: own.details for k, own in self.verdicts.items() if own.details is not None}
         if self.group_only and "simpler" in found:
             known = self.summary.ranking.dropna(subset="shared").region
             found["simpler"] = found["simpler"][found["simpler"].region.isin(known)]

@@ -9,11 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from counterbold.analysis.summary import Direction, Summary
+from counterbold.data.anatomy import Anatomy
 from counterbold.data.measures import pairs
 from counterbold.data.splits import in_turns
 from counterbold.data.task import Event
 from counterbold.report.brains import Brains
 from counterbold.report.figures import FAINT, FOUND, INK, WIDTH, plain, reach, short
+from counterbold.report.places import place_names
 
 Key = tuple[str, ...]  # what it shows, then its source and target classes if it has them
 MOST_DIRECTIONS, MOST_CLASSES, MOST_NETWORKS = 6, 8, 30
@@ -61,6 +63,7 @@ def group_figures(
             measure,
             planted,
             summary.changes.main_family == "connections",
+            brains.anatomy,
         )
         links, networks = (
             rows_of(own, direction) for own in (summary.connections, summary.networks)
@@ -102,13 +105,15 @@ def _regions(
     measure: str,
     planted: Collection[str],
     by_connections: bool,
+    anatomy: Anatomy,
 ) -> Figure:
     top = ranking.dropna(subset="shared").head(TOP_REGIONS)[::-1]
     figure = Figure(figsize=(WIDTH, 1.3 + 0.22 * len(top)), layout="constrained")
     left, right = map(plain, figure.subplots(1, 2, sharey=True))
     significant = top.region.isin(regions.region[regions.significant])
     left.barh(range(len(top)), top.shared, color=np.where(significant, FOUND, FAINT))
-    names = [short(name) + " (planted)" * (name in planted) for name in top.region]
+    places = zip(top.region, place_names(top.region, anatomy), strict=True)
+    names = [short(place) + (" (planted)" if name in planted else "") for name, place in places]
     left.set_yticks(range(len(top)), names, fontsize=9)
     left.set_xlabel(
         "RMS of its connections' mean changes" if by_connections else "Size of the mean change"

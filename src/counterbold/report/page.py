@@ -1,6 +1,7 @@
 """What goes on the page."""
 
 from collections import defaultdict
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any
 
@@ -9,8 +10,11 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader
 from matplotlib import colormaps
 
-from counterbold.analysis.metrics import accuracy_figures, cohort_figures
+from counterbold.analysis import metrics
+from counterbold.analysis.intervals import Estimate
 from counterbold.analysis.summary import Direction, Summary
+from counterbold.controls.challenge import UNASKED
+from counterbold.controls.people import People
 from counterbold.data.anatomy import Anatomy
 from counterbold.errors import some
 from counterbold.explain.result import Result
@@ -19,9 +23,11 @@ from counterbold.report.content import Content
 from counterbold.report.figures import address
 from counterbold.report.findings import drawn
 from counterbold.report.group import MOST_CLASSES, TOP_REGIONS, commonest, rows_of, signed_measure
+from counterbold.report.places import place_names
 from counterbold.report.record import methods_paragraph, provenance, references
 
 MOST_ROWS = 2000
+SITE_MARGIN = 0.05  # in balanced accuracy, within which the site does as well as the model
 MARKS = {"passed": "✓", "failed": "✗", "inconclusive": "?", "not_run": "–"}
 
 
@@ -34,13 +40,19 @@ def templates() -> Environment:
 def render(content: Content) -> str:
     result, summary, table = content.result, content.summary, content.scans
     fitted, directions = [fit.fitted for fit in result.explainer.fits], _directions(content)
+    edits = metrics.edit_estimates(table)
     return (
         templates()
         .get_template("page.html")
         .render(
             study=content.study,
             group_only=content.group_only,
-            figures=cohort_figures(table) | accuracy_figures(table),
+            model=_accuracy(content),
+            edits=edits,
+            edit_size=_edit_size(edits["proximity"]),
+            recalls={} if metrics.is_of_regressor(table) else metrics.judge_recalls(table),
+            explanations=len(table),
+            families=metrics.units(table).nunique(),
             scans=table.scan.nunique(),
             people=table.participant.nunique(),
             regions=len(summary.names),
@@ -50,8 +62,8 @@ def render(content: Content) -> str:
             from_scratch=getattr(result.explainer.classifier, "settings", {}).get("pretrained")
             is False,
             one_person=len({*fitted[0].people, *table.participant}) == 1,
-            seen_by_classifier=_overlap(result, [own.model_people for own in fitted]),
-            seen_by_explainer=_overlap(result, [own.people for own in fitted]),
+            seen_by_classifier=_trained_on(table),
+            seen_by_explainer=_seen_by_explainer(result),
             directions=list(directions.values()),
             shown=[directions[own] for own in commonest(summary)],
             sources=summary.sources[:MOST_CLASSES],
@@ -67,6 +79,8 @@ def render(content: Content) -> str:
             pictures={key: address(figure) for key, figure in content.figures.items()},
             controls=content.controls.to_dict("records"),
             marks=MARKS,
+            is_outdated=any(verdict.is_outdated for verdict in content.verdicts.values()),
+            unchecked=_unchecked(content.details),
             details=content.details,
             found=content.findings
             and drawn(content.findings, len(fitted[0].classes), fitted[0].kind == "series"),
@@ -92,12 +106,56 @@ def _individuals(content: Content) -> dict[str, Any]:
     }
 
 
-def _overlap(result: Result, trained_on: list[list[str] | None]) -> int | None:
-    """How many of the people their own fold's model was trained on."""
-    if None in trained_on:
-        return None
-    known = [set(people or ()) for people in trained_on]
-    return len({e.participant for e in result if e.participant in known[e.fold]})
+def _trained_on(table: pd.DataFrame) -> int | None:
+    """How many of the people the model was trained on, or on their relatives; None if unknown."""
+    if metrics.is_held_out(table):
+        return 0
+    return (
+        None if table.trained_on.isna().any() else table.participant[table.trained_on > 0].nunique()
+    )
+
+
+def _seen_by_explainer(result: Result) -> int:
+    seen = [set(fit.fitted.people) for fit in result.explainer.fits]
+    return len({e.participant for e in result if e.participant in seen[e.fold]})
+
+
+def _accuracy(content: Content) -> dict[str, Any]:
+    """The model's figures, the site's beside them, and what they leave in doubt."""
+    scans, figures = (
+        metrics.labelled_scans(content.scans),
+        metrics.accuracy_estimates(content.scans),
+    )
+    about = {
+        "unanswered": scans.predicted.isna().sum(),
+        "is_at_chance": scans.label.nunique() > 1 and not metrics.beats_chance(content.scans),
+    }
+    if metrics.is_of_regressor(scans) or not len(scans):
+        return figures | about
+    site = Estimate(content.study.get("site_only_balanced_accuracy") or np.nan, scans=len(scans))
+    if guesses := People.of(content.result).by_site:
+        site = metrics.balanced_accuracy(scans.assign(by_site=scans.scan.map(guesses)), "by_site")
+    is_telling = not site.low <= 1 / scans.label.nunique()
+    is_cleared = content.verdicts.get("confounds", UNASKED).outcome == "passed"
+    is_as_good = site.value > figures["balanced_accuracy"].value - SITE_MARGIN
+    return (
+        figures
+        | about
+        | {"site": site, "may_be_site": is_telling and is_as_good and not is_cleared}
+    )
+
+
+def _unchecked(details: dict[str, pd.DataFrame]) -> list[str]:
+    """Of motion and site, those that the controls of confounds had to do without."""
+    tables = [details[name] for name in ("confounds", "nuisance_shift") if name in details]
+    checked = {name for table in tables for name in table.covariate}
+    return [name for name in ("motion", "site") if tables and name not in checked]
+
+
+def _edit_size(proximity: Estimate) -> Estimate:
+    """In standard deviations."""
+    value, low, high = np.sqrt([proximity.value, proximity.low, proximity.high]) / 10
+    return replace(proximity, value=value, low=low, high=high)
 
 
 def _directions(content: Content) -> dict[Direction, dict[str, Any]]:
@@ -107,7 +165,7 @@ def _directions(content: Content) -> dict[Direction, dict[str, Any]]:
             groups[e.direction].append(i)
     return {
         direction: {"source": direction[0], "target": direction[1]}
-        | cohort_figures(content.scans.iloc[own])
+        | metrics.edit_estimates(content.scans.iloc[own])
         | (
             _findings(content.summary, content.result.anatomy, direction)
             if direction in flipped
@@ -127,7 +185,6 @@ def _findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> dict[
     named = ranking.region[ranking.region.isin(significant)] if significant else top.region[:3]
     signed = regions[regions.measure == signed_measure(summary)]
     rises = named.isin(signed.region[signed.effect > 0])
-    stable = int((top[["rank_a", "rank_b"]] <= len(top)).all(axis=1).sum())
     return {
         "people": regions.n_people.max(),
         "tested": regions.p_corrected.notna().any(),
@@ -138,23 +195,19 @@ def _findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> dict[
             for word, own in (("rises", named[rises]), ("falls", named[~rises]))
             if len(own)
         },
-        "top": len(top),
-        "stable": stable if top.rank_b.notna().any() and len(top) < len(ranking) else None,
     }
 
 
 def _listed(names: pd.Series, anatomy: Anatomy) -> str:
-    """Voxels have only numbers, so they are given by their places."""
-    if anatomy.is_dense and len(anatomy.coordinates):
-        places = anatomy.coordinates[names.astype(int) - 1]
-        if np.isfinite(places).all():
-            return "the voxels at " + some(
-                ("({:.0f}, {:.0f}, {:.0f})".format(*p) for p in places), 3
-            )
-    return ("element " if anatomy.is_dense else "region ") * names.iloc[0].isdigit() + some(names)
+    if anatomy.is_dense:
+        places = place_names(names[:3], anatomy)
+        return some([*places, *names[3:]], 3)
+    return f"region {some(names)}" if names.iloc[0].isdigit() else some(names)
 
 
 def _figure(value: object, form: str = ".2f") -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
     if isinstance(value, str) or (isinstance(value, Integral) and form.endswith("g")):
         return str(value)
     return format(value, form) if isinstance(value, Real) and pd.notna(value) else "–"
