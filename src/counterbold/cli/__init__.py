@@ -274,8 +274,6 @@ def _conclude(metrics: dict[str, Any], out: Path) -> None:
             typer.echo(f"{name:<28}{value:.3f}{_with_interval(metrics, name)}")
     if metrics["unanswered"]:
         typer.echo(f"{'scans without an answer':<28}{metrics['unanswered']}")
-    for name, recall in metrics.get("judge_recall", {}).items():
-        typer.echo(f"{f'judge recall, {name}':<27} {recall:.3f}")
     typer.echo(f"{'significant regions':<28}{len(metrics['significant_regions'])}")
     for outcome in ("passed", "inconclusive", "failed"):
         if names := [name for name, own in metrics["controls"].items() if own == outcome]:
@@ -290,6 +288,8 @@ def _conclude(metrics: dict[str, Any], out: Path) -> None:
 
 def _with_interval(metrics: dict[str, Any], name: str) -> str:
     low, high, scans = (metrics.get(f"{name}_{part}") for part in ("low", "high", "n"))
+    if name == "site_only_balanced_accuracy":
+        return "  (on the same scans)"
     interval = "" if low is None else f", 95%: {low:.3f} to {high:.3f}"
     return f"  (n = {scans}{interval})" if scans else ""
 

@@ -42,7 +42,7 @@ CONTROLS = {
     "attack": Control("Is it more than an adversarial trick?", trickery.attack),
     "realism": Control("Does it look like a real scan?", likeness.realism),
     "confounds": Control("Is the score free of known confounds?", confounds.confounds),
-    "nuisance_shift": Control("Do the edits leave known confounds alone?", shifts.nuisance_shift),
+    "nuisance_shift": Control("Do the edits leave confounds alone?", shifts.nuisance_shift),
     "guidance_off": Control("Is it more than generator noise?", dependence.guidance_off),
     "randomised": Control("Does it depend on the model?", dependence.randomised),
     "shuffled_labels": Control("Does it depend on the labels?", dependence.shuffled_labels, False),

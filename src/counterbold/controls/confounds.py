@@ -120,33 +120,26 @@ def _relations(population: Population, ranks: np.ndarray, rng: np.random.Generat
         labels = labels.astype(float).rank() > len(labels) / 2
     is_explained = population.is_explained
     basis = np.c_[basis * is_explained[:, None], basis * ~is_explained[:, None]]
-    rows, n_tests = [], 0
+    rows = []
     for name, is_known in population.known_nuisances():
         values, everyone = population.nuisances[name], is_known & ~np.isnan(ranks[:, 0])
-        samples = (
-            [everyone] if is_explained[everyone].all() else [everyone, everyone & is_explained]
-        )
-        tests = [
-            explained(ranks[kept], _design(values[kept]), basis[kept], population.units[kept], rng)
-            for kept in samples
-            if len(set(population.units[kept])) >= FEWEST_UNITS
-        ]
-        if tests:
-            is_judged = name not in NOT_JUDGED
-            n_tests += len(tests) if is_judged else 0
-            tied, people = (
-                _tied(values[is_known], labels[is_known]),
-                population.count_people(everyone),
-            )
-            rows.append((name, is_judged, people, tied, *_telling(tests)))
-    table = pd.DataFrame(rows, columns=COLUMNS)
-    return table.assign(p_score=(table.p_score * max(1, n_tests)).clip(upper=1))
+        tied, samples = _tied(values[is_known], labels[is_known]), [everyone]
+        if not is_explained[everyone].all():
+            samples.append(everyone & is_explained)
+        for kept in samples:
+            if len(set(units := population.units[kept])) >= FEWEST_UNITS:
+                test = explained(ranks[kept], _design(values[kept]), basis[kept], units, rng)
+                rows.append(
+                    (name, name not in NOT_JUDGED, population.count_people(kept), tied, *test)
+                )
+    return _one_test_each(pd.DataFrame(rows, columns=COLUMNS))
 
 
-def _telling(tests: list[tuple[float, float]]) -> tuple[float, float]:
-    """The test on everyone, unless that on the explained alone shows more."""
-    (share, p), (explained_share, explained_p) = tests[0], tests[-1]
-    return (explained_share, explained_p) if explained_p < min(p, DOUBTFUL) else (share, p)
+def _one_test_each(tests: pd.DataFrame) -> pd.DataFrame:
+    """Bonferroni-corrected. A covariate's first, unless a later one is clearer and significant."""
+    tests = tests.assign(p_score=(tests.p_score * max(1, tests.judged.sum())).clip(upper=1))
+    p = tests.p_score.where(tests.p_score <= DOUBTFUL, 1).astype(float)
+    return tests.loc[p.groupby(tests.covariate, sort=False).idxmin()].reset_index(drop=True)
 
 
 def confounds(trial: Trial) -> Verdict:

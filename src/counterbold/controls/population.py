@@ -18,6 +18,7 @@ from counterbold.controls.verdict import NotApplicable
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.data.scan import Scan
+from counterbold.data.spellings import group_key
 from counterbold.data.splits import at_most, fold_numbers
 from counterbold.explain.result import Result
 from counterbold.runtime.products import product
@@ -54,12 +55,9 @@ class Population:
             raise NotApplicable("It needs the true labels.")
         width = len(_features(changes, cohort[0]))
         rows = _sampled(has_label, is_explained, max(100, min(MOST_SCANS, MOST_VALUES // width)))
-        scans, nuisances = cohort.subset(cohort[i] for i in rows), covariates(cohort)
-        if _has_lengths_by_design(cohort):
-            nuisances = nuisances.drop(columns="length", errors="ignore")
         return cls(
-            scans,
-            nuisances.iloc[rows].reset_index(drop=True),
+            cohort.subset(cohort[i] for i in rows),
+            _nuisances(cohort).iloc[rows].reset_index(drop=True),
             pd.factorize(np.array(units)[rows])[0],
             np.array(folds)[rows],
             {scan.digest: fold for scan, fold in zip(cohort, folds, strict=True)},
@@ -136,6 +134,17 @@ def _sampled(usable: np.ndarray, is_explained: np.ndarray, most: int) -> list[in
     )
     explained = at_most(explained, max(most // 2, most - len(others)))
     return sorted(explained + at_most(others, most - len(explained)))
+
+
+def _nuisances(cohort: Cohort) -> pd.DataFrame:
+    """With a scanner beside the site, and without the label or a length that the design sets."""
+    table, roles = covariates(cohort), cohort.roles
+    for column in roles.columns("site", "scanner")[1:]:
+        table[column] = [group_key(scan.info.get(column, "")) or None for scan in cohort]
+    left_out = [roles.label, roles.by_column.get(roles.label or "")]
+    if _has_lengths_by_design(cohort):
+        left_out.append("length")
+    return table.drop(columns=left_out, errors="ignore")
 
 
 def _has_lengths_by_design(cohort: Cohort) -> bool:

@@ -90,16 +90,15 @@ class Judging:
     is_share: bool
 
     @classmethod
-    def of(cls, table: pd.DataFrame, edits: pd.DataFrame) -> "Judging":
-        """table: of all explanations. edits: of those to judge."""
+    def of(cls, table: pd.DataFrame) -> "Judging":
         scans = metrics.labelled_scans(table).dropna(subset="judged")
-        estimates, is_share = metrics.edit_estimates(edits), not metrics.is_of_regressor(table)
+        estimates, is_share = metrics.edit_estimates(table), not metrics.is_of_regressor(table)
         followed = estimates["transfer" if is_share else "judge_change"]
         if scans.label.nunique() < 2:
             return cls(followed, np.nan, False, is_share)
         if is_share:
             recalls = {name: recall.value for name, recall in metrics.judge_recalls(table).items()}
-            expected = edits.target[edits.transfer.notna()].map(recalls).mean()
+            expected = table.target[table.transfer.notna()].map(recalls).mean()
         else:
             predicted = scans.predicted.astype(float)
             slope = predicted.cov(scans.judged) / (predicted.var() or 1)
@@ -112,16 +111,21 @@ class Judging:
 
     @property
     def falls_short(self) -> bool:
-        return self.can_say and self.followed.value < self.expected / 2
+        return (
+            self.can_say
+            and self.followed.value < self.expected / 2
+            and not self.followed.high >= self.expected
+        )
 
-    def describe(self, whose: str) -> str:
+    @property
+    def clause(self) -> str:
         if self.is_share:
-            return f"follows {self.followed.counted(whose)}"
-        return f"moves by {self.followed.text('.3g')} with {self.followed.scans} {whose}"
+            return f"follows {self.followed.counted('edits')}"
+        return f"moves by {self.followed.text('.3g')} with {self.followed.scans} edits"
 
 
 def judge(trial: Trial) -> Verdict:
-    judging = Judging.of(trial.table, trial.table)
+    judging = Judging.of(trial.table)
     followed, expected = judging.followed, judging.expected
     if np.isnan(expected) and not followed.is_known:
         raise NotApplicable("It needs edits, and true labels to fit a judge to.")
@@ -136,8 +140,9 @@ def judge(trial: Trial) -> Verdict:
             f"which move the model by {change:.3g}, and by {expected:.3g} between real scans that "
             "are as far apart"
         )
-    sentence = f"A second model {judging.describe('edits')}, {beside}."
     passed = _decided(followed.low >= expected / 2, judging.falls_short)
+    needed = "." if passed else "; a pass needs clearly half of that."
+    sentence = f"A second model {judging.clause}, {beside}{needed}"
     return _unless_trained_on(trial, Verdict.of(passed, sentence, followed.value))
 
 
@@ -147,21 +152,25 @@ def attack(trial: Trial) -> Verdict:
         raise NotApplicable("The model gives no gradient to attack it with.")
     method.fit(trial.scans, trial.scans, trial.model, Trainer(explainer.training))
     attacked = trial.with_arrays(explainer.editor(method, trial.scans).once(trial.jobs, 1.0))
-    tables = [trial.judged(edits) for edits in (trial.sample, attacked)]
-    ratio = tables[0].proximity.mean() / tables[1].proximity.mean()
-    ours, theirs = (Judging.of(trial.table, table) for table in tables)
+    attacks = metrics.edit_estimates(trial.judged(attacked))
+    ratio = np.mean([e.size.proximity for e in trial.sample]) / attacks["proximity"].value
     sentence = (
         f"On {len(attacked)} scans, the edits' squared size is {ratio:,.1f} times an attack's"
     )
-    if not ours.can_say:
-        passed = False if ratio < LEAST_SIZE else None
+    ours = Judging.of(trial.table)
+    theirs = attacks["transfer" if ours.is_share else "judge_change"]
+    if not (ours.can_say and theirs.is_known):
+        passed = _decided(False, ratio < LEAST_SIZE)
         return Verdict.of(
             passed, f"{sentence}, and no judge beyond chance can compare them.", ratio
         )
-    gain = ours.followed.value - theirs.followed.value
+    gain = ours.followed.value - theirs.value
     least = LEAST_GAIN if ours.is_share else LEAST_GAIN * ours.expected
-    is_ahead = gain >= least and ours.followed.low > theirs.followed.value
-    against = theirs.followed.count if ours.is_share else f"{theirs.followed.value:.3g}"
-    sentence += f", and the judge {ours.describe('edits')}, against {against} for the attack."
-    passed = _decided(is_ahead, ratio < LEAST_SIZE or (gain < least and ours.falls_short))
-    return _unless_trained_on(trial, Verdict.of(passed, sentence, gain))
+    is_ahead = gain >= least and ours.followed.low > theirs.value
+    is_no_better = ratio < LEAST_SIZE or (gain < least and ours.falls_short)
+    passed = _decided(is_ahead, is_no_better)
+    against = f"{theirs.count} attacks" if ours.is_share else f"{theirs.value:.3g} with the attacks"
+    verdict = Verdict.of(passed, f"{sentence}; the judge {ours.clause}, against {against}.", gain)
+    if passed and ours.falls_short:
+        verdict = verdict.doubted("that is more, but far less than real scans show")
+    return _unless_trained_on(trial, verdict)

@@ -202,7 +202,9 @@ def _listed(names: pd.Series, anatomy: Anatomy) -> str:
     if anatomy.is_dense:
         places = place_names(names[:3], anatomy)
         return some([*places, *names[3:]], 3)
-    return f"region {some(names)}" if names.iloc[0].isdigit() else some(names)
+    if not names.iloc[0].isdigit():
+        return some(names)
+    return f"{'regions' if len(names) > 1 else 'region'} {some(names)}"
 
 
 def _figure(value: object, form: str = ".2f") -> str:
