@@ -16,6 +16,8 @@ from counterbold.data.spaces import (
 )
 from counterbold.store import Record
 
+OUTSIDE_MASK = "The images hold values outside the mask, which are left out."
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Anatomy:

@@ -26,6 +26,13 @@ def missing_codes(x: np.ndarray) -> np.ndarray:
     return coded & (far | negative_among_positive)
 
 
+def without_codes(x: np.ndarray) -> np.ndarray:
+    """x (values, groups), with NaN for its `missing_codes`. Quick where no extreme is a code."""
+    extremes = np.fmin.reduce(x, axis=0), np.fmax.reduce(x, axis=0)
+    may_hold_codes = np.isin(extremes, (*CODES, -np.inf, np.inf)).any()
+    return blanked(x, missing_codes(x)) if may_hold_codes else x
+
+
 def codes_in(x: np.ndarray, kind: str) -> np.ndarray:
     """Like x. A series is judged region by region, and a map as a whole."""
     if kind == "map":

@@ -2,7 +2,9 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,9 @@ from nibabel import cifti2
 from nibabel.cifti2 import BrainModelAxis
 from scipy import sparse
 
+from counterbold.data.anatomy import OUTSIDE_MASK
 from counterbold.data.atlas import Atlas, Surface, Volume
+from counterbold.data.placeholders import without_codes
 from counterbold.data.spaces import STATED, Grid, Space, is_same_grid
 from counterbold.errors import InputError, dimensions
 from counterbold.io.bids import ending, stem, without_hemisphere
@@ -60,9 +64,11 @@ def read_dense(
     dense, path = open_dense(files), files[0]
     if atlas and atlas.parts:
         notes = _require_under_atlas(dense, atlas, mask)
+        dense = _noting_values_outside(dense, mask, notes)
         values, columns = region_means(dense, atlas, mask), atlas.names
     elif models is not None:
         notes = _require_in_cohorts_space(dense, models, mask)
+        dense = _noting_values_outside(dense, mask, notes)
         values, columns = elements(dense, models), None
     else:
         other = "--mask for its voxels" if dense.models is None else "--kind map for its vertices"
@@ -72,6 +78,21 @@ def read_dense(
     return Recording(
         path, name, values, columns, None, True, FRAMES_FIRST, dense.kind, dense.tr, notes=notes
     )
+
+
+def _noting_values_outside(dense: Dense, mask: Path | None, notes: list[str]) -> Dense:
+    """The same image, which adds `OUTSIDE_MASK` to the notes while it is read, in the one pass."""
+    if mask is None:
+        return dense
+    outside = ~_in_mask(dense, mask)
+
+    def chunks() -> Iterator[np.ndarray]:
+        for chunk in dense.chunks():
+            if OUTSIDE_MASK not in notes and np.any(chunk, where=outside & np.isfinite(chunk)):
+                notes.append(OUTSIDE_MASK)
+            yield chunk
+
+    return replace(dense, chunks=chunks)
 
 
 def _require_under_atlas(dense: Dense, atlas: Atlas, mask: Path | None) -> list[str]:
@@ -145,8 +166,8 @@ def _space_under(mask: Path, files: tuple[Path, ...]) -> Space:
 
 
 def region_means(dense: Dense, atlas: Atlas, mask: Path | None) -> np.ndarray:
-    """(rows, regions), over each region's finite values; NaN for a region without any."""
-    inside = element_labels(dense, _as_binary(read_volume(mask))) != 0 if mask else True
+    """(rows, regions), over each region's measured values; NaN for a region without any."""
+    inside = _in_mask(dense, mask) if mask else True
     positions = [atlas.positions(element_labels(dense, part) * inside) for part in atlas.parts]
     used = np.flatnonzero(np.max(positions, 0) >= 0)
     if not len(used):
@@ -156,7 +177,7 @@ def region_means(dense: Dense, atlas: Atlas, mask: Path | None) -> np.ndarray:
     sums = sparse.csr_array((np.ones(len(members[0])), members), (len(atlas), len(used)))
 
     def means(chunk: np.ndarray) -> np.ndarray:
-        x = chunk[:, used].T
+        x = without_codes(chunk[:, used].T)
         finite = np.isfinite(x)
         counts = sums.sum(1)[:, None] if finite.all() else sums @ finite.astype(float)
         with np.errstate(invalid="ignore"):
@@ -165,8 +186,11 @@ def region_means(dense: Dense, atlas: Atlas, mask: Path | None) -> np.ndarray:
     return np.vstack([means(chunk) for chunk in dense.chunks()])
 
 
-def _as_binary(volume: Volume) -> Volume:
-    return Volume((volume.labels != 0).astype(np.int32), volume.affine)
+def _in_mask(dense: Dense, mask: Path) -> np.ndarray:
+    """(elements,)"""
+    volume = read_volume(mask)
+    binary = Volume((volume.labels != 0).astype(np.int32), volume.affine)
+    return element_labels(dense, binary) != 0
 
 
 def element_labels(dense: Dense, part: Volume | Surface) -> np.ndarray:
