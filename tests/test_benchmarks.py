@@ -17,6 +17,7 @@ RUNS = [
     "comparison FOLDER multitask 1",
     "comparison FOLDER planted 1",
     "comparison FOLDER ablations 1",
+    "designs",
     "features small",
     "findings",
     "gpu --device cpu --frames 64 --batch 2",

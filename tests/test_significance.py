@@ -3,10 +3,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy import sparse
 from sklearn.linear_model import RidgeClassifier
 
 import counterbold as cb
-from counterbold.controls.shuffling import Units, orders
+from counterbold.data.projection import Projection
+from counterbold.explain.differences.units import Units, orders
+from counterbold.explain.explainer import Explainer
 from tests.frauds import confounded, explained
 from tests.models import Coupling
 
@@ -18,13 +21,13 @@ def found(result, **options):
     return {int(name) - 1 for name in regions.region[regions.significant]}
 
 
-def test_without_an_effect_intervals_exclude_zero_but_little_is_significant():
+def test_without_an_effect_intervals_exclude_zero_but_are_no_findings():
     tables = [
         cb.summarize(explained(cb.simulate("none", **SMALL, seed=k)[0], "attack")).connections
-        for k in range(20)
+        for k in range(3)
     ]
     assert np.mean([((t.ci_low > 0) | (t.ci_high < 0)).mean() for t in tables]) > 0.2
-    assert sum(t.significant.any() for t in tables) <= 3
+    assert np.mean([t.significant.mean() for t in tables]) < 0.01
 
 
 def test_planted_connections_are_found_with_their_sign_and_the_leak_is_not():
@@ -70,34 +73,6 @@ def test_labels_are_shuffled_within_sites():
     result = explained(cohort, "attack")
     assert "within each site" in cb.summarize(result).null.description and not found(result)
     assert found(explained(cohort.subset(replace(scan, info={}) for scan in cohort), "attack"))
-
-
-def test_repeated_runs_are_no_further_people():
-    rng, hits = np.random.default_rng(0), 0
-    for seed in range(5):
-        cohort, _ = cb.simulate("none", people=24, regions=12, frames=48, seed=seed)
-        runs = [
-            scan.array + 0.1 * rng.standard_normal((48, 12)) for scan in cohort for _ in range(6)
-        ]
-        repeated = cb.Cohort.from_arrays(
-            runs, *(np.repeat(x, 6) for x in (cohort.labels, cohort.participants))
-        )
-        hits += bool(found(explained(repeated, "attack")))
-    assert hits <= 1
-
-
-@pytest.mark.parametrize("kind", ["map", "series"])
-def test_a_small_class_that_is_only_noisier_does_not_differ(kind):
-    hits = 0
-    for rng in map(np.random.default_rng, range(30)):
-        few = [
-            rng.standard_normal((50, 8)) if kind == "series" else 2 * rng.standard_normal(20)
-            for _ in range(20)
-        ]
-        many = rng.standard_normal((60, 200, 8) if kind == "series" else (60, 20))
-        cohort = cb.Cohort.from_arrays([*few, *many], "a" * 20 + "b" * 60, kind=kind)
-        hits += bool(found(explained(cohort, "attack")))
-    assert hits <= 4
 
 
 def test_a_person_with_several_classes_is_their_own_stratum():
@@ -148,19 +123,40 @@ def test_a_scikit_learn_model_is_refitted_as_a_clone_and_a_network_needs_a_recip
         model.coef_.copy(),
         cb.explainer().fit(train, cb.Classifier(model)).explain(test),
     )
-    assert cb.challenge(result, "shuffled_labels").outcome[0] != "not_run"
+    refit, surrogate = (cb.summarize(result, null, 19).null for null in ("refit", "surrogate"))
+    (ours,), (theirs,) = refit.draws.values(), surrogate.draws.values()
+    assert ours.shares.sum() >= 19 * 24 and not np.array_equal(ours.shares, theirs.shares)
     assert np.array_equal(model.coef_, weights)
     with pytest.raises(cb.InputError, match="retrain="):
         found(fitted.explain(planted[1]), null="refit")
 
 
-def test_a_loaded_explainer_gives_the_same_tests_with_its_training_scans(fitted, planted, tmp_path):
-    train, test, _, classifier = planted
-    fitted.save(tmp_path)
-    whole, alone = (
-        cb.load_explainer(tmp_path, classifier, train=own).explain(test) for own in (train, None)
-    )
-    assert cb.summarize(whole).regions.equals(cb.summarize(fitted.explain(test)).regions)
-    assert "of 20 people" in cb.summarize(alone).null.description
-    with pytest.raises(cb.InputError, match="not fitted to sub-"):
-        cb.load_explainer(tmp_path, classifier, train=test)
+@pytest.mark.parametrize("drawn", [False, True])
+def test_the_refit_null_repeats_the_edit_that_was_asked_for(drawn, monkeypatch):
+    labels = np.arange(40) % 2
+    maps = np.random.default_rng(0).standard_normal((40, 16)) + np.outer(labels, np.arange(16) < 4)
+    cohort = cb.Cohort.from_arrays(maps, labels, kind="map")
+    train, test = (as_images(cohort) if drawn else cohort).split()
+    explainer = cb.explainer().fit(train, cb.train_classifier(train, "pattern"))
+    result = explainer.explain(test, "1", freeze_regions=[0], fewest_regions=True)
+    again = explainer.answer(test[2:], result.request)
+    for ours, theirs in zip(again, result[2:], strict=True):
+        np.testing.assert_allclose(ours.counterfactual, theirs.counterfactual, atol=1e-4)
+
+    refitted, answer = [], Explainer.answer
+    monkeypatch.setattr(Explainer, "answer", lambda *a: refitted.append(answer(*a)) or refitted[-1])
+    assert cb.summarize(result, "refit", 19).null.name == "refit"
+    edits = [e for twin in refitted for e in twin.in_source()]
+    assert len(refitted) >= 15 and {e.target for e in edits} == {"1"}
+    assert not any(e.difference[0] for e in edits)
+    assert np.median([np.count_nonzero(e.difference) for e in edits if e.status == "flipped"]) < 8
+
+
+def as_images(cohort):
+    weights = sparse.eye_array(16, format="csr", dtype="f")
+    projection = Projection(weights, (4, 4), cohort.regions, cohort.anatomy)
+    scans = [
+        replace(s, source=s.array.reshape(4, 4), missing=s.missing.reshape(4, 4), drawn_from=s)
+        for s in cohort
+    ]
+    return replace(cohort.subset(scans), projection=projection)

@@ -1,10 +1,12 @@
-"""What `significant` means: two tests against shuffled labels.
+"""What `significant` means. A row, such as a region or a connection, must pass two tests.
 
-A fixed classifier edits everyone alike, so a test across people finds nearly everything. Here the
-real classes must differ in a row by more than shuffled ones do anywhere in the table. That holds
-the family-wise error however a method sharpens or smears its edits. Then the row's *share* of the
-edit must exceed those in the edits of a model of shuffled labels, corrected for the number of rows
-that passed the first test.
+A fixed classifier edits everyone alike, so a test across people would find nearly everything.
+
+1. Do the real classes differ there, beyond the nuisances? This is a max-statistic test over the
+   table. It does not use the edits, so it controls the family-wise error for any method.
+2. Does the edit concentrate there? The row's change, divided by the RMS of the whole edit, must
+   exceed that of models fitted to shuffled labels. Šidák's correction covers the rows that passed
+   test 1.
 """
 
 from collections import defaultdict
@@ -14,68 +16,11 @@ from functools import cached_property
 
 import numpy as np
 
-from counterbold.analysis.fields import Fields, mean_of_known
+from counterbold.data.fields import Fields
+from counterbold.explain.differences.views import Draws, Pair, View, rms, share_bins, whole
 from counterbold.store import Record
 
 ALPHA = 0.05
-BINS, BINS_PER_OCTAVE = 2048, 64  # of shares, around 1
-View = tuple[str, str]  # a table, and the family of features that its rows pool
-Pair = tuple[str, str]  # classes, in sorted order
-
-
-def views(fields: Fields, uses_time: bool) -> list[View]:
-    """Each family comes after its `whole`."""
-    tested = []
-    if fields.frames:
-        tested.append(("regions", "spectrum"))
-        if fields.regions > 1:
-            tested += [("regions", "connections"), ("connections", "connections")]
-        if uses_time or fields.block_means:
-            tested.append(("regions", "pattern"))
-        if uses_time:
-            tested.append(("time", "pattern"))
-    # A block's mean does not depend on the order of its frames, as a contrast does.
-    if not fields.frames or fields.block_means or (fields.contrast and uses_time):
-        tested.append(("regions", "activation"))
-    if fields.network_names:
-        tested.append(("networks", "networks"))
-    return tested
-
-
-def whole(fields: Fields, family: str) -> str:
-    """The family that this one condenses, and whose change it is a share of."""
-    if fields.frames:
-        return {"activation": "pattern", "networks": "connections"}.get(family, family)
-    return "activation"
-
-
-def rise_and_fall(fields: Fields, view: View, values: np.ndarray) -> np.ndarray:
-    """(features, n) -> (2, rows, n): the 4-norm of each row's positive and negative features.
-
-    That norm finds a few strong features among many idle ones, as a mean would not.
-    """
-    (table, family), sides = view, []
-    for side in (values.clip(min=0), np.negative(values).clip(min=0)):
-        if table in ("regions", "time") and family != "activation":
-            np.square(np.square(side, out=side), out=side)
-            if table == "time":
-                side = mean_of_known(side.reshape(fields.frames, fields.regions, -1), 1)
-            else:
-                side = fields.by_region(family, side)
-            side = np.sqrt(np.sqrt(side))
-        sides.append(side)
-    return np.stack(sides)
-
-
-def rms(change: np.ndarray) -> np.ndarray:
-    """(features, n) -> (n,)."""
-    return np.sqrt(np.einsum("fn,fn->n", change, change) / len(change)).clip(min=1e-30)
-
-
-def share_bins(fields: Fields, view: View, change: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The bin of each `rise_and_fall` of changes (features, n), as a share of their `size`."""
-    shares = (rise_and_fall(fields, view, change) / size).clip(min=1e-30)
-    return (np.log2(shares) * BINS_PER_OCTAVE + BINS / 2).clip(0, BINS - 1).astype(np.int16)
 
 
 def edit_bins(fields: Fields, view: View, mean: Callable[[str], np.ndarray]) -> np.ndarray:
@@ -87,37 +32,28 @@ def edit_bins(fields: Fields, view: View, mean: Callable[[str], np.ndarray]) -> 
     return share_bins(fields, view, own, rms(total))[..., 0]
 
 
-def counted(bins: np.ndarray) -> np.ndarray:
-    return np.bincount(bins.ravel(), minlength=BINS)
-
-
-@dataclass(frozen=True)
-class Draws:
-    """Of one view and one pair of classes."""
-
-    real: np.ndarray  # (2, rows): how far the second class lies above and below the first
-    strongest: np.ndarray  # (permutations,): the largest of those under shuffled labels
-    shares: np.ndarray  # (BINS,): how often each occurred there
-
-    def standard(self, values: np.ndarray) -> np.ndarray:
-        """On a scale that all views share. The real labels count as one more permutation."""
-        low, middle, high = np.percentile([self.real.max(), *self.strongest], [10, 50, 90])
-        return (values - middle) / max(high - low, 1e-6 * middle, 1e-30)
-
-
 @dataclass(frozen=True)
 class Null:
     name: str  # for the tables
     description: str
     ignores_time: bool | None  # None without a classifier to ask
     draws: dict[tuple[Pair, View], Draws]
+    adjusted: tuple[str, ...] = ()  # the nuisances that were regressed out
 
-    def p_values(self, direction: tuple[str, str], view: View, bins: np.ndarray) -> np.ndarray:
-        """(2, rows), for a rise and for a fall. bins: from `edit_bins`."""
+    def p_of_differences(self, direction: tuple[str, str], view: View) -> np.ndarray:
+        """(2, rows): of the first test, for a rise and for a fall."""
         draws = self.draws[pair_of(direction), view]
         real = draws.real if direction == pair_of(direction) else draws.real[::-1]
-        differ = _exceeded(draws.standard(real), self._strongest[view[0]])
-        as_large = (1 + draws.shares[::-1].cumsum()[::-1]) / (1 + draws.shares.sum())
+        return _exceeded(draws.standard(real), self._strongest[view[0]])
+
+    def p_values(self, direction: tuple[str, str], view: View, bins: np.ndarray) -> np.ndarray:
+        """(2, rows): of both tests. bins: from `edit_bins`."""
+        # The tested scans may have more frames than the explained ones, or fewer.
+        tested, differ = self.p_of_differences(direction, view), np.ones(bins.shape)
+        rows = min(len(tested[0]), len(differ[0]))
+        differ[:, :rows] = tested[:, :rows]
+        shares = self.draws[pair_of(direction), view].shares
+        as_large = (1 + shares[::-1].cumsum()[::-1]) / (1 + shares.sum())
         return np.maximum(differ, 1 - (1 - as_large[bins]) ** max(1, np.sum(differ <= ALPHA)))
 
     def views_of(self, direction: tuple[str, str], table: str) -> list[View]:
@@ -138,17 +74,19 @@ class Null:
             for name, x in vars(draws).items()
         }
         named = [self.name, self.description, self.ignores_time]
-        return Record.of_arrays({"named": named, "keys": list(self.draws)}, arrays)
+        settings = {"named": named, "keys": list(self.draws), "adjusted": self.adjusted}
+        return Record.of_arrays(settings, arrays)
 
     @classmethod
     def from_record(cls, record: Record) -> "Null":
-        arrays, names = record.arrays, ("real", "strongest", "shares")
+        arrays = record.arrays
         draws = {
-            (tuple(pair), tuple(view)): Draws(*(arrays[f"{i}.{name}"] for name in names))
+            (tuple(pair), tuple(view)): Draws.from_arrays(arrays, str(i))
             for i, (pair, view) in enumerate(record.settings["keys"])
         }
         name, description, ignores_time = record.settings["named"]
-        return cls(name, description, ignores_time, draws)
+        adjusted = record.settings.get("adjusted", ())  # format 1 adjusted for none
+        return cls(name, description, ignores_time, draws, tuple(adjusted))
 
 
 def pair_of(direction: tuple[str, str]) -> Pair:

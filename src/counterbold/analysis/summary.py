@@ -10,10 +10,12 @@ import numpy as np
 import pandas as pd
 
 from counterbold.analysis.fields import Fields, Mean, mean_of_known
-from counterbold.analysis.significance import ALPHA, Null, View, edit_bins
+from counterbold.analysis.significance import ALPHA, Null, edit_bins
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import pairs
 from counterbold.data.splits import at_most, fold_numbers
+from counterbold.explain.differences.nuisances import Adjust
+from counterbold.explain.differences.views import View
 
 Direction = tuple[str, str]
 ESTIMATES = ["effect", "ci_low", "ci_high", "n_people", "p_corrected", "significant", "null"]
@@ -85,6 +87,7 @@ class Summary:
     def __init__(self, changes: Changes, names: Sequence[str], null: Callable[[], Null]) -> None:
         self.changes, self.fields, self._null = changes, changes.fields, null
         self.made_from: object = None  # the result's explanations
+        self.adjust: Adjust = None  # as it was asked for
         self.names = np.array(names, dtype=object)
 
     @property

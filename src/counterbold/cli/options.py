@@ -67,6 +67,10 @@ Method = Annotated[
     ),
 ]
 Contrast = Annotated[str | None, Option(help="Of the events, such as faces=1,houses=-1.")]
+Adjust = Annotated[
+    str | None,
+    Option(help="What the classes must differ beyond: default, none, or such as age,sex."),
+]
 
 
 def reading(
@@ -124,8 +128,11 @@ def checking(
     null: Null = None,
     permutations: Permutations = None,
     contrast: Contrast = None,
+    adjust: Adjust = None,
 ) -> Checks:
-    return Checks(controls, null, permutations, parse.weights(contrast))
+    if adjust is not None and not adjust.strip():  # as from an unset shell variable
+        raise InputError("--adjust takes default, none, or names such as age,sex.")
+    return Checks(controls, null, permutations, parse.weights(contrast), listed(adjust) or None)
 
 
 def computing(

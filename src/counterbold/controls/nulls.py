@@ -1,50 +1,80 @@
 """`summarize`: the tables of mean changes, tested against a null."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
-import numpy as np
-import torch
-
-from counterbold.analysis.fields import Fields
-from counterbold.analysis.significance import Draws, Null, Pair, View, pair_of, views
+from counterbold.analysis.significance import Null, pair_of
 from counterbold.analysis.summary import Changes, Summary
 from counterbold.classifiers.folds import Folds
+from counterbold.controls.accounts import description
 from counterbold.controls.crossfit import as_cohorts
 from counterbold.controls.refit import refit_null
 from counterbold.controls.retraining import Retrain
-from counterbold.controls.shuffling import Units
-from counterbold.controls.surrogate import surrogate_draws, units_for
 from counterbold.data.cohort import Cohort
-from counterbold.data.splits import at_most
+from counterbold.data.fields import Fields
+from counterbold.data.keys import unordered_key
 from counterbold.data.task import Contrast, default_contrast
 from counterbold.errors import InputError, require_choice
+from counterbold.explain.differences.nuisances import Adjust, Nuisances, as_adjust
+from counterbold.explain.differences.record import (
+    PERMUTATIONS,
+    Differences,
+    Options,
+    each_once,
+    ignores_time,
+    labelled_people,
+)
+from counterbold.explain.differences.views import Pair
+from counterbold.explain.explainer import Explainer
 from counterbold.explain.result import Result
-from counterbold.runtime.jobs import spread
-from counterbold.runtime.seeds import derive, generator
 from counterbold.store import Shelf, fingerprint
 
 NULLS = ("surrogate", "refit")
+NEEDS_DATA = (
+    "The study holds no test with these options. Run `counterbold check` with them, or explain "
+    "again after load_explainer(train=)."
+)
 
 
 def summarize(
     result: Result,
     null: str = "surrogate",
-    permutations: int = 199,
+    permutations: int = PERMUTATIONS,
     contrast: Mapping[str, float] | None = None,
     retrain: Retrain | None = None,
+    *,
+    adjust: str | Iterable[str] | None = None,
 ) -> Summary:
-    """The tables `regions`, `connections`, `networks` and `time`; of the maps behind any images.
+    """The flipped scans' mean changes, with their tests. docs/findings.md has the rules in full.
 
-    null: "surrogate" refits a linear stand-in to shuffled labels; "refit" the model and the method.
-    contrast: weights of the events' conditions, for `activation`; by default task against baseline.
-    retrain: for "refit", a function from a cohort to a new model, if it is your own PyTorch one.
+    Args:
+        result: From `explain`. Images are summarized on the maps that they were drawn from.
+        null: "surrogate" refits a linear stand-in to shuffled labels; "refit" the model and the
+            method.
+        permutations: How often the labels are shuffled.
+        contrast: Weights of the events' conditions, for `activation`; by default the task against
+            the baseline.
+        retrain: For "refit", a function from a cohort to a new model, for your own PyTorch one.
+        adjust: What the classes must differ beyond. By default "site", "motion", "length",
+            "censoring" and "coverage", as far as they are known. Naming any of these chooses among
+            them; "age", "sex" and other columns are added; [] turns it off.
+
+    Returns:
+        The tables `regions`, `connections`, `networks` and `time`, each computed when it is first
+        read. `null.description` says who was tested and what was allowed for.
+
+    Example:
+        >>> summarize(result, adjust=["age", "sex"]).regions.query("significant")
     """
     require_null(null, permutations)
+    names = as_adjust(adjust)
+    if names and result.cohort:
+        Nuisances.of(known_scans(result), names)  # to refuse an unknown name now
     source = result.in_source()
     fields = Fields.of(source, result.anatomy.networks, _contrast(result, contrast))
-    changes, key = Changes(source, fields), fingerprint(permutations, fields.contrast)
+    changes = Changes(source, fields)
+    key = fingerprint(permutations, fields.contrast, *names or ())
     # No key can tell what a function does, so nothing that `retrain` made is used again.
     refit_shelf = Shelf() if retrain else result.checks
 
@@ -52,17 +82,18 @@ def summarize(
         return Null.from_record(shelf.get(f"null-{name}-{key}", lambda: make().to_record()))
 
     def surrogate() -> Null:
-        return kept(result.checks, "surrogate", partial(_surrogate, result, changes, permutations))
+        make = partial(_surrogate, result, changes, permutations, names)
+        return kept(result.checks, "surrogate", make)
 
     def refit() -> Null:
         return kept(
             refit_shelf,
             "refit",
-            lambda: refit_null(result, fields, surrogate(), retrain, refit_shelf),
+            lambda: refit_null(result, fields, surrogate(), names, retrain, refit_shelf),
         )
 
     summary = Summary(changes, source.regions, refit if null == "refit" else surrogate)
-    summary.made_from = result.explanations
+    summary.made_from, summary.adjust = result.explanations, names
     return summary
 
 
@@ -74,68 +105,95 @@ def require_null(null: str, permutations: int) -> None:
 
 def _contrast(result: Result, given: Mapping[str, float] | None) -> Contrast:
     designs = {e.events for e in result}
-    for name in given or ():
-        require_choice("condition", name, sorted({e.label for own in designs for e in own}))
-    return (
-        tuple((k, float(v)) for k, v in sorted(given.items()))
-        if given
-        else default_contrast(designs)
-    )
+    if not given:
+        return default_contrast(designs)
+    conditions = sorted({event.label for events in designs for event in events})
+    for name in given:
+        require_choice("condition", name, conditions)
+    return tuple((name, float(weight)) for name, weight in sorted(given.items()))
 
 
 def known_scans(result: Result) -> Cohort:
     """The explained scans and, if they are at hand, the training scans; each once."""
-    explained = result.cohort or as_cohorts(result.in_source())[0]
-    trained = [scan for fit in result.explainer.fits for scan in fit.cohort or ()]
-    scans = {scan.digest: scan.drawn_from or scan for scan in (*trained, *explained)}
-    return explained.subset(scans.values())
+    trained = [fit.cohort for fit in result.explainer.fits if fit.cohort]
+    return each_once([*trained, _explained_scans(result)])
 
 
-def ignores_time(result: Result) -> bool | None:
-    if result.explainer.classifier is None or result[0].is_map:
-        return None
-    model = Folds.of(result.explainer.classifier).models[0]
-    scans = [e.before for e in at_most(result, 6)]
-    orders = (torch.randperm(scan.frames, generator=generator("frames")).numpy() for scan in scans)
-    mixed = [
-        replace(scan, source=scan.array[order]) for scan, order in zip(scans, orders, strict=True)
-    ]
-    before, after = model.scores(scans), model.scores(mixed)
-    scale = (before - before.mean(0)).abs().max() + 0.01 * before.abs().max()
-    return bool((after - before).abs().max() <= 0.01 * scale)
+def _explained_scans(result: Result) -> Cohort:
+    return each_once([result.cohort or as_cohorts(result.in_source())[0]])
 
 
-def _surrogate(result: Result, changes: Changes, count: int) -> Null:
+def _surrogate(result: Result, changes: Changes, permutations: int, adjust: Adjust) -> Null:
     if not changes.directions:
         return Null("none", "Nothing is tested, since no scan flipped.", None, {})
-    fields, regressor = changes.fields, not isinstance(result[0].target, str)
-    known, timeless, seed = (
-        known_scans(result),
-        ignores_time(result),
-        result.explainer.training.seed,
-    )
     pairs = sorted({pair_of(direction) for direction in changes.directions})
-    units = {pair: units_for(known, pair, regressor, fields, not timeless) for pair in pairs}
-    movable = [(pair, own) for pair, own in units.items() if own.can_move]
+    explainer = result.explainer
+    if explainer.fits:
+        classes = explainer.fits[0].fitted.classes
+    else:
+        classes = sorted({name for pair in pairs for name in pair})
+    seed, timeless = explainer.training.seed, _ignores_time(result)
+    options = Options(changes.fields, timeless, classes, seed, permutations, adjust)
+    differences, whose = _differences(result, options, pairs)
+    comparisons = {pair: differences.comparisons[pair] for pair in pairs}
+    accounts = {pair: comparison.account for pair, comparison in comparisons.items()}
+    draws = {
+        (pair, view): drawn
+        for pair, comparison in comparisons.items()
+        for view, drawn in comparison.draws.items()
+    }
+    adjusted = dict.fromkeys(name for account in accounts.values() for name in account.adjusted)
+    how = description(accounts, permutations, whose)
+    return Null("surrogate" if draws else "none", how, timeless, draws, tuple(adjusted))
 
-    def drawn(item: tuple[Pair, Units]) -> dict[tuple[Pair, View], Draws]:
-        (pair, own), shown = item, views(fields, not timeless)
-        rng = np.random.default_rng(derive(seed, "null", pair))
-        found = surrogate_draws(own, pair, regressor, fields, shown, count, rng)
-        return {(pair, view): draws for view, draws in found}
 
-    by_pair = spread("Shuffling the labels", drawn, movable, size=lambda _: 1)
-    draws = {key: own for found in by_pair for key, own in found.items()}
-    people = {scans[0].participant for _, own in movable for scans in own.scans}
-    within = next((own.within for own in reversed(units.values()) if own.within), "")
-    if not draws:
-        cause = (
-            "no site has both classes"
-            if within == "site"
-            else "the scans lack true labels of the model's classes"
-        )
-        return Null("none", f"Nothing is tested, since {cause}.", timeless, {})
-    whose = f"{len(people)} people" if len(people) > 1 else "one person"
-    where = f", within each {within}" * bool(within)
-    how = f"The labels of {whose} were shuffled {count} times{where}."
-    return Null("surrogate", how, timeless, draws)
+def _ignores_time(result: Result) -> bool | None:
+    explainer = result.explainer
+    if explainer.classifier is not None:
+        model = Folds.of(explainer.classifier).models[0]
+        return ignores_time(model, [e.before for e in result])
+    saved = explainer.fits and explainer.saved_differences
+    return saved.ignores_time if saved else None
+
+
+def _differences(
+    result: Result, options: Options, pairs: Sequence[Pair]
+) -> tuple[Differences, str]:
+    """Of the training people, or of the explained ones if they are more; and which it is.
+
+    Never of both: an explainer can save a finished test of its people, but a test that others could
+    join later would have to hold each person's features.
+    """
+    explainer, explained = result.explainer, _explained_scans(result)
+    if not explainer.fits:
+        return Differences.of(explained, options, pairs), "explained"
+    if labelled_people(explained, options.classes) > _training_people(explainer, options.classes):
+        if not result.cohort:
+            raise InputError(NEEDS_DATA)
+        return Differences.of(explained, options, pairs), "explained"
+
+    saved, scans = explainer.saved_differences, explainer.training_scans
+    if saved and not scans and saved.scans_key == unordered_key(explained):
+        scans = explained  # folds explain everyone whom they were fitted to
+    is_current = saved and (not scans or saved.scans_key == unordered_key(scans))
+    if saved and is_current and saved.answers(options, pairs):
+        return saved, "training"
+    if scans:
+        return Differences.of(scans, options, pairs), "training"
+    if not result.cohort:
+        raise InputError(NEEDS_DATA)
+    holds = "their test for the default options only" if saved else "no test of them"
+    raise InputError(
+        f"Findings are tested on the training people, and the loaded explainer holds {holds}. "
+        "Give their scans to load_explainer(train=)."
+    )
+
+
+def _training_people(explainer: Explainer, classes: Sequence[str]) -> float:
+    """Those with a label, or else an upper bound. In a one-person study, the runs."""
+    if scans := explainer.training_scans:
+        return labelled_people(scans, classes)
+    if saved := explainer.saved_differences:
+        return saved.people
+    people = {person for fit in explainer.fits for person in fit.fitted.people}
+    return len(people) if len(people) > 1 else math.inf

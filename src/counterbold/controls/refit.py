@@ -3,21 +3,21 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from counterbold.analysis.fields import Fields
-from counterbold.analysis.significance import BINS, Null, View, counted
+from counterbold.analysis.significance import Null
 from counterbold.analysis.summary import Changes
 from counterbold.classifiers.folds import Folds
 from counterbold.controls.retraining import Retrain, recipe_of, shuffled
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
+from counterbold.data.fields import Fields
 from counterbold.errors import Fault, InputError
+from counterbold.explain.differences.nuisances import Adjust
+from counterbold.explain.differences.views import BINS, View, counted
 from counterbold.explain.explainer import Explainer
-from counterbold.explain.result import Result
+from counterbold.explain.result import EditRequest, Result
 from counterbold.runtime.jobs import jobs, spread
 from counterbold.runtime.progress import quietly
 from counterbold.runtime.seeds import derive
@@ -25,7 +25,12 @@ from counterbold.store import Record, Shelf, fingerprint
 
 
 def refit_null(
-    result: Result, fields: Fields, surrogate: Null, retrain: Retrain | None, shelf: Shelf
+    result: Result,
+    fields: Fields,
+    surrogate: Null,
+    adjust: Adjust,
+    retrain: Retrain | None,
+    shelf: Shelf,
 ) -> Null:
     """The surrogate null, with the shares of whole studies. `shelf` keeps each round as it ends."""
     if not surrogate.draws:
@@ -34,8 +39,20 @@ def refit_null(
         raise InputError("The refit null needs the data and the model; use `counterbold check`.")
     count = len(next(iter(surrogate.draws.values())).strongest)
     views = list(dict.fromkeys(view for _, view in surrogate.draws))
-    rounds = Rounds.of(result, result.cohort, fields, views, retrain, shelf.folder)
-    names = {f"round-{number}-{fingerprint(fields.contrast)}": number for number in range(count)}
+    explained = {e.scan for e in result}
+    rounds = Rounds(
+        explainer=result.explainer,
+        training=[fit.scans for fit in result.explainer.fits],
+        explained=result.cohort.where(scan.name in explained for scan in result.cohort),
+        request=result.request,
+        fields=fields,
+        views=views,
+        adjust=adjust,
+        retrain=retrain,
+        shelf=Shelf(folder=shelf.folder),  # a job needs none of the other records
+    )
+    key = fingerprint(fields.contrast, adjust)
+    names = {f"round-{number}-{key}": number for number in range(count)}
     waiting = [(name, number) for name, number in names.items() if name not in shelf.records]
     made = spread("Refitting to shuffled labels", rounds.kept, waiting, size=lambda _: 1)
     shelf.records |= {name: record for (name, _), record in zip(waiting, made, strict=True)}
@@ -53,33 +70,12 @@ class Rounds:
     explainer: Explainer
     training: list[Cohort]  # of each fold
     explained: Cohort
-    targets: dict[str, float | None]  # by scan; only a regressor's stay as they were
-    asked: dict[str, Any]  # the other arguments of `explain`
+    request: EditRequest
     fields: Fields
     views: list[View]
+    adjust: Adjust
     retrain: Retrain | None
     shelf: Shelf
-
-    @classmethod
-    def of(
-        cls,
-        result: Result,
-        cohort: Cohort,
-        fields: Fields,
-        views: list[View],
-        retrain: Retrain | None,
-        folder: Path | None,
-    ) -> "Rounds":
-        targets = {e.scan: None if isinstance(e.target, str) else e.target for e in result}
-        asked: dict[str, Any] = {"tolerance": result.tolerance}
-        if result.frozen and not result.source_regions:
-            asked["freeze_regions"], asked["freeze_frames"] = result.frozen
-        training = [fit.scans for fit in result.explainer.fits]
-        explained = cohort.where(scan.name in targets for scan in cohort)
-        shelf = Shelf(folder=folder)  # a job needs none of the other records
-        return cls(
-            result.explainer, training, explained, targets, asked, fields, views, retrain, shelf
-        )
 
     def kept(self, named: tuple[str, int]) -> Record:
         return self.shelf.get(named[0], partial(self._shares, named[1]))
@@ -98,12 +94,11 @@ class Rounds:
         for fold, places in enumerate(Folds.of(explainer.classifier).positions(explained)):
             fit, scans = explainer.fits[fold], explained.subset(explained[i] for i in places)
             fit.cohort, real = self.training[fold], fit.method.classifier
-            model = recipe_of(real, self.retrain)(shuffled(fit.scans, real, rng))
+            model = recipe_of(real, self.retrain)(shuffled(fit.scans, real, rng, self.adjust))
             try:
                 twin = explainer.refitted(fold, model)
             except Fault:
                 raise
             except InputError:  # a method may refuse a model that learnt nothing
                 continue
-            goals = [self.targets[scan.name] for scan in scans]
-            yield from twin.explain(scans, goals, **self.asked).in_source()
+            yield from twin.answer(scans, self.request).in_source()

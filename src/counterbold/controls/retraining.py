@@ -11,11 +11,11 @@ from torch import Tensor
 from counterbold.classifiers.adapter import Classifier, Model, Regressor
 from counterbold.classifiers.builtin import train_classifier
 from counterbold.classifiers.reference import Builtin
-from counterbold.controls.covariates import number
-from counterbold.controls.shuffling import Units, with_labels
+from counterbold.controls.shuffling import with_shuffled_labels
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import as_series, standard_units
 from counterbold.errors import InputError
+from counterbold.explain.differences.nuisances import Adjust, number
 
 Retrain = Callable[[Cohort], Model]
 
@@ -49,11 +49,10 @@ def _cloned(model: Model, cohort: Cohort) -> Model:
     return wrap(clone(model.model).fit(x, np.array(y)), layout=model.layout)
 
 
-def shuffled(cohort: Cohort, model: Model, rng: np.random.Generator) -> Cohort:
-    units = Units.of(with_labels(cohort, model.classes or None))
-    if not units.can_move:
-        raise InputError("The training scans have no labels that could be shuffled.")
-    return cohort.subset(units.shuffled(rng))
+def shuffled(
+    cohort: Cohort, model: Model, rng: np.random.Generator, adjust: Adjust = None
+) -> Cohort:
+    return with_shuffled_labels(cohort, model.classes, adjust, rng)
 
 
 def randomised(model: Model, sample: Cohort, rng: np.random.Generator) -> Model:

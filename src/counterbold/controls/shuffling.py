@@ -1,94 +1,60 @@
-"""Labels that can be exchanged: between the people of a site, or within a person."""
+"""Shuffled labels to retrain a model on, which keep their ties to nuisances and relatives."""
 
-import math
-from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
-from counterbold.controls.covariates import number
 from counterbold.data.cohort import Cohort
-from counterbold.data.scan import Scan
-from counterbold.data.spellings import group_key
-from counterbold.data.splits import at_most
+from counterbold.errors import InputError
+from counterbold.explain.differences.design import Design, centred
+from counterbold.explain.differences.nuisances import Adjust, Nuisances, number
+from counterbold.explain.differences.units import Units, members_of, orders, with_labels
+
+__all__ = ["Units", "members_of", "orders", "with_shuffled_labels"]
+
+SUBCLASSES, FEWEST_IN_SUBCLASS = 5, 12
 
 
-class Stratum(NamedTuple):
-    is_person: bool
-    name: tuple[str, ...]  # a person's, or a value of each column that is a site or a scanner
+def with_shuffled_labels(
+    cohort: Cohort, classes: Sequence[str], adjust: Adjust, rng: np.random.Generator
+) -> Cohort:
+    """The scans of these classes or, without any, those labelled with a number."""
+    cohort = with_labels(cohort, classes or None)
+    nuisances = Nuisances.of(cohort, adjust)
+    units = Units.of(cohort, nuisances=nuisances)
+    if not units.can_move:
+        raise InputError("The training scans have no labels that could be shuffled.")
+    design = Design.of(units, nuisances.table([scan for scans in units.scans for scan in scans]))
+    if classes:
+        labels = pd.get_dummies(units.labels).to_numpy(float)
+    else:
+        labels = np.array([[number(label)] for label in units.labels])
+    (donors,) = units.donors(_subclasses(design, labels), 1, rng)
+    return cohort.subset(
+        replace(scan, label=units.scans[donor][0].label)
+        for scans, donor in zip(units.scans, donors, strict=True)
+        for scan in scans
+    )
 
 
-@dataclass(frozen=True)
-class Units:
-    scans: list[list[Scan]]  # each unit's: one person's (or one person's run's), with one label
-    strata: np.ndarray  # (units,): labels move only within one
-    within: str  # what the strata are, if there are several
+def _subclasses(design: Design, labels: np.ndarray) -> np.ndarray:
+    """(units,): each stratum, divided by the label that the nuisances predict.
 
-    @classmethod
-    def of(cls, cohort: Cohort, most: int = 1 << 30) -> "Units":
-        """most: units, roughly."""
-        by_person: dict[str, dict[object, list[Scan]]] = defaultdict(lambda: defaultdict(list))
-        for scan, person in zip(cohort, cohort.people_or_runs, strict=True):
-            by_person[person][scan.label].append(scan)
-        units_each = math.ceil(sum(map(len, by_person.values())) / (len(by_person) or 1)) or 1
-        units = [
-            (person, by_person[person][label])
-            for person in at_most(sorted(by_person), most // units_each)
-            for label in sorted(by_person[person], key=str)
-        ]
-        places = cohort.roles.columns("site", "scanner")
-
-        def stratum_of(person: str, scan: Scan) -> Stratum:
-            """Someone with several labels swaps them among their own scans."""
-            if len(by_person[person]) > 1:
-                return Stratum(True, (person,))
-            return Stratum(False, tuple(group_key(scan.info.get(place, "")) for place in places))
-
-        strata = [stratum_of(person, scans[0]) for person, scans in units]
-        numbers = {stratum: i for i, stratum in enumerate(sorted(set(strata)))}
-        if any(stratum.is_person for stratum in strata):
-            within = "person" if len(cohort.people) > 1 else "run"
-        else:
-            within = "site" if len(numbers) > 1 else ""
-        numbered = np.array([numbers[stratum] for stratum in strata], int)
-        return cls([scans for _, scans in units], numbered, within)
-
-    @property
-    def labels(self) -> list[str]:
-        return [str(own[0].label) for own in self.scans]
-
-    @property
-    def members(self) -> list[np.ndarray]:
-        return members_of(self.strata)
-
-    @property
-    def can_move(self) -> bool:
-        labels = np.array(self.labels)
-        return any(len(set(labels[own])) > 1 for own in self.members)
-
-    def shuffled(self, rng: np.random.Generator) -> list[Scan]:
-        labels = np.array(self.labels, object)[orders(self.strata, 1, rng)[0]]
-        pairs = zip(self.scans, labels, strict=True)
-        return [replace(scan, label=label) for own, label in pairs for scan in own]
-
-
-def members_of(strata: np.ndarray) -> list[np.ndarray]:
-    order = strata.argsort(kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
-
-
-def orders(strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, units): permutations that keep each unit in its stratum."""
-    found = np.empty((count, len(strata)), int)
-    found[:, strata.argsort(kind="stable")] = (strata + rng.random(found.shape)).argsort(1)
-    return found
-
-
-def with_labels(cohort: Cohort, classes: Iterable[str] | None) -> Cohort:
-    """The scans of those classes or, without any, those labelled with a number."""
-    if classes is None:
-        return cohort.where(math.isfinite(number(label)) for label in cohort.labels)
-    known: Sequence[str] = list(classes)
-    return cohort.where(label in known for label in cohort.labels)
+    labels: (units, columns). Within a subclass, a label is about as likely to be anyone's.
+    """
+    strata, basis = design.units.strata, design.basis
+    if not basis.shape[1]:
+        return strata
+    labels = centred(labels, strata)
+    y = labels @ np.linalg.svd(basis.T @ labels)[2][0]  # the contrast that is predicted best
+    # Predicted from the others alone, or the subclasses would follow the label by chance.
+    leverage = np.square(basis).sum(1)
+    predicted = (basis @ (basis.T @ y) - leverage * y) / (1 - leverage).clip(min=0.1)
+    subclasses = strata * SUBCLASSES
+    for rows in members_of(strata):
+        families = len(set(design.units.families[rows]))
+        count = np.clip(families // FEWEST_IN_SUBCLASS, 1, SUBCLASSES)
+        subclasses[rows] += predicted[rows].argsort(kind="stable").argsort() * count // len(rows)
+    return subclasses

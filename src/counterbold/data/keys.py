@@ -36,6 +36,13 @@ def annotated_key(cohort: Cohort) -> str:
     return fingerprint([cohort_key(cohort), table, cohort.anatomy])
 
 
+def unordered_key(cohort: Cohort) -> str:
+    """The scans, their rows of the table and their relatives, in whatever order they stand."""
+    groups = zip(cohort, cohort.independent_groups, strict=True)
+    scans = sorted(fingerprint([scan_key(scan), scan.info, group]) for scan, group in groups)
+    return fingerprint([scans, cohort.standardized, cohort.roles])
+
+
 def _projection_key(projection: "Projection") -> str:
     weights = projection.weights
     entries = weights.data, weights.indices, weights.indptr

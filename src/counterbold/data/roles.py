@@ -4,6 +4,7 @@ Its name or its values suggest a role, and its values must not contradict it. A 
 gives is taken as it is.
 """
 
+import math
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -59,7 +60,7 @@ class Roles:
     """A column with the role None has been judged to play no part."""
 
     by_column: Mapping[str, str | None] = field(default_factory=dict)
-    label: str | None = None  # the column that the labels were read from, if that is known
+    label: str | None = None  # the column that the labels are from; "" if none, None if unjudged
 
     @classmethod
     def of(
@@ -79,9 +80,10 @@ class Roles:
                 f"such a column. The columns are: {some(spelling.values(), 30) or 'none'}."
             )
         by_column: dict[str, str | None] = {spelling[name]: role for name, role in role_of.items()}
-        for name, role in cls(by_column).extended(rows, people, labels).by_column.items():
+        recognised = cls(by_column).extended(rows, people, labels)
+        for name, role in recognised.by_column.items():
             by_column.setdefault(name, None if role in given else role)
-        return cls(by_column)
+        return cls(by_column, recognised.label)
 
     def extended(
         self, rows: Sequence[Row], people: Sequence[str], labels: Sequence[str | None] = ()
@@ -107,6 +109,8 @@ class Roles:
         for name in sorted(roles, key=preference, reverse=True):
             is_taken = roles[name] in HELD_BY_ONE_COLUMN and roles[name] in by_column.values()
             by_column[name] = None if is_taken else roles[name]
+        if self.label is None and labels:
+            return Roles(by_column, _label_column(rows, labels, by_column))
         return Roles(by_column, self.label)
 
     def columns(self, *roles: str) -> list[str]:
@@ -144,6 +148,30 @@ def role_by_column(given: GivenRoles | None) -> dict[str, str]:
 def role_by_name(name: str) -> str | None:
     words = _words(name)
     return next((role for role in ROLES if re.fullmatch(NAMES[role], words)), None)
+
+
+def holds_labels(column: str, rows: Sequence[Row], labels: Sequence[str | None]) -> bool:
+    """For every scan that has a label; numbers up to their rounding."""
+
+    def is_same(cell: str, label: str) -> bool:
+        first, second = exact_number(cell), exact_number(label)
+        if first is None or second is None:
+            return group_key(cell) == group_key(label)
+        return math.isclose(first, second, rel_tol=1e-3)
+
+    pairs = zip(rows, labels, strict=True)
+    return any(labels) and all(is_same(row.get(column, ""), label) for row, label in pairs if label)
+
+
+def _label_column(
+    rows: Sequence[Row], labels: Sequence[str | None], roles: Mapping[str, str | None]
+) -> str:
+    """Two numbers, such as 1 and 2, may as well code a site that is confounded with the class."""
+    classes = set(filter(None, labels))
+    if len(classes) <= 2 and None not in map(exact_number, classes):
+        return ""
+    without_a_role_first = sorted(roles, key=lambda name: roles[name] is not None)
+    return next((name for name in without_a_role_first if holds_labels(name, rows, labels)), "")
 
 
 def _words(name: str) -> str:

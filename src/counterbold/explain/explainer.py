@@ -18,10 +18,12 @@ from counterbold.data.windows import equal_length_batches
 from counterbold.errors import InputError, about, require_choice, require_types
 from counterbold.explain.attempts import Editor
 from counterbold.explain.batches import Batch, Request
+from counterbold.explain.differences.record import Differences, each_once
+from counterbold.explain.differences.saving import SavedTest
 from counterbold.explain.fit import Fit
 from counterbold.explain.fitting import fit_folds
 from counterbold.explain.jobs import Chosen, frozen_in, one_target_each, require_targets
-from counterbold.explain.result import Result
+from counterbold.explain.result import EditRequest, Result
 from counterbold.methods import METHODS, Method
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.runtime.hardware import Hardware
@@ -64,6 +66,7 @@ class Explainer:
         self.hardware = Hardware.choose(self.training.device, self.training.precision)
         self.classifier: Model | Folds | None = None
         self._fits: list[Fit] = []
+        self.saved_test: SavedTest | None = None  # of a loaded explainer
 
     @property
     def fits(self) -> list[Fit]:
@@ -71,6 +74,18 @@ class Explainer:
         if not self._fits:
             raise InputError("This explainer is not fitted; call fit(cohort, classifier) first.")
         return self._fits
+
+    @property
+    def training_scans(self) -> Cohort | None:
+        """Of all folds, each once; None if it was loaded without them."""
+        cohorts = [fit.cohort for fit in self.fits if fit.cohort]
+        return each_once(cohorts) if cohorts else None
+
+    @property
+    def saved_differences(self) -> Differences | None:
+        """The test that was saved with it, unless it has since been fitted to other scans."""
+        saved = self.saved_test
+        return saved.differences if saved and saved.is_of(self.fits) else None
 
     def start(self, cohort: Cohort) -> tuple[Method, list[str]]:
         """The method before fitting, with the saved prior if one was given, and whom that saw."""
@@ -141,13 +156,33 @@ class Explainer:
         if not isinstance(cohort, Cohort):
             raise InputError("explain takes a cohort; for one scan, give cohort[i : i + 1].")
         frozen = frozen_in(cohort, freeze_regions, freeze_frames, only_network)
-        prepared = self._prepared(cohort)
-        request = Request(prepared, cohort[:0], tolerance, frozen, fewest_regions)
-        found = request.answered(prepared._batches(cohort, target, tolerance), folder)
-        files = [path for _, path in found if path]
-        source = cohort.projection.regions if cohort.projection else ()
-        about_scans = cohort.anatomy, cohort, frozen, tolerance
-        return Result([e for e, _ in found], prepared, cohort.regions, files, source, *about_scans)
+        targets = one_target_each(cohort, target)
+        by_name = {scan.name: goal for scan, goal in zip(cohort, targets, strict=True)}
+        request = EditRequest(by_name, frozen, tolerance, fewest_regions)
+        return self._answer(cohort, targets, request, folder)
+
+    @torch.inference_mode(False)
+    def answer(self, cohort: Cohort, request: EditRequest) -> Result:
+        """Explain some of a result's scans again, as they were asked for then."""
+        targets = [request.targets.get(scan.name) for scan in cohort]
+        return self._answer(cohort, targets, request, None)
+
+    def _answer(
+        self, cohort: Cohort, targets: list[object], asked: EditRequest, folder: str | Path | None
+    ) -> Result:
+        prepared, frozen = self._prepared(cohort), asked.frozen or frozen_in(cohort)
+        request = Request(prepared, cohort[:0], asked.tolerance, frozen, asked.fewest_regions)
+        answers = request.answered(prepared._batches(cohort, targets, asked.tolerance), folder)
+        return Result(
+            explanations=[explanation for explanation, _ in answers],
+            explainer=prepared,
+            regions=cohort.regions,
+            files=[path for _, path in answers if path],
+            source_regions=cohort.projection.regions if cohort.projection else (),
+            anatomy=cohort.anatomy,
+            cohort=cohort,
+            request=asked,
+        )
 
     @torch.inference_mode(False)
     def edit(self, cohort: Cohort, target: object) -> Cohort:
@@ -205,8 +240,23 @@ class Explainer:
                 )
         return batches
 
-    def save(self, folder: str | Path) -> None:
-        store.save(Path(folder) / FILE, "explainer", self.to_record(self.fits))
+    def save(self, folder: str | Path, with_test: bool = True) -> None:
+        """with_test: also where the training people's classes differ, as group statistics.
+
+        With those, the loaded explainer gives the same findings without their scans.
+        """
+        record = self.to_record(self.fits)
+        try:
+            if with_test:
+                self._save_test(Path(folder))
+        finally:  # it marks the folder as complete, and must not be lost
+            store.save(Path(folder) / FILE, "explainer", record)
+
+    def _save_test(self, folder: Path) -> None:
+        if scans := self.training_scans:
+            SavedTest.of(self.fits, scans, self.training.seed).save(folder)
+        elif self.saved_test:
+            self.saved_test.save(folder)
 
     def to_record(self, fits: Sequence[Fit]) -> store.Record:
         records = [fit.to_record() for fit in fits]
@@ -285,11 +335,13 @@ def load_explainer(
 ) -> Explainer:
     """A saved explainer. Without a classifier it can be described, but explains nothing.
 
-    train: the cohort that it was fitted to, for the null and the controls that use it.
+    train: the cohort that it was fitted to, for the controls that use it, and for a null with
+    other options than the defaults.
     """
     record = store.load(Path(folder) / FILE, "explainer")
     with about(Path(folder) / FILE):
         loaded = _restored(record, classifier, {"device": device, "precision": precision})
+    loaded.saved_test = SavedTest.find(Path(folder))
     if train is not None:
         for fit, (_, own) in zip(loaded.fits, Folds.of(classifier).training(train), strict=True):
             with about(Path(folder) / FILE):

@@ -14,6 +14,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.splits import at_most
 from counterbold.errors import InputError, dimensions, some
 from counterbold.methods import Method
+from counterbold.runtime.progress import say
 from counterbold.runtime.seeds import generator
 
 BLENDS = 16
@@ -123,6 +124,11 @@ class Fit:
         self.fitted.require_same_units(cohort, "explainer")
         if strangers := set(cohort.people) - set(self.fitted.people):
             raise InputError(f"The explainer was not fitted to {some(sorted(strangers))}.")
+        if self.fitted.digest not in ("", cohort.digest):
+            say(
+                "train= is not the explainer's training cohort, scan for scan and in order. If the "
+                "scans or labels are others, so may the findings be."
+            )
         self.cohort = cohort
         self.attach(self.method.classifier)
 

@@ -1,6 +1,6 @@
 """Explanations, and the explainer that made them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
@@ -15,6 +15,16 @@ if TYPE_CHECKING:
     from counterbold.explain.explainer import Explainer
 
 
+@dataclass(frozen=True)
+class EditRequest:
+    """All that `explain` was asked beside the scans. `Explainer.answer` repeats it."""
+
+    targets: Mapping[str, object] = field(default_factory=dict)  # by scan; None for the runner-up
+    frozen: Frozen | None = None  # of an image, its pixels
+    tolerance: float | None = None
+    fewest_regions: bool = False
+
+
 @dataclass(frozen=True, repr=False)
 class Result(Sequence[Explanation]):
     explanations: Sequence[Explanation]
@@ -24,9 +34,16 @@ class Result(Sequence[Explanation]):
     source_regions: Sequence[str] = ()  # of the maps, if they were drawn as images
     anatomy: Anatomy = field(default_factory=Anatomy)  # of those maps, or else of the regions
     cohort: Cohort | None = None  # the explained scans, unless read from a study's folder
-    frozen: Frozen | None = None
-    tolerance: float | None = None
+    request: EditRequest = field(default_factory=EditRequest)
     checks: Shelf = field(default_factory=Shelf, init=False)  # its nulls and controls so far
+
+    @property
+    def frozen(self) -> Frozen | None:
+        return self.request.frozen
+
+    @property
+    def tolerance(self) -> float | None:
+        return self.request.tolerance
 
     def in_source(self) -> "Result":
         """On the regions, vertices or voxels that the images were drawn from; else itself."""

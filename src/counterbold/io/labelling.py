@@ -38,11 +38,11 @@ class Labelling:
         return ALIASES.get(name, name)
 
     @property
-    def label_column(self) -> str | None:
+    def label_column(self) -> str:
         """As the scans' `info` spells it."""
         if self.people and self.people.label:
             return self.people.label.lower()
-        return self.entity or None
+        return self.entity
 
     def check_roles(self, files: list[Path]) -> None:
         """Before any reading. Without a table, the files themselves may yet hold the columns."""

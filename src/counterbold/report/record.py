@@ -38,6 +38,10 @@ REFERENCES = {
     "Cohen et al.": "Cohen et al. (2021). LatentShift.",
     "Atad et al.": "Atad et al. (2022). CheXplain.",
     "Reynaud et al.": "Reynaud et al. (2022). D'artagnan.",
+    "Winkler et al., 2014": "Winkler, Ridgway, Webster, Smith and Nichols (2014). Permutation "
+    "inference for the general linear model.",
+    "Winkler et al., 2015": "Winkler, Webster, Vidaurre, Nichols and Smith (2015). Multi-level "
+    "block permutation.",
 }
 
 
@@ -72,6 +76,13 @@ def methods_paragraph(content: Content) -> str:
             "largest difference under permuted labels (family-wise error 5%), and its share of the "
             f"mean change exceeded those after refitting {refitted} to permuted labels (5%, with "
             "Šidák's correction over the effects that passed the first test).",
+        ]
+    if null.adjusted:
+        sentences += [
+            "Nuisances were regressed out of the labels and the features, measurements as "
+            "B-splines of their ranks. The labels' residuals were then permuted (Smith's "
+            "procedure; Winkler et al., 2014) in exchangeability blocks (Winkler et al., 2015), "
+            "with a statistic that is robust to unequal variances.",
         ]
     sentences += [null.description, *[f"The controls were {'; '.join(outcomes)}."] * bool(outcomes)]
     sentences += ["Proximity and sparsity follow DreaMR (Bedel and Çukur, 2023)."]

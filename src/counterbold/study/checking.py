@@ -18,7 +18,7 @@ from counterbold.data.explanation import load_explanations
 from counterbold.data.keys import annotated_key
 from counterbold.errors import InputError
 from counterbold.explain.explainer import load_explainer
-from counterbold.explain.result import Result
+from counterbold.explain.result import EditRequest, Result
 from counterbold.io.export import write_table
 from counterbold.report.content import Content
 from counterbold.report.exports import write_folder
@@ -82,6 +82,12 @@ def load_result(out: str | Path) -> Result:
     files = [out / COUNTERFACTUALS / name for name in index["files"]]
     explanations = load_explanations(files)
     explainer = load_explainer(out / MODELS, classifier)
+    request = EditRequest(
+        targets={e.scan: settings.asked.get("target") for e in explanations},
+        frozen=(np.array(index["frozen"][0]), index["frozen"][1]),
+        tolerance=settings.asked.get("tolerance"),
+        fewest_regions=settings.asked.get("fewest_regions", False),
+    )
     result = Result(
         explanations,
         explainer,
@@ -89,8 +95,7 @@ def load_result(out: str | Path) -> Result:
         files,
         index["source"],
         Anatomy.from_record(store.load(out / ANATOMY, "anatomy")),
-        frozen=(np.array(index["frozen"][0]), index["frozen"][1]),
-        tolerance=settings.asked.get("tolerance"),
+        request=request,
     )
     result.checks.read(out / CHECKS / index["checks"])
     return result

@@ -38,6 +38,7 @@ class Checks:
     null: str | None = None
     permutations: int | None = None
     contrast: dict[str, float] | None = None
+    adjust: list[str] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,122 @@
+"""False and true findings where the label goes with site, motion, length or family.
+
+python -m benchmarks.designs [PART ...]
+
+null: the test of the classes alone, which bounds the error of any explainer. About four minutes.
+shapes: the same for other nuisances.
+studies: whole studies, without an effect and with one.
+abide: ABIDE's scans, with random labels that go with their real site and motion.
+"""
+
+import sys
+from dataclasses import replace
+from itertools import product
+
+import numpy as np
+
+import counterbold as cb
+from benchmarks.timing import DATA, Verdicts, require_data, sized
+from counterbold.runtime.progress import quietly
+from tests.designs import PLANTED, ROWS, Study, differing, explained, false_alarms, null_of
+
+COHORTS, STUDIES, LABELLINGS = sized(200, 1), sized(5, 1), sized(60, 1)
+MOST_ALARMS = 17  # of 200; a true rate of 5% exceeds it once in 80 times
+EFFECTS = {"series": 1.5, "map": 3.0}
+SHAPES = {
+    "square": Study(motion="square"),
+    "step": Study(motion="step"),
+    "valley": Study(motion="valley"),
+    "wave": Study(motion="wave"),
+    "step, maps": Study("map", motion="step"),
+    "wave, maps": Study("map", motion="wave"),
+    "a close tie to motion": Study(motion="linear", tie=2.5),
+    "a close tie, a step, maps": Study("map", motion="step", tie=2.5),
+    "a third unknown": Study(motion="linear", sites=("site",), unknown=0.33),
+    "40 people": Study(motion="linear", sites=("site",), people=40),
+    "600 people, maps": Study("map", motion="step", sites=("site",), people=600),
+}
+
+
+def null(verdicts):
+    """Each row's four variants are a classifier's and a regressor's, equal and then unequal."""
+    variants = sized(list(product((False, True), repeat=2)), [(True, False)])
+    for place, ((name, row), kind) in enumerate(product(ROWS.items(), EFFECTS)):
+        studies = [Study(kind, regressor, unequal, **row) for unequal, regressor in variants]
+        counts = [
+            false_alarms(study, _seeds(4 * place + i, COHORTS)) for i, study in enumerate(studies)
+        ]
+        _check_alarms(verdicts, f"{name}, {kind}", counts)
+
+
+def shapes(verdicts):
+    for place, (name, study) in enumerate(sized(SHAPES, {"step": SHAPES["step"]}).items()):
+        _check_alarms(verdicts, name, [false_alarms(study, _seeds(100 + place, COHORTS))])
+
+
+def _seeds(cell, count):
+    """No two cells share a cohort, nor with those below 10,000, on which the test was tuned."""
+    return range(10_000 + 1000 * cell, 10_000 + 1000 * cell + count)
+
+
+def _check_alarms(verdicts, name, counts):
+    alarms, untested = zip(*counts, strict=True)
+    note = f"{', '.join(map(str, alarms))}; {sum(untested)} untested"
+    verdicts.check(f"{name}: findings in {COHORTS}", max(alarms), at_most=MOST_ALARMS, note=note)
+
+
+def significant(study, seed):
+    regions = cb.summarize(explained(study.cohort(seed), study.regressor)).regions
+    return {int(name) - 1 for name in regions.region[regions.significant]}
+
+
+def studies(verdicts):
+    rows = sized(ROWS, {"motion": ROWS["motion"]})
+    variants = sized(list(product((False, True), repeat=2)), [(False, False)])
+    alarms = []
+    for place, ((name, row), kind) in enumerate(product(rows.items(), EFFECTS)):
+        found, false = [], 0
+        for i, (unequal, regressor) in enumerate(variants):
+            study = Study(kind, regressor, unequal, **row, people=150)
+            for seed in _seeds(200 + 4 * place + i, STUDIES):
+                alarms.append(bool(significant(study, seed)))
+                regions = significant(replace(study, effect=EFFECTS[kind]), seed)
+                found.append(len(regions & set(PLANTED)) / len(PLANTED))
+                false += len(regions - set(PLANTED))
+        note = f"in {len(found)} studies, beside {false} false regions"
+        verdicts.check(f"{name}, {kind}: share found", np.mean(found), at_least=0.9, note=note)
+    note = f"{sum(alarms)} of {len(alarms)}"
+    verdicts.check("Null studies with a finding", np.mean(alarms), at_most=0.085, note=note)
+
+
+def abide(verdicts):
+    require_data()
+    cohort = cb.load(DATA / "abide/timeseries", DATA / "abide/participants.tsv", "diagnosis")
+    sites = np.unique(cohort.sites, return_inverse=True)[1]
+    fd = np.log([float(scan.info["mean_fd"]) for scan in cohort])
+    alarms = {"default": 0, "site alone": 0}
+    for seed in _seeds(300, LABELLINGS):
+        rng = np.random.default_rng(seed)
+        log_odds = rng.standard_normal(sites.max() + 1)[sites] + (fd - fd.mean()) / fd.std()
+        labels = np.where(rng.logistic(size=len(fd)) < log_odds, "b", "a").tolist()
+        random = cohort.subset(replace(s, label=k) for s, k in zip(cohort, labels, strict=True))
+        alarms["default"] += bool(differing(null_of(random, seed=seed)))
+        if seed % 6 == 0:
+            alarms["site alone"] += bool(differing(null_of(random, seed=seed, adjust=("site",))))
+    note = f"adjusted for site alone: {alarms['site alone']} of {LABELLINGS // 6}"
+    name = f"ABIDE, random labels: findings in {LABELLINGS}"
+    verdicts.check(name, alarms["default"], at_most=7, note=note)
+
+
+PARTS = {part.__name__: part for part in (null, shapes, studies, abide)}
+
+
+def main():
+    verdicts = Verdicts()
+    with quietly():
+        for name in sys.argv[1:] or PARTS:
+            PARTS[name](verdicts)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Where the classes differ beyond the nuisances. An explainer saves this for its people."""

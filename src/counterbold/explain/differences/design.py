@@ -1,0 +1,176 @@
+"""The nuisances as a linear model: a mean for each stratum, and a curve for each measurement."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from counterbold.explain.differences.units import Units
+
+FREEDOM_PER_TERM = 4  # degrees of freedom, of which each term of a curve takes one
+MOST_TERMS = 10  # of one curve
+SLOPE_UNITS = 15  # a site of so many has slopes of its own
+GAP_STEPS = 12
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class Design:
+    units: Units
+    terms: dict[str, np.ndarray]  # each nuisance's (units, terms), centred within the strata
+
+    @classmethod
+    def of(cls, units: Units, table: pd.DataFrame) -> "Design":
+        """table: of `Nuisances`, for the units' scans in turn. A unit has its scans' mean."""
+        sizes = [len(scans) for scans in units.scans]
+        over_scans = _averaging(np.repeat(np.arange(len(sizes)), sizes))
+        strata_of_scans = np.repeat(units.strata, sizes)
+        varying = [name for name in table if _varies_within(table[name], strata_of_scans)]
+        freedom = len(sizes) - len(units.members)
+        affordable = freedom // (FREEDOM_PER_TERM * (len(varying) or 1))
+        count = min(affordable, round(freedom ** (1 / 3)) + 1, MOST_TERMS)
+        sites = np.where(np.repeat(units.is_repeated, sizes), -1, strata_of_scans)
+        large = np.flatnonzero(np.bincount(units.strata) >= SLOPE_UNITS)
+        in_sites = sites[:, None] == large
+        terms = {name: _terms(table[name], count, in_sites) for name in varying}
+        return cls(units, {k: centred(over_scans @ x, units.strata) for k, x in terms.items()})
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """(units, terms), orthonormal."""
+        return _orthonormal(np.hstack([np.empty((len(self.units.scans), 0)), *self.terms.values()]))
+
+    @property
+    def freedom(self) -> int:
+        return len(self.units.scans) - len(self.units.members) - self.basis.shape[1]
+
+    def residuals(self, values: np.ndarray) -> np.ndarray:
+        """Of each column of (units, columns), fitted where it is not NaN, and 0 where it is."""
+        has_gaps = np.isnan(values).any(0)
+        basis = self.basis.astype(values.dtype)
+        residuals = centred(values, self.units.strata)
+        residuals -= basis @ (basis.T @ residuals)
+        if has_gaps.any():
+            residuals[:, has_gaps] = self._residuals_with_gaps(values[:, has_gaps])
+        return residuals
+
+    def _residuals_with_gaps(self, values: np.ndarray) -> np.ndarray:
+        """Each column has its own rows, so all are fitted at once by conjugate gradients (CGLS)."""
+        strata, is_known = self.units.strata, ~np.isnan(values)
+        summing = _membership(strata).astype(values.dtype)
+        counts = (summing @ is_known.astype(values.dtype)).clip(min=1)
+
+        def centred_where_known(x: np.ndarray) -> np.ndarray:
+            x = np.where(is_known, x, 0)
+            return np.subtract(x, (summing @ x / counts)[strata], out=x, where=is_known)
+
+        # The second pass removes what rounding leaves of a large mean.
+        residuals = centred_where_known(centred_where_known(values))
+        basis = self.basis.astype(values.dtype)
+        direction = basis.T @ residuals
+        steepness = _squares(direction)
+        negligible = ROUNDING * _squares(residuals)
+        for _ in range(GAP_STEPS):
+            is_open = steepness > negligible
+            if not is_open.any():
+                break
+            step = centred_where_known(basis @ direction)
+            residuals -= step * np.where(is_open, steepness / _squares(step), 0)
+            gradient = basis.T @ residuals
+            direction = gradient + direction * (_squares(gradient) / steepness)
+            steepness = _squares(gradient)
+        return residuals
+
+    def unexplained(self, labels: np.ndarray, name: str | None = None) -> float:
+        """The share of the labels' variance within strata that all nuisances, or one, leave."""
+        basis = _orthonormal(self.terms[name]) if name else self.basis
+        y = centred(labels[:, None], self.units.strata)
+        freedom = len(y) - len(self.units.members)
+        left = 1 - np.square(basis.T @ y).sum() / np.square(y).sum()
+        return float(left * freedom / max(1, freedom - basis.shape[1]))
+
+    def decorrelated(self, values: Any) -> Any:
+        """With each cluster's rows rotated into their sum and their contrasts.
+
+        These are uncorrelated however alike relatives are, so errors can be summed row by row.
+        """
+        if self._rotation is None:
+            return values
+        return self._rotation.astype(values.dtype) @ values
+
+    @cached_property
+    def leverage(self) -> np.ndarray:
+        """(units,): the share of each decorrelated row's variance that the fit takes up."""
+        strata = self.units.strata
+        means = _membership(strata).T / np.sqrt(np.bincount(strata))
+        of_means = self.decorrelated(means).power(2).sum(1)
+        return of_means + np.square(self.decorrelated(self.basis)).sum(1)
+
+    @cached_property
+    def _rotation(self) -> Any:
+        from scipy.linalg import helmert
+
+        clusters = self.units.clusters
+        sizes = np.bincount(clusters)
+        if sizes.max() == 1:
+            return None
+        by_size = {size: sparse.coo_array(helmert(size, full=True)) for size in set(sizes)}
+        rotation = sparse.block_diag([by_size[size] for size in sizes], "csc")
+        return rotation[:, clusters.argsort(kind="stable").argsort()].tocsr()
+
+
+def centred(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """(units, columns), less the mean of each stratum."""
+    return values - (_averaging(strata).astype(values.dtype) @ values)[strata]
+
+
+def _membership(groups: np.ndarray) -> Any:
+    """Sparse (groups, rows)."""
+    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
+
+
+def _averaging(groups: np.ndarray) -> Any:
+    shares = 1 / np.bincount(groups)[groups]
+    return sparse.csr_array((shares, (groups, np.arange(len(groups)))))
+
+
+def _squares(columns: np.ndarray) -> np.ndarray:
+    return np.einsum("uc,uc->c", columns, columns).clip(min=1e-30)
+
+
+def _orthonormal(terms: np.ndarray) -> np.ndarray:
+    vectors, sizes, _ = np.linalg.svd(terms, full_matrices=False)
+    return vectors[:, sizes > ROUNDING]
+
+
+def _varies_within(values: pd.Series, strata: np.ndarray) -> bool:
+    return values.groupby(strata).nunique(dropna=False).max() > 1
+
+
+def _terms(values: pd.Series, count: int, in_sites: np.ndarray) -> np.ndarray:
+    """(scans, terms): a mean for each category, or about `count` terms of a curve.
+
+    in_sites: (scans, sites), for those that get a slope of their own.
+    """
+    if values.dtype == "category" or values.nunique() <= count + 1:
+        return pd.get_dummies(values, dummy_na=True).to_numpy(float)
+    line = ((values - values.mean()) / (values.std() or 1)).to_numpy(float)
+    ranks = values.rank(pct=True).to_numpy(float)
+    columns = [np.isnan(line)[:, None], line[:, None]]
+    if count > 1:
+        columns.append(_splines(ranks, count))
+    if count > 3:
+        columns.append(np.where(in_sites, ranks[:, None], 0))
+    return np.nan_to_num(np.hstack(columns))
+
+
+def _splines(ranks: np.ndarray, count: int) -> np.ndarray:
+    """B-splines of values from 0 to 1. In ranks, no stretch of a curve rests on a few people."""
+    from scipy.interpolate import BSpline
+
+    degree = min(3, count - 1)
+    knots = np.pad(np.linspace(0, 1, count - degree + 1), degree, "edge")
+    return BSpline.design_matrix(np.nan_to_num(ranks), knots, degree).toarray()
