@@ -153,6 +153,19 @@ def test_an_untrained_network_is_refused(model, factory):
         load_model(f"own.py:{factory}")
 
 
+def test_what_lies_beside_a_model_is_not_dropped(model):
+    joblib.dump({"model": model, "threshold": 0.3, "accuracy": 0.9}, "bundle")
+    with pytest.raises(InputError, match="holds model, threshold, and not one model"):
+        load_model("bundle", trust=True)
+
+
+def test_an_instance_in_place_of_a_factory(model):
+    torch.save(model.state_dict() | {"criterion.weight": torch.ones(2)}, "weights")
+    torch.testing.assert_close(load_model("own.py:MADE", "weights")(X), model(X))
+    with pytest.raises(InputError, match="untrained"):
+        load_model("own.py:MADE")
+
+
 def test_a_factory_may_load_its_own_weights(model):
     torch.save(model.state_dict(), "weights")
     torch.testing.assert_close(load_model("own.py:loaded")(X), model(X))

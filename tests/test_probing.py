@@ -174,20 +174,22 @@ def test_one_against_one_scores_inside_a_search():
 def test_columns_are_matched_by_name():
     frame = pd.DataFrame(MAPS, columns=[*"uvwxyz"])
     model = LogisticRegression().fit(frame, COHORT.labels)
-    turned = cb.Cohort.from_arrays(MAPS[:, ::-1], kind="map", regions="zyxwvu")
+    turned = cb.Cohort.from_arrays(MAPS[:, ::-1], kind="map", regions="ZYXWVU")
     result = cb.explainer().fit(turned, cb.Classifier(model)).explain(turned)
     edited = pd.DataFrame([e.counterfactual[::-1] for e in result], columns=frame.columns)
     assert [e.predicted for e in result] == list(model.predict(frame))
     assert [e.target for e in result] == list(model.predict(edited))
 
 
-@pytest.mark.parametrize("units", [0.01, 30])
-def test_z_scores_are_refused_for_a_measure_that_was_fitted_to_other_units(planted, units):
+@pytest.mark.parametrize(("kind", "units"), [("tangent", 0.01), ("tangent", 30), ("precision", 30)])
+def test_z_scores_are_refused_for_a_measure_that_was_fitted_to_other_units(planted, kind, units):
     train = planted[0]
-    pipeline = make_pipeline(ConnectivityMeasure(kind="tangent", vectorize=True), SVC())
+    pipeline = make_pipeline(ConnectivityMeasure(kind=kind, vectorize=True), SVC())
     pipeline.fit([units * scan.array for scan in train], train.labels)
     with pytest.raises(cb.InputError, match="standardize=False"):
         cb.Classifier(pipeline).predict(train)
+    with pytest.raises(cb.InputError, match="standardize=False"):
+        cb.Classifier(lambda x: pipeline.decision_function(x), train.classes).predict(train)
 
 
 def estimator(method, function):
@@ -201,6 +203,8 @@ def estimator(method, function):
         estimator("predict_proba", lambda y: y),
         estimator("predict", lambda y: y.softmax(1)),
         lambda x: (x, x[:, :3]),
+        lambda x: (None, x.sum(), x[:, :3].argmax(1), x[:, :3]),
+        lambda x: 100 * x[:, :3].softmax(1),
         lambda x: {"scores": x[:, :3, None, None], "embedding": x},
         lambda x: x[:, :3].tolist(),
     ],
@@ -248,6 +252,7 @@ def test_a_model_that_gives_labels(model, classes):
         (Ridge().fit(MAPS, 10 * Y), ["a", "b"], "If it is a regressor"),
         (lambda x: x[:, :3].argmax(1) + 5, NAMES, "returns 5, 6, 7"),
         (lambda x: x[:, 0], NAMES, "one number for each scan"),
+        (lambda x: (x[:, 5], x[:, :2]), ["a", "b"], "and also one for each class"),
         (lambda x: {"p": x[:, :3], "q": x[:, 3:]}, NAMES, "returns p, q"),
         (lambda x: np.full(len(x), "d"), NAMES, "returns d, where a, b, c"),
     ],
@@ -263,6 +268,16 @@ def test_the_form_of_the_output_can_be_declared():
 
     assert set(cb.Classifier(bounded_logit, "ab", output="logits").predict(TWO)) == {"b"}
     assert cb.Classifier(bounded_logit, "ab").predict(TWO) == named(X[Y < 2, :2])
+
+
+def test_one_log_probability():
+    found = cb.Classifier(lambda x: x[:, :2].log_softmax(1)[:, 1], "ab").predict(TWO)
+    assert found == named(X[Y < 2, :2])
+
+
+def test_a_model_that_puts_all_deep_inside_one_class_is_refused():
+    with pytest.raises(cb.InputError, match="deep inside the class b"):
+        cb.explainer().fit(TWO, cb.Classifier(lambda x: x[:, 1] - x[:, 0] + 100, "ab"))
 
 
 def test_nan_is_no_decision():

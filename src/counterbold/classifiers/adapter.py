@@ -1,6 +1,7 @@
 """A user's model behind one interface. The model is never moved, converted or changed."""
 
 import math
+import random
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from counterbold.classifiers.classes import (
     HOW_TO_NAME,
     checked_order,
     class_name,
+    require_near_boundary,
     require_no_partial_match,
     respelt,
     same_among,
@@ -223,7 +225,8 @@ class Model(ABC):
         if self.is_ours or not cohort:
             return
         self._wrapped.meet(cohort)
-        by_length = sorted(cohort, key=lambda scan: scan.frames)
+        mixed = random.Random(0).sample(cohort.scans, len(cohort))  # it may be sorted by class
+        by_length = sorted(mixed, key=lambda scan: scan.frames)
         if thorough or not self._was_probed:
             self._probe(by_length, PROBED_SCANS, thorough=True)
             if by_length[-1].frames > by_length[0].frames:
@@ -270,9 +273,9 @@ class Model(ABC):
         require_no_partial_match(self.classes, cohort.classes)
         sample = cohort.subset(at_most([scan for scan in cohort if scan.label], SAMPLE))
         if sample.classes[1:]:
-            self.classes = checked_order(
-                self.classes, self.given_classes, sample, self.scores(sample), least_t
-            )
+            logits = self.scores(sample)
+            require_near_boundary(self.classes, logits)
+            self.classes = checked_order(self.classes, self.given_classes, sample, logits, least_t)
             self.are_labels_checked = True
 
     def frozen(self, masking: Masking | None = None) -> "Model":
@@ -345,7 +348,7 @@ class Classifier(Model):
     classes: their names, in the order of its outputs; an estimator's own by default.
     layout: "regions,frames" if the model takes (batch, regions, frames).
     window: the frames that it takes, if fixed. Its logits are averaged over sliding windows.
-    output: "logits", "probabilities" or "labels"; by default found out from its answers.
+    output: "logits", "probabilities", "log_probabilities" or "labels"; else found out by trying.
     """
 
     def __init__(

@@ -13,7 +13,8 @@ from counterbold.classifiers.outputs import Output
 from counterbold.classifiers.parts import Parts
 from counterbold.errors import InputError, ModelFailure, is_out_of_memory
 
-BATCH_SIZES = (1, 2, 3, 4, 5, 8, 10, 16, 20, 32, 64)  # to try, should a model take only one
+BATCH_SIZES = (*range(1, 33), 40, 48, 50, 64, 100, 128)  # to try, should a model take only one
+MOST_VALUES = 1 << 25  # in a batch of more than two that is only tried
 CPU = torch.device("cpu")
 
 
@@ -113,6 +114,8 @@ class Caller:
     def _discover(self, x: Tensor) -> Convention:
         errors = []
         for size in BATCH_SIZES[self.least_batch - 1 :]:
+            if size > 2 and size * x[0].numel() > MOST_VALUES:
+                break
             tried: list[Convention] = []
             # A failed call may have shown further modules, and with them a device or a dtype.
             while convention := self._next_convention(tried):

@@ -11,6 +11,7 @@ from counterbold.data.measures import balanced_accuracy
 from counterbold.errors import InputError, some
 
 CLEAR_T, LEAST_GAIN = 3.0, 0.1  # of another order, in balanced accuracy
+DEEP, FEWEST_SCANS = 3.0, 12  # standard deviations of the margin, over so many scans
 HOW_TO_NAME = "name its outputs in order with classes= (--classes)"
 
 
@@ -62,6 +63,18 @@ def require_no_partial_match(classes: Sequence[str], labels: Sequence[str]) -> N
         raise InputError(
             f"The model has the classes {some(classes)} and the labels are {some(labels)}, which "
             f"match only in part; {HOW_TO_NAME}, or leave out the scans of other classes."
+        )
+
+
+def require_near_boundary(classes: Sequence[str], logits: Tensor) -> None:
+    """Scans of several classes that all lie deep inside one are not what the model was trained on."""
+    best, second = logits[logits.isfinite().all(1)].topk(2).values.T
+    margins, decided = best - second, logits[logits.isfinite().all(1)].argmax(1).unique()
+    if len(margins) >= FEWEST_SCANS and len(decided) == 1 and margins.min() > DEEP * margins.std():
+        raise InputError(
+            f"The model puts every scan deep inside the class {classes[int(decided)]}, whatever its "
+            "label. Are the scans scaled as those that it was trained on? If they were not "
+            "z-scored, use standardize=False (--no-standardize)."
         )
 
 

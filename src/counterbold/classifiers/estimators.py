@@ -7,6 +7,7 @@ import numpy as np
 from torch import nn
 
 from counterbold.classifiers.outputs import Output, as_numbers, one_hot
+from counterbold.data.atlas import name_key
 from counterbold.data.cohort import numbered
 from counterbold.errors import InputError, some
 
@@ -42,14 +43,18 @@ def column_names(steps: Sequence[Any]) -> list[str]:
 
 
 def column_order(steps: Sequence[Any], regions: Sequence[str]) -> list[int] | None:
-    """Where each of its columns stands among the regions, if they have its names."""
-    names, places = column_names(steps), {name: i for i, name in enumerate(regions)}
-    lacking = [name for name in names if name not in places]
-    if len(lacking) == len(names) or (lacking and tuple(regions) == numbered(len(regions))):
+    """Where each of its columns stands among the regions; None if they go by position."""
+    names = column_names(steps)
+    if not names or tuple(regions) == numbered(len(regions)):
         return None
-    if lacking:
+    exact = {name: i for i, name in enumerate(regions)}
+    loose = {name_key(name): i for i, name in enumerate(regions)}  # libraries respell names
+    places = [exact.get(name, loose.get(name_key(name), -1)) for name in names]
+    if len(names) == len(regions) and all(place in (i, -1) for i, place in enumerate(places)):
+        return None
+    if lacking := [name for name, place in zip(names, places, strict=True) if place < 0]:
         raise InputError(f"The model takes the columns {some(lacking)}, which the maps lack.")
-    return [places[name] for name in names]
+    return places
 
 
 def as_input(steps: Sequence[Any], x: Any) -> Any:
@@ -80,14 +85,17 @@ def ask_estimator(steps: Sequence[Any], x: Any, classes: Sequence[str]) -> Outpu
     )
 
 
-def require_same_scaling(step: Any) -> None:
+def require_same_scaling(estimator: Any) -> None:
     """For z-scored scans. A ConnectivityMeasure remembers the variances that it was fitted to."""
-    if getattr(step, "kind", None) not in ("covariance", "tangent") or not hasattr(step, "mean_"):
+    if type(estimator).__name__ != "ConnectivityMeasure" or not hasattr(estimator, "mean_"):
         return
-    largest = float(np.diagonal(step.mean_).max())
-    if not LEAST_VARIANCE < largest < MOST_VARIANCE:
+    diagonal = np.diagonal(estimator.mean_)
+    if estimator.kind == "precision":  # a z-scored region's is at least 1, and has no upper limit
+        fits = diagonal.min() > 1 / MOST_VARIANCE
+    else:
+        fits = LEAST_VARIANCE < diagonal.max() < MOST_VARIANCE
+    if not fits:
         raise InputError(
-            f"The model's ConnectivityMeasure was fitted to series with variances of up to "
-            f"{largest:.3g}, and these are z-scored; load them with standardize=False "
-            "(--no-standardize)."
+            f"The model's {estimator.kind} measure was fitted to series in other units, and these "
+            "are z-scored; load them with standardize=False (--no-standardize)."
         )

@@ -1,6 +1,7 @@
 """A user's model from a file or a factory. What can run code loads only with `trust`."""
 
 import importlib
+import re
 import runpy
 import sys
 import warnings
@@ -16,6 +17,11 @@ from counterbold.classifiers.formats import format_of, read, tensors_in
 from counterbold.classifiers.parts import Parts
 from counterbold.classifiers.weights import load_weights
 from counterbold.errors import InputError, about, some
+
+# Entries beside a model that play no part in its answers.
+BOOKKEEPING = re.compile(
+    "epoch|step|optim|schedul|loss|acc|score|auc|metric|history|version|date|seed|state_dict", re.I
+)
 
 
 def is_factory(source: str) -> bool:
@@ -49,6 +55,8 @@ def _factory(source: str) -> Callable[[], Any]:
     else:
         sys.path.append(str(Path.cwd()))
         names = vars(importlib.import_module(module))
+    if not isinstance(names.get(name), type) and _is_model(names.get(name)):
+        return lambda: names[name]
     if not callable(names.get(name)):
         raise InputError(f"{module} has no function or class {name}")
     return names[name]
@@ -84,10 +92,11 @@ def _from_file(path: Path, trust: bool) -> Any:
     if not isinstance(content, Mapping | tuple | list):
         return content
     items = dict(content if isinstance(content, Mapping) else enumerate(content))
-    pieces = [key for key, item in items.items() if _is_model(item) or hasattr(item, "transform")]
-    if len(pieces) == 1 and _is_model(items[pieces[0]]):
-        return items[pieces[0]]
-    if not pieces and tensors_in(content):
+    models = [key for key, item in items.items() if _is_model(item)]
+    pieces = [key for key in items if key in models or not BOOKKEEPING.search(str(key))]
+    if len(pieces) == 1 and models:
+        return items[models[0]]
+    if not models and tensors_in(content):
         raise InputError(weights_only)
     raise InputError(
         f"it holds {some(pieces or items)}, and not one model; give a factory that puts them "

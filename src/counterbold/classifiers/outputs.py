@@ -13,9 +13,21 @@ from torch.nn import functional as F
 from counterbold.classifiers.classes import as_number, class_key
 from counterbold.errors import InputError, some
 
-FORMS = ("logits", "probabilities", "labels")
+FORMS = ("logits", "probabilities", "log_probabilities", "labels")
 LEAST_PROBABILITY = 1e-30
 LEAST_VOTE_SHARE = 1e-6  # an estimator's probabilities are often exactly 0
+REARRANGING = (
+    "View",
+    "UnsafeView",
+    "Reshape",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+    "Select",
+    "Cat",
+    "ToCopy",
+)
+LOGARITHMS = ("LogSoftmaxBackward0", "LogSigmoidBackward0")
 LINEAR_LAYERS = ("AddmmBackward0", "MmBackward0", "ConvolutionBackward0")
 
 
@@ -50,12 +62,8 @@ def as_numbers(output: Any, count: int, classes: Sequence[str]) -> Tensor:
     output = getattr(output, "logits", output)
     if isinstance(output, Mapping):
         return _from_mapping(output, count, classes)
-    if isinstance(output, tuple | list) and output and np.ndim(_shape_only(output[0])):
-        fitting = [item for item in output if _fits(item, count, classes)]
-        if fitting and (isinstance(output, tuple) or isinstance(output[0], Tensor)):
-            output = fitting[0]
-        elif isinstance(output[0], Tensor):
-            output = output[0]
+    if isinstance(output, tuple | list) and _holds_several(output, count):
+        output = _from_sequence(output, count, classes)
     values = output if isinstance(output, Tensor) else _as_tensor(output, classes)
     if not _fits(values, count, classes):
         raise InputError(
@@ -65,8 +73,25 @@ def as_numbers(output: Any, count: int, classes: Sequence[str]) -> Tensor:
     return (values if values.is_floating_point() else values.float()).reshape(count, -1)
 
 
-def _shape_only(item: Any) -> Any:
-    return np.broadcast_to(0, tuple(item.shape)) if hasattr(item, "shape") else 0
+def _holds_several(output: Sequence[Any], count: int) -> bool:
+    """As against a list with an item for each scan."""
+    if isinstance(output, list) and len(output) == count:
+        return any(isinstance(item, Tensor) and item.ndim > 1 for item in output)
+    return any(getattr(item, "ndim", 0) for item in output)
+
+
+def _from_sequence(output: Sequence[Any], count: int, classes: Sequence[str]) -> Any:
+    arrays = [item for item in output if getattr(item, "ndim", 0)]
+    first, *others = [item for item in arrays if _fits(item, count, classes)] or arrays[:1]
+    wider = [item for item in others if math.prod(item.shape) > math.prod(first.shape)]
+    if not wider:
+        return first
+    if not torch.as_tensor(first).is_floating_point():  # its decisions, before their scores
+        return wider[0]
+    raise InputError(
+        "The model returns one number for each scan and also one for each class; wrap it in a "
+        "function that returns the one that decides."
+    )
 
 
 def _fits(item: Any, count: int, classes: Sequence[str]) -> bool:
@@ -118,10 +143,14 @@ class Reading:
         if self.form == "labels":
             logits = self._log(self._chosen(values).to(values))
             return logits.where(~values.isnan().any(1, keepdim=True), math.nan)
-        if values.shape[1] == 1:
-            logits = as_logits(values if self.form == "logits" else self._log_odds(values))
+        if values.shape[1] > 1:
+            logits = self._log(values) if self.form == "probabilities" else values
+        elif self.form == "logits":
+            logits = as_logits(values)
         else:
-            logits = values if self.form == "logits" else self._log(values)
+            logits = as_logits(
+                self._log_odds(values if self.form == "probabilities" else values.exp())
+            )
         certain = -math.log(LEAST_PROBABILITY)
         logits = logits.nan_to_num(math.nan, certain, -certain)
         if output.predicted is None or (output.predicted.shape[1] == 1 and not self.labels):
@@ -147,7 +176,8 @@ class Reading:
         if strangers := _distinct(values) - set(self.labels):
             raise InputError(
                 f"The model's output was taken for a label ({some(self.labels)}), but it returned "
-                f"{some(strangers, 3)}. Say what it is with output= (--model-output)."
+                f"{some(strangers, 3)}. Give its classes as it numbers them (--classes), or say "
+                "what it returns with output= (--model-output)."
             )
         return values == values.new_tensor(self.labels)
 
@@ -172,28 +202,31 @@ def _are_probabilities(values: Tensor) -> bool:
     return not ((values < -rounding) | (values > 1 + rounding)).any()
 
 
-def _sum_to_one(values: Tensor) -> bool:
+def _are_shares(values: Tensor) -> bool:
+    """Of 1, or of 100."""
     rounding = max(1e-5, 2 * torch.finfo(values.dtype).eps)
     totals = values.float().sum(1)
-    return bool(totals.isfinite().any()) and not ((totals - 1).abs() > rounding).any()
+    if (values < -rounding).any() or not totals.isfinite().any():
+        return False
+    return any(not ((totals / whole - 1).abs() > rounding).any() for whole in (1, 100))
 
 
-def form_of(real: Output, wider: Callable[[], Output], ends_linear: Callable[[], bool]) -> str:
+def form_of(real: Output, wider: Callable[[], Output], last_operation: Callable[[], str]) -> str:
     """real: for real scans. wider: for those and for extreme inputs, which a logit follows."""
     values = real.values
     if values.shape[1] > 1:
-        if not _are_probabilities(values):
-            return "logits"
-        if _sum_to_one(values):
+        if _are_shares(values):
             return "probabilities"
-        has_sigmoids = _are_probabilities(wider().values) and not ends_linear()
-        return "probabilities" if has_sigmoids else "logits"
+        is_bounded = _are_probabilities(values) and _are_probabilities(wider().values)
+        return "probabilities" if is_bounded and last_operation() not in LINEAR_LAYERS else "logits"
+    if not (values > 0).any() and last_operation() in LOGARITHMS:
+        return "log_probabilities"
     if not (_are_probabilities(values) or _are_whole(values)):
         return "logits"
     values = wider().values
-    if _are_probabilities(values) and not _are_whole(values):
-        return "probabilities"
-    return "labels" if _are_whole(values) else "logits"
+    if _are_whole(values):
+        return "labels"
+    return "probabilities" if _are_probabilities(values) else "logits"
 
 
 def _are_whole(values: Tensor) -> bool:
@@ -210,13 +243,9 @@ def label_numbers(labels: Tensor, classes: Sequence[str]) -> tuple[float, ...]:
     return ()
 
 
-def ends_in_linear_layer(values: Tensor) -> bool:
-    """For an output that autograd followed."""
-    return values.grad_fn is not None and _last_operation(values.grad_fn) in LINEAR_LAYERS
-
-
-def _last_operation(node: Any) -> str:
-    reshaping = ("View", "Reshape", "Squeeze", "Unsqueeze", "Slice", "Cat", "ToCopy", "UnsafeView")
-    while node.name().startswith(reshaping) and node.next_functions[0][0] is not None:
+def last_operation_of(values: Tensor) -> str:
+    """Autograd's name for it, past any that only rearrange; empty if autograd did not follow."""
+    node: Any = values.grad_fn
+    while node is not None and node.name().startswith(REARRANGING):
         node = node.next_functions[0][0]
-    return node.name()
+    return "" if node is None else node.name()

@@ -16,9 +16,9 @@ from counterbold.classifiers.outputs import (
     LEAST_VOTE_SHARE,
     Output,
     Reading,
-    ends_in_linear_layer,
     form_of,
     label_numbers,
+    last_operation_of,
 )
 from counterbold.classifiers.wrapped import Wrapped
 from counterbold.data.scan import Scan
@@ -64,15 +64,15 @@ def find_reading(wrapped: Wrapped, x: Tensor, form: str | None) -> Reading:
                 outputs.append(wrapped(extreme))
         return Output.joined(outputs)
 
-    def ends_linear() -> bool:
+    def last_operation() -> str:
         with suppress(ModelFailure), torch.inference_mode(False), torch.enable_grad():
-            return ends_in_linear_layer(wrapped(x[:1].clone().requires_grad_()).values)
-        return False
+            return last_operation_of(wrapped(x[:1].clone().requires_grad_()).values)
+        return ""
 
     with torch.no_grad():
         real = wrapped(x[:READ_SCANS])
     is_declared = form is not None or hasattr(last, "decision_function")
-    form = form or ("logits" if is_declared else form_of(real, wider, ends_linear))
+    form = form or ("logits" if is_declared else form_of(real, wider, last_operation))
     floor = LEAST_PROBABILITY if last is None else LEAST_VOTE_SHARE
     reading = Reading(form, least_probability=floor)
     if form == "labels" and real.values.shape[1] == 1:

@@ -13,20 +13,22 @@ from counterbold.errors import InputError, some
 
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel's and torch.compile's
 USUAL_KEYS = ("state_dict.", "model_state_dict.")  # beside others, these hold the model's own
-BOOKKEEPING = ("num_batches_tracked", "n_averaged")
+BOOKKEEPING = re.compile(  # of training and profiling
+    r"(num_batches_tracked|n_averaged|total_ops|total_params|pos_weight|class_weights?)$"
+    r"|(criterion|loss|loss_fn|loss_func|loss_function)\.weight$"
+)
 
 
 def load_weights(model: object, path: Path, trust: bool) -> None:
     network = _network_in(model)
     with warnings.catch_warnings(action="ignore"):
         stored = tensors_in(read(path, trust))
-    names = [name for name in network.state_dict() if not name.endswith(BOOKKEEPING)]
-    stored = {name: x for name, x in stored.items() if not name.endswith(BOOKKEEPING)}
+    names = [name for name in network.state_dict() if not BOOKKEEPING.search(name)]
+    stored = {name: x for name, x in stored.items() if not BOOKKEEPING.search(name)}
     matches = _matches(names, stored) or _matches(names, _unwrapped(stored), bare=True)
     if not matches:
         raise InputError(
-            f"it does not hold the weights of this network, which has {some(names, 4)}; it has "
-            f"{some(stored, 4) or 'no tensors'}"
+            f"it does not hold the weights of this network: {_mismatch(names, stored)}"
         )
     usual = {
         prefix: weights for prefix, weights in matches.items() if prefix.startswith(USUAL_KEYS)
@@ -38,6 +40,13 @@ def load_weights(model: object, path: Path, trust: bool) -> None:
             "); save the one that you mean by itself"
         )
     network.load_state_dict(network.state_dict() | first)
+
+
+def _mismatch(names: list[str], stored: dict[str, Tensor]) -> str:
+    if lacking := [name for name in names if not any(key.endswith(name) for key in stored)]:
+        return f"it lacks {some(lacking, 4)}, and has {some(stored, 4) or 'no tensors'}"
+    extra = [key for key in stored if not key.endswith(tuple(names))]
+    return f"it also has {some(extra, 4)}; if those play no part, load it in your factory"
 
 
 def _network_in(model: object) -> nn.Module:

@@ -58,8 +58,15 @@ class Wrapped:
         self.wiring.regions = cohort.regions
         if self.masker is not None and self.wiring.scalings:
             self.wiring.masking = self.wiring.scalings.of(self.masker, cohort, self.classes())
-        if self.steps and cohort.standardized:
-            require_same_scaling(self.steps[0])
+        if cohort.standardized:
+            for estimator in self.steps[:1] if self.steps[1:] else self._inner_estimators():
+                require_same_scaling(estimator)
+
+    def _inner_estimators(self) -> list[Any]:
+        """Those in an ensemble, a calibration or a function, and not behind another step."""
+        inner = self.caller.parts.estimators
+        later = {id(step) for estimator in inner for step in steps_of(estimator)[1:]}
+        return [estimator for estimator in inner if id(estimator) not in later]
 
     def __call__(self, x: Tensor) -> Output:
         return self.caller(self.as_given(x))

@@ -110,9 +110,17 @@ class Anchored(Method):
                 self._relevance() if train.kind == "map" else None,
                 generator(trainer.options.seed, "prototypes"),
             )
+            self._close_unused_regions(train, self.prototypes)
             if self.prototypes.holds_real_scans:
                 say("The explainer holds some training scans; share it as you would the data.")
         self.margins = self._typical_margins(classifier.scores(validation))
+
+    def _close_unused_regions(self, train: Cohort, prototypes: Prototypes) -> None:
+        """Queries leave noise in a witness's gate, also where the model reads nothing at all."""
+        if train.kind == "series":
+            scans = [self._anchor(scan) for scan in at_most(train, TRIAL_SCANS)]
+            used = prototypes.used_regions(scans, self.classifier)
+            self.witnesses = {k: replace(w, gate=w.gate * used) for k, w in self.witnesses.items()}
 
     def _fit_pair(self, train: Cohort, logits: Tensor, pair: Pair, seed: int) -> Witness:
         """To the decisions between two classes or, where they are too few, to the scores."""

@@ -4,6 +4,7 @@ A prototype mixes many training scans of one class, so that it has their connect
 pattern and is nobody's scan. Only a model that accepts no such mixture gets real scans instead.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -123,6 +124,25 @@ class Prototypes:
         steps = BISECTIONS if model.classes else 2 * BISECTIONS
         return scan.constrain(_bisected(z, end, progress, goal, steps)[None])[0]
 
+    def used_regions(self, scans: Sequence[Anchor], model: Model) -> Tensor:
+        """(regions,): the fewest of the most relevant, beyond which no change alters an answer."""
+        answers = [model.logits(scan.x) for scan in scans]
+
+        def suffice(count: int) -> bool:
+            for scan, answer in zip(scans, answers, strict=True):
+                z = scan.start
+                swapped = z.where(self._ranks < count, repeated(self.scans, z.shape[1]))
+                logits = model.logits(scan.restore(scan.constrain(swapped)))
+                if not logits.allclose(answer, rtol=1e-4, atol=1e-5):
+                    return False
+            return True
+
+        return self._ranks < bisect_left(range(len(self._ranks)), True, lo=1, key=suffice)
+
+    @property
+    def _ranks(self) -> Tensor:
+        return self.relevance.argsort(descending=True, stable=True).argsort()
+
     def _ends(self, z: Tensor, k: int) -> Tensor:
         """The class's prototypes, and for series also their nearest likenesses to z."""
         prototypes = repeated(self.scans[self.classes == k], len(z))
@@ -137,7 +157,7 @@ class Prototypes:
 
     def _confined(self, z: Tensor, end: Tensor) -> Tensor:
         """`end` in all regions, in the most relevant half, quarter and so on, and z elsewhere."""
-        ranks = self.relevance.argsort(descending=True, stable=True).argsort().to(z.device)
+        ranks = self._ranks.to(z.device)
         counts = [len(ranks) >> halvings for halvings in range(len(ranks).bit_length())]
         return torch.stack([end.where(ranks < count, z) for count in counts])
 
