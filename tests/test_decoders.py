@@ -111,5 +111,8 @@ def test_what_cannot_be_frozen_or_is_not_there_is_refused():
     detrending = fitted(decoder(mask=NiftiMasker(MASK, detrend=True)), data)
     with pytest.raises(cb.InputError, match="has detrend set"):
         cb.Classifier(detrending).predict(halves(data)[1])
+    whole = images(inside_only=False)
+    with pytest.raises(cb.InputError, match="smooths signal from outside the mask"):
+        cb.Classifier(fitted(decoder(smoothing_fwhm=6), whole)).predict(halves(whole)[1])
     with pytest.raises(cb.InputError, match="voxels of the model's mask"):
         cb.Classifier(fitted(decoder(mask=WHOLE), data)).predict(halves(data)[1])

@@ -67,13 +67,16 @@ def require_no_partial_match(classes: Sequence[str], labels: Sequence[str]) -> N
 
 
 def require_near_boundary(classes: Sequence[str], logits: Tensor) -> None:
-    """Scans of several classes that all lie deep inside one are not what the model was trained on."""
-    best, second = logits[logits.isfinite().all(1)].topk(2).values.T
-    margins, decided = best - second, logits[logits.isfinite().all(1)].argmax(1).unique()
-    if len(margins) >= FEWEST_SCANS and len(decided) == 1 and margins.min() > DEEP * margins.std():
+    """Scans of several classes, all deep inside one, are not what the model was trained on."""
+    logits = logits[logits.isfinite().all(1)]
+    decided = logits.argmax(1).unique()
+    if len(logits) < FEWEST_SCANS or len(decided) > 1:
+        return
+    best, second = logits.topk(2).values.T
+    if (best - second).min() > DEEP * (best - second).std():
         raise InputError(
-            f"The model puts every scan deep inside the class {classes[int(decided)]}, whatever its "
-            "label. Are the scans scaled as those that it was trained on? If they were not "
+            f"The model puts every scan deep inside the class {classes[int(decided)]}, whatever "
+            "its label. Are the scans scaled as those that it was trained on? If they were not "
             "z-scored, use standardize=False (--no-standardize)."
         )
 

@@ -14,12 +14,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from counterbold.data.anatomy import OUTSIDE_MASK
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError
-from counterbold.runtime.progress import say
 
 FEWEST_SCANS, ENOUGH_SCANS = 4, 16  # to take a scaling from: if there is no other, and at all
 CHECKED_SCANS = 4
+MOST_LEFT_OUT = 0.005  # of a smoothing kernel
 ACROSS_SCANS = ("detrend", "low_pass", "high_pass", "runs", "high_variance_confounds")
 VOXEL_MASKERS = ("NiftiMasker", "MultiNiftiMasker", "SurfaceMasker")
 
@@ -75,11 +76,7 @@ class Masking:
         _require_no_cleaning(masker)
         unscaled = replace(identity, voxels=_voxels(masker, cohort))
         unscaled._require_same_output(masker, cohort)
-        if _smooths(masker) and len(unscaled.voxels) == _mask(masker).sum():
-            say(
-                "The model smooths, and voxels outside its mask are taken as zero. If the images "
-                "have signal there, load them with a wider mask."
-            )
+        unscaled._require_all_that_is_smoothed(masker, cohort)
         if not masker.standardize:
             return unscaled
         if len(cohort) < FEWEST_SCANS:
@@ -107,6 +104,19 @@ class Masking:
         shape = masker.mask_img_.shape
         flat = x.new_zeros(len(x), int(np.prod(shape))).index_copy(1, self.voxels, x)
         return flat.view(len(x), *shape)
+
+    def _require_all_that_is_smoothed(self, masker: Any, cohort: Cohort) -> None:
+        """Voxels that were not loaded count as zero, which is right only if they are."""
+        left_out = any(note.startswith(OUTSIDE_MASK.rstrip(".")) for note in cohort.notes)
+        if not (left_out and len(self.voxels) and _smooths(masker)):
+            return
+        loaded_share = self(masker, torch.ones(1, len(self.voxels)))
+        if loaded_share.min() < 1 - MOST_LEFT_OUT:
+            raise InputError(
+                "The model smooths signal from outside the mask into it. Load the images with a "
+                "mask= (--mask) that is wider by 1.5 times the FWHM, such as one of the whole "
+                "grid: nilearn.image.math_img('m * 0 + 1', m=mask)."
+            )
 
     def _require_same_output(self, masker: Any, cohort: Cohort) -> None:
         """As the masker's own, before it standardizes."""
