@@ -77,7 +77,8 @@ def require_near_boundary(classes: Sequence[str], logits: Tensor) -> None:
         raise InputError(
             f"The model puts every scan deep inside the class {classes[int(decided)]}, whatever "
             "its label. Are the scans scaled as those that it was trained on? If they were not "
-            "z-scored, use standardize=False (--no-standardize)."
+            "z-scored, use standardize=False (--no-standardize). Give a nilearn decoder itself, "
+            "and not a function around it."
         )
 
 
