@@ -1,3 +1,4 @@
+import threading
 from dataclasses import replace
 
 import numpy as np
@@ -173,6 +174,16 @@ def test_controls_leave_the_model_and_the_explainer_as_they_were(planted):
     assert np.array_equal(
         explainer.explain(test, freeze_regions=[0])[0].difference, result[0].difference
     )
+
+
+def test_a_model_that_cannot_be_copied_is_randomised_by_its_input(planted):
+    train, test, truth, _ = planted
+    model = Coupling(truth.regions)
+    model.lock = threading.Lock()
+    result = (
+        cb.explainer("attack").fit(train, cb.Classifier(model, ["control", "case"])).explain(test)
+    )
+    assert outcomes(result, "randomised") == {"randomised": "passed"}
 
 
 def test_covariates_are_known_by_their_usual_names():

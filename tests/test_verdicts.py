@@ -13,13 +13,16 @@ import pytest
 import torch
 from scipy import stats
 from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 import counterbold as cb
 from counterbold.analysis import intervals
 from counterbold.controls.challenge import verdicts_of
 from counterbold.data.anatomy import Anatomy
 from counterbold.report.places import place_names
-from tests.frauds import explained, outcomes
+from tests.frauds import confounded, explained, outcomes
 from tests.studies import write_study
 
 
@@ -179,6 +182,15 @@ def test_a_confound_is_found_in_a_model_that_memorised_its_training_scans(seed):
     result = cb.explainer("attack").fit(train, cb.Classifier(model, [0, 1])).explain(test)
     row = cb.challenge(result, "confounds").iloc[0]
     assert row.outcome == "failed" and "150 people" in row.verdict
+
+
+def test_a_model_that_gives_only_its_training_labels_back_earns_no_pass():
+    train, test = confounded("motion", True, people=160, regions=24, frames=64).split()
+    features = FunctionTransformer(lambda scans: [np.corrcoef(x.T).ravel() for x in scans])
+    pipeline = make_pipeline(features, KNeighborsClassifier(1))
+    model = cb.Classifier(pipeline.fit(np.stack([scan.array for scan in train]), train.labels))
+    found = outcomes(cb.explainer().fit(train, model).explain(test), "confounds,nuisance_shift")
+    assert found["confounds"] != "passed" and found["nuisance_shift"] == "failed"
 
 
 def test_blocks_of_unequal_length_are_no_confound():

@@ -146,12 +146,15 @@ def confounds(trial: Trial) -> Verdict:
     population = trial.population
     population.require_nuisances()
     scores = _scores(trial)
-    table = _relations(population, _within_classes(population, scores), trial.rng("confounds"))
+    ranks = _within_classes(population, scores)
+    table = _relations(population, ranks, trial.rng("confounds"))
     if not table.judged.any():
         raise NotApplicable("The model answers for too few people.")
     verdict = _verdict(table)
-    if not trial.is_held_out and _are_labels(population, scores):
-        return verdict.doubted("but its scores only repeat the labels, which it may have memorised")
+    has_lost_scores = np.isnan(ranks).sum() > np.isnan(scores).sum()
+    is_memorised = has_lost_scores or (not trial.is_held_out and _are_labels(population, scores))
+    if is_memorised and verdict.outcome == "passed":
+        return verdict.doubted("but where it was trained, its scores may only repeat the labels")
     return verdict
 
 
@@ -178,8 +181,8 @@ def _verdict(table: pd.DataFrame) -> Verdict:
         sentence = f"{_shares(doubtful)}, which neither shows nor rules out a confound."
         return Verdict.of(None, sentence, doubtful.score.max(), table)
     sentence = (
-        f"Within a class, the model's score does not follow {some(judged.covariate)} (at most "
-        f"{judged.score.max():.0%} of its variance, in {judged.n.max()} people)."
+        f"Within a class, the model's score does not clearly follow {some(judged.covariate)} "
+        f"(at most {judged.score.max():.1%} of its variance, in {judged.n.max()} people)."
     )
     return with_limits(Verdict.of(True, sentence, judged.score.max(), table), judged)
 

@@ -8,13 +8,14 @@ import torch
 from counterbold.analysis import intervals
 from counterbold.analysis.fields import Fields, correlation
 from counterbold.analysis.summary import Changes
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.adapter import Classifier, Model, Regressor
 from counterbold.controls.retraining import randomised as with_random_weights
 from counterbold.controls.retraining import recipe_of, shuffled
 from counterbold.controls.trial import Trial
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import at_most
+from counterbold.errors import InputError
 from counterbold.explain.attempts import reached
 from counterbold.methods.cag import Cag
 from counterbold.methods.networked import Networked
@@ -22,6 +23,7 @@ from counterbold.methods.networked import Networked
 TOP_SHARE, RANDOM_SETS = 0.1, 3
 LEAST_GAIN = 0.1  # of the change in score; a larger one that is not clear fails nothing
 ALIKE = 0.5  # correlation of two edits
+DRAWS = 2  # of a randomised model: among few regions, one may hit the real ones by chance
 SCANS_PER_CLASS = 24  # to fit a method to, only to see whether it heeds the model
 AT_ANY_COST = "networks"  # among the controls asked for: `randomised` may train a network
 
@@ -65,8 +67,10 @@ def _like_those_for(trial: Trial, other: Model, name: str, few: Cohort | None = 
     if r < ALIKE:
         return Verdict.of(True, f"{sentence}.", r)
     scores = [model.scores(trial.scans).numpy() for model in (trial.model, other)]
-    if correlation(*((logits - logits.mean(0)).ravel() for logits in scores)) > 0.8:
-        return Verdict.of(None, f"{sentence}, but that one happens to decide alike.", r)
+    agreement = correlation(*((logits - logits.mean(0)).ravel() for logits in scores))
+    # Models that decide alike, as when an effect is widespread, deserve edits that are alike.
+    if agreement > 0.8 or r < ALIKE + (1 - ALIKE) * agreement:
+        return Verdict.of(None, f"{sentence}, but their scores do at {agreement:.2f}.", r)
     return Verdict.of(False, f"{sentence}, so they do not depend on it.", r)
 
 
@@ -75,9 +79,26 @@ def randomised(trial: Trial) -> Verdict:
     trains_again = method.learns_the_model and isinstance(method, Networked | Cag)
     if trains_again and AT_ANY_COST not in trial.asked:
         raise NotApplicable("It trains this method's network again, so ask for it by name.")
-    other = with_random_weights(trial.model, trial.scans, trial.rng("randomised"))
     few = _few_training_scans(trial) if method.learns_the_model and not trains_again else None
-    return _like_those_for(trial, other, "a randomised model", few)
+    rng = trial.rng("randomised")
+    for _ in range(1 if trains_again else DRAWS):
+        verdict = _like_those_for(trial, _randomised_model(trial, rng), "a randomised model", few)
+        if verdict.outcome == "passed":
+            break
+    return verdict
+
+
+def _randomised_model(trial: Trial, rng: np.random.Generator) -> Model:
+    """Not every module can be copied, or still answers with shuffled weights. Its input can
+    always be shuffled, which is all that is done to a plain function."""
+    model = trial.model
+    try:
+        return with_random_weights(model, trial.scans, rng)
+    except (InputError, RuntimeError, TypeError):
+        function = (
+            Classifier(model.forward, model.classes) if model.classes else Regressor(model.forward)
+        )
+        return with_random_weights(function, trial.scans, rng)
 
 
 def _few_training_scans(trial: Trial) -> Cohort | None:

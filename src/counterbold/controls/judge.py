@@ -186,7 +186,7 @@ class Ridges:
         for names, rows in rounds:
             if len(rows) > 2:
                 block = gram[np.ix_(rows, rows)]
-                dual = ridge_smoother(block, np.ones((len(rows), 1))) @ y[rows]
+                dual = _unshrunken(ridge_smoother(block, np.ones((len(rows), 1))), y[rows])
                 weight = torch.tensor(dual).float() @ x[rows]
                 self.fits.append((names, weight, y[rows].mean() - (block @ dual).mean()))
 
@@ -198,3 +198,10 @@ class Ridges:
                     x = features_of(scans[i : i + 1], self.features)[0] - self.centre
                     predicted[i] = float(x @ weight) + bias
         return predicted.tolist()
+
+
+def _unshrunken(smoother: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Dual weights, scaled up until the labels rise one to one with leave-one-out predictions."""
+    dual, y = smoother @ y, y - y.mean()
+    left_out = y * len(y) / (len(y) - 1) - dual / smoother.diagonal()  # beyond the others' mean
+    return dual * max(1.0, (left_out @ y) / (left_out @ left_out or 1))

@@ -143,7 +143,7 @@ def nuisance_shift(trial: Trial) -> Verdict:
         sentence = f"{_moves(judged[is_doubtful])}, which is too little or too uncertain to fail."
         return Verdict.of(None, sentence, size[is_doubtful].max(), table)
     sentence = (
-        f"{len(edits)} edits leave predicted {some(judged.covariate)} as they were (within "
+        f"{len(edits)} edits do not clearly move predicted {some(judged.covariate)} (at most "
         f"{size.max():.2f} SD, by predictors fitted to {judged.n.max()} people)."
     )
     return with_limits(Verdict.of(True, sentence, size.max(), table), judged)

@@ -137,8 +137,8 @@ def judge(trial: Trial) -> Verdict:
     else:
         change = metrics.edit_estimates(trial.table)["change"].value
         beside = (
-            f"which move the model by {change:.3g}, and by {expected:.3g} between real scans that "
-            "are as far apart"
+            f"and by {expected:.3g} between real scans whose predictions differ as much as before "
+            f"and after an edit ({change:.3g})"
         )
     passed = _decided(followed.low >= expected / 2, judging.falls_short)
     needed = "." if passed else "; a pass needs clearly half of that."
