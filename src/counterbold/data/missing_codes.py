@@ -1,24 +1,30 @@
 """The cells of a column that stand for a missing value, such as -9999, "pending" or a full stop.
 
-A number is a code only where it lies apart from the column's other values.
+A number is a code only where it lies apart from the column's other values. Some codes, such as 9
+and "unknown", are also names of classes; how often they occur, and for whom, tells which.
 """
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from decimal import Decimal
+from statistics import median_low
 
 from counterbold.data.roles import LARGE_FAMILY, role_by_name
 from counterbold.data.spellings import exact_number, label_key
+from counterbold.errors import InputError
 
 BLANKS = frozenset({"", "n/a", "nan"})  # no guess, and so in no note
 _NOT_THERE = (
-    r"n[./ ]?a\.?|n[./]d\.?|<na>|#[\w/]+[!?]?|pending|tb[acd]|unk|no[ _]?(data|answer|response)"
-    r"|not[ _-]?(yet )?(available|applicable|assessed|collected|recorded|reported|known|done"
+    r"n[./ ]?a\.?|n[./]d\.?|<na>|#[\w/]+[!?]?|pending|tb[acd]|unk|no[ _]?data"
+    r"|not[ _-]?(yet )?(available|applicable|assessed|collected|recorded|done"
     r"|provided|specified|measured|tested|answered)"
     r"|(declined?|refused?|prefer(red)? not) to (answer|say|state)"
 )
-_MAYBE_A_CLASS = r"unknown|missing|null|refused|(don['’]?t|do not) know"
+_MAYBE_A_CLASS = (
+    r"unknown|missing|null|refused|(don['’]?t|do not) know|no[ _]?(answer|response)"
+    r"|not[ _-]?(yet )?(known|reported)"
+)
 WORD_CODE = re.compile(rf"{_NOT_THERE}|{_MAYBE_A_CLASS}|[.?*_–—-]+", re.IGNORECASE)
 MAYBE_A_CLASS = re.compile(rf"(?!NULL)(?i:{_MAYBE_A_CLASS})")
 NUMBER_CODE = re.compile(r"-?(9+|9+[5-8]|77+|88+|555+|666+|99+\.9+)|-[178]")
@@ -27,12 +33,17 @@ COUNTERPARTS = {"na": "pa", "-": "+", "--": "++"}  # negative affect, and a nega
 NO_GROUP = frozenset({"none", "unrelated", "singleton"})
 FILLERS = re.compile(r"\b(data|values?|code|information|status|diagnosis|is|was|for)\b")
 FEWEST_OF_A_SCALE = 10  # different numbers
+# How often a possible code occurs, as a share of the usual class.
+AS_COMMON = 0.75
+IN_DOUBT = 0.5
 
 
 def missing_codes(name: str, cells: Sequence[str], levels: Mapping[str, str]) -> set[str]:
     """levels: the description of each value that the data's dictionary lists."""
     counts, role = Counter(cells), role_by_name(name)
     codes = _word_codes(counts) | _number_codes(counts)
+    if role not in ("family", "age", "sex", "motion"):
+        codes -= _numbered_groups(codes, counts)
     if role in ("site", "scanner", "family"):
         codes |= {cell for cell in counts if cell.casefold() in NO_GROUP}
     if role == "family":
@@ -46,19 +57,68 @@ def missing_labels(
     """As `missing_codes`, but what the design shows to be a class stays one."""
     counts = Counter(cell for cell in cells if cell.casefold() not in BLANKS)
     codes = _word_codes(counts) | _number_codes(counts) | _words_among_measurements(counts)
-    n_classes = len({label_key(cell) for cell in counts if cell not in codes})
+    class_sizes = Counter(label_key(cell) for cell in counts.elements() if cell not in codes)
+    holders = defaultdict(set)
+    for person, cell in zip(people, cells, strict=True):
+        holders[cell].add(person)
+    labelled = set().union(*(holders[cell] for cell in counts.keys() - codes))
+    declared = set(map(label_key, levels))
 
     def is_class(code: str) -> bool:
-        if (number := _code_number(code)) is not None:
-            return n_classes < 2 and abs(number) < 999 and counts[code] > 1
-        if not MAYBE_A_CLASS.fullmatch(code):
+        if counts[code] < 2 or label_key(code) in declared or _is_beyond_doubt(code, class_sizes):
             return False
-        holders = {person for person, cell in zip(people, cells, strict=True) if cell == code}
-        is_condition = n_classes > 0 and holders == set(people)
-        return is_condition or (n_classes == 1 and counts[code] > 1)
+        if len(class_sizes) < 2:
+            return bool(class_sizes) or _code_number(code) is not None
+        is_condition = 2 * len(holders[code] & labelled) > len(labelled)
+        share = _share_of_usual_class(code, counts[code], class_sizes)
+        is_negative = (_code_number(code) or 0) < 0
+        if is_condition or (share >= AS_COMMON and not is_negative):
+            return True
+        if share >= IN_DOUBT and not levels:
+            raise InputError(
+                f"In {name}, {code!r} occurs {counts[code]} times, and may be a class or a code "
+                "for a missing label. If it is a class, rename it, or list it under Levels in a "
+                "JSON file beside the participants table. If it is not, write n/a in its place."
+            )
+        return False
 
-    codes = {code for code in codes if not is_class(code)}
+    codes = {code for code in sorted(codes) if not is_class(code)}
     return _as_declared(codes, counts, name, levels) | _blanks(set(cells))
+
+
+def _is_beyond_doubt(code: str, class_sizes: Counter[Decimal | str]) -> bool:
+    """As -9999 and "pending" are, and -99, or any number among words, beside two classes."""
+    number = _code_number(code)
+    if number is None:
+        return bool(WORD_CODE.fullmatch(code)) and not MAYBE_A_CLASS.fullmatch(code)
+    if abs(number) >= 999:
+        return True
+    are_words = all(isinstance(label, str) for label in class_sizes)
+    return len(class_sizes) > 1 and (are_words or number <= -99)
+
+
+def _share_of_usual_class(code: str, count: int, class_sizes: Counter[Decimal | str]) -> float:
+    """0 on a scale, where a code is easily as common as any one value."""
+    usual = median_low(class_sizes.values())
+    are_numbers = all(isinstance(label, Decimal) for label in class_sizes)
+    is_scale = are_numbers and len(class_sizes) >= FEWEST_OF_A_SCALE and looks_like_code(code)
+    return 0 if is_scale or usual < 2 else count / usual
+
+
+def _numbered_groups(codes: set[str], counts: Counter[str]) -> set[str]:
+    """Those as common as the other values, such as site 9 beside the sites 1 and 2."""
+    numbers = [code for code in codes if 0 < (_code_number(code) or 0) < 999]
+    if not numbers:
+        return set()
+    others = counts.keys() - codes - _blanks(counts)
+    sizes = Counter(label_key(cell) for cell in counts.elements() if cell in others)
+    return {
+        code
+        for code in numbers
+        if sizes
+        and not _is_beyond_doubt(code, sizes)
+        and _share_of_usual_class(code, counts[code], sizes) >= AS_COMMON
+    }
 
 
 def looks_like_code(cell: str) -> bool:

@@ -1,5 +1,7 @@
 """Which files under a folder are the scans: one format and one variant of each, each frame once."""
 
+import filecmp
+import re
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -35,6 +37,11 @@ from counterbold.io.variants import (
 # A cohort has one value of each, or its people would differ in their processing.
 OF_A_COHORT = ("atlas", "feature", "space", "res", "den", "stat", "hash", "desc", "reg", "echo")
 OF_A_RUN = ("sub", "ses", "task", "run", "acq", "dir")
+# What browsers and file managers add to the name of a second copy; also within .nii (1).gz.
+COPY_MARK = re.compile(
+    r"^copy of |( ?\((\d+|(\w+ )?copy( \d+)?)\)|[ _-]+copy( ?\d+| \(\d+\))?| \d)(?=\.)",
+    re.IGNORECASE,
+)
 
 
 def choose_scans(
@@ -42,6 +49,7 @@ def choose_scans(
 ) -> list[Files]:
     _keep_readable(listing, variants.source)
     _keep_real(listing, variants.source)
+    listing.exclude(_second_copies(listing.files))
     wanted = {ALIASES.get(key.lower(), key.lower()): str(value) for key, value in select.items()}
     addresses = [variants.address(file, is_series=True) for file in listing.files] if wanted else []
     of_processing = wanted.keys() & {WORDS}.union(*(address.processing for address in addresses))
@@ -101,6 +109,16 @@ def _keep_real(listing: Listing, source: str) -> None:
     if counterfactuals:
         listing.keep(counterfactuals, "beside the exported counterfactuals")
         listing.are_counterfactuals = True
+
+
+def _second_copies(files: list[Path]) -> dict[Path, str]:
+    """Such as sub-02 (1).tsv, if sub-02.tsv lies beside it with the same bytes."""
+    present, reasons = set(files), {}
+    for file in files:
+        original = file.parent / COPY_MARK.sub("", file.name)
+        if original != file and original in present and filecmp.cmp(original, file, shallow=False):
+            reasons[file] = f"it is a copy of {original.name}"
+    return reasons
 
 
 def _names_a_person(file: Path, root: Path) -> bool:

@@ -14,8 +14,8 @@ from counterbold.io.blocks import DELAY, Timeline
 from counterbold.io.identifiers import PERSON_COLUMNS
 from counterbold.io.recording import Recording
 from counterbold.io.rows import Places, Rows
-from counterbold.io.table import read_table
-from counterbold.io.text import number
+from counterbold.io.table import Table, read_table, read_verbatim
+from counterbold.io.text import NO_VALUE, number
 from counterbold.io.timing import Start, Starts
 
 
@@ -34,10 +34,11 @@ class EventsTable:
 
     def __init__(self, path: Path, label: str | None) -> None:
         """label: the column of conditions; `trial_type` by default, which need not be there."""
-        self.path, table = path, read_table(path, expected=("onset", "duration"))
+        self.path, verbatim = path, read_verbatim(path, expected=("onset", "duration"))
+        table = verbatim.with_blanks()
         self.label = table.column(label) if label else table.find("trial_type")
         onset, duration = table.column("onset"), table.column("duration")
-        names = [row[self.label] if self.label else "task" for row in table.rows]
+        names = _conditions(verbatim, self.label) if self.label else ["task"] * len(table.rows)
         spelling = usual_spellings(names)
         self.events = {
             i: Event(spelling[name], *self._span(row[onset], row[duration]))
@@ -45,6 +46,9 @@ class EventsTable:
             if name and row[onset]
         }
         self.lacks_onsets = len(self.events) < len(list(filter(None, names)))
+        self.lacks_conditions = any(
+            row[onset] and not name for name, row in zip(names, table.rows, strict=True)
+        )
         self.lacks_durations = not all(table.rows[i][duration] for i in self.events)
         self.rows = Rows(table, PERSON_COLUMNS)
         if not self.rows.identifier and self._restarts(self.rows.all):
@@ -89,6 +93,20 @@ class EventsTable:
         if not (events := [self.events[i] for i in sorted(places) if i in self.events]):
             raise InputError(f"{self.path} has no event with a {self.label} and an onset for it")
         return sorted(events, key=lambda event: event.onset)
+
+
+def _conditions(verbatim: Table, column: str) -> list[str]:
+    """Empty where an event has none. Null events and negative affect (NA) are conditions."""
+    no_condition = NO_VALUE - {"null", "na"}
+    if _writes_na_for_numbers(verbatim):
+        no_condition |= {"na"}
+    return ["" if cell.lower() in no_condition else cell for cell in verbatim.cells(column)]
+
+
+def _writes_na_for_numbers(verbatim: Table) -> bool:
+    """As R does, for which NA is never a name."""
+    columns = [set(verbatim.cells(column)) for column in verbatim.columns]
+    return any("NA" in cells and None not in map(number, cells) for cells in columns)
 
 
 def cut_runs(path: Path | None, label: str | None, is_a_persons: bool) -> bool:

@@ -13,6 +13,7 @@ from counterbold.io.identifiers import (
     is_numbering,
     occasions_in,
     tokens,
+    value_key,
 )
 from counterbold.io.naming import Names, subject_in, words_in
 from counterbold.io.participants import Participants, Row
@@ -20,7 +21,8 @@ from counterbold.io.pipelines import pipeline_of
 from counterbold.io.recording import Recording
 from counterbold.io.rows import Places
 from counterbold.io.sites import SitesInNames
-from counterbold.io.visits import visit_column
+from counterbold.io.time_columns import sessions_as_written
+from counterbold.io.visits import sessions_of, visit_column
 
 
 class Matching:
@@ -39,6 +41,9 @@ class Matching:
         ):
             self.rows.columns["ses"] = column
             self.notes.append(f"Rows are matched to the scans' visits by the column {column}.")
+        if column := self.rows.columns.get("ses"):
+            sessions = set(map(value_key, sessions_of(recordings, addresses)))
+            self.rows.sessions = sessions_as_written(column, self.rows.keys_in(column), sessions)
 
     def rows_of_each(self) -> list[Row | str]:
         """Or why the table has none."""

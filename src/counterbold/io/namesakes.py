@@ -1,24 +1,34 @@
-"""One identifier at several sites: one person who travelled, or people numbered site by site."""
+"""One identifier at several sites or in several groups: one person, or people numbered apart."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from decimal import Decimal
 from functools import cache
 from itertools import pairwise
+from operator import itemgetter
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
-from counterbold.data.roles import Roles
+from counterbold.data.roles import Roles, Row
 from counterbold.data.spellings import exact_number, group_key
 from counterbold.errors import InputError, some
 from counterbold.io.addresses import Addresses
 from counterbold.io.bids import entities
-from counterbold.io.identifiers import occasions_in, value_key
+from counterbold.io.identifiers import occasions_in, tokens, value_key
 from counterbold.io.naming import subject_in
 from counterbold.io.participants import Participants
 from counterbold.io.recording import Recording
 from counterbold.io.sites import MARKED_SITE, SitesInNames, site_key
+from counterbold.io.time_columns import is_about_time
 
 SAME_AGE = 0.1  # the share by which one person's age may differ between sites
+SAME_INTERVAL = 2  # years by which the time between two visits may differ from the usual
+MISTYPED = 0.1  # the share of people whose sex or age may be written wrongly in a row
+# Each matches words in lower case, with spaces between them.
+GROUP_COLUMN = re.compile(r"\b(group|grp|cohort|dx|diagnosis|genotype|population|sample)\b")
+GROUP_OF_PEOPLE = re.compile(r"(.* )?(patients?|probands?|siblings?)|pat|cases?|hc|healthy.*")
 
 
 class Claim(NamedTuple):
@@ -63,6 +73,53 @@ def site_by_site(
                 "participants table with a column 'file' and an identifier for each person."
             )
     return persons, origins.notes_on_folders(pairs)
+
+
+def require_same_people(people: Participants, column: str) -> None:
+    """Refuse to take a column for the visit if its values may be groups that each count from 1."""
+    rows_by_person = defaultdict(list)
+    for person, row in zip(people.owners, people.cleaned, strict=True):
+        rows_by_person[person].append(row)
+    pairs = [
+        (first, second)
+        for rows in rows_by_person.values()
+        for first, second in pairwise(sorted(rows, key=itemgetter(column)))
+        if first[column] != second[column]
+    ]
+    if not pairs or _are_one_persons(pairs, people, column):
+        return
+    first, second = pairs[0]
+    raise InputError(
+        f"{people.path} has {first.get(people.identifier or '', 'one identifier')} with {column} "
+        f"{first[column]!r} and {second[column]!r}, which may be two people. If each {column} "
+        "numbers its own people, add a column 'file', and give each person an identifier of their "
+        f"own. If these are one person's visits, copy {column} to a column 'session'."
+    )
+
+
+def _are_one_persons(pairs: Sequence[tuple[Row, Row]], people: Participants, column: str) -> bool:
+    """pairs: of rows that share an identifier, and differ in the column."""
+    values = set(people.table.cells(column))
+    if is_about_time(column, *values):
+        return True
+    if any(GROUP_OF_PEOPLE.fullmatch(" ".join(tokens(value))) for value in values):
+        return False
+    other_sex = sum(_same_sex(people.roles, *pair) is False for pair in pairs)
+    intervals = [interval for pair in pairs if (interval := _aged(people.roles, *pair)) is not None]
+    usual = median(intervals) if intervals else Decimal(0)
+    other_age = sum(abs(interval - usual) > SAME_INTERVAL for interval in intervals)
+    if max(other_sex, other_age) > MISTYPED * len(pairs):
+        return False
+    if not GROUP_COLUMN.search(" ".join(tokens(column))):
+        return True
+    # Matched controls are about as old as their patients, but not exactly.
+    return not any(intervals) if intervals else bool(people.file)
+
+
+def _aged(roles: Roles, first: Row, second: Row) -> Decimal | None:
+    """How much older the second row is than the first. None if unknown."""
+    before, after = (exact_number(roles.value(row, "age") or "") for row in (first, second))
+    return None if before is None or after is None else after - before
 
 
 class Origins:
@@ -116,20 +173,20 @@ class Origins:
         return is_same_scan and (are_bids_series or datasets[0] != datasets[1])
 
     def contradict(self, first: Claim, second: Claim) -> bool:
+        if self._are_one_persons_scans(first, second):
+            return _same_sex(self.roles, first.info, second.info) is False
         labels = {first.label, second.label} - {None}
         label_is_site = first.label == self._site(first)
         if len(labels) > 1 and not label_is_site:
             return True
-        return self._same_sex(first, second) is False or self._same_age(first, second) is False
+        return False in self._agreement(first, second)
 
     def confirm(self, first: Claim, second: Claim) -> bool:
         """Whether the table says that they are one person's: by their files, or by two rows."""
-        if self.listed and all(self.listed.rows(c.recording.path) for c in (first, second)):
+        if self._are_listed(first, second) or self._are_one_persons_scans(first, second):
             return True
         has_two_rows = self.rows_differ_in_site(first, second)
-        return bool(
-            has_two_rows and self._same_sex(first, second) and self._same_age(first, second)
-        )
+        return has_two_rows and all(self._agreement(first, second))
 
     def notes_on_folders(self, pairs: Sequence[Pair]) -> list[str]:
         folders = set()
@@ -140,6 +197,19 @@ class Origins:
             return []
         names = some(sorted(f"{folder or '.'}/" for folder in folders))
         return [f"An identifier that recurs in {names} is read as one person."]
+
+    def _are_listed(self, *claims: Claim) -> bool:
+        return bool(self.listed and all(self.listed.rows(c.recording.path) for c in claims))
+
+    def _are_one_persons_scans(self, first: Claim, second: Claim) -> bool:
+        """Named alike up to the person, and then as tasks, runs, conditions or listed files."""
+        if self._before_person(first) != self._before_person(second):
+            return False
+        are_conditions = all(
+            claim.label and claim.label == self._site(claim) for claim in (first, second)
+        )
+        are_occasions = any(first.info.get(key) != second.info.get(key) for key in ("task", "run"))
+        return are_conditions or are_occasions or self._are_listed(first, second)
 
     def _site(self, claim: Claim) -> str:
         return self.roles.value(claim.info, "site") or ""
@@ -152,22 +222,25 @@ class Origins:
     def _named_sites(self, claim: Claim) -> list[str]:
         """A session that is named after a site is BIDS's way to write a travelling subject."""
         address = self.addresses.of(claim.recording)
-        if session := entities(address).get("ses"):
-            address = address.replace(f"ses-{session}", "")
+        for key, value in entities(address).items():
+            if key in ("ses", "task"):
+                address = address.replace(f"{key}-{value}", "")
         marked = {site_key(match[0]) for match in MARKED_SITE.finditer(address)}
         listed = self.table_sites.mentioned_in(address) if self.table_sites else set()
         return sorted(marked | listed)
 
     def _folders(self, claim: Claim) -> str:
         """Those above the person's, less the ones named after a session, run or task."""
+        folders = self._before_person(claim).split("/")[:-1]
+        return "/".join(folder for folder in folders if not occasions_in(folder))
+
+    def _before_person(self, claim: Claim) -> str:
         address = self.addresses.of_file(claim.recording.path)
+        if part := next(filter(subject_in, address.split("/")), None):
+            subject = subject_in(part)
+            return address[: address.index(part) + (subject.start if subject else 0)]
         candidates = self.addresses.names.candidates(address)
-        subject = next(filter(subject_in, address.split("/")), None)
-        if subject:
-            above = address[: address.index(subject)]
-        else:
-            above = address[: candidates[0].start] if candidates else ""
-        return "/".join(folder for folder in above.split("/")[:-1] if not occasions_in(folder))
+        return address[: candidates[0].start] if candidates else ""
 
     def _find_dataset(self, folder: Path) -> Path:
         """The nearest folder with a dataset_description.json, or else the cohort's."""
@@ -176,19 +249,27 @@ class Origins:
             return folder
         return self._dataset_of(folder.parent)
 
-    def _same_sex(self, first: Claim, second: Claim) -> bool | None:
-        """None if unknown. M and male are the same."""
-        sexes = [self.roles.value(claim.info, "sex") or "" for claim in (first, second)]
-        if not all(sexes) or sexes[0][0].isdigit() != sexes[1][0].isdigit():
-            return None
-        return sexes[0][0].casefold() == sexes[1][0].casefold()
+    def _agreement(self, first: Claim, second: Claim) -> list[bool | None]:
+        """In sex and in age. None if unknown, or if time has passed between the scans."""
+        is_one_visit = self._visit(first) == self._visit(second)
+        same_age = _same_age(self.roles, first.info, second.info) if is_one_visit else None
+        return [_same_sex(self.roles, first.info, second.info), same_age]
 
-    def _same_age(self, first: Claim, second: Claim) -> bool | None:
-        """None if unknown, or if time has passed between the scans."""
-        one, other = (exact_number(self.roles.value(c.info, "age") or "") for c in (first, second))
-        if one is None or other is None or self._visit(first) != self._visit(second):
-            return None
-        return abs(one - other) <= max(1, SAME_AGE * float(max(one, other)))
+
+def _same_sex(roles: Roles, first: Row, second: Row) -> bool | None:
+    """None if unknown. M and male are the same."""
+    sexes = [roles.value(row, "sex") or "" for row in (first, second)]
+    if not all(sexes) or sexes[0][0].isdigit() != sexes[1][0].isdigit():
+        return None
+    return sexes[0][0].casefold() == sexes[1][0].casefold()
+
+
+def _same_age(roles: Roles, first: Row, second: Row) -> bool | None:
+    """None if unknown."""
+    one, other = (exact_number(roles.value(row, "age") or "") for row in (first, second))
+    if one is None or other is None:
+        return None
+    return abs(one - other) <= max(1, SAME_AGE * float(max(one, other)))
 
 
 def _is_bids_series(path: Path) -> bool:

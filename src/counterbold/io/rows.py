@@ -28,6 +28,7 @@ class Rows:
             self._by_person[tokens(identifier)].append(i)
         self.roster = Roster(filter(None, self.identifiers))
         self.columns = _by_key(table)
+        self.sessions: dict[str, str] = {}  # the table's key for those that it writes otherwise
         self._indices: dict[str, dict[str, Places]] = {}
 
     def of_person(self, identifier: str | None) -> Places:
@@ -50,8 +51,10 @@ class Rows:
         for key, value in facts.items():
             if key in self.columns and (key in OCCASIONS or self.has(key, value)):
                 index = self._index(self.columns[key])
-                own, open_ = (places & index.get(k, frozenset()) for k in (value_key(value), ""))
-                places = own | open_
+                wanted = value_key(value)
+                if key == "ses":
+                    wanted = self.sessions.get(wanted, wanted)
+                places &= index.get(wanted, frozenset()) | index.get("", frozenset())
         return places
 
     def called(self, places: Places, name: str) -> Places | None:

@@ -15,8 +15,9 @@ from typing import NamedTuple
 import numpy as np
 
 from counterbold.errors import InputError, some
-from counterbold.io.bids import ALIASES, ending, stem
+from counterbold.io.bids import ALIASES, stem
 from counterbold.io.identifiers import REPEAT, tokens
+from counterbold.io.likeness import are_one_run
 from counterbold.io.recording import Recording
 
 WORDS = "variant"  # the key under which plain words about processing are selected
@@ -28,6 +29,7 @@ ACQUISITION_ENTITIES = {
     *("sub", "ses", "task", "acq", "ce", "dir", "run", "split", "chunk", "hemi", "site", "group"),
     *("visit", "wave", "day", "week", "month", "year", "time", "timepoint", "tp", "phase", "scan"),
     *("block", "trial", "cond", "condition", "state", "stim", "movie", "drug", "rep", "repeat"),
+    *("dose", "treatment", "trt", "eyes", "hand", "side", "load"),
 }
 _DENOISING = (
     r"gsr?|global(signal)?|filt(er(ed|ing)?)?|denois(ed?|ing)|clean(ed)?|raw|scrub(bed|bing)?"
@@ -59,6 +61,11 @@ BIDS_SERIES = re.compile(r"sub-[^/]*_(bold|timeseries)", re.IGNORECASE)
 TIME_POINT = re.compile(
     r"(?<![^\W_])((t|tp|v|time|timepoint|week|month|year|scan)[-_ ]?\d\d?|s\d(?=_)"
     r"|(19|20)\d\d-?\d\d-?\d\d)(?![^\W_])",
+    re.IGNORECASE,
+)
+OCCASION_FOLDER = re.compile(
+    r"(?<![^/])([myw]\d+|placebo|drug|sham|active|verum|morning|evening|awake|a?sleep"
+    r"|eyes[-_ ]?(open|closed))(?=/)",
     re.IGNORECASE,
 )
 NO_PERSON = re.compile(rf"{TIME_POINT.pattern}|(site|group|batch)[-_ ]?\d+", re.IGNORECASE)
@@ -201,7 +208,7 @@ class Variants:
             self.require_one_of_each_name(recording.path for recording in group)
         for group in groups[:MOST_COMPARED]:
             for first, second in combinations(islice(group, MOST_COMPARED), 2):
-                if _move_together(first, second):
+                if are_one_run(np.asarray(first.values, float), np.asarray(second.values, float)):
                     raise InputError(
                         f"{first.where} and {second.where} rise and fall together, so they are "
                         f"variants of one run. Choose one, as in "
@@ -228,7 +235,8 @@ class Variants:
 
 def _occasion(place: str) -> tuple[str, ...]:
     """All that says when a scan was acquired, or under which condition."""
-    stated = [mark[0] for pattern in (REPEAT, TIME_POINT) for mark in pattern.finditer(place)]
+    patterns = REPEAT, TIME_POINT, OCCASION_FOLDER
+    stated = [mark[0] for pattern in patterns for mark in pattern.finditer(place)]
     entities = entities_in(place)
     return *stated, *(value for key, value in entities.items() if key in ACQUISITION_ENTITIES)
 
@@ -237,19 +245,3 @@ def choices_in(place: str) -> list[str]:
     """The folders and the parts of the name, by any of which a variant can be selected."""
     *folders, name = place.split("/")
     return [*folders, *name.split("_")]
-
-
-def _move_together(first: Recording, second: Recording) -> bool:
-    """By the signs of the steps between frames, which drift and spikes hardly affect.
-
-    Equal files of one format pass: the inventory lists them as copies, and no split parts them.
-    """
-    if first.shape != second.shape or first.shape[0] < 2:
-        return False
-    x, y = np.asarray(first.values, float), np.asarray(second.values, float)
-    if ending(first.path) == ending(second.path) and np.array_equal(x, y, equal_nan=True):
-        return False
-    agreement = np.nan_to_num(np.sign(np.diff(x, axis=0)) * np.sign(np.diff(y, axis=0)))
-    frames = agreement.any(1).sum()
-    # 0.4 is a correlation of 0.6. Chance gives 0 ± 1/√frames, even if all regions move as one.
-    return bool(frames and agreement[agreement != 0].mean() > max(0.4, 4 / np.sqrt(frames)))

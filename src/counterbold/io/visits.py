@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from counterbold.errors import InputError, some
 from counterbold.io.addresses import Addresses
 from counterbold.io.identifiers import OCCASIONS, value_key
+from counterbold.io.namesakes import require_same_people
 from counterbold.io.naming import WORD
 from counterbold.io.participants import Participants
 from counterbold.io.recording import Recording
+from counterbold.io.time_columns import is_about_time, sessions_as_written
 
 # In a crossover, such a column holds a session's name and is about all of the person's sessions.
 ABOUT_THE_ORDER = re.compile(r"first|second|last|order|sequence", re.IGNORECASE)
+# As in drug_session, which says at which of a person's sessions something happened.
+ABOUT_ONE_SESSION = re.compile(r"drug|placebo|active|sham|treatment|anat|t1", re.IGNORECASE)
 FRACTION = re.compile(r"-?\d*[.,]\d\d+")  # a measurement, which is not worth searching
 
 
@@ -20,8 +24,8 @@ def visit_column(
     people: Participants, addresses: Addresses, recordings: Sequence[Recording]
 ) -> str | None:
     """For a table without a column `session`: the one whose values the scans' names have."""
-    sessions = {addresses.facts(r).get("ses", "") for r in recordings} - {""}
-    named = people.roles.columns("visit")
+    sessions = sessions_of(recordings, addresses)
+    named = _named_as_visits(people)
     if not sessions:
         return named[0] if named else _column_of_words(people, addresses, recordings)
     keys = set(map(value_key, sessions))
@@ -42,6 +46,15 @@ def visit_column(
     return fitting[0] if fitting else None
 
 
+def sessions_of(recordings: Sequence[Recording], addresses: Addresses) -> set[str]:
+    return {addresses.facts(r).get("ses", "") for r in recordings} - {""}
+
+
+def _named_as_visits(people: Participants) -> list[str]:
+    columns = people.roles.columns("visit")
+    return [column for column in columns if not ABOUT_ONE_SESSION.search(column)]
+
+
 def _candidates(people: Participants) -> list[str]:
     taken = {people.identifier, people.file, *map(people.rows.columns.get, OCCASIONS)}
     taken.update(people.roles.columns("family", "motion", "age", "sex"))
@@ -55,13 +68,17 @@ def _candidates(people: Participants) -> list[str]:
 
 
 def _holds_sessions(people: Participants, column: str, sessions: set[str]) -> bool:
-    """Words speak for themselves, but 1 and 2, or A and B, may be anything."""
+    """Names of times speak for themselves, but 1 and 2, or drug and placebo, may be anything."""
     values = people.rows.keys_in(column)
+    if sessions_as_written(column, values, sessions):
+        return True
     shared = values & sessions
-    is_named = column in people.roles.columns("visit")
-    if any(len(value) > 1 and not value.isdigit() for value in shared):
-        is_a_persons_class = column == people.label or column in people.roles.columns("site")
-        return not is_a_persons_class or _tells_rows_apart(people, column)
+    is_named = column in _named_as_visits(people)
+    if words := [value for value in shared if len(value) > 1 and not value.isdigit()]:
+        if column == people.label or column in people.roles.columns("site"):
+            return _tells_rows_apart(people, column)
+        has_repeated_people = len(set(people.owners)) < len(people.owners)
+        return is_named or has_repeated_people or is_about_time(*words)
     if not (shared and shared in (values, sessions)):  # 0 and 1 are not the sessions 1 and 2
         return False
     return is_named or (column != people.label and _tells_rows_apart(people, column))
@@ -89,6 +106,7 @@ def _column_of_words(
         is_in_names = all(len(values & name) == 1 for name in words)
         is_site = column in people.roles.columns("site")
         if is_in_names and not is_site and _tells_rows_apart(people, column):
+            require_same_people(people, column)
             return column
     return None
 
