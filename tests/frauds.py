@@ -52,10 +52,10 @@ class Fickle(Attack):
 
 
 class OneSided(Attack):
-    """Never touches the second half of the regions."""
+    """Touches only the first quarter of the regions."""
 
     def edit(self, x, target, strength, free, generators):
-        free = free & (torch.arange(x.shape[2]) < x.shape[2] // 2)
+        free = free & (torch.arange(x.shape[2]) < x.shape[2] // 4)
         return super().edit(x, target, strength, free, generators)
 
 

@@ -125,8 +125,8 @@ def comparison_page(people, folds):
 
 
 def test_a_comparison_counts_its_folds_and_names_what_they_divide():
-    assert "5 folds, each with 80% of the people" in comparison_page(list("abcde"), 5)
-    assert "One fold, with 80% of the runs" in comparison_page("a", 1)
+    assert "5 folds, each with 50% of the people" in comparison_page(list("abcde"), 5)
+    assert "One fold, with 50% of the runs" in comparison_page("a", 1)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on the PATH")

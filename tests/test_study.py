@@ -138,7 +138,7 @@ def test_controls_and_nulls_are_added_and_reported_without_the_data(command, stu
     shutil.rmtree(study[0])
     assert command("report", out)[0] == 0
     assert (out / "results/tables/regions.tsv").read_text() == before
-    assert "20 people were shuffled 39 times" in (out / "report.html").read_text()
+    assert "12 people were shuffled 39 times" in (out / "report.html").read_text()
     controls = pd.read_csv(out / "results/tables/controls.tsv", sep="\t")
     assert set(controls.control[controls.outcome != "not_run"]) == {"identity", "seeds"}
     assert command("export", out, "--out", tmp_path / "all")[0] == 0

@@ -257,7 +257,9 @@ def test_what_is_shared_quotes_no_error_and_names_no_file(tmp_path):
 
 def test_controls_of_an_earlier_release_are_kept_and_marked(tmp_path):
     out = shutil.copytree(Path(__file__).parent / "stored/format-1", tmp_path / "out")
-    assert "run by an earlier release" in cb.report(cb.load_result(out), controls="none").html
+    result = cb.load_result(out)
+    page = cb.report(result, controls="none", summary=cb.summarize(result, permutations=19)).html
+    assert "run by an earlier release" in page
 
 
 def test_voxels_outside_mni_space_are_given_by_their_indices():

@@ -59,9 +59,9 @@ def mean(values: ArrayLike, units: ArrayLike) -> Estimate:
 def share(values: ArrayLike, units: ArrayLike, classes: ArrayLike | None = None) -> Estimate:
     """Of ones among zeros and ones; with `classes`, the mean of each class's share.
 
-    The interval is Wilson's, at the effective sample size of Korn and Graubard. Where no scan
-    differs from the rest of its class, nothing shows how alike a unit's scans are, and each unit
-    counts once.
+    The interval is Wilson's, at the effective sample size of Korn and Graubard. That is at least
+    one for each unit, and no more where no scan differs from the rest of its class, since nothing
+    then shows how alike a unit's scans are.
     """
     is_known = ~np.isnan(np.asarray(values, float))
     x, unit = _known(values, units)
@@ -73,12 +73,12 @@ def share(values: ArrayLike, units: ArrayLike, classes: ArrayLike | None = None)
     p, variance = float(shares.mean()), _variance(weights * (x - shares[group]), unit)
     if n_units < 2:
         return Estimate(p, scans=len(x), units=1)
-    if np.array_equal(x, shares[group]):
-        size = 1 / np.square(np.bincount(unit, weights)).sum()
-    else:
+    size = 1 / np.square(np.bincount(unit, weights)).sum()
+    if not np.array_equal(x, shares[group]):
         independent = 1 / np.square(weights).sum()
-        size = p * (1 - p) / max(variance, p * (1 - p) / independent)
-        size *= (stdtrit(len(x) - 1, UPPER_TAIL) / stdtrit(n_units - 1, UPPER_TAIL)) ** 2
+        effective = p * (1 - p) / max(variance, p * (1 - p) / independent)
+        for_few = (stdtrit(len(x) - 1, UPPER_TAIL) / stdtrit(n_units - 1, UPPER_TAIL)) ** 2
+        size = max(size, effective * for_few)
     return Estimate(p, *_wilson(p, size), len(x), n_units)
 
 
