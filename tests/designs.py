@@ -78,7 +78,7 @@ class Study:
         for column in self.sites:
             names = [f"m{s // 2}" if column == "scanner" else f"s{s}" for s in site]
             info[column] = np.where(rng.random(n) < self.unknown, "", names)
-        return cb.Cohort.from_arrays(scans, labels, kind=self.kind, info=info)
+        return cb.Cohort.from_arrays(scans, labels, range(n), kind=self.kind, info=info)
 
     def _families(self, rng):
         """Each person's family, and their class or standard score, which relatives mostly share."""

@@ -8,8 +8,9 @@ import pandas as pd
 
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError
-from counterbold.explain.differences.design import Design, centred
+from counterbold.explain.differences.design import Design
 from counterbold.explain.differences.nuisances import Adjust, Nuisances, number
+from counterbold.explain.differences.regression import centred
 from counterbold.explain.differences.units import Units, members_of, orders, with_labels
 
 __all__ = ["Units", "members_of", "orders", "with_shuffled_labels"]

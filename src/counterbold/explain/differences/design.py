@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from counterbold.explain.differences.regression import Gaps, averaging, centred, membership
 from counterbold.explain.differences.units import Units
 
 FREEDOM_PER_TERM = 4  # degrees of freedom, of which each term of a curve takes one
 MOST_TERMS = 10  # of one curve
 SLOPE_UNITS = 15  # a site of so many has slopes of its own
-GAP_STEPS = 12
 ROUNDING = 1e-6
 
 
@@ -26,7 +26,7 @@ class Design:
     def of(cls, units: Units, table: pd.DataFrame) -> "Design":
         """table: of `Nuisances`, for the units' scans in turn. A unit has its scans' mean."""
         sizes = [len(scans) for scans in units.scans]
-        over_scans = _averaging(np.repeat(np.arange(len(sizes)), sizes))
+        over_scans = averaging(np.repeat(np.arange(len(sizes)), sizes))
         strata_of_scans = np.repeat(units.strata, sizes)
         varying = [name for name in table if _varies_within(table[name], strata_of_scans)]
         freedom = len(sizes) - len(units.members)
@@ -49,39 +49,12 @@ class Design:
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """Of each column of (units, columns), fitted where it is not NaN, and 0 where it is."""
-        has_gaps = np.isnan(values).any(0)
-        basis = self.basis.astype(values.dtype)
-        residuals = centred(values, self.units.strata)
-        residuals -= basis @ (basis.T @ residuals)
-        if has_gaps.any():
-            residuals[:, has_gaps] = self._residuals_with_gaps(values[:, has_gaps])
-        return residuals
-
-    def _residuals_with_gaps(self, values: np.ndarray) -> np.ndarray:
-        """Each column has its own rows, so all are fitted at once by conjugate gradients (CGLS)."""
-        strata, is_known = self.units.strata, ~np.isnan(values)
-        summing = _membership(strata).astype(values.dtype)
-        counts = (summing @ is_known.astype(values.dtype)).clip(min=1)
-
-        def centred_where_known(x: np.ndarray) -> np.ndarray:
-            x = np.where(is_known, x, 0)
-            return np.subtract(x, (summing @ x / counts)[strata], out=x, where=is_known)
-
-        # The second pass removes what rounding leaves of a large mean.
-        residuals = centred_where_known(centred_where_known(values))
-        basis = self.basis.astype(values.dtype)
-        direction = basis.T @ residuals
-        steepness = _squares(direction)
-        negligible = ROUNDING * _squares(residuals)
-        for _ in range(GAP_STEPS):
-            is_open = steepness > negligible
-            if not is_open.any():
-                break
-            step = centred_where_known(basis @ direction)
-            residuals -= step * np.where(is_open, steepness / _squares(step), 0)
-            gradient = basis.T @ residuals
-            direction = gradient + direction * (_squares(gradient) / steepness)
-            steepness = _squares(gradient)
+        basis, strata = self.basis.astype(values.dtype), self.units.strata
+        if np.isnan(values).any():
+            return Gaps.of(values, strata).residuals(values, basis)
+        residuals = centred(values, strata)
+        if basis.size:
+            residuals -= basis @ (basis.T @ residuals)
         return residuals
 
     def unexplained(self, labels: np.ndarray, name: str | None = None) -> float:
@@ -105,7 +78,7 @@ class Design:
     def leverage(self) -> np.ndarray:
         """(units,): the share of each decorrelated row's variance that the fit takes up."""
         strata = self.units.strata
-        means = _membership(strata).T / np.sqrt(np.bincount(strata))
+        means = membership(strata).T / np.sqrt(np.bincount(strata))
         of_means = self.decorrelated(means).power(2).sum(1)
         return of_means + np.square(self.decorrelated(self.basis)).sum(1)
 
@@ -120,25 +93,6 @@ class Design:
         by_size = {size: sparse.coo_array(helmert(size, full=True)) for size in set(sizes)}
         rotation = sparse.block_diag([by_size[size] for size in sizes], "csc")
         return rotation[:, clusters.argsort(kind="stable").argsort()].tocsr()
-
-
-def centred(values: np.ndarray, strata: np.ndarray) -> np.ndarray:
-    """(units, columns), less the mean of each stratum."""
-    return values - (_averaging(strata).astype(values.dtype) @ values)[strata]
-
-
-def _membership(groups: np.ndarray) -> Any:
-    """Sparse (groups, rows)."""
-    return sparse.csr_array((np.ones(len(groups)), (groups, np.arange(len(groups)))))
-
-
-def _averaging(groups: np.ndarray) -> Any:
-    shares = 1 / np.bincount(groups)[groups]
-    return sparse.csr_array((shares, (groups, np.arange(len(groups)))))
-
-
-def _squares(columns: np.ndarray) -> np.ndarray:
-    return np.einsum("uc,uc->c", columns, columns).clip(min=1e-30)
 
 
 def _orthonormal(terms: np.ndarray) -> np.ndarray:

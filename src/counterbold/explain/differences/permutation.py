@@ -99,8 +99,19 @@ def features_of(units: Units, fields: Fields, family: str) -> np.ndarray:
 def _slopes(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
     """(features, 1): on the labels alone."""
     y = (labels - labels.mean()).astype(np.float32)
-    sums = [y @ np.where(np.isnan(part), 0, part - mean_of_known(part)) for part in _chunks(x)]
-    return np.concatenate(sums)[:, None] / (y @ y)
+    return np.concatenate([_covariation(y, chunk) for chunk in _chunks(x)])[:, None] / (y @ y)
+
+
+def _covariation(y: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Σ yx for centred y, with each feature's mean in its gaps."""
+    sums = y @ x
+    if np.isnan(sums).any():
+        is_known = ~np.isnan(x)
+        weights = np.stack([y, np.ones_like(y)])
+        sums, totals = weights @ np.where(is_known, x, 0)
+        of_labels, counts = weights @ is_known.astype(x.dtype)
+        sums -= of_labels * totals / counts.clip(min=1)
+    return sums
 
 
 def _chunks(x: np.ndarray) -> list[np.ndarray]:
