@@ -68,6 +68,16 @@ def test_a_difference_that_the_classifier_ignores_is_not_significant():
     assert found(cb.explainer().fit(train, classifier).explain(test)) == set(truth.regions[:4])
 
 
+def test_regions_that_change_together_stand_out_together_but_not_an_ignored_one():
+    labels, weights = np.arange(200) % 2, torch.zeros(24)
+    maps = np.random.default_rng(0).standard_normal((200, 24))
+    maps[:, :6] += 1.5 * labels[:, None] - 0.75
+    weights[:4] = torch.tensor([3.0, 2.0, 2.0, 2.0])
+    model = cb.Classifier(lambda x: (x @ weights)[:, None] * torch.tensor([-1, 1]), ["0", "1"])
+    train, test = cb.Cohort.from_arrays(maps, labels, kind="map").split()
+    assert found(cb.explainer().fit(train, model).explain(test)) == {0, 1, 2, 3}
+
+
 def test_labels_are_shuffled_within_sites():
     cohort = confounded("site", True, people=160, regions=20, frames=48)
     result = explained(cohort, "attack")

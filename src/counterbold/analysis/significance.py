@@ -6,7 +6,7 @@ A fixed classifier edits everyone alike, so a test across people would find near
    table. It does not use the edits, so it controls the family-wise error for any method.
 2. Does the edit concentrate there? The row's change, divided by the RMS of the whole edit, must
    exceed that of models fitted to shuffled labels. Šidák's correction covers the rows that passed
-   test 1.
+   test 1. In activation, half the largest change among those rows counts as much as that one.
 """
 
 from collections import defaultdict
@@ -17,7 +17,15 @@ from functools import cached_property
 import numpy as np
 
 from counterbold.data.fields import Fields
-from counterbold.explain.differences.views import Draws, Pair, View, rms, share_bins, whole
+from counterbold.explain.differences.views import (
+    BINS_PER_OCTAVE,
+    Draws,
+    Pair,
+    View,
+    rms,
+    share_bins,
+    whole,
+)
 from counterbold.store import Record
 
 ALPHA = 0.05
@@ -54,7 +62,12 @@ class Null:
         differ[:, :rows] = tested[:, :rows]
         shares = self.draws[pair_of(direction), view].shares
         as_large = (1 + shares[::-1].cumsum()[::-1]) / (1 + shares.sum())
-        return np.maximum(differ, 1 - (1 - as_large[bins]) ** max(1, np.sum(differ <= ALPHA)))
+        differs = differ <= ALPHA
+        if view[1] == "activation" and differs.any():
+            # Regions that change together dilute each other's share, so they stand out together.
+            peak = bins[differs].max()
+            bins = np.where(bins >= peak - BINS_PER_OCTAVE, np.maximum(bins, peak), bins)
+        return np.maximum(differ, 1 - (1 - as_large[bins]) ** max(1, differs.sum()))
 
     def views_of(self, direction: tuple[str, str], table: str) -> list[View]:
         return [v for pair, v in self.draws if pair == pair_of(direction) and v[0] == table]

@@ -77,6 +77,11 @@ def methods_paragraph(content: Content) -> str:
             f"mean change exceeded those after refitting {refitted} to permuted labels (5%, with "
             "Šidák's correction over the effects that passed the first test).",
         ]
+    if any(view[1] == "activation" for _, view in null.draws):
+        sentences += [
+            "A change in activation of at least half the largest among those effects was given "
+            "that one's share.",
+        ]
     if null.adjusted:
         sentences += [
             "Nuisances were regressed out of the labels and the features, measurements as "
