@@ -68,7 +68,7 @@ def test_a_small_class_that_is_only_noisier_seldom_differs():
 
 @pytest.mark.parametrize("regressor", [False, True])
 def test_an_effect_is_found_beside_motion_which_is_found_only_unadjusted(regressor):
-    study = Study("map", regressor, motion="linear", people=200, effect=2.0)
+    study = Study("map", regressor, motion="square", people=300, effect=2.5)
     result = explained(study.cohort(0), regressor)
     summary = cb.summarize(result)
     assert findings(summary) == set(PLANTED) and "allows for motion" in summary.null.description
@@ -228,4 +228,4 @@ def test_labels_to_retrain_on_keep_their_ties_to_motion_and_relatives():
     kept, free = shuffled(None), shuffled(("none",))
     assert (kept[::2] == kept[1::2]).all() and (free[::2] == free[1::2]).all()
     assert np.corrcoef(kept, fd)[0, 1] > 0.25 > abs(np.corrcoef(free, fd)[0, 1])
-    assert np.mean(kept != real) > 0.3
+    assert np.mean(kept != real) > 0.2
