@@ -75,8 +75,9 @@ def studies(verdicts):
     alarms = []
     for place, ((name, row), kind) in enumerate(product(rows.items(), EFFECTS)):
         found, false = [], 0
-        # A short scan of slow signals holds few independent frames; 150 people find only 58%.
-        people = 400 if (name, kind) == ("length", "series") else 150
+        # The effect is sought in 150 families. Short scans of slow signals need more: they hold
+        # few independent frames.
+        people = 400 if (name, kind) == ("length", "series") else 150 * row.get("relatives", 1)
         for i, (unequal, regressor) in enumerate(variants):
             study = Study(kind, regressor, unequal, **row, people=150)
             for seed in _seeds(400 + 4 * place + i, STUDIES):

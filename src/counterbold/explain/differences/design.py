@@ -13,6 +13,7 @@ from counterbold.explain.differences.units import Units
 
 FREEDOM_PER_TERM = 4  # degrees of freedom, of which each term of a curve takes one
 MOST_TERMS = 10  # of one curve
+RICH_TERMS = 4  # where a curve can have so many, interactions are fitted too
 SLOPE_UNITS = 15  # a site of so many has slopes of its own
 ROUNDING = 1e-6
 
@@ -21,6 +22,7 @@ ROUNDING = 1e-6
 class Design:
     units: Units
     terms: dict[str, np.ndarray]  # each nuisance's (units, terms), centred within the strata
+    interactions: np.ndarray  # (units, pairs of measurements), likewise
 
     @classmethod
     def of(cls, units: Units, table: pd.DataFrame) -> "Design":
@@ -36,12 +38,17 @@ class Design:
         large = np.flatnonzero(np.bincount(units.strata) >= SLOPE_UNITS)
         in_sites = sites[:, None] == large
         terms = {name: _terms(table[name], count, in_sites) for name in varying}
-        return cls(units, {k: centred(over_scans @ x, units.strata) for k, x in terms.items()})
+        products = _products(table[varying if count >= RICH_TERMS else []])
+
+        def of_units(x: np.ndarray) -> np.ndarray:
+            return centred(over_scans @ x, units.strata)
+
+        return cls(units, {name: of_units(x) for name, x in terms.items()}, of_units(products))
 
     @cached_property
     def basis(self) -> np.ndarray:
         """(units, terms), orthonormal."""
-        return _orthonormal(np.hstack([np.empty((len(self.units.scans), 0)), *self.terms.values()]))
+        return _orthonormal(np.hstack([*self.terms.values(), self.interactions]))
 
     @property
     def freedom(self) -> int:
@@ -116,9 +123,17 @@ def _terms(values: pd.Series, count: int, in_sites: np.ndarray) -> np.ndarray:
     columns = [np.isnan(line)[:, None], line[:, None]]
     if count > 1:
         columns.append(_splines(ranks, count))
-    if count > 3:
+    if count >= RICH_TERMS:
         columns.append(np.where(in_sites, ranks[:, None], 0))
     return np.nan_to_num(np.hstack(columns))
+
+
+def _products(table: pd.DataFrame) -> np.ndarray:
+    """(scans, pairs): of the standard scores of each two measurements."""
+    numbers = table.select_dtypes("number")
+    scores = np.nan_to_num(((numbers - numbers.mean()) / numbers.std()).to_numpy(float))
+    first, second = np.triu_indices(scores.shape[1], 1)
+    return scores[:, first] * scores[:, second]
 
 
 def _splines(ranks: np.ndarray, count: int) -> np.ndarray:
