@@ -13,13 +13,14 @@ from dataclasses import replace
 from itertools import product
 
 import numpy as np
+import pandas as pd
 
 import counterbold as cb
 from benchmarks.timing import DATA, Verdicts, require_data, sized
 from counterbold.runtime.progress import quietly
 from tests.designs import PLANTED, ROWS, Study, differing, explained, false_alarms, null_of
 
-COHORTS, STUDIES, LABELLINGS = sized(200, 1), sized(5, 1), sized(60, 1)
+COHORTS, STUDIES = sized(200, 1), sized(5, 1)
 MOST_ALARMS = 17  # of 200; a true rate of 5% exceeds it once in 80 times
 EFFECTS = {"series": 1.5, "map": 3.0}
 SHAPES = {
@@ -94,21 +95,21 @@ def studies(verdicts):
 def abide(verdicts):
     require_data()
     cohort = cb.load(DATA / "abide/timeseries", DATA / "abide/participants.tsv", "diagnosis")
-    cohort = cohort.where("mean_fd" in scan.info for scan in cohort)
     sites = np.unique(cohort.sites, return_inverse=True)[1]
-    fd = np.log([float(scan.info["mean_fd"]) for scan in cohort])
+    log_fd = pd.Series(np.log([float(scan.info.get("mean_fd", "nan")) for scan in cohort]))
+    motion = ((log_fd - log_fd.mean()) / log_fd.std()).fillna(0).to_numpy()
     alarms = {"default": 0, "site alone": 0}
-    for seed in _seeds(300, LABELLINGS):
+    for seed in _seeds(300, COHORTS):
         rng = np.random.default_rng(seed)
-        log_odds = rng.standard_normal(sites.max() + 1)[sites] + (fd - fd.mean()) / fd.std()
-        labels = np.where(rng.logistic(size=len(fd)) < log_odds, "b", "a").tolist()
+        log_odds = rng.standard_normal(sites.max() + 1)[sites] + motion
+        labels = np.where(rng.logistic(size=len(cohort)) < log_odds, "b", "a").tolist()
         random = cohort.subset(replace(s, label=k) for s, k in zip(cohort, labels, strict=True))
         alarms["default"] += bool(differing(null_of(random, seed=seed)))
-        if seed % 6 == 0:
+        if seed % 20 == 0:
             alarms["site alone"] += bool(differing(null_of(random, seed=seed, adjust=("site",))))
-    note = f"adjusted for site alone: {alarms['site alone']} of {LABELLINGS // 6}"
-    name = f"ABIDE, random labels: findings in {LABELLINGS}"
-    verdicts.check(name, alarms["default"], at_most=7, note=note)
+    note = f"adjusted for site alone: {alarms['site alone']} of {COHORTS // 20}"
+    name = f"ABIDE, random labels: findings in {COHORTS}"
+    verdicts.check(name, alarms["default"], at_most=MOST_ALARMS, note=note)
 
 
 PARTS = {part.__name__: part for part in (null, shapes, studies, abide)}
