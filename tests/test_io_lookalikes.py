@@ -143,8 +143,9 @@ def test_conditions_named_like_no_value(tmp_path, name, response_time, is_condit
     table(tmp_path / "d/sub-1.tsv", noise(40, 3))
     events = {"onset": [4, 40], "duration": [16, 16], "trial_type": [name, "faces"]}
     events = table(tmp_path / "events.tsv", events | {"response_time": [response_time, 0.4]})
-    labels = cb.load(tmp_path / "d", events=events, tr=2, layout=FRAMES_FIRST).labels
-    assert labels == ([name, "faces"] if is_condition else ["faces"])
+    cohort = cb.load(tmp_path / "d", events=events, tr=2, layout=FRAMES_FIRST)
+    assert cohort.labels == ([name, "faces"] if is_condition else ["faces"])
+    assert any("without a condition" in note for note in cohort.notes) != is_condition
 
 
 @pytest.mark.parametrize(

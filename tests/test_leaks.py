@@ -113,3 +113,11 @@ def test_folds_by_position_must_not_part_repeated_scans():
         cohort = cb.Cohort.from_arrays(scans_of(owners, "map"), owners % 2, kind="map")
     with pytest.raises(cb.InputError, match="part the scans of"):
         cb.explainer().fit(cohort, folds_of(cohort, range(1, 41, 2), range(2, 41, 2)))
+
+
+@pytest.mark.parametrize("regions", [20, 45, 200])
+def test_sparse_maps_that_share_an_element_are_different_people(regions):
+    for seed in range(10):
+        values = np.random.default_rng(seed).standard_normal((20, regions))
+        maps = np.where(values >= np.sort(values)[:, -3:-2], values, 0)
+        assert len(cb.Cohort.from_arrays(maps, kind="map").people) == 20

@@ -24,6 +24,7 @@ MOST_REGIONS, MOST_FEATURES = 200, 4096
 MOST_COMPONENTS, SCANS_PER_COMPONENT = 20, 10
 SAMPLE = 1000  # scans, to measure what many share
 BLOCK = 512  # rows of the matrix of correlations at a time
+LEAST_T = 2.5  # of a match's products over the features
 MAD_TO_SD = 1.4826
 
 
@@ -152,7 +153,13 @@ def _best_matches(fingerprints: np.ndarray, families: np.ndarray) -> tuple[np.nd
     freedom = (np.maximum(spreads, spreads[matches]) ** -2 - 1).clip(min=0)
     z = np.sqrt(-freedom * np.log1p(-np.square(highest.clip(0, 0.9999))))
     by_chance = NormalDist().inv_cdf(1 - 2 / (n * (n - 1)))
-    return matches, z - by_chance
+    return matches, np.where(_rest_on_many_features(x, matches), z - by_chance, -np.inf)
+
+
+def _rest_on_many_features(x: np.ndarray, matches: np.ndarray) -> np.ndarray:
+    """For each row and its match. Two sparse maps correlate highly if they share one element."""
+    products = x * x[matches]
+    return products.sum(1) > LEAST_T * np.linalg.norm(products, axis=1)
 
 
 def _numbered(values: Grouping) -> np.ndarray:

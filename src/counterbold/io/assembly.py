@@ -27,6 +27,7 @@ NOTES = {  # each is followed by the runs or tables that it is about
     "unstated": "No file says that frames were dropped at the start, so onsets count from the "
     "first stored frame in",
     "onsets": "Events without an onset are passed over in",
+    "conditions": "Events without a condition, or with n/a for one, are passed over in",
     "durations": "Events without a duration are taken as instants in",
     "widened": f"Brief events get the {FEWEST_FRAMES} frames around their response, which may "
     "overlap their neighbours', in",
@@ -181,6 +182,8 @@ class Assembly:
             self._noted["unstated"].append(name)
         if placed.table.lacks_onsets:
             self._noted["onsets"].append(placed.table.path.name)
+        if placed.table.lacks_conditions:
+            self._noted["conditions"].append(placed.table.path.name)
         if placed.table.lacks_durations:
             self._noted["durations"].append(placed.table.path.name)
 
