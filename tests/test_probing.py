@@ -275,9 +275,10 @@ def test_one_log_probability():
     assert found == named(X[Y < 2, :2])
 
 
-def test_a_model_that_puts_all_deep_inside_one_class_is_refused():
-    with pytest.raises(cb.InputError, match="deep inside the class b"):
-        cb.explainer().fit(TWO, cb.Classifier(lambda x: x[:, 1] - x[:, 0] + 100, "ab"))
+def test_z_scores_that_all_lie_deep_inside_one_class_are_refused(planted):
+    of_raw_levels = cb.Classifier(lambda x: 500 - x[..., 0].mean(1), ["case", "control"])
+    with pytest.raises(cb.InputError, match="deep inside the class control"):
+        cb.explainer().fit(planted[0], of_raw_levels)
 
 
 def test_nan_is_no_decision():

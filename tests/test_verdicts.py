@@ -110,8 +110,17 @@ def test_only_people_whom_the_model_never_saw_are_called_held_out(people, warnin
     text = text_of(result, "accuracy,judge")
     assert bool(re.search("held.out", text)) == (warning is None)
     assert (warning or "48 held-out scans") in text
-    expected = "inconclusive" if warning else "passed"
+    expected = "inconclusive" if people and warning else "passed"
     assert set(outcomes(result, "accuracy,judge").values()) == {expected}
+    assert ("this assumes that the model" in text) == (people is None)
+
+
+def test_a_model_that_memorised_unknown_people_gets_no_tick():
+    cohort = maps(size=0)
+    memory = KNeighborsClassifier(1).fit([scan.array for scan in cohort], cohort.labels)
+    result = by_own_model(cohort, cb.Classifier(memory), None)
+    assert all(e.predicted == e.label for e in result)
+    assert outcomes(result, "accuracy")["accuracy"] == "inconclusive"
 
 
 def test_a_relative_in_the_training_set_is_an_overlap():

@@ -62,6 +62,7 @@ class Model(ABC):
     regions: Sequence[str] | None = None
     reopen: Callable[[], Any] | None = None  # loads the model, if it came from a file
     is_ours = False  # then it needs no probing
+    is_split_random = False  # the explained people were drawn without regard to its training
     are_labels_checked = False
 
     def __init__(self, model: Any, layout: str, window: int | None) -> None:
@@ -274,7 +275,8 @@ class Model(ABC):
         sample = cohort.subset(at_most([scan for scan in cohort if scan.label], SAMPLE))
         if sample.classes[1:]:
             logits = self.scores(sample)
-            require_near_boundary(self.classes, logits)
+            if cohort.standardized or self._wrapped.hides_masker:  # so its scaling is in doubt
+                require_near_boundary(self.classes, logits)
             self.classes = checked_order(self.classes, self.given_classes, sample, logits, least_t)
             self.are_labels_checked = True
 

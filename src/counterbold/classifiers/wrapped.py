@@ -62,6 +62,11 @@ class Wrapped:
             for estimator in self.steps[:1] if self.steps[1:] else self._inner_estimators():
                 require_same_scaling(estimator)
 
+    @property
+    def hides_masker(self) -> bool:
+        inner = self.caller.parts.estimators
+        return self.masker is None and any(hasattr(estimator, "masker_") for estimator in inner)
+
     def _inner_estimators(self) -> list[Any]:
         """Those in an ensemble, a calibration or a function, and not behind another step."""
         inner = self.caller.parts.estimators

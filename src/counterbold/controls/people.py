@@ -56,6 +56,14 @@ def everyone(result: Result) -> Cohort:
     return explained.subset(scans.values())
 
 
+def follows_users_split(result: Result) -> bool:
+    """Whether the user gave `fit` and `explain` different people, as with a model's own split."""
+    fit, classifier = result.explainer.fits[0], result.explainer.classifier
+    if result.cohort is None or not isinstance(classifier, Model) or classifier.is_split_random:
+        return False
+    return not any(_were_trained_on(result.cohort, fit.cohort, fit.fitted.people))
+
+
 def _units(cohort: Cohort) -> dict[str, str]:
     return {scan.name: unit for scan, unit in zip(cohort, cohort.independent_groups, strict=True)}
 

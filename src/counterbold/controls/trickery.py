@@ -8,6 +8,7 @@ import torch
 
 from counterbold.analysis import metrics
 from counterbold.analysis.intervals import Estimate
+from counterbold.controls.people import follows_users_split
 from counterbold.controls.trial import Trial
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.methods.attack import Attack
@@ -72,9 +73,12 @@ def _unless_trained_on(trial: Trial, verdict: Verdict) -> Verdict:
     """A model knows its training people's labels, and passes them on to a judge in its edits."""
     if trial.is_held_out:
         return verdict
-    if trial.table.trained_on.isna().any():
-        return verdict.doubted("the model may have been trained on these people")
-    return verdict.doubted("the model was trained on some of these people, or on relatives")
+    if not trial.table.trained_on.isna().any():
+        return verdict.doubted("the model was trained on some of these people, or on relatives")
+    # A model that only memorised these people would leave a judge of their own at chance.
+    if follows_users_split(trial.result) and Judging.of(trial.table).beats_chance:
+        return verdict.assuming("the model, like the explainer, was not trained on these people")
+    return verdict.doubted("the model may have been trained on these people")
 
 
 @dataclass(frozen=True)

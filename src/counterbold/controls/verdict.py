@@ -38,6 +38,9 @@ class Verdict:
         outcome = "inconclusive" if self.outcome == "passed" else self.outcome
         return replace(self, outcome=outcome, sentence=f"{self.sentence[:-1]}; {reason}.")
 
+    def assuming(self, assumption: str) -> "Verdict":
+        return replace(self, sentence=f"{self.sentence[:-1]}; this assumes that {assumption}.")
+
     def for_sharing(self) -> "Verdict":
         if not self.quotes_error:
             return self

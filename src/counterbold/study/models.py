@@ -134,7 +134,7 @@ def load_own(settings: Settings, cohort: Cohort, held_out: HeldOut, trust: bool)
             models.append(Regressor(model, **options))
         else:
             models.append(_classifier(source, model, classes, cohort, options))
-        models[-1].reopen = reopen
+        models[-1].reopen, models[-1].is_split_random = reopen, not settings.split
         if settings.split:
             models[-1].people = without(cohort, names).people
     return _joined(models, held_out)

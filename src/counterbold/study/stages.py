@@ -68,7 +68,8 @@ def fit(
         classes = classifier.classes
     _check_asked(settings.asked, cohort, classes)
     Brains.of(cohort.anatomy, (), settings.drawing.get("surfaces"))
-    say(f"Holding out {sum(map(len, groups.values()))} scans.")
+    is_held_out = models.is_builtin(settings) or settings.split
+    say(f"{'Holding out' if is_held_out else 'Choosing'} {sum(map(len, groups.values()))} scans.")
     facts |= {
         "digest": cohort.digest,
         "label": settings.source.get("label"),
