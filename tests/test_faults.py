@@ -233,3 +233,13 @@ def test_a_stored_study_of_each_format_opens_whole(command, tmp_path, version):
     scans = cb.Cohort.from_arrays([e.original for e in result])
     for stored, again in zip(result, result.explainer.explain(scans), strict=True):
         np.testing.assert_allclose(again.counterfactual, stored.counterfactual, atol=1e-3)
+
+
+def test_reporting_again_keeps_what_the_user_changed(command, study, tmp_path):
+    out = tmp_path / "whole"
+    for name in ("report.html", "results/tables/regions.tsv"):
+        (out / name).write_text("mine")
+    assert command("report", out)[0] == command("report", out)[0] == 0
+    kept = [path for path in out.glob("**/kept/**/[!.]*") if path.is_file()]
+    assert [path.read_text() for path in kept] == ["mine", "mine"]
+    assert (out / "report.html").read_text() != "mine"

@@ -121,3 +121,24 @@ def test_sparse_maps_that_share_an_element_are_different_people(regions):
         values = np.random.default_rng(seed).standard_normal((20, regions))
         maps = np.where(values >= np.sort(values)[:, -3:-2], values, 0)
         assert len(cb.Cohort.from_arrays(maps, kind="map").people) == 20
+
+
+@pytest.mark.parametrize(
+    ("name", "table", "people"),
+    [(None, False, 20), ("scan_{}", False, 20), ("m{}", True, 20), ("sub-{}", True, 40)],
+)
+def test_files_that_name_nobody_are_compared_too(tmp_path, recwarn, name, table, people):
+    scans = scans_of(np.arange(40) // 2, "series")
+    if name is None:
+        np.save(tmp_path / "all.npy", scans)
+    files = [f"{name.format(i + 10)}.npy" for i in range(40)] if name else []
+    for file, scan in zip(files, scans, strict=False):
+        np.save(tmp_path / file, scan)
+    (tmp_path / "list.csv").write_text("file,group\n" + "".join(f"{f},a\n" for f in files))
+    cohort = cb.load(
+        sorted(tmp_path.glob("*.npy")),
+        tmp_path / "list.csv" if table else None,
+        layout="frames,regions" if name else "scans,frames,regions",
+    )
+    assert len(cohort.people) == people
+    assert any("participants" in str(w.message) for w in recwarn) == (people < 40)

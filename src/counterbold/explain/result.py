@@ -35,6 +35,7 @@ class Result(Sequence[Explanation]):
     anatomy: Anatomy = field(default_factory=Anatomy)  # of those maps, or else of the regions
     cohort: Cohort | None = None  # the explained scans, unless read from a study's folder
     request: EditRequest = field(default_factory=EditRequest)
+    tested_with: Mapping[str, Any] = field(default_factory=dict)  # a study's options of `summarize`
     checks: Shelf = field(default_factory=Shelf, init=False)  # its nulls and controls so far
 
     @property

@@ -176,7 +176,7 @@ def load(
     notes = [*labelling.notes, *alignment.notes, *assembly.notes]
     notes = list(dict.fromkeys([*notes, *_observations(assembly.scans, people), *guesses]))
     tell(excluded, notes)
-    return Cohort(
+    cohort = Cohort(
         scans=tuple(assembly.scans),
         regions=alignment.regions,
         standardized=assembly.standardized,
@@ -187,6 +187,10 @@ def load(
         notes=tuple(notes),
         settled_roles=_settled_roles(assembly.scans, labelling),
     )
+    has_identifiers = bool(people and people.identifier)
+    if not has_identifiers and addresses.leave_people_open(kept, are_listed=bool(people)):
+        return cohort.with_repeated_scans_joined()
+    return cohort
 
 
 def _settled_roles(scans: list[Scan], labelling: Labelling) -> Roles:

@@ -19,7 +19,8 @@ from counterbold.data.keys import annotated_key
 from counterbold.errors import InputError
 from counterbold.explain.explainer import load_explainer
 from counterbold.explain.result import EditRequest, Result
-from counterbold.io.export import write_table
+from counterbold.io.export import as_tsv
+from counterbold.io.rewriting import update_files
 from counterbold.report.content import Content
 from counterbold.report.exports import write_folder
 from counterbold.report.page import render
@@ -131,9 +132,12 @@ def report(
         "controls": dict(zip(content.controls.control, content.controls.outcome, strict=True)),
         "method": content.result.explainer.describe(),
     }
+    files = {
+        folder.SCANS: as_tsv(content.scans),
+        folder.METRICS: json.dumps(metrics, indent=1),
+        folder.REPORT: render(content),
+    }
     with folder.locked(out):
-        write_table(content.scans, out / folder.SCANS)
-        store.write_atomically(out / folder.METRICS, json.dumps(metrics, indent=1))
-        store.write_atomically(out / folder.REPORT, render(content))
+        update_files(out, files.items())
         write_folder(content, out / folder.RESULTS, ("tables", "maps"))
     return metrics
