@@ -180,3 +180,10 @@ def test_missing_value_codes_are_missing(code):
     series[7, 2] = values[7] = code
     assert cb.Cohort.from_arrays([series])[0].missing.tolist() == [False, False, True, False]
     assert np.flatnonzero(cb.Cohort.from_arrays([values], kind="map")[0].missing).tolist() == [7]
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.triu, lambda r: np.where(np.eye(6), np.nan, r)])
+def test_matrices_in_memory_are_no_series(form):
+    matrix = np.corrcoef(np.random.default_rng(0).standard_normal((6, 30)))
+    with pytest.raises(cb.InputError, match="connectivity matrix"):
+        cb.Cohort.from_arrays([form(matrix)])

@@ -229,6 +229,7 @@ def test_a_stored_study_of_each_format_opens_whole(command, tmp_path, version):
     assert json.loads((out / "settings.json").read_text())["format_version"] == version
     result, before = cb.load_result(out), pd.read_csv(out / "scans.tsv", sep="\t")
     assert command("report", out)[0] == 0
+    assert "19 times" in cb.summarize(result).null.description and cb.report(result).html
     pd.testing.assert_frame_equal(pd.read_csv(out / "scans.tsv", sep="\t"), before, atol=1e-3)
     scans = cb.Cohort.from_arrays([e.original for e in result])
     for stored, again in zip(result, result.explainer.explain(scans), strict=True):

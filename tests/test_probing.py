@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 import pickle
 from types import SimpleNamespace
 
@@ -12,10 +13,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from nilearn.connectome import ConnectivityMeasure
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import LogisticRegression, Ridge, SGDClassifier
 from sklearn.model_selection import GridSearchCV
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, scale
+from sklearn.preprocessing import FunctionTransformer, StandardScaler, scale
 from sklearn.svm import SVC
 from torch import nn
 
@@ -268,6 +270,30 @@ def test_the_form_of_the_output_can_be_declared():
 
     assert set(cb.Classifier(bounded_logit, "ab", output="logits").predict(TWO)) == {"b"}
     assert cb.Classifier(bounded_logit, "ab").predict(TWO) == named(X[Y < 2, :2])
+
+
+@pytest.mark.parametrize(
+    "estimator", [SGDClassifier("modified_huber"), OneVsRestClassifier(LogisticRegression())]
+)
+def test_an_estimators_probabilities_are_those_of_its_predict_proba(estimator):
+    model = make_pipeline(StandardScaler(), estimator).fit(MAPS, COHORT.labels)
+    for e in cb.explainer().fit(COHORT, cb.Classifier(model)).explain(COHORT[:5]):
+        expected = model.predict_proba([e.original, e.counterfactual])[:, NAMES.index(e.target)]
+        assert [e.probability_before, e.probability_after] == pytest.approx(expected, abs=1e-4)
+
+
+def test_an_explainer_of_format_1_knows_its_model_of_labels(tmp_path):
+    model = SimpleNamespace(predict=lambda x: x[:, :3].argmax(1))
+    cb.explainer().fit(COHORT, cb.Classifier(model, NAMES)).save(tmp_path)
+    record = json.loads((tmp_path / "explainer.json").read_text()) | {"format_version": 1}
+    signature = record["settings"]["fits"][0]["signature"]
+    signature |= {
+        name: [float(y == 0) for y in signature[name]] for name in ("logits", "on_blends")
+    }
+    (tmp_path / "explainer.json").write_text(json.dumps(record))
+    assert cb.load_explainer(tmp_path, cb.Classifier(model, NAMES), train=COHORT).explain(TWO)
+    with pytest.raises(cb.InputError, match="another classifier"):
+        cb.load_explainer(tmp_path, cb.Classifier(lambda x: x[:, 3:].argmax(1), NAMES))
 
 
 def test_one_log_probability():

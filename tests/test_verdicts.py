@@ -115,12 +115,15 @@ def test_only_people_whom_the_model_never_saw_are_called_held_out(people, warnin
     assert ("this assumes that the model" in text) == (people is None)
 
 
-def test_a_model_that_memorised_unknown_people_gets_no_tick():
-    cohort = maps(size=0)
-    memory = KNeighborsClassifier(1).fit([scan.array for scan in cohort], cohort.labels)
-    result = by_own_model(cohort, cb.Classifier(memory), None)
-    assert all(e.predicted == e.label for e in result)
-    assert outcomes(result, "accuracy")["accuracy"] == "inconclusive"
+def test_a_model_that_memorised_unknown_people_gets_a_tick_only_by_the_judges_chance():
+    ticks = 0
+    for seed in range(10):
+        cohort = maps(seed=seed, size=0)
+        memory = KNeighborsClassifier(1).fit([scan.array for scan in cohort], cohort.labels)
+        result = by_own_model(cohort, cb.Classifier(memory), None)
+        assert all(e.predicted == e.label for e in result)
+        ticks += outcomes(result, "accuracy")["accuracy"] == "passed"
+    assert ticks <= 1
 
 
 def test_a_relative_in_the_training_set_is_an_overlap():

@@ -23,7 +23,7 @@ from counterbold.classifiers.classes import (
     respelt,
     same_among,
 )
-from counterbold.classifiers.estimators import ask_estimator
+from counterbold.classifiers.estimators import ask_estimator, has_two_kinds_of_score
 from counterbold.classifiers.masker import Masking
 from counterbold.classifiers.outputs import FORMS, Output, Reading, as_logits
 from counterbold.classifiers.probing import batch_of, find_reading, require_independent_answers
@@ -291,6 +291,13 @@ class Model(ABC):
         vars(twin).update(vars(self), wiring=replace(self.wiring, masking=masking, scalings=None))
         twin.model = self.model
         return twin
+
+    def by_predict_proba(self) -> "Model | None":
+        """The same, scored by `predict_proba` alone, if that is not its scores' softmax anyway."""
+        wrapped = self._wrapped
+        if not (self.classes and wrapped.steps and has_two_kinds_of_score(wrapped.steps[-1])):
+            return None
+        return Classifier(wrapped.probabilities, self.classes, self.layout, self.window)
 
     def is_below_chance(self, accuracy: float | None) -> bool:
         return accuracy is not None and accuracy < 0.7 / len(self.classes)

@@ -20,6 +20,12 @@ def is_estimator(model: object) -> bool:
     return not isinstance(model, nn.Module) and any(hasattr(model, name) for name in methods)
 
 
+def has_two_kinds_of_score(estimator: object) -> bool:
+    """Logistic regression's probabilities are the softmax of its decision function."""
+    is_logistic = type(estimator).__name__ in ("LogisticRegression", "LogisticRegressionCV")
+    return all(hasattr(estimator, name) for name in SCORERS) and not is_logistic
+
+
 def steps_of(model: Any) -> list[Any]:
     """Its transformers and then its last estimator, through searches and nested pipelines.
 
@@ -66,12 +72,17 @@ def as_input(steps: Sequence[Any], x: Any) -> Any:
     return pd.DataFrame(np.asarray(x), columns=names)
 
 
+def transformed(steps: Sequence[Any], x: Any) -> Any:
+    """What the last step takes."""
+    features = as_input(steps, x)
+    for transformer in steps[:-1]:
+        features = transformer.transform(features)
+    return features
+
+
 def ask_estimator(steps: Sequence[Any], x: Any, classes: Sequence[str]) -> Output:
     """A classifier's scores and its predictions, which can disagree; a regressor's predictions."""
-    *transformers, last = steps
-    count, features = len(x), as_input(steps, x)
-    for transformer in transformers:
-        features = transformer.transform(features)
+    last, count, features = steps[-1], len(x), transformed(steps, x)
     scorer = next((name for name in SCORERS if hasattr(last, name)), None) if classes else None
     predicted = None
     if hasattr(last, "predict"):

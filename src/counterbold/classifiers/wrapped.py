@@ -14,6 +14,7 @@ from counterbold.classifiers.estimators import (
     is_estimator,
     require_same_scaling,
     steps_of,
+    transformed,
 )
 from counterbold.classifiers.masker import Masking, Scalings, split_masker
 from counterbold.classifiers.outputs import Output, as_numbers
@@ -88,6 +89,13 @@ class Wrapped:
             return ask_estimator(self.steps, given, self.classes())
         count = len(given)
         return Output(as_numbers(self.model(given), count, self.classes()))
+
+    def probabilities(self, x: Tensor) -> Tensor:
+        """An estimator's `predict_proba`."""
+        convention = self.caller.convention_for(given := self.as_given(x))
+        with self.caller.parts.untouched():
+            features = transformed(self.steps, convention.converted(given))
+            return as_numbers(self.steps[-1].predict_proba(features), len(x), self.classes())
 
     def translation(self, x: Tensor) -> Translation:
         """Of an estimator, checked on the first scans that it is asked for."""

@@ -121,7 +121,7 @@ class Fold:
         new.fit(self.train, classifier, folder / "checkpoints")
         seconds += time.perf_counter() - started - new.fits[0].tuning_seconds
         store.save(folder / "time.json", "time", store.Record({"seconds": seconds}))
-        new.save(folder)
+        new.save(folder, with_test=False)
         if shared and not new.prior and not getattr(new.fits[0].method, "second", None):
             store.save(shared, "prior", store.Record({"folder": folder.name, "seconds": seconds}))
         shutil.rmtree(folder / "checkpoints", ignore_errors=True)

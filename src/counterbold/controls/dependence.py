@@ -114,7 +114,9 @@ def _few_training_scans(trial: Trial) -> Cohort | None:
 
 def shuffled_labels(trial: Trial) -> Verdict:
     retrain = recipe_of(trial.model, trial.retrain)
-    other = retrain(shuffled(trial.fit.scans, trial.model, trial.rng("labels")))
+    other = retrain(
+        shuffled(trial.fit.scans, trial.model, trial.rng("labels"), trial.summary.adjust)
+    )
     return _like_those_for(trial, other, "a model of shuffled labels")
 
 

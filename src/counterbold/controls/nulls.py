@@ -49,7 +49,8 @@ def summarize(
     """The flipped scans' mean changes, with their tests. docs/findings.md has the rules in full.
 
     Args:
-        result: From `explain`. Images are summarized on the maps that they were drawn from.
+        result: From `explain`. Images are summarized on the maps that they were drawn from. One
+            from `load_result` keeps its study's options unless others are given.
         null: "surrogate" refits a linear stand-in to shuffled labels; "refit" the model and the
             method.
         permutations: How often the labels are shuffled.
@@ -67,6 +68,10 @@ def summarize(
     Example:
         >>> summarize(result, adjust=["age", "sex"]).regions.query("significant")
     """
+    if (null, permutations, contrast, adjust) == (NULLS[0], PERMUTATIONS, None, None):
+        stored = result.tested_with
+        null, permutations = stored.get("null", null), stored.get("permutations", permutations)
+        contrast, adjust = stored.get("contrast"), stored.get("adjust")
     require_null(null, permutations)
     names = as_adjust(adjust)
     if names and result.cohort:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, overload
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from counterbold.data.anatomy import Anatomy
@@ -90,6 +91,8 @@ class Cohort(Sequence[Scan]):
         scans = []
         for i, name in enumerate(unique_names(people)):
             try:
+                if kind == "series":
+                    _refuse_matrix(raw[i])
                 cleaned = clean(raw[i], kind, standardize)
             except (ValueError, TypeError) as error:
                 raise InputError(f"Scan {i} ({name}): {error}.") from None
@@ -302,6 +305,16 @@ class Cohort(Sequence[Scan]):
         for person, key in zip(self.participants, map(group_key, cells), strict=True):
             if first.setdefault(person, key) != key:
                 raise InputError(f"Cannot split by {by!r}: {person} has several.")
+
+
+def _refuse_matrix(values: ArrayLike) -> None:
+    shape = np.shape(values)
+    if len(shape) != 2 or shape[0] != shape[1] or shape[0] < 3:
+        return
+    x = np.nan_to_num(np.asarray(values, dtype=float), posinf=0, neginf=0)
+    is_triangle = not (np.tril(x, -1).any() and np.triu(x, 1).any())
+    if np.ptp(x) and (is_triangle or np.allclose(x, x.T, atol=1e-4 * np.abs(x).max())):
+        raise InputError("it is a connectivity matrix, and not a time series (frames, regions)")
 
 
 def numbered(count: int) -> tuple[str, ...]:

@@ -21,6 +21,7 @@ from counterbold.data.scan import Scan
 from counterbold.explain.attempts import Job, reached
 from counterbold.explain.fewest import with_fewest_regions
 from counterbold.explain.jobs import Frozen, plan_jobs
+from counterbold.explain.probabilities import with_own_probabilities
 from counterbold.explain.strength import retry_ladder
 from counterbold.explain.way_back import with_way_back
 from counterbold.runtime.jobs import shared_folder, spread
@@ -114,6 +115,7 @@ class Request:
         if self.fewest:
             explanations = with_fewest_regions(editor, jobs, explanations)
         seconds = (time.perf_counter() - started) / len(jobs)
+        explanations = with_own_probabilities(explanations, editor.model)
         if self.like.projection:
             explanations = with_way_back(explanations, jobs, self.like.projection, editor.model)
         return [replace(e, fold=fold, seconds=seconds) for e in explanations]

@@ -297,7 +297,8 @@ class Explainer:
         learnt, fitted, signature = Fit.read(record, number)
         method.restore(learnt, self.hardware)
         stored = store.unnest("masking", learnt.tensors)
-        return Fit(method, fitted, signature, masking=Masking(**stored) if stored else None)
+        masking = Masking(**stored) if stored else None
+        return Fit(method, fitted, signature, masking=masking, version=record.version)
 
 
 def _restored(

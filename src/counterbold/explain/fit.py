@@ -57,6 +57,17 @@ class Signature:
         ours, theirs = (own.logits + own.on_blends for own in (self, other))
         return len(ours) == len(theirs) and np.allclose(theirs, ours, 1e-3, 1e-4)
 
+    def is_migrated_by(self, other: "Signature", outputs: int) -> bool:
+        """Format 1 held labels and independent sigmoids where their logarithms now stand."""
+
+        def correspond(stored: list[float], taken: list[float]) -> bool:
+            old, new = (np.reshape(answers, (-1, outputs)) for answers in (stored, taken))
+            is_logarithm = np.allclose(np.exp(new.clip(max=1)), old, 1e-3, 1e-4)
+            return is_logarithm or np.allclose(np.diff(new), np.diff(old), 1e-3, 1e-4)
+
+        parts = (self.logits, other.logits), (self.on_blends, other.on_blends)
+        return outputs > 1 and all(len(a) == len(b) and correspond(a, b) for a, b in parts)
+
 
 def _answers(model: Model, x: torch.Tensor) -> list[float]:
     exact = torch.backends.cudnn.flags(enabled=False)  # its TF32 would pass for another model
@@ -100,6 +111,7 @@ class Fit:
     cohort: Cohort | None = None  # that it was fitted to; never stored
     tuning_seconds: float = 0.0  # likewise
     masking: Masking | None = None  # of a model with a masker, for the training scans
+    version: int = store.FORMAT_VERSION  # of the record that it was read from
 
     def attach(self, model: Model) -> None:
         model.resume(self.fitted.classes, self.fitted.regions, self.masking)
@@ -107,6 +119,8 @@ class Fit:
         self.present = self.signature.taken_of(
             model.frozen(self.masking), self.cohort if same_scans else None
         )
+        if self.version == 1 and self.signature.is_migrated_by(self.present, len(model.classes)):
+            self.signature = self.present
         if self.method.learns_the_model and (
             self.serves_another or model.classes != self.fitted.classes
         ):

@@ -82,7 +82,7 @@ class Participants:
         """A spreadsheet's totals would hide how far a code lies from the real values."""
         table = self._verbatim
         names = list(filter(SUMMARY.fullmatch, table.cells(identifier))) if identifier else []
-        if not (identifier and names):
+        if not (identifier and names) or all(map(str.isalpha, table.cells(identifier))):  # initials
             return table
         self.notes.append(f"Rows of {self.path.name} that are read as no person: {some(names)}.")
         rows = [row for row in table.rows if row[identifier] not in names]

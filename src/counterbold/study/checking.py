@@ -97,6 +97,7 @@ def load_result(out: str | Path) -> Result:
         index["source"],
         Anatomy.from_record(store.load(out / ANATOMY, "anatomy")),
         request=request,
+        tested_with=index["null"],
     )
     result.checks.read(out / CHECKS / index["checks"])
     return result
@@ -106,7 +107,7 @@ def _stored_trial(out: Path) -> Trial:
     result = load_result(out)
     if not any(name.startswith("null-") for name in result.checks.records):
         raise InputError(f"The study in {out} is not tested yet; run `counterbold explain`.")
-    return Trial(result, summarize(result, **store.load(out / INDEX, "result").settings["null"]))
+    return Trial(result, summarize(result))
 
 
 def content_of(

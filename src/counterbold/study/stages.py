@@ -1,5 +1,6 @@
 """Fit, explain and report. Each stage stores what it finishes, and skips what is stored."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ from counterbold.classifiers.files import is_factory
 from counterbold.controls.trial import Trial
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice
+from counterbold.explain.differences.nuisances import Nuisances, as_adjust
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.jobs import frozen_in
 from counterbold.io.guesses import before_inventory
@@ -35,7 +37,7 @@ def run(
 ) -> dict[str, Any]:
     require_checks(checks)
     with folder.locked(out):
-        cohort, explainer = fit(settings, out, machine, trust, **facts)
+        cohort, explainer = fit(settings, out, machine, trust, checks.adjust, **facts)
         trial = _explain(out, cohort, explainer, checks)
         if settings.method == "cag" and cohort.classes and not stored_findings(out):
             with jobs(1):  # they edit a few maps at a time
@@ -44,9 +46,14 @@ def run(
 
 
 def fit(
-    settings: Settings, out: Path, machine: Machine, trust: bool = False, **facts: Any
+    settings: Settings,
+    out: Path,
+    machine: Machine,
+    trust: bool = False,
+    adjust: str | Iterable[str] | None = None,
+    **facts: Any,
 ) -> tuple[Cohort, Explainer]:
-    """Check everything, then train the classifier and the explainer."""
+    """Check everything, also the `adjust` of the tests to come, then train the models."""
     explainer, classifier = models.new_explainer(settings, machine), None
     if models.is_builtin(settings):
         _check_builtin(settings)
@@ -67,6 +74,8 @@ def fit(
         explainer.check(cohort, classifier)
         classes = classifier.classes
     _check_asked(settings.asked, cohort, classes)
+    if adjust:
+        Nuisances.of(cohort, as_adjust(adjust))
     Brains.of(cohort.anatomy, (), settings.drawing.get("surfaces"))
     is_held_out = models.is_builtin(settings) or settings.split
     say(f"{'Holding out' if is_held_out else 'Choosing'} {sum(map(len, groups.values()))} scans.")
