@@ -25,7 +25,8 @@ class ClassDifference(Attack):
         )
 
     def edit(self, x, target, strength, free, generators):
-        return x + 0.5 * strength * x @ (self.means[target] - self.means[1 - target])
+        means = self.means.to(x)
+        return x + 0.5 * strength * x @ (means[target] - means[1 - target])
 
 
 class Drifting(Attack):

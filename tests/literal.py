@@ -31,6 +31,6 @@ def literal_attention(layer, tokens, frames, cls_only=False):
         scores = q @ k.mT / math.sqrt(layer.head_size) + torch.cat([cls_row, frame_rows], 1)
 
         out = layer.project((scores.softmax(-1) @ v).transpose(1, 2).flatten(2))
-        total = total.index_add(1, rows, out.to(total))
+        total = total.index_add(1, rows.to(total.device), out.to(total))
         holders[rows] += 1
     return (total / holders)[:, frames if cls_only else 0 :]

@@ -20,7 +20,7 @@ def analyses(monkeypatch):
     cohort = cb.Cohort.from_arrays(np.tile(arrays, (5, 1)), "abc" * 5, kind="map")
     test = cb.Cohort.from_arrays(arrays[[0, 0, 1, 2]], "babc", kind="map")
     steps = torch.tensor(arrays * np.tile([1.5, 1], 5)).float()
-    monkeypatch.setattr(Attack, "edit", lambda _, x, target, *__: x + steps[target])
+    monkeypatch.setattr(Attack, "edit", lambda _, x, target, *__: x + steps.to(x)[target])
     monkeypatch.setattr(cb.Cohort, "set_aside_validation", lambda self, seed: (self, self))
     classifier = cb.Classifier(lambda x: 3 * x[:, :6].unflatten(1, (3, 2)).sum(2), "abc")
     return cb.analyse(cb.explainer("attack", retries=0).fit(cohort, classifier), test, cohort)

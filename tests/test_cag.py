@@ -163,7 +163,7 @@ def test_vgg16_starts_from_a_folder_or_the_hub(blob, tmp_path, monkeypatch):
     scratch = cb.train_classifier(blob[0], "vgg16", weights="none", max_steps=2, device="cpu")
     scratch.save(tmp_path)
     torch.testing.assert_close(
-        cb.load_classifier(tmp_path).scores(blob[1]), scratch.scores(blob[1])
+        cb.load_classifier(tmp_path, "cpu").scores(blob[1]), scratch.scores(blob[1])
     )
     result = cag(blob[0][:20], scratch, max_steps=0).explain(blob[1][:2])
     assert "without ImageNet" in cb.report(result, tmp_path / "r.html").html

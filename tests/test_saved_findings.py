@@ -79,10 +79,10 @@ def test_format_1_keeps_its_stored_null_and_refuses_to_make_another(tmp_path):
     out = Path(shutil.copytree(STORED / "format-1", tmp_path / "out"))
     (path,) = out.glob("checks/*/null-*.json")
     result = cb.load_result(out)
-    null = cb.summarize(result, permutations=19).null
+    null = cb.summarize(result).null
     assert null.description == store.load(path, "check").settings["named"][1] and null.draws
     with pytest.raises(cb.InputError, match="train="):
-        _ = cb.summarize(result).regions
+        _ = cb.summarize(result, permutations=99).regions
 
 
 def test_a_study_keeps_what_it_was_last_adjusted_for(command, tmp_path):

@@ -32,7 +32,7 @@ def test_run_leaves_everything_and_equals_its_stages(command, study, tmp_path):
 
     assert command("fit", *study, "--out", staged)[0] == 0
     assert "not explained yet" in command("report", staged)[1]
-    assert command("explain", staged)[0] == command("report", staged)[0] == 0
+    assert command("explain", staged, "--device", "cpu")[0] == command("report", staged)[0] == 0
     assert (staged / "scans.tsv").read_text() == (whole / "scans.tsv").read_text()
 
 

@@ -20,6 +20,9 @@ def series(root):
     people = pd.DataFrame(
         {"participant_id": cohort.participants, "site": ["A", "A", "B", "B"] * 10}
     )
+    people["age"] = [20 + i * 7 % 30 for i in range(len(cohort))]
+    people["sex"] = ["FM"[i // 2 % 2] for i in range(len(cohort))]
+    people["mean_fd"] = [round(0.1 + 0.01 * (i * 3 % 11), 2) for i in range(len(cohort))]
     people["age_group"] = ["adult" if label == "case" else "minor" for label in cohort.labels]
     table(root / "participants.tsv", people.assign(part=["train"] * 30 + ["test"] * 10))
     for scan in cohort:

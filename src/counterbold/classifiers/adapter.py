@@ -275,10 +275,20 @@ class Model(ABC):
         sample = cohort.subset(at_most([scan for scan in cohort if scan.label], SAMPLE))
         if sample.classes[1:]:
             logits = self.scores(sample)
-            if cohort.standardized or self._wrapped.hides_masker:  # so its scaling is in doubt
+            if self._is_scaling_in_doubt(sample):
                 require_near_boundary(self.classes, logits)
             self.classes = checked_order(self.classes, self.given_classes, sample, logits, least_t)
             self.are_labels_checked = True
+
+    def _is_scaling_in_doubt(self, cohort: Cohort) -> bool:
+        """Behind a function a masker is skipped. Z-scoring matters to a model that heeds units."""
+        if self._wrapped.hides_masker or not cohort.standardized:
+            return self._wrapped.hides_masker
+        x = torch.tensor(cohort[0].array)[None]
+        try:
+            return not self.logits(x).allclose(self.logits(3 * x + 1), 0.01, 0.01)
+        except InputError:
+            return False
 
     def frozen(self, masking: Masking | None = None) -> "Model":
         """If it has a masker, a copy whose scaling stays this one, or the present one."""

@@ -1,6 +1,7 @@
 """Randomness that depends on what is drawn, never on the order or the batch it is drawn in."""
 
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import torch
@@ -20,7 +21,14 @@ def generator(*parts: object) -> torch.Generator:
 
 def noise_like(x: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
     """Standard normal noise, each row of the batch from its own generator."""
-    return torch.stack([torch.randn(x.shape[1:], generator=g) for g in generators]).to(x)
+
+    def draw(generator: torch.Generator) -> Tensor:
+        return torch.randn(x.shape[1:], generator=generator)
+
+    if x.is_cpu or len(set(generators)) < max(2, len(generators)):
+        return torch.stack([*map(draw, generators)]).to(x)
+    with ThreadPoolExecutor() as threads:  # or the device would wait for one row after another
+        return torch.stack([row.to(x) for row in threads.map(draw, generators)])
 
 
 @contextmanager

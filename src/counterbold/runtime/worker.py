@@ -90,9 +90,11 @@ class Worker:
             torch.cuda.set_device((self.number % teams * self.devices + local_rank) % gpus)
 
     def _end_with_parent(self) -> None:
-        """Its lock is freed however it ends."""
+        """Its lock is freed however it ends. Trying the lock makes its file and folder anew."""
         try:
             FileLock(self.folder / ALIVE).acquire()
+            (self.folder / ALIVE).unlink()
+            self.folder.rmdir()
         finally:
             os._exit(1)
 
