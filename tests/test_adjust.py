@@ -229,3 +229,23 @@ def test_labels_to_retrain_on_keep_their_ties_to_motion_and_relatives():
     assert (kept[::2] == kept[1::2]).all() and (free[::2] == free[1::2]).all()
     assert np.corrcoef(kept, fd)[0, 1] > 0.25 > abs(np.corrcoef(free, fd)[0, 1])
     assert np.mean(kept != real) > 0.2
+
+
+def test_a_nuisance_that_is_rarely_known_gives_no_finding():
+    alarms = 0
+    for seed in range(20):
+        rng, labels = np.random.default_rng(seed), np.arange(160) % 2
+        motion = np.exp(rng.normal(0.5 * labels - 2, 0.4))
+        x = rng.standard_normal((160, 20)) + 20 * motion[:, None] * (np.arange(20) < 4)
+        info = {"mean_fd": np.where(np.arange(160) < 30, motion, np.nan)}
+        cohort = cb.Cohort.from_arrays(x, labels, range(160), kind="map", info=info)
+        alarms += bool(differing(null_of(cohort, seed=seed)))
+    assert alarms <= 3
+
+
+def test_age_at_yearly_visits_is_compared_between_people():
+    rng, people = np.random.default_rng(0), np.arange(80).repeat(2)
+    ages = rng.uniform(20, 70, 80)[people] + np.arange(160) % 2
+    x = rng.standard_normal((160, 20)) + 0.1 * ages[:, None] * (np.arange(20) < 3)
+    cohort = cb.Cohort.from_arrays(x, ages, people, kind="map")
+    assert set(differing(null_of(cohort, regressor=True))) == {0, 1, 2}

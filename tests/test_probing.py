@@ -302,7 +302,7 @@ def test_one_log_probability():
 
 
 def test_z_scores_that_all_lie_deep_inside_one_class_are_refused(planted):
-    of_raw_levels = cb.Classifier(lambda x: 500 - x[..., 0].mean(1), ["case", "control"])
+    of_raw_levels = cb.Classifier(lambda x: 500 - 100 * x[..., 0].mean(1), ["case", "control"])
     with pytest.raises(cb.InputError, match="deep inside the class control"):
         cb.explainer().fit(planted[0], of_raw_levels)
 

@@ -46,8 +46,6 @@ def _allowances(accounts: list[Account]) -> Iterable[str]:
         yield f"It allows for {in_words(adjusted)}."
     if any(account.is_cut for account in accounts):
         yield "Scans whose length the design sets were compared over equal frames."
-    if rare := [name for account in accounts for name in account.rarely_known]:
-        yield f"Most scans have no value of {in_words(rare)}, so there it is not allowed for."
     if label := accounts[0].label:
         yield f"The label itself is {label}, which is therefore no nuisance."
 

@@ -69,8 +69,8 @@ class Population:
     def require_nuisances(self) -> None:
         if all(name in NOT_JUDGED for name, _ in self.known_nuisances()):
             raise NotApplicable(
-                f"Neither motion nor site is known for {FEWEST_UNITS} people; add columns such as "
-                "mean_fd and site."
+                f"It needs the motion or the site of {FEWEST_UNITS} or more people; add columns "
+                "such as mean_fd and site."
             )
 
     def known_nuisances(self) -> Iterator[tuple[str, np.ndarray]]:

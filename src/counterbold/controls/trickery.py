@@ -115,11 +115,8 @@ class Judging:
 
     @property
     def falls_short(self) -> bool:
-        return (
-            self.can_say
-            and self.followed.value < self.expected / 2
-            and not self.followed.high >= self.expected
-        )
+        half = self.expected / 2
+        return self.can_say and self.followed.value < half and not self.followed.high >= half
 
     @property
     def clause(self) -> str:

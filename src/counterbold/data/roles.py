@@ -24,17 +24,22 @@ _NOT_A_PLACE = (
 )
 _MOTION = r"(fd|framewise_?displacement|(head_?)?motion|(movement_?)?rel(ative)?_?rms)"
 _AVERAGE = r"(mean|avg|average|median)"
+_MOVES = rf"({_MOTION}|movement|displacement|rms)"
+_OF_MOTION = (
+    rf"({_AVERAGE}|rel(ative)?|abs(olute)?|head|func|rest|(rs_?)?f?mri|bold|qc|power|jenkinson|mm"
+    r"|run|ses|\d)"
+)
 
 # Each matches a whole name, in lower case and with underscores between its words.
 NAMES = {
-    "site": rf"(?!.*({_NOT_A_PLACE}))(\w+_|{_OF_THE_STUDY})?{_SITE}{_ID}(_l)?"
+    "site": rf"(?!.*({_NOT_A_PLACE}))(\w+_|{_OF_THE_STUDY})?{_SITE}s?{_ID}(_l)?"
     rf"|{_OF_THE_STUDY}_?(location|facility)|site_of_{_OF_THE_STUDY}",
     "scanner": rf"(\w+_|mri?)?(scanner(_?(model|type|make|serial))?|manufacturer(s?_?model)?"
     rf"|vendor|device_?serial){_ID}",
     "family": r"(\w+_)?(fam(ily)?|household|pedigree|sibship|kindred|twin_?(pair|set)"
-    rf"|sib(ling)?_?(pair|group)){_ID}|(mother|father|pair)_?id|fid",
-    "motion": rf"((func|rest|f?mri|rs_?fmri|bold|qc)_?)?({_AVERAGE}_?|m)?{_MOTION}"
-    rf"(_?({_AVERAGE}|power|jenkinson|mm|rest))*",
+    rf"|sib(ling)?_?(pair|group)){_ID}|(mother|father|pair|twin|sib(ling)?)_?id|fid"
+    r"|family_?group",
+    "motion": rf"({_OF_MOTION}_?)*m?{_MOVES}(_?({_OF_MOTION}|{_MOVES}))*",
     "age": r"((interview|scan|mri|subject|participant)_?)?age"
     r"(_?(at_?)?(scan|mri|visit))?(_?(in_?)?(years|yrs?|y|months|mos?|weeks|days))?",
     "sex": r"((biological|subject|participant|demo)_?)?(sex|gender)(_?at_?birth)?|(is_?)?(fe)?male",

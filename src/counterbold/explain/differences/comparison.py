@@ -17,7 +17,6 @@ from counterbold.explain.differences.units import Units, strata_of, with_labels
 from counterbold.explain.differences.views import Draws, Pair, View, views
 from counterbold.runtime.seeds import derive
 
-LEAST_KNOWN = 0.25  # of the scans; a rarer value does not decide who is tested
 LEAST_UNEXPLAINED = 0.1  # of the label's variance
 WAY_OUT = "adjust (--adjust) chooses the nuisances"
 
@@ -33,7 +32,6 @@ class Account:
     adjusted: list[str] = field(default_factory=list)
     is_cut: bool = False  # to equal frames
     unknown: dict[str, int] = field(default_factory=dict)  # scans left out, by what they lack
-    rarely_known: list[str] = field(default_factory=list)
     unmatched: int = 0  # people left out, since their site has one label
     label: str | None = None  # a nuisance that is the label
 
@@ -67,6 +65,8 @@ class Question:
         cohort = with_labels(cohort, None if self.is_regression else pair)
         if len(cohort.classes) < 2:
             return Comparison(Account("the scans lack true labels of the model's classes"))
+        if self.is_regression:
+            cohort = _with_each_persons_mean(cohort)
         nuisances = self.nuisances
         cohort, account = _usable(cohort, nuisances)
         everyone = Units.of(cohort, max(100, MOST_VALUES // self.width), nuisances)
@@ -87,7 +87,7 @@ class Question:
             account,
             people=people,
             within=units.within,
-            has_relatives=len(set(units.families)) < people,
+            has_relatives=units.has_relatives,
             adjusted=list(design.terms),
             unmatched=_people(everyone) - people,
         )
@@ -125,6 +125,15 @@ class Question:
         return f"the {what} cannot be told from {some(culprits)}; {WAY_OUT}" if culprits else ""
 
 
+def _with_each_persons_mean(cohort: Cohort) -> Cohort:
+    """For a label such as age at yearly visits, which varies more between people than within."""
+    values = pd.Series([number(label) for label in cohort.labels])
+    means = values.groupby(np.array(cohort.people_or_runs)).transform("mean")
+    if np.allclose(values, means) or means.var() <= (values - means).var():
+        return cohort
+    return cohort.subset(replace(s, label=str(mean)) for s, mean in zip(cohort, means, strict=True))
+
+
 def _usable(cohort: Cohort, nuisances: Nuisances) -> tuple[Cohort, Account]:
     """The scans whose nuisances are known, over equal frames if a task has set their lengths.
 
@@ -134,16 +143,14 @@ def _usable(cohort: Cohort, nuisances: Nuisances) -> tuple[Cohort, Account]:
     table, strata = nuisances.table(cohort), strata_of(cohort, nuisances)
     is_repeated = np.array([stratum.is_person for stratum in strata])
     people = np.array(cohort.people_or_runs)
-    keep, unknown, rarely_known = np.ones(len(cohort), bool), {}, []
+    keep, unknown = np.ones(len(cohort), bool), {}
     for name in table.columns[table.isna().any()]:
         lacks = table[name].isna().to_numpy()
         if table[name].groupby(people).nunique().max() < 2:
             lacks = lacks & ~is_repeated
-        if lacks.mean() > 1 - LEAST_KNOWN:
-            rarely_known.append(name)
-        elif lacks.any():
+        if lacks.any():
             keep, unknown[name] = keep & ~lacks, int(lacks.sum())
-    account = Account(unknown=unknown, rarely_known=rarely_known, label=nuisances.label)
+    account = Account(unknown=unknown, label=nuisances.label)
     is_designed = "length" in table and has_designed_lengths(cohort)
     cohort = cohort.where(keep)
     if not is_designed:

@@ -24,6 +24,7 @@ from counterbold.explain.differences.views import (
 )
 
 CHUNK_VALUES = 1 << 21
+LEAST_RESIDUAL = 1e-4  # of a feature's squares; less would be rounding
 MOST_LEVERAGE, MOST_DILUTION = 0.9, 4.0
 
 
@@ -53,7 +54,8 @@ def draws_of(
         for chunk in _chunks(x):
             chunk[:] = design.decorrelated(design.residuals(np.ascontiguousarray(chunk)))
         parts = torch.arange(count).split(max(16, CHUNK_VALUES // x.shape[1]))
-        contrasts = contrasts_of(x, [y[:1], *(y[1 + part] for part in parts)], inflation)
+        batches = [y[:1], *(y[1 + part] for part in parts)]
+        contrasts = contrasts_of(x, batches, inflation, design.units.has_relatives)
         difference, t = next(contrasts)
         draws = {view: Draws.begun(fields, view, t, count) for view in views if view[1] == family}
         # A real model also learns the nuisances, which dilutes the share of all else in its edit.
@@ -69,19 +71,28 @@ def draws_of(
 
 
 def contrasts_of(
-    x: np.ndarray, batches: list[torch.Tensor], inflation: torch.Tensor
+    x: np.ndarray, batches: list[torch.Tensor], inflation: torch.Tensor, has_relatives: bool = False
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Σ yx, and Σ yx / √Σ wy²x², as (features, labellings) for each batch of labels' residuals.
 
     With that error, a small class that is merely noisier does not seem to differ. The `inflation`
     w = 1 / (1 - leverage)² makes up for what the nuisances' fit takes from each residual (HC3).
+
+    Among families a few units weigh most, and an error that holds the effect itself would cap t
+    near the threshold. There x − by, with b the label's slope, stands for x in it. Elsewhere that
+    only makes the test less exact.
     """
     chunks = list(map(torch.from_numpy, _chunks(x)))
     power = torch.cat([chunk.square().sum(0) for chunk in chunks])
     is_constant = (power <= 1e-10 * power.median())[:, None]
     for y in batches:
-        difference = torch.from_numpy(x).T @ y.T
-        squares = torch.cat([chunk.square().T @ (y.square() * inflation).T for chunk in chunks])
+        difference, weights = torch.from_numpy(x).T @ y.T, y.square() * inflation
+        squares = torch.cat([chunk.square().T @ weights.T for chunk in chunks])
+        if has_relatives:
+            slope = difference / y.square().sum(1).clamp(min=1e-30)
+            cross, of_labels = torch.from_numpy(x).T @ (weights * y).T, (weights * y**2).sum(1)
+            residual = squares - 2 * slope * cross + slope**2 * of_labels
+            squares = residual.maximum(LEAST_RESIDUAL * squares)
         t = difference * squares.clamp_(min=1e-37).rsqrt_()
         yield difference.numpy(), t.masked_fill_(is_constant, 0).numpy()
 

@@ -87,6 +87,10 @@ class Units:
         return bool(self.is_comparable.any())
 
     @property
+    def has_relatives(self) -> bool:
+        return len(set(self.families)) < len({scans[0].participant for scans in self.scans})
+
+    @property
     def clusters(self) -> np.ndarray:
         """(units,): the person where they have several labels, and otherwise the family."""
         return _numbered(np.where(self.is_repeated, -1 - self.strata, self.families).tolist())
