@@ -37,8 +37,8 @@ def tables(verdicts, scratch):
     abide, tenfold = DATA.resolve() / "abide/timeseries", scratch / "tenfold"
     tenfold.mkdir()
     for copy in range(10):
-        for file in abide.iterdir():
-            (tenfold / f"copy{copy}_{file.name}").symlink_to(file)
+        for number, file in enumerate(sorted(abide.iterdir())):
+            (tenfold / f"sub-{copy}{number:04}_rois_cc200.1D.gz").symlink_to(file)
     first, again = load_seconds(abide), min(load_seconds(abide) for _ in range(REPEATS))
     verdicts.check("713 files (s)", first, 5)
     inspect = whole_process(*PROGRAM, "inspect", abide)
