@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.classes import respelt
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.splits import on_several_sides

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from counterbold import store
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.builtin import load_classifier, train_classifier
+from counterbold.classifiers.model import Model
 from counterbold.controls.entries import Entry
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, load_explanations

@@ -8,7 +8,8 @@ import torch
 from counterbold.analysis import intervals
 from counterbold.analysis.fields import Fields, correlation
 from counterbold.analysis.summary import Changes
-from counterbold.classifiers.adapter import Classifier, Model, Regressor
+from counterbold.classifiers.adapter import Classifier, Regressor
+from counterbold.classifiers.model import Model
 from counterbold.controls.retraining import randomised as with_random_weights
 from counterbold.controls.retraining import recipe_of, shuffled
 from counterbold.controls.trial import Trial

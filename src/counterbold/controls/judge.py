@@ -8,9 +8,9 @@ import pandas as pd
 import torch
 
 from counterbold.analysis import metrics
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.linear import Features
+from counterbold.classifiers.model import Model
 from counterbold.classifiers.reference import (
     affordable,
     best_features,

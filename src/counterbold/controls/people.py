@@ -8,8 +8,8 @@ from dataclasses import asdict, dataclass, field
 
 import pandas as pd
 
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.folds import Folds
+from counterbold.classifiers.model import Model
 from counterbold.controls.crossfit import as_cohorts
 from counterbold.controls.site import guesses_by_site
 from counterbold.data.cohort import Cohort

@@ -8,8 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Classifier, Model, Regressor
+from counterbold.classifiers.adapter import Classifier, Regressor
 from counterbold.classifiers.builtin import train_classifier
+from counterbold.classifiers.model import Model
 from counterbold.classifiers.reference import Builtin
 from counterbold.controls.shuffling import with_shuffled_labels
 from counterbold.data.cohort import Cohort

@@ -13,7 +13,7 @@ from counterbold.analysis import intervals
 from counterbold.analysis.fields import Fields, Mean, correlation
 from counterbold.analysis.metrics import is_held_out
 from counterbold.analysis.summary import Changes, Summary
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.controls.crossfit import as_cohorts
 from counterbold.controls.judge import Decide, judged, judges_for
 from counterbold.controls.people import People

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.explanation import Explanation
 from counterbold.data.measures import match_moments
 from counterbold.data.scan import Scan

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from counterbold import store
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, stay_on_disk
 from counterbold.data.keys import cohort_key, scan_key

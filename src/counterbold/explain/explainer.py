@@ -10,9 +10,9 @@ from typing import Any, Self
 import torch
 
 from counterbold import store
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.masker import Masking
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import equal_length_batches
 from counterbold.errors import InputError, about, require_choice, require_types

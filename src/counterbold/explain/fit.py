@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from counterbold import store
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.masker import Masking
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import at_most
 from counterbold.errors import InputError, dimensions, some

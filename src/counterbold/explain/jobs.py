@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Classifier, Model
+from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, some

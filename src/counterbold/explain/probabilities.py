@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.explanation import Explanation
 
 

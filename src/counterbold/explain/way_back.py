@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.explanation import Explanation
 from counterbold.data.projection import Projection
 from counterbold.explain.attempts import Job, reached

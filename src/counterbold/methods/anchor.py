@@ -6,7 +6,7 @@ from functools import cached_property
 
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.measures import Moments, as_series
 
 Score = Callable[[Tensor], Tensor]  # of a model's logits: (batch, classes) -> (batch,)

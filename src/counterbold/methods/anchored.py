@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold import store
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import Features, balanced
+from counterbold.classifiers.model import Model
 from counterbold.classifiers.probing import batch_of
 from counterbold.classifiers.reference import affordable, shared_frames
 from counterbold.data.cohort import Cohort

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import standard_units
 from counterbold.methods.anchor import Anchor, newton_step

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.folds import Folds
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, require_choice

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError
 from counterbold.runtime.hardware import Hardware

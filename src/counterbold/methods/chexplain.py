@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import fit_length
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import cut, merge
 from counterbold.methods.networked import Draw, Networked, NetworkSettings, Recipe, hidden_error

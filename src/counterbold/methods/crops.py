@@ -6,8 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import fit_length
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.windows import random_crops, stretches

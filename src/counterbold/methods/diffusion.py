@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from counterbold import store
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import cut, in_batches, merge
 from counterbold.errors import InputError

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError
 from counterbold.methods.networked import Draw, Networked, NetworkSettings, Recipe, hidden_error

@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Function, Model, Regressor
+from counterbold.classifiers.adapter import Regressor
+from counterbold.classifiers.model import Function, Model
 from counterbold.methods.anchor import Anchor, Score
 from counterbold.methods.witness import shrunk
 from counterbold.runtime.progress import progress

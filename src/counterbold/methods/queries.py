@@ -7,8 +7,8 @@ from itertools import cycle, islice
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import Features, fit_length, fit_ridge
+from counterbold.classifiers.model import Model
 from counterbold.data.measures import from_edges
 from counterbold.data.splits import at_most
 from counterbold.methods.anchor import Anchor, Score

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from counterbold import store
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import fit_length
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import as_series, connectivity, match_moments, standard_units
 from counterbold.data.splits import at_most

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import fit_length
+from counterbold.classifiers.model import Model
 from counterbold.data.measures import edges
 from counterbold.methods.anchor import Anchor, Score
 

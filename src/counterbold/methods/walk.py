@@ -6,8 +6,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.adapter import Model
 from counterbold.classifiers.linear import fit_length
+from counterbold.classifiers.model import Model
 from counterbold.methods.anchor import Anchor, Score, newton_step
 from counterbold.methods.witness import Witness
 from counterbold.priors.directions import Directions, Evenness

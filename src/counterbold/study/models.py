@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from counterbold.classifiers.adapter import Classifier, Model, Regressor
+from counterbold.classifiers.adapter import Classifier, Regressor
 from counterbold.classifiers.builtin import (
     CLASSIFIERS,
     is_network,
@@ -16,6 +16,7 @@ from counterbold.classifiers.builtin import (
 from counterbold.classifiers.classes import CLEAR_T, in_order, respelt
 from counterbold.classifiers.files import load_model
 from counterbold.classifiers.folds import Folds
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, some
 from counterbold.explain.explainer import FILE, Explainer, load_explainer

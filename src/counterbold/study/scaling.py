@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from counterbold.classifiers.adapter import SAMPLE, Model
 from counterbold.classifiers.classes import CLEAR_T
+from counterbold.classifiers.model import SAMPLE, Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
 from counterbold.data.splits import at_most

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from counterbold import store
-from counterbold.classifiers.adapter import Model
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.fields import Fields
 from counterbold.data.keys import unordered_key
