@@ -75,21 +75,28 @@ def studies(verdicts):
     variants = sized(list(product((False, True), repeat=2)), [(False, False)])
     alarms = []
     for place, ((name, row), kind) in enumerate(product(rows.items(), EFFECTS)):
-        found, false = [], 0
-        # The effect is sought in 150 families. Short scans of slow signals need more: they hold
-        # few independent frames.
-        people = 400 if (name, kind) == ("length", "series") else 150 * row.get("relatives", 1)
-        for i, (unequal, regressor) in enumerate(variants):
-            study = Study(kind, regressor, unequal, **row, people=150)
-            for seed in _seeds(400 + 4 * place + i, STUDIES):
-                alarms.append(bool(significant(study, seed)))
-                regions = significant(replace(study, effect=EFFECTS[kind], people=people), seed)
-                found.append(len(regions & set(PLANTED)) / len(PLANTED))
-                false += len(regions - set(PLANTED))
-        note = f"in {len(found)} studies, beside {false} false regions"
-        verdicts.check(f"{name}, {kind}: share found", np.mean(found), at_least=0.9, note=note)
+        runs = [
+            (Study(kind, regressor, unequal, **row, people=150), seed)
+            for i, (unequal, regressor) in enumerate(variants)
+            for seed in _seeds(400 + 4 * place + i, STUDIES)
+        ]
+        alarms += [bool(significant(study, seed)) for study, seed in runs]
+        _check_power(verdicts, f"{name}, {kind}", runs, 150)
+        if (name, kind) == ("length", "series"):  # short, slow scans hold few independent frames
+            _check_power(verdicts, f"{name}, {kind}, 400 people", runs, 400)
     note = f"{sum(alarms)} of {len(alarms)}"
     verdicts.check("Null studies with a finding", np.mean(alarms), at_most=0.085, note=note)
+
+
+def _check_power(verdicts, name, runs, people):
+    findings = [
+        significant(replace(study, effect=EFFECTS[study.kind], people=people), seed)
+        for study, seed in runs
+    ]
+    share = np.mean([len(regions & set(PLANTED)) / len(PLANTED) for regions in findings])
+    false = sum(len(regions - set(PLANTED)) for regions in findings)
+    note = f"in {len(runs)} studies, beside {false} false regions"
+    verdicts.check(f"{name}: share found", share, at_least=0.9, note=note)
 
 
 def abide(verdicts):
