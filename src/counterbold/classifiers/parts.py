@@ -106,6 +106,8 @@ class Parts:
             protect(list(self.modules.values()))
             for estimator in self.estimators:
                 _keep_attributes(estimator, undo)
+            if self.estimators:
+                undo.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
             if watch:
                 thread = threading.get_ident()
                 undo.enter_context(register_module_forward_pre_hook(on_call))
@@ -116,6 +118,15 @@ class Parts:
             if not torch.equal(buffer.nan_to_num(), copy.nan_to_num()):
                 buffer.data.copy_(copy)
                 self.writes_buffers = True
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    """NumPy's, SciPy's and torch's idle threads spin, so calls in turn starve each other."""
+    import scipy.linalg  # noqa: F401 (only libraries that are loaded are found)
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _buffers(modules: Iterable[nn.Module]) -> list[Tensor]:
