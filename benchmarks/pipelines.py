@@ -15,6 +15,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 
 import counterbold as cb
 from benchmarks.timing import DATA, Verdicts, command, require_data, sized
@@ -43,7 +44,9 @@ def main():
     verdicts, (train, _) = Verdicts(), cb.load(SCANS, TABLE, "diagnosis").split()
     for name, (kind, last) in [*PIPELINES.items()][: sized(4, 1)]:
         measure = ConnectivityMeasure(kind=kind, vectorize=True, discard_diagonal=True)
-        pipeline = make_pipeline(measure, last).fit([scan.array for scan in train], train.labels)
+        pipeline = make_pipeline(measure, last)
+        with threadpool_limits(1):  # several times faster than with two
+            pipeline.fit([scan.array for scan in train], train.labels)
         with tempfile.TemporaryDirectory() as folder:
             seconds = explained(pipeline, Path(folder))
             result = cb.load_result(Path(folder, "out"))
