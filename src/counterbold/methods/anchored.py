@@ -79,7 +79,8 @@ class Anchored(Method):
         self.classifier = classifier
         self.data = {"kind": train.kind, "standardized": train.standardized}
         self.differentiable = classifier.has_slope(batch_of(train, 4))
-        frames, regions = shared_frames(train) if train.kind == "series" else 0, len(train.regions)
+        frames = shared_frames(train) if train.kind == "series" else 0
+        regions = len(train.regions)
         train = affordable(train, 2 * regions * (frames + regions // 2 if frames else 1))
         logits = classifier.scores(train)
         answered = logits.isfinite().all(1)

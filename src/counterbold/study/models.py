@@ -135,7 +135,8 @@ def load_own(settings: Settings, cohort: Cohort, held_out: HeldOut, trust: bool)
             models.append(Regressor(model, **options))
         else:
             models.append(_classifier(source, model, classes, cohort, options))
-        models[-1].reopen, models[-1].is_split_random = reopen, not settings.split
+        models[-1].reopen = reopen
+        models[-1].is_split_random = not settings.split
         if settings.split:
             models[-1].people = without(cohort, names).people
     return _joined(models, held_out)
@@ -149,9 +150,8 @@ def _classifier(
         raise InputError(f"Give --classes: what the outputs of {source} stand for, in order.")
     names = classes or getattr(model, "classes_", in_order(cohort.classes))
     classifier = Classifier(model, names, **options)
-    if cohort.classes and not set(cohort.classes) & set(
-        respelt(classifier.classes, cohort.classes)
-    ):
+    shared = set(cohort.classes) & set(respelt(classifier.classes, cohort.classes))
+    if cohort.classes and not shared:
         raise InputError(
             f"{source} has the classes {some(classifier.classes)} and the labels are "
             f"{some(cohort.classes)}; name its outputs in order with --classes."

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from counterbold.classifiers.classes import CLEAR_T
 from counterbold.classifiers.model import SAMPLE, Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.measures import balanced_accuracy
@@ -13,6 +12,7 @@ from counterbold.runtime.progress import quietly
 from counterbold.study.settings import Settings
 
 TRIAL_SCANS = 4
+LEAST_T = 2.0  # standard errors, by which the files' own units must decide more scans rightly
 
 
 def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> None:
@@ -34,8 +34,8 @@ def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> No
     gains = np.bincount(
         np.unique(scaled.independent_groups, return_inverse=True)[1], hits[1] * 1 - hits[0]
     )
-    if gains.sum() > (CLEAR_T - 1) * np.sqrt(np.square(gains).sum()):
-        z_scored, as_stored = (balanced_accuracy(scaled.labels, own) for own in decisions)
+    if gains.sum() > LEAST_T * np.sqrt(np.square(gains).sum()):
+        z_scored, as_stored = (balanced_accuracy(scaled.labels, decided) for decided in decisions)
         raise InputError(
             f"The balanced accuracy of {settings.classifier} is {z_scored:.2f} on z-scored series "
             f"and {as_stored:.2f} on the files' own values. Give --no-standardize if it was "
