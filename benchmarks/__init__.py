@@ -1,0 +1,1 @@
+"""Speed, memory and accuracy at full size, each against its target."""

@@ -9,7 +9,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from benchmarks.timing import DATA, Verdicts, command, require_data, sized
+from benchmarks.support.timing import DATA, Verdicts, command, require_data, sized
 
 
 def run(*options):

@@ -16,10 +16,10 @@ from scipy.stats import gmean
 from sklearn.metrics import roc_auc_score
 
 import counterbold as cb
-from benchmarks.cases import DELTA_TS, PLANTED, REAL, cases
-from benchmarks.timing import Verdicts, require_data, sized
-from counterbold.analysis.metrics import accuracy_figures, cohort_figures
+from benchmarks.support.cases import DELTA_TS, PLANTED, REAL, cases
+from benchmarks.support.timing import Verdicts, require_data, sized
 from counterbold.controls.likeness import temporal
+from counterbold.evaluation.metrics import accuracy_figures, cohort_figures
 
 STRENGTHS = sized((0.25, 0.5, 1, 1.5, 2, 3, 4), (1,))
 OURS, THEIRS = ("anchored", 1), ("dreamr", 512)

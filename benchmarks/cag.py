@@ -14,9 +14,9 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import counterbold as cb
-from benchmarks.timing import BRIEF, DATA, Verdicts, require_data, sized
-from counterbold.analysis.metrics import accuracy_figures, cohort_figures
-from counterbold.controls.analyses import with_arrays
+from benchmarks.support.timing import BRIEF, DATA, Verdicts, require_data, sized
+from counterbold.evaluation.analyses import with_arrays
+from counterbold.evaluation.metrics import accuracy_figures, cohort_figures
 from counterbold.report.findings import injection_figures
 
 

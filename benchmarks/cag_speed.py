@@ -9,11 +9,11 @@ import numpy as np
 import torch
 
 import counterbold as cb
-from benchmarks.timing import Verdicts, seconds, sized
-from counterbold.methods.adversarial import Weights
-from counterbold.methods.cag import Cag, CagSettings
+from benchmarks.support.timing import Verdicts, seconds, sized
+from counterbold.methods.generative.cag import Cag, CagSettings
+from counterbold.methods.generative.cag_losses import Weights
 from counterbold.runtime.trainer import Trainer, Training
-from tests import literal_gan
+from tests.support import literal_gan
 
 
 def our_round(cohort, classifier, precision):

@@ -9,9 +9,9 @@ import sys
 from pathlib import Path
 
 import counterbold as cb
-from benchmarks.cases import multitask
-from benchmarks.timing import require_data, sized
-from counterbold.report.comparison import markdown, printed
+from benchmarks.support.cases import multitask
+from benchmarks.support.timing import require_data, sized
+from counterbold.study.compare.page import markdown, printed
 
 METHODS = (
     "anchored anchored:strength=0.25 dreamr diffscm:tune=8 dvce:tune=8 dime:tune=4,scans=6 dive "

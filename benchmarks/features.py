@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import counterbold as cb
-from benchmarks.timing import Verdicts, command, seconds, sized
+from benchmarks.support.timing import Verdicts, command, seconds, sized
 from counterbold.methods import METHODS
 from counterbold.runtime.progress import quietly
 

@@ -9,10 +9,10 @@ from unittest import mock
 import numpy as np
 
 import counterbold as cb
-from benchmarks.timing import Verdicts, sized
+from benchmarks.support.timing import Verdicts, sized
 from counterbold.methods import METHODS
 from counterbold.runtime.progress import quietly
-from tests.frauds import ClassDifference, confounded, explained, outcomes
+from tests.support.frauds import ClassDifference, confounded, explained, outcomes
 
 SIZES = {"connectivity": 0.5, "activation": 0.35}  # for an accuracy near 0.85
 COHORTS = sized(20, 1)

@@ -16,11 +16,11 @@ import torch
 
 import counterbold as cb
 from benchmarks.speed import build
-from benchmarks.timing import Verdicts, seconds
+from benchmarks.support.timing import Verdicts, seconds
 from counterbold.networks.attention import FusedWindowAttention
-from counterbold.runtime import graphs
+from counterbold.runtime import cuda_graphs as graphs
 from counterbold.runtime.progress import quietly
-from tests.literal import literal_attention
+from tests.support.literal import literal_attention
 
 
 def loaded(folder, device, precision):

@@ -10,7 +10,7 @@ import time
 import numpy as np
 
 import counterbold as cb
-from benchmarks.timing import BRIEF, Verdicts, sized
+from benchmarks.support.timing import BRIEF, Verdicts, sized
 from counterbold.runtime.progress import quietly
 
 WAYS = {"one process": {}, "2 jobs": {"count": 2}} | sized({"2 devices": {"devices": 2}}, {})

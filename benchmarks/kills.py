@@ -15,8 +15,8 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from benchmarks.timing import PROGRAM, Verdicts, sized
-from tests.studies import assert_same_study, write_study
+from benchmarks.support.timing import PROGRAM, Verdicts, sized
+from tests.support.studies import assert_same_study, write_study
 
 OPTIONS = ["--classifier", "bolt", "--method", "dreamr", "--folds", 2, "--max-steps", 120]
 OPTIONS += ["--set", "gaussian_start=false", "--set", "phases=7", "--set", "delta_t=256"]

@@ -3,8 +3,8 @@
 python -m benchmarks.learning
 """
 
-from benchmarks.timing import BRIEF, Verdicts, sized
-from tests.learning import learning_figures
+from benchmarks.support.timing import BRIEF, Verdicts, sized
+from tests.support.learning import learning_figures
 
 
 def main():

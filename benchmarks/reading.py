@@ -15,7 +15,7 @@ import numpy as np
 from nilearn.maskers import NiftiLabelsMasker
 
 import counterbold as cb
-from benchmarks.timing import DATA, PROGRAM, Verdicts, require_data, sized
+from benchmarks.support.timing import DATA, PROGRAM, Verdicts, require_data, sized
 
 REPEATS = sized(3, 1)
 

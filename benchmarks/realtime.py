@@ -13,7 +13,7 @@ import time
 import numpy as np
 
 import counterbold as cb
-from benchmarks.timing import PAPER, Verdicts, sized
+from benchmarks.support.timing import PAPER, Verdicts, sized
 from counterbold.runtime.progress import quietly
 
 FRAME_SECONDS, WINDOWS = 0.72, sized(30, 2)

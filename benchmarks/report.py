@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import counterbold as cb
-from benchmarks.timing import DATA, Verdicts, require_data, sized
+from benchmarks.support.timing import DATA, Verdicts, require_data, sized
 
 ATLAS = "atlases/schaefer/atlas-Schaefer4007_space-MNI152NLin6Asym_res-2_dseg.nii.gz"
 

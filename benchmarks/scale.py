@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 import counterbold as cb
-from benchmarks.timing import PROGRAM, Verdicts, sized
+from benchmarks.support.timing import PROGRAM, Verdicts, sized
 
 SIMULATED, GIGABYTES = 100, 4
 FRAMES, REGIONS = sized((1200, 400), (32, 10))

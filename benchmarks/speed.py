@@ -19,11 +19,11 @@ import numpy as np
 import torch
 
 import counterbold as cb
-from benchmarks.timing import PAPER, TINY, Verdicts, seconds, sized
+from benchmarks.support.timing import PAPER, TINY, Verdicts, seconds, sized
 from counterbold.methods.scene import log_probability
 from counterbold.networks.attention import FusedWindowAttention
 from counterbold.runtime.trainer import Stage, Trainer
-from tests.literal import literal_attention
+from tests.support.literal import literal_attention
 
 RELEASED_CALLS, RELEASED_GRADIENTS = 13, 4
 

@@ -8,7 +8,7 @@ from hypothesis import settings
 
 import counterbold as cb
 from counterbold import cli
-from tests.models import Coupling
+from tests.support.models import Coupling
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")

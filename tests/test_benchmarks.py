@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests import stand_ins
+from tests.support import stand_ins
 
 FOLDER = Path(__file__).parents[1] / "benchmarks"
 RUNS = [
@@ -17,28 +17,29 @@ RUNS = [
     "comparison FOLDER multitask 1",
     "comparison FOLDER planted 1",
     "comparison FOLDER ablations 1",
-    "designs",
+    "errors.designs",
     "features small",
     "findings",
     "gpu --device cpu --frames 64 --batch 2",
     "jobs",
     "kills 1",
     "learning",
-    "paper cag",
-    "paper dreamr",
-    "pipelines",
+    "models.paper cag",
+    "models.paper dreamr",
+    "models.pipelines",
     "reading",
-    "repeats",
+    "errors.repeats",
     "realtime",
     "report 32",
     "scale FOLDER 20",
     "speed",
 ]
-LIBRARIES = {"__init__", "cases", "timing"}
 
 
 def test_no_benchmark_is_left_out():
-    assert {run.split()[0] for run in RUNS} | LIBRARIES == {p.stem for p in FOLDER.glob("*.py")}
+    files = (path.relative_to(FOLDER).with_suffix("") for path in FOLDER.rglob("*.py"))
+    scripts = [file for file in files if file.name != "__init__" and file.parts[0] != "support"]
+    assert {run.split()[0] for run in RUNS} == {".".join(script.parts) for script in scripts}
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ import torch
 import counterbold as cb
 from counterbold.runtime import jobs
 from counterbold.runtime.trainer import Trainer
-from tests import workspace
+from tests.support import workspace
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -10,11 +10,11 @@ class InputError(ValueError):
     """Bad data, settings or models. The message is one line: the file, the cause and the fix."""
 
 
-class Fault(InputError):
+class Interrupted(InputError):
     """Work broke off that might succeed another time, so nothing may be concluded from it."""
 
 
-class ModelFailure(Fault):
+class ModelFailure(Interrupted):
     """A user's model raised an error."""
 
     def __init__(self, message: str, said: str = "") -> None:
@@ -23,7 +23,7 @@ class ModelFailure(Fault):
 
 
 @contextmanager
-def about(path: object) -> Iterator[None]:
+def naming_file(path: object) -> Iterator[None]:
     """Name the file in any error from reading it; each library has its own for a broken one."""
     try:
         yield
@@ -41,23 +41,23 @@ def is_out_of_memory(error: BaseException) -> bool:
     )
 
 
-def some(names: Iterable[object], most: int = 6) -> str:
+def format_names(names: Iterable[object], most: int = 6) -> str:
     """The first few names, and how many more there are."""
-    listed = [str(name) for name in names]
-    more = f" and {len(listed) - most} more" if len(listed) > most else ""
-    return ", ".join(listed[:most]) + more
+    split_names = [str(name) for name in names]
+    more = f" and {len(split_names) - most} more" if len(split_names) > most else ""
+    return ", ".join(split_names[:most]) + more
 
 
-def dimensions(shape: Iterable[int]) -> str:
+def format_shape(shape: Iterable[int]) -> str:
     return " × ".join(map(str, shape))
 
 
 def require_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in choices:
-        raise InputError(f"Unknown {what} {value!r}; choose from {some(choices, 20)}.")
+        raise InputError(f"Unknown {what} {value!r}; choose from {format_names(choices, 20)}.")
 
 
-def listed(given: str | Iterable[str] | None) -> list[str]:
+def split_names(given: str | Iterable[str] | None) -> list[str]:
     """Names, given as such or as a,b,c."""
     names = given.split(",") if given and isinstance(given, str) else given or ()
     return [name.strip() for name in names]
@@ -66,7 +66,7 @@ def listed(given: str | Iterable[str] | None) -> list[str]:
 def chosen_from(
     what: str, given: str | Iterable[str] | None, choices: Collection[str]
 ) -> list[str]:
-    names = [""] if given == "" else listed(given)  # an unset shell variable chooses nothing
+    names = [""] if given == "" else split_names(given)  # an unset shell variable chooses nothing
     for name in names:
         require_choice(what, name, choices)
     return names

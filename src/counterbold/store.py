@@ -21,7 +21,7 @@ from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
-from counterbold.errors import InputError, about
+from counterbold.errors import InputError, naming_file
 
 if TYPE_CHECKING:  # reading data must not wait for torch
     from torch import Tensor
@@ -70,7 +70,7 @@ class StoredArray:
     def __call__(self) -> np.ndarray:
         from safetensors import safe_open
 
-        with about(self.file), safe_open(self.file, "numpy") as arrays:
+        with naming_file(self.file), safe_open(self.file, "numpy") as arrays:
             return arrays.get_tensor(self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -78,7 +78,7 @@ class StoredArray:
 
 
 @dataclass
-class Shelf:
+class RecordCache:
     """Outcomes of long work by name: in memory, and in `folder` too if there is one."""
 
     records: dict[str, Record] = field(default_factory=dict)

@@ -1,1 +1,1 @@
-"""The adapter for users' models, and our reference models."""
+"""One interface to the models that are explained, whether a user's or ours."""

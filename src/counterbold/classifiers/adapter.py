@@ -9,8 +9,8 @@ from torch import Tensor
 from counterbold.classifiers.classes import (
     HOW_TO_NAME,
     class_name,
-    respelt,
     same_among,
+    spelled_as,
 )
 from counterbold.classifiers.estimators import has_two_kinds_of_score
 from counterbold.classifiers.model import Model
@@ -19,8 +19,8 @@ from counterbold.classifiers.probing import find_reading
 from counterbold.data.cohort import Cohort
 from counterbold.errors import (
     InputError,
+    format_names,
     require_choice,
-    some,
 )
 
 
@@ -48,7 +48,7 @@ class Classifier(Model):
         learnt = [class_name(name) for name in getattr(model, "classes_", ())]
         self.classes = learnt if classes is None else [class_name(name) for name in classes]
         self.given_classes = self.classes
-        if set(in_its_order := respelt(learnt, self.classes)) == set(self.classes):
+        if set(in_its_order := spelled_as(learnt, self.classes)) == set(self.classes):
             self.classes = in_its_order  # an estimator knows its own order best
         if len(set(self.classes)) < max(2, len(self.classes)):
             raise InputError(
@@ -56,7 +56,7 @@ class Classifier(Model):
             )
         if learnt and len(learnt) != len(self.classes):
             raise InputError(
-                f"The model has {len(learnt)} classes ({some(learnt)}); {HOW_TO_NAME}."
+                f"The model has {len(learnt)} classes ({format_names(learnt)}); {HOW_TO_NAME}."
             )
 
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:
@@ -68,12 +68,14 @@ class Classifier(Model):
 
     def index(self, name: object) -> int:
         if (known := same_among(name, self.classes)) is None:
-            raise InputError(f"Unknown class {name!r}; the classifier has {some(self.classes)}.")
+            raise InputError(
+                f"Unknown class {name!r}; the classifier has {format_names(self.classes)}."
+            )
         return self.classes.index(known)
 
     def prepare(self, cohort: Cohort, thorough: bool = False) -> None:
         if not self.is_ours:
-            self.classes = respelt(self.classes, cohort.classes)
+            self.classes = spelled_as(self.classes, cohort.classes)
         super().prepare(cohort, thorough)
 
     def by_predict_proba(self) -> Model | None:

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from torch import Tensor
 
+from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import balanced_accuracy
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError, format_names
 
 CLEAR_T, LEAST_GAIN = 3.0, 0.1  # of another order, in balanced accuracy
 DEEP, FEWEST_SCANS = 3.0, 12  # standard deviations of the margin, over so many scans
@@ -50,7 +50,7 @@ def same_among(name: object, names: Sequence[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def respelt(classes: Sequence[str], labels: Sequence[str]) -> list[str]:
+def spelled_as(classes: Sequence[str], labels: Sequence[str]) -> list[str]:
     """The classes as the labels spell them, unless two would then merge."""
     names = [same_among(name, labels) or name for name in classes]
     return names if len(set(names)) == len(names) else list(classes)
@@ -61,8 +61,9 @@ def require_no_partial_match(classes: Sequence[str], labels: Sequence[str]) -> N
     shared = set(classes) & set(labels)
     if shared and shared != set(classes) and shared != set(labels):
         raise InputError(
-            f"The model has the classes {some(classes)} and the labels are {some(labels)}, which "
-            f"match only in part; {HOW_TO_NAME}, or leave out the scans of other classes."
+            f"The model has the classes {format_names(classes)} and the labels are "
+            f"{format_names(labels)}, which match only in part; {HOW_TO_NAME}, or leave out the "
+            "scans of other classes."
         )
 
 
@@ -95,15 +96,15 @@ def checked_order(
     order = labels and better_order(classes, labels, decided, cohort.independent_groups, least_t)
     if not order:
         return classes
-    if order == respelt(given, order):
+    if order == spelled_as(given, order):
         return order
     now, better = (
         balanced_accuracy(labels, [names[k] for k in decided]) for names in (classes, order)
     )
     raise InputError(
-        f"With the classes {some(classes, 20)} the model's balanced accuracy is {now:.2f}, and "
-        f"with {some(order, 20)} it is {better:.2f}; give their order with --classes (classes=), "
-        "or correct the labels."
+        f"With the classes {format_names(classes, 20)} the model's balanced accuracy is {now:.2f}, "
+        f"and with {format_names(order, 20)} it is {better:.2f}; give their order with --classes "
+        "(classes=), or correct the labels."
     )
 
 

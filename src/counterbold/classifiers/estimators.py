@@ -7,9 +7,9 @@ import numpy as np
 from torch import nn
 
 from counterbold.classifiers.outputs import Output, as_numbers, one_hot
-from counterbold.data.atlas import name_key
+from counterbold.data.brain.atlas import name_key
 from counterbold.data.cohort import numbered
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError, format_names
 
 SCORERS = ("decision_function", "predict_proba")
 LEAST_VARIANCE, MOST_VARIANCE = 0.02, 1.2  # of z-scored series; a geometric mean is well under 1
@@ -59,7 +59,9 @@ def column_order(steps: Sequence[Any], regions: Sequence[str]) -> list[int] | No
     if len(names) == len(regions) and all(place in (i, -1) for i, place in enumerate(places)):
         return None
     if lacking := [name for name, place in zip(names, places, strict=True) if place < 0]:
-        raise InputError(f"The model takes the columns {some(lacking)}, which the maps lack.")
+        raise InputError(
+            f"The model takes the columns {format_names(lacking)}, which the maps lack."
+        )
     return places
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from counterbold.classifiers.classes import respelt
+from counterbold.classifiers.classes import spelled_as
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.splits import on_several_sides
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError, format_names
 
 
 class Folds:
@@ -20,10 +20,10 @@ class Folds:
         self.models = [model for model, _ in folds]
         self.held_out = [{str(name) for name in names} for _, names in folds]
         for fold, (model, names) in enumerate(zip(self.models, self.held_out, strict=True)):
-            if set(respelt(model.classes, self.classes)) != set(self.classes):
+            if set(spelled_as(model.classes, self.classes)) != set(self.classes):
                 raise InputError(f"The model of fold {fold + 1} has other classes than the first.")
             if twice := names & set().union(*self.held_out[:fold]):
-                raise InputError(f"Two folds hold out {some(sorted(twice))}.")
+                raise InputError(f"Two folds hold out {format_names(sorted(twice))}.")
 
     @property
     def classes(self) -> list[str]:
@@ -47,8 +47,8 @@ class Folds:
         unknown = sorted(set().union(*self.held_out) - names)
         if unknown and (left := cohort.where(fold is None for fold in folds).people):
             raise InputError(
-                f"The folds hold out {some(unknown, 3)}, whom the cohort lacks, but not "
-                f"{some(left, 3)}. Give participants' identifiers, not positions."
+                f"The folds hold out {format_names(unknown, 3)}, whom the cohort lacks, but not "
+                f"{format_names(left, 3)}. Give participants' identifiers, not positions."
             )
         self._require_independent(cohort)
         for fold, model in enumerate(self.models):
@@ -58,7 +58,9 @@ class Folds:
         """For each fold, where its held-out scans stand in the cohort."""
         folds = [self._fold_of(scan) for scan in cohort]
         if strangers := cohort.where(fold is None for fold in folds).people:
-            raise InputError(f"No fold holds out {some(strangers)}, so no model can explain them.")
+            raise InputError(
+                f"No fold holds out {format_names(strangers)}, so no model can explain them."
+            )
         return [[i for i, own in enumerate(folds) if own == k] for k in range(len(self.models))]
 
     def predict(self, cohort: Cohort) -> list[Any]:
@@ -74,15 +76,16 @@ class Folds:
         folds = [self._stated_fold(scan, people) for scan in cohort]
         if torn := on_several_sides(cohort.people_or_runs, folds):
             raise InputError(
-                f"The folds part the scans of {some(torn)}, or copies of a scan, so a model was "
-                "trained on what it holds out. Cross-validate with cohort.independent_groups as "
-                "the groups."
+                f"The folds part the scans of {format_names(torn)}, or copies of a scan, so a "
+                "model was trained on what it holds out. Cross-validate with "
+                "cohort.independent_groups as the groups."
             )
         if torn := on_several_sides(cohort.independent_groups, folds):
             raise InputError(
-                f"The folds part the families of {some(torn)} (by "
-                f"{some(cohort.roles.columns('family'))}), so a model was trained on relatives of "
-                "people whom it holds out. Cross-validate with cohort.independent_groups as the "
+                f"The folds part the families of {format_names(torn)} (by "
+                f"{format_names(cohort.roles.columns('family'))}), so a model was trained on "
+                "relatives of people whom it holds out. Cross-validate with "
+                "cohort.independent_groups as the "
                 "groups. If these are no relatives, read the data with roles={'family': None}."
             )
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.data.anatomy import OUTSIDE_MASK
+from counterbold.data.brain.anatomy import OUTSIDE_MASK
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError
 

@@ -17,26 +17,26 @@ from counterbold.classifiers.classes import (
     checked_order,
     require_near_boundary,
     require_no_partial_match,
-    respelt,
+    spelled_as,
 )
 from counterbold.classifiers.estimators import ask_estimator
 from counterbold.classifiers.masker import Masking
 from counterbold.classifiers.outputs import Output, as_logits
 from counterbold.classifiers.probing import batch_of, require_independent_answers
 from counterbold.classifiers.wrapped import Wiring, Wrapped
+from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import balanced_accuracy
 from counterbold.data.scan import Scan
-from counterbold.data.splits import at_most
-from counterbold.data.windows import cut, equal_length_batches
+from counterbold.data.splits import subsample
+from counterbold.data.windows import cut_windows, equal_length_batches
 from counterbold.errors import (
     InputError,
     ModelFailure,
-    dimensions,
+    format_shape,
     is_out_of_memory,
     require_choice,
 )
-from counterbold.runtime.memory import in_halves
+from counterbold.runtime.memory import halving_on_oom
 
 if TYPE_CHECKING:
     from counterbold.classifiers.folds import Folds
@@ -139,7 +139,7 @@ class Model(ABC):
             with failures():
                 return torch.autograd.grad(total, x)[0]
 
-    def attached(self, loss: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:
+    def input_loss(self, loss: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:
         """A loss of the logits that trains whatever made x, and never the model."""
         values = []
 
@@ -194,7 +194,7 @@ class Model(ABC):
         """Logits of scans of any lengths."""
         logits = torch.empty(len(scans), len(self.classes) or 1)
         for batch in equal_length_batches([scan.cost for scan in scans], 4096):
-            rows = in_halves(self._scores, [scans[i] for i in batch])
+            rows = halving_on_oom(self._scores, [scans[i] for i in batch])
             logits[batch] = torch.stack(rows)
         return logits
 
@@ -211,7 +211,7 @@ class Model(ABC):
     def accuracy(self, cohort: Cohort) -> float | None:
         """Balanced, on a sample of the scans whose labels are among its classes."""
         self.prepare(cohort)
-        known = cohort.subset(at_most([s for s in cohort if s.label in self.classes], SAMPLE))
+        known = cohort.subset(subsample([s for s in cohort if s.label in self.classes], SAMPLE))
         decided = [self.decision(logits) for logits in self.scores(known)]
         return balanced_accuracy(known.labels, decided) if known.classes[1:] else None
 
@@ -267,7 +267,7 @@ class Model(ABC):
         if self.is_ours or self.are_labels_checked or not set(self.classes) & set(cohort.classes):
             return
         require_no_partial_match(self.classes, cohort.classes)
-        sample = cohort.subset(at_most([scan for scan in cohort if scan.label], SAMPLE))
+        sample = cohort.subset(subsample([scan for scan in cohort if scan.label], SAMPLE))
         if sample.classes[1:]:
             logits = self.scores(sample)
             if self._is_scaling_in_doubt(sample):
@@ -306,8 +306,8 @@ class Model(ABC):
 
     def resume(self, classes: list[str], regions: Sequence[str], masking: Masking | None) -> None:
         """Take up what a saved explainer knows of its model, before any scan is at hand."""
-        were_given = respelt(self.given_classes, classes) == classes
-        self.classes = list(classes) if were_given else respelt(self.classes, classes)
+        were_given = spelled_as(self.given_classes, classes) == classes
+        self.classes = list(classes) if were_given else spelled_as(self.classes, classes)
         self.wiring.regions = regions
         if masking and self.wiring.scalings:
             self.wiring.masking = self.wiring.scalings.of_training = masking
@@ -326,8 +326,8 @@ class Model(ABC):
                 "it takes another shape, wrap it in one that reshapes."
             )
             raise ModelFailure(
-                f"The model fails on {name} (a batch of {len(x)}, each {dimensions(x.shape[1:])}). "
-                f"{hint} It said: {error.said}",
+                f"The model fails on {name} (a batch of {len(x)}, each "
+                f"{format_shape(x.shape[1:])}). {hint} It said: {error.said}",
                 error.said,
             ) from error.__cause__
 
@@ -349,5 +349,5 @@ class Model(ABC):
                 raise InputError(
                     f"A scan has {x.shape[1]} frames; the model's window is {self.window}."
                 )
-            x = cut(x, self.window)
+            x = cut_windows(x, self.window)
         return x.mT if self.layout == "regions,frames" and x.ndim == 3 else x

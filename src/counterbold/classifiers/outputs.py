@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold.classifiers.classes import as_number, class_key
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError, format_names
 
 FORMS = ("logits", "probabilities", "log_probabilities", "labels")
 LEAST_PROBABILITY = 1e-30
@@ -68,7 +68,7 @@ def as_numbers(output: Any, count: int, classes: Sequence[str]) -> Tensor:
     if not _fits(values, count, classes):
         raise InputError(
             f"The model must return shape {(count, len(classes) or 1)} for "
-            f"{some(classes) or 'its prediction'}; it returned {tuple(values.shape)}."
+            f"{format_names(classes) or 'its prediction'}; it returned {tuple(values.shape)}."
         )
     return (values if values.is_floating_point() else values.float()).reshape(count, -1)
 
@@ -106,7 +106,8 @@ def _from_mapping(output: Mapping[Any, Any], count: int, classes: Sequence[str])
     fitting = [key for key, item in output.items() if _fits(item, count, classes)]
     if "logits" not in output and len(fitting) != 1:
         raise InputError(
-            f"The model returns {some(output)}; wrap it in a function that returns its logits."
+            f"The model returns {format_names(output)}; wrap it in a function that returns its "
+            "logits."
         )
     return as_numbers(output["logits" if "logits" in output else fitting[0]], count, classes)
 
@@ -122,9 +123,9 @@ def _as_tensor(output: Any, classes: Sequence[str]) -> Tensor:
         return torch.from_numpy(array if array.dtype.kind == "f" else array.astype(float))
     if (named := one_hot(array, classes)) is None:
         raise InputError(
-            f"The model returns {some(dict.fromkeys(array.ravel().tolist()), 3)}, where "
-            f"{some(classes) or 'numbers'} are expected; give its classes (--classes) as it "
-            "spells them."
+            f"The model returns {format_names(dict.fromkeys(array.ravel().tolist()), 3)}, where "
+            f"{format_names(classes) or 'numbers'} are expected; give its classes (--classes) as "
+            "it spells them."
         )
     return named
 
@@ -175,9 +176,9 @@ class Reading:
             return F.one_hot(values.argmax(1), values.shape[1]).bool()
         if strangers := _distinct(values) - set(self.labels):
             raise InputError(
-                f"The model's output was taken for a label ({some(self.labels)}), but it returned "
-                f"{some(strangers, 3)}. Give its classes as it numbers them (--classes), or say "
-                "what it returns with output= (--model-output)."
+                f"The model's output was taken for a label ({format_names(self.labels)}), but it "
+                f"returned {format_names(strangers, 3)}. Give its classes as it numbers them "
+                "(--classes), or say what it returns with output= (--model-output)."
             )
         return values == values.new_tensor(self.labels)
 

@@ -22,7 +22,7 @@ from counterbold.classifiers.outputs import (
 )
 from counterbold.classifiers.wrapped import Wrapped
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, ModelFailure, some
+from counterbold.errors import InputError, ModelFailure, format_names
 
 READ_SCANS = 8
 TOLERANCE = 0.02  # as a share of how far the outputs for different scans lie apart
@@ -82,7 +82,7 @@ def find_reading(wrapped: Wrapped, x: Tensor, form: str | None) -> Reading:
         raise InputError(_NOT_CLASSES)
     if real.values.shape[1] == 1 and len(classes) > 2:
         raise InputError(
-            f"The model must return shape {(len(x), len(classes))} for {some(classes)}, or "
+            f"The model must return shape {(len(x), len(classes))} for {format_names(classes)}, or "
             "labels; it returned one number for each scan."
         )
     if real.predicted is not None and real.predicted.shape[1] == 1:
@@ -96,10 +96,11 @@ def find_reading(wrapped: Wrapped, x: Tensor, form: str | None) -> Reading:
 def _numbers_of_classes(labels: Tensor, classes: list[str]) -> tuple[float, ...]:
     if numbers := label_numbers(labels, classes):
         return numbers
-    returned = some((f"{value:g}" for value in labels.unique().tolist()), 6)
+    returned = format_names((f"{value:g}" for value in labels.unique().tolist()), 6)
     raise InputError(
-        f"The model returns {returned}, and its classes are {some(classes)}. If these are labels, "
-        "give them as its classes (--classes); else say what they are: output= (--model-output)."
+        f"The model returns {returned}, and its classes are {format_names(classes)}. If these are "
+        "labels, give them as its classes (--classes); else say what they are: output= "
+        "(--model-output)."
     )
 
 

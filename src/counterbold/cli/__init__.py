@@ -29,7 +29,7 @@ from counterbold.cli.options import (
     reading,
     with_options,
 )
-from counterbold.errors import InputError, is_out_of_memory, listed
+from counterbold.errors import InputError, is_out_of_memory, split_names
 from counterbold.study.settings import Checks, Computing, Machine, Settings
 
 app = typer.Typer(
@@ -48,7 +48,7 @@ def inspect(
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List what was read, and what was left out and why."""
-    from counterbold.analysis.inventory import as_text, inventory
+    from counterbold.evaluation.inventory import as_text, inventory
     from counterbold.io.guesses import before_inventory
     from counterbold.io.load import load
 
@@ -111,7 +111,7 @@ def run(
 ) -> None:
     model = parse.given(
         weights=weights if weights in (None, "none") else parse.place(Path(str(weights))),
-        classes=listed(classes) or None,
+        classes=split_names(classes) or None,
         layout=model_layout,
         window=model_window,
         output=model_output,
@@ -131,9 +131,9 @@ def run(
         asked=parse.given(
             target=target if tolerance is None else parse.regression_target(target, tolerance),
             tolerance=tolerance,
-            freeze_regions=listed(freeze_regions) or None,
+            freeze_regions=split_names(freeze_regions) or None,
             freeze_frames=freeze_frames and parse.ranges(freeze_frames),
-            only_network=listed(only_network) or None,
+            only_network=split_names(only_network) or None,
             fewest_regions=fewest_regions,
         ),
     )
@@ -175,7 +175,7 @@ def analyse(
     from counterbold.study import stages
 
     machine = Machine(device, precision)
-    _conclude(stages.analyse(study, machine, trust, listed(only) or None, replicates), study)
+    _conclude(stages.analyse(study, machine, trust, split_names(only) or None, replicates), study)
 
 
 @app.command()
@@ -232,8 +232,8 @@ def compare(
     computer: Computing,
 ) -> None:
     """Run several methods under the DreaMR paper's protocol. Continues if given again."""
-    from counterbold.report.comparison import printed
-    from counterbold.study import comparing
+    from counterbold.study.compare import running as comparing
+    from counterbold.study.compare.page import printed
     from counterbold.study.reading import read_cohort, require_labels
 
     require_labels(source)
@@ -252,7 +252,7 @@ def compare(
             classifier=classifier,
             folds=folds,
             attributions=attributions or (),
-            planted=listed(planted),
+            planted=split_names(planted),
             fid=fid_weights or fid,
             **training | vars(machine) | dict(map(parse.option, options or [])),
         )

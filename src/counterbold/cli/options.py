@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from counterbold.cli import parse
-from counterbold.errors import InputError, listed, require_choice
+from counterbold.errors import InputError, require_choice, split_names
 from counterbold.study.settings import Checks, Computing, Machine
 
 Command = Callable[..., None]
@@ -115,7 +115,7 @@ def reading(
 
 def _columns_by_role(texts: list[str]) -> dict[str, list[str]]:
     columns: dict[str, list[str]] = {}
-    for item in (item for text in texts for item in listed(text)):
+    for item in (item for text in texts for item in split_names(text)):
         role, column = parse.pair("--roles", item)
         columns.setdefault(role, [])
         if column.lower() != "none":
@@ -132,7 +132,9 @@ def checking(
 ) -> Checks:
     if adjust is not None and not adjust.strip():  # as from an unset shell variable
         raise InputError("--adjust takes default, none, or names such as age,sex.")
-    return Checks(controls, null, permutations, parse.weights(contrast), listed(adjust) or None)
+    return Checks(
+        controls, null, permutations, parse.weights(contrast), split_names(adjust) or None
+    )
 
 
 def computing(

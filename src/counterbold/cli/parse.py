@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from counterbold.errors import InputError, listed
+from counterbold.errors import InputError, split_names
 
 
 def given(**values: Any) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def places(paths: list[Path] | None) -> list[str] | None:
 
 
 def weights(text: str | None) -> dict[str, float] | None:
-    pairs = [pair("--contrast", item) for item in listed(text)]
+    pairs = [pair("--contrast", item) for item in split_names(text)]
     try:
         return {name: float(weight) for name, weight in pairs} or None
     except ValueError:
@@ -40,7 +40,7 @@ def model_source(text: str) -> str:
 
 def ranges(text: str) -> list[int]:
     """0-2,7 is 0, 1, 2 and 7."""
-    spans = [re.fullmatch(r"(\d{1,7})(?:-(\d{1,7}))?", item) for item in listed(text)]
+    spans = [re.fullmatch(r"(\d{1,7})(?:-(\d{1,7}))?", item) for item in split_names(text)]
     bounds = [(int(span[1]), int(span[2] or span[1])) for span in spans if span]
     if len(bounds) < len(spans) or any(first > last for first, last in bounds):
         raise InputError(f"--freeze-frames takes numbers and ranges such as 0-9,20, not {text!r}.")
@@ -62,7 +62,7 @@ def pair(flag: str, text: str) -> tuple[str, str]:
 
 
 def option(text: str) -> tuple[str, Any]:
-    from counterbold.controls.entries import value_of
+    from counterbold.study.compare.entries import value_of
 
     name, value = pair("--set", text)
     return name.replace("-", "_"), value_of(value)

@@ -1,1 +1,1 @@
-"""Checks that fit models of their own."""
+"""The checks that a sceptical reviewer would ask for, each with a verdict."""

@@ -13,26 +13,26 @@ from counterbold.controls import (
     shifts,
     simpler,
     stability,
-    trickery,
 )
+from counterbold.controls import validity as trickery
+from counterbold.controls.context import ControlContext
 from counterbold.controls.dependence import AT_ANY_COST
-from counterbold.controls.nulls import summarize
-from counterbold.controls.retraining import Retrain
-from counterbold.controls.trial import Trial
 from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError, chosen_from
 from counterbold.explain.result import Result
 from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import progress, quietly
+from counterbold.stats.nulls import summarize
+from counterbold.stats.retraining import Retrain
 from counterbold.store import fingerprint
 
-Asked = str | Iterable[str] | None
+ControlOptions = str | Iterable[str] | None
 
 
 @dataclass(frozen=True)
 class Control:
     question: str
-    run: Callable[[Trial], Verdict]
+    run: Callable[[ControlContext], Verdict]
     cheap: bool = True  # it trains no model, and no network
 
 
@@ -58,11 +58,11 @@ CONTROLS = {
 }
 OCCLUSION = "occlusion"  # a further map for `simpler`, at a forward pass per region and scan
 DEPEND_ON_ARGUMENTS = {"shuffled_labels", "halves", "simpler"}  # on `retrain` or OCCLUSION
-UNASKED = Verdict("not_run", "It runs when all controls are asked for.")
+DEFAULT_CONTROL_OPTIONS = Verdict("not_run", "It runs when all controls are asked for.")
 
 
 def challenge(
-    result: Result, controls: Asked = "cheap", retrain: Retrain | None = None
+    result: Result, controls: ControlOptions = "cheap", retrain: Retrain | None = None
 ) -> pd.DataFrame:
     """Run controls. A row for each, with its `outcome` and its `verdict` in one sentence.
 
@@ -74,12 +74,12 @@ def challenge(
     if result.cohort is not None or retrain:  # else it was loaded, and could not run them again
         for name in DEPEND_ON_ARGUMENTS.intersection(names):
             result.checks.records.pop(f"control-{name}", None)
-    run_controls(Trial(result, summarize(result), retrain, names))
+    run_controls(ControlContext(result, summarize(result), retrain, names))
     table = verdict_table(verdicts_of(result))
     return table[table.control.isin(names)].reset_index(drop=True)
 
 
-def control_names(asked: Asked) -> list[str]:
+def control_names(asked: ControlOptions) -> list[str]:
     groups = {"cheap": [name for name, own in CONTROLS.items() if own.cheap], "none": []}
     groups |= {"all": [*CONTROLS, OCCLUSION, AT_ANY_COST], OCCLUSION: ["simpler", OCCLUSION]}
     given = chosen_from("control", asked, [*groups, *CONTROLS])
@@ -87,14 +87,16 @@ def control_names(asked: Asked) -> list[str]:
     return list(dict.fromkeys(own for name in given for own in groups.get(name, [name])))
 
 
-def run_controls(trial: Trial) -> None:
+def run_controls(trial: ControlContext) -> None:
     """Those asked for that have no verdict yet, and any whose verdict no longer holds."""
     verdicts = verdicts_of(trial.result)
     answered = {name for name, verdict in verdicts.items() if verdict.outcome != "not_run"}
     due = set(trial.asked) - answered
     if trial.result.cohort is not None:
         trial.people.keep_with(trial.result)
-        due |= {name for name in trial.asked if verdicts.get(name, UNASKED).is_outdated}
+        due |= {
+            name for name in trial.asked if verdicts.get(name, DEFAULT_CONTROL_OPTIONS).is_outdated
+        }
     if "simpler" in answered and _is_outdated(verdicts["simpler"], trial):
         due.add("simpler")
     waiting = [name for name in CONTROLS if name in due]
@@ -111,7 +113,7 @@ def run_controls(trial: Trial) -> None:
             advance(1)
 
 
-def _is_outdated(verdict: Verdict, trial: Trial) -> bool:
+def _is_outdated(verdict: Verdict, trial: ControlContext) -> bool:
     """Whether `simpler` lacks a map that is asked for now, or used another null."""
     if OCCLUSION in trial.asked and OCCLUSION not in verdict.details:  # type: ignore[operator]
         return True
@@ -119,7 +121,7 @@ def _is_outdated(verdict: Verdict, trial: Trial) -> bool:
     return has_scans and verdict.null_key != _null_key(trial)
 
 
-def _null_key(trial: Trial) -> str:
+def _null_key(trial: ControlContext) -> str:
     return fingerprint([trial.summary.fields.contrast, trial.summary.null.description])
 
 
@@ -132,6 +134,6 @@ def verdict_table(verdicts: Mapping[str, Verdict]) -> pd.DataFrame:
     rows = [
         (name, control.question, verdict.outcome, verdict.sentence, verdict.value)
         for name, control in CONTROLS.items()
-        if (verdict := verdicts.get(name, UNASKED))
+        if (verdict := verdicts.get(name, DEFAULT_CONTROL_OPTIONS))
     ]
     return pd.DataFrame(rows, columns=["control", "question", "outcome", "verdict", "value"])

@@ -8,12 +8,12 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from counterbold.analysis.fields import correlation
-from counterbold.controls.crossfit import residuals
+from counterbold.controls.context import ControlContext
 from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
-from counterbold.controls.trial import Trial
 from counterbold.controls.verdict import NotApplicable, Verdict
-from counterbold.errors import some
+from counterbold.errors import format_names
+from counterbold.evaluation.crossfit import residuals
+from counterbold.features.means import pearson
 
 FLIPS = 4999
 CLEAR, DOUBTFUL = 0.01, 0.05  # p, corrected for all the tests in the table
@@ -53,7 +53,7 @@ def explained(
     return max(0.0, float((real - chance) / left)), float((1 + as_large.sum()) / (1 + FLIPS))
 
 
-def _scores(trial: Trial) -> np.ndarray:
+def _scores(trial: ControlContext) -> np.ndarray:
     """(scans, outputs): those that were stored for the explained, and the model's for the rest."""
     population = trial.population
     stored = {e.before.digest: list(e.scores.values()) for e in trial.result}
@@ -92,7 +92,7 @@ def _imitated(population: Population, scores: np.ndarray, within: np.ndarray) ->
         copied[tested] = population.gram[np.ix_(tested, others)] @ (smoother @ scores[others])
     copied[answered] = residuals(copied[answered], population.label_basis[answered])
     explained = population.is_explained
-    agrees = correlation(copied[explained].ravel(), within[explained].ravel()) >= 0.5
+    agrees = pearson(copied[explained].ravel(), within[explained].ravel()) >= 0.5
     return copied if agrees else np.full_like(scores, np.nan)
 
 
@@ -142,7 +142,7 @@ def _one_test_each(tests: pd.DataFrame) -> pd.DataFrame:
     return tests.loc[p.groupby(tests.covariate, sort=False).idxmin()].reset_index(drop=True)
 
 
-def confounds(trial: Trial) -> Verdict:
+def confounds(trial: ControlContext) -> Verdict:
     population = trial.population
     population.require_nuisances()
     scores = _scores(trial)
@@ -172,17 +172,17 @@ def _verdict(table: pd.DataFrame) -> Verdict:
         sentence = f"{_shares(clear)}, so the edits may describe that."
         return Verdict.of(False, sentence, clear.score.max(), table)
     if len(tied := judged[judged.label >= INSEPARABLE]):
-        sentence = (
-            f"Two classes are all but fixed by {some(tied.covariate)}, so that cannot be ruled out."
-        )
+        names = format_names(tied.covariate)
+        sentence = f"Two classes are all but fixed by {names}, so that cannot be ruled out."
         return Verdict.of(False, sentence, tied.label.max(), table)
     doubtful = judged[(judged.p_score <= DOUBTFUL) | (judged.score >= LARGE_SHARE)]
     if len(doubtful):
         sentence = f"{_shares(doubtful)}, which neither shows nor rules out a confound."
         return Verdict.of(None, sentence, doubtful.score.max(), table)
     sentence = (
-        f"Within a class, the model's score does not clearly follow {some(judged.covariate)} "
-        f"(at most {judged.score.max():.1%} of its variance, in {judged.n.max()} people)."
+        "Within a class, the model's score does not clearly follow "
+        f"{format_names(judged.covariate)} (at most {judged.score.max():.1%} of its variance, in "
+        f"{judged.n.max()} people)."
     )
     return with_limits(Verdict.of(True, sentence, judged.score.max(), table), judged)
 

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from counterbold.data.cohort import Cohort
-from counterbold.explain.differences.nuisances import measured, number
+from counterbold.differences.nuisances import measured, number
 
 
 def covariates(cohort: Cohort) -> pd.DataFrame:

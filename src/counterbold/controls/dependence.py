@@ -5,21 +5,22 @@ from functools import partial
 import numpy as np
 import torch
 
-from counterbold.analysis import intervals
-from counterbold.analysis.fields import Fields, correlation
-from counterbold.analysis.summary import Changes
 from counterbold.classifiers.adapter import Classifier, Regressor
 from counterbold.classifiers.model import Model
-from counterbold.controls.retraining import randomised as with_random_weights
-from counterbold.controls.retraining import recipe_of, shuffled
-from counterbold.controls.trial import Trial
+from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.cohort import Cohort
-from counterbold.data.splits import at_most
+from counterbold.data.splits import subsample
 from counterbold.errors import InputError
+from counterbold.evaluation import intervals
 from counterbold.explain.attempts import reached
-from counterbold.methods.cag import Cag
-from counterbold.methods.networked import Networked
+from counterbold.features.fields import Fields
+from counterbold.features.means import pearson
+from counterbold.methods.generative.base import GenerativeMethod
+from counterbold.methods.generative.cag import Cag
+from counterbold.stats.retraining import randomised as with_random_weights
+from counterbold.stats.retraining import recipe_of, shuffled
+from counterbold.stats.summary import Changes
 
 TOP_SHARE, RANDOM_SETS = 0.1, 3
 LEAST_GAIN = 0.1  # of the change in score; a larger one that is not clear fails nothing
@@ -29,11 +30,11 @@ SCANS_PER_CLASS = 24  # to fit a method to, only to see whether it heeds the mod
 AT_ANY_COST = "networks"  # among the controls asked for: `randomised` may train a network
 
 
-def _scores(trial: Trial, arrays: list[np.ndarray]) -> torch.Tensor:
+def _scores(trial: ControlContext, arrays: list[np.ndarray]) -> torch.Tensor:
     return trial.model.scores([e.after for e in trial.with_arrays(arrays)])
 
 
-def guidance_off(trial: Trial) -> Verdict:
+def guidance_off(trial: ControlContext) -> Verdict:
     pairs = list(zip(trial.unguided, trial.sample, strict=True))
     if all(np.allclose(x, e.original, atol=1e-5) for x, e in pairs):
         sentence = f"Without guidance all {len(pairs)} scans come back as they were."
@@ -50,7 +51,9 @@ def guidance_off(trial: Trial) -> Verdict:
     )
 
 
-def _like_those_for(trial: Trial, other: Model, name: str, few: Cohort | None = None) -> Verdict:
+def _like_those_for(
+    trial: ControlContext, other: Model, name: str, few: Cohort | None = None
+) -> Verdict:
     """Compare what guidance adds to the reconstruction, for the same scans, targets and noise.
 
     few: training scans, to which the method is fitted for both models in place of them all.
@@ -61,23 +64,23 @@ def _like_those_for(trial: Trial, other: Model, name: str, few: Cohort | None = 
     else:
         ours = [e.counterfactual - x for e, x in zip(trial.sample, trial.unguided, strict=True)]
     pairs = zip(ours, trial.guided_changes(refitted(other)), strict=True)
-    r = float(np.median([correlation(a.ravel(), b.ravel()) for a, b in pairs]))
+    r = float(np.median([pearson(a.ravel(), b.ravel()) for a, b in pairs]))
     sentence = (
         f"The edits of {len(ours)} scans typically correlate at {r:.2f} with those for {name}"
     )
     if r < ALIKE:
         return Verdict.of(True, f"{sentence}.", r)
     scores = [model.scores(trial.scans).numpy() for model in (trial.model, other)]
-    agreement = correlation(*((logits - logits.mean(0)).ravel() for logits in scores))
+    agreement = pearson(*((logits - logits.mean(0)).ravel() for logits in scores))
     # Models that decide alike, as when an effect is widespread, deserve edits that are alike.
     if agreement > 0.8 or r < ALIKE + (1 - ALIKE) * agreement:
         return Verdict.of(None, f"{sentence}, but their scores do at {agreement:.2f}.", r)
     return Verdict.of(False, f"{sentence}, so they do not depend on it.", r)
 
 
-def randomised(trial: Trial) -> Verdict:
+def randomised(trial: ControlContext) -> Verdict:
     method = trial.fit.method
-    trains_again = method.learns_the_model and isinstance(method, Networked | Cag)
+    trains_again = method.learns_the_model and isinstance(method, GenerativeMethod | Cag)
     if trains_again and AT_ANY_COST not in trial.asked:
         raise NotApplicable("It trains this method's network again, so ask for it by name.")
     few = _few_training_scans(trial) if method.learns_the_model and not trains_again else None
@@ -89,7 +92,7 @@ def randomised(trial: Trial) -> Verdict:
     return verdict
 
 
-def _randomised_model(trial: Trial, rng: np.random.Generator) -> Model:
+def _randomised_model(trial: ControlContext, rng: np.random.Generator) -> Model:
     """Not every module can be copied, or still answers with shuffled weights. Its input can
     always be shuffled, which is all that is done to a plain function."""
     model = trial.model
@@ -102,18 +105,18 @@ def _randomised_model(trial: Trial, rng: np.random.Generator) -> Model:
         return with_random_weights(function, trial.scans, rng)
 
 
-def _few_training_scans(trial: Trial) -> Cohort | None:
+def _few_training_scans(trial: ControlContext) -> Cohort | None:
     """As many of each class. None where two small fits would save nothing over a whole one."""
     train, count = trial.fit.scans, SCANS_PER_CLASS * max(2, len(trial.model.classes))
     if len(train) <= 3 * count:
         return None
     if not set(train.labels) <= set(trial.model.classes):
-        return train.subset(at_most(train, count))
+        return train.subset(subsample(train, count))
     by_class = [train.where(label == name for label in train.labels) for name in train.classes]
-    return train.subset(scan for scans in by_class for scan in at_most(scans, SCANS_PER_CLASS))
+    return train.subset(scan for scans in by_class for scan in subsample(scans, SCANS_PER_CLASS))
 
 
-def shuffled_labels(trial: Trial) -> Verdict:
+def shuffled_labels(trial: ControlContext) -> Verdict:
     retrain = recipe_of(trial.model, trial.retrain)
     other = retrain(
         shuffled(trial.fit.scans, trial.model, trial.rng("labels"), trial.summary.adjust)
@@ -121,7 +124,7 @@ def shuffled_labels(trial: Trial) -> Verdict:
     return _like_those_for(trial, other, "a model of shuffled labels")
 
 
-def top_regions(trial: Trial) -> Verdict:
+def top_regions(trial: ControlContext) -> Verdict:
     """Keep only the top tenth's changes, or undo only those; and the same for random tenths."""
     changes, rng = trial.summary.changes, trial.rng("regions")
     if trial.result.source_regions:

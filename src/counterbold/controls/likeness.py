@@ -3,15 +3,15 @@
 import numpy as np
 import torch
 
-from counterbold.analysis.fields import Fields, mean_of_known
-from counterbold.classifiers.linear import fit_length
-from counterbold.controls.nulls import known_scans
-from counterbold.controls.trial import Trial
+from counterbold.classifiers.builtin.linear import crop_or_pad
+from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict
-from counterbold.data.measures import correlations
 from counterbold.data.scan import Scan
-from counterbold.data.spectra import centred, lagged_products, periodogram
-from counterbold.data.splits import at_most
+from counterbold.data.splits import subsample
+from counterbold.features.connectivity import correlations
+from counterbold.features.fields import Fields, mean_of_known
+from counterbold.features.spectra import centred, lagged_products, periodogram
+from counterbold.stats.nulls import known_scans
 
 MOST_SCANS = 200
 COPY = 0.98  # correlation of two time courses
@@ -24,7 +24,7 @@ def temporal(x: np.ndarray, censored: np.ndarray | None = None) -> list[float]:
     z = torch.nn.functional.normalize(series, dim=0)
     power, products = periodogram(z, measured).sum(1), lagged_products(z, measured).mean(1)
     bands = [band.sum() / power.sum() for band in power.tensor_split(4)]
-    autocorrelations = fit_length(products[1:, None] / products[0], 3)[:, 0]
+    autocorrelations = crop_or_pad(products[1:, None] / products[0], 3)[:, 0]
     return [float(figure) for figure in (*bands, *autocorrelations)]
 
 
@@ -40,13 +40,13 @@ def _looks(scan: Scan) -> list[float]:
     return [*in_time, float(links.mean()), float(links.square().mean().sqrt())]
 
 
-def realism(trial: Trial) -> Verdict:
+def realism(trial: ControlContext) -> Verdict:
     known, sample = known_scans(trial.result), [e.in_source() for e in trial.sample]
     goals = [e.target if e.target in known.classes else None for e in sample]
     targets, inside = set(goals), np.zeros(len(sample), bool)
     for target in targets:
         like = [scan for scan in known if target in (None, scan.label)]
-        real = np.array([_looks(scan) for scan in at_most(like, max(20, 100 // len(targets)))])
+        real = np.array([_looks(scan) for scan in subsample(like, max(20, 100 // len(targets)))])
         centre = mean_of_known(real)
         reach = 4 * np.sqrt(mean_of_known((real - centre) ** 2)) + (
             0.005 if known.kind == "series" else 0
@@ -75,8 +75,8 @@ def _distances(a: torch.Tensor, b: torch.Tensor) -> np.ndarray:
     return torch.cdist(a - b.mean(0), b - b.mean(0)).numpy()
 
 
-def identity(trial: Trial) -> Verdict:
-    others = at_most(trial.flipped, MOST_SCANS)
+def identity(trial: ControlContext) -> Verdict:
+    others = subsample(trial.flipped, MOST_SCANS)
     before, after = (
         _prints([getattr(e, when) for e in trial.sample]) for when in ("before", "after")
     )
@@ -110,7 +110,7 @@ def identity(trial: Trial) -> Verdict:
     )
 
 
-def copies(trial: Trial) -> Verdict:
+def copies(trial: ControlContext) -> Verdict:
     """Of a whole scan, in any timing, or of single regions' time courses."""
     explained = {e.before.digest for e in trial.sample}
     train = [scan for scan in trial.fit.scans if scan.digest not in explained]

@@ -5,20 +5,20 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from counterbold.analysis.fields import correlation
-from counterbold.classifiers.builtin import train_classifier
-from counterbold.controls.nulls import summarize
-from counterbold.controls.trial import Trial
+from counterbold.classifiers.builtin.catalogue import train_classifier
+from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.cohort import Cohort
 from counterbold.data.simulation import simulate
-from counterbold.data.splits import at_most
+from counterbold.data.splits import subsample
+from counterbold.features.means import pearson
+from counterbold.stats.nulls import summarize
 
 MOST_SCANS, FEWEST_PEOPLE = 200, 20
 SIZES = {"series": 0.8, "map": 2.0}
 
 
-def _study(trial: Trial, base: Cohort, effect: str) -> dict[str, object]:
+def _study(trial: ControlContext, base: Cohort, effect: str) -> dict[str, object]:
     """With new, random labels and a linear classifier."""
     explainer, seed = trial.result.explainer, trial.result.explainer.training.seed
     cohort, truth = simulate(effect, base=base, size=SIZES[base.kind], seed=seed)
@@ -41,13 +41,13 @@ def _study(trial: Trial, base: Cohort, effect: str) -> dict[str, object]:
         row["connections_found"] = hits.sum() / len(truth.connections)
     if truth.task is not None and "control" in summary.sources:
         course = summary.time_map("control")[:, truth.regions].mean(1)
-        row["time_correlation"] = correlation(course, truth.task[: len(course)])
+        row["time_correlation"] = pearson(course, truth.task[: len(course)])
     return row
 
 
-def planted(trial: Trial) -> Verdict:
+def planted(trial: ControlContext) -> Verdict:
     train = trial.fit.scans
-    base = train.subset(replace(scan, events=()) for scan in at_most(train, MOST_SCANS))
+    base = train.subset(replace(scan, events=()) for scan in subsample(train, MOST_SCANS))
     if len(base.people) < FEWEST_PEOPLE:
         raise NotApplicable(f"It needs {FEWEST_PEOPLE} training people to plant an effect in.")
     effects = ["connectivity"] * (base.kind == "series") + ["activation", "none"]

@@ -9,19 +9,19 @@ import numpy as np
 import pandas as pd
 import torch
 
-from counterbold.analysis.fields import mean_of_known
-from counterbold.analysis.summary import Changes
 from counterbold.controls.covariates import covariates
-from counterbold.controls.crossfit import numbers, ridge_smoother
-from counterbold.controls.people import everyone
 from counterbold.controls.verdict import NotApplicable
 from counterbold.data.cohort import Cohort
+from counterbold.data.columns.spellings import group_key
 from counterbold.data.explanation import Explanation
 from counterbold.data.scan import Scan
-from counterbold.data.spellings import group_key
-from counterbold.data.splits import at_most, fold_numbers
+from counterbold.data.splits import fold_numbers, subsample
+from counterbold.evaluation.crossfit import numbers, ridge_smoother
+from counterbold.evaluation.people import everyone
 from counterbold.explain.result import Result
+from counterbold.features.fields import mean_of_known
 from counterbold.runtime.products import product
+from counterbold.stats.summary import Changes
 
 MOST_SCANS, MOST_VALUES = 1500, 1 << 26  # the latter: scans × features
 FOLDS = 5
@@ -132,8 +132,8 @@ def _sampled(usable: np.ndarray, is_explained: np.ndarray, most: int) -> list[in
     explained, others = (
         np.flatnonzero(usable & side).tolist() for side in (is_explained, ~is_explained)
     )
-    explained = at_most(explained, max(most // 2, most - len(others)))
-    return sorted(explained + at_most(others, most - len(explained)))
+    explained = subsample(explained, max(most // 2, most - len(others)))
+    return sorted(explained + subsample(others, most - len(explained)))
 
 
 def _nuisances(cohort: Cohort) -> pd.DataFrame:

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri, stdtr, stdtrit
 
-from counterbold.analysis.fields import correlation
 from counterbold.controls.confounds import CLEAR, DOUBTFUL, with_limits
-from counterbold.controls.crossfit import residuals
+from counterbold.controls.context import ControlContext
 from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
-from counterbold.controls.trial import Trial
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.explanation import Explanation
-from counterbold.data.splits import at_most
-from counterbold.errors import some
+from counterbold.data.splits import subsample
+from counterbold.errors import format_names
+from counterbold.evaluation.crossfit import residuals
+from counterbold.features.means import pearson
 
 MOST_EDITS = 200
 LEAST_SHIFT, LARGE_SHIFT = 0.1, 0.3  # standard deviations within a class
@@ -87,7 +87,7 @@ def _shifts(population: Population, edits: Sequence[Explanation]) -> Iterator[di
             # The slope on other people turns a shrunken prediction into the nuisance's own units.
             slope = max(0.0, predicted @ y) / (predicted @ predicted or 1)
             known = {"covariate": name, "judged": name not in NOT_JUDGED, "marker": marker}
-            about = {"n": population.count_people(rows), "predictor_r": correlation(predicted, y)}
+            about = {"n": population.count_people(rows), "predictor_r": pearson(predicted, y)}
             for (source, target), signs in directions.items():
                 weights = slope * signs[signs != 0, None] * predictor.of_edits[signs != 0]
                 way = {"direction": f"{source} → {target}"}
@@ -128,8 +128,8 @@ def _table(rows: pd.DataFrame) -> pd.DataFrame:
     return clearest.drop(columns=["error", "freedom"]).reset_index(drop=True)
 
 
-def nuisance_shift(trial: Trial) -> Verdict:
-    population, edits = trial.population, at_most(trial.flipped, MOST_EDITS)
+def nuisance_shift(trial: ControlContext) -> Verdict:
+    population, edits = trial.population, subsample(trial.flipped, MOST_EDITS)
     population.require_nuisances()
     rows = pd.DataFrame(_shifts(population, edits))
     if rows.empty or not rows.judged.any():
@@ -143,8 +143,8 @@ def nuisance_shift(trial: Trial) -> Verdict:
         sentence = f"{_moves(judged[is_doubtful])}, which is too little or too uncertain to fail."
         return Verdict.of(None, sentence, size[is_doubtful].max(), table)
     sentence = (
-        f"{len(edits)} edits do not clearly move predicted {some(judged.covariate)} (at most "
-        f"{size.max():.2f} SD, by predictors fitted to {judged.n.max()} people)."
+        f"{len(edits)} edits do not clearly move predicted {format_names(judged.covariate)} (at "
+        f"most {size.max():.2f} SD, by predictors fitted to {judged.n.max()} people)."
     )
     return with_limits(Verdict.of(True, sentence, size.max(), table), judged)
 
@@ -158,5 +158,5 @@ def _moves(rows: pd.DataFrame) -> str:
         f"{abs(first['shift']):.2f} SD (95%: {low:.2f} to {high:.2f}; "
         f"{first['agreeing']} of {first['edits']} edits agree)"
     )
-    also = some(row["covariate"] for row in others)
+    also = format_names(row["covariate"] for row in others)
     return f"{sentence}, and also move {also}" if others else sentence

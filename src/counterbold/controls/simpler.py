@@ -7,22 +7,23 @@ import numpy as np
 import pandas as pd
 import torch
 
-from counterbold.analysis.fields import correlation, mean_of_known
-from counterbold.controls.trial import Trial
+from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import Verdict
-from counterbold.data.splits import at_most
+from counterbold.data.splits import subsample
 from counterbold.errors import InputError
-from counterbold.explain.attempts import Job
+from counterbold.explain.attempts import EditTask
+from counterbold.features.fields import mean_of_known
+from counterbold.features.means import pearson
 from counterbold.methods.attribution import attribute, region_sizes
 
 MOST_SCANS, OCCLUDED_SCANS, MOST_OCCLUDED = 200, 8, 1000
 AGREES = 0.3  # correlation
 
 
-def _activation_pattern(trial: Trial) -> np.ndarray:
+def _activation_pattern(trial: ControlContext) -> np.ndarray:
     """Each feature's covariance with the model's scores, pooled by region."""
     fields, family = trial.summary.fields, trial.summary.changes.main_family
-    scans = at_most(list({e.scan: e.in_source() for e in trial.flipped}.values()), MOST_SCANS)
+    scans = subsample(list({e.scan: e.in_source() for e in trial.flipped}.values()), MOST_SCANS)
     x = np.stack([getattr(fields, family)(e.before) for e in scans])
     y = pd.DataFrame([e.scores for e in scans]).to_numpy(np.float32)
     y = y - y.mean(1, keepdims=True) if y.shape[1] > 1 else y
@@ -32,12 +33,12 @@ def _activation_pattern(trial: Trial) -> np.ndarray:
     return np.sqrt(fields.by_region(family, covariance.square().mean(1).numpy())) / len(x)
 
 
-def _gradient(trial: Trial, job: Job) -> np.ndarray:
+def _gradient(trial: ControlContext, job: EditTask) -> np.ndarray:
     margin = partial(trial.model.margin, target=torch.tensor([job.goal]))
     return trial.model.gradient_of(margin, torch.tensor(job.scan.array)[None])[0].numpy()
 
 
-def _maps(trial: Trial) -> dict[str, np.ndarray]:
+def _maps(trial: ControlContext) -> dict[str, np.ndarray]:
     summary, found = trial.summary, {}
     differences = [
         d.standard(d.real).max(0)
@@ -61,10 +62,10 @@ def _maps(trial: Trial) -> dict[str, np.ndarray]:
     return found
 
 
-def simpler(trial: Trial) -> Verdict:
+def simpler(trial: ControlContext) -> Verdict:
     summary, others = trial.summary, _maps(trial)
     ours = summary.ranking.groupby("region").shared.mean().reindex(summary.names).to_numpy()
-    r = {name.replace("_", " "): correlation(ours, own) for name, own in others.items()}
+    r = {name.replace("_", " "): pearson(ours, own) for name, own in others.items()}
     listed = ", ".join(f"the {name} at {value:.2f}" for name, value in r.items())
     table = pd.DataFrame({"region": summary.names, "counterfactual": ours} | others)
     best = max(r.values())

@@ -5,10 +5,10 @@ One fitted model edits everyone alike, so only a refit can tell whether the peop
 
 import numpy as np
 
-from counterbold.controls.retraining import recipe_of
-from counterbold.controls.trial import Trial
+from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict
-from counterbold.data.splits import at_most, fold_numbers
+from counterbold.data.splits import fold_numbers, subsample
+from counterbold.stats.retraining import recipe_of
 
 STABLE = 0.5  # correlation
 MOST_SCANS = 400
@@ -19,7 +19,7 @@ def _verdict(r: float, scans: int, between: str) -> Verdict:
     return Verdict.of(r >= STABLE, sentence, r)
 
 
-def halves(trial: Trial) -> Verdict:
+def halves(trial: ControlContext) -> Verdict:
     """The model and the method, each refitted to one half of the training people."""
     train, retrain = trial.fit.scans, recipe_of(trial.model, trial.retrain)
     sides, edits = fold_numbers(train.independent_groups, 2, train.labels), []
@@ -30,9 +30,9 @@ def halves(trial: Trial) -> Verdict:
     return _verdict(trial.agreement(*edits), len(trial.sample), between)
 
 
-def folds(trial: Trial) -> Verdict:
+def folds(trial: ControlContext) -> Verdict:
     sides = ([e for e in trial.flipped if e.fold % 2 == k] for k in range(2))
-    first, second = (at_most(side, MOST_SCANS) for side in sides)
+    first, second = (subsample(side, MOST_SCANS) for side in sides)
     if not (first and second):
         raise NotApplicable("There is one model only; explain with folds to compare several.")
     r, by_overlap = trial.agreement(first, second), _overlap(len(trial.result.explainer.fits))
@@ -49,14 +49,14 @@ def _overlap(n_folds: int) -> float:
     return float(odd @ even / np.sqrt((odd @ odd) * (even @ even)))
 
 
-def seeds(trial: Trial) -> Verdict:
+def seeds(trial: ControlContext) -> Verdict:
     explainer = trial.result.explainer
     twin = explainer.refitted(trial.fold, trial.model, seed=explainer.training.seed + 1)
     edits = (trial.with_arrays(trial.edits(fitted)) for fitted in (None, twin))
     return _verdict(trial.agreement(*edits), len(trial.sample), "two seeds of the method")
 
 
-def strengths(trial: Trial) -> Verdict:
+def strengths(trial: ControlContext) -> Verdict:
     """Beyond the reconstruction, which they share."""
     edits = (trial.with_changes(trial.guided_changes(factor=factor)) for factor in (0.5, 2.0))
     return _verdict(trial.agreement(*edits), len(trial.sample), "half and twice the strength")

@@ -1,1 +1,1 @@
-"""Scans, cohorts, explanations and the measures on them."""
+"""Scans, cohorts and explanations, as plain data."""

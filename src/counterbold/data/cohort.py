@@ -10,23 +10,29 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
-from counterbold.data.anatomy import Anatomy
-from counterbold.data.atlas import Atlas
-from counterbold.data.columns import as_cells, clean_columns, clean_labels, label_cells, role_notes
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.atlas import Atlas
+from counterbold.data.columns.cleaning import (
+    as_cells,
+    clean_columns,
+    clean_labels,
+    label_cells,
+    role_notes,
+)
+from counterbold.data.columns.roles import GivenRoles, Roles
+from counterbold.data.columns.spellings import commonest_spellings, group_key
 from counterbold.data.fingerprinting import apparent_people
-from counterbold.data.roles import GivenRoles, Roles
 from counterbold.data.scan import KINDS, Scan, clean
-from counterbold.data.spellings import commonest_spellings, group_key
 from counterbold.data.splits import held_out_groups, join_linked
 from counterbold.data.task import Event
-from counterbold.errors import InputError, dimensions, require_choice, some
+from counterbold.errors import InputError, format_names, format_shape, require_choice
 from counterbold.runtime.progress import say
 from counterbold.store import fingerprint
 
 if TYPE_CHECKING:
     from nibabel.cifti2 import BrainModelAxis
 
-    from counterbold.data.projection import Projection
+    from counterbold.data.brain.projection import Projection
 
 
 @dataclass(frozen=True)
@@ -102,7 +108,7 @@ class Cohort(Sequence[Scan]):
         for i, scan in enumerate(scans):
             if scan.missing.shape != first.shape or scan.missing.size != len(names):
                 raise InputError(
-                    f"Scan {i} ({scan.name}) has {dimensions(scan.missing.shape)} regions, not "
+                    f"Scan {i} ({scan.name}) has {format_shape(scan.missing.shape)} regions, not "
                     f"{len(names)}. A series is (frames, regions), with the same regions in all."
                 )
         standardized = standardize and kind == "series"
@@ -207,9 +213,9 @@ class Cohort(Sequence[Scan]):
         joined = [list(names) for names in names_of.values() if len(names) > 1]
         note = (
             f"Some scans are so alike that they seem to be one person's, such as those of "
-            f"{some(joined[0])}. They count as one person in splits and tests, which leaves "
-            f"{len(names_of)} of {len(self.people)} people. Likeness can miss scans and join "
-            "strangers: say whose each scan is, with participants= or a participants table."
+            f"{format_names(joined[0])}. They count as one person in splits and tests, which "
+            f"leaves {len(names_of)} of {len(self.people)} people. Likeness can miss scans and "
+            "join strangers: say whose each scan is, with participants= or a participants table."
         )
         warnings.warn(note, stacklevel=3)
         scans = (
@@ -227,7 +233,7 @@ class Cohort(Sequence[Scan]):
         """
         groups = self._kept_together(by)
         if len(set(groups)) == 1 < len(set(self._groups(by))):
-            columns = some(self.roles.columns("family"))
+            columns = format_names(self.roles.columns("family"))
             cause = (
                 f"relatives (by {columns}) or copies of a scan" if columns else "copies of a scan"
             )
@@ -260,7 +266,9 @@ class Cohort(Sequence[Scan]):
         named = numbered(len(expected)) not in (tuple(expected), self.regions)
         other = [f"{b} for {a}" for a, b in zip(expected, self.regions, strict=True) if a != b]
         if named and other:
-            raise InputError(f"These scans have other regions than the {owner}: {some(other, 3)}.")
+            raise InputError(
+                f"These scans have other regions than the {owner}: {format_names(other, 3)}."
+            )
 
     def column_for(self, name: str) -> str:
         """The column of `info` that has this name, or else plays this role."""
@@ -294,7 +302,7 @@ class Cohort(Sequence[Scan]):
                 cell or f"{scan.participant} alone" for scan, cell in zip(self, cells, strict=True)
             ]
         elif lacking := [scan.name for scan, cell in zip(self, cells, strict=True) if not cell]:
-            raise InputError(f"Cannot split by {by!r}: it is unknown for {some(lacking)}.")
+            raise InputError(f"Cannot split by {by!r}: it is unknown for {format_names(lacking)}.")
         else:
             self._require_one_each(by, cells)
         spelling = commonest_spellings(sorted(cells), group_key)

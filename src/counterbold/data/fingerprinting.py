@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from counterbold.data.columns.spellings import exact_number
 from counterbold.data.scan import Scan
-from counterbold.data.spellings import exact_number
-from counterbold.data.splits import at_most
+from counterbold.data.splits import subsample
 
 Grouping = Sequence[str | None]  # a value for each scan
 
@@ -93,11 +93,11 @@ def _features(scans: Sequence[Scan]) -> np.ndarray:
     """(scans, features): connections in Fisher z, or a map's elements; NaN where missing."""
     size = scans[0].missing.size
     if not scans[0].frames:
-        elements = np.array(at_most(range(size), MOST_FEATURES))
+        elements = np.array(subsample(range(size), MOST_FEATURES))
         return np.stack([scan.with_gaps.ravel()[elements] for scan in scans])
-    regions = np.array(at_most(range(size), MOST_REGIONS))
+    regions = np.array(subsample(range(size), MOST_REGIONS))
     rows, columns = np.triu_indices(len(regions), 1)
-    edges = np.array(at_most(range(len(rows)), MOST_FEATURES), int)
+    edges = np.array(subsample(range(len(rows)), MOST_FEATURES), int)
     rows, columns = rows[edges], columns[edges]
     features = np.empty((len(scans), len(edges)), np.float32)
     for i, scan in enumerate(scans):
@@ -125,7 +125,7 @@ def _individual_part(features: np.ndarray, groupings: Sequence[Grouping]) -> np.
 
 def _flattened(x: np.ndarray, count: int) -> np.ndarray:
     """Shrink the leading principal components to the variance of the next."""
-    sample = x[at_most(range(len(x)), SAMPLE)]
+    sample = x[subsample(range(len(x)), SAMPLE)]
     variances, scores = np.linalg.eigh(sample @ sample.T)
     floor = max(variances[-count - 1], 0)
     leading = variances > floor

@@ -12,7 +12,7 @@ from counterbold.data.scan import Scan
 from counterbold.store import fingerprint
 
 if TYPE_CHECKING:
-    from counterbold.data.projection import Projection
+    from counterbold.data.brain.projection import Projection
 
 
 def scan_key(scan: Scan) -> str:

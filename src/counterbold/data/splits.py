@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import TypeVar
 
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError, format_names
 from counterbold.store import fingerprint
 
 Item = TypeVar("Item")
@@ -26,7 +26,7 @@ def held_out_groups(
     for group, label in zip(groups, labels, strict=True):
         found[group].add(str(label))
     if len(found) < 2:
-        raise InputError(f"Cannot split: there is only {some(found) or 'nobody'}.")
+        raise InputError(f"Cannot split: there is only {format_names(found) or 'nobody'}.")
     strata = defaultdict(list)
     for group in sorted(found, key=lambda group: fingerprint(seed, share, group)):
         strata[frozenset(found[group])].append(group)
@@ -80,12 +80,12 @@ def fold_numbers(
     return [fold_of[group] for group in groups]
 
 
-def at_most(items: Sequence[Item], count: int) -> list[Item]:
+def subsample(items: Sequence[Item], count: int) -> list[Item]:
     """All of them, or the same random choice each time, in their order."""
     chosen = random.Random(0).sample(range(len(items)), min(count, len(items)))
     return [items[i] for i in sorted(chosen)]
 
 
-def in_turns(groups: Iterable[Iterable[Item]]) -> list[Item]:
+def round_robin(groups: Iterable[Iterable[Item]]) -> list[Item]:
     """Each group's first item, then each one's second, and so on."""
     return [item for turn in zip_longest(*groups) for item in turn if item is not None]

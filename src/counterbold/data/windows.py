@@ -16,7 +16,7 @@ def window_starts(frames: int, window: int) -> list[int]:
     return [*range(0, last, max(1, window // 2)), last]
 
 
-def cut(x: Tensor, window: int) -> Tensor:
+def cut_windows(x: Tensor, window: int) -> Tensor:
     """(batch, frames, regions) -> (batch × windows, min(window, frames), regions)."""
     if x.shape[1] <= window:
         return x
@@ -24,8 +24,8 @@ def cut(x: Tensor, window: int) -> Tensor:
     return torch.stack([x[:, start : start + window] for start in starts], 1).flatten(0, 1)
 
 
-def merge(pieces: Tensor, frames: int) -> Tensor:
-    """The inverse of `cut`, averaging where windows overlap."""
+def merge_windows(pieces: Tensor, frames: int) -> Tensor:
+    """The inverse of `cut_windows`, averaging where windows overlap."""
     _, window, regions = pieces.shape
     if window == frames:
         return pieces
@@ -44,7 +44,7 @@ def in_batches(function: Callable[..., Tensor], most_frames: int, *rows: Tensor)
     return torch.cat([function(*part) for part in zip(*(x.split(size) for x in rows), strict=True)])
 
 
-def stretches(scan: Scan, window: int) -> list[tuple[int, int]]:
+def uncensored_spans(scan: Scan, window: int) -> list[tuple[int, int]]:
     """Spans without censored frames, less those under half the longest (or half a window)."""
     edges = np.flatnonzero(np.diff(np.r_[True, scan.censored, True])).reshape(-1, 2).tolist()
     usable = min(window, max(stop - start for start, stop in edges)) / 2
@@ -63,7 +63,7 @@ def random_crops(scans: Sequence[Scan], window: int) -> Tensor:
     """
     spans = []
     for scan in scans:
-        options = stretches(scan, window)
+        options = uncensored_spans(scan, window)
         lengths = torch.tensor([float(stop - start) for start, stop in options])
         spans.append(options[int(lengths.multinomial(1))])
     frames = min(window, *(stop - start for start, stop in spans))

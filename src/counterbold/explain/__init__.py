@@ -1,1 +1,1 @@
-"""The driver: batching, masks, tuning, retries and scoring, for any method."""
+"""Running any method over a cohort: batches, frozen entries, strengths and scoring."""

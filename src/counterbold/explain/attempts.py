@@ -10,13 +10,13 @@ from torch import Tensor
 
 from counterbold.classifiers.model import Model
 from counterbold.data.explanation import Explanation
-from counterbold.data.measures import match_moments
+from counterbold.data.moments import match_moments
 from counterbold.data.scan import Scan
 from counterbold.data.windows import equal_length_batches
 from counterbold.errors import ModelFailure
 from counterbold.methods.base import Method
 from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.memory import in_halves
+from counterbold.runtime.memory import halving_on_oom
 from counterbold.runtime.progress import say
 from counterbold.runtime.seeds import generator
 
@@ -24,7 +24,7 @@ Goal = int | tuple[float, float]  # a class, or a value and its tolerance
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
+class EditTask:
     """One scan to move to one goal."""
 
     scan: Scan
@@ -48,10 +48,12 @@ class Editor:
     seed: int
     standardized: bool
 
-    def batches(self, jobs: Sequence[Job]) -> Iterator[list[int]]:
+    def batches(self, jobs: Sequence[EditTask]) -> Iterator[list[int]]:
         return equal_length_batches([job.scan.cost for job in jobs], self.hardware.batch_frames)
 
-    def climb(self, jobs: Sequence[Job], strengths: Sequence[float]) -> list[Explanation]:
+    def try_strengths(
+        self, jobs: Sequence[EditTask], strengths: Sequence[float]
+    ) -> list[Explanation]:
         """For one batch, keep the first attempt that flips, or else the first that gave numbers."""
         kept = [self._unchanged(job) for job in jobs]
         waiting = [
@@ -60,25 +62,25 @@ class Editor:
         for strength in strengths:
             if not waiting:
                 break
-            attempts = in_halves(partial(self._survived, strength), [jobs[i] for i in waiting])
+            attempts = halving_on_oom(partial(self._survived, strength), [jobs[i] for i in waiting])
             for i, attempt in zip(waiting, attempts, strict=True):
                 if attempt.status == "flipped" or kept[i].status == "failed":
                     kept[i] = attempt
             waiting = [i for i in waiting if kept[i].status != "flipped"]
         return kept
 
-    def once(self, jobs: Sequence[Job], strength: float | None) -> list[np.ndarray]:
+    def once(self, jobs: Sequence[EditTask], strength: float | None) -> list[np.ndarray]:
         """One pass over any number of jobs, whatever the model then says."""
         arrays: dict[int, np.ndarray] = {}
         for batch in self.batches(jobs):
-            edited = in_halves(
+            edited = halving_on_oom(
                 lambda own: list(self.edited(own, strength)[0].cpu().numpy()),
                 [jobs[i] for i in batch],
             )
             arrays |= dict(zip(batch, edited, strict=True))
         return [arrays[i] for i in range(len(jobs))]
 
-    def edited(self, jobs: Sequence[Job], strength: float | None) -> tuple[Tensor, Tensor]:
+    def edited(self, jobs: Sequence[EditTask], strength: float | None) -> tuple[Tensor, Tensor]:
         """One pass within the constraints, and where it gave numbers; elsewhere the original.
 
         Without a strength, the pass has the same noise and no guidance.
@@ -99,7 +101,7 @@ class Editor:
         edited[~finite] = x[~finite]
         return edited, finite
 
-    def _survived(self, strength: float, jobs: Sequence[Job]) -> list[Explanation]:
+    def _survived(self, strength: float, jobs: Sequence[EditTask]) -> list[Explanation]:
         """A model that raises on one scan's edit fails that scan, and no other."""
         try:
             return list(self._attempt(jobs, strength))
@@ -109,7 +111,7 @@ class Editor:
             say(f"The model fails on an edit of {jobs[0].scan.name}. It said: {error.said}")
             return [self._unchanged(jobs[0])]
 
-    def _attempt(self, jobs: Sequence[Job], strength: float) -> Iterator[Explanation]:
+    def _attempt(self, jobs: Sequence[EditTask], strength: float) -> Iterator[Explanation]:
         edited, finite = self.edited(jobs, strength)
         logits = self.model.logits(edited).cpu()
         for job, array, scores, usable in zip(jobs, edited.cpu(), logits, finite, strict=True):
@@ -125,7 +127,7 @@ class Editor:
                 counterfactual=array.numpy().copy(),
             )
 
-    def _unchanged(self, job: Job) -> Explanation:
+    def _unchanged(self, job: EditTask) -> Explanation:
         scan, goal, answered = job.scan, job.goal, _answered(job.logits)
         predicted = self.model.decision(job.logits) if answered else None
         probability = _probability(job.logits, goal) if answered else None

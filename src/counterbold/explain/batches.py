@@ -18,13 +18,13 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, stay_on_disk
 from counterbold.data.keys import cohort_key, scan_key
 from counterbold.data.scan import Scan
-from counterbold.explain.attempts import Job, reached
+from counterbold.explain.attempts import EditTask, reached
+from counterbold.explain.back_projection import with_way_back
 from counterbold.explain.fewest import with_fewest_regions
-from counterbold.explain.jobs import Frozen, plan_jobs
 from counterbold.explain.probabilities import with_own_probabilities
 from counterbold.explain.strength import retry_ladder
-from counterbold.explain.way_back import with_way_back
-from counterbold.runtime.jobs import shared_folder, spread
+from counterbold.explain.targets import Frozen, plan_edits
+from counterbold.runtime.jobs import run_jobs, shared_folder
 
 if TYPE_CHECKING:
     from counterbold.explain.explainer import Explainer
@@ -43,10 +43,10 @@ class Batch:
 
     def planned(
         self, model: Model, tolerance: float | None, frozen: Frozen
-    ) -> tuple[list[int], list[Job]]:
+    ) -> tuple[list[int], list[EditTask]]:
         """Its jobs, and the place of each one's scan. Scans on disk are read once for them all."""
         scans = [scan.in_memory() for scan in self.scans]
-        plans = plan_jobs(scans, model, self.targets, tolerance, frozen)
+        plans = plan_edits(scans, model, self.targets, tolerance, frozen)
         places = [place for place, own in zip(self.places, plans, strict=True) for _ in own]
         return places, [job for plan in plans for job in plan]
 
@@ -69,7 +69,7 @@ class Request:
         large = stay_on_disk(sum(s.size * (others if str(to) == "all" else 1) for s, to in pairs))
         scratch = shared_folder() if large and folder is None else None
         request = self._stored_in(scratch.name if scratch else folder, large)
-        found = spread("Explaining", request._answers, batches, size=lambda own: len(own.scans))
+        found = run_jobs("Explaining", request._answers, batches, size=lambda own: len(own.scans))
         answers = [
             own for _, own in sorted((row for own in found for row in own), key=itemgetter(0))
         ]
@@ -91,7 +91,7 @@ class Request:
             answers += self._kept(batch.fold, [jobs[i] for i in rows])
         return list(zip(places, answers, strict=True))
 
-    def _kept(self, fold: int, jobs: list[Job]) -> list[Answer]:
+    def _kept(self, fold: int, jobs: list[EditTask]) -> list[Answer]:
         if self.folder is None:
             return [(explanation, None) for explanation in self._explained(fold, jobs)]
         paths = [self.folder / self._name(fold, job) for job in jobs]
@@ -108,10 +108,10 @@ class Request:
         pairs = zip(filter(None, found), paths, strict=True)
         return [(e.left_in(path) if self.on_disk else e, path) for e, path in pairs]
 
-    def _explained(self, fold: int, jobs: list[Job]) -> list[Explanation]:
+    def _explained(self, fold: int, jobs: list[EditTask]) -> list[Explanation]:
         editor = self.explainer.editor(self.explainer.fits[fold].method, self.like)
         started = time.perf_counter()
-        explanations = editor.climb(jobs, self._strengths(fold))
+        explanations = editor.try_strengths(jobs, self._strengths(fold))
         if self.fewest:
             explanations = with_fewest_regions(editor, jobs, explanations)
         seconds = (time.perf_counter() - started) / len(jobs)
@@ -123,7 +123,7 @@ class Request:
     def _strengths(self, fold: int) -> Sequence[float]:
         """A strength tuned for another classifier says nothing: climb the whole ladder then."""
         asked, fit = self.explainer, self.explainer.fits[fold]
-        ladder = fit.method.ladder
+        ladder = fit.method.strength_grid
         if ladder and asked.retries and asked.strength is None and fit.serves_another:
             return ladder
         return retry_ladder(fit.fitted.strength, asked.retries, both_ways=bool(ladder))
@@ -137,7 +137,7 @@ class Request:
         request = self.explainer.options(), fold, self.fewest, cohort_key(self.like)
         return store.fingerprint([store.release(), request, record.settings, model, weights])
 
-    def _name(self, fold: int, job: Job) -> str:
+    def _name(self, fold: int, job: EditTask) -> str:
         """For all that an explanation depends on, so that a stale one is never found."""
         classes = self.explainer.fits[fold].method.classifier.classes
         target = job.goal[0] if isinstance(job.goal, tuple) else classes[job.goal]
@@ -145,7 +145,7 @@ class Request:
         return f"{store.safe_name(f'{job.scan.name}_to-{target}')}_{key}.json"
 
 
-def _holds(stored: Explanation, job: Job, model: Model) -> bool:
+def _holds(stored: Explanation, job: EditTask, model: Model) -> bool:
     """Whether the model still says what is stored. A failure's cause may have passed."""
     if stored.status == "failed" or not np.allclose(
         [*stored.scores.values()], job.logits, 0.01, 1e-3

@@ -15,15 +15,15 @@ from counterbold.classifiers.masker import Masking
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import equal_length_batches
-from counterbold.errors import InputError, about, require_choice, require_types
+from counterbold.differences.record import Differences, each_once
+from counterbold.errors import InputError, naming_file, require_choice, require_types
 from counterbold.explain.attempts import Editor
 from counterbold.explain.batches import Batch, Request
-from counterbold.explain.differences.record import Differences, each_once
-from counterbold.explain.differences.saving import SavedTest
-from counterbold.explain.fit import Fit
+from counterbold.explain.fit import FittedMethod
 from counterbold.explain.fitting import fit_folds
-from counterbold.explain.jobs import Chosen, frozen_in, one_target_each, require_targets
 from counterbold.explain.result import EditRequest, Result
+from counterbold.explain.targets import Chosen, frozen_in, one_target_each, require_targets
+from counterbold.explain.training_test import SavedTest
 from counterbold.methods import METHODS, Method
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.runtime.hardware import Hardware
@@ -65,11 +65,11 @@ class Explainer:
         self.settings = METHODS[method].Settings(**{k: v for k, v in options.items() if k in own})
         self.hardware = Hardware.choose(self.training.device, self.training.precision)
         self.classifier: Model | Folds | None = None
-        self._fits: list[Fit] = []
+        self._fits: list[FittedMethod] = []
         self.saved_test: SavedTest | None = None  # of a loaded explainer
 
     @property
-    def fits(self) -> list[Fit]:
+    def fits(self) -> list[FittedMethod]:
         """One, or one per fold."""
         if not self._fits:
             raise InputError("This explainer is not fitted; call fit(cohort, classifier) first.")
@@ -94,7 +94,7 @@ class Explainer:
             cohort.require_kind(method.kinds[0], f"The method {self.name}")
         if self.prior is None:
             return method, []
-        learnt, earlier, _ = Fit.read(store.load(self.prior / FILE, "explainer"), 0)
+        learnt, earlier, _ = FittedMethod.read(store.load(self.prior / FILE, "explainer"), 0)
         if not FractionalPrior.is_in(learnt):
             raise InputError(f"{self.prior} holds no trained prior; a diffusion method trains one.")
         earlier.require_same_units(cohort, f"prior in {self.prior}")
@@ -258,7 +258,7 @@ class Explainer:
         elif self.saved_test:
             self.saved_test.save(folder)
 
-    def to_record(self, fits: Sequence[Fit]) -> store.Record:
+    def to_record(self, fits: Sequence[FittedMethod]) -> store.Record:
         records = [fit.to_record() for fit in fits]
         settings = {"options": self.options(), "fits": [record.settings for record in records]}
         tensors = {f"{i}.{k}": x for i, own in enumerate(records) for k, x in own.tensors.items()}
@@ -292,13 +292,13 @@ class Explainer:
         del options["device"], options["precision"]  # they belong to the machine that loads it
         return options
 
-    def read_fit(self, record: store.Record, number: int) -> Fit:
+    def read_fit(self, record: store.Record, number: int) -> FittedMethod:
         method = METHODS[self.name](self.settings)
-        learnt, fitted, signature = Fit.read(record, number)
+        learnt, fitted, signature = FittedMethod.read(record, number)
         method.restore(learnt, self.hardware)
         stored = store.unnest("masking", learnt.tensors)
         masking = Masking(**stored) if stored else None
-        return Fit(method, fitted, signature, masking=masking, version=record.version)
+        return FittedMethod(method, fitted, signature, masking=masking, version=record.version)
 
 
 def _restored(
@@ -340,11 +340,11 @@ def load_explainer(
     other options than the defaults.
     """
     record = store.load(Path(folder) / FILE, "explainer")
-    with about(Path(folder) / FILE):
+    with naming_file(Path(folder) / FILE):
         loaded = _restored(record, classifier, {"device": device, "precision": precision})
     loaded.saved_test = SavedTest.find(Path(folder))
     if train is not None:
         for fit, (_, own) in zip(loaded.fits, Folds.of(classifier).training(train), strict=True):
-            with about(Path(folder) / FILE):
+            with naming_file(Path(folder) / FILE):
                 fit.remember(own)
     return loaded

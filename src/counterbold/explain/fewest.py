@@ -7,11 +7,11 @@ from math import isqrt
 import numpy as np
 
 from counterbold.data.explanation import Explanation
-from counterbold.explain.attempts import Editor, Job
+from counterbold.explain.attempts import Editor, EditTask
 
 
 def with_fewest_regions(
-    editor: Editor, jobs: Sequence[Job], unrestricted: Sequence[Explanation]
+    editor: Editor, jobs: Sequence[EditTask], unrestricted: Sequence[Explanation]
 ) -> list[Explanation]:
     """For one batch. Each result flipped when it was tried, and did not with one region fewer."""
     best = list(unrestricted)
@@ -28,7 +28,7 @@ def with_fewest_regions(
         for strength in {unrestricted[i].strength or 0.0 for i in waiting}:
             own = [i for i in waiting if (unrestricted[i].strength or 0.0) == strength]
             narrowed = [replace(jobs[i], frozen_regions=ranks[i] >= counts[i]) for i in own]
-            for i, attempt in zip(own, editor.climb(narrowed, [strength]), strict=True):
+            for i, attempt in zip(own, editor.try_strengths(narrowed, [strength]), strict=True):
                 if attempt.status == "flipped":
                     best[i], enough[i] = attempt, counts[i]
                 else:

@@ -11,8 +11,8 @@ from counterbold import store
 from counterbold.classifiers.masker import Masking
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.splits import at_most
-from counterbold.errors import InputError, dimensions, some
+from counterbold.data.splits import subsample
+from counterbold.errors import InputError, format_names, format_shape
 from counterbold.methods import Method
 from counterbold.runtime.progress import say
 from counterbold.runtime.seeds import generator
@@ -46,7 +46,7 @@ class Signature:
         noise[2:] = 0.8 * noise[2:] + 0.6 * noise[2:, ..., :1]  # two with correlated regions
         taken = replace(self, logits=_answers(model, self.mean + self.spread * noise))
         if cohort:
-            chosen = at_most(cohort, BLENDS)
+            chosen = subsample(cohort, BLENDS)
             x = torch.tensor(np.stack([scan.array[: self.shape[0]] for scan in chosen]))
             blends = x.lerp(x.roll(len(x) // 2, 0), 0.45).split(4)
             taken.on_blends = [logit for own in blends for logit in _answers(model, own)]
@@ -76,7 +76,7 @@ def _answers(model: Model, x: torch.Tensor) -> list[float]:
 
 
 @dataclass
-class Fitted:
+class FitInfo:
     kind: str
     regions: list[str]
     shape: list[int]  # of a map, or of one frame
@@ -93,8 +93,10 @@ class Fitted:
         cohort.require_kind(self.kind, f"The {owner}")
         cohort.require_regions(self.regions, owner)
         if cohort and list(cohort[0].missing.shape) != self.shape:
-            found = dimensions(cohort[0].missing.shape)
-            raise InputError(f"The {owner} expects maps of {dimensions(self.shape)}, not {found}.")
+            found = format_shape(cohort[0].missing.shape)
+            raise InputError(
+                f"The {owner} expects maps of {format_shape(self.shape)}, not {found}."
+            )
         if cohort.standardized != self.standardized:
             how = 'standardize=True, or "block" for blocks'
             if not self.standardized:
@@ -103,9 +105,9 @@ class Fitted:
 
 
 @dataclass
-class Fit:
+class FittedMethod:
     method: Method
-    fitted: Fitted
+    fitted: FitInfo
     signature: Signature  # of the model that it was fitted for
     present: Signature | None = None  # of the one that it explains now
     cohort: Cohort | None = None  # that it was fitted to; never stored
@@ -129,7 +131,7 @@ class Fit:
             )
         self.method.classifier = model.frozen()
 
-    def with_model(self, model: Model) -> "Fit":
+    def with_model(self, model: Model) -> "FittedMethod":
         twin = replace(self, method=copy.copy(self.method))
         twin.attach(model)
         return twin
@@ -137,7 +139,7 @@ class Fit:
     def remember(self, cohort: Cohort) -> None:
         self.fitted.require_same_units(cohort, "explainer")
         if strangers := set(cohort.people) - set(self.fitted.people):
-            raise InputError(f"The explainer was not fitted to {some(sorted(strangers))}.")
+            raise InputError(f"The explainer was not fitted to {format_names(sorted(strangers))}.")
         if self.fitted.digest not in ("", cohort.digest):
             say(
                 "train= is not the explainer's training cohort, scan for scan and in order. If the "
@@ -163,9 +165,9 @@ class Fit:
         return store.Record(own | {"learnt": learnt.settings}, tensors)
 
     @staticmethod
-    def read(record: store.Record, number: int) -> tuple[store.Record, Fitted, Signature]:
+    def read(record: store.Record, number: int) -> tuple[store.Record, FitInfo, Signature]:
         """One of the fits in an explainer's record, with what its method learnt."""
         own = record.settings["fits"][number]
         tensors = store.unnest(str(number), record.tensors)
         learnt = store.Record(own["learnt"], tensors, record.version)
-        return learnt, Fitted(**own["fitted"]), Signature(**own["signature"])
+        return learnt, FitInfo(**own["fitted"]), Signature(**own["signature"])

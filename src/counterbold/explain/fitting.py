@@ -10,9 +10,9 @@ from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.keys import cohort_key
-from counterbold.errors import some
-from counterbold.explain.fit import Fit, Fitted, Signature
-from counterbold.explain.strength import TUNING_SCANS, tuned
+from counterbold.errors import format_names
+from counterbold.explain.fit import FitInfo, FittedMethod, Signature
+from counterbold.explain.strength import TUNING_SCANS, tune_strength
 from counterbold.methods import Method
 from counterbold.runtime import jobs
 from counterbold.runtime.checkpoints import Checkpoints
@@ -25,21 +25,23 @@ if TYPE_CHECKING:
 
 def fit_folds(
     explainer: "Explainer", folds: Iterable[tuple[Model, Cohort]], folder: str | Path | None
-) -> list[Fit]:
+) -> list[FittedMethod]:
     """Jobs leave their work in the checkpoints, where the same code as without jobs finds it."""
     with Checkpoints.at(folder) as kept:
-        fittings = [Fitting.of(explainer, model, cohort, kept) for model, cohort in folds]
-        if jobs.present().are_used and (waiting := [own for own in fittings if not own.stored()]):
+        fittings = [FitTask.of(explainer, model, cohort, kept) for model, cohort in folds]
+        if jobs.current_jobs().are_used and (
+            waiting := [own for own in fittings if not own.stored()]
+        ):
             trains = explainer.training.max_steps != 0
             count = trains * explainer.start(waiting[0].cohort)[0].parts
             parts = [(own, part) for own in waiting for part in range(count)]
-            jobs.spread("Training", lambda item: item[0].train(item[1]), parts, trains=True)
-            jobs.spread("Fitting", lambda own: own.fit().fitted, waiting)
+            jobs.run_jobs("Training", lambda item: item[0].train(item[1]), parts, trains=True)
+            jobs.run_jobs("Fitting", lambda own: own.fit().fitted, waiting)
         return [own.fit() for own in fittings]
 
 
 @dataclass(frozen=True)
-class Fitting:
+class FitTask:
     explainer: "Explainer"
     model: Model
     cohort: Cohort
@@ -49,7 +51,7 @@ class Fitting:
     @classmethod
     def of(
         cls, explainer: "Explainer", model: Model, cohort: Cohort, kept: Checkpoints
-    ) -> "Fitting":
+    ) -> "FitTask":
         """Its checkpoints belong to these scans, these settings, this prior and this model."""
         if kept.folder:
             method = explainer.name, explainer.settings, explainer.prior_digest
@@ -66,7 +68,7 @@ class Fitting:
         method, _ = self.explainer.start(self.cohort)
         method.train_part(part, *self._halves(), self.model, self._trainer())
 
-    def fit(self) -> Fit:
+    def fit(self) -> FittedMethod:
         if record := self.stored():
             fit = self.explainer.read_fit(record, 0)
             fit.attach(self.model)
@@ -90,7 +92,7 @@ class Fitting:
     def _trainer(self) -> Trainer:
         return Trainer(self.explainer.training, self.checkpoints)
 
-    def _fit(self) -> Fit:
+    def _fit(self) -> FittedMethod:
         model, cohort = self.model, self.cohort
         method, earlier_people = self.explainer.start(cohort)
         accuracy, (train, validation) = _remarked_accuracy(model, cohort), self._halves()
@@ -98,7 +100,7 @@ class Fitting:
 
         started = time.perf_counter()
         strength, trials = self._strength(method, validation)
-        fitted = Fitted(
+        fitted = FitInfo(
             kind=cohort.kind,
             regions=list(cohort.regions),
             shape=list(cohort[0].missing.shape),
@@ -112,7 +114,7 @@ class Fitting:
             digest=cohort.digest,
         )
         seconds = time.perf_counter() - started
-        return Fit(method, fitted, self.signature, self.signature, cohort, seconds)
+        return FittedMethod(method, fitted, self.signature, self.signature, cohort, seconds)
 
     def _strength(self, method: Method, validation: Cohort) -> tuple[float, list[dict[str, float]]]:
         explainer = self.explainer
@@ -120,16 +122,19 @@ class Fitting:
             return explainer.strength, []
         n_scans = explainer.tune
         if n_scans is None:
-            n_scans = TUNING_SCANS if method.ladder else 0
+            n_scans = TUNING_SCANS if method.strength_grid else 0
         if n_scans == 0 or explainer.training.max_steps == 0:
             return method.default_strength, []
-        return tuned(explainer.editor(method, validation), validation, n_scans)
+        return tune_strength(explainer.editor(method, validation), validation, n_scans)
 
 
 def _remarked_accuracy(model: Model, cohort: Cohort) -> float | None:
     accuracy = model.accuracy(cohort)
     if model.classes and cohort.classes and not set(model.classes) & set(cohort.classes):
-        say(f"No label is among the model's classes ({some(model.classes)}): nothing is judged.")
+        say(
+            f"No label is among the model's classes ({format_names(model.classes)}): nothing is "
+            "judged."
+        )
     if model.is_below_chance(accuracy):
         say(f"The model's balanced accuracy is {accuracy:.2f}. Are its classes in output order?")
     return accuracy

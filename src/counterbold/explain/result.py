@@ -5,11 +5,11 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
-from counterbold.data.anatomy import Anatomy
+from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
-from counterbold.explain.jobs import Frozen
-from counterbold.store import Shelf
+from counterbold.explain.targets import Frozen
+from counterbold.store import RecordCache
 
 if TYPE_CHECKING:
     from counterbold.explain.explainer import Explainer
@@ -36,7 +36,9 @@ class Result(Sequence[Explanation]):
     cohort: Cohort | None = None  # the explained scans, unless read from a study's folder
     request: EditRequest = field(default_factory=EditRequest)
     tested_with: Mapping[str, Any] = field(default_factory=dict)  # a study's options of `summarize`
-    checks: Shelf = field(default_factory=Shelf, init=False)  # its nulls and controls so far
+    checks: RecordCache = field(
+        default_factory=RecordCache, init=False
+    )  # its nulls and controls so far
 
     @property
     def frozen(self) -> Frozen | None:

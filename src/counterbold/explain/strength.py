@@ -1,11 +1,11 @@
-"""Choosing the strength on validation scans, and the ladder of retries around it."""
+"""Choosing the strength on validation scans, and the strengths to retry with."""
 
 from statistics import fmean
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.splits import at_most
+from counterbold.data.splits import subsample
 from counterbold.explain.attempts import Editor
-from counterbold.explain.jobs import frozen_in, plan_jobs
+from counterbold.explain.targets import frozen_in, plan_edits
 from counterbold.runtime.progress import progress
 
 WANTED_FLIP_RATE = 0.99
@@ -13,21 +13,23 @@ TUNING_SCANS = 100
 LADDER = (0.25, 0.5, 1.0, 2.0, 4.0)  # for a method without its own
 
 
-def tuned(editor: Editor, validation: Cohort, most: int) -> tuple[float, list[dict[str, float]]]:
+def tune_strength(
+    editor: Editor, validation: Cohort, most: int
+) -> tuple[float, list[dict[str, float]]]:
     """The closest strength that flips 99% (failing that, the most), and the rungs that it tried.
 
     It climbs until a rung that flips 99% lies further from the scans than the one below.
     """
-    scans = validation.subset(at_most(validation, most))
+    scans = validation.subset(subsample(validation, most))
     frozen = frozen_in(scans)
-    jobs = [job for (job,) in plan_jobs(scans, editor.model, [None] * len(scans), None, frozen)]
-    ladder = editor.method.ladder or LADDER
+    jobs = [job for (job,) in plan_edits(scans, editor.model, [None] * len(scans), None, frozen)]
+    strength_grid = editor.method.strength_grid or LADDER
     trials: list[dict[str, float]] = []
-    with progress("Choosing the strength", len(ladder) * len(jobs)) as advance:
-        for strength in ladder:
+    with progress("Choosing the strength", len(strength_grid) * len(jobs)) as advance:
+        for strength in strength_grid:
             flips, distances = [], []
             for batch in editor.batches(jobs):
-                explanations = editor.climb([jobs[i] for i in batch], [strength])
+                explanations = editor.try_strengths([jobs[i] for i in batch], [strength])
                 flips += [e.status == "flipped" for e in explanations]
                 distances += [e.size.proximity for e in explanations]
                 advance(len(batch))

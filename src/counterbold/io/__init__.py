@@ -1,1 +1,1 @@
-"""Readers."""
+"""Reading the files that researchers have, and writing results for other programs."""

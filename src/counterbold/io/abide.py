@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from counterbold.data.cohort import Cohort
-from counterbold.io.export import write_table
 from counterbold.io.load import load
+from counterbold.io.writing.export import write_table
 
 
 def fetch_abide(

@@ -9,13 +9,13 @@ import numpy as np
 from counterbold.data.cohort import Exclusion
 from counterbold.data.placeholders import blanked, codes_in, zero_frames
 from counterbold.data.scan import FEWEST_FRAMES, Cleaned, Scan, clean_marked
-from counterbold.errors import InputError, require_choice, some
-from counterbold.io.addresses import Addresses
-from counterbold.io.blocks import Block
-from counterbold.io.events import Events, Placed
-from counterbold.io.labelling import Identity
+from counterbold.errors import InputError, format_names, require_choice
+from counterbold.io.events.blocks import Block
+from counterbold.io.events.finding import Events, Placed
+from counterbold.io.layout.regions import Alignment
 from counterbold.io.recording import Recording
-from counterbold.io.regions import Alignment
+from counterbold.io.subjects.addresses import Addresses
+from counterbold.io.subjects.labelling import Identity
 from counterbold.store import fingerprint
 
 SCALINGS = (True, False, "run", "block")
@@ -145,7 +145,7 @@ class Assembly:
                 "--lag (lag=) sets another."
             )
         for key, names in self._noted.items():
-            notes.append(f"{NOTES[key]} {some(dict.fromkeys(names), 3)}.")
+            notes.append(f"{NOTES[key]} {format_names(dict.fromkeys(names), 3)}.")
         return notes
 
     def add(self, recording: Recording, identity: Identity, addresses: Addresses) -> None:

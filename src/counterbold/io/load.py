@@ -8,35 +8,42 @@ from pathlib import Path
 
 from counterbold.data import limits
 from counterbold.data.cohort import Cohort, Exclusion, unique_names
-from counterbold.data.roles import GivenRoles, Roles
+from counterbold.data.columns.roles import GivenRoles, Roles
 from counterbold.data.scan import FEWEST_FRAMES, KINDS, Scan
-from counterbold.errors import InputError, about, require_choice, some
-from counterbold.io.addresses import Addresses
-from counterbold.io.arranging import Arranging
+from counterbold.errors import InputError, format_names, naming_file, require_choice
+from counterbold.io.arrays.region_cells import join_regions, refuse_conn_numbers
 from counterbold.io.assembly import Assembly, Cleaning
-from counterbold.io.atlas import AtlasLike, listed, load_atlas
-from counterbold.io.bids import Sidecars, ending
-from counterbold.io.blanks import with_last_regions
-from counterbold.io.cache import cache_folder, read_all
-from counterbold.io.confounds import STRATEGIES
-from counterbold.io.discovery import choose_scans
-from counterbold.io.events import Events, cut_runs
-from counterbold.io.formats import DENSE, Files, Reading
-from counterbold.io.given import Source, as_file
+from counterbold.io.atlases.in_pipelines import resolve_atlas
+from counterbold.io.atlases.loading import AtlasLike, listed, load_atlas
+from counterbold.io.discovery.listing import list_files
+from counterbold.io.discovery.non_scans import misfits, odd_files
+from counterbold.io.discovery.pipelines import annotate
+from counterbold.io.discovery.scans import choose_scans
+from counterbold.io.events.finding import Events, cut_runs
 from counterbold.io.guesses import summarize_notes, tell, with_given_tr, with_origin_of_tr
-from counterbold.io.halves import join_halves
-from counterbold.io.labelling import Identity, Labelling
-from counterbold.io.listing import list_files
-from counterbold.io.naming import subject_in
-from counterbold.io.participants import Participants
-from counterbold.io.pipeline_atlas import resolve_atlas
-from counterbold.io.pipelines import annotate
+from counterbold.io.images.confounds import STRATEGIES
+from counterbold.io.layout.arranging import Arranging
+from counterbold.io.layout.blanks import with_last_regions
+from counterbold.io.layout.hemispheres import join_halves
+from counterbold.io.layout.stacks import (
+    axes_of,
+    kind_in,
+    kind_of,
+    maps_in,
+    placed_in_grid,
+    series_in,
+)
+from counterbold.io.names.bids import Sidecars, ending
+from counterbold.io.names.people import subject_in
+from counterbold.io.names.variants import Variants
+from counterbold.io.parsing.cache import cache_folder, read_all
+from counterbold.io.parsing.formats import DENSE, Files, Reading
+from counterbold.io.parsing.given import Source, as_file
 from counterbold.io.recording import Recording
-from counterbold.io.region_cells import join_regions, refuse_conn_numbers
-from counterbold.io.stacks import axes_of, kind_in, kind_of, maps_in, placed_in_grid, series_in
-from counterbold.io.strays import misfits, odd_files
-from counterbold.io.table import column_key
-from counterbold.io.variants import Variants
+from counterbold.io.subjects.addresses import Addresses
+from counterbold.io.subjects.labelling import Identity, Labelling
+from counterbold.io.subjects.participants import Participants
+from counterbold.io.tables.table import column_key
 
 
 def load(
@@ -221,11 +228,11 @@ def _with_space(reading: Reading, scans: list[Files], as_maps: bool) -> Reading:
     dense = [scan for scan in scans if ending(scan[0]) in DENSE]
     if not dense or (reading.atlas and reading.atlas.parts):
         return reading
-    from counterbold.io.extraction import common_space, fullest_first
+    from counterbold.io.images.extraction import common_space, fullest_first
 
     for scan in fullest_first(dense):
         try:
-            with about(reading.mask or scan[0]):
+            with naming_file(reading.mask or scan[0]):
                 return replace(reading, space=common_space(scan, reading.mask, as_maps))
         except InputError:
             if reading.mask:
@@ -323,10 +330,13 @@ def _observations(scans: list[Scan], people: Participants | None) -> list[str]:
     notes = []
     if len(trs := {round(scan.tr, 3) for scan in scans if scan.tr}) > 1:
         notes.append(
-            f"The TR differs between scans ({some(sorted(trs))} s); frames are not resampled."
+            f"The TR differs between scans ({format_names(sorted(trs))} s); frames are not "
+            "resampled."
         )
     if people and (absent := set(people.person.values()) - {scan.participant for scan in scans}):
-        notes.append(f"People in {people.path.name} without a scan: {some(sorted(absent))}.")
+        notes.append(
+            f"People in {people.path.name} without a scan: {format_names(sorted(absent))}."
+        )
     return notes
 
 

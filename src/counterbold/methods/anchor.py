@@ -7,7 +7,7 @@ from functools import cached_property
 from torch import Tensor
 
 from counterbold.classifiers.model import Model
-from counterbold.data.measures import Moments, as_series
+from counterbold.data.moments import Moments, as_series
 
 Score = Callable[[Tensor], Tensor]  # of a model's logits: (batch, classes) -> (batch,)
 

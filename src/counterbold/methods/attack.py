@@ -12,7 +12,7 @@ from torch import Tensor
 
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import standard_units
+from counterbold.data.moments import standard_units
 from counterbold.methods.anchor import Anchor, newton_step
 from counterbold.methods.base import Method, PlainSettings
 from counterbold.runtime.hardware import Hardware

@@ -30,7 +30,7 @@ class Method(ABC):
     takes_regressors: ClassVar[bool] = False
     needs_gradients: ClassVar[bool] = False
     learns_the_model: ClassVar[bool] = False  # once fitted, it serves no other
-    ladder: ClassVar[tuple[float, ...]] = ()  # strengths to tune over, weakest first
+    strength_grid: ClassVar[tuple[float, ...]] = ()  # strengths to tune over, weakest first
     tuned_in_comparisons: ClassVar[bool] = False  # although it has no ladder of its own
     default_strength: ClassVar[float] = 1.0  # when nothing is tuned
 

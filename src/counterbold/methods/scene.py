@@ -9,7 +9,7 @@ from torch import Tensor
 
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import match_moments
+from counterbold.data.moments import match_moments
 
 SOFTNESS = 0.01  # of |x| at zero, so that rounding cannot flip a sign
 

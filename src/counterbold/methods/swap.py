@@ -8,11 +8,12 @@ import torch
 from torch import Tensor
 
 from counterbold import store
-from counterbold.classifiers.linear import fit_length
+from counterbold.classifiers.builtin.linear import crop_or_pad
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import as_series, connectivity, match_moments, standard_units
-from counterbold.data.splits import at_most
+from counterbold.data.moments import as_series, match_moments, standard_units
+from counterbold.data.splits import subsample
+from counterbold.features.connectivity import connectivity
 from counterbold.methods.base import Method, PlainSettings
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.progress import say
@@ -36,7 +37,7 @@ class Swap(Method):
             classifier,
             {"kind": train.kind, "standardized": train.standardized},
         )
-        scans, (mean, spread) = at_most(train, MOST_SCANS), standard_units(train)
+        scans, (mean, spread) = subsample(train, MOST_SCANS), standard_units(train)
         series = [as_series(torch.tensor(scan.array)[None], train.kind)[0] for scan in scans]
         logits, frames = classifier.scores(scans), min(map(len, series))
         decided, means, self.donors = logits.argmax(1), [], {}
@@ -103,4 +104,4 @@ class Swap(Method):
 
 def _profile(x: Tensor, frames: int) -> Tensor:
     """(features, regions): a map, or a series' first frames and its correlations."""
-    return x if len(x) == 1 else torch.cat([fit_length(x, frames) / frames**0.5, connectivity(x)])
+    return x if len(x) == 1 else torch.cat([crop_or_pad(x, frames) / frames**0.5, connectivity(x)])

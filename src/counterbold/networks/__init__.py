@@ -1,1 +1,1 @@
-"""Plain `nn.Module`s."""
+"""The neural networks, as plain `nn.Module`s."""

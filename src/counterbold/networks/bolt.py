@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold.networks.attention import FusedWindowAttention, Tiling, Windows, tiling
-from counterbold.runtime.shares import Dropout
+from counterbold.runtime.sharding import Dropout
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from counterbold.data.measures import unit_range
+from counterbold.data.moments import unit_range
 from counterbold.networks.stargan import convolution
-from counterbold.runtime.shares import Dropout
+from counterbold.runtime.sharding import Dropout
 
 VGG_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each colour's mean and spread

@@ -8,8 +8,8 @@ from torch import Tensor
 from counterbold.networks.bolt import BoltDenoiser
 from counterbold.networks.unet import UnetDenoiser
 from counterbold.priors.gaussian import GaussianPrior
-from counterbold.priors.schedule import Time, levels
-from counterbold.runtime.graphs import Replayed
+from counterbold.priors.schedule import Time, noise_levels
+from counterbold.runtime.cuda_graphs import CudaGraph
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.reduced import in_precision
 
@@ -23,7 +23,7 @@ class NetworkDenoiser:
         self.network, self.gaussian, self.step = network, gaussian, step
 
     def __call__(self, x: Tensor, t: Time) -> Tensor:
-        alpha, sigma = levels(t, x)
+        alpha, sigma = noise_levels(t, x)
         start = self.gaussian.denoise(x, t, self.step) if self.gaussian else alpha * x
         return start - sigma * self.velocity(x, t).float()
 
@@ -43,7 +43,7 @@ class FrozenDenoiser(NetworkDenoiser):
         super().__init__(network, trained.gaussian, trained.step)
         self.hardware = hardware
         self._modulations = lru_cache(maxsize=256)(trained.modulations)
-        self._forward = Replayed(self._in_precision, network.cached_for)
+        self._forward = CudaGraph(self._in_precision, network.cached_for)
 
     def velocity(self, x: Tensor, t: Time) -> Tensor:
         with torch.no_grad():

@@ -6,10 +6,11 @@ import torch
 from torch import Tensor
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import keep_time, standard_units
-from counterbold.data.splits import at_most
-from counterbold.data.windows import cut, merge
+from counterbold.data.moments import standard_units
+from counterbold.data.splits import subsample
+from counterbold.data.windows import cut_windows, merge_windows
 from counterbold.errors import InputError
+from counterbold.features.time_course import have_frame_times
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import ALPHA, T
@@ -27,7 +28,7 @@ KAPPA = 20.0  # the price of changing the series, against that of changing its c
 def _series_prior(train: Cohort, mean: Tensor, spread: Tensor) -> GaussianPrior:
     """Where frames were taken out at unknown times, no two are known to be neighbours. If that is
     common, all frequencies get the same variance, so that nothing spreads from frame to frame."""
-    is_timed = keep_time(train)
+    is_timed = have_frame_times(train)
     if is_timed:
         train = train.where(not scan.unplaced_frames for scan in train)
     frames = min(128, max(scan.frames for scan in train))
@@ -50,7 +51,7 @@ class Directions:
     def fit(cls, train: Cohort, decided: Tensor) -> "Directions":
         """decided: (scans,) classes. Maps vary as they do within a class, or every difference
         between the classes would count as plausible and come along with any edit."""
-        rows = at_most(range(len(train)), MOST_SCANS)
+        rows = subsample(range(len(train)), MOST_SCANS)
         train, decided = train.subset(train[i] for i in rows), decided[rows]
         mean, spread = units = standard_units(train)
         if train.kind == "series":
@@ -97,10 +98,10 @@ class Directions:
         denoise = prior.denoiser(prior.teachers[prior.design.fraction(MIDPOINT)], 1)
         with torch.enable_grad():
             noisy = (float(ALPHA[MIDPOINT]) * z.to(prior.hardware.device)).requires_grad_()
-            pieces = denoise(cut(noisy, self.window or prior.design.window), MIDPOINT)
-            return torch.autograd.grad(merge(pieces, z.shape[1]), noisy, gradient.to(noisy))[0].to(
-                z
-            )
+            pieces = denoise(cut_windows(noisy, self.window or prior.design.window), MIDPOINT)
+            return torch.autograd.grad(
+                merge_windows(pieces, z.shape[1]), noisy, gradient.to(noisy)
+            )[0].to(z)
 
     def to_record(self) -> Record:
         tensors = {"mean": self.units[0], "spread": self.units[1]}
@@ -116,7 +117,7 @@ class Directions:
         return cls((tensors["mean"], tensors["spread"]), gaussian, record.settings["rest"])
 
 
-class Evenness:
+class Preconditioner:
     """Turns a gradient g into the edit E that maximises ⟨g, E⟩ − ‖ΔC‖² − κ‖E‖², up to factors.
 
     The plain gradient changes connectivity mostly along the scan's own strongest modes, whatever

@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from counterbold.data.windows import cut, merge
+from counterbold.data.windows import cut_windows, merge_windows
 from counterbold.priors.schedule import ALPHA, SIGMA, Time, ddim_weights
 from counterbold.runtime.products import gram, product
 
@@ -65,8 +65,10 @@ class GaussianPrior:
     def denoise(self, x: Tensor, t: Time, step: int = 1, window: int | None = None) -> Tensor:
         """x̂₀ for a DDIM step of `step`; the posterior mean if that is 1."""
         with torch.autocast(x.device.type, enabled=False):
-            pieces = self._filtered(cut(product(x, self.modes), window or x.shape[1]), t, step)
-            return product(merge(pieces, x.shape[1]), self.modes.T)
+            pieces = self._filtered(
+                cut_windows(product(x, self.modes), window or x.shape[1]), t, step
+            )
+            return product(merge_windows(pieces, x.shape[1]), self.modes.T)
 
     def _filtered(self, x: Tensor, t: Time, step: int) -> Tensor:
         """x: (batch, frames, modes)."""

@@ -24,13 +24,13 @@ def _per_row(values: Tensor, like: Tensor) -> Tensor:
     return values.view(-1, 1, 1).to(like, non_blocking=like.is_cuda)
 
 
-def levels(t: Time, like: Tensor) -> tuple[Tensor, Tensor]:
+def noise_levels(t: Time, like: Tensor) -> tuple[Tensor, Tensor]:
     """α_t and σ_t, as (batch or 1, 1, 1)."""
     return _per_row(ALPHA[t], like), _per_row(SIGMA[t], like)
 
 
 def diffuse(clean: Tensor, noise: Tensor, t: Time) -> Tensor:
-    alpha, sigma = levels(t, clean)
+    alpha, sigma = noise_levels(t, clean)
     return alpha * clean + sigma * noise
 
 
@@ -65,7 +65,7 @@ def invert(denoise: Denoiser, x: Tensor, start: int, step: int) -> Tensor:
 
 def noise_in(x: Tensor, clean: Tensor, t: Time) -> Tensor:
     """ε."""
-    alpha, sigma = levels(t, x)
+    alpha, sigma = noise_levels(t, x)
     return (x - alpha * clean) / sigma
 
 

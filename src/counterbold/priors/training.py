@@ -11,16 +11,16 @@ import torch
 from torch import Tensor
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import standard_units
+from counterbold.data.moments import standard_units
 from counterbold.data.scan import Scan
-from counterbold.data.windows import random_crops, stretches, window_starts
+from counterbold.data.windows import random_crops, uncensored_spans, window_starts
 from counterbold.priors.denoiser import Network
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
 from counterbold.priors.gaussian import GaussianPrior
-from counterbold.priors.schedule import Denoiser, diffuse, distillation_target, levels
+from counterbold.priors.schedule import Denoiser, diffuse, distillation_target, noise_levels
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
-from counterbold.runtime.shares import own_rows
+from counterbold.runtime.sharding import shard
 from counterbold.runtime.trainer import Stage, Trainer
 
 CLIP = 6.0
@@ -56,7 +56,7 @@ class Pieces:
     def __iter__(self) -> Iterator[Tensor]:
         for scan in self.cohort:
             z = (torch.tensor(scan.array) - self.mean) / self.spread * torch.tensor(~scan.missing)
-            for start, stop in stretches(scan, self.window):
+            for start, stop in uncensored_spans(scan, self.window):
                 for offset in window_starts(stop - start, self.window):
                     yield z[start:stop][offset : offset + self.window]
 
@@ -120,10 +120,10 @@ class PriorTraining:
             spread_evenly = (torch.arange(BATCH) + torch.rand(())) / BATCH
             t = times[(spread_evenly * len(times)).long().clamp(max=len(times) - 1)]
             x = diffuse(clean, torch.randn(clean.shape).to(clean), t)
-            x, t, clean, present = own_rows(x, t, clean, present)
+            x, t, clean, present = shard(x, t, clean, present)
             with torch.no_grad():
                 goal = distillation_target(teacher, x, t, step, parts) if teacher else clean
-            return (denoise(x, t) - goal) * present, levels(t, x)[1]
+            return (denoise(x, t) - goal) * present, noise_levels(t, x)[1]
 
         def squared(miss: Tensor, sigma: Tensor) -> Tensor:
             """Of the noise if that is what is trained, else of x₀."""

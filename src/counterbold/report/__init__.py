@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from counterbold.analysis.summary import Summary
-    from counterbold.controls.analyses import Analyses
+    from counterbold.evaluation.analyses import Analyses
     from counterbold.explain.result import Result
+    from counterbold.stats.summary import Summary
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def report(
     surfaces: a mesh for each hemisphere, for a surface atlas that is not on fsaverage.
     group_only: leave out all that is one person's.
     """
-    from counterbold.controls.findings import Findings
+    from counterbold.evaluation.findings import Findings
     from counterbold.report.content import Content
     from counterbold.report.page import render
     from counterbold.store import write_atomically

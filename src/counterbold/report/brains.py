@@ -14,11 +14,11 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from counterbold.data.anatomy import Anatomy
-from counterbold.data.atlas import Surface, Volume
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.atlas import Surface, Volume
 from counterbold.errors import InputError
-from counterbold.io.given import Source
-from counterbold.io.surfaces import Mesh, meshes_for
+from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
+from counterbold.io.parsing.given import Source
 from counterbold.report import glass, grid
 from counterbold.report.figures import ACCENT, INK, WIDTH, plain, reach
 

@@ -9,9 +9,9 @@ import numpy as np
 import torch
 
 from counterbold.data.explanation import Explanation
-from counterbold.data.measures import correlations, from_edges
-from counterbold.data.splits import in_turns
+from counterbold.data.splits import round_robin
 from counterbold.explain.result import Result
+from counterbold.features.connectivity import correlations, from_edges
 from counterbold.report.figures import reach
 
 SCANS = 12
@@ -31,7 +31,7 @@ def chosen(result: Result) -> list[Explanation]:
         ordered = sorted(own, key=lambda e: e.size.proximity)
         places = (int(share * len(own)) for share in MIDDLE_FIRST)
         picks.append([ordered[i] for i in dict.fromkeys(places)])
-    return in_turns(picks)[:SCANS]
+    return round_robin(picks)[:SCANS]
 
 
 def entry(e: Explanation, regions: list[str]) -> dict[str, Any]:

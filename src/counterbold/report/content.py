@@ -8,23 +8,23 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from counterbold.analysis.summary import Summary
 from counterbold.controls.challenge import (
-    Asked,
+    ControlOptions,
     control_names,
     run_controls,
     verdict_table,
     verdicts_of,
 )
-from counterbold.controls.findings import Findings
-from counterbold.controls.nulls import summarize
-from counterbold.controls.trial import Trial
+from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError
+from counterbold.evaluation.findings import Findings
 from counterbold.explain.result import Result
-from counterbold.io.given import Source
+from counterbold.io.parsing.given import Source
 from counterbold.report.brains import Brains
 from counterbold.report.group import Key, group_figures
+from counterbold.stats.nulls import summarize
+from counterbold.stats.summary import Summary
 
 FEWEST_PEOPLE = 3  # behind any figure that is shared
 
@@ -45,18 +45,18 @@ class Content:
         cls,
         result: Result,
         summary: Summary | None,
-        controls: Asked,
+        controls: ControlOptions,
         surfaces: Iterable[Source] | None,
     ) -> "Content":
         if summary and summary.made_from is not result.explanations:
             raise InputError("This summary is of another result.")
-        trial = Trial(result, summary or summarize(result), asked=control_names(controls))
+        trial = ControlContext(result, summary or summarize(result), asked=control_names(controls))
         content = cls.after(trial, surfaces)  # which refuses bad surfaces before the long work
         run_controls(trial)
         return replace(content, verdicts=verdicts_of(result))
 
     @classmethod
-    def after(cls, trial: Trial, surfaces: Iterable[Source] | None) -> "Content":
+    def after(cls, trial: ControlContext, surfaces: Iterable[Source] | None) -> "Content":
         if not len(result := trial.result):
             raise InputError("The result has no explanations.")
         brains = Brains.of(result.anatomy, result[0].in_source().missing.shape, surfaces)

@@ -7,17 +7,17 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from counterbold.analysis.summary import Summary
-from counterbold.controls.challenge import Asked
+from counterbold.controls.challenge import ControlOptions
 from counterbold.errors import chosen_from
 from counterbold.explain.result import Result
-from counterbold.io.export import as_tsv, counterfactual_files, description, labels_for
-from counterbold.io.given import Source
-from counterbold.io.rewriting import Files, replace_export
+from counterbold.io.parsing.given import Source
+from counterbold.io.writing.export import as_tsv, counterfactual_files, description, labels_for
+from counterbold.io.writing.rewriting import Files, replace_export
 from counterbold.report.content import Content
 from counterbold.report.figures import saved
 from counterbold.report.page import render
 from counterbold.report.record import methods_paragraph, provenance, references
+from counterbold.stats.summary import Summary
 
 TABLES = ("regions", "connections", "networks", "time", "ranking", "hubs")
 PARTS = ("report", "tables", "maps", "svg", "pdf", "counterfactuals")
@@ -29,7 +29,7 @@ def export(
     folder: str | Path,
     parts: str | Iterable[str] = USUAL,
     *,
-    controls: Asked = "cheap",
+    controls: ControlOptions = "cheap",
     summary: Summary | None = None,
     surfaces: Iterable[Source] | None = None,
     group_only: bool = False,
@@ -103,7 +103,7 @@ def _tables(content: Content) -> dict[str, pd.DataFrame]:
 
 def _maps(content: Content, label: dict[str, str]) -> Files:
     """Each measure's effect, the same where it is significant, and the top connections' regions."""
-    from counterbold.io.maps import map_files
+    from counterbold.io.writing.maps import map_files
 
     found = {}
     for (source, target, measure), rows in content.summary.regions.groupby(

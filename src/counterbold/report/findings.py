@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from counterbold.analysis.contest import signed_rank_p
-from counterbold.controls.findings import Findings
+from counterbold.evaluation.findings import Findings
+from counterbold.evaluation.intervals import signed_rank_p
 from counterbold.report.figures import INK, WIDTH, address, panels_figure
 
 

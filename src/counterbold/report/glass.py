@@ -13,8 +13,8 @@ from matplotlib.collections import LineCollection, PathCollection
 from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D
 
-from counterbold.data.atlas import Volume
-from counterbold.data.spaces import transformed
+from counterbold.data.brain.atlas import Volume
+from counterbold.data.brain.spaces import transformed
 
 
 @dataclass(frozen=True)

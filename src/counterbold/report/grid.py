@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from nibabel.affines import voxel_sizes
 from nibabel.orientations import apply_orientation, io_orientation
 
-from counterbold.data.atlas import Volume
+from counterbold.data.brain.atlas import Volume
 
 ENDS = ("PA", "LR", "LR")  # of the horizontal axis, looking along x, y and z
 GAP = 0.2  # between views, as a share of the widest

@@ -8,14 +8,14 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from counterbold.analysis.summary import Direction, Summary
-from counterbold.data.anatomy import Anatomy
-from counterbold.data.measures import pairs
-from counterbold.data.splits import in_turns
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.splits import round_robin
 from counterbold.data.task import Event
+from counterbold.features.connectivity import pairs
 from counterbold.report.brains import Brains
 from counterbold.report.figures import FAINT, FOUND, INK, WIDTH, plain, reach, short
 from counterbold.report.places import place_names
+from counterbold.stats.summary import Direction, Summary
 
 Key = tuple[str, ...]  # what it shows, then its source and target classes if it has them
 MOST_DIRECTIONS, MOST_CLASSES, MOST_NETWORKS = 6, 8, 30
@@ -28,7 +28,7 @@ def commonest(summary: Summary) -> list[Direction]:
     sizes = {direction: len(own) for direction, own in summary.changes.directions.items()}
     ordered = sorted(sizes, key=lambda direction: -sizes[direction])
     by_source = [[d for d in ordered if d[0] == k] for k in dict.fromkeys(d[0] for d in ordered)]
-    return in_turns(by_source)[:MOST_DIRECTIONS]
+    return round_robin(by_source)[:MOST_DIRECTIONS]
 
 
 def rows_of(table: pd.DataFrame, direction: Direction) -> pd.DataFrame:

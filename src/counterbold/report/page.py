@@ -10,13 +10,12 @@ import pandas as pd
 from jinja2 import Environment, PackageLoader
 from matplotlib import colormaps
 
-from counterbold.analysis import metrics
-from counterbold.analysis.intervals import Estimate
-from counterbold.analysis.summary import Direction, Summary
-from counterbold.controls.challenge import UNASKED
-from counterbold.controls.people import People
-from counterbold.data.anatomy import Anatomy
-from counterbold.errors import some
+from counterbold.controls.challenge import DEFAULT_CONTROL_OPTIONS
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.errors import format_names
+from counterbold.evaluation import metrics
+from counterbold.evaluation.intervals import Estimate
+from counterbold.evaluation.people import People
 from counterbold.explain.result import Result
 from counterbold.report import browser
 from counterbold.report.content import Content
@@ -25,6 +24,7 @@ from counterbold.report.findings import drawn
 from counterbold.report.group import MOST_CLASSES, TOP_REGIONS, commonest, rows_of, signed_measure
 from counterbold.report.places import place_names
 from counterbold.report.record import methods_paragraph, provenance, references
+from counterbold.stats.summary import Direction, Summary
 
 MOST_ROWS = 2000
 SITE_MARGIN = 0.05  # in balanced accuracy, within which the site does as well as the model
@@ -136,7 +136,7 @@ def _accuracy(content: Content) -> dict[str, Any]:
     if guesses := People.of(content.result).by_site:
         site = metrics.balanced_accuracy(scans.assign(by_site=scans.scan.map(guesses)), "by_site")
     is_telling = not site.low <= 1 / scans.label.nunique()
-    is_cleared = content.verdicts.get("confounds", UNASKED).outcome == "passed"
+    is_cleared = content.verdicts.get("confounds", DEFAULT_CONTROL_OPTIONS).outcome == "passed"
     is_as_good = site.value > figures["balanced_accuracy"].value - SITE_MARGIN
     return (
         figures
@@ -201,10 +201,10 @@ def _findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> dict[
 def _listed(names: pd.Series, anatomy: Anatomy) -> str:
     if anatomy.is_dense:
         places = place_names(names[:3], anatomy)
-        return some([*places, *names[3:]], 3)
+        return format_names([*places, *names[3:]], 3)
     if not names.iloc[0].isdigit():
-        return some(names)
-    return f"{'regions' if len(names) > 1 else 'region'} {some(names)}"
+        return format_names(names)
+    return f"{'regions' if len(names) > 1 else 'region'} {format_names(names)}"
 
 
 def _figure(value: object, form: str = ".2f") -> str:

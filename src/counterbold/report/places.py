@@ -4,8 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from counterbold.data.anatomy import Anatomy
-from counterbold.data.atlas import Volume
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.atlas import Volume
 
 
 def place_names(names: Iterable[str], anatomy: Anatomy) -> list[str]:

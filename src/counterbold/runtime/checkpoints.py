@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from counterbold import store
 from counterbold.runtime import jobs
-from counterbold.runtime.team import team
+from counterbold.runtime.distributed import distributed_group
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Checkpoints:
     @contextmanager
     def at(cls, folder: str | Path | None) -> Iterator["Checkpoints"]:
         """Jobs always need some: to hand over their work, and to continue when requeued."""
-        temporary = jobs.present().are_used and not folder
+        temporary = jobs.current_jobs().are_used and not folder
         with jobs.shared_folder() if temporary else nullcontext(folder) as place:
             if place:  # a method may hold training scans
                 Path(place).mkdir(store.PRIVATE_FOLDER, parents=True, exist_ok=True)
@@ -40,17 +40,17 @@ class Checkpoints:
         return store.find(self._path(name), "checkpoint") if self.folder else None
 
     def write(self, name: str, record: store.Record) -> None:
-        if self.folder and team().leads:
+        if self.folder and distributed_group().leads:
             store.save(self._path(name), "checkpoint", record)
 
     @contextmanager
     def reserved(self, name: str) -> Iterator[store.Record | None]:
         """Yields what is stored. Another process with the same work waits, and finds it done."""
-        ours = self.folder and team().leads
+        ours = self.folder and distributed_group().leads
         with FileLock(self._path(name).with_suffix(".lock")) if ours else nullcontext():
-            team().wait()
+            distributed_group().wait()
             stored = self.read(name)
-            team().wait()
+            distributed_group().wait()
             yield stored
 
     def _path(self, name: str) -> Path:

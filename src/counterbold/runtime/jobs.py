@@ -105,20 +105,20 @@ def jobs(
         _JOBS.reset(token)
 
 
-def present() -> Jobs:
+def current_jobs() -> Jobs:
     return _JOBS.get() or Jobs()
 
 
 def shared_folder() -> tempfile.TemporaryDirectory[str]:
     """One that any job can reach, and only its owner read."""
-    if folder := present().folder:
+    if folder := current_jobs().folder:
         folder.mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(
         prefix="counterbold-", dir=folder, ignore_cleanup_errors=True
     )
 
 
-def spread(
+def run_jobs(
     title: str,
     work: Callable[[Item], Outcome],
     items: Sequence[Item],
@@ -131,7 +131,7 @@ def spread(
     size: of an item, for the progress; without it, the work shows its own.
     trains: whether it trains a network, and so takes a team of devices.
     """
-    asked = present()
+    asked = current_jobs()
     team = (asked.devices, asked.nodes) if trains else (1, 1)
     count, sizes = min(asked.count, len(items)), [size(item) if size else 1 for item in items]
     if count and (asked.slurm or count * team[0] > 1):

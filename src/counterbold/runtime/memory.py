@@ -7,13 +7,13 @@ from typing import Any, TypeVar
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from counterbold.errors import Fault, ModelFailure, is_out_of_memory
+from counterbold.errors import Interrupted, ModelFailure, is_out_of_memory
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-def in_halves(
+def halving_on_oom(
     work: Callable[[Sequence[Item]], list[Outcome]], batch: Sequence[Item]
 ) -> list[Outcome]:
     """`work` of a batch, or of its halves if memory is short or a model fails on some scan."""
@@ -21,14 +21,14 @@ def in_halves(
         return work(batch)
     except (ModelFailure, RuntimeError, MemoryError) as error:
         if len(batch) == 1 and is_out_of_memory(error):
-            raise Fault(
+            raise Interrupted(
                 "There is not enough memory for a single scan. Use a shorter window, or a device "
                 "with more; what was stored is kept."
             ) from None
         if len(batch) == 1 or not (is_out_of_memory(error) or isinstance(error, ModelFailure)):
             raise
     half = len(batch) // 2  # out here, the error no longer holds the failed attempt's tensors
-    return in_halves(work, batch[:half]) + in_halves(work, batch[half:])
+    return halving_on_oom(work, batch[:half]) + halving_on_oom(work, batch[half:])
 
 
 def stacked(row: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:

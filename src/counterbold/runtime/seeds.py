@@ -10,13 +10,13 @@ from torch import Tensor
 from counterbold.store import fingerprint
 
 
-def derive(*parts: object) -> int:
+def derive_seed(*parts: object) -> int:
     return int(fingerprint(*parts), 16) >> 1
 
 
 def generator(*parts: object) -> torch.Generator:
     """Always on the CPU, so that every device sees the same noise."""
-    return torch.Generator().manual_seed(derive(*parts))
+    return torch.Generator().manual_seed(derive_seed(*parts))
 
 
 def noise_like(x: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
@@ -34,7 +34,7 @@ def noise_like(x: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
 @contextmanager
 def seeded(device: torch.device, *parts: object) -> Iterator[None]:
     """Seed torch's global generators (initialisation, dropout), and restore them afterwards."""
-    seed = derive(*parts)
+    seed = derive_seed(*parts)
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type):
         torch.default_generator.manual_seed(seed)

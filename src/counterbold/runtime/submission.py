@@ -18,7 +18,7 @@ import torch
 from filelock import FileLock
 from submitit.core.utils import FailedJobError, environment_variables
 
-from counterbold.errors import Fault, InputError
+from counterbold.errors import InputError, Interrupted
 from counterbold.runtime.jobs import Jobs
 from counterbold.runtime.worker import ALIVE, REQUEUES, WORK, Worker, outcome, read, write
 
@@ -169,7 +169,7 @@ class Running:
         if crashed or ended:
             self.failed, task = True, (crashed or tasks)[0]
             cause = told[task].splitlines()[-1] if crashed else "it was killed, perhaps for memory"
-            raise Fault(
+            raise Interrupted(
                 f"Job {job.job_id} failed: {cause.rstrip('.')}. Its log is {task.paths.stdout}. "
                 "Finished work is kept; give the command again to continue."
             )

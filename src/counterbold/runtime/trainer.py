@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from counterbold import store
-from counterbold.errors import Fault, InputError, is_out_of_memory, require_choice
+from counterbold.errors import InputError, Interrupted, is_out_of_memory, require_choice
 from counterbold.runtime.checkpoints import Checkpoints, restore, snapshot, weights_of
+from counterbold.runtime.distributed import distributed_group
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.progress import progress, say
 from counterbold.runtime.seeds import seeded
-from counterbold.runtime.shares import Share, sharing
-from counterbold.runtime.team import team
+from counterbold.runtime.sharding import Shard, sharing
 
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 2.0, 0.02  # apart at least; of the time at most
 CURVE_POINTS = 50
@@ -100,7 +100,10 @@ class History:
 class Trainer:
     def __init__(self, options: Training, checkpoints: Checkpoints | None = None) -> None:
         self.options, self.done = options, 0.0  # the share of the present stage, for its losses
-        self.hardware, self.team = Hardware.choose(options.device, options.precision), team()
+        self.hardware, self.team = (
+            Hardware.choose(options.device, options.precision),
+            distributed_group(),
+        )
         self.team.device = self.hardware.device
         settings = [options.preset, options.seed, options.minutes, options.max_steps]
         self.checkpoints = (checkpoints or Checkpoints(None)).of(settings)
@@ -212,7 +215,7 @@ class Trainer:
         """This device's part of the gradient, in as many pieces as its memory needs."""
         while True:
             first, count = self.team.rank * self._pieces, self.team.size * self._pieces
-            shares = [Share(first + i, count) for i in range(self._pieces)]
+            shares = [Shard(first + i, count) for i in range(self._pieces)]
             stage.model.train().zero_grad()
             try:
                 parts = [self._accumulate(stage, step, share) for share in shares]
@@ -221,14 +224,14 @@ class Trainer:
                 if not is_out_of_memory(error):
                     raise
                 if count >= shares[0].batch:
-                    raise Fault(
+                    raise Interrupted(
                         f"{stage.name} does not fit into the memory of {self.hardware.device}. "
                         "Use the compact preset, a shorter window or another device."
                     ) from None
             self._pieces *= 2
             say(f"{stage.name}: memory is short, so each batch is taken in {self._pieces} pieces.")
 
-    def _accumulate(self, stage: Stage, step: int, share: Share) -> dict[str, Tensor]:
+    def _accumulate(self, stage: Stage, step: int, share: Shard) -> dict[str, Tensor]:
         with seeded(self.hardware.device, self.options.seed, stage.name, step), sharing(share):
             with self.hardware.autocast(stage.width):
                 loss = stage.turns[step % len(stage.turns)]()
@@ -256,8 +259,8 @@ class Trainer:
         return history.best_step == history.step
 
 
-def _diverged(stage: Stage, what: str) -> Fault:
-    return Fault(
+def _diverged(stage: Stage, what: str) -> Interrupted:
+    return Interrupted(
         f"{stage.name} diverged: {what} is not finite. Try precision 'float32' or a lower rate, "
         "and check that the classifier gives numbers for edited scans."
     )

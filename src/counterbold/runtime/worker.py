@@ -12,9 +12,9 @@ import cloudpickle
 from filelock import FileLock
 
 from counterbold import store
-from counterbold.errors import InputError, about
+from counterbold.errors import InputError, naming_file
+from counterbold.runtime.distributed import TEAM, DistributedGroup
 from counterbold.runtime.hardware import usable_devices
-from counterbold.runtime.team import TEAM, Team
 
 WORK, ALIVE = "work.pkl", "alive.lock"
 REQUEUES = 48
@@ -51,7 +51,7 @@ class Worker:
         job = submitit.JobEnvironment()
         sys.path += self.modules
         meeting = self.folder / f"team-{self.number}-{_restarts()}"
-        TEAM.set(own := Team(job.global_rank, self.devices, self.nodes, meeting))
+        TEAM.set(own := DistributedGroup(job.global_rank, self.devices, self.nodes, meeting))
         requeued = threading.Event()
         if not own.leads:  # the leader then leaves, which the others must not report as a failure
             signal.signal(signal.Signals[f"SIG{job.USR_SIG}"], lambda *_: requeued.set())
@@ -66,9 +66,9 @@ class Worker:
             raise
         return None
 
-    def _work(self, team: Team) -> None:
+    def _work(self, team: DistributedGroup) -> None:
         """A team skips nothing, lest its members differ; its checkpoints make that quick."""
-        with about("the model or the scans in a job"):
+        with naming_file("the model or the scans in a job"):
             work, items = read(self.folder / WORK), read(self.items())
         for i in (i for i in items if team.size > 1 or not outcome(self.folder, i).exists()):
             result = work(items[i])

@@ -4,12 +4,12 @@ from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
-from counterbold.controls.analyses import analyse
-from counterbold.controls.findings import Findings
 from counterbold.data.cohort import Cohort
+from counterbold.evaluation.analyses import analyse
+from counterbold.evaluation.findings import Findings
 from counterbold.explain.explainer import Explainer
-from counterbold.io.export import as_tsv
-from counterbold.io.rewriting import update_files
+from counterbold.io.writing.export import as_tsv
+from counterbold.io.writing.rewriting import update_files
 from counterbold.runtime.progress import say
 from counterbold.study import folder, models
 from counterbold.study.folder import ANALYSES, FINDINGS, REPLICATES

@@ -9,22 +9,22 @@ from typing import Any
 import numpy as np
 
 from counterbold import store
-from counterbold.analysis.metrics import accuracy_figures, cohort_figures
 from counterbold.controls.challenge import control_names, run_controls
-from counterbold.controls.nulls import require_null, summarize
-from counterbold.controls.trial import Trial
-from counterbold.data.anatomy import Anatomy
+from counterbold.controls.context import ControlContext
+from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.explanation import load_explanations
 from counterbold.data.keys import annotated_key
 from counterbold.errors import InputError
+from counterbold.evaluation.metrics import accuracy_figures, cohort_figures
 from counterbold.explain.explainer import load_explainer
 from counterbold.explain.result import EditRequest, Result
-from counterbold.io.export import as_tsv
-from counterbold.io.rewriting import update_files
+from counterbold.io.writing.export import as_tsv
+from counterbold.io.writing.rewriting import update_files
 from counterbold.report.content import Content
 from counterbold.report.exports import write_folder
 from counterbold.report.page import render
 from counterbold.runtime.progress import say
+from counterbold.stats.nulls import require_null, summarize
 from counterbold.study import folder, models
 from counterbold.study.analysing import stored_findings
 from counterbold.study.folder import ANATOMY, CHECKS, COUNTERFACTUALS, INDEX, MODELS
@@ -36,7 +36,7 @@ def require_checks(checks: Checks) -> None:
     require_null(checks.null or "surrogate", checks.permutations or 199)
 
 
-def check(out: Path, result: Result, checks: Checks) -> Trial:
+def check(out: Path, result: Result, checks: Checks) -> ControlContext:
     """Store the result's index, then each null and control as it finishes.
 
     The null stays as it was last asked for. Other edits, training scans, events or participants
@@ -63,7 +63,7 @@ def check(out: Path, result: Result, checks: Checks) -> Trial:
     say("Testing the edits.")
     say(summary.null.description)
     store.save(out / INDEX, "result", store.Record(index | {"null": earlier | asked}))
-    trial = Trial(result, summary, asked=control_names(checks.controls))
+    trial = ControlContext(result, summary, asked=control_names(checks.controls))
     run_controls(trial)
     return trial
 
@@ -103,15 +103,15 @@ def load_result(out: str | Path) -> Result:
     return result
 
 
-def _stored_trial(out: Path) -> Trial:
+def _stored_trial(out: Path) -> ControlContext:
     result = load_result(out)
     if not any(name.startswith("null-") for name in result.checks.records):
         raise InputError(f"The study in {out} is not tested yet; run `counterbold explain`.")
-    return Trial(result, summarize(result))
+    return ControlContext(result, summarize(result))
 
 
 def content_of(
-    out: Path, surfaces: Sequence[str] | None = None, trial: Trial | None = None
+    out: Path, surfaces: Sequence[str] | None = None, trial: ControlContext | None = None
 ) -> Content:
     trial, (settings, facts) = trial or _stored_trial(out), folder.read(out)
     known = [path for path in settings.drawing.get("surfaces", ()) if Path(path).exists()]
@@ -120,7 +120,7 @@ def content_of(
 
 
 def report(
-    out: Path, surfaces: Sequence[str] | None = None, trial: Trial | None = None
+    out: Path, surfaces: Sequence[str] | None = None, trial: ControlContext | None = None
 ) -> dict[str, Any]:
     """Write the tables, the maps and the page of an explained study. Returns its cohort figures."""
     content = content_of(out, surfaces, trial)

@@ -10,8 +10,8 @@ from scipy.cluster.vq import kmeans2
 
 from counterbold.data.simulation import NETWORKS, simulate
 from counterbold.errors import InputError
-from counterbold.io.export import as_tsv
-from counterbold.io.surfaces import depth_points, flat_meshes
+from counterbold.io.flatmaps.surfaces import depth_points, flat_meshes
+from counterbold.io.writing.export import as_tsv
 from counterbold.runtime.progress import say
 from counterbold.store import write_atomically
 from counterbold.study import stages

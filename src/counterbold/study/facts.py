@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from counterbold import store
-from counterbold.controls.site import site_only_accuracy
 from counterbold.data.cohort import Cohort
+from counterbold.evaluation.site import site_only_accuracy
 from counterbold.study import folder, models
 from counterbold.study.partition import partition
 from counterbold.study.settings import Settings

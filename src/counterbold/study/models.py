@@ -7,22 +7,22 @@ from pathlib import Path
 from typing import Any
 
 from counterbold.classifiers.adapter import Classifier, Regressor
-from counterbold.classifiers.builtin import (
+from counterbold.classifiers.builtin.catalogue import (
     CLASSIFIERS,
     is_network,
     load_classifier,
     train_classifier,
 )
-from counterbold.classifiers.classes import CLEAR_T, in_order, respelt
-from counterbold.classifiers.files import load_model
+from counterbold.classifiers.classes import CLEAR_T, in_order, spelled_as
+from counterbold.classifiers.files.loading import load_model
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError, format_names
 from counterbold.explain.explainer import FILE, Explainer, load_explainer
-from counterbold.runtime.jobs import spread
+from counterbold.runtime.distributed import distributed_group
+from counterbold.runtime.jobs import run_jobs
 from counterbold.runtime.progress import say
-from counterbold.runtime.team import team
 from counterbold.study.folder import CHECKPOINTS, MODELS
 from counterbold.study.scaling import require_best_scaling
 from counterbold.study.settings import Machine, Settings
@@ -84,12 +84,12 @@ def _train_classifiers(
         model = train_classifier(
             scans, settings.classifier, checkpoints=out / CHECKPOINTS, **options
         )
-        if team().leads:
+        if distributed_group().leads:
             model.save(_folder(out, fold))
 
     lacking = [fold for fold in held_out if not (_folder(out, fold) / "classifier.json").exists()]
     items = [(fold, without(cohort, held_out[fold])) for fold in lacking]
-    spread("Training the classifier", train, items, trains=is_network(settings.classifier))
+    run_jobs("Training the classifier", train, items, trains=is_network(settings.classifier))
 
 
 def load_fitted(out: Path, classifier: Model | Folds, train: Cohort, machine: Machine) -> Explainer:
@@ -150,11 +150,11 @@ def _classifier(
         raise InputError(f"Give --classes: what the outputs of {source} stand for, in order.")
     names = classes or getattr(model, "classes_", in_order(cohort.classes))
     classifier = Classifier(model, names, **options)
-    shared = set(cohort.classes) & set(respelt(classifier.classes, cohort.classes))
+    shared = set(cohort.classes) & set(spelled_as(classifier.classes, cohort.classes))
     if cohort.classes and not shared:
         raise InputError(
-            f"{source} has the classes {some(classifier.classes)} and the labels are "
-            f"{some(cohort.classes)}; name its outputs in order with --classes."
+            f"{source} has the classes {format_names(classifier.classes)} and the labels are "
+            f"{format_names(cohort.classes)}; name its outputs in order with --classes."
         )
     return classifier
 
@@ -173,7 +173,9 @@ def try_own(
         model.check_labels(cohort, GUESS_T if has_no_order else CLEAR_T)
     if (accuracy := models[0].accuracy(cohort)) is None:
         return
-    outcome = f"the classes {some(models[0].classes)}, its balanced accuracy is {accuracy:.2f}"
+    outcome = (
+        f"the classes {format_names(models[0].classes)}, its balanced accuracy is {accuracy:.2f}"
+    )
     if is_guessed and models[0].is_below_chance(accuracy):
         raise InputError(
             f"If {settings.classifier} has {outcome}; give their order with --classes."

@@ -1,9 +1,9 @@
 """Who is held out and explained, in one group or in one per fold."""
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.spellings import commonest_spellings, group_key
+from counterbold.data.columns.spellings import commonest_spellings, group_key
 from counterbold.data.splits import fold_numbers, on_several_sides
-from counterbold.errors import InputError, some
+from counterbold.errors import InputError, format_names
 from counterbold.study.settings import Settings
 
 TRAINING = ("train", "training", "val", "valid", "validation")
@@ -38,11 +38,13 @@ def partition(cohort: Cohort, settings: Settings, seen: set[str]) -> dict[str, C
 def require_unseen(held_out: Cohort, cohort: Cohort, seen: set[str]) -> None:
     """seen: whom a saved prior was trained on."""
     if both := seen.intersection(held_out.people):
-        raise InputError(f"The saved prior was trained on {some(sorted(both))}, who are held out.")
+        raise InputError(
+            f"The saved prior was trained on {format_names(sorted(both))}, who are held out."
+        )
     if both := _with_relatives(cohort, seen).intersection(held_out.people):
         raise InputError(
-            f"The saved prior was trained on relatives of {some(sorted(both))}, or on copies of "
-            "their scans, and they are held out."
+            f"The saved prior was trained on relatives of {format_names(sorted(both))}, or on "
+            "copies of their scans, and they are held out."
         )
 
 
@@ -63,15 +65,19 @@ def _column(cohort: Cohort, column: str) -> list[str]:
     name = cohort.column_for(column)
     values = [scan.info.get(name, "") for scan in cohort]
     if lacking := [scan.name for scan, value in zip(cohort, values, strict=True) if not value]:
-        raise InputError(f"--split {column}: the participants table has none for {some(lacking)}.")
+        raise InputError(
+            f"--split {column}: the participants table has none for {format_names(lacking)}."
+        )
     sides = ["train" if value.lower() in TRAINING else group_key(value) for value in values]
     if torn := on_several_sides(cohort.people_or_runs, sides):
-        raise InputError(f"--split {column} puts {some(torn)}, or copies of a scan, on both sides.")
+        raise InputError(
+            f"--split {column} puts {format_names(torn)}, or copies of a scan, on both sides."
+        )
     if torn := on_several_sides(cohort.independent_groups, sides):
         raise InputError(
-            f"--split {column} puts the families of {some(torn)} (by "
-            f"{some(cohort.roles.columns('family'))}) on both sides. Give relatives one value, or "
-            "take the held-out ones out of the participants table."
+            f"--split {column} puts the families of {format_names(torn)} (by "
+            f"{format_names(cohort.roles.columns('family'))}) on both sides. Give relatives one "
+            "value, or take the held-out ones out of the participants table."
         )
     spelling = commonest_spellings(values, group_key)
     return [spelling[value] for value in values]
@@ -82,7 +88,7 @@ def _unseen(cohort: Cohort, column: str) -> Cohort:
     if set(values) <= set(SEEN) or set(values) <= set(UNSEEN) or set(values) - {*SEEN, *UNSEEN}:
         raise InputError(
             f"--split {column} must mark some people as train and the others as test; it holds "
-            f"{some(sorted(set(values)))}."
+            f"{format_names(sorted(set(values)))}."
         )
     if set(values) & {"0", "1", "true", "false", "yes", "no"} and "train" not in column.lower():
         raise InputError(

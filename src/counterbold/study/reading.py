@@ -17,7 +17,7 @@ def require_labels(source: dict[str, Any]) -> None:
 
 def read_cohort(settings: Settings) -> Cohort:
     """A user's own model gets images only when asked, since it may take the maps as they are."""
-    from counterbold.io.flat import can_be_drawn, flatten
+    from counterbold.io.flatmaps.drawing import can_be_drawn, flatten
 
     cohort = load(**settings.source)
     wanted = settings.classifier in IMAGE_CLASSIFIERS or (

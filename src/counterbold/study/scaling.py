@@ -3,9 +3,9 @@
 import numpy as np
 
 from counterbold.classifiers.model import SAMPLE, Model
+from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
-from counterbold.data.measures import balanced_accuracy
-from counterbold.data.splits import at_most
+from counterbold.data.splits import subsample
 from counterbold.errors import InputError, ModelFailure
 from counterbold.io.load import load
 from counterbold.runtime.progress import quietly
@@ -17,7 +17,7 @@ LEAST_T = 2.0  # standard errors, by which the files' own units must decide more
 
 def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> None:
     """Unless a scaling was asked for, refuse z-scores if the files' units fit clearly better."""
-    scaled = cohort.subset(at_most([s for s in cohort if s.label in model.classes], SAMPLE))
+    scaled = cohort.subset(subsample([s for s in cohort if s.label in model.classes], SAMPLE))
     if "standardize" in settings.source or cohort.kind != "series" or not scaled.classes[1:]:
         return
     with quietly():

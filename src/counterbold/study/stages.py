@@ -4,15 +4,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from counterbold.analysis.inventory import as_text, inventory
-from counterbold.classifiers.builtin import require_classes
-from counterbold.classifiers.files import is_factory
-from counterbold.controls.trial import Trial
+from counterbold.classifiers.builtin.catalogue import require_classes
+from counterbold.classifiers.files.loading import is_factory
+from counterbold.controls.context import ControlContext
 from counterbold.data.cohort import Cohort
+from counterbold.differences.nuisances import Nuisances, as_adjust
 from counterbold.errors import InputError, require_choice
-from counterbold.explain.differences.nuisances import Nuisances, as_adjust
+from counterbold.evaluation.inventory import as_text, inventory
 from counterbold.explain.explainer import Explainer
-from counterbold.explain.jobs import frozen_in
+from counterbold.explain.targets import frozen_in
 from counterbold.io.guesses import before_inventory
 from counterbold.report.brains import Brains
 from counterbold.runtime.jobs import jobs
@@ -92,7 +92,7 @@ def fit(
         return cohort, models.fit_all(settings, cohort, held_out, classifier, out, machine)
 
 
-def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> Trial:
+def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> ControlContext:
     """Explain the held-out people of a fitted study, and test what changed."""
     require_checks(checks)
     with folder.locked(out):
@@ -128,7 +128,7 @@ def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer
     return cohort, models.load_fitted(out, classifier, train, machine)
 
 
-def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) -> Trial:
+def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) -> ControlContext:
     settings, facts = folder.read(out)
     test = models.held(cohort, facts["held_out"])
     say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")

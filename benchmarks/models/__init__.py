@@ -1,0 +1,1 @@
+"""Models as researchers bring them, and at the papers' sizes."""

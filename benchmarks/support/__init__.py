@@ -1,0 +1,1 @@
+"""What the benchmarks share: timing, and the studies that they run on."""

@@ -1,0 +1,1 @@
+"""The models that counterbold trains itself."""

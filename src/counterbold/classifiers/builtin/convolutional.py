@@ -1,0 +1,122 @@
+"""Training the classifiers of maps: the CAG paper's VGG16, and a compact one for a CPU."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from counterbold import store
+from counterbold.classifiers.builtin.reference import Builtin
+from counterbold.data.cohort import Cohort
+from counterbold.data.splits import subsample
+from counterbold.errors import InputError, naming_file
+from counterbold.networks.convolutional import CompactCnn, Vgg16, z_scored
+from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.seeds import seeded
+from counterbold.runtime.sharding import shard
+from counterbold.runtime.trainer import ADAMW, Stage, Trainer
+
+HUB_MODEL, WEIGHTS_FILE = "timm/vgg16.tv_in1k", "model.safetensors"
+EPOCHS = 50
+
+
+def _maps(cohort: Cohort, rows: Tensor, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.stack([cohort[i].array for i in rows.tolist()])).to(device)
+
+
+class Convolutional(Builtin):
+    def __init__(self, settings: dict[str, Any], hardware: Hardware) -> None:
+        network = Vgg16 if settings["name"] == "vgg16" else CompactCnn
+        with seeded(hardware.device, settings["seed"], "classifier"):
+            model = network(tuple(settings["shape"]), len(settings["classes"]))
+        super().__init__(model.to(hardware.device), settings)
+
+    @classmethod
+    def train(
+        cls, cohort: Cohort, name: str, trainer: Trainer, weights: str | Path | None = None
+    ) -> "Convolutional":
+        """weights: for VGG16, a folder or file with ImageNet's, or "none"; the hub's by default."""
+        cohort.require_kind("map", f"The classifier {name}")
+        shape, seed = cohort[0].missing.shape, trainer.options.seed
+        if name == "vgg16" and len(shape) != 2:
+            raise InputError(
+                "VGG16 takes images; draw the maps first (flatten, --draw), or use cnn."
+            )
+        train, _ = cohort.set_aside_validation(seed)
+        settings = cls.settings_for(cohort, name) | {"shape": list(shape), "seed": seed}
+        classifier = cls(settings, trainer.hardware)
+        labels, model = torch.tensor([classifier.index(y) for y in train.labels]), classifier.model
+        if name == "vgg16":
+            classifier.settings["pretrained"] = weights != "none"
+            if weights != "none":
+                _load_imagenet(model, weights)
+                start = [x.cpu().numpy() for x in model.features.state_dict().values()]
+                trainer.checkpoints = trainer.checkpoints.of(start)  # a path may hold other weights
+        stage = _vgg_stage if name == "vgg16" else _compact_stage
+        history = trainer.run(stage(model, train, labels, trainer.hardware.device))
+        classifier.settings |= {"steps": history.step, "curves": history.mean_curves()}
+        return classifier
+
+    @classmethod
+    def load(cls, record: store.Record, hardware: Hardware) -> "Convolutional":
+        classifier = cls(record.settings, hardware)
+        classifier.model.load_state_dict(record.tensors)
+        return classifier
+
+
+def _load_imagenet(model: Vgg16, weights: str | Path | None) -> None:
+    if weights is None:
+        from huggingface_hub import hf_hub_download
+
+        with naming_file(f"{HUB_MODEL} from the hub (without a network, give a folder as weights)"):
+            weights = hf_hub_download(HUB_MODEL, WEIGHTS_FILE)
+    file = Path(weights) / WEIGHTS_FILE if Path(weights).is_dir() else Path(weights)
+    with naming_file(file):
+        model.features.load_state_dict(store.unnest("features", safetensors.torch.load_file(file)))
+
+
+def _vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device) -> Stage:
+    """The paper's recipe: batches of 10, and SGD at 1e-4."""
+
+    def loss() -> dict[str, Tensor]:
+        (rows,) = shard(torch.randint(len(train), (10,)))
+        logits = model(_maps(train, rows, device))
+        return {"cross-entropy": F.cross_entropy(logits.float(), labels[rows].to(device))}
+
+    steps, sgd = EPOCHS * math.ceil(len(train) / 10), partial(torch.optim.SGD, momentum=0.9)
+    return Stage(
+        "Classifier", model, 512, loss, steps, lambda _: 1e-4, optimizer=sgd, clip=math.inf
+    )
+
+
+def _compact_stage(model: CompactCnn, train: Cohort, labels: Tensor, device: torch.device) -> Stage:
+    """Mixes pairs of maps, and adds the difference between two maps of one class, and noise."""
+    sample = z_scored(_maps(train, torch.tensor(subsample(range(len(train)), 1000)), device))
+    model.mean.copy_(sample.sum(0) / (sample != 0).sum(0).clamp(min=1))
+    model.spread.copy_((sample - model.mean)[sample != 0].std())
+    balance, classes = 1 / labels.bincount()[labels], model.classes
+
+    def loss() -> dict[str, Tensor]:
+        rows = balance.multinomial(32, replacement=True)
+        peers = (labels[rows, None] == labels).float().multinomial(1)[:, 0]
+        x, peer = (model.standardize(_maps(train, own, device)) for own in (rows, peers))
+        y, share = (
+            F.one_hot(labels[rows], classes).to(x),
+            0.5 * torch.rand(32, 1).to(x),
+        )
+        mixed = x.flatten(1).lerp(x.flatten(1).roll(1, 0), share).view_as(x)
+        noisy = mixed + 0.5 * (x - peer).roll(2, 0) + 2 * torch.randn_like(x)
+        z, y = shard(noisy * (x != 0), y.lerp(y.roll(1, 0), share))
+        return {"cross-entropy": F.cross_entropy(model.classify(z).float(), y)}
+
+    def rate(done: float) -> float:
+        return 2e-3 * min(1, 0.1 + 10 * done) * (1 - done)
+
+    steps = max(600, EPOCHS * math.ceil(len(train) / 32))
+    return Stage("Classifier", model, 32, loss, steps, rate, partial(ADAMW, weight_decay=0.05))

@@ -1,0 +1,1 @@
+"""A user's model, loaded from its file."""

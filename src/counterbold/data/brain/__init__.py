@@ -1,0 +1,1 @@
+"""Where regions, voxels and vertices lie in the brain."""

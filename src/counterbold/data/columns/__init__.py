@@ -1,0 +1,1 @@
+"""Labels and other columns about people: their missing values, spellings and roles."""

@@ -1,0 +1,1 @@
+"""Permutation tests of where the real classes differ, beyond the nuisances."""

@@ -1,0 +1,1 @@
+"""How good the counterfactuals are: flips, distances, transfer and the CAG paper's analyses."""

@@ -1,0 +1,104 @@
+"""The outcome of the analyses as plain data, to store and to draw."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from counterbold import store
+from counterbold.data.explanation import Explanation
+from counterbold.errors import require_choice
+from counterbold.evaluation.analyses import Analyses
+
+TABLES = (
+    "confusion",
+    "counterfactual_confusion",
+    "class_transfer",
+    "percentile_test",
+    "difference_of_averages",
+    "injection_test",
+    "loss_curves",
+)
+NEED_ONE_SHAPE = ("difference_of_averages", "injection_test")
+Picture = tuple[list[str], np.ndarray]  # titles, and the arrays under them; NaN where not measured
+
+
+@dataclass
+class Findings:
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    pictures: dict[str, Picture] = field(default_factory=dict)
+
+    def add(self, analyses: Analyses, only: Collection[str] | None = None) -> "Findings":
+        """Run the analyses that are named, or all that suit the data."""
+        possible = [n for n in NAMES if analyses.have_one_shape or n not in NEED_ONE_SHAPE]
+        for name in only or possible:
+            require_choice("analysis", name, NAMES)
+            if name in TABLES:
+                self.tables[name] = getattr(analyses, name)()
+            elif picture := PICTURES[name](analyses):
+                self.pictures[name] = picture
+        return self
+
+    def for_sharing(self) -> "Findings":
+        tables = self.tables.items()
+        return Findings(
+            {name: table.drop(columns="scan", errors="ignore") for name, table in tables}
+        )
+
+    def save(self, path: Path) -> None:
+        tables = {name: own.to_dict("split", index=False) for name, own in self.tables.items()}
+        titles = {name: own for name, (own, _) in self.pictures.items()}
+        arrays = {name: own for name, (_, own) in self.pictures.items()}
+        record = store.Record.of_arrays({"tables": tables, "titles": titles}, arrays)
+        store.save(path, "findings", record)
+
+    @classmethod
+    def load(cls, path: Path) -> "Findings":
+        record = store.load(path, "findings")
+        tables = {name: pd.DataFrame(**own) for name, own in record.settings["tables"].items()}
+        titles = record.settings["titles"]
+        return cls(tables, {name: (titles[name], x) for name, x in record.arrays.items()})
+
+
+def _picture(valid: np.ndarray, panels: dict[str, np.ndarray]) -> Picture:
+    return list(panels), np.where(valid, np.stack(list(panels.values())), np.nan)
+
+
+def _panels(e: Explanation) -> dict[str, np.ndarray]:
+    return {
+        f"{e.scan}: {e.label}, taken for {e.predicted}": e.original,
+        f"Sent to {e.target}; taken for {e.predicted_after}": e.counterfactual,
+        "Δ Counterfactual − original": e.difference,
+    }
+
+
+def _why_not(analyses: Analyses) -> Picture | None:
+    return next((_picture(e.before.valid, _panels(e)) for e in analyses.why_not()), None)
+
+
+def _why_wrong(analyses: Analyses) -> Picture | None:
+    for e in analyses.why_wrong():
+        panels = _panels(e)
+        if analyses.have_one_shape:
+            panels["Δ Class mean − original"] = (
+                analyses.class_means[e.fold][str(e.label)] - e.original
+            )
+        return _picture(e.before.valid, panels)
+    return None
+
+
+def _exaggeration(analyses: Analyses) -> Picture:
+    x = [own[0].array for own in analyses.exaggerate(analyses.test[:1])]
+    scan = analyses.test[0]
+    panels = {f"{scan.name}: {scan.label}": x[0]} | {f"Iteration {n}": x[n] for n in (1, 3, 5, 8)}
+    return _picture(scan.valid, panels | {"Δ Texture: iteration 8 − 3": x[8] - x[3]})
+
+
+PICTURES: dict[str, Callable[[Analyses], Picture | None]] = {
+    "why_not": _why_not,
+    "why_wrong": _why_wrong,
+    "exaggeration": _exaggeration,
+}
+NAMES = (*TABLES, *PICTURES)

@@ -1,1 +1,0 @@
-"""Where the classes differ beyond the nuisances. An explainer saves this for its people."""

@@ -1,0 +1,115 @@
+"""From what the user asks for to a list of jobs."""
+
+import math
+from collections.abc import Iterable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.model import Model
+from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
+from counterbold.errors import InputError, format_names
+from counterbold.explain.attempts import EditTask, Goal
+
+Chosen = Iterable[int | str] | slice | None
+Frozen = tuple[np.ndarray, list[int]]  # a mask of regions, and frames
+
+
+def one_target_each(cohort: Cohort, target: Any) -> list[object]:
+    several = np.ndim(target) if hasattr(target, "ndim") else isinstance(target, Iterable)
+    targets = list(target) if several and not isinstance(target, str) else [target] * len(cohort)
+    if len(targets) != len(cohort):
+        raise InputError(f"There are {len(cohort)} scans but {len(targets)} targets.")
+    return targets
+
+
+def frozen_in(
+    cohort: Cohort,
+    regions: Chosen = None,
+    frames: Chosen = None,
+    only_network: str | Iterable[str] | None = None,
+) -> Frozen:
+    """A mask of the frozen regions (or the pixels that they touch), and the frozen frames."""
+    named = cohort.projection or cohort
+    frozen = np.zeros(len(named.regions), bool)
+    frozen[positions("region", regions, len(frozen), named.regions)] = True
+    if only_network is not None:
+        frozen |= ~_in_networks(cohort.anatomy.networks, only_network)
+    if cohort.projection:
+        frozen = cohort.projection.touched(frozen)
+    longest = max((scan.frames for scan in cohort), default=0)
+    return frozen, positions("frame", frames, longest)
+
+
+def plan_edits(
+    cohort: Sequence[Scan],
+    model: Model,
+    targets: list[object],
+    tolerance: float | None,
+    frozen: Frozen,
+) -> list[list[EditTask]]:
+    """Each scan's jobs, in class order."""
+    return [
+        [EditTask(scan, logits, goal, *frozen) for goal in _goals(target, tolerance, logits, model)]
+        for scan, logits, target in zip(cohort, model.scores(cohort), targets, strict=True)
+    ]
+
+
+def require_targets(targets: Iterable[object], tolerance: float | None, model: Model) -> None:
+    """Before any long work."""
+    for target in targets:
+        _goals(target, tolerance, torch.zeros(len(model.classes) or 1), model)
+
+
+def _goals(target: Any, tolerance: float | None, logits: Tensor, model: Model) -> list[Goal]:
+    if not isinstance(model, Classifier):
+        target = target.item() if hasattr(target, "item") else target
+        if not (isinstance(target, Real) and math.isfinite(target) and (tolerance or 0) > 0):
+            raise InputError(
+                "A regressor needs a number as its target and a tolerance above 0, not "
+                f"{target!r} and {tolerance}."
+            )
+        return [(float(target), float(tolerance or 0))]
+    if tolerance is not None:
+        raise InputError("A tolerance is for regressors; this model is a classifier.")
+    ranked = logits.argsort(descending=True, stable=True).tolist()
+    if target is None:
+        return ranked[1:2]
+    if target == "all" and "all" not in model.classes:
+        return sorted(ranked[1:])
+    return [model.index(target)]
+
+
+def _in_networks(own: Sequence[str | None], networks: str | Iterable[str]) -> np.ndarray:
+    known = {name.casefold(): name for name in own if name}
+    if not known:
+        raise InputError("only_network needs scans loaded with an atlas that has networks.")
+    asked = [networks] if isinstance(networks, str) else list(networks)
+    if unknown := [name for name in asked if name.casefold() not in known]:
+        raise InputError(
+            f"Unknown network {format_names(unknown)}; the atlas has "
+            f"{format_names(known.values(), 30)}."
+        )
+    return np.isin([(name or "").casefold() for name in own], [name.casefold() for name in asked])
+
+
+def positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = ()) -> list[int]:
+    """Positions from 0, given as such, as a slice, as names or as a mask."""
+    chosen = range(count)[chosen] if isinstance(chosen, slice) else chosen
+    chosen = np.asarray(chosen).ravel().tolist() if hasattr(chosen, "ndim") else chosen
+    items = [] if chosen is None else [chosen] if isinstance(chosen, str | int) else list(chosen)
+    is_flags = all(isinstance(item, bool | np.bool_) for item in items)
+    if items and (is_flags or (len(items) == count > 2 and set(items) <= {0, 1})):
+        if len(items) != count:
+            raise InputError(f"A mask of {what}s needs {count} entries, not {len(items)}.")
+        return np.flatnonzero(np.array(items)).tolist()
+    known: dict[int | str, int] = {i: i for i in range(count)}
+    known |= {name: i for i, name in enumerate(names)}
+    if unknown := [item for item in items if item not in known]:
+        raise InputError(f"Cannot find {what} {format_names(unknown)}: there are {count}, from 0.")
+    return [known[item] for item in items]

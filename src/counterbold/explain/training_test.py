@@ -1,0 +1,52 @@
+"""The test of an explainer's training people under the default options, saved beside it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
+from pathlib import Path
+
+from counterbold import store
+from counterbold.data.cohort import Cohort
+from counterbold.data.task import default_contrast
+from counterbold.differences.record import Differences, PermutationOptions, ignores_time
+from counterbold.differences.views import REGRESSION
+from counterbold.explain.fit import FittedMethod
+from counterbold.features.fields import Fields
+
+FILE = "differences.json"
+MOST_VALUES = 1 << 24  # pairs of classes × features
+
+
+@dataclass(frozen=True)
+class SavedTest:
+    differences: Differences
+    digests: list[str]  # of each fold's training scans
+
+    @classmethod
+    def of(cls, fits: Sequence[FittedMethod], scans: Cohort, seed: int) -> "SavedTest":
+        """Of every pair of classes, or of none if they are too many."""
+        contrast = default_contrast({scan.events for scan in scans})
+        fields = Fields.of_scans(scans, scans.anatomy.networks, contrast)
+        classes = fits[0].fitted.classes
+        options = PermutationOptions(
+            fields, ignores_time(fits[0].method.classifier, scans), classes, seed
+        )
+        pairs = list(combinations(sorted(classes), 2)) if classes else [REGRESSION]
+        if len(pairs) * options.question(scans).width > MOST_VALUES and len(classes) > 2:
+            pairs = []
+        return cls(Differences.of(scans, options, pairs), [fit.fitted.digest for fit in fits])
+
+    def is_of(self, fits: Sequence[FittedMethod]) -> bool:
+        return self.digests == [fit.fitted.digest for fit in fits]
+
+    def save(self, folder: Path) -> None:
+        record = self.differences.to_record()
+        settings = {"differences": record.settings, "digests": self.digests}
+        store.save(folder / FILE, "test", replace(record, settings=settings))
+
+    @classmethod
+    def find(cls, folder: Path) -> "SavedTest | None":
+        if not (record := store.find(folder / FILE, "test")):
+            return None
+        differences = replace(record, settings=record.settings["differences"])
+        return cls(Differences.from_record(differences), record.settings["digests"])

@@ -1,0 +1,1 @@
+"""What is measured in a scan: connectivity, activation, the time course and the spectrum."""

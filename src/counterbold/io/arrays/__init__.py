@@ -1,0 +1,1 @@
+"""Arrays of numbers in text, NumPy, MATLAB and HDF5 files."""

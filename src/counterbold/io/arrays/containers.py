@@ -1,0 +1,100 @@
+"""Everything in an .npz, MATLAB or HDF5 file, as arrays with names such as data/ts{2}."""
+
+import math
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from counterbold.data import limits
+from counterbold.io.names.bids import ending
+from counterbold.io.tables.text import unpacked_size
+
+UNREADABLE = np.empty(0, object)  # stands for a pickle or one of MATLAB's objects
+
+Named = Iterator[tuple[str, np.ndarray]]
+
+
+def read_container(path: Path) -> dict[str, np.ndarray]:
+    """In natural order: arr_2 comes before arr_10."""
+
+    def natural(named: tuple[str, np.ndarray]) -> list[str | int]:
+        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", named[0])]
+
+    reader = {".npz": _npz, ".mat": _matlab}.get(ending(path), _hdf5)
+    arrays = sorted(reader(path), key=natural)
+    return {key: x if x is UNREADABLE else x.squeeze() for key, x in arrays}
+
+
+def _npz(path: Path) -> Named:
+    limits.require_within(unpacked_size(path), limits.ARRAY_BYTES, "bytes when unpacked")
+    with np.load(path) as archive:
+        for key in archive:
+            try:
+                yield key, archive[key]
+            except ValueError as error:
+                if "allow_pickle" not in str(error):
+                    raise
+                yield key, UNREADABLE
+
+
+def _hdf5(path: Path) -> Named:
+    with _datasets(path) as datasets:
+        yield from ((key, np.asarray(dataset[()])) for key, dataset in datasets.items())
+
+
+@contextmanager
+def _datasets(path: Path) -> Iterator[dict[str, Any]]:
+    """Unread, once their size is known to be within the limit."""
+    import h5py
+
+    with h5py.File(path, "r") as file:
+        keys: list[str] = []
+        file.visit(keys.append)
+        datasets = {key: file[key] for key in keys if isinstance(file[key], h5py.Dataset)}
+        size = sum(dataset.nbytes for dataset in datasets.values())
+        limits.require_within(size, limits.ARRAY_BYTES, "bytes when unpacked")
+        yield datasets
+
+
+def _matlab(path: Path) -> Named:
+    from scipy.io.matlab import loadmat, matfile_version, whosmat
+
+    shapes = {}
+    if matfile_version(str(path))[0] == 2:  # v7.3 is HDF5
+        from pymatreader import read_mat
+
+        with _datasets(path) as datasets:  # pymatreader flattens cell and struct arrays
+            shapes = {key: d.shape[::-1] for key, d in datasets.items() if d.dtype == object}
+        variables = read_mat(path)
+    else:
+        size = sum(8 * math.prod(shape) for _, shape, _ in whosmat(path))
+        limits.require_within(size, limits.ARRAY_BYTES, "bytes when unpacked")
+        variables = loadmat(path, squeeze_me=True)
+    for name, value in variables.items():
+        if not name.startswith("__"):
+            yield from _flatten(name, value, shapes)
+
+
+def _flatten(name: str, value: Any, shapes: dict[str, tuple[int, ...]]) -> Named:
+    from scipy.io.matlab import MatlabOpaque
+
+    if isinstance(value, list):
+        cells = np.fromiter(value, object, len(value))
+        value = cells.reshape(shapes.get(name, -1), order="F").squeeze()
+    if value is None or isinstance(value, MatlabOpaque):
+        yield name, UNREADABLE
+    elif not isinstance(value, dict | np.ndarray):
+        yield name, np.asarray(value if np.isscalar(value) else [])
+    elif isinstance(value, dict) or value.dtype.names:
+        for field in value if isinstance(value, dict) else value.dtype.names or ():
+            yield from _flatten(f"{name}/{field}", value[field], shapes)
+    elif value.dtype == object:
+        for index, inner in np.ndenumerate(value):
+            place = "{" + ",".join(str(i + 1) for i in index) + "}" if index else ""
+            yield from _flatten(name + place, inner, shapes)
+    else:
+        yield name, value

@@ -1,0 +1,1 @@
+"""Atlases, from their label images and tables."""

@@ -1,0 +1,1 @@
+"""Which files under a folder are the scans."""

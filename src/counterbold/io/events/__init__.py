@@ -1,0 +1,1 @@
+"""A task's events, and the frames that belong to each."""

@@ -1,0 +1,1 @@
+"""NIfTI, AFNI, CIFTI and GIFTI images, read as maps or reduced to regions."""

@@ -1,0 +1,1 @@
+"""From arrays as they were saved to one order of axes and regions."""

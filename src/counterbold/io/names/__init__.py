@@ -1,0 +1,1 @@
+"""What the names of files and arrays say: format, person, session, run and variant."""

@@ -1,0 +1,116 @@
+"""The formats that hold scans, the reader of each, and the files that are something else."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from counterbold.data.brain.atlas import Atlas
+from counterbold.errors import InputError
+from counterbold.io.arrays.delimited import read_matrix
+from counterbold.io.names.bids import ending, stem
+from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
+from counterbold.io.tables.text import SPREADSHEETS
+
+if TYPE_CHECKING:
+    from nibabel.cifti2 import BrainModelAxis
+
+ARRAYS = (".npy", ".npz", ".mat", ".h5", ".hdf5")
+TABLES = (".tsv", ".csv", ".1d", ".netts", ".txt", *SPREADSHEETS)
+PARCELS = (".ptseries.nii", ".pscalar.nii")
+VOLUMES = (".nii", ".head")
+GIFTI = (".func.gii", ".shape.gii", ".time.gii", ".gii")
+Files = tuple[Path, ...]  # one scan's: a file, or the two hemispheres
+DENSE = (".dtseries.nii", ".dscalar.nii", *VOLUMES, *GIFTI)
+FORMATS = (*ARRAYS, *TABLES, *PARCELS, *DENSE)  # the more exact ones first
+
+CONNECTIVITY = "a connectivity matrix"
+OTHER_FILES = {
+    r"\.json$": "a JSON sidecar",
+    r"(^|_)(participants|sessions)\.|_scans\.tsv|^phenotypic": "a participants table",
+    r"(^|_)events\.tsv$": "an events table; give it with --events",
+    r"desc-confounds_(timeseries|regressors)\.": "a table of confounds; give its BOLD image",
+    r"_outliers\.tsv": "a pipeline's table of censored frames",
+    r"_(physio|stim)\.tsv\.gz$": "a recording of physiology or stimuli",
+    r"^roi_orderkey": "DPABI's list of labels",
+    r"_(dseg|probseg)\.|\.(dlabel\.nii|label\.gii|annot)$": "an atlas; give it with --atlas",
+    r"(^|_)mask\.nii": "a mask; give it with --mask",
+    r"_relmat\.|^roicorrelation|conn\.nii(\.gz)?$": CONNECTIVITY,
+    r"stat-coverage": "a table of coverage",
+    r"_(boldref|sbref|t1w|t2w|xfm)\.|\.surf\.gii$": "an anatomical or reference file",
+    r"\.brik(\.gz)?$": "half of an AFNI dataset; give its .HEAD file",
+    r"^(readme|changes|license)": "a text about the data",
+}
+SUSPECTED_FILES = {  # read as scans only if they have the scans' regions
+    r"^rp_|[_.-](motion|movement|confounds|regressors|nuisance)\.": "motion or other confounds",
+    r"_(design|physio|stim|qc)\.": "a pipeline's sidecar",
+    r"_(matrix|correlations)\.": CONNECTIVITY,
+}
+OTHER_COLUMNS = {
+    "a table of confounds": {"trans_x", "rot_x"},
+    "an events table": {"onset", "duration"},
+}
+_ANY_OTHER = re.compile("|".join(OTHER_FILES))
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that change what is read from a file."""
+
+    variable: str | None = None
+    atlas: Atlas | None = None
+    space: "BrainModelAxis | None" = None  # the elements to keep of dense data, without an atlas
+    mask: Path | None = None
+    confounds: str = "scrubbing"
+
+
+def identify(path: Path) -> str | None:
+    """What a file is, if its name shows that it is no scan."""
+    name = path.name.lower()
+    if not _ANY_OTHER.search(name):
+        return None
+    return next(what for pattern, what in OTHER_FILES.items() if re.search(pattern, name))
+
+
+def suspected(path: Path) -> str | None:
+    name = path.name.lower()
+    return next((what for form, what in SUSPECTED_FILES.items() if re.search(form, name)), None)
+
+
+def read(files: tuple[Path, ...], reading: Reading) -> list[Recording]:
+    """The libraries behind arrays and images are imported only for their own formats."""
+    path = files[0]
+    if ending(path) in TABLES:
+        return [_read_table(path)]
+    if ending(path) in ARRAYS:
+        from counterbold.io.arrays.named import read_arrays
+
+        return read_arrays(path, reading.variable)
+    from counterbold.io.images import extraction
+
+    if ending(path) in PARCELS:
+        return [extraction.read_parcels(path)]
+    return [
+        extraction.read_dense(files, reading.atlas, reading.space, reading.mask, reading.confounds)
+    ]
+
+
+def _read_table(path: Path) -> Recording:
+    table, afni = read_matrix(path), {".1d": FRAMES_FIRST, ".netts": REGIONS_FIRST}
+    columns = set(map(str.lower, table.header or ()))
+    for what, names in OTHER_COLUMNS.items():
+        if names <= columns:
+            raise InputError(f"it is {what}")
+    facts = set(table.facts or ())
+    if "sub" in facts and table.values.shape[1] < (10 if facts & {"age", "sex"} else 2):
+        raise InputError("it is a participants table")
+    layout = REGIONS_FIRST if table.timed_columns else afni.get(ending(path))
+    return Recording(
+        *(path, stem(path), table.values, table.columns, table.rows, ending(path) in afni, layout),
+        removed_frames=table.skipped_rows,
+        empty_rows=table.empty_rows or None,
+        open_ended=table.open_ended,
+        facts=table.facts,
+        titles=table.titles,
+        notes=table.notes,
+    )

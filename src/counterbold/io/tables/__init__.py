@@ -1,0 +1,1 @@
+"""Delimited text and spreadsheets, as cells under a header."""

@@ -1,0 +1,1 @@
+"""Tables, images and counterfactuals, written for other programs."""

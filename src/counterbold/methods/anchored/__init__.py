@@ -1,0 +1,1 @@
+"""The default method: the least change along directions that real scans vary in."""

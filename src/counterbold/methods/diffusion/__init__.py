@@ -1,0 +1,1 @@
+"""Methods that regenerate a series with a diffusion prior."""

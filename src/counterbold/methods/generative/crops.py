@@ -1,0 +1,40 @@
+"""Training batches of series that the explained classifier can take."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from counterbold.classifiers.builtin.linear import crop_or_pad
+from counterbold.classifiers.model import Model
+from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
+from counterbold.data.windows import random_crops, uncensored_spans
+
+CROP = 128  # frames, where scans differ in length
+SHORTER = 0.1  # the share of the scans that may be shorter than a crop
+
+
+def crop_length(train: Cohort, window: int | None, classifier: Model) -> int:
+    """Scans of one length stay whole, since the classifier may rely on their timing."""
+    lengths = {scan.frames for scan in train}
+    if len(lengths) == 1 and (window or max(lengths)) >= max(lengths):
+        return max(lengths)
+    window = window or max(CROP, classifier.window or 0)
+    longest = [
+        max(stop - start for start, stop in uncensored_spans(scan, window)) for scan in train
+    ]
+    frames = min(window, int(np.quantile(longest, SHORTER, method="higher")))
+    x = crop_or_pad(torch.tensor(train[0].array), frames)[None]
+    with classifier.explaining_errors(f"a training crop of {frames} frames", x):
+        classifier.logits(x)
+    return frames
+
+
+def crops(scans: Sequence[Scan], frames: int) -> Tensor:
+    """(scans, frames, regions). A stretch that is too short ends in zeros, like censored frames."""
+    whole = [
+        torch.tensor(s.array) if s.frames == frames else random_crops([s], frames)[0] for s in scans
+    ]
+    return torch.stack([crop_or_pad(x, frames) for x in whole])

@@ -1,0 +1,1 @@
+"""What the edits change on average, and where that is significant."""

@@ -1,0 +1,63 @@
+"""Shuffled labels to retrain a model on, which keep their ties to nuisances and relatives."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from counterbold.data.cohort import Cohort
+from counterbold.differences.design import Design
+from counterbold.differences.nuisances import Adjust, Nuisances, number
+from counterbold.differences.regression import centred
+from counterbold.differences.units import (
+    PermutationUnits,
+    members_of,
+    with_labels,
+)
+from counterbold.errors import InputError
+
+SUBCLASSES, FEWEST_IN_SUBCLASS = 5, 12
+
+
+def with_shuffled_labels(
+    cohort: Cohort, classes: Sequence[str], adjust: Adjust, rng: np.random.Generator
+) -> Cohort:
+    """The scans of these classes or, without any, those labelled with a number."""
+    cohort = with_labels(cohort, classes or None)
+    nuisances = Nuisances.of(cohort, adjust)
+    units = PermutationUnits.of(cohort, nuisances=nuisances)
+    if not units.can_move:
+        raise InputError("The training scans have no labels that could be shuffled.")
+    design = Design.of(units, nuisances.table([scan for scans in units.scans for scan in scans]))
+    if classes:
+        labels = pd.get_dummies(units.labels).to_numpy(float)
+    else:
+        labels = np.array([[number(label)] for label in units.labels])
+    (donors,) = units.donors(_subclasses(design, labels), 1, rng)
+    return cohort.subset(
+        replace(scan, label=units.scans[donor][0].label)
+        for scans, donor in zip(units.scans, donors, strict=True)
+        for scan in scans
+    )
+
+
+def _subclasses(design: Design, labels: np.ndarray) -> np.ndarray:
+    """(units,): each stratum, divided by the label that the nuisances predict.
+
+    labels: (units, columns). Within a subclass, a label is about as likely to be anyone's.
+    """
+    strata, basis = design.units.strata, design.basis
+    if not basis.shape[1]:
+        return strata
+    labels = centred(labels, strata)
+    y = labels @ np.linalg.svd(basis.T @ labels)[2][0]  # the contrast that is predicted best
+    # Predicted from the others alone, or the subclasses would follow the label by chance.
+    leverage = np.square(basis).sum(1)
+    predicted = (basis @ (basis.T @ y) - leverage * y) / (1 - leverage).clip(min=0.1)
+    subclasses = strata * SUBCLASSES
+    for rows in members_of(strata):
+        families = len(set(design.units.families[rows]))
+        count = np.clip(families // FEWEST_IN_SUBCLASS, 1, SUBCLASSES)
+        subclasses[rows] += predicted[rows].argsort(kind="stable").argsort() * count // len(rows)
+    return subclasses

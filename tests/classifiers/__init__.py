@@ -1,0 +1,1 @@
+"""Tests of users' models and of ours."""

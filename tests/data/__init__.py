@@ -1,0 +1,1 @@
+"""Tests of scans, cohorts, columns and splits."""

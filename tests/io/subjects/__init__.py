@@ -1,0 +1,1 @@
+"""Tests of whose scan a file is."""

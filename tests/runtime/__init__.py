@@ -1,0 +1,1 @@
+"""Tests of devices, training, jobs and records."""

@@ -1,0 +1,1 @@
+"""Tests of the metrics, the mean changes and their significance."""

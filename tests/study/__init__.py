@@ -1,0 +1,1 @@
+"""Tests of whole studies, from files to the report."""

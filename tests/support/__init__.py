@@ -1,0 +1,1 @@
+"""Cohorts, models and files with known answers, which several tests share."""

@@ -1,0 +1,96 @@
+"""Studies that should not survive a reviewer, and the honest ones beside them."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+import counterbold as cb
+from counterbold.features.connectivity import connectivity
+from counterbold.methods.attack import Attack
+
+
+class ClassDifference(Attack):
+    """Moves every scan along the data's class difference in connectivity, whatever the model."""
+
+    def fit(self, train, validation, classifier, trainer):
+        super().fit(train, validation, classifier, trainer)
+        self.means = torch.stack(
+            [
+                connectivity(torch.tensor(np.stack([s.array for s in train if s.label == k]))).mean(
+                    0
+                )
+                for k in classifier.classes
+            ]
+        )
+
+    def edit(self, x, target, strength, free, generators):
+        means = self.means.to(x)
+        return x + 0.5 * strength * x @ (means[target] - means[1 - target])
+
+
+class Drifting(Attack):
+    """Its reconstruction alone takes a scan to the other class."""
+
+    def reconstruct(self, x, source, free, generators):
+        return self.edit(x, 1 - source, 1.0, free, generators)
+
+
+class Fickle(Attack):
+    """Also couples three regions, which its seed and the strength choose."""
+
+    learns_the_model = True
+
+    def fit(self, train, validation, classifier, trainer):
+        super().fit(train, validation, classifier, trainer)
+        self.seed = trainer.options.seed
+
+    def edit(self, x, target, strength, free, generators):
+        first = 3 * (self.seed + int(2 * strength)) % (x.shape[2] - 3)
+        x = x.clone()
+        x[..., first : first + 3] = x[..., first : first + 1]
+        return super().edit(x, target, strength, free, generators)
+
+
+class OneSided(Attack):
+    """Touches only the first quarter of the regions."""
+
+    def edit(self, x, target, strength, free, generators):
+        free = free & (torch.arange(x.shape[2]) < x.shape[2] // 4)
+        return super().edit(x, target, strength, free, generators)
+
+
+def confounded(confound, learnt, seed=0, **size):
+    """Cases move more, or mostly come from one site, which couples some regions.
+
+    learnt: whether that is all that tells the classes apart; else the confound leaves no trace.
+    """
+    rng = np.random.default_rng(seed)
+    cohort, _ = cb.simulate("none" if learnt else "connectivity", seed=seed, **size)
+    cases = np.array(cohort.labels) == "case"
+    if confound == "site":
+        amounts = (rng.random(len(cases)) < np.where(cases, 0.8, 0.2)).astype(float)
+        info = {"SITE_ID": np.where(amounts, "north", "south")}
+    else:
+        amounts = (0.3 + 0.4 * cases + 0.2 * rng.standard_normal(len(cases))).clip(0.02)
+        info = {"func_mean_fd": amounts / 2}
+    arrays = [scan.array.copy() for scan in cohort]
+    for x, amount in zip(arrays, amounts * learnt, strict=True):
+        x[:, ::3] += 1.2 * amount * rng.standard_normal((len(x), 1))
+    return cb.Cohort.from_arrays(arrays, cohort.labels, cohort.participants, info=info)
+
+
+def explained(cohort, method="anchored", test=0.2, **options):
+    train, held_out = cohort.split(test)
+    classifier = cb.train_classifier(train)
+    return cb.explainer(method, device="cpu", **options).fit(train, classifier).explain(held_out)
+
+
+def outcomes(result, controls="cheap"):
+    table = cb.challenge(result, controls)
+    return dict(zip(table.control, table.outcome, strict=True))
+
+
+def with_arrays(result, arrays):
+    edited = [replace(e, counterfactual=x) for e, x in zip(result, arrays, strict=True)]
+    return replace(result, explanations=edited)

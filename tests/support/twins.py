@@ -1,0 +1,155 @@
+"""Twin tests: two kinds of evidence tell the classes apart, and a classifier uses only one.
+
+An explanation should shift the unused evidence by at most a fifth as much as the used.
+"""
+
+from types import SimpleNamespace
+
+import numpy as np
+import torch
+
+import counterbold as cb
+from counterbold.data.simulation import CLASSES, _slow_signals, _task
+from counterbold.features.connectivity import connectivity
+
+FRAMES, REGIONS = 96, 30
+TASK = _task(FRAMES)[:, None]
+
+
+class Activation:
+    """A task response, up in cases and down in controls."""
+
+    def __init__(self, regions, task=TASK):
+        self.regions, self.task = regions, task
+
+    def plant(self, x, case, rng):
+        x[:, self.regions] += (0.4 if case else -0.4) * self.task
+
+    def __call__(self, x):
+        return (x[..., self.regions] * torch.tensor(self.task).to(x)).mean((1, 2))
+
+
+class Coupling:
+    """In cases, each group of regions shares a signal during `frames`."""
+
+    def __init__(self, groups, frames=slice(None)):
+        self.groups, self.frames = groups, frames
+
+    def plant(self, x, case, rng):
+        for group in self.groups:
+            signal = _slow_signals(rng, FRAMES, len(group))
+            x[self.frames, group] += 1.2 * (signal[:, :1] if case else signal)[self.frames]
+
+    def __call__(self, x):
+        pairs = np.array([(a, b) for group in self.groups for a in group for b in group if a < b])
+        return connectivity(x[:, self.frames])[:, pairs[:, 0], pairs[:, 1]].mean(1)
+
+
+A, B = [1, 6, 11, 16, 21, 26], [3, 8, 13, 18, 23, 28]
+RING = sorted(A + B)
+TWINS = {
+    "regions": (Coupling([A]), Coupling([B])),
+    "halves": (Coupling([A], slice(0, 48)), Coupling([A], slice(48, None))),
+    "connections": (
+        Coupling([RING[i : i + 2] for i in range(0, 12, 2)]),
+        Coupling([[RING[i], RING[(i + 1) % 12]] for i in range(1, 12, 2)]),
+    ),
+    "regions, activation": (Activation(A), Activation(B)),
+    "time courses": (Activation(A), Activation(A, np.roll(TASK, 6))),
+    "families": (Activation(A), Coupling([A])),
+}
+
+
+def cohort_with(used, unused, seed, people=240, unused_follows_class=True):
+    rng = np.random.default_rng(seed)
+    base, _ = cb.simulate("none", people=people, regions=REGIONS, frames=FRAMES, seed=seed)
+    arrays = [scan.array.astype(float) for scan in base]
+    for x, label in zip(arrays, base.labels, strict=True):
+        used.plant(x, label == "case", rng)
+        unused.plant(x, label == "case" if unused_follows_class else rng.random() < 0.5, rng)
+    return cb.Cohort.from_arrays(arrays, base.labels)
+
+
+def stacked(arrays):
+    return torch.tensor(np.stack(list(arrays)))
+
+
+def class_means(evidence, cohort):
+    return [
+        float(evidence(stacked(s.array for s in cohort if s.label == c)).mean()) for c in CLASSES
+    ]
+
+
+def exact(used, unused, train, seed):
+    low, high = class_means(used, train)
+    return cb.Classifier(lambda x: 8 * (used(x) - (low + high) / 2) / (high - low), CLASSES)
+
+
+def without_gradient(used, unused, train, seed):
+    model = exact(used, unused, train, seed).model
+    return cb.Classifier(lambda x: model(x).numpy(), CLASSES)
+
+
+class Learner(torch.nn.Module):
+    """Sees the whole pattern, and every connection in each half of the scan."""
+
+    def __init__(self):
+        super().__init__()
+        self.head = torch.nn.Sequential(
+            torch.nn.Linear(FRAMES * REGIONS + 2 * REGIONS**2, 16),
+            torch.nn.Tanh(),
+            torch.nn.Linear(16, 1),
+        )
+
+    def forward(self, x):
+        halves = connectivity(x.unflatten(1, (2, -1))) - torch.eye(REGIONS)
+        return self.head(torch.cat([0.1 * x.flatten(1), halves.flatten(1)], 1))
+
+
+def learnt(used, unused, train, seed):
+    """Trained where the other evidence is there, but says nothing about the class."""
+    cohort = cohort_with(used, unused, seed + 1000, people=1200, unused_follows_class=False)
+    x, y = (
+        stacked(s.array for s in cohort),
+        torch.tensor([s.label == "case" for s in cohort]).float(),
+    )
+    torch.manual_seed(seed)
+    model = Learner()
+    optimizer = torch.optim.Adam(model.parameters(), 2e-3, weight_decay=0.01)
+    for batch in torch.randint(len(x), (250, 64)):
+        optimizer.zero_grad()
+        torch.nn.functional.binary_cross_entropy_with_logits(
+            model(x[batch])[:, 0], y[batch]
+        ).backward()
+        optimizer.step()
+    return cb.Classifier(model, CLASSES)
+
+
+def decisions_only(used, unused, train, seed):
+    model = exact(used, unused, train, seed).model
+    estimator = SimpleNamespace(predict=lambda x: (model(torch.tensor(x)) > 0).long().numpy())
+    return cb.Classifier(estimator, CLASSES)
+
+
+CLASSIFIERS = {
+    "decisions only": decisions_only,
+    "exact": exact,
+    "learnt": learnt,
+    "no gradient": without_gradient,
+}
+
+
+def twin_ratio(twin, side, build, seed=0, method="anchored"):
+    """Unused ÷ used shift, each as a share of its gap between the classes; and the flip rate."""
+    used, unused = TWINS[twin][side], TWINS[twin][1 - side]
+    train, test = cohort_with(used, unused, seed).split(0.25)
+    classifier = build(used, unused, train, seed)
+    result = cb.explainer(method, seed=seed, device="cpu").fit(train, classifier).explain(test)
+    towards = torch.tensor([1.0 if e.target == "case" else -1.0 for e in result])
+    before, after = stacked(e.original for e in result), stacked(e.counterfactual for e in result)
+
+    def shift(evidence):
+        low, high = class_means(evidence, train)
+        return float((towards * (evidence(after) - evidence(before))).mean()) / (high - low)
+
+    return abs(shift(unused)) / shift(used), np.mean([e.status == "flipped" for e in result])
