@@ -7,15 +7,25 @@ from typing import get_args, get_type_hints
 
 
 class InputError(ValueError):
-    """Bad data, settings or models. The message is one line: the file, the cause and the fix."""
+    """Bad data, settings or models. The message is one line: the file, the cause and the fix.
+
+    It is a `ValueError`.
+
+    Example:
+        >>> try:
+        ...     cb.explainer("unknown")
+        ... except cb.InputError as error:
+        ...     print(str(error).split(";")[0])
+        Unknown method 'unknown'
+    """
 
 
 class Interrupted(InputError):
-    """Work broke off that might succeed another time, so nothing may be concluded from it."""
+    """Work broke off but might succeed another time, so nothing may be concluded from it."""
 
 
 class ModelFailure(Interrupted):
-    """A user's model raised an error."""
+    """A user's model raised an error, whose own message is in `said`."""
 
     def __init__(self, message: str, said: str = "") -> None:
         super().__init__(message)
@@ -24,7 +34,10 @@ class ModelFailure(Interrupted):
 
 @contextmanager
 def naming_file(path: object) -> Iterator[None]:
-    """Name the file in any error from reading it; each library has its own for a broken one."""
+    """Turn any error inside the block into an `InputError` that names the file being read.
+
+    Each library raises its own type of error for a broken file.
+    """
     try:
         yield
     except Exception as error:
@@ -33,49 +46,57 @@ def naming_file(path: object) -> Iterator[None]:
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch says so in words only, on the CPU and on MPS."""
-    words = ("out of memory", "can't allocate memory", "not enough memory")
-    return isinstance(error, MemoryError) or (
-        type(error).__name__ == "OutOfMemoryError"
-        or (isinstance(error, RuntimeError) and any(own in str(error) for own in words))
-    )
+    """Tell whether an error means that a device's memory ran out."""
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    # On the CPU and on MPS, torch says so only in the message.
+    phrases = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, RuntimeError) and any(phrase in str(error) for phrase in phrases)
 
 
 def format_names(names: Iterable[object], most: int = 6) -> str:
-    """The first few names, and how many more there are."""
-    split_names = [str(name) for name in names]
-    more = f" and {len(split_names) - most} more" if len(split_names) > most else ""
-    return ", ".join(split_names[:most]) + more
+    """List the first few names, and say how many more there are."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + more
 
 
 def format_shape(shape: Iterable[int]) -> str:
+    """Write a shape as in "120 × 400"."""
     return " × ".join(map(str, shape))
 
 
 def require_choice(what: str, value: object, choices: Collection[object]) -> None:
+    """Raise an `InputError` that lists the choices, unless `value` is one of them."""
     if value not in choices:
         raise InputError(f"Unknown {what} {value!r}; choose from {format_names(choices, 20)}.")
 
 
-def split_names(given: str | Iterable[str] | None) -> list[str]:
-    """Names, given as such or as a,b,c."""
-    names = given.split(",") if given and isinstance(given, str) else given or ()
+def split_names(names: str | Iterable[str] | None) -> list[str]:
+    """Return a list of names, from a collection of them or from a text such as "a,b,c"."""
+    if not names:
+        return []
+    if isinstance(names, str):
+        names = names.split(",")
     return [name.strip() for name in names]
 
 
 def chosen_from(
-    what: str, given: str | Iterable[str] | None, choices: Collection[str]
+    what: str, names: str | Iterable[str] | None, choices: Collection[str]
 ) -> list[str]:
-    names = [""] if given == "" else split_names(given)  # an unset shell variable chooses nothing
-    for name in names:
+    """Split `names` as `split_names` does, and require that each is one of the choices."""
+    # An empty text is refused, since it is often an unset shell variable.
+    chosen = [""] if names == "" else split_names(names)
+    for name in chosen:
         require_choice(what, name, choices)
-    return names
+    return chosen
 
 
 def require_types(settings: type, options: Mapping[str, object]) -> None:
     """Check the options that are fields of the dataclass `settings` against their annotations."""
+    number_types = {int: Integral, float: Real}  # these admit NumPy's numbers too
     for name, hint in get_type_hints(settings).items():
-        kinds = [{int: Integral, float: Real}.get(kind, kind) for kind in get_args(hint) or [hint]]
-        if name in options and not isinstance(options[name], tuple(kinds)):
+        allowed = tuple(number_types.get(kind, kind) for kind in get_args(hint) or [hint])
+        if name in options and not isinstance(options[name], allowed):
             expected = getattr(hint, "__name__", hint)
             raise InputError(f"{name} must be {expected}, not {options[name]!r}.")

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -26,6 +26,7 @@ from counterbold.errors import InputError, naming_file
 if TYPE_CHECKING:  # reading data must not wait for torch
     from torch import Tensor
 
+Value = TypeVar("Value")
 FORMAT_VERSION = 2
 PARTIAL = f".{'[0-9a-f]' * 16}.partial"  # the pattern of what a killed writer leaves
 PRIVATE, PRIVATE_FOLDER = 0o600, 0o700  # modes that only the owner can read
@@ -37,12 +38,15 @@ class Damaged(InputError):
 
 @dataclass(frozen=True)
 class Record:
+    """What one stored file pair holds: JSON settings and named tensors."""
+
     settings: dict[str, Any]
     tensors: dict[str, Tensor] = field(default_factory=dict)
     version: int = field(default=FORMAT_VERSION, compare=False)  # of the file that it came from
 
     @classmethod
     def of_arrays(cls, settings: dict[str, Any], arrays: Mapping[str, np.ndarray]) -> Record:
+        """Make a record from NumPy arrays, which are copied."""
         import torch
 
         return cls(
@@ -51,21 +55,22 @@ class Record:
 
     @property
     def arrays(self) -> dict[str, Any]:
+        """The tensors as NumPy arrays."""
         return {name: x.numpy() for name, x in self.tensors.items()}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """The process that unpickles it may have another device."""
+        """Pickle the tensors on the CPU: the process that reads them may lack this device."""
         on_cpu = {name: x.cpu() for name, x in self.tensors.items()}
         return Record, (self.settings, on_cpu, self.version)
 
 
 @dataclass
 class StoredArray:
-    """One array of a record, read at each call."""
+    """A function that reads one array of a record from disk each time it is called."""
 
     file: Path
     name: str
-    folder: TemporaryDirectory[str] | None = None  # kept alive for its sake
+    folder: TemporaryDirectory[str] | None = None  # referenced so that it is not yet deleted
 
     def __call__(self) -> np.ndarray:
         from safetensors import safe_open
@@ -79,29 +84,39 @@ class StoredArray:
 
 @dataclass
 class RecordCache:
-    """Outcomes of long work by name: in memory, and in `folder` too if there is one."""
+    """Records of long work, by name. They are held in memory, and saved if there is a `folder`."""
 
     records: dict[str, Record] = field(default_factory=dict)
     folder: Path | None = None
 
     def read(self, folder: Path) -> None:
-        found = {path.stem: find(path, "check") for path in sorted(folder.glob("*.json"))}
-        self.records |= {name: record for name, record in found.items() if record}
+        """Add all the undamaged records that are saved in `folder`."""
+        for path in sorted(folder.glob("*.json")):
+            if record := find(path, "check"):
+                self.records[path.stem] = record
 
     def put(self, name: str, record: Record) -> None:
+        """Add a record, replacing any of the same name."""
         self.records[name] = record
-        if self.folder:
-            save(self.folder / f"{name}.json", "check", record)
+        if path := self._path(name):
+            save(path, "check", record)
 
     def get(self, name: str, make: Callable[[], Record]) -> Record:
+        """Return the record of this name from memory, from disk or, failing both, from `make`."""
         if name not in self.records:
-            self.put(name, (self.folder and find(self.folder / f"{name}.json", "check")) or make())
+            self.records[name] = cached(self._path(name), "check", make)
         return self.records[name]
+
+    def _path(self, name: str) -> Path | None:
+        return self.folder / f"{name}.json" if self.folder else None
 
 
 @contextmanager
 def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
-    """A file that takes the place of `path` once it is whole. mode: before the umask."""
+    """Yield a new binary file that takes the place of `path` once it is completely written.
+
+    mode: the file's permissions, before the umask.
+    """
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -117,6 +132,7 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
+    """Write a file so that a crash leaves either its old content or the new."""
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
         file.flush()
@@ -125,7 +141,7 @@ def write_atomically(path: Path, content: bytes | str) -> None:
 
 def save(path: Path, kind: str, record: Record) -> None:
     """Write a record; `path` is its JSON file. Only a record of the same kind is replaced."""
-    old = arrays_of(path, kind) if path.exists() else None
+    old_arrays = arrays_of(path, kind) if path.exists() else None
     header = {"kind": kind, "format_version": FORMAT_VERSION, "counterbold": release()}
     if record.tensors:
         import safetensors.torch
@@ -136,18 +152,20 @@ def save(path: Path, kind: str, record: Record) -> None:
         header["arrays"] = f"{path.stem}.{fingerprint(content)}.safetensors"
         write_atomically(path.with_name(str(header["arrays"])), content)
     write_atomically(path, json.dumps({**header, "settings": record.settings}, indent=1))
-    if old and old.name != header.get("arrays"):
-        old.unlink(missing_ok=True)
+    if old_arrays and old_arrays.name != header.get("arrays"):
+        old_arrays.unlink(missing_ok=True)
 
 
 @cache
 def release() -> str:
+    """Return the installed version of counterbold."""
     from importlib.metadata import version
 
     return version("counterbold")
 
 
 def load(path: Path, kind: str) -> Record:
+    """Read the record whose JSON file is `path`. A missing or damaged one is an `InputError`."""
     header = _header(path, kind)
     if "arrays" not in header:
         return Record(header["settings"], version=header["format_version"])
@@ -163,7 +181,10 @@ def load(path: Path, kind: str) -> Record:
 
 
 def find(path: Path, kind: str) -> Record | None:
-    """For work that can be done again: a damaged record counts as none, and makes way."""
+    """Read a record of work that can be done again, or return None if there is none.
+
+    A damaged record counts as none, and is deleted to make way for a new one.
+    """
     try:
         return load(path, kind) if path.exists() else None
     except Damaged:
@@ -172,9 +193,43 @@ def find(path: Path, kind: str) -> Record | None:
         return None
 
 
+def _unchanged(value: Any) -> Any:
+    return value
+
+
+def cached(
+    path: Path | None,
+    kind: str,
+    make: Callable[[], Value],
+    *,
+    to_record: Callable[[Value], Record] = _unchanged,
+    from_record: Callable[[Record], Value] = _unchanged,
+    is_usable: Callable[[Record], bool] | None = None,
+    remake_damaged: bool = True,
+) -> Value:
+    """Return what is stored at `path`, or else call `make`, and save and return its result.
+
+    path: the record's JSON file. With None, nothing is read or saved.
+    to_record, from_record: the conversions, if `make` returns something other than a `Record`.
+    is_usable: a stored record that fails this test is made again.
+    remake_damaged: if False, a damaged record raises `Damaged` and stays on disk. Use that for a
+        model, since results that were made with it would not match a new one.
+    """
+    if path is None:
+        return make()
+    if path.exists():
+        record = find(path, kind) if remake_damaged else load(path, kind)
+        if record and (is_usable is None or is_usable(record)):
+            return from_record(record)
+    value = make()
+    save(path, kind, to_record(value))
+    return value
+
+
 def arrays_of(path: Path, kind: str) -> Path | None:
+    """Return the file that holds the arrays of the record at `path`, or None if it has none."""
     name = _header(path, kind).get("arrays")
-    return name and path.with_name(name)
+    return path.with_name(name) if name else None
 
 
 def _remedy(path: Path) -> str:
@@ -188,8 +243,8 @@ def _header(path: Path, kind: str) -> dict[str, Any]:
         raise InputError(f"{path} does not exist, so there is no {kind} to load.") from None
     except ValueError:
         raise Damaged(f"{path} is damaged, or no counterbold {kind}. {_remedy(path)}") from None
-    whole = isinstance(header, dict) and {"format_version", "settings"} <= header.keys()
-    if not whole or header.get("kind") != kind:
+    has_header = isinstance(header, dict) and {"format_version", "settings"} <= header.keys()
+    if not has_header or header.get("kind") != kind:
         raise InputError(f"{path} is not a counterbold {kind}; use another folder.")
     if header["format_version"] > FORMAT_VERSION:
         raise InputError(
@@ -200,7 +255,10 @@ def _header(path: Path, kind: str) -> dict[str, Any]:
 
 
 def fingerprint(*parts: object) -> str:
-    """A short digest of bytes, or of arrays, dataclasses, sets, paths and JSON values, nested."""
+    """Return 16 hex digits that identify the content of the arguments.
+
+    Each may be bytes, or any nesting of arrays, dataclasses, sets, paths and JSON values.
+    """
     digest = hashlib.sha256()
     for part in parts:
         if isinstance(part, np.ndarray):
@@ -230,14 +288,16 @@ def _as_json(value: object) -> object:
 
 
 def safe_name(text: str) -> str:
-    """Users' text as part of a file name. Not unique: add a fingerprint."""
+    """Make a user's text safe as part of a file name. Add a fingerprint to make it unique."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", text).lstrip("-")[:100]
 
 
 def nest(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Prefix each tensor's name, so that several groups of tensors can share a record."""
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
 def unnest(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Select the tensors that `nest` gave this prefix, under their original names."""
     head = f"{prefix}."
     return {name.removeprefix(head): x for name, x in tensors.items() if name.startswith(head)}

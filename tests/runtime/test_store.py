@@ -57,3 +57,32 @@ def test_a_users_file_is_not_overwritten(path):
     with pytest.raises(InputError, match="not a counterbold thing"):
         store.save(path, "thing", record(2))
     assert path.read_text() == '{"mine": 1}'
+
+
+def never():
+    raise AssertionError("The stored record should have been used.")
+
+
+def test_a_cached_value_is_made_once(tmp_path):
+    path = tmp_path / "a.json"
+    conversions = {"to_record": record, "from_record": lambda stored: stored.settings["value"]}
+    assert store.cached(path, "thing", lambda: 7, **conversions) == 7
+    assert store.cached(path, "thing", never, **conversions) == 7
+    assert store.cached(None, "thing", lambda: 8, to_record=never) == 8
+
+
+def test_an_unusable_cached_record_is_replaced(path):
+    def is_two(stored):
+        return stored.settings["value"] == 2
+
+    store.cached(path, "thing", lambda: record(2), is_usable=is_two)
+    assert is_two(store.cached(path, "thing", never, is_usable=is_two))
+
+
+def test_a_damaged_cached_record_is_made_again_unless_that_is_forbidden(path):
+    path.write_text("{")
+    with pytest.raises(store.Damaged):
+        store.cached(path, "thing", never, remake_damaged=False)
+    assert path.read_text() == "{"
+    store.cached(path, "thing", lambda: record(2))
+    assert store.load(path, "thing").settings == {"value": 2}

@@ -1,10 +1,10 @@
 """What a fit keeps as it goes, so that it can continue."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from filelock import FileLock
@@ -13,6 +13,8 @@ from torch import Tensor, nn
 from counterbold import store
 from counterbold.runtime import jobs
 from counterbold.runtime.distributed import distributed_group
+
+Value = TypeVar("Value")
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,21 @@ class Checkpoints:
     def write(self, name: str, record: store.Record) -> None:
         if self.folder and distributed_group().leads:
             store.save(self._path(name), "checkpoint", record)
+
+    def cached(
+        self,
+        name: str,
+        make: Callable[[], Value],
+        to_record: Callable[[Value], store.Record],
+        from_record: Callable[[store.Record], Value],
+    ) -> Value:
+        """Return what is stored under `name`, or else make and store it, as `store.cached` does."""
+        if self.folder and distributed_group().leads:
+            return store.cached(
+                self._path(name), "checkpoint", make, to_record=to_record, from_record=from_record
+            )
+        record = self.read(name)
+        return from_record(record) if record else make()
 
     @contextmanager
     def reserved(self, name: str) -> Iterator[store.Record | None]:

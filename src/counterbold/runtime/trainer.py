@@ -51,7 +51,7 @@ Loss = Callable[[], Tensor | dict[str, Tensor]]  # named terms are summed, and k
 class Stage:
     """One model's training. `loss` draws its batch from torch's global generator."""
 
-    name: str
+    name: str  # seeds the training and names its checkpoint, so changing it changes results
     model: nn.Module
     width: int  # decides the precision
     loss: Loss | Sequence[Loss]  # several take turns, a step each
@@ -63,6 +63,10 @@ class Stage:
     patience: int | None = None  # stop after this many validations without a gain
     good_enough: float = 0.0  # a first error below this leaves nothing to learn
     budget_share: float = 1.0
+    title: str = ""  # shown in progress and errors; by default, the name
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "title", self.title or self.name)
 
     @property
     def turns(self) -> Sequence[Loss]:
@@ -166,7 +170,7 @@ class Trainer:
 
         budgeted = self.options.minutes and not stored
         save_at = checkpoint() if budgeted else time.monotonic() + CHECKPOINT_SECONDS
-        with progress(stage.name, history.steps, history.step) as advance:
+        with progress(stage.title, history.steps, history.step) as advance:
             while not history.finished:
                 history.note(self.step(stage, optimizer, history.step, history.steps))
                 history.step += 1
@@ -225,11 +229,11 @@ class Trainer:
                     raise
                 if count >= shares[0].batch:
                     raise Interrupted(
-                        f"{stage.name} does not fit into the memory of {self.hardware.device}. "
+                        f"{stage.title} does not fit into the memory of {self.hardware.device}. "
                         "Use the compact preset, a shorter window or another device."
                     ) from None
             self._pieces *= 2
-            say(f"{stage.name}: memory is short, so each batch is taken in {self._pieces} pieces.")
+            say(f"{stage.title}: memory is short, so each batch is taken in {self._pieces} pieces.")
 
     def _accumulate(self, stage: Stage, step: int, share: Shard) -> dict[str, Tensor]:
         with seeded(self.hardware.device, self.options.seed, stage.name, step), sharing(share):
@@ -261,6 +265,6 @@ class Trainer:
 
 def _diverged(stage: Stage, what: str) -> Interrupted:
     return Interrupted(
-        f"{stage.name} diverged: {what} is not finite. Try precision 'float32' or a lower rate, "
+        f"{stage.title} diverged: {what} is not finite. Try precision 'float32' or a lower rate, "
         "and check that the classifier gives numbers for edited scans."
     )
