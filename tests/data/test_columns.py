@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import counterbold as cb
 from counterbold.controls.covariates import covariates
-from counterbold.stats.shuffling import Units
+from counterbold.differences.units import PermutationUnits
 from counterbold.study.partition import partition
 from counterbold.study.settings import Settings
 from tests.support.files import noise, scans, table
@@ -189,7 +189,7 @@ def test_columns_are_recognised_by_name_and_values(role, names, values):
 def test_a_scanner_neither_hides_the_site_nor_is_hidden():
     cohort = from_arrays([*"ab"] * 4, SITE_ID=[*"PpQQRRRR"], scanner=[*"XXXXXXYY"])
     assert cohort.sites == [*"ppqqrrrr"]
-    assert Units.of(cohort).strata.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
+    assert PermutationUnits.of(cohort).strata.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
 
 
 def test_a_split_by_site_ignores_case_and_the_columns_name():

@@ -5,7 +5,7 @@ import pytest
 
 import counterbold as cb
 from counterbold.classifiers.folds import Folds
-from counterbold.stats.shuffling import Units
+from counterbold.differences.units import PermutationUnits
 
 REGIONS = 20
 never_warns = pytest.mark.filterwarnings("error:Some scans are so alike")
@@ -32,7 +32,7 @@ def test_repeated_scans_are_one_person_in_splits_and_tests(kind, label_of):
     assert len(cohort.people) >= 29 and "seem to be one person's" in cohort.notes[-1]
     train, test = ({owners[int(scan.name) - 1] for scan in side} for side in cohort.split())
     assert not train & test
-    assert len(Units.of(cohort).scans) <= 30
+    assert len(PermutationUnits.of(cohort).scans) <= 30
 
 
 def test_one_pair_among_strangers_is_found():
