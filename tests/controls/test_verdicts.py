@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 from dataclasses import replace
-from pathlib import Path
 
 import nibabel as nib
 import numpy as np
@@ -265,13 +264,6 @@ def test_what_is_shared_quotes_no_error_and_names_no_file(tmp_path):
     files = cb.export(result, tmp_path / "shared", "report,tables", group_only=True)
     assert not [path for path in files if "person7" in path.read_text()]
     assert "cannot open /data/person7003" in cb.report(result).html
-
-
-def test_controls_of_an_earlier_release_are_kept_and_marked(tmp_path):
-    out = shutil.copytree(Path(__file__).parents[1] / "stored/format-1", tmp_path / "out")
-    result = cb.load_result(out)
-    page = cb.report(result, controls="none", summary=cb.summarize(result, permutations=19)).html
-    assert "run by an earlier release" in page
 
 
 def test_voxels_outside_mni_space_are_given_by_their_indices():

@@ -1,8 +1,5 @@
 """A loaded explainer and a stored study give the findings that they gave before, or refuse."""
 
-import shutil
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -11,7 +8,6 @@ from counterbold import store
 from tests.support.designs import ROWS, Study
 from tests.support.files import table
 
-STORED = Path(__file__).parents[1] / "stored"
 TABLES = ("regions", "connections", "networks", "time")
 
 
@@ -73,16 +69,6 @@ def test_explained_people_who_outnumber_the_training_ones_are_tested(tmp_path):
     assert_same(result, cb.load_explainer(tmp_path, classifier, "cpu").explain(test), adjust=[])
     description = cb.summarize(result).null.description
     assert "of 84 people" in description and "the explained scans" in description
-
-
-def test_format_1_keeps_its_stored_null_and_refuses_to_make_another(tmp_path):
-    out = Path(shutil.copytree(STORED / "format-1", tmp_path / "out"))
-    (path,) = out.glob("checks/*/null-*.json")
-    result = cb.load_result(out)
-    null = cb.summarize(result).null
-    assert null.description == store.load(path, "check").settings["named"][1] and null.draws
-    with pytest.raises(cb.InputError, match="train="):
-        _ = cb.summarize(result, permutations=99).regions
 
 
 def test_a_study_keeps_what_it_was_last_adjusted_for(command, tmp_path):

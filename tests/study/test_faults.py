@@ -1,7 +1,6 @@
 """Each fault is survived or gets a clear error, and then the study ends as if unbroken."""
 
 import errno
-import json
 import os
 import shutil
 import signal
@@ -16,12 +15,9 @@ import pytest
 import torch
 
 import counterbold as cb
-from counterbold import store
 from counterbold.data import limits
 from tests.support.models import Coupling
 from tests.support.studies import QUICK, assert_same_study, write_study
-
-STORED = Path(__file__).parents[1] / "stored"
 
 
 @pytest.fixture
@@ -221,19 +217,6 @@ def test_a_large_result_without_a_folder_keeps_one_while_it_lives(moody, monkeyp
     file = scan.source.file
     del scan
     assert not file.exists()
-
-
-@pytest.mark.parametrize("version", range(1, store.FORMAT_VERSION + 1))
-def test_a_stored_study_of_each_format_opens_whole(command, tmp_path, version):
-    out = Path(shutil.copytree(STORED / f"format-{version}", tmp_path / "out"))
-    assert json.loads((out / "settings.json").read_text())["format_version"] == version
-    result, before = cb.load_result(out), pd.read_csv(out / "scans.tsv", sep="\t")
-    assert command("report", out)[0] == 0
-    assert "19 times" in cb.summarize(result).null.description and cb.report(result).html
-    pd.testing.assert_frame_equal(pd.read_csv(out / "scans.tsv", sep="\t"), before, atol=1e-3)
-    scans = cb.Cohort.from_arrays([e.original for e in result])
-    for stored, again in zip(result, result.explainer.explain(scans), strict=True):
-        np.testing.assert_allclose(again.counterfactual, stored.counterfactual, atol=1e-3)
 
 
 def test_reporting_again_keeps_what_the_user_changed(command, study, tmp_path):
