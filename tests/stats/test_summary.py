@@ -8,6 +8,7 @@ from scipy import stats
 import counterbold as cb
 from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.kinds.series import Series
 from counterbold.data.task import Event, default_contrast, regressor
 from counterbold.evaluation.metrics import cohort_figures
 from counterbold.evaluation.site import site_only_accuracy
@@ -20,7 +21,9 @@ def explanation(original, counterfactual, status="flipped", person="p", missing=
     who = {"scan": "s", "participant": person, "label": "a", "predicted": "a", "target": "b"}
     how = {"status": status, "strength": 1.0, "probability_before": 0.1, "probability_after": 0.9}
     gaps = {"missing": missing, "censored": np.zeros(len(original), bool)}
-    return cb.Explanation(original=original, counterfactual=counterfactual, **who, **how, **gaps)
+    return cb.Explanation(
+        original=original, counterfactual=counterfactual, **who, **how, **gaps, kind=Series()
+    )
 
 
 def summary_of(scans, names="xyz", networks=(), **options):

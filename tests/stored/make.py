@@ -149,6 +149,7 @@ def write_data(folder):
 def narrow_networks():
     """BolT and the denoisers take megabytes at any options, but their records hold their shape."""
     from counterbold.classifiers.bolt import RECIPES
+
     from counterbold.networks.bolt import BoltShape
 
     def narrow_shape(width, **fields):

@@ -154,7 +154,7 @@ class ControlContext:
     @cached_property
     def families(self) -> list[str]:
         """Those in which the edits may agree between people."""
-        if self.result[0].is_map:
+        if not self.result[0].kind.has_time:
             return ["activation"]
         families = ["connections"] if self.summary.ignores_time else ["connections", "pattern"]
         return [*families, "activation"] if self.summary.fields.block_means else families

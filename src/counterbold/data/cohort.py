@@ -22,7 +22,8 @@ from counterbold.data.columns.cleaning import (
 from counterbold.data.columns.roles import GivenRoles, Roles
 from counterbold.data.columns.spellings import commonest_spellings, group_key
 from counterbold.data.fingerprinting import apparent_people
-from counterbold.data.scan import KINDS, Scan, clean
+from counterbold.data.kinds import KINDS, Kind
+from counterbold.data.scan import Scan
 from counterbold.data.splits import held_out_groups, join_linked
 from counterbold.data.task import Event
 from counterbold.errors import InputError, format_names, format_shape, require_choice
@@ -95,14 +96,26 @@ class Cohort(Sequence[Scan]):
         if (marks or tr is not None) and not 0 < (tr or 0) < 100:
             raise InputError(f"tr, which events need, is in seconds, and cannot be {tr}.")
         scans = []
+        scan_kind = KINDS[kind]()
         for i, name in enumerate(unique_names(people)):
             try:
-                if kind == "series":
+                if scan_kind.has_time:
                     _refuse_matrix(raw[i])
-                cleaned = clean(raw[i], kind, standardize)
+                cleaned = scan_kind.clean(raw[i], standardize)
             except (ValueError, TypeError) as error:
                 raise InputError(f"Scan {i} ({name}): {error}.") from None
-            scans.append(Scan(name, people[i], classes[i], *cleaned, rows[i], tr=tr, events=marks))
+            scans.append(
+                Scan(
+                    name,
+                    people[i],
+                    classes[i],
+                    *cleaned,
+                    rows[i],
+                    tr=tr,
+                    events=marks,
+                    kind=scan_kind,
+                )
+            )
         first = scans[0].missing
         names = numbered(first.size) if regions is None else tuple(map(str, regions))
         for i, scan in enumerate(scans):
@@ -111,7 +124,7 @@ class Cohort(Sequence[Scan]):
                     f"Scan {i} ({scan.name}) has {format_shape(scan.missing.shape)} regions, not "
                     f"{len(names)}. A series is (frames, regions), with the same regions in all."
                 )
-        standardized = standardize and kind == "series"
+        standardized = standardize and scan_kind.has_time
         cohort = cls(
             tuple(scans), names, standardized, kind, notes=tuple(notes), settled_roles=settled_roles
         )
@@ -135,6 +148,11 @@ class Cohort(Sequence[Scan]):
             f"Cohort({len(self)} scans, {len(self.people)} people, {len(self.regions)} regions, "
             f"classes {self.classes}, {len(self.excluded)} excluded)"
         )
+
+    @property
+    def scan_kind(self) -> Kind:
+        """The object behind the name `kind`, which knows how such scans are encoded."""
+        return self.scans[0].kind if self.scans else KINDS[self.kind]()
 
     @property
     def labels(self) -> list[str | None]:

@@ -1,7 +1,7 @@
 """One scan's counterfactual for one target, as plain data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -12,6 +12,7 @@ import torch
 
 from counterbold import store
 from counterbold.data import limits
+from counterbold.data.kinds import KINDS, Kind, kind_from_settings
 from counterbold.data.scan import Scan
 from counterbold.data.task import Event
 
@@ -70,6 +71,8 @@ class Explanation:
     tr: float | None = None
     events: tuple[Event, ...] = ()
     unplaced_frames: int = 0  # taken out of the scan at unknown times
+    kind: Kind
+    covariates: dict[str, str] = field(default_factory=dict)  # what the model took beside the scan
 
     def __repr__(self) -> str:
         return f"Explanation({self.scan}, from {self.predicted} to {self.target}, {self.status})"
@@ -85,10 +88,6 @@ class Explanation:
     @property
     def is_edited(self) -> bool:
         return self.status in ("flipped", "not_flipped")
-
-    @property
-    def is_map(self) -> bool:
-        return not len(self.censored)
 
     @property
     def direction(self) -> tuple[str, str]:
@@ -123,6 +122,8 @@ class Explanation:
             self.label,
             *arrays,
             **timing,
+            info=self.covariates,
+            kind=self.kind,
             removed_frames=self.unplaced_frames,
         )
 
@@ -135,7 +136,7 @@ class Explanation:
     def size(self) -> Size:
         """Of the change, in standard deviations of the original's region, or of the whole map."""
         on_disk = callable(vars(self)["original"])  # a map's `by_region` is as large as the map
-        return self._measure() if on_disk and self.is_map else self._size
+        return self._measure() if on_disk and not self.kind.has_time else self._size
 
     @cached_property
     def _size(self) -> Size:
@@ -144,7 +145,7 @@ class Explanation:
     def _measure(self) -> Size:
         there, original = ~self.missing.ravel(), self.original
         change = torch.from_numpy(self.counterfactual - original).float()
-        if self.is_map:
+        if not self.kind.has_time:
             change = change.view(1, -1) / float(original[~self.missing].std(dtype=float))
         else:
             kept = torch.from_numpy(original[~self.censored]).float()
@@ -168,6 +169,7 @@ class Explanation:
         values = {f.name: getattr(self, f.name) for f in fields(self)}
         arrays = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
         settings = {k: v for k, v in values.items() if k not in arrays}
+        settings["kind"] = asdict(self.kind)
         store.save(path, "explanation", store.Record.of_arrays(settings, arrays))
 
     def left_in(self, path: Path) -> "Explanation":
@@ -184,8 +186,13 @@ class Explanation:
     @classmethod
     def from_record(cls, record: store.Record) -> "Explanation":
         events = tuple(Event(*event) for event in record.settings["events"])
-        known: dict[str, Any] = record.settings | record.arrays | {"events": events}
-        return cls(**known)
+        arrays = record.arrays
+        if record.version == 1:
+            kind = KINDS["series" if len(arrays["censored"]) else "map"]()
+        else:
+            kind = kind_from_settings(record.settings["kind"])
+        values: dict[str, Any] = record.settings | arrays | {"events": events, "kind": kind}
+        return cls(**values)
 
     @classmethod
     def load(cls, path: Path) -> "Explanation":

@@ -33,18 +33,6 @@ def without_codes(x: np.ndarray) -> np.ndarray:
     return blanked(x, missing_codes(x)) if may_hold_codes else x
 
 
-def codes_in(x: np.ndarray, kind: str) -> np.ndarray:
-    """Like x. A series is judged region by region, and a map as a whole."""
-    if kind == "map":
-        return missing_codes(x.reshape(-1, 1)).reshape(x.shape)
-    coded = missing_codes(x)
-    if x.shape[1] > 1:
-        filled = np.isin(x[:, 0], CODES)
-        filled[filled] = np.ptp(x[filled], axis=1) == 0
-        coded[filled] = True
-    return coded
-
-
 def zero_frames(x: np.ndarray) -> np.ndarray:
     """(frames,): those of x (frames, regions) that were censored or padded with zeros.
 
@@ -64,11 +52,6 @@ def zero_frames(x: np.ndarray) -> np.ndarray:
     return empty & zero.any(1)
 
 
-def without_placeholders(x: np.ndarray, kind: str) -> np.ndarray:
-    """With NaN in their place. The zeros of a map are data."""
-    x = blanked(x, codes_in(x, kind))
-    return blanked(x, zero_frames(x)[:, None]) if kind == "series" else x
-
-
 def blanked(x: np.ndarray, where: np.ndarray) -> np.ndarray:
+    """Put NaN where the mask is true."""
     return np.where(where, np.nan, x) if where.any() else x

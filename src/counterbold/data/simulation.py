@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.scan import Scan, clean_series
+from counterbold.data.kinds.series import clean_series
+from counterbold.data.scan import Scan
 from counterbold.data.task import Event
 from counterbold.errors import InputError, require_choice
 

@@ -8,7 +8,9 @@ from functools import partial
 import numpy as np
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.scan import FEWEST_FRAMES, Scan, clean_series
+from counterbold.data.kinds.base import FEWEST_FRAMES
+from counterbold.data.kinds.series import clean_series
+from counterbold.data.scan import Scan
 
 
 def has_designed_lengths(cohort: Cohort) -> bool:

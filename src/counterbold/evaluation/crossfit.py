@@ -16,7 +16,7 @@ def as_cohorts(explanations: Sequence[Explanation]) -> tuple[Cohort, Cohort]:
     """The originals with their true labels, and the counterfactuals with their targets."""
     scans = tuple(e.before for e in explanations)
     regions = numbered(scans[0].missing.size)
-    originals = Cohort(scans, regions, kind="map" if explanations[0].is_map else "series")
+    originals = Cohort(scans, regions, kind=scans[0].kind.name)
     return originals, originals.subset(e.after for e in explanations)
 
 

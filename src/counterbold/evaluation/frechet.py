@@ -101,7 +101,7 @@ class Fid:
     def __call__(self, explanations: Sequence[Explanation]) -> dict[str, float]:
         if not (own := _flipped(explanations)):
             return {}
-        views = {"fid": False} | ({} if own[0].is_map else {"fc_fid": True})
+        views = {"fid": False} | ({"fc_fid": True} if own[0].kind.has_connections else {})
         pairs = [(e.before, e.before) for e in own], [(e.after, e.before) for e in own]
         return {
             name: frechet_distance(*(self._features(p, links) for p in pairs))

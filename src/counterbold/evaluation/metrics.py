@@ -22,7 +22,7 @@ DISTANCES = ("proximity", "sparsity", "fc_proximity", "fc_sparsity")
 
 def distances(explanation: Explanation) -> dict[str, float]:
     found = {"proximity": explanation.size.proximity, "sparsity": explanation.size.sparsity}
-    if explanation.is_map:
+    if not explanation.kind.has_connections:
         return found
     before, after = correlations(explanation.before), correlations(explanation.after)
     if explanation.missing.any():

@@ -151,6 +151,7 @@ class Editor:
             events=scan.events,
             unplaced_frames=scan.unplaced_frames,
             predicted_after=predicted,
+            kind=scan.kind,
         )
 
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from counterbold.data.cohort import Exclusion
-from counterbold.data.placeholders import blanked, codes_in, zero_frames
-from counterbold.data.scan import FEWEST_FRAMES, Cleaned, Scan, clean_marked
+from counterbold.data.kinds import KINDS
+from counterbold.data.kinds.base import FEWEST_FRAMES, Cleaned
+from counterbold.data.placeholders import blanked, zero_frames
+from counterbold.data.scan import Scan
 from counterbold.errors import InputError, format_names, require_choice
 from counterbold.io.events.blocks import Block
 from counterbold.io.events.finding import Events, Placed
@@ -66,7 +68,7 @@ class Cleaning:
     def values(self, recording: Recording) -> tuple[np.ndarray, list[str]]:
         """The whole run with NaN in its gaps, and the `NOTES` on how they were told."""
         values, guesses = self._on_time_axis(recording), []
-        if (codes := codes_in(values, self.kind)).any():
+        if (codes := KINDS[self.kind]().missing_codes(values)).any():
             values = blanked(values, codes)
             guesses.append("codes")
         if self.kind == "series" and (zeros := zero_frames(values)).any():
@@ -95,7 +97,7 @@ class Cleaning:
         if block.fault:
             raise InputError(block.fault)
         frames = values[block.start : block.stop]
-        return clean_marked(frames, self.kind, self.scales_scans, self.fewest_frames)
+        return KINDS[self.kind]().clean_marked(frames, self.scales_scans, self.fewest_frames)
 
 
 @dataclass(frozen=True)
@@ -223,4 +225,5 @@ class Assembly:
             removed_frames=recording.removed_frames,
             removed_at_start=recording.removed_at_start,
             events=block.marks,
+            kind=KINDS[self.cleaning.kind](),
         )

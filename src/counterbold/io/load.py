@@ -9,7 +9,9 @@ from pathlib import Path
 from counterbold.data import limits
 from counterbold.data.cohort import Cohort, Exclusion, unique_names
 from counterbold.data.columns.roles import GivenRoles, Roles
-from counterbold.data.scan import FEWEST_FRAMES, KINDS, Scan
+from counterbold.data.kinds import KINDS
+from counterbold.data.kinds.base import FEWEST_FRAMES
+from counterbold.data.scan import Scan
 from counterbold.errors import InputError, format_names, naming_file, require_choice
 from counterbold.io.arrays.region_cells import join_regions, refuse_conn_numbers
 from counterbold.io.assembly import Assembly, Cleaning

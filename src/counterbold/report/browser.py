@@ -38,7 +38,7 @@ def entry(e: Explanation, regions: list[str]) -> dict[str, Any]:
     told = {"name": e.scan, "status": e.status, "outcome": _outcome(e)}
     told |= {"source": e.direction[0], "target": e.direction[1]}
     both = np.stack([e.before.with_gaps, e.after.with_gaps])
-    if e.is_map:
+    if not e.kind.has_time:
         both = (both - np.nanmedian(both[0])).reshape(2, -1, both.shape[-1])
         most, is_image = (
             (MOST_ROWS, MOST_ROWS if e.original.ndim == 2 else 2000),

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from counterbold.data.scan import FEWEST_FRAMES
+from counterbold.data.kinds.base import FEWEST_FRAMES
 from counterbold.data.task import Event
 from counterbold.errors import InputError
 

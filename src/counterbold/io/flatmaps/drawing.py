@@ -13,7 +13,8 @@ from counterbold.data.brain.atlas import Surface, Volume
 from counterbold.data.brain.projection import Projection
 from counterbold.data.brain.spaces import Space, transformed
 from counterbold.data.cohort import Cohort, numbered
-from counterbold.data.scan import Cleaned, Scan, clean
+from counterbold.data.kinds.base import Cleaned
+from counterbold.data.scan import Scan
 from counterbold.errors import InputError, format_shape, require_choice
 from counterbold.io.flatmaps.surfaces import Mesh, depth_points, flat_meshes, pixel_areas
 from counterbold.io.images.placement import NAME_IT
@@ -60,7 +61,7 @@ def _drawn(scan: Scan, projection: Projection) -> Scan:
     """A map that waits on disk is drawn again whenever it is used."""
 
     def draw() -> Cleaned:
-        return clean(projection.draw(scan.with_gaps), "map", False)
+        return scan.kind.clean(projection.draw(scan.with_gaps))
 
     try:
         array, missing, _ = draw()

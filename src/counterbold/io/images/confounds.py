@@ -8,7 +8,7 @@ from statistics import fmean
 
 import numpy as np
 
-from counterbold.data.placeholders import without_placeholders
+from counterbold.data.kinds.series import Series
 from counterbold.errors import InputError
 from counterbold.io.names.bids import BOLD, ending, stem
 from counterbold.io.tables.table import column_key
@@ -73,7 +73,7 @@ def denoise(values: np.ndarray, files: tuple[Path, ...], strategy: str) -> np.nd
     if len(confounds) != len(values):
         raise InputError(f"it has {len(values)} frames, and its confounds {len(confounds)} rows")
     kept = np.arange(len(values)) if kept is None else kept
-    values = without_placeholders(values, "series")  # regression would hide them
+    values = Series().without_placeholders(values)  # regression would hide them
     kept = kept[np.isfinite(values[kept]).any(1)]
     if len(kept) <= confounds.shape[1] + 1:
         raise InputError(

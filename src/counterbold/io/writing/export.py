@@ -82,7 +82,7 @@ def counterfactual_files(
         seen[key] += 1
         target = targets[e.direction[1]]
         name = f"{stem}{f'_split-{seen[key]}' * (totals[key] > 1)}_desc-to{target}"
-        name += "_statmap" if e.is_map else "_timeseries"
+        name += f"_{e.kind.file_suffix}"
         yield f"{name}.tsv", _values(e.after.with_gaps.reshape(-1, len(regions)), regions)
         yield f"{name}.json", json.dumps(_sidecar(e), indent=1)
 

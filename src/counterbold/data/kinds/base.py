@@ -1,0 +1,97 @@
+"""What the rest of the package needs to know about a kind of scan.
+
+A scan's *array* is what the user and the model see. Its *encoding* is what methods and features
+work on, and is (frames, elements) for every kind. Reading data must not import torch, so these
+files name it only in annotations.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from counterbold.data.kinds.constraints import Constraint
+from counterbold.data.placeholders import blanked
+from counterbold.errors import InputError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Array = TypeVar("Array", np.ndarray, "Tensor")
+FEWEST_FRAMES = 4
+
+
+class Cleaned(NamedTuple):
+    """A scan's array, with its gaps marked."""
+
+    array: np.ndarray  # float32, and zero in the gaps
+    missing: np.ndarray  # for each region
+    censored: np.ndarray  # for each frame; empty if the kind has no time
+
+
+@dataclass(frozen=True)
+class Kind(ABC):
+    """A kind of scan. Its fields are stored with each explanation, so they are JSON values."""
+
+    name: str = field(default="", init=False)  # its key in KINDS
+    noun: ClassVar[str]  # plural, for messages
+    file_suffix: ClassVar[str]  # of exported counterfactuals, as in BIDS
+    layouts: ClassVar[tuple[frozenset[str], ...]]  # the axes that a file may have
+    has_time: ClassVar[bool] = False
+    has_activation: ClassVar[bool] = False  # a value for each region, in each frame
+    has_connections: ClassVar[bool] = False
+
+    @abstractmethod
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        """Refuse an array whose shape is not of this kind, or is past a limit."""
+
+    @abstractmethod
+    def missing_codes(self, values: np.ndarray) -> np.ndarray:
+        """Mark the entries that hold a code for a missing value, such as -9999."""
+
+    def without_placeholders(self, values: np.ndarray) -> np.ndarray:
+        """Put NaN wherever a number stands for something that was not measured."""
+        return blanked(values, self.missing_codes(values))
+
+    def clean(
+        self, values: ArrayLike, standardize: bool = False, fewest: int = FEWEST_FRAMES
+    ) -> Cleaned:
+        """Check a user's array and find its gaps.
+
+        standardize and fewest apply to series: z-score each region, and need so many frames.
+        """
+        self.require_shape(np.shape(values))
+        marked = self.without_placeholders(np.asarray(values, dtype=np.float64))
+        return self.clean_marked(marked, standardize, fewest)
+
+    def clean_marked(self, values: np.ndarray, standardize: bool, fewest: int) -> Cleaned:
+        """Do as `clean` does, for values whose gaps are all NaN already."""
+        self.require_shape(values.shape)
+        cleaned = self._cleaned(values, standardize, fewest)
+        if not np.isfinite(self.encode(cleaned.array[None])).all():
+            raise InputError("its values are too large for float32")
+        cleaned.array.flags.writeable = False
+        return cleaned
+
+    @abstractmethod
+    def _cleaned(self, values: np.ndarray, standardize: bool, fewest: int) -> Cleaned: ...
+
+    @abstractmethod
+    def entries(self, regions: np.ndarray, frames: np.ndarray) -> np.ndarray:
+        """Mark the array's entries that lie wholly within masks of regions and of frames."""
+
+    @abstractmethod
+    def encode(self, x: Array) -> Array:
+        """Turn a batch of arrays into (batch, frames, elements). Without time, frames is 1."""
+
+    @abstractmethod
+    def decode(self, z: Tensor, like: Tensor) -> Tensor:
+        """Undo `encode`. Whatever the encoding leaves out comes from the arrays `like`."""
+
+    def constraint(self, original: Tensor, free: Tensor, standardized: bool) -> Constraint:
+        """Say what an edit of these encoded scans must keep. free: the entries that may change."""
+        return Constraint(original, free)
