@@ -56,7 +56,8 @@ def random_denoiser():
 
 
 def test_one_time_for_the_batch_equals_a_time_per_scan():
-    denoise, x = random_denoiser(), torch.randn(3, 70, 30)
+    denoise = random_denoiser()
+    x = torch.randn(3, 70, 30)
     torch.testing.assert_close(denoise(x, 300), denoise(x, torch.tensor([300] * 3)))
 
 
@@ -64,7 +65,8 @@ def test_one_time_for_the_batch_equals_a_time_per_scan():
 def test_reduced_precision_stays_close_to_float32(precision):
     if precision == "int8" and not torch.cpu.get_capabilities().get("avx2"):
         pytest.skip("int8 needs AVX2")
-    exact, x = random_denoiser(), torch.randn(3, 70, 30)
+    exact = random_denoiser()
+    x = torch.randn(3, 70, 30)
     reduced = FrozenDenoiser(exact, Hardware.choose("cpu", precision))
     reference = exact.velocity(x, 512)
     assert 0 < (reduced.velocity(x, 512) - reference).norm() / reference.norm() < 0.02
@@ -74,7 +76,8 @@ def test_reduced_precision_stays_close_to_float32(precision):
 
 
 def test_gradient_in_bfloat16_points_the_same_way():
-    network, x = BoltClassifier(30, 2, RECIPES["compact"].shape).eval(), torch.randn(2, 70, 30)
+    network = BoltClassifier(30, 2, RECIPES["compact"].shape).eval()
+    x = torch.randn(2, 70, 30)
     gradients = []
     for precision in ("float32", "bfloat16"):
         with Hardware.choose("cpu", precision).autocast(128):

@@ -26,23 +26,25 @@ def test_the_denoiser_reads_no_value_and_builds_no_index_that_a_graph_would_miss
     assert tiling.cache_info().misses == built
 
 
-@pytest.mark.parametrize(("fault", "kept"), [(None, 1), ("stale", 0), ("slow", 0), ("raises", 0)])
-def test_a_graph_is_kept_only_if_it_agrees_and_pays(monkeypatch, fault, kept):
-    def captured(work):
+@pytest.mark.parametrize(
+    ("fault", "n_graphs"), [(None, 1), ("stale", 0), ("slow", 0), ("raises", 0)]
+)
+def test_a_graph_is_kept_only_if_it_agrees_and_pays(monkeypatch, fault, n_graphs):
+    def capture(work):
         if fault == "raises":
             raise RuntimeError("operation not permitted when stream is capturing")
         output = work()
         return lambda: fault == "stale" or output.copy_(work()), output
 
-    def timed(function, inputs):
+    def time_call(function, inputs):
         return function(*inputs), 1 if isinstance(function, graphs.Graph) and fault != "slow" else 2
 
     monkeypatch.setattr(graphs, "_can_capture", lambda x: True)
-    monkeypatch.setattr(graphs, "_captured", captured)
-    monkeypatch.setattr(graphs, "_timed", timed)
+    monkeypatch.setattr(graphs, "_capture", capture)
+    monkeypatch.setattr(graphs, "_time_call", time_call)
     replayed, pairs = graphs.CudaGraph(torch.mul, lambda x: None), torch.randn(6, 2, 3, 4)
-    found = [replayed(*pair) for pair in pairs]
-    assert torch.equal(torch.stack(found), pairs.prod(1)) and len(replayed.graphs) == kept
+    outputs = [replayed(*pair) for pair in pairs]
+    assert torch.equal(torch.stack(outputs), pairs.prod(1)) and len(replayed.graphs) == n_graphs
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -21,16 +21,20 @@ def regression(stop_at=None, **overrides):
     model = torch.nn.Sequential(torch.nn.Dropout(0.05), torch.nn.Linear(3, 1))
     calls = itertools.count()
 
-    def miss():
+    def squared_error():
         x = torch.randn(16, 3)
         return (model(x) - x.sum(1, keepdim=True)).square().mean()
 
     def loss():
         if next(calls) == stop_at:
             raise KeyboardInterrupt
-        return miss()
+        return squared_error()
 
-    settings = {"steps": 100, "rate": lambda done: 0.1 * (1 - done), "error": lambda: float(miss())}
+    settings = {
+        "steps": 100,
+        "rate": lambda done: 0.1 * (1 - done),
+        "error": lambda: float(squared_error()),
+    }
     return Stage("sum", model, 3, **{"loss": loss} | settings | overrides)
 
 
@@ -79,6 +83,13 @@ def test_the_best_weights_are_kept_and_a_stalled_stage_ends():
     before = stage.model[1].weight.clone()
     assert run(stage).step == 50
     assert torch.equal(stage.model[1].weight, before)
+
+
+def test_a_title_is_shown_but_does_not_change_the_training():
+    plain, titled = regression(), regression(title="Summing")
+    assert run(plain) == run(titled) and plain.title == "sum"
+    with pytest.raises(InputError, match="Summing diverged"):
+        run(regression(title="Summing", rate=lambda _: 1e30))
 
 
 def test_max_steps_caps_a_stage():

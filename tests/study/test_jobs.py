@@ -52,7 +52,7 @@ def test_two_devices_train_what_one_does(planted, tmp_path):
     with cb.jobs(devices=2, folder=tmp_path):
         together = trained()
     alone, untrained = trained(), cb.train_classifier(planted[0], "bolt", max_steps=0, device="cpu")
-    scores = [own.scores(planted[1]) for own in (together, alone, untrained)]
+    scores = [model.scores(planted[1]) for model in (together, alone, untrained)]
     torch.testing.assert_close(scores[0], scores[1], atol=1e-4, rtol=0)
     assert (scores[1] - scores[2]).abs().max() > 1e-2
 
@@ -63,9 +63,9 @@ def test_refitted_permutations_do_not_depend_on_the_jobs(planted):
     alone, together = explainer.explain(test), explainer.explain(test)
     expected = cb.summarize(alone, "refit", 19).null
     with cb.jobs(2):
-        found = cb.summarize(together, "refit", 19).null
+        in_jobs = cb.summarize(together, "refit", 19).null
     for key, draws in expected.draws.items():
-        assert np.abs(found.draws[key].shares.cumsum() - draws.shares.cumsum()).max() <= 2
+        assert np.abs(in_jobs.draws[key].shares.cumsum() - draws.shares.cumsum()).max() <= 2
 
 
 @pytest.mark.parametrize(

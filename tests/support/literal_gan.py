@@ -4,25 +4,27 @@ import torch
 from torch.nn import functional as F
 
 
-def layer(own, h, target):
-    h, row = own.conv(h), target % len(own.scale)
-    return F.instance_norm(h) * own.scale[row, :, None, None] + own.shift[row, :, None, None]
+def apply_layer(layer, h, target):
+    row = target % len(layer.scale)
+    scale, shift = layer.scale[row, :, None, None], layer.shift[row, :, None, None]
+    return F.instance_norm(layer.conv(h)) * scale + shift
 
 
 def generate(generator, x, target):
     multiple = 2 ** len(generator.down)
     down, right = (
-        -n % multiple * axis for n, axis in zip(x.shape[2:], generator.spatial, strict=True)
+        -n % multiple if is_spatial else 0
+        for n, is_spatial in zip(x.shape[2:], generator.spatial, strict=True)
     )
     h = F.pad(x, (right // 2, right - right // 2, down // 2, down - down // 2))
     planes = F.one_hot(target, generator.classes)[..., None, None].expand(-1, -1, *h.shape[2:])
     h = torch.cat([h, planes], 1)
-    for own in (generator.entry, *generator.down):
-        h = layer(own, h, target).relu()
+    for layer in (generator.entry, *generator.down):
+        h = apply_layer(layer, h, target).relu()
     for first, second in zip(generator.inner[::2], generator.inner[1::2], strict=True):
-        h = h + layer(second, layer(first, h, target).relu(), target)
-    for own in generator.up:
-        h = layer(own, h, target).relu()
+        h = h + apply_layer(second, apply_layer(first, h, target).relu(), target)
+    for layer in generator.up:
+        h = apply_layer(layer, h, target).relu()
     out = generator.exit(h)[..., down // 2 :, right // 2 :][..., : x.shape[2], : x.shape[3]]
     if generator.shape.residual:
         return x + out
@@ -33,7 +35,8 @@ def critic_loss(generator, critic, batch, weights):
     critic.requires_grad_(True)
     with torch.no_grad():
         fake = generate(generator, batch.x, batch.targets) * batch.mask
-    (real_scores, logits), fake_scores = critic(batch.x), critic(fake)[0]
+    real_scores, logits = critic(batch.x)
+    fake_scores, _ = critic(fake)
     u = torch.rand(len(fake), 1, 1, 1)
     between = (u * batch.x + (1 - u) * fake).requires_grad_()
     (slope,) = torch.autograd.grad(critic(between)[0].sum(), between, create_graph=True)

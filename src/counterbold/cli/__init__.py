@@ -53,8 +53,8 @@ def inspect(
     from counterbold.io.load import load
 
     with before_inventory():
-        found = inventory(load(**source))
-    typer.echo(json.dumps(found, indent=1) if as_json else as_text(found))
+        contents = inventory(load(**source))
+    typer.echo(json.dumps(contents, indent=1) if as_json else as_text(contents))
 
 
 @app.command("fit", help="Train the classifier and the explainer: the first stage of `run`.")
@@ -78,7 +78,7 @@ def run(
     model_layout: Annotated[str | None, Option(help="regions,frames if it takes those.")] = None,
     model_window: Annotated[int | None, Option(min=1, help="Its frames, if fixed.")] = None,
     model_output: Annotated[
-        str | None, Option(help="logits, probabilities or labels; else found out.")
+        str | None, Option(help="logits, probabilities or labels; else detected.")
     ] = None,
     trust: Trust = False,
     method: Method = Settings.method,
@@ -109,8 +109,11 @@ def run(
     checks: Checks,
     computer: Computing,
 ) -> None:
-    model = parse.given(
-        weights=weights if weights in (None, "none") else parse.place(Path(str(weights))),
+    """Turn the options into a study's settings, then fit it (`fit`) or run all of it (`run`)."""
+    if weights is not None and weights != "none":
+        weights = parse.absolute_path(Path(weights))
+    model = parse.drop_none(
+        weights=weights,
         classes=split_names(classes) or None,
         layout=model_layout,
         window=model_window,
@@ -123,16 +126,16 @@ def run(
         test=test,
         folds=folds,
         split=split,
-        drawing=parse.given(onto=draw, size=size, surfaces=parse.places(surface)),
+        drawing=parse.drop_none(onto=draw, size=size, surfaces=parse.absolute_paths(surface)),
         model=model,
-        training=parse.given(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed),
-        options=parse.given(strength=strength, prior=parse.place(prior))
-        | dict(map(parse.option, options or [])),
-        asked=parse.given(
+        training=parse.drop_none(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed),
+        options=parse.drop_none(strength=strength, prior=parse.absolute_path(prior))
+        | dict(map(parse.method_option, options or [])),
+        asked=parse.drop_none(
             target=target if tolerance is None else parse.regression_target(target, tolerance),
             tolerance=tolerance,
             freeze_regions=split_names(freeze_regions) or None,
-            freeze_frames=freeze_frames and parse.ranges(freeze_frames),
+            freeze_frames=freeze_frames and parse.frame_ranges(freeze_frames),
             only_network=split_names(only_network) or None,
             fewest_regions=fewest_regions,
         ),
@@ -145,7 +148,7 @@ def run(
         if context.info_name == "fit":
             stages.fit(settings, out, machine, trust)
         else:
-            _conclude(stages.run(settings, out, machine, checks, trust), out)
+            _print_summary(stages.run(settings, out, machine, checks, trust), out)
 
 
 @app.command("check", help="Add controls or another null to a study, and report again.")
@@ -154,12 +157,13 @@ def run(
 def explain(
     study: Study, context: typer.Context, checks: Checks, computer: Computing, trust: Trust = False
 ) -> None:
+    """Explain and test a fitted study (`explain`), and then also report it (`check`)."""
     with computer.at(study) as machine:
         from counterbold.study import stages
 
         trial = stages.explain(study, machine, checks, trust)
         if context.info_name == "check":
-            _conclude(stages.report(study, trial=trial), study)
+            _print_summary(stages.report(study, trial=trial), study)
 
 
 @app.command()
@@ -175,7 +179,9 @@ def analyse(
     from counterbold.study import stages
 
     machine = Machine(device, precision)
-    _conclude(stages.analyse(study, machine, trust, split_names(only) or None, replicates), study)
+    _print_summary(
+        stages.analyse(study, machine, trust, split_names(only) or None, replicates), study
+    )
 
 
 @app.command()
@@ -183,7 +189,7 @@ def report(study: Study, surface: Surfaces = None) -> None:
     """Write the report, the tables and the maps of an explained study."""
     from counterbold.study import stages
 
-    _conclude(stages.report(study, parse.places(surface)), study)
+    _print_summary(stages.report(study, parse.absolute_paths(surface)), study)
 
 
 @app.command()
@@ -202,8 +208,11 @@ def export(
     from counterbold.report.exports import part_names, write_folder
     from counterbold.study.checking import content_of
 
-    names, content = part_names(parts), content_of(study, parse.places(surface))
-    written = write_folder(content.for_sharing() if group_only else content, out, names)
+    names = part_names(parts)
+    content = content_of(study, parse.absolute_paths(surface))
+    if group_only:
+        content = content.for_sharing()
+    written = write_folder(content, out, names)
     typer.echo(f"Wrote {len(written)} files to {out}")
 
 
@@ -237,16 +246,14 @@ def compare(
     from counterbold.study.reading import read_cohort, require_labels
 
     require_labels(source)
-    sources = {
-        name: source | {"atlas": [name, *source.get("atlas", ())]} for name in each_atlas or ()
-    }
-    cohorts = {
-        Path(k).name: read_cohort(Settings(own, classifier or "cnn")) for k, own in sources.items()
-    }
-    training = parse.given(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed)
+    cohort_by_atlas = {}
+    for atlas in dict.fromkeys(each_atlas or ()):
+        atlas_source = source | {"atlas": [atlas, *source.get("atlas", ())]}
+        cohort_by_atlas[Path(atlas).name] = read_cohort(Settings(atlas_source, classifier or "cnn"))
+    training = parse.drop_none(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed)
     with computer.at(out) as machine:
         comparison = comparing.compare(
-            cohorts or read_cohort(Settings(source, classifier or "cnn")),
+            cohort_by_atlas or read_cohort(Settings(source, classifier or "cnn")),
             out,
             methods or "all",
             classifier=classifier,
@@ -254,7 +261,7 @@ def compare(
             attributions=attributions or (),
             planted=split_names(planted),
             fid=fid_weights or fid,
-            **training | vars(machine) | dict(map(parse.option, options or [])),
+            **training | vars(machine) | dict(map(parse.method_option, options or [])),
         )
     shown = printed(comparison).filter(regex="^(Atlas|Method|Flipped|Proximity|Transfer|ms)")
     typer.echo(f"{shown.to_string(index=False)}\nReport: {out / 'report.html'}")
@@ -265,18 +272,19 @@ def demo(out: Out, device: Device = "auto") -> None:
     """Run a simulated study with a planted answer. Needs no download."""
     from counterbold.study.demo import demo
 
-    _conclude(demo(out, Machine(device)), out)
+    _print_summary(demo(out, Machine(device)), out)
 
 
-def _conclude(metrics: dict[str, Any], out: Path) -> None:
+def _print_summary(metrics: dict[str, Any], out: Path) -> None:
     for name, value in metrics.items():
         if isinstance(value, float) and not name.endswith(("_low", "_high")):
-            typer.echo(f"{name:<28}{value:.3f}{_with_interval(metrics, name)}")
+            typer.echo(f"{name:<28}{value:.3f}{_interval_text(metrics, name)}")
     if metrics["unanswered"]:
         typer.echo(f"{'scans without an answer':<28}{metrics['unanswered']}")
     typer.echo(f"{'significant regions':<28}{len(metrics['significant_regions'])}")
     for outcome in ("passed", "inconclusive", "failed"):
-        if names := [name for name, own in metrics["controls"].items() if own == outcome]:
+        names = [name for name, result in metrics["controls"].items() if result == outcome]
+        if names:
             typer.echo(f"{f'controls, {outcome}':<28}{', '.join(names)}")
     if not metrics["held_out"]:
         typer.echo(
@@ -286,7 +294,7 @@ def _conclude(metrics: dict[str, Any], out: Path) -> None:
     typer.echo(f"Report: {out / 'report.html'}")
 
 
-def _with_interval(metrics: dict[str, Any], name: str) -> str:
+def _interval_text(metrics: dict[str, Any], name: str) -> str:
     low, high, scans = (metrics.get(f"{name}_{part}") for part in ("low", "high", "n"))
     if name == "site_only_balanced_accuracy":
         return "  (on the same scans)"
@@ -295,17 +303,20 @@ def _with_interval(metrics: dict[str, Any], name: str) -> str:
 
 
 def main() -> None:
+    """Run the command line. An error that the user can fix ends it with one line and code 1."""
     gc.set_threshold(700, 10, 1000)  # full collections are slow once torch is loaded, as at exit
     atexit.register(gc.freeze)
     # An orderly end also cancels the jobs and removes temporary files.
-    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    previous_handler = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
         app()
     except Exception as error:
         if not (is_out_of_memory(error) or isinstance(error, InputError | OSError)):
             raise
-        cause = "Out of memory; what was stored is kept. " * is_out_of_memory(error) + str(error)
+        cause = str(error)
+        if is_out_of_memory(error):
+            cause = f"Out of memory; what was stored is kept. {cause}"
         typer.echo(f"Error: {' '.join(cause.splitlines())}", err=True)
         sys.exit(1)
     finally:
-        signal.signal(signal.SIGTERM, before)
+        signal.signal(signal.SIGTERM, previous_handler)

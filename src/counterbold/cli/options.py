@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import wraps
-from inspect import Signature, signature
+from inspect import Parameter, Signature, signature
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -94,29 +94,32 @@ def reading(
     no_standardize: Unscaled = False,
     cache: Cache = True,
 ) -> dict[str, Any]:
-    """The arguments of `load`, with paths that hold from any folder."""
-    given = parse.given(**locals())
+    """Turn the options for reading data into the arguments of `load`, with absolute paths."""
+    arguments = parse.drop_none(**locals())
     if standardize:
         require_choice("--standardize", standardize, ("run", "block"))
-    if given.pop("no_standardize"):
+    if arguments.pop("no_standardize"):
         if standardize:
             raise InputError("Give --standardize or --no-standardize, not both.")
-        given["standardize"] = False
+        arguments["standardize"] = False
     if atlas:
-        given["atlas"] = [
-            parse.place(Path(name)) if Path(name).exists() else name for name in atlas
+        arguments["atlas"] = [
+            parse.absolute_path(Path(name)) if Path(name).exists() else name for name in atlas
         ]
     if select:
-        given["select"] = dict(parse.pair("--select", text) for text in select)
+        arguments["select"] = dict(parse.name_and_value("--select", text) for text in select)
     if roles:
-        given["roles"] = _columns_by_role(roles)
-    return {name: parse.place(v) if isinstance(v, Path) else v for name, v in given.items()}
+        arguments["roles"] = _columns_by_role(roles)
+    return {
+        name: parse.absolute_path(value) if isinstance(value, Path) else value
+        for name, value in arguments.items()
+    }
 
 
 def _columns_by_role(texts: list[str]) -> dict[str, list[str]]:
     columns: dict[str, list[str]] = {}
     for item in (item for text in texts for item in split_names(text)):
-        role, column = parse.pair("--roles", item)
+        role, column = parse.name_and_value("--roles", item)
         columns.setdefault(role, [])
         if column.lower() != "none":
             columns[role].append(column)
@@ -130,10 +133,11 @@ def checking(
     contrast: Contrast = None,
     adjust: Adjust = None,
 ) -> Checks:
+    """Collect the options that choose the controls and the statistical tests."""
     if adjust is not None and not adjust.strip():  # as from an unset shell variable
         raise InputError("--adjust takes default, none, or names such as age,sex.")
     return Checks(
-        controls, null, permutations, parse.weights(contrast), split_names(adjust) or None
+        controls, null, permutations, parse.contrast_weights(contrast), split_names(adjust) or None
     )
 
 
@@ -149,28 +153,42 @@ def computing(
     devices: Annotated[int, Option(help="Train each network on so many devices a node.")] = 1,
     nodes: Annotated[int, Option(help="And on so many nodes, with --slurm.")] = 1,
 ) -> Computing:
+    """Collect the options that say where the work runs."""
     gpu = slurm and device == "cuda"  # the jobs' device: this machine need have none
-    spread: dict[str, Any] = {"slurm": slurm, "devices": devices, "nodes": nodes, "gpu": gpu}
-    spread |= {"count": jobs, "sbatch": dict(parse.pair("--sbatch", own) for own in sbatch or ())}
-    return Computing(Machine("auto" if gpu else device, precision), spread)
+    job_options: dict[str, Any] = {
+        "count": jobs,
+        "slurm": slurm,
+        "sbatch": dict(parse.name_and_value("--sbatch", text) for text in sbatch or ()),
+        "devices": devices,
+        "nodes": nodes,
+        "gpu": gpu,
+    }
+    return Computing(Machine("auto" if gpu else device, precision), job_options)
 
 
 def with_options(**groups: Callable[..., Any]) -> Callable[[Command], Command]:
-    """In place of each named parameter, a command takes the options of that function."""
+    """Let several commands share groups of options.
+
+    With `@with_options(source=reading)`, typer sees the parameters of `reading` in place of the
+    command's parameter `source`. The command then gets `source=reading(...)`.
+    """
+    group_parameters = {name: signature(group).parameters for name, group in groups.items()}
 
     def decorate(command: Command) -> Command:
-        shared = {name: signature(group).parameters for name, group in groups.items()}
-
         @wraps(command)
-        def gathered(**values: Any) -> None:
-            made = {k: groups[k](**{name: values.pop(name) for name in shared[k]}) for k in groups}
-            command(**made, **values)
+        def expanded_command(**values: Any) -> None:
+            group_values = {}
+            for name, group in groups.items():
+                arguments = {option: values.pop(option) for option in group_parameters[name]}
+                group_values[name] = group(**arguments)
+            command(**group_values, **values)
 
-        own = signature(command).parameters.items()
-        spelt_out = (p for name, one in own for p in shared.get(name, {name: one}).values())
-        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in spelt_out]
-        gathered.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
-        gathered.__annotations__ = {p.name: p.annotation for p in parameters}
-        return gathered
+        parameters: list[Parameter] = []
+        for name, parameter in signature(command).parameters.items():
+            parameters += group_parameters[name].values() if name in groups else [parameter]
+        parameters = [p.replace(kind=Parameter.KEYWORD_ONLY) for p in parameters]
+        expanded_command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
+        expanded_command.__annotations__ = {p.name: p.annotation for p in parameters}
+        return expanded_command
 
     return decorate

@@ -1,4 +1,4 @@
-"""From the text of an option to its value."""
+"""Turning the text of an option into its value."""
 
 import math
 import re
@@ -9,20 +9,24 @@ from typing import Any
 from counterbold.errors import InputError, split_names
 
 
-def given(**values: Any) -> dict[str, Any]:
+def drop_none(**values: Any) -> dict[str, Any]:
+    """Return the keyword arguments that are not None: the options that the user gave."""
     return {name: value for name, value in values.items() if value is not None}
 
 
-def place(path: Path | None) -> str | None:
+def absolute_path(path: Path | None) -> str | None:
+    """Return a path as text that holds from any working folder. None stays None."""
     return None if path is None else str(path.absolute())
 
 
-def places(paths: list[Path] | None) -> list[str] | None:
+def absolute_paths(paths: list[Path] | None) -> list[str] | None:
+    """Apply `absolute_path` to a repeatable option, or return None if it was not given."""
     return [str(path.absolute()) for path in paths] if paths else None
 
 
-def weights(text: str | None) -> dict[str, float] | None:
-    pairs = [pair("--contrast", item) for item in split_names(text)]
+def contrast_weights(text: str | None) -> dict[str, float] | None:
+    """Read a contrast such as "faces=1,houses=-1" as a weight for each condition."""
+    pairs = [name_and_value("--contrast", item) for item in split_names(text)]
     try:
         return {name: float(weight) for name, weight in pairs} or None
     except ValueError:
@@ -30,7 +34,10 @@ def weights(text: str | None) -> dict[str, float] | None:
 
 
 def model_source(text: str) -> str:
-    """A file, or a module in this folder, by a path that holds from any other."""
+    """Make the file in --classifier absolute: a model's file, or the module of module:factory.
+
+    A built-in classifier's name and an installed module are returned unchanged.
+    """
     module, colon, factory = text.rpartition(":")
     if Path(text).is_file() or ("{fold}" in text and not colon):
         return str(Path(text).absolute())
@@ -38,8 +45,8 @@ def model_source(text: str) -> str:
     return f"{file.absolute()}:{factory}" if colon and file.is_file() else text
 
 
-def ranges(text: str) -> list[int]:
-    """0-2,7 is 0, 1, 2 and 7."""
+def frame_ranges(text: str) -> list[int]:
+    """Expand a text such as "0-2,7" into [0, 1, 2, 7]."""
     spans = [re.fullmatch(r"(\d{1,7})(?:-(\d{1,7}))?", item) for item in split_names(text)]
     bounds = [(int(span[1]), int(span[2] or span[1])) for span in spans if span]
     if len(bounds) < len(spans) or any(first > last for first, last in bounds):
@@ -48,21 +55,25 @@ def ranges(text: str) -> list[int]:
 
 
 def regression_target(target: str | None, tolerance: float) -> float:
+    """Read --target as the value that a regressor should give, and check its tolerance."""
     with suppress(ValueError):
-        if tolerance > 0 and math.isfinite(value := float(target or "")):
+        value = float(target or "")
+        if tolerance > 0 and math.isfinite(value):
             return value
     raise InputError("A regressor needs a number as --target, and a --tolerance above 0.")
 
 
-def pair(flag: str, text: str) -> tuple[str, str]:
+def name_and_value(flag: str, text: str) -> tuple[str, str]:
+    """Split NAME=VALUE at its first equals sign. flag: the option, for the error message."""
     name, equals, value = text.partition("=")
     if not equals:
         raise InputError(f"{flag} takes NAME=VALUE, not {text!r}.")
     return name, value
 
 
-def option(text: str) -> tuple[str, Any]:
+def method_option(text: str) -> tuple[str, Any]:
+    """Read one --set as a keyword argument: "delta-t=256" gives ("delta_t", 256)."""
     from counterbold.study.compare.entries import value_of
 
-    name, value = pair("--set", text)
+    name, value = name_and_value("--set", text)
     return name.replace("-", "_"), value_of(value)

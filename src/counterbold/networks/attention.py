@@ -9,6 +9,7 @@ all but those at the ends of the scan, go through one attention call.
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate, groupby
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -25,19 +26,21 @@ class Windows:
 
     @property
     def fringe(self) -> int:
+        """The frames that a window sees on each side, beyond its own."""
         return (self.keys - self.size) // 2
 
     @property
     def bias_sizes(self) -> tuple[int, int, int, int]:
-        """Entries of the bias table: frame to frame, CLS to frame, frame to CLS, CLS to itself."""
+        """The bias table's lengths: frame to frame, CLS to frame, frame to CLS, CLS to itself."""
         return self.size + self.keys - 1, self.keys, self.size, 1
 
     @property
     def per_tile(self) -> int:
-        """As many windows as keep the masked keys to about a quarter of those seen."""
+        """The windows in a tile: so many that the masked keys are a quarter of those seen."""
         return 1 + self.keys // (4 * self.stride)
 
     def count(self, frames: int) -> int:
+        """Return the number of windows that cover a scan. The last may be cut short."""
         return max(0, -((self.size - frames) // self.stride)) + 1
 
 
@@ -52,19 +55,24 @@ class Tiling:
     weights: Tensor  # (output rows, 1): one over the windows that hold the token
 
 
-def _tile(windows: Windows, count: int, before: int, after: int, cls_only: bool) -> list[Tensor]:
-    """Queries, keys and bias entries of `count` windows that see frames [-before, after).
+class _Tile(NamedTuple):
+    """A token is a pair: whether it is a CLS, and its window's or its frame's number."""
 
-    Queries and keys are (n, 2): whether the token is a CLS, and its window or frame number.
-    """
+    queries: Tensor  # (queries, 2)
+    keys: Tensor  # (keys, 2)
+    bias_entries: Tensor  # (queries, keys)
+
+
+def _tile(windows: Windows, count: int, before: int, after: int, cls_only: bool) -> _Tile:
+    """Lay out a tile of `count` windows that see the frames [-before, after)."""
     slots = torch.arange(-1, 0 if cls_only else windows.size)  # -1 is the window's CLS
     window, slot = torch.cartesian_prod(torch.arange(count), slots).T
     inside = window * windows.stride + slot < after
     window, slot = window[inside, None], slot[inside, None]
 
     from_cls, to_cls, cls_to_cls, masked = accumulate(windows.bias_sizes)
-    own_cls = torch.where(slot < 0, cls_to_cls, to_cls + slot)
-    cls_entries = torch.where(torch.arange(count) == window, own_cls, masked)
+    to_window_cls = torch.where(slot < 0, cls_to_cls, to_cls + slot)
+    cls_entries = torch.where(torch.arange(count) == window, to_window_cls, masked)
     frames = torch.arange(-before, after)
     seen = frames - window * windows.stride + windows.fringe
     frame_entries = torch.where(slot < 0, from_cls + seen, seen - slot + windows.size - 1)
@@ -75,7 +83,7 @@ def _tile(windows: Windows, count: int, before: int, after: int, cls_only: bool)
     )
     numbers = torch.cat([torch.arange(count), frames])
     keys = torch.stack([torch.arange(len(numbers)) < count, numbers], 1)
-    return [queries, keys, torch.cat([cls_entries, frame_entries], 1)]
+    return _Tile(queries, keys, torch.cat([cls_entries, frame_entries], 1))
 
 
 @lru_cache(maxsize=128)
@@ -83,25 +91,29 @@ def _tile(windows: Windows, count: int, before: int, after: int, cls_only: bool)
 def tiling(
     windows: Windows, batch: int, frames: int, cls_only: bool, device: torch.device
 ) -> Tiling:
-    total = windows.count(frames)
-    tokens = frames + total
+    """Build the indices with which attention gathers its tiles, for a batch of this shape."""
+    n_windows = windows.count(frames)
+    tokens = frames + n_windows
 
-    def shape(first: int) -> tuple[int, int, int]:
-        count, start = min(windows.per_tile, total - first), first * windows.stride
+    def tile_extent(first: int) -> tuple[int, int, int]:
+        """Return `_tile`'s count, before and after for the tile that starts at this window."""
+        count = min(windows.per_tile, n_windows - first)
+        start = first * windows.stride
         reach = (count - 1) * windows.stride + windows.size + windows.fringe
         return count, min(windows.fringe, start), min(reach, frames - start)
 
     def rows(members: Tensor, firsts: Tensor) -> Tensor:
+        """Return the flat rows of these tokens, in the tiles that start at windows `firsts`."""
         is_cls, number = members.T
         token = number + torch.where(is_cls > 0, frames + firsts, firsts * windows.stride)
         return (tokens * torch.arange(batch)[:, None] + token.flatten()).flatten()
 
     entries, sources, query_rows = [], [], []
-    for extent, run in groupby(range(0, total, windows.per_tile), shape):
-        queries, keys, entry = _tile(windows, *extent, cls_only)
+    for extent, run in groupby(range(0, n_windows, windows.per_tile), tile_extent):
+        tile = _tile(windows, *extent, cls_only)
         firsts = torch.tensor(list(run))[:, None]
-        q, k = rows(queries, firsts), rows(keys, firsts)
-        entries.append(entry.to(device))
+        q, k = rows(tile.queries, firsts), rows(tile.keys, firsts)
+        entries.append(tile.bias_entries.to(device))
         sources += [3 * q, 3 * k + 1, 3 * k + 2]
         query_rows.append(q)
     _, outputs, holders = torch.cat(query_rows).unique(return_inverse=True, return_counts=True)
@@ -115,18 +127,23 @@ def tiling(
 
 
 def _lookup(table: Tensor, entries: Tensor) -> Tensor:
-    """table[:, entries], by the faster kernel."""
+    """Return table[:, entries], by a faster kernel than indexing uses."""
     return table.gather(1, entries.view(1, -1).expand(len(table), -1)).view(-1, *entries.shape)
 
 
 def aligned_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
-    """CUDA's fused kernels take heads whose size is a multiple of 8; zeros change nothing."""
+    """Attend with the heads padded by zeros to a multiple of 8, as CUDA's fused kernels need.
+
+    q: (batch, heads, queries, size). k, v: (batch, heads, keys, size). The result is like q.
+    """
     size = q.shape[-1]
     q, k, v = (F.pad(x, (0, -size % 8)) if size % 8 else x for x in (q, k, v))
     return F.scaled_dot_product_attention(q, k, v, bias, scale=size**-0.5)[..., :size]
 
 
 class FusedWindowAttention(nn.Module):
+    """Attention within overlapping windows. A frame gets the mean of its windows' outputs."""
+
     def __init__(self, width: int, heads: int, head_size: int, windows: Windows) -> None:
         super().__init__()
         self.heads, self.head_size, self.windows = heads, head_size, windows
@@ -136,7 +153,8 @@ class FusedWindowAttention(nn.Module):
 
     def forward(self, tokens: Tensor, frames: int, cls_only: bool = False) -> Tensor:
         """(batch, frames + windows, width) -> the same, or just its CLS tokens."""
-        batch, inner = len(tokens), self.heads * self.head_size
+        batch = len(tokens)
+        inner = self.heads * self.head_size
         tiles = tiling(self.windows, batch, frames, cls_only, tokens.device)
         parts = F.embedding(tiles.sources, self.qkv(tokens).view(-1, inner)).split(tiles.sizes)
         table = F.pad(self.position_bias, (0, 1), value=-torch.inf)

@@ -11,20 +11,23 @@ from counterbold.data.moments import unit_range
 from counterbold.networks.stargan import convolution
 from counterbold.runtime.sharding import Dropout
 
-VGG_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each colour's mean and spread
+VGG_BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # channels, convolutions
+IMAGENET_MEAN = (0.485, 0.456, 0.406)  # of red, green and blue
+IMAGENET_STD = (0.229, 0.224, 0.225)
 
 
 class Vgg16(nn.Module):
-    """The trunk has torchvision's parameter names."""
+    """VGG16 for grey maps. Its trunk has torchvision's parameter names, to take those weights."""
 
     def __init__(self, shape: tuple[int, ...], classes: int) -> None:
         super().__init__()
-        layers, inputs = list[nn.Module](), 3
+        layers: list[nn.Module] = []
+        inputs = 3
         for width, count in VGG_BLOCKS:
             for _ in range(count):
-                layers += [nn.Conv2d(inputs, width, 3, padding=1), nn.ReLU(inplace=True)]
-                nn.init.kaiming_normal_(layers[-2].weight)  # type: ignore[arg-type]
+                conv = nn.Conv2d(inputs, width, 3, padding=1)
+                nn.init.kaiming_normal_(conv.weight)
+                layers += [conv, nn.ReLU(inplace=True)]
                 inputs = width
             layers.append(nn.MaxPool2d(2))
         self.features = nn.Sequential(*layers)
@@ -34,10 +37,13 @@ class Vgg16(nn.Module):
         self.head = nn.Sequential(nn.Flatten(), *hidden, nn.Linear(256, classes))
 
     def forward(self, x: Tensor) -> Tensor:
-        low, span = unit_range(x, x != 0)
-        grey = F.interpolate(((x - low) / span * (x != 0))[:, None], scale_factor=self.zoom)
-        mean, spread = (x.new_tensor(values).view(3, 1, 1) for values in IMAGENET)
-        colour = ((grey - mean) / spread).contiguous(memory_format=torch.channels_last)
+        """(batch, height, width) -> logits (batch, classes). Zeros lie outside the brain."""
+        measured = x != 0
+        low, span = unit_range(x, measured)
+        grey = F.interpolate(((x - low) / span * measured)[:, None], scale_factor=self.zoom)
+        mean = x.new_tensor(IMAGENET_MEAN).view(3, 1, 1)
+        std = x.new_tensor(IMAGENET_STD).view(3, 1, 1)
+        colour = ((grey - mean) / std).contiguous(memory_format=torch.channels_last)
         return self.head(self.features(colour))
 
 
@@ -53,21 +59,26 @@ class CompactCnn(nn.Module):
         self.register_buffer("spread", torch.ones(()))
         self.classes = classes
         self.is_image = len(shape) == 2 and min(shape) >= 4
-        halvings = min(3, int(math.log2(min(shape))) - 1) if self.is_image else 0
-        widths = (1, 16, 32, 32)[: halvings + 1] if self.is_image else (math.prod(shape), 256, 256)
+        if self.is_image:
+            halvings = min(3, int(math.log2(min(shape))) - 1)
+            widths = [1, 16, 32, 32][: halvings + 1]
+            positions = math.prod(n >> halvings for n in shape)
+        else:
+            widths = [math.prod(shape), 256, 256]
+            positions = 1
         spatial = (self.is_image, self.is_image)
         convolutions = (convolution(a, b, 4, spatial, bias=True) for a, b in pairwise(widths))
         self.trunk = nn.Sequential(*(part for conv in convolutions for part in (conv, nn.GELU())))
-        positions = math.prod(n >> halvings for n in shape) if self.is_image else 1
         self.head = nn.Sequential(
             nn.Flatten(), Dropout(0.5), nn.Linear(widths[-1] * positions, classes)
         )
 
     def standardize(self, x: Tensor) -> Tensor:
-        """Z-score each map, then take away what the training maps share."""
+        """Z-score each map in (batch, ...), then standardise by the training maps' statistics."""
         return (z_scored(x) - self.mean) / self.spread * (x != 0)
 
     def classify(self, z: Tensor) -> Tensor:
+        """Standardised maps (batch, ...) -> logits (batch, classes)."""
         z = z[:, None] if self.is_image else z.reshape(len(z), -1, 1, 1)
         return self.head(self.trunk(z))
 
@@ -76,8 +87,9 @@ class CompactCnn(nn.Module):
 
 
 def z_scored(x: Tensor) -> Tensor:
-    """Each map over its measured entries, which are those that are not zero."""
-    axes, measured = tuple(range(1, x.ndim)), x != 0
+    """Z-score each map in (batch, ...) over its measured entries: those that are not zero."""
+    axes = tuple(range(1, x.ndim))
+    measured = x != 0
     count = measured.sum(axes, keepdim=True).clamp(min=1)
     centred = (x - x.sum(axes, keepdim=True) / count) * measured
     return centred * (centred.square().sum(axes, keepdim=True) / count).clamp(min=1e-30).rsqrt()

@@ -8,11 +8,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from counterbold.runtime.fallback import with_fallback
+
 EPSILON = 1e-5
 
 
 def instance_norm(h: Tensor, scale: Tensor, shift: Tensor, relu: bool) -> Tensor:
-    """h: (batch, channels, height, width), overwritten. scale, shift: (batch, channels)."""
+    """Normalise each channel of each sample, then scale and shift it. This may overwrite h.
+
+    h: (batch, channels, height, width). scale, shift: (batch, channels).
+    """
     pixels = h.permute(0, 2, 3, 1).contiguous()
     return _InstanceNorm.apply(pixels, scale, shift, relu).permute(0, 3, 1, 2)
 
@@ -27,24 +32,35 @@ def _rows(values: Tensor, like: Tensor) -> Tensor:
     return values.to(like.dtype)[:, None, None].expand_as(like[:, :1]).contiguous()
 
 
+def _relu_backward(g: Tensor, output: Tensor) -> Tensor:
+    return with_fallback(
+        lambda: torch.ops.aten.threshold_backward(g, output, 0),
+        lambda: torch.where(output > 0, g, 0),
+    )
+
+
 class _InstanceNorm(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, x: Tensor, scale: Tensor, shift: Tensor, relu: bool) -> Tensor:
         # In place where possible: fresh memory costs more than the arithmetic.
         centred = x.detach().sub_(_rows(_mean(x), x))
         y = centred * centred
-        precision = (_mean(y) + EPSILON).rsqrt()
-        torch.addcmul(_rows(shift, x), centred, _rows(scale * precision, x), out=y)
-        ctx.save_for_backward(centred, scale, precision, y.relu_() if relu else None)
+        inverse_std = (_mean(y) + EPSILON).rsqrt()
+        torch.addcmul(_rows(shift, x), centred, _rows(scale * inverse_std, x), out=y)
+        ctx.save_for_backward(centred, scale, inverse_std, y.relu_() if relu else None)
         return y
 
     @staticmethod
     def backward(ctx: Any, g: Tensor) -> tuple[Tensor, Tensor, Tensor, None]:
-        centred, scale, precision, y = ctx.saved_tensors
-        g = g.contiguous() if y is None else torch.ops.aten.threshold_backward(g.contiguous(), y, 0)
+        centred, scale, inverse_std, y = ctx.saved_tensors
+        g = g.contiguous()
+        if y is not None:  # saved only with a ReLU
+            g = _relu_backward(g, y)
         dx = g * centred
-        along, mean, gain = _mean(dx) * precision, _mean(g), scale * precision
-        torch.addcmul(_rows(-gain * mean, g), g, _rows(gain, g), out=dx)
-        dx.addcmul_(centred, _rows(-gain * precision * along, g))
+        mean_g_normed = _mean(dx) * inverse_std  # the mean of g times the normalised input
+        mean_g = _mean(g)
+        gain = scale * inverse_std
+        torch.addcmul(_rows(-gain * mean_g, g), g, _rows(gain, g), out=dx)
+        dx.addcmul_(centred, _rows(-gain * inverse_std * mean_g_normed, g))
         count = g.shape[1] * g.shape[2]
-        return dx, along * count, mean * count, None
+        return dx, mean_g_normed * count, mean_g * count, None

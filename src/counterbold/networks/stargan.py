@@ -14,13 +14,15 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold.networks.normalisation import instance_norm
+from counterbold.runtime.fallback import with_fallback
 
 LEAK = 0.01
-ABREAST = 8  # pixels
 
 
 @dataclass(frozen=True)
 class GanShape:
+    """The sizes and the variant of a generator and its critic."""
+
     widths: tuple[int, ...]  # of the generator, at full resolution and after each halving
     blocks: int
     critic_widths: tuple[int, ...]  # after each halving
@@ -37,16 +39,26 @@ def convolution(
     kind: Any = nn.Conv2d,
     bias: bool = False,
 ) -> Any:
-    """An odd kernel keeps the resolution; one of 4 halves it or, transposed, doubles it."""
+    """Make a 2D convolution whose kernel extends only along the `spatial` axes.
+
+    An odd `size` keeps the resolution. A size of 4 halves it or, transposed, doubles it.
+    """
     along = (size, 2 - size % 2, (size - 1) // 2)
     kernel, stride, padding = zip(*(along if axis else (1, 1, 0) for axis in spatial), strict=True)
     return kind(inputs, outputs, kernel, stride, padding, bias=bias)
 
 
-def _abreast(x: Tensor, weight: Tensor, padding: tuple[int, int]) -> Tensor:
-    """conv2d. Few output channels would leave a vector unit idle, so neighbouring pixels are made
-    as further channels, which leaves them in place when channels come last in memory."""
-    count = ABREAST if len(weight) == 1 else 4 if len(weight) <= 8 else 1
+def _narrow_conv2d(x: Tensor, weight: Tensor, padding: tuple[int, int]) -> Tensor:
+    """Compute `F.conv2d`, faster when there are few output channels.
+
+    Those would leave a vector unit idle, so `count` neighbouring pixels are computed as further
+    channels. With channels last in memory, they then already lie in the right order.
+    """
+    count = 1
+    if len(weight) == 1:
+        count = 8
+    elif len(weight) <= 8:
+        count = 4
     if count == 1 or x.shape[3] % count:
         return F.conv2d(x, weight, padding=padding)
     shifted = torch.cat([F.pad(weight, (i, count - 1 - i)) for i in range(count)])
@@ -54,8 +66,8 @@ def _abreast(x: Tensor, weight: Tensor, padding: tuple[int, int]) -> Tensor:
     return out.reshape(len(x), x.shape[2], x.shape[3], len(weight)).permute(0, 3, 1, 2)
 
 
-class Layer(nn.Module):
-    """A convolution and instance normalisation; over the channels where there is one position."""
+class _Layer(nn.Module):
+    """A convolution and instance normalisation, with `variants` sets of scales and shifts."""
 
     def __init__(self, conv: Any, variants: int) -> None:
         super().__init__()
@@ -67,27 +79,28 @@ class Layer(nn.Module):
         return self.normalise(self.conv(h), target, relu)
 
     def normalise(self, h: Tensor, target: Tensor, relu: bool = True) -> Tensor:
-        scale, shift = self.scale[target % len(self.scale)], self.shift[target % len(self.shift)]
+        variant = target % len(self.scale)
+        scale, shift = self.scale[variant], self.shift[variant]
         if h.shape[2:] != (1, 1):
             return instance_norm(h, scale, shift, relu)
+        # A vector has one position, so it is normalised over its channels.
         h = F.group_norm(h, 1) * scale[..., None, None] + shift[..., None, None]
         return h.relu() if relu else h
 
 
 class Generator(nn.Module):
+    """An encoder, residual blocks and a decoder that turn an input into one of a target class."""
+
     def __init__(
         self, channels: int, classes: int, spatial: tuple[bool, bool], shape: GanShape
     ) -> None:
         super().__init__()
         self.shape, self.classes, self.spatial = shape, classes, spatial
-        first, deepest, variants = (
-            shape.widths[0],
-            shape.widths[-1],
-            classes if shape.conditional else 1,
-        )
+        first, deepest = shape.widths[0], shape.widths[-1]
+        variants = classes if shape.conditional else 1
 
-        def layer(inputs: int, outputs: int, size: int, kind: Any = nn.Conv2d) -> Layer:
-            return Layer(convolution(inputs, outputs, size, spatial, kind), variants)
+        def layer(inputs: int, outputs: int, size: int, kind: Any = nn.Conv2d) -> _Layer:
+            return _Layer(convolution(inputs, outputs, size, spatial, kind), variants)
 
         self.entry = layer(channels + classes, first, 7)
         self.down = nn.ModuleList(layer(a, b, 4) for a, b in pairwise(shape.widths))
@@ -100,9 +113,10 @@ class Generator(nn.Module):
             nn.init.zeros_(self.exit.weight)
 
     def forward(self, x: Tensor, target: Tensor) -> Tensor:
-        (height, width), multiple = x.shape[2:], 2 ** len(self.down)
-        sizes = zip((height, width), self.spatial, strict=True)
-        down, right = (max(-n % multiple, 2 * multiple - n) * axis for n, axis in sizes)
+        """x: (batch, channels, height, width). target: (batch,). The result is like x."""
+        height, width = x.shape[2:]
+        down = self._padding(height) if self.spatial[0] else 0
+        right = self._padding(width) if self.spatial[1] else 0
         top, left = down // 2, right // 2
         h = self._enter(F.pad(x, (left, right - left, top, down - top)), target)
         for layer in self.down:
@@ -111,12 +125,16 @@ class Generator(nn.Module):
             h = h + self.inner[i + 1](self.inner[i](h, target), target, relu=False)
         for layer in self.up:
             h = layer(h, target)
-        out = _abreast(h, self.exit.weight, self.exit.padding)[
-            ..., top : top + height, left : left + width
-        ].to(x)
+        padded = _narrow_conv2d(h, self.exit.weight, self.exit.padding)
+        out = padded[..., top : top + height, left : left + width].to(x)
         if self.shape.residual:
             return x + out
         return (out.tanh() + 1) / 2 if self.shape.bounded else out
+
+    def _padding(self, size: int) -> int:
+        """Return what an axis lacks to be halved evenly each time and keep two positions."""
+        multiple = 2 ** len(self.down)
+        return max(-size % multiple, 2 * multiple - size)
 
     def _enter(self, x: Tensor, target: Tensor) -> Tensor:
         """The first layer on x and the target's one-hot planes, which are never built.
@@ -124,19 +142,19 @@ class Generator(nn.Module):
         A constant plane's response depends only on which of the kernel's taps lie inside.
         """
         conv: Any = self.entry.conv
-        own, planes = conv.weight.split([x.shape[1], self.classes], 1)
+        input_weight, plane_weight = conv.weight.split([x.shape[1], self.classes], 1)
         rows, columns = (
             F.pad(x.new_ones(n), (k // 2, k // 2)).unfold(0, k, 1)
             for n, k in zip(x.shape[2:], conv.kernel_size, strict=True)
         )
-        along_rows = torch.einsum("obij,wj->biwo", planes[:, target], columns)
+        along_rows = torch.einsum("obij,wj->biwo", plane_weight[:, target], columns)
         response = (rows @ along_rows.flatten(2)).unflatten(2, along_rows.shape[2:])
-        h = _abreast(x, own, conv.padding)
+        h = _narrow_conv2d(x, input_weight, conv.padding)
         return self.entry.normalise(h.add_(response.permute(0, 3, 1, 2)), target)
 
 
 class Critic(nn.Module):
-    """D_s, a score for each patch, and D_c, the class logits."""
+    """A PatchGAN critic with two heads: D_s scores each patch, and D_c gives class logits."""
 
     def __init__(
         self,
@@ -158,32 +176,40 @@ class Critic(nn.Module):
         self.classify = nn.Linear(widths[-1] * positions, classes, bias=False)
 
     def activations(self, x: Tensor) -> list[Tensor]:
-        found = [x]
+        """Return x (batch, channels, height, width), followed by each layer's output."""
+        activations = [x]
         for layer in self.layers:
-            found.append(F.leaky_relu_(layer(found[-1]), LEAK))
-        return found
+            activations.append(F.leaky_relu_(layer(activations[-1]), LEAK))
+        return activations
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the patches' scores (batch, 1, rows, columns) and logits (batch, classes)."""
         h = self.activations(x)[-1]
         logits = self.classify(h.mean((2, 3)) if self.pooled else h.flatten(1))
         return self.score(h).float(), logits.float()
 
     def slope(self, x: Tensor) -> Tensor:
-        """∇ₓ Σ D_s(x), differentiable in the weights.
+        """Return ∇ₓ Σ D_s(x), shaped like x and differentiable in the weights.
 
         The critic is piecewise linear, so this is its transpose with the activations' signs held.
         That needs one backward pass, where differentiating autograd's gradient needs a slow second.
         """
         with torch.no_grad():
-            found = self.activations(x)
-        g = _transposed(self.score, torch.ones_like(found[-1][:, :1]), found[-1])
-        for layer, (before, after) in zip(
-            self.layers[::-1], list(pairwise(found))[::-1], strict=True
-        ):
-            g = _transposed(layer, torch.ops.aten.leaky_relu_backward(g, after, LEAK, True), before)
+            activations = self.activations(x)
+        g = _transposed(self.score, torch.ones_like(activations[-1][:, :1]), activations[-1])
+        for i, layer in reversed(list(enumerate(self.layers))):
+            g = _transposed(layer, _leaky_relu_backward(g, activations[i + 1]), activations[i])
         return g.float()
 
 
+def _leaky_relu_backward(g: Tensor, output: Tensor) -> Tensor:
+    return with_fallback(
+        lambda: torch.ops.aten.leaky_relu_backward(g, output, LEAK, True),
+        lambda: torch.where(output > 0, g, LEAK * g),
+    )
+
+
 def _transposed(conv: Any, g: Tensor, like: Tensor) -> Tensor:
-    lost = [n % stride for n, stride in zip(like.shape[2:], conv.stride, strict=True)]
-    return F.conv_transpose2d(g, conv.weight, None, conv.stride, conv.padding, lost)
+    """Carry the gradient g back through a convolution whose input was shaped as `like`."""
+    output_padding = [n % stride for n, stride in zip(like.shape[2:], conv.stride, strict=True)]
+    return F.conv_transpose2d(g, conv.weight, None, conv.stride, conv.padding, output_padding)

@@ -9,7 +9,7 @@ from counterbold.networks.bolt import BoltShape, sinusoids
 LEVELS = 2  # of halving
 
 
-class Block(nn.Module):
+class _Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first, self.second = (nn.Conv1d(width, width, 3, padding=1) for _ in range(2))
@@ -23,14 +23,16 @@ class Block(nn.Module):
 
 
 class UnetDenoiser(nn.Module):
-    """Takes the place of `BoltDenoiser`, and also starts as the zero function."""
+    """A U-Net with the interface of `BoltDenoiser`. It also starts as the zero function."""
 
     def __init__(self, regions: int, shape: BoltShape) -> None:
-        """Only the shape's width counts."""
+        """Of `shape`, only the width is used."""
         super().__init__()
-        self.shape, width = shape, shape.width
-        self.embed, self.head = nn.Linear(regions, width), nn.Linear(width, regions)
-        self.layers = nn.ModuleList(Block(width) for _ in range(2 * LEVELS + 1))
+        self.shape = shape
+        width = shape.width
+        self.embed = nn.Linear(regions, width)
+        self.head = nn.Linear(width, regions)
+        self.layers = nn.ModuleList(_Block(width) for _ in range(2 * LEVELS + 1))
         self.down = nn.ModuleList(nn.Conv1d(width, width, 3, 2, 1) for _ in range(LEVELS))
         self.up = nn.ModuleList(nn.Conv1d(width, width, 1) for _ in range(LEVELS))
         outputs = 3 * width * len(self.layers)
@@ -39,16 +41,17 @@ class UnetDenoiser(nn.Module):
         nn.init.zeros_(self.head.bias)
 
     def modulations(self, t: Tensor) -> Tensor:
-        """(batch,) -> (layers, batch, 3, width)."""
-        found = self.time(sinusoids(t, self.shape.width))
-        return found.view(len(t), len(self.layers), 3, -1).transpose(0, 1).float()
+        """Compute the blocks' shifts, scales and gates: (batch,) -> (layers, batch, 3, width)."""
+        modulations = self.time(sinusoids(t, self.shape.width))
+        return modulations.view(len(t), len(self.layers), 3, -1).transpose(0, 1).float()
 
     def cached_for(self, x: Tensor) -> None:
-        """`forward` reads only its weights and arguments."""
+        """Return None: unlike BolT's, this `forward` reads only its weights and arguments."""
 
     def forward(self, x: Tensor, modulations: Tensor) -> Tensor:
         """(batch, frames, regions) -> the same shape."""
-        h, skips = self.embed(x).mT.contiguous(), []
+        h = self.embed(x).mT.contiguous()
+        skips = []
         for level, down in enumerate(self.down):
             skips.append(self.layers[level](h, modulations[level]))
             h = down(skips[-1])

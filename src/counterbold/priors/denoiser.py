@@ -1,4 +1,4 @@
-"""A network as a denoiser: it predicts v = αε − σx₀, or what the Gaussian leaves of it."""
+"""Turning a network into a denoiser, alone or on top of a Gaussian prior."""
 
 from functools import lru_cache
 
@@ -17,7 +17,10 @@ Network = BoltDenoiser | UnetDenoiser
 
 
 class NetworkDenoiser:
-    """x̂₀ for DDIM steps of `step`."""
+    """Estimates x₀ from x_t (batch, frames, regions), for DDIM steps of size `step`.
+
+    The network predicts the velocity v = αε − σx₀ or, with a Gaussian, what that leaves of it.
+    """
 
     def __init__(self, network: Network, gaussian: GaussianPrior | None, step: int) -> None:
         self.network, self.gaussian, self.step = network, gaussian, step
@@ -28,14 +31,19 @@ class NetworkDenoiser:
         return start - sigma * self.velocity(x, t).float()
 
     def velocity(self, x: Tensor, t: Time) -> Tensor:
+        """Return the network's output for x_t, in the same shape."""
         return self.network(x, self.modulations(t))
 
     def modulations(self, t: Time) -> Tensor:
+        """Return what the network's layers need to know of the time."""
         return self.network.modulations(torch.as_tensor(t).view(-1).to(self.network.head.weight))
 
 
 class FrozenDenoiser(NetworkDenoiser):
-    """The same for sampling: in the hardware's precision, with each time's modulations cached."""
+    """A trained denoiser made fast for sampling. It gives no gradients through the network.
+
+    It runs in the hardware's precision, caches each time's modulations and uses CUDA graphs.
+    """
 
     def __init__(self, trained: NetworkDenoiser, hardware: Hardware) -> None:
         network = trained.network

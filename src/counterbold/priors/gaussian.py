@@ -14,7 +14,7 @@ from counterbold.runtime.products import gram, product
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
 def cosine_basis(frames: int, device: torch.device) -> Tensor:
-    """The orthonormal DCT-II: (frequencies, frames)."""
+    """Return the orthonormal DCT-II matrix: (frequencies, frames)."""
     n = torch.arange(frames, dtype=torch.float64)
     basis = (torch.pi / frames * n[:, None] * (n + 0.5)).cos_().mul_((2 / frames) ** 0.5)
     basis[0] /= 2**0.5
@@ -23,28 +23,30 @@ def cosine_basis(frames: int, device: torch.device) -> Tensor:
 
 def at_length(variances: Tensor, frames: int) -> Tensor:
     """Interpolate (frequencies, modes) over frequency, for signals of another length."""
-    known = len(variances)
-    position = (torch.arange(frames) * known / frames).clamp(max=known - 1)
+    n_frequencies = len(variances)
+    position = (torch.arange(frames) * n_frequencies / frames).clamp(max=n_frequencies - 1)
     below, above = position.floor().long(), position.ceil().long()
     return torch.lerp(variances[below], variances[above], position.frac()[:, None].to(variances))
 
 
-def posterior_gain(variances: Tensor, t: int) -> Tensor:
-    """E[x₀ | x_t] / x_t for each mode."""
+def _posterior_gain(variances: Tensor, t: int) -> Tensor:
+    """Return E[x₀ | x_t] / x_t for each mode."""
     return ALPHA[t] * variances / (ALPHA[t] ** 2 * variances + SIGMA[t] ** 2)
 
 
-def distilled_gain(variances: Tensor, t: int, step: int) -> Tensor:
-    """The gain with which one DDIM step of `step` equals so many single steps."""
+def _distilled_gain(variances: Tensor, t: int, step: int) -> Tensor:
+    """Return the gain with which one DDIM step of size `step` equals that many single steps."""
     carried = torch.ones_like(variances)
     for s in range(t, t - step, -1):
         a, b = ddim_weights(s, s - 1, variances)
-        carried *= a[0] + b[0] * posterior_gain(variances, s)
+        carried *= a[0] + b[0] * _posterior_gain(variances, s)
     a, b = ddim_weights(t, t - step, variances)
     return (carried - a[0]) / b[0]
 
 
 class GaussianPrior:
+    """A Gaussian over series that is independent across spatial modes and cosine frequencies."""
+
     def __init__(self, modes: Tensor, variances: Tensor) -> None:
         """modes: (regions, modes), orthonormal. variances: (frequencies, modes)."""
         self.modes, self.variances = modes, variances.cpu()
@@ -52,31 +54,38 @@ class GaussianPrior:
 
     @classmethod
     def fit(cls, pieces: Iterable[Tensor], frames: int, device: torch.device) -> "GaussianPrior":
-        """Two passes over centred (length, regions) pieces; variances are kept at `frames`."""
+        """Estimate the prior from centred series (length, regions), which are read twice.
+
+        frames: the number of frequencies at which the variances are stored.
+        """
         scatter = sum(gram(x).double() for x in pieces)
         modes = torch.linalg.eigh(scatter).eigenvectors.float()
-        power, count = torch.zeros(frames, len(modes)), 0
+        power = torch.zeros(frames, len(modes))
+        total_frames = 0
         for x in pieces:
             coefficients = product(product(cosine_basis(len(x), x.device), x), modes)
             power += len(x) * at_length(coefficients.square(), frames)
-            count += len(x)
-        return cls(modes.to(device), power / count)
+            total_frames += len(x)
+        return cls(modes.to(device), power / total_frames)
 
     def denoise(self, x: Tensor, t: Time, step: int = 1, window: int | None = None) -> Tensor:
-        """x̂₀ for a DDIM step of `step`; the posterior mean if that is 1."""
+        """Estimate x₀ from x_t (batch, frames, regions), for a DDIM step of size `step`.
+
+        With a step of 1, this is the posterior mean. window: filter so many frames at a time.
+        """
         with torch.autocast(x.device.type, enabled=False):
-            pieces = self._filtered(
-                cut_windows(product(x, self.modes), window or x.shape[1]), t, step
-            )
+            windows = cut_windows(product(x, self.modes), window or x.shape[1])
+            pieces = self._filter(windows, t, step)
             return product(merge_windows(pieces, x.shape[1]), self.modes.T)
 
-    def _filtered(self, x: Tensor, t: Time, step: int) -> Tensor:
-        """x: (batch, frames, modes)."""
-        frames, times = x.shape[1], torch.as_tensor(t).view(-1).tolist()
+    def _filter(self, x: Tensor, t: Time, step: int) -> Tensor:
+        """Scale each frequency of x (batch, frames, modes) by its gain."""
+        frames = x.shape[1]
+        times = torch.as_tensor(t).view(-1).tolist()
         gain = torch.stack([self._gain(frames, time, step) for time in times])
         basis = cosine_basis(frames, x.device)
         return product(basis.T, gain * product(basis, x))
 
     def _compute_gain(self, frames: int, t: int, step: int) -> Tensor:
         variances = at_length(self.variances.double(), frames)
-        return distilled_gain(variances, t, step).to(self.modes)
+        return _distilled_gain(variances, t, step).to(self.modes)

@@ -1,1 +1,1 @@
-"""Devices, precision, seeds, progress and the one training loop."""
+"""Running work on the hardware: devices, seeds, the training loop, progress and jobs."""

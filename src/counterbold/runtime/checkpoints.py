@@ -1,4 +1,4 @@
-"""What a fit keeps as it goes, so that it can continue."""
+"""Checkpoints: what training stores as it goes, so that it can continue after a break."""
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
@@ -19,29 +19,39 @@ Value = TypeVar("Value")
 
 @dataclass(frozen=True)
 class Checkpoints:
-    folder: Path | None  # without one, nothing is kept
+    """Named records in a folder. Of several processes that train together, only one writes."""
+
+    folder: Path | None  # without one, nothing is stored
 
     @classmethod
     @contextmanager
     def at(cls, folder: str | Path | None) -> Iterator["Checkpoints"]:
-        """Jobs always need some: to hand over their work, and to continue when requeued."""
-        temporary = jobs.current_jobs().are_used and not folder
-        with jobs.shared_folder() if temporary else nullcontext(folder) as place:
-            if place:  # a method may hold training scans
-                Path(place).mkdir(store.PRIVATE_FOLDER, parents=True, exist_ok=True)
-            yield cls(Path(place).absolute() if place else None)
+        """Open the checkpoints in `folder`.
 
-    def of(self, *job: object) -> "Checkpoints":
-        """job: its data and settings, so that no other job's checkpoint is resumed.
-
-        Nor is another release's, whose recipes and defaults may differ.
+        Jobs need checkpoints to hand over their work and to continue when requeued. So with jobs
+        and no folder, a temporary one lasts for the block.
         """
-        return Checkpoints(self.folder and self.folder / store.fingerprint([store.release(), *job]))
+        needs_temporary = jobs.current_jobs().are_used and not folder
+        with jobs.shared_folder() if needs_temporary else nullcontext(folder) as root:
+            if root:  # private, since a method may hold training scans
+                Path(root).mkdir(store.PRIVATE_FOLDER, parents=True, exist_ok=True)
+            yield cls(Path(root).absolute() if root else None)
+
+    def of(self, *identity: object) -> "Checkpoints":
+        """Return the checkpoints of one piece of work, which its data and settings identify.
+
+        Other work never resumes them. Nor does another release, whose defaults may differ.
+        """
+        if not self.folder:
+            return self
+        return Checkpoints(self.folder / store.fingerprint([store.release(), *identity]))
 
     def read(self, name: str) -> store.Record | None:
+        """Return the record of this name, or None if it is missing or damaged."""
         return store.find(self._path(name), "checkpoint") if self.folder else None
 
     def write(self, name: str, record: store.Record) -> None:
+        """Store a record under this name, if there is a folder."""
         if self.folder and distributed_group().leads:
             store.save(self._path(name), "checkpoint", record)
 
@@ -62,23 +72,28 @@ class Checkpoints:
 
     @contextmanager
     def reserved(self, name: str) -> Iterator[store.Record | None]:
-        """Yields what is stored. Another process with the same work waits, and finds it done."""
-        ours = self.folder and distributed_group().leads
-        with FileLock(self._path(name).with_suffix(".lock")) if ours else nullcontext():
+        """Lock a name for the block, and yield its record if there is one.
+
+        Another program with the same work waits for the lock, and then finds the work done.
+        """
+        takes_lock = self.folder and distributed_group().leads
+        with FileLock(self._path(name).with_suffix(".lock")) if takes_lock else nullcontext():
             distributed_group().wait()
-            stored = self.read(name)
+            record = self.read(name)
             distributed_group().wait()
-            yield stored
+            yield record
 
     def _path(self, name: str) -> Path:
         return Path(self.folder or "", f"{store.fingerprint(name)}.json")
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
+    """Copy a model's parameters and buffers."""
     return {name: tensor.clone() for name, tensor in model.state_dict().items()}
 
 
 def snapshot(model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """Collect the model's and the optimiser's state, as `restore` reads it."""
     tensors = store.nest("model", model.state_dict())
     for index, moments in optimizer.state_dict()["state"].items():
         tensors |= store.nest(f"optimizer.{index}", moments)
@@ -86,11 +101,14 @@ def snapshot(model: nn.Module, optimizer: torch.optim.Optimizer) -> dict[str, Te
 
 
 def restore(model: nn.Module, optimizer: torch.optim.Optimizer, tensors: dict[str, Tensor]) -> None:
+    """Load a `snapshot` into the model and its optimiser."""
     model.load_state_dict(store.unnest("model", tensors))
     state: dict[str, Any] = optimizer.state_dict()
     for index, weight in enumerate(model.parameters()):
         if moments := store.unnest(f"optimizer.{index}", tensors):
             # A fused optimiser assumes that they are laid out in memory as their weight is.
-            like = {k: torch.empty_like(weight).copy_(x) for k, x in moments.items() if x.ndim}
-            state["state"][index] = moments | like
+            laid_out = {
+                name: torch.empty_like(weight).copy_(x) for name, x in moments.items() if x.ndim
+            }
+            state["state"][index] = moments | laid_out
     optimizer.load_state_dict(state)

@@ -1,4 +1,4 @@
-"""The device, and the precision that pays on it."""
+"""Choosing the device, and the precision that is fastest on it."""
 
 import platform
 from dataclasses import dataclass
@@ -15,11 +15,14 @@ FIRST_BFLOAT16_GPU = 8  # Ampere's compute capability; older GPUs emulate it
 
 @dataclass(frozen=True)
 class Hardware:
+    """A torch device with the precision that the user asked for, which may be "auto"."""
+
     device: torch.device
     precision: str = "auto"
 
     @classmethod
     def choose(cls, device: str = "auto", precision: str = "auto") -> "Hardware":
+        """Resolve a device's name, such as "auto" or "cuda:1". Refuses what cannot run here."""
         require_choice("precision", precision, PRECISIONS)
         if device == "auto":
             device = next(kind for kind in KINDS if usable_devices(kind))
@@ -36,23 +39,31 @@ class Hardware:
 
     @property
     def name(self) -> str:
+        """The GPU's or the processor's name, for reports."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
         processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
         return f"{processor}, {torch.get_num_threads()} threads"
 
     def precision_for(self, width: int) -> str:
-        """The precision of a network's matrix products. With gradients, int8 means float32."""
+        """Return the precision of the matrix products in a network of this width.
+
+        Where gradients are needed, "int8" means float32.
+        """
         if self.precision != "auto":
             return self.precision
         if self.device.type == "cuda":
             generation, _ = torch.cuda.get_device_capability(self.device)
             return "bfloat16" if generation >= FIRST_BFLOAT16_GPU else "float32"
         if self.device.type == "cpu" and width >= NARROWEST_REDUCED:
-            return "bfloat16" if _has_bfloat16() else "int8" if _has_int8() else "float32"
+            if _has_bfloat16():
+                return "bfloat16"
+            if _has_int8():
+                return "int8"
         return "float32"
 
     def autocast(self, width: int) -> torch.autocast:
+        """Return a context that computes in bfloat16 if a network of this width should."""
         reduced = self.precision_for(width) == "bfloat16"
         return torch.autocast(self.device.type, torch.bfloat16, enabled=reduced)
 
@@ -63,7 +74,10 @@ class Hardware:
 
 
 def usable_devices(kind: str) -> int:
-    """The driver also counts GPUs that CUDA cannot start, as when it is too old for torch."""
+    """Count the devices of a kind ("cpu", "cuda" or "mps") that really work.
+
+    torch's own count includes GPUs that CUDA cannot start, as when the driver is too old.
+    """
     if kind == "cpu":
         return 1
     if kind == "mps":

@@ -1,82 +1,18 @@
 """Independent pieces of work, done in turn or spread over jobs: on this machine, or on SLURM."""
 
-import re
-import shutil
-import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
-from counterbold.errors import InputError
+from counterbold.runtime.job_options import Jobs
 from counterbold.runtime.progress import progress, say
-from counterbold.store import fingerprint
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
-MOST_JOBS = 1000  # SLURM's usual limit for an array
-OURS = {"array", "job-name", "nodes", "ntasks", "ntasks-per-node", "output", "error", "signal"}
-
-
-@dataclass(frozen=True)
-class Jobs:
-    count: int = 1
-    slurm: bool = False
-    sbatch: Mapping[str, object] = field(default_factory=dict)
-    devices: int = 1
-    nodes: int = 1
-    gpu: bool = False
-    folder: Path | None = None
-
-    def __post_init__(self) -> None:
-        for name, value in {
-            "jobs": self.count,
-            "devices": self.devices,
-            "nodes": self.nodes,
-        }.items():
-            if not (isinstance(value, int) and 1 <= value <= MOST_JOBS):
-                raise InputError(f"{name} must lie between 1 and {MOST_JOBS:,}, not {value!r}.")
-        if not self.slurm and (self.sbatch or self.nodes > 1):
-            raise InputError("Several nodes, and options for sbatch, need --slurm (slurm=True).")
-        if self.slurm and not shutil.which("sbatch"):
-            raise InputError("There is no sbatch on this machine; leave out --slurm (slurm=).")
-        if self.slurm and not self.folder:
-            raise InputError("Jobs on SLURM need folder=, on a disk that the nodes share.")
-        for name, given in self.sbatch.items():
-            if not re.fullmatch(r"[a-z][a-z_-]*=.*", f"{name}={given}") or "\r" in str(given):
-                raise InputError(f"{name}={given!r} is not an option of sbatch, as time=60 is.")
-            if name.replace("_", "-") in OURS:
-                raise InputError(f"sbatch's {name} follows from --jobs, --devices and --nodes.")
-        if self.are_used and re.search(r"[%\\\n]", str(self.folder)):
-            raise InputError(
-                f"Jobs cannot work in {self.folder}: a % or \\ there names a log file."
-            )
-
-    @property
-    def are_used(self) -> bool:
-        return self.slurm or self.count * self.devices > 1
-
-    @property
-    def name(self) -> str:
-        """In SLURM's queue."""
-        return f"counterbold-{fingerprint(str(self.folder))[:10]}"
-
-    @property
-    def selection(self) -> list[str]:
-        """For squeue and scancel."""
-        cluster = [f"--clusters={self.sbatch['clusters']}"] if "clusters" in self.sbatch else []
-        return ["--me", f"--name={self.name}", *cluster]
-
-    def cancel(self) -> None:
-        """Those on SLURM, even an earlier command's. Local ones end with their parent."""
-        if shutil.which("scancel"):
-            command = ["scancel", *self.selection, "--signal=KILL"]
-            subprocess.run(command, capture_output=True, check=False)
-
-
 _JOBS = ContextVar[Jobs | None]("jobs", default=None)
 
 
@@ -91,14 +27,30 @@ def jobs(
     gpu: bool = False,
     folder: str | Path | None = None,
 ) -> Iterator[None]:
-    """Within the block, spread folds, fractions, explanations and permutations over `count` jobs.
+    """Within a `with` block, spread long work over several processes or SLURM jobs.
 
-    slurm: submit them there, with the options `sbatch`; and, if `gpu`, with a GPU for each device.
-    devices, nodes: each network trains on so many devices of so many nodes.
-    folder: for the jobs' files and logs. On SLURM, the nodes must share it.
+    The work that is spread is the training of folds and of a prior's networks, the explanations and
+    the permutations. The results are the same as in one process, up to rounding.
+
+    Args:
+        count: How many jobs run at a time, from 1 to 1,000.
+        slurm: Submit the jobs to SLURM, instead of starting them on this machine.
+        sbatch: Options of `sbatch` for each job, such as `{"time": "4:00:00", "mem": "32G"}`.
+        devices: How many GPUs, or CPU processes, train each network together on a node.
+        nodes: How many nodes train each network together. More than one needs `slurm`.
+        gpu: Ask SLURM for a GPU for each device.
+        folder: Where the jobs keep their files and logs. On SLURM it is required, and every
+            node must see it. Otherwise the default is a temporary folder.
+
+    Returns:
+        A context manager. Jobs start only when work inside the block needs them.
+
+    Example:
+        >>> with cb.jobs(8, slurm=True, folder="jobs/"):  # doctest: +SKIP
+        ...     result = cb.explainer("dreamr").fit(train, classifier).explain(test)
     """
-    place = None if folder is None else Path(folder).resolve()
-    token = _JOBS.set(Jobs(count, slurm, sbatch or {}, devices, nodes, gpu, place))
+    absolute_folder = None if folder is None else Path(folder).resolve()
+    token = _JOBS.set(Jobs(count, slurm, sbatch or {}, devices, nodes, gpu, absolute_folder))
     try:
         yield
     finally:
@@ -106,11 +58,12 @@ def jobs(
 
 
 def current_jobs() -> Jobs:
+    """Return the options of the innermost `jobs` block, or the defaults outside any."""
     return _JOBS.get() or Jobs()
 
 
 def shared_folder() -> tempfile.TemporaryDirectory[str]:
-    """One that any job can reach, and only its owner read."""
+    """Make a temporary folder that every job can reach and only its owner can read."""
     if folder := current_jobs().folder:
         folder.mkdir(parents=True, exist_ok=True)
     return tempfile.TemporaryDirectory(
@@ -126,26 +79,39 @@ def run_jobs(
     size: Callable[[Item], int] | None = None,
     trains: bool = False,
 ) -> list[Outcome]:
-    """`work` of each item. It should store what it finishes, and skip what is stored.
+    """Return `work(item)` for each item, using the jobs of the current `jobs` block.
 
-    size: of an item, for the progress; without it, the work shows its own.
-    trains: whether it trains a network, and so takes a team of devices.
+    A job may be requeued, so `work` should store what it finishes and skip what is stored.
+
+    title: names the work in the progress display.
+    size: how much an item counts in the progress. Without it, `work` shows its own progress.
+    trains: whether the work trains a network. Only such work uses several devices or nodes.
     """
-    asked = current_jobs()
-    team = (asked.devices, asked.nodes) if trains else (1, 1)
-    count, sizes = min(asked.count, len(items)), [size(item) if size else 1 for item in items]
-    if count and (asked.slurm or count * team[0] > 1):
-        from counterbold.runtime.submission import submitted
+    if not items:
+        return []
+    sizes = [size(item) if size else 1 for item in items]
+    options = _options_for(len(items), trains)
+    if options.are_used:
+        from counterbold.runtime.submission import submit_jobs  # submitit is slow to import
 
-        with submitted(asked, count, team, trains, work, items) as running:
-            say(f"{title}: {running}.")
+        with submit_jobs(options, work, items, trains) as submitted:
+            say(f"{title}: {submitted}.")
             with progress(title, sum(sizes)) as advance:
-                return running.outcomes(sizes, advance)
+                return submitted.wait_for_outcomes(sizes, advance)
     if size is None:
         return [work(item) for item in items]
     with progress(title, sum(sizes)) as advance:
         outcomes = []
-        for item, own in zip(items, sizes, strict=True):
+        for item, item_size in zip(items, sizes, strict=True):
             outcomes.append(work(item))
-            advance(own)
+            advance(item_size)
         return outcomes
+
+
+def _options_for(n_items: int, trains: bool) -> Jobs:
+    """Cut the current options down to what this work can use."""
+    options = current_jobs()
+    options = replace(options, count=min(options.count, n_items))
+    if not trains:
+        options = replace(options, devices=1, nodes=1)
+    return options

@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from counterbold.runtime.fallback import with_fallback
+
 FEWEST_TERMS = 1 << 22  # of one matrix's product; below this, the call costs more than it saves
 
 
@@ -19,23 +21,26 @@ def _has_wide_vectors() -> bool:
     )
 
 
-def _suits(a: Tensor, b: Tensor) -> bool:
-    plain = (
-        a.is_cpu and a.dtype == b.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    )
-    large = a.shape[-2] * a.shape[-1] * b.shape[-1] >= FEWEST_TERMS
-    tracked = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
-    return plain and large and not tracked and _has_wide_vectors()
+def _suits_onednn(a: Tensor, b: Tensor) -> bool:
+    is_float32 = a.dtype == b.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    is_large = a.shape[-2] * a.shape[-1] * b.shape[-1] >= FEWEST_TERMS
+    needs_gradient = torch.is_grad_enabled() and (a.requires_grad or b.requires_grad)
+    return a.is_cpu and is_float32 and is_large and not needs_gradient and _has_wide_vectors()
 
 
 def product(a: Tensor, b: Tensor) -> Tensor:
-    """a @ b, for matrices or batches of them."""
-    if not _suits(a, b):
+    """Return a @ b. a: ([batch,] n, k). b: ([batch,] k, m)."""
+    if not _suits_onednn(a, b):
         return a @ b
     if b.ndim == 2:
-        return torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
-    found = [product(a if a.ndim == 2 else a[i], own) for i, own in enumerate(b)]
-    return torch.stack(found) if found[1:] else found[0][None]
+        return with_fallback(
+            lambda: torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], ""),
+            lambda: a @ b,
+        )
+    products = [product(a if a.ndim == 2 else a[i], matrix) for i, matrix in enumerate(b)]
+    if len(products) == 1:
+        return products[0][None]  # without the copy that stacking makes
+    return torch.stack(products)
 
 
 class _Gram(torch.autograd.Function):
@@ -50,5 +55,8 @@ class _Gram(torch.autograd.Function):
 
 
 def gram(z: Tensor) -> Tensor:
-    """zᵀz. Its gradient takes one product, where autograd's takes two."""
-    return _Gram.apply(z) if _suits(z.mT.detach(), z.detach()) else z.mT @ z
+    """Return zᵀz: ([batch,] n, k) -> ([batch,] k, k).
+
+    Its gradient takes one product, where autograd's takes two.
+    """
+    return _Gram.apply(z) if _suits_onednn(z.mT.detach(), z.detach()) else z.mT @ z

@@ -15,6 +15,7 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 
 
 def say(message: str) -> None:
+    """Print a message on standard error, except inside `quietly`."""
     if not _QUIET.get():
         console.print(message)
 
@@ -31,7 +32,7 @@ def quietly() -> Iterator[None]:
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-    """Yield a function that takes the number of newly finished items."""
+    """Show progress towards `total`. Yields a function that takes the number of items just done."""
     live = (console.is_terminal or console.is_jupyter) and not _QUIET.get()
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
@@ -44,14 +45,16 @@ def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], 
         speed_estimate_period=600,
     )
     task = display.add_task(title, total=total, completed=done)
-    logged = time.monotonic()
+    logged_at = time.monotonic()
 
     def advance(count: int) -> None:
-        nonlocal logged
+        nonlocal logged_at
         display.advance(task, count)
         state = display.tasks[0]
-        if not live and state.time_remaining and time.monotonic() > logged + LOG_EVERY_SECONDS:
-            logged, left = time.monotonic(), timedelta(seconds=state.time_remaining)
+        is_line_due = time.monotonic() > logged_at + LOG_EVERY_SECONDS
+        if not live and is_line_due and state.time_remaining:
+            logged_at = time.monotonic()
+            left = timedelta(seconds=state.time_remaining)
             say(f"{title}: {state.completed:.0f}/{total}, {left} left")
 
     display.start()

@@ -1,4 +1,4 @@
-"""Frozen networks in reduced precision."""
+"""Converting a frozen network's linear layers to bfloat16 or int8, for speed."""
 
 import copy
 from collections.abc import Callable
@@ -6,29 +6,44 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
+
+from counterbold.runtime.fallback import with_fallback
 
 Module = TypeVar("Module", bound=nn.Module)
 WEIGHT_RANGE = 63  # AVX2 sums pairs of products in 16 bits, which larger weights could overflow
 
 
 class Int8Linear(nn.Module):
-    """Twice float32's rate on x86 CPUs without bfloat16.
+    """A frozen linear layer in int8, which is twice as fast as float32 on x86 without bfloat16.
 
-    With one scale per output and one per token, a token's result is independent of its batch.
+    Each output and each token has its own scale, so a token's result does not depend on its batch.
+    If torch's int8 operators are missing or fail, the layer computes in float32.
     """
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
-        weight = linear.weight.detach()
-        self.scale = _largest(weight).flatten() / WEIGHT_RANGE
+        self.weight = weight = linear.weight.detach()
+        self.scale = _largest_magnitudes(weight).flatten() / WEIGHT_RANGE
         self.zero = torch.zeros(len(weight), dtype=torch.long)
         self.bias = None if linear.bias is None else linear.bias.detach()
         rounded = (weight / self.scale[:, None]).round().to(torch.int8)
-        self.packed = torch.ops.onednn.qlinear_prepack(rounded, None)
+        self.packed = with_fallback(
+            lambda: torch.ops.onednn.qlinear_prepack(rounded, None), lambda: None
+        )
 
     def forward(self, x: Tensor) -> Tensor:
+        """(..., inputs) -> (..., outputs)."""
+        if self.packed is None:
+            return self._in_float32(x)
+        return with_fallback(lambda: self._in_int8(x), lambda: self._in_float32(x))
+
+    def _in_float32(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight, self.bias)
+
+    def _in_int8(self, x: Tensor) -> Tensor:
         rows = x.reshape(-1, x.shape[-1])
-        scale = _largest(rows) / 127
+        scale = _largest_magnitudes(rows) / 127
         # Going through int32 keeps both conversions vectorised; the half makes truncation round.
         levels = torch.addcmul(torch.tensor(128.5), rows, 1 / scale).int().to(torch.uint8)
         y = torch.ops.onednn.qlinear_pointwise(
@@ -39,17 +54,20 @@ class Int8Linear(nn.Module):
         return y.view(*x.shape[:-1], -1)
 
 
-def _largest(rows: Tensor) -> Tensor:
+def _largest_magnitudes(rows: Tensor) -> Tensor:
     return torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp_(min=1e-20)
 
 
 def in_precision(model: Module, part: nn.Module, precision: str) -> Module:
-    """A view of `model` with the linear layers inside `part` converted; the rest is shared."""
+    """Copy `model` with the linear layers inside `part` converted. Other weights are shared."""
     convert: dict[str, Callable[[nn.Linear], nn.Module]] = {
         "float32": lambda linear: linear,
         "bfloat16": lambda linear: copy.deepcopy(linear).bfloat16(),  # or autocast would, each call
         "int8": Int8Linear,
     }
-    shared: dict[int, object] = {id(weight): weight for weight in model.parameters()}
-    shared |= {id(m): convert[precision](m) for m in part.modules() if isinstance(m, nn.Linear)}
-    return copy.deepcopy(model, shared)
+    # deepcopy uses these, by id, in place of copies.
+    replacements: dict[int, object] = {id(weight): weight for weight in model.parameters()}
+    for module in part.modules():
+        if isinstance(module, nn.Linear):
+            replacements[id(module)] = convert[precision](module)
+    return copy.deepcopy(model, replacements)

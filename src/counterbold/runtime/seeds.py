@@ -1,4 +1,4 @@
-"""Randomness that depends on what is drawn, never on the order or the batch it is drawn in."""
+"""Seeds derived from what is drawn, so that neither order nor batching changes a draw."""
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -11,21 +11,23 @@ from counterbold.store import fingerprint
 
 
 def derive_seed(*parts: object) -> int:
+    """Return a 63-bit seed that depends only on the content of the arguments."""
     return int(fingerprint(*parts), 16) >> 1
 
 
 def generator(*parts: object) -> torch.Generator:
-    """Always on the CPU, so that every device sees the same noise."""
+    """Return a generator seeded by the arguments. It is on the CPU, so all devices draw alike."""
     return torch.Generator().manual_seed(derive_seed(*parts))
 
 
 def noise_like(x: Tensor, generators: Sequence[torch.Generator]) -> Tensor:
-    """Standard normal noise, each row of the batch from its own generator."""
+    """Draw standard normal noise shaped like x (batch, ...), each row from its own generator."""
 
     def draw(generator: torch.Generator) -> Tensor:
         return torch.randn(x.shape[1:], generator=generator)
 
-    if x.is_cpu or len(set(generators)) < max(2, len(generators)):
+    shares_a_generator = len(set(generators)) < len(generators)  # then the order matters
+    if x.is_cpu or len(generators) < 2 or shares_a_generator:
         return torch.stack([*map(draw, generators)]).to(x)
     with ThreadPoolExecutor() as threads:  # or the device would wait for one row after another
         return torch.stack([row.to(x) for row in threads.map(draw, generators)])

@@ -1,6 +1,6 @@
-"""A training batch in shares: one for each device, and smaller ones when memory is short.
+"""Splitting a training batch into shards: one for each device, and more when memory is short.
 
-Every share draws the whole batch and all its noise, and computes its own rows only. The weighted
+Every shard draws the whole batch and all its noise, but computes only its own rows. The weighted
 gradients then sum to those of the whole batch, however it was split.
 """
 
@@ -14,19 +14,21 @@ from torch import Tensor, nn
 
 @dataclass
 class Shard:
+    """Part `number` of a batch that is split into `count` parts."""
+
     number: int
     count: int
-    batch: int = 0  # rows in all, once the loss has asked for its own
+    batch: int = 0  # the whole batch's rows; 0 until the loss has called `shard`
 
     @property
     def rows(self) -> slice:
-        """A share without rows borrows one, at no weight."""
+        """This shard's rows of the batch. One that would be empty borrows a row, at weight 0."""
         start, stop = self._bounds
         return slice(start, max(stop, start + 1))
 
     @property
     def weight(self) -> float:
-        """A loss that does not split its batch is computed whole in each share."""
+        """This shard's weight in the loss. A loss that never calls `shard` is repeated in each."""
         start, stop = self._bounds
         return (stop - start) / self.batch if self.batch else 1 / self.count
 
@@ -35,34 +37,44 @@ class Shard:
         return self.number * self.batch // self.count, (self.number + 1) * self.batch // self.count
 
 
-_SHARE = ContextVar[Shard | None]("share", default=None)
+_CURRENT_SHARD = ContextVar[Shard | None]("shard", default=None)
 
 
 @contextmanager
-def sharing(share: Shard) -> Iterator[None]:
-    token = _SHARE.set(share)
+def using_shard(current: Shard) -> Iterator[None]:
+    """Make `shard` and `shard_noise` select this shard's rows inside the block."""
+    token = _CURRENT_SHARD.set(current)
     try:
         yield
     finally:
-        _SHARE.reset(token)
+        _CURRENT_SHARD.reset(token)
 
 
 def shard(*batch: Tensor) -> tuple[Tensor, ...]:
-    """For a loss that is a mean over rows, once the rows no longer depend on each other."""
-    if (share := _SHARE.get()) is None:
+    """Return the current shard's rows of each tensor (batch, ...); outside training, all rows.
+
+    A loss that is a mean over rows calls this once its rows no longer depend on each other.
+    """
+    current = _CURRENT_SHARD.get()
+    if current is None:
         return batch
-    share.batch = len(batch[0])
-    return tuple(x[share.rows] for x in batch)
+    current.batch = len(batch[0])
+    return tuple(x[current.rows] for x in batch)
 
 
 def shard_noise(draw: Callable[[int], Tensor], rows: int) -> Tensor:
-    """For noise that is drawn after `shard`. draw: of a number of rows."""
-    share = _SHARE.get()
-    return draw(share.batch)[share.rows] if share and share.batch else draw(rows)
+    """Draw noise for a batch that `shard` has split, so that the split does not change it.
+
+    draw: returns noise for a given number of rows. rows: how many the caller holds.
+    """
+    current = _CURRENT_SHARD.get()
+    if current is None or not current.batch:
+        return draw(rows)
+    return draw(current.batch)[current.rows]
 
 
 class Dropout(nn.Dropout):
-    """A row's mask is the same in any share."""
+    """Dropout whose mask for a row does not depend on how the batch is split."""
 
     def forward(self, x: Tensor) -> Tensor:
         if not self.training:

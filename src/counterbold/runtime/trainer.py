@@ -17,9 +17,10 @@ from counterbold.runtime.distributed import distributed_group
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.progress import progress, say
 from counterbold.runtime.seeds import seeded
-from counterbold.runtime.sharding import Shard, sharing
+from counterbold.runtime.sharding import Shard, using_shard
 
-CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 2.0, 0.02  # apart at least; of the time at most
+CHECKPOINT_SECONDS = 2.0  # the shortest time between two checkpoints
+CHECKPOINT_SHARE = 0.02  # the largest share of the time that writing them may take
 CURVE_POINTS = 50
 ADAMW = partial(torch.optim.AdamW, weight_decay=0.0, fused=True)
 PAPER_FRAMES = 500_000  # the paper's networks need a cohort of about HCP's size, and a GPU
@@ -53,16 +54,16 @@ class Stage:
 
     name: str  # seeds the training and names its checkpoint, so changing it changes results
     model: nn.Module
-    width: int  # decides the precision
+    width: int  # of the network; it decides the precision
     loss: Loss | Sequence[Loss]  # several take turns, a step each
     steps: int
-    rate: Callable[[float], float]  # of the share of training done
-    optimizer: Callable[..., torch.optim.Optimizer] = ADAMW  # of the weights
+    rate: Callable[[float], float]  # the learning rate, given the share of training done
+    optimizer: Callable[..., torch.optim.Optimizer] = ADAMW  # called with the weights
     clip: float = 1.0  # the gradient's largest norm
     error: Callable[[], float] | None = None  # on validation data; the best weights are kept
     patience: int | None = None  # stop after this many validations without a gain
     good_enough: float = 0.0  # a first error below this leaves nothing to learn
-    budget_share: float = 1.0
+    budget_share: float = 1.0  # of `Training.minutes`
     title: str = ""  # shown in progress and errors; by default, the name
 
     def __post_init__(self) -> None:
@@ -70,11 +71,14 @@ class Stage:
 
     @property
     def turns(self) -> Sequence[Loss]:
+        """The losses in the order in which they take steps."""
         return [self.loss] if callable(self.loss) else self.loss
 
 
 @dataclass
 class History:
+    """How far a stage has come, with its validation errors and loss curves. It is stored."""
+
     steps: int
     step: int = 0
     best_step: int = 0
@@ -83,38 +87,45 @@ class History:
     finished: bool = False
     curves: dict[str, list[list[float]]] = field(default_factory=dict)  # sums and counts
 
-    def note(self, terms: dict[str, float]) -> None:
+    def record_terms(self, terms: dict[str, float]) -> None:
+        """Add the present step's loss terms to their curves."""
         for name, value in terms.items():
             points = self.curves.setdefault(name, [[0.0, 0] for _ in range(CURVE_POINTS)])
             point = points[self.step * CURVE_POINTS // self.steps]
-            point[:] = point[0] + value, point[1] + 1
+            point[0] += value
+            point[1] += 1
 
     def mean_curves(self) -> dict[str, list[float]]:
-        """Each term's means over equal parts of the training."""
+        """Return each term's means over equal parts of the training."""
         return {
-            name: [round(total / n, 5) for total, n in own if n]
-            for name, own in self.curves.items()
+            name: [round(total / count, 5) for total, count in points if count]
+            for name, points in self.curves.items()
         }
 
     @property
     def validate_every(self) -> int:
+        """The number of steps between two validations."""
         return max(25, math.ceil(self.steps / 10))
 
 
 class Trainer:
+    """Trains stages on the chosen hardware, continuing from checkpoints where there are any."""
+
     def __init__(self, options: Training, checkpoints: Checkpoints | None = None) -> None:
-        self.options, self.done = options, 0.0  # the share of the present stage, for its losses
-        self.hardware, self.team = (
-            Hardware.choose(options.device, options.precision),
-            distributed_group(),
-        )
-        self.team.device = self.hardware.device
+        self.options = options
+        self.done = 0.0  # the share of the present stage that is done, which a loss may read
+        self.hardware = Hardware.choose(options.device, options.precision)
+        self.group = distributed_group()
+        self.group.device = self.hardware.device
         settings = [options.preset, options.seed, options.minutes, options.max_steps]
         self.checkpoints = (checkpoints or Checkpoints(None)).of(settings)
-        self._pieces = 1  # that this device's share of a batch is computed in
+        self._pieces = 1  # shards of each batch on this device; doubled when memory is short
 
     def preset(self, frames: int) -> str:
-        """The preset asked for, or else the one that suits so many training frames here."""
+        """Return the preset that was asked for, or else one that suits so many training frames.
+
+        The automatic choice is stored, so that continuing on other hardware does not change it.
+        """
         if self.options.preset:
             return self.options.preset
         with self.checkpoints.reserved("preset") as stored:
@@ -134,7 +145,7 @@ class Trainer:
 
     @contextmanager
     def validating(self, stage: Stage) -> Iterator[None]:
-        """Every validation draws the same batches and noise, so that errors can be compared."""
+        """Enter evaluation mode with fixed batches and noise, so that errors can be compared."""
         stage.model.eval()
         same_noise = seeded(self.hardware.device, self.options.seed, "validation")
         with same_noise, torch.no_grad(), self.hardware.autocast(stage.width):
@@ -143,7 +154,7 @@ class Trainer:
     def step(
         self, stage: Stage, optimizer: torch.optim.Optimizer, step: int, steps: int
     ) -> dict[str, float]:
-        """Returns the loss's named terms."""
+        """Take step number `step` of `steps`, and return the loss's named terms."""
         self.done = step / steps
         optimizer.param_groups[0]["lr"] = stage.rate(self.done)
         terms = self._backward(stage, step)
@@ -154,30 +165,36 @@ class Trainer:
         model = stage.model.requires_grad_(True)
         optimizer = stage.optimizer(model.parameters())
         if stored:
-            history, best = History(**stored.settings), store.unnest("best", stored.tensors)
+            history = History(**stored.settings)
+            best = store.unnest("best", stored.tensors)
             if not history.finished:
                 restore(model, optimizer, stored.tensors)
         else:
-            history, best = self._start(stage), weights_of(model)
+            history = self._start(stage)
+            best = weights_of(model)
 
         def checkpoint() -> float:
-            """Returns when the next is due."""
-            started, kept = time.monotonic(), store.nest("best", best)
-            kept |= {} if history.finished else snapshot(model, optimizer)
-            self.checkpoints.write(stage.name, store.Record(asdict(history), kept))
-            took = time.monotonic() - started
-            return started + max(CHECKPOINT_SECONDS, took / CHECKPOINT_SHARE)
+            """Write a checkpoint, and return the time at which the next is due."""
+            started = time.monotonic()
+            tensors = store.nest("best", best)
+            if not history.finished:
+                tensors |= snapshot(model, optimizer)
+            self.checkpoints.write(stage.name, store.Record(asdict(history), tensors))
+            seconds = time.monotonic() - started
+            return started + max(CHECKPOINT_SECONDS, seconds / CHECKPOINT_SHARE)
 
-        budgeted = self.options.minutes and not stored
-        save_at = checkpoint() if budgeted else time.monotonic() + CHECKPOINT_SECONDS
+        # Steps that come from a budget are stored at once: another machine would count others.
+        has_new_budget = self.options.minutes and not stored
+        save_at = checkpoint() if has_new_budget else time.monotonic() + CHECKPOINT_SECONDS
         with progress(stage.title, history.steps, history.step) as advance:
             while not history.finished:
-                history.note(self.step(stage, optimizer, history.step, history.steps))
+                history.record_terms(self.step(stage, optimizer, history.step, history.steps))
                 history.step += 1
                 history.finished = history.step == history.steps
-                due = history.finished or history.step % history.validate_every == 0
-                if due and self._review(stage, history):
-                    best = weights_of(model)
+                if history.finished or history.step % history.validate_every == 0:
+                    self._record_validation(stage, history)
+                    if history.best_step == history.step:
+                        best = weights_of(model)
                 if history.finished or time.monotonic() >= save_at:
                     save_at = checkpoint()
                 advance(1)
@@ -185,7 +202,7 @@ class Trainer:
         return history
 
     def _start(self, stage: Stage) -> History:
-        """Resolve the budget into a number of steps."""
+        """Measure the first validation error, and decide on the number of steps."""
         started = time.perf_counter()
         error = self._validate(stage)
         validation_seconds = time.perf_counter() - started
@@ -193,41 +210,50 @@ class Trainer:
             return History(0, first_error=error, best_error=error, finished=True)
         steps = min(stage.steps, self.options.max_steps or stage.steps)
         if self.options.minutes:
-            seconds = 60 * self.options.minutes * stage.budget_share
-            for _ in range(2):  # the first round warms up
-                started = time.perf_counter()
-                for turn in range(len(stage.turns)):
-                    self._backward(stage, turn)
-            once = (time.perf_counter() - started) / len(stage.turns)
-            per_step = 1.1 * once + validation_seconds / History(steps).validate_every
-            steps = min(steps, int((seconds - 2 * validation_seconds - 2 * once) / per_step))
-        return History(self.team.agreed(max(1, steps)), first_error=error, best_error=error)
+            budget = 60 * self.options.minutes * stage.budget_share
+            step_seconds = self._time_step(stage)
+            setup_seconds = 2 * validation_seconds + 2 * step_seconds
+            per_step = 1.1 * step_seconds + validation_seconds / History(steps).validate_every
+            steps = min(steps, int((budget - setup_seconds) / per_step))
+        return History(self.group.broadcast(max(1, steps)), first_error=error, best_error=error)
+
+    def _time_step(self, stage: Stage) -> float:
+        """Return the mean seconds of a gradient, without changing the weights."""
+        for _ in range(2):  # the first round warms up
+            started = time.perf_counter()
+            for turn in range(len(stage.turns)):
+                self._backward(stage, turn)
+        return (time.perf_counter() - started) / len(stage.turns)
 
     def _backward(self, stage: Stage, step: int) -> dict[str, float]:
-        """The gradient of the whole batch, on every device, clipped."""
-        terms = self._within_memory(stage, step)
+        """Leave the whole batch's clipped gradient on every device, and return the loss's terms."""
+        terms = self._backward_in_pieces(stage, step)
         weights = [weight for weight in stage.model.parameters() if weight.grad is not None]
         gradients = [weight.grad for weight in weights if weight.grad is not None]
-        self.team.add_up([*gradients, *terms.values()])
-        if not (norm := nn.utils.get_total_norm(gradients)).isfinite():
-            raise _diverged(stage, f"the gradient of step {step}")
+        self.group.all_reduce([*gradients, *terms.values()])
+        norm = nn.utils.get_total_norm(gradients)
+        if not norm.isfinite():
+            raise _divergence_error(stage, f"the gradient of step {step}")
         if norm > stage.clip:
             nn.utils.clip_grads_with_norm_(weights, stage.clip, norm)
         return {name: term.item() for name, term in terms.items() if name}
 
-    def _within_memory(self, stage: Stage, step: int) -> dict[str, Tensor]:
-        """This device's part of the gradient, in as many pieces as its memory needs."""
+    def _backward_in_pieces(self, stage: Stage, step: int) -> dict[str, Tensor]:
+        """Compute this device's part of the gradient, in as many pieces as its memory needs."""
         while True:
-            first, count = self.team.rank * self._pieces, self.team.size * self._pieces
-            shares = [Shard(first + i, count) for i in range(self._pieces)]
+            first = self.group.rank * self._pieces
+            count = self.group.size * self._pieces
+            shards = [Shard(first + i, count) for i in range(self._pieces)]
             stage.model.train().zero_grad()
             try:
-                parts = [self._accumulate(stage, step, share) for share in shares]
-                return {name: torch.stack([own[name] for own in parts]).sum() for name in parts[0]}
+                parts = [self._accumulate(stage, step, shard) for shard in shards]
+                return {
+                    name: torch.stack([part[name] for part in parts]).sum() for name in parts[0]
+                }
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error):
                     raise
-                if count >= shares[0].batch:
+                if count >= shards[0].batch:
                     raise Interrupted(
                         f"{stage.title} does not fit into the memory of {self.hardware.device}. "
                         "Use the compact preset, a shorter window or another device."
@@ -235,35 +261,35 @@ class Trainer:
             self._pieces *= 2
             say(f"{stage.title}: memory is short, so each batch is taken in {self._pieces} pieces.")
 
-    def _accumulate(self, stage: Stage, step: int, share: Shard) -> dict[str, Tensor]:
-        with seeded(self.hardware.device, self.options.seed, stage.name, step), sharing(share):
+    def _accumulate(self, stage: Stage, step: int, shard: Shard) -> dict[str, Tensor]:
+        with seeded(self.hardware.device, self.options.seed, stage.name, step), using_shard(shard):
             with self.hardware.autocast(stage.width):
                 loss = stage.turns[step % len(stage.turns)]()
             named = loss if isinstance(loss, dict) else {"": loss}
-            terms = share.weight * torch.stack([term.float() for term in named.values()])
+            terms = shard.weight * torch.stack([term.float() for term in named.values()])
             terms.sum().backward()
         return dict(zip(named, terms.detach(), strict=True))
 
     def _validate(self, stage: Stage) -> float | None:
         with self.validating(stage):
-            error = self.team.agreed(stage.error() if stage.error else None)
+            error = self.group.broadcast(stage.error() if stage.error else None)
         if not math.isfinite(error or 0):
-            raise _diverged(stage, "its validation error")
+            raise _divergence_error(stage, "its validation error")
         return error
 
-    def _review(self, stage: Stage, history: History) -> bool:
-        """Whether the present weights are the best so far; ends a stage that has stalled."""
+    def _record_validation(self, stage: Stage, history: History) -> None:
+        """Validate the present weights. Note if they are the best, or end a stalled stage."""
         if not all(weight.isfinite().all() for weight in stage.model.parameters()):
-            raise _diverged(stage, "a weight")
+            raise _divergence_error(stage, "a weight")
         error = self._validate(stage)
         if error is None or history.best_error is None or error < history.best_error:
             history.best_error, history.best_step = error, history.step
-        stalled = (history.step - history.best_step) // history.validate_every
-        history.finished |= stalled >= (stage.patience or math.inf)
-        return history.best_step == history.step
+        validations_without_gain = (history.step - history.best_step) // history.validate_every
+        if stage.patience and validations_without_gain >= stage.patience:
+            history.finished = True
 
 
-def _diverged(stage: Stage, what: str) -> Interrupted:
+def _divergence_error(stage: Stage, what: str) -> Interrupted:
     return Interrupted(
         f"{stage.title} diverged: {what} is not finite. Try precision 'float32' or a lower rate, "
         "and check that the classifier gives numbers for edited scans."
