@@ -6,20 +6,20 @@ python -m benchmarks.abide [SEED]
 import json
 import sys
 import tempfile
-import time
 from pathlib import Path
 
-from benchmarks.support.timing import DATA, Verdicts, command, require_data, sized
+from benchmarks.support.timing import DATA, Verdicts, command, require_data, sized, timed
 
 
 def run(*options):
-    """The seconds that it takes from an empty cache, and its metrics."""
+    """Run a study from an empty cache, and return its seconds and its metrics."""
+    seed = sys.argv[1] if sys.argv[1:] else 0
+    shortcuts = sized([], ["--max-steps", 2, "--controls", "none"])
     with tempfile.TemporaryDirectory() as out:
         study = [DATA / "abide/timeseries", "--participants", DATA / "abide/participants.tsv"]
-        study += ["--label", "age_group", "--out", out, "--no-cache", "--seed", [*sys.argv, "0"][1]]
-        started = time.perf_counter()
-        command("run", *study, *options, *sized([], ["--max-steps", 2, "--controls", "none"]))
-        return time.perf_counter() - started, json.loads(Path(out, "metrics.json").read_text())
+        study += ["--label", "age_group", "--out", out, "--no-cache", "--seed", seed]
+        _, seconds = timed(lambda: command("run", *study, *options, *shortcuts))
+        return seconds, json.loads(Path(out, "metrics.json").read_text())
 
 
 def main():

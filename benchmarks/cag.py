@@ -21,6 +21,7 @@ from counterbold.report.findings import injection_figures
 
 
 def hcp():
+    """Draw the HCP's task maps as flat images, and split them into training and test sets."""
     atlas = next(DATA.glob("atlases/glasser/*.dlabel.nii"))
     maps = cb.load(
         DATA / "hcp/task_betas.npy", DATA / "hcp/task_betas.tsv", "task", atlas=atlas, columns=atlas
@@ -30,46 +31,48 @@ def hcp():
 
 
 def haxby():
-    """The eight categories, each voxel z-scored within its run."""
+    """Split Haxby's maps of eight categories by run. Each voxel is z-scored within its run."""
     folder = DATA / "haxby"
     maps = cb.load(
         folder / "bold.nii.gz", folder / "volumes.tsv", "category", mask=folder / "mask.nii.gz"
     )
     scans = []
     for run in dict.fromkeys(scan.run for scan in maps):
-        own = maps.where(scan.run == run for scan in maps)
-        x = np.stack([scan.array for scan in own])
-        scans += with_arrays(own, (x - x.mean(0)) / x.std(0))
+        run_maps = maps.where(scan.run == run for scan in maps)
+        x = np.stack([scan.array for scan in run_maps])
+        scans += with_arrays(run_maps, (x - x.mean(0)) / x.std(0))
     return cb.flatten(maps.subset(s for s in scans if s.label != "rest")).split(1 / 3, by="run")
 
 
 def study(name, train, test, folder):
-    """Train both methods and print their figures, without retries. Returns some of them."""
+    """Train CAG and anchored without retries, print their figures, and return the main ones."""
     started = time.perf_counter()
     classifier = cb.train_classifier(train, "cnn", **BRIEF)
     cag = cb.explainer("cag", preset="compact", retries=0, **BRIEF).fit(train, classifier)
-    found = {"minutes": (time.perf_counter() - started) / 60}
+    figures = {"minutes": (time.perf_counter() - started) / 60}
     explainers = {"cag": cag}
     for strength in (1.0, 0.5):
         anchored = cb.explainer("anchored", strength=strength, retries=0)
         explainers[f"anchored {strength}"] = anchored.fit(train, classifier)
     for method, explainer in explainers.items():
         table = cb.evaluate(explainer.explain(test, "all"))
-        found[method] = cohort_figures(table) | accuracy_figures(table)
-        print(name, method, found[method])
+        figures[method] = cohort_figures(table) | accuracy_figures(table)
+        print(name, method, figures[method])
     analyses = cb.analyse(cag, test, train)
-    found["arrived"] = analyses.class_transfer().rate.mean()
+    figures["arrived"] = analyses.class_transfer().rate.mean()
     print(analyses.class_transfer(), analyses.percentile_test(), sep="\n")
     print(analyses.difference_of_averages().groupby("cases").kappa.agg(["size", "count", "median"]))
     print(injection_figures(analyses.injection_test(), len(classifier.classes)))
     print(
-        f"{name}: {found['arrived']:.4f} arrived, after {found['minutes']:.1f} minutes", flush=True
+        f"{name}: {figures['arrived']:.4f} arrived, after {figures['minutes']:.1f} minutes",
+        flush=True,
     )
     cb.report(cag.explain(test), folder / f"{name}.html", analyses)
-    return found
+    return figures
 
 
 def blob_auc():
+    """Return how well CAG's mean edit tells a planted blob from the rest of the map."""
     cohort, truth = cb.simulate("blob", people=sized(200, 20), size=1.0)
     train, test = cohort.split()
     classifier = cb.train_classifier(train, "cnn", **BRIEF)
@@ -81,14 +84,14 @@ def blob_auc():
 def main():
     require_data()
     verdicts, folder = Verdicts(), Path(sys.argv[1])
-    found = study("hcp", *hcp(), folder)
+    figures = study("hcp", *hcp(), folder)
     study("haxby", *haxby(), folder)
-    cag, anchored = found["cag"], found["anchored 1.0"]
+    cag, anchored = figures["cag"], figures["anchored 1.0"]
     low, high = cag["balanced_accuracy_interval"]
     note = f"95%: {low:.3f} to {high:.3f}"
     verdicts.check("Balanced accuracy", cag["balanced_accuracy"], at_least=0.9, note=note)
-    verdicts.check("Maps in the target class", found["arrived"], at_least=0.99)
-    verdicts.check("Minutes of training", found["minutes"], 30)
+    verdicts.check("Maps in the target class", figures["arrived"], at_least=0.99)
+    verdicts.check("Minutes of training", figures["minutes"], 30)
     ratio = anchored["proximity"] / (cag["proximity"] or math.nan)  # None if nothing flipped
     verdicts.check("anchored: proximity ÷ CAG's", ratio, 0.5)
     verdicts.check("anchored: transfer", anchored["transfer"], at_least=cag["transfer"])

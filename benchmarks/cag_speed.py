@@ -17,7 +17,7 @@ from tests.support import literal_gan
 
 
 def our_round(cohort, classifier, precision):
-    """The critic's steps and then the generator's, as training takes them."""
+    """Return the method, its stage, and a function that takes one round of training steps."""
     trainer = Trainer(Training(preset="compact", device="cpu", precision=precision))
     method = Cag(CagSettings())
     stage = method.prepare(cohort, classifier, trainer)
@@ -27,8 +27,12 @@ def our_round(cohort, classifier, precision):
 
 
 def plain_round(method, stage, cohort):
+    """Return a function that takes the same round in plain PyTorch."""
     generator, critic = copy.deepcopy(stage.model).to(memory_format=torch.contiguous_format)
-    adams = [torch.optim.Adam(own.parameters(), 1e-3, (0.5, 0.999)) for own in (critic, generator)]
+    adams = [
+        torch.optim.Adam(network.parameters(), 1e-3, (0.5, 0.999))
+        for network in (critic, generator)
+    ]
     turns = [(literal_gan.critic_loss, adams[0])] * (len(stage.turns) - 1)
     turns += [(literal_gan.generator_loss, adams[1])]
     classes = torch.tensor([cohort.classes.index(label) for label in cohort.labels])

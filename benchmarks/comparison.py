@@ -24,18 +24,19 @@ SHORTCUTS = sized({}, {"max_steps": 0, "retries": 0, "scans": 2})
 
 
 def main():
-    folder, name, *more = (argument for argument in sys.argv[1:] if argument != "--fid")
+    folder, name, *folds = (argument for argument in sys.argv[1:] if argument != "--fid")
     if name == "multitask":
         require_data()
         cohort, planted = multitask(), []
     else:
         cohort, truth = cb.simulate("connectivity", **SIMULATED)
         planted = [cohort.regions[i] for i in truth.regions]
+    default_folds = 2 if name == "ablations" else 5
     comparison = cb.compare(
         cohort,
         Path(folder) / name,
         "ablations" if name == "ablations" else METHODS,
-        folds=int(more[0]) if more else 2 if name == "ablations" else 5,
+        folds=int(folds[0]) if folds else default_folds,
         attributions="all" if name == "planted" else (),
         planted=planted,
         fid="--fid" in sys.argv,

@@ -9,34 +9,33 @@ Networks train for 20 steps, so their rows show the cost around the training.
 import os
 import sys
 import tempfile
-import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import counterbold as cb
-from benchmarks.support.timing import Verdicts, command, seconds, sized
+from benchmarks.support.timing import Verdicts, command, seconds, sized, timed
 from counterbold.methods import METHODS
 from counterbold.runtime.progress import quietly
 
-SIZES = {
-    "small": sized((60, 90, 39), (30, 40, 16)),
-    "large": (500, 300, 246),
-}  # people, frames, regions
+# People, frames and regions.
+SIZES = {"small": sized((60, 90, 39), (30, 40, 16)), "large": (500, 300, 246)}
 HELP_SECONDS = 0.3
 STEPS = sized(20, 1)
 
 
 class Clock(dict):
+    """Seconds by name. Calling it with a name and a function times that, and returns its result."""
+
     def __call__(self, name, work):
-        started = time.perf_counter()
-        outcome = work()
-        self[name] = time.perf_counter() - started
+        outcome, self[name] = timed(work)
         return outcome
 
 
 def write_files(root, people, frames, regions):
+    """Write a simulated study of series and one of maps, and return the maps."""
     cohort = cb.simulate(people=people, frames=frames, regions=regions, seed=7)[0]
     for i, scan in enumerate(cohort):
         x = pd.DataFrame(scan.array[: frames - i % (frames // 10)]).add_prefix("region ")
@@ -49,7 +48,8 @@ def write_files(root, people, frames, regions):
     return maps
 
 
-def in_python(clock, root, maps):
+def time_python(clock, root, maps):
+    """Time each function of the library."""
     cohort = clock(
         "load", lambda: cb.load(root / "scans", root / "people.csv", "group", cache=False)
     )
@@ -68,12 +68,12 @@ def in_python(clock, root, maps):
     clock("report", lambda: cb.report(result))
     clock("export", lambda: cb.export(result, root / "exported"))
     for name in ("integrated_gradients", "rise"):
-        clock(f"attribute, {name}, 2 scans", lambda name=name: cb.attribute(name, model, test[:2]))
+        clock(f"attribute, {name}, 2 scans", partial(cb.attribute, name, model, test[:2]))
     clock("train_classifier, bolt", lambda: cb.train_classifier(train, "bolt", max_steps=STEPS))
     for name in sorted(METHODS.keys() - {"anchored"}):
-        own = cb.explainer(name, max_steps=STEPS, tune=0, retries=0)
-        clock(f"{name}: fit", lambda own=own: own.fit(train, model))
-        clock(f"{name}: explain 2 scans", lambda own=own: own.explain(test[:2]))
+        explainer = cb.explainer(name, max_steps=STEPS, tune=0, retries=0)
+        clock(f"{name}: fit", partial(explainer.fit, train, model))
+        clock(f"{name}: explain 2 scans", partial(explainer.explain, test[:2]))
     train, test = maps.split()
     cnn = clock(
         "maps: train_classifier, cnn", lambda: cb.train_classifier(train, "cnn", max_steps=STEPS)
@@ -82,11 +82,10 @@ def in_python(clock, root, maps):
     clock("maps: explain", lambda: explainer.explain(test))
 
 
-def on_the_command_line(clock, root):
-    data, out = (
-        [root / "scans", "--participants", root / "people.csv", "--label", "group"],
-        root / "out",
-    )
+def time_commands(clock, root):
+    """Time each command, with the start of its process."""
+    data = [root / "scans", "--participants", root / "people.csv", "--label", "group"]
+    out = root / "out"
     maps = [root / "maps.npy", "--participants", root / "maps.csv", "--label", "group"]
     commands = {
         "inspect": ["inspect", *data],
@@ -104,20 +103,22 @@ def on_the_command_line(clock, root):
         ],
     }
     for name, arguments in commands.items():
-        clock(f"counterbold {name}", lambda arguments=arguments: command(*arguments))
+        clock(f"counterbold {name}", partial(command, *arguments))
 
 
 def main():
-    verdicts, clocks = Verdicts(), {size: Clock() for size in sys.argv[1:] or SIZES}
+    verdicts = Verdicts()
+    clocks = {size: Clock() for size in sys.argv[1:] or SIZES}
     for size, clock in clocks.items():
         with tempfile.TemporaryDirectory() as name, quietly():
-            os.environ["COUNTERBOLD_CACHE"] = str((root := Path(name)) / "cache")
+            root = Path(name)
+            os.environ["COUNTERBOLD_CACHE"] = str(root / "cache")
             (root / "scans").mkdir()
             maps = write_files(root / "scans", *SIZES[size])
-            on_the_command_line(clock, root)
-            in_python(clock, root, maps)
+            time_commands(clock, root)
+            time_python(clock, root, maps)
     print(pd.DataFrame(clocks).round(2).to_string())
-    slowest = max(seconds(lambda own=own: command(*own, "--help")) for own in ([], ["run"]))
+    slowest = max(seconds(partial(command, *words, "--help")) for words in ([], ["run"]))
     verdicts.check("--help, s", slowest, HELP_SECONDS)
     verdicts.exit()
 

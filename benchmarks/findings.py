@@ -1,4 +1,4 @@
-"""False and true findings in simulated cohorts, and the three frauds. About five minutes.
+"""False and true findings in simulated cohorts, and what the controls catch. About five minutes.
 
 python -m benchmarks.findings
 """
@@ -19,12 +19,14 @@ COHORTS = sized(20, 1)
 SHAPE = sized({}, {"people": 60, "regions": 12, "frames": 32})
 
 
-def significant(result):
+def significant_rows(result):
+    """Return the significant rows of the table of regions."""
     regions = cb.summarize(result).regions
     return regions[regions.significant]
 
 
-def false_alarms(verdicts):
+def check_false_alarms(verdicts):
+    """Count the cohorts without an effect in which something is significant."""
     alarms = Counter()
     for seed in range(sized(100, 1)):
         summary = cb.summarize(explained(cb.simulate("none", seed=seed, **SHAPE)[0]))
@@ -41,47 +43,51 @@ def false_alarms(verdicts):
     )
 
 
-def findings(verdicts, effect, method):
-    found, false, signed, accuracies = 0, 0, 0, []
+def check_power(verdicts, effect, method):
+    """Count the planted regions that a method finds, and the false ones beside them."""
+    n_true = n_false = n_by_signed_measure = 0
+    accuracies = []
     for seed in range(COHORTS):
         cohort, truth = cb.simulate(effect, size=SIZES[effect], seed=seed, **SHAPE)
-        result, planted = explained(cohort, method), {cohort.regions[i] for i in truth.regions}
-        rows = significant(result)
-        found, false = (
-            found + len(planted & set(rows.region)),
-            false + len(set(rows.region) - planted),
-        )
-        signed += len(planted & set(rows.region[rows.measure == effect]))
+        result = explained(cohort, method)
+        planted = {cohort.regions[i] for i in truth.regions}
+        rows = significant_rows(result)
+        n_true += len(planted & set(rows.region))
+        n_false += len(set(rows.region) - planted)
+        n_by_signed_measure += len(planted & set(rows.region[rows.measure == effect]))
         accuracies.append(np.mean([e.predicted == e.label for e in result]))
-    note = (
-        f"accuracy {np.mean(accuracies):.2f}; by the signed measure {signed / (10 * COHORTS):.3f}"
-    )
+    n_planted = 10 * COHORTS
+    signed_share = n_by_signed_measure / n_planted
+    note = f"accuracy {np.mean(accuracies):.2f}; by the signed measure {signed_share:.3f}"
     verdicts.check(
         f"{effect}, {method}: planted regions found",
-        found / (10 * COHORTS),
+        n_true / n_planted,
         at_least=0.9,
         note=note,
     )
     verdicts.check(
-        f"{effect}, {method}: false findings", false / max(1, found + false), at_most=0.05
+        f"{effect}, {method}: false findings", n_false / max(1, n_true + n_false), at_most=0.05
     )
 
 
 @mock.patch.dict(METHODS, difference=ClassDifference)
-def frauds(verdicts):
+def check_controls(verdicts):
+    """Count how often the controls fail misleading methods and confounded classifiers."""
     failed = Counter()
     for seed in range(COHORTS):
         cohort = cb.simulate(seed=seed, **SHAPE)[0]
         for method in ("attack", "difference", "anchored"):
-            found = outcomes(explained(cohort, method), "cheap,randomised")
-            failed.update(f"{method}: {k}" for k, own in found.items() if own == "failed")
+            controls = outcomes(explained(cohort, method), "cheap,randomised")
+            failed.update(
+                f"{method}: {name}" for name, outcome in controls.items() if outcome == "failed"
+            )
         for confound in ("motion", "site"):
             for learnt in (True, False):
-                found = outcomes(
+                controls = outcomes(
                     explained(confounded(confound, learnt, seed, **SHAPE), "attack"), "confounds"
                 )
                 failed[f"{confound}, {'learnt' if learnt else 'not learnt'}"] += (
-                    found["confounds"] == "failed"
+                    controls["confounds"] == "failed"
                 )
     for name in ("attack: attack", "difference: randomised", "motion, learnt", "site, learnt"):
         verdicts.check(f"Caught, of {COHORTS}: {name}", failed[name], at_least=COHORTS - 2)
@@ -91,11 +97,11 @@ def frauds(verdicts):
 def main():
     verdicts = Verdicts()
     with quietly():
-        false_alarms(verdicts)
+        check_false_alarms(verdicts)
         for effect in SIZES:
             for method in ("anchored", "attack"):
-                findings(verdicts, effect, method)
-        frauds(verdicts)
+                check_power(verdicts, effect, method)
+        check_controls(verdicts)
     verdicts.exit()
 
 

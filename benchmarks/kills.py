@@ -32,26 +32,29 @@ MARKS = {  # what is there once a stage has begun
 
 
 def start(arguments, out):
+    """Start the command line in the background."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     return subprocess.Popen([*PROGRAM, *map(str, arguments), "--out", out], **quiet)
 
 
 def stage_of(out):
+    """Tell from a study's files which stage it has reached."""
     return next(name for name, mark in MARKS.items() if not mark or (out / mark).exists())
 
 
 def durations(arguments, out):
-    """Of each stage of an unbroken run."""
-    found, run = Counter(), start(arguments, out)
+    """Run a study without a break, and return the seconds of each stage."""
+    seconds = Counter()
+    run = start(arguments, out)
     while run.poll() is None:
         time.sleep(0.02)
-        found[stage_of(out)] += 0.02
+        seconds[stage_of(out)] += 0.02
     assert run.returncode == 0
-    return found
+    return seconds
 
 
-def kill_in(stage, delay, run, out, number):
-    """Some time after the stage has begun. Returns the stage that the kill hit, if any."""
+def kill_in(stage, delay, run, out, kill_signal):
+    """Signal a run `delay` seconds after a stage begins. Returns the stage that was hit, if any."""
     order = list(MARKS)
     while run.poll() is None and order.index(stage_of(out)) > order.index(stage):
         time.sleep(0.01)
@@ -59,27 +62,33 @@ def kill_in(stage, delay, run, out, number):
         assert run.wait(delay) == 0
         return None
     except subprocess.TimeoutExpired:
-        run.send_signal(number)
-        assert run.wait() in (0, -number, 128 + number)
+        run.send_signal(kill_signal)
+        assert run.wait() in (0, -kill_signal, 128 + kill_signal)
         return stage_of(out) if run.returncode else None
 
 
 def main():
-    kills, rng, hits, studies = int(sys.argv[1]) if sys.argv[1:] else 50, random.Random(0), [], 0
+    kills = int(sys.argv[1]) if sys.argv[1:] else 50
+    rng = random.Random(0)
+    hits = []
+    studies = 0
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
         arguments = ["run", *write_study(root), *OPTIONS, *sys.argv[2:]]
         seconds = durations(arguments, root / "unbroken")
         while len(hits) < kills:
-            out, studies = root / f"broken-{studies}", studies + 1
+            out = root / f"broken-{studies}"
+            studies += 1
             for stage in [*reversed(MARKS)][: kills - len(hits)]:
-                # A run that continues a stage must start up first.
-                longest = seconds[stage] + seconds["starting"] * (
-                    stage_of(out) == stage != "starting"
+                longest = seconds[stage]
+                if stage != "starting" and stage_of(out) == stage:
+                    longest += seconds["starting"]  # a run that continues a stage starts up first
+                kill_signal = rng.choice([signal.SIGTERM, signal.SIGKILL])
+                hit = kill_in(
+                    stage, rng.uniform(0, longest), start(arguments, out), out, kill_signal
                 )
-                number = rng.choice([signal.SIGTERM, signal.SIGKILL])
-                hit = kill_in(stage, rng.uniform(0, longest), start(arguments, out), out, number)
-                hits += [(hit, number.name)] * bool(hit)
+                if hit:
+                    hits.append((hit, kill_signal.name))
             assert start(arguments, out).wait() == 0
             assert_same_study(root / "unbroken", out)
     print(dict(Counter(stage for stage, _ in hits)), dict(Counter(name for _, name in hits)))

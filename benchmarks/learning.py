@@ -8,10 +8,8 @@ from tests.support.learning import learning_figures
 
 
 def main():
-    verdicts, figures = (
-        Verdicts(),
-        learning_figures(regions=sized(32, 4), frames=sized(96, 8), **BRIEF),
-    )
+    verdicts = Verdicts()
+    figures = learning_figures(regions=sized(32, 4), frames=sized(96, 8), **BRIEF)
     for t, (network, gaussian) in figures["errors"].items():
         verdicts.check(
             f"Held-out squared error at t = {t}", network, gaussian, note="the Gaussian's"

@@ -16,11 +16,14 @@ import counterbold as cb
 from benchmarks.support.timing import PAPER, Verdicts, sized
 from counterbold.runtime.progress import quietly
 
-FRAME_SECONDS, WINDOWS = 0.72, sized(30, 2)
+FRAME_SECONDS = 0.72  # the HCP's repetition time
+WINDOWS = sized(30, 2)
 
 
 def latencies(explainer, windows):
-    times, flipped = [], 0
+    """Explain the windows one at a time. Returns each one's seconds, and how many flipped."""
+    times = []
+    flipped = 0
     for window in windows:
         started = time.perf_counter()
         (answer,) = explainer.explain(cb.Cohort.from_arrays([window]))
@@ -30,11 +33,10 @@ def latencies(explainer, windows):
 
 
 def main():
-    verdicts, (cohort, _) = (
-        Verdicts(),
-        cb.simulate(people=100 + WINDOWS, regions=sized(400, 10), frames=128),
-    )
-    train, windows = cohort[:100], [1000 + 20 * scan.array for scan in cohort[100:]]
+    verdicts = Verdicts()
+    cohort, _ = cb.simulate(people=100 + WINDOWS, regions=sized(400, 10), frames=128)
+    train = cohort[:100]
+    windows = [1000 + 20 * scan.array for scan in cohort[100:]]
     classifier = cb.train_classifier(
         train, "bolt", preset=PAPER, max_steps=sized(30, 2), device="cpu"
     )

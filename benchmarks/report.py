@@ -5,18 +5,17 @@ python -m benchmarks.report [FRAMES]
 
 import sys
 import tempfile
-import time
 from dataclasses import replace
 from pathlib import Path
 
 import counterbold as cb
-from benchmarks.support.timing import DATA, Verdicts, require_data, sized
+from benchmarks.support.timing import DATA, Verdicts, require_data, sized, timed
 
 ATLAS = "atlases/schaefer/atlas-Schaefer4007_space-MNI152NLin6Asym_res-2_dseg.nii.gz"
 
 
 def study(frames):
-    """The attack stands in for any method: a report's work does not depend on the edits."""
+    """Explain a simulated cohort by the attack. A report's work does not depend on the method."""
     atlas = cb.load_atlas(DATA / ATLAS)
     cohort, _ = cb.simulate(people=sized(1000, 60), regions=len(atlas), frames=frames)
     scans = (
@@ -28,25 +27,16 @@ def study(frames):
     )
 
 
-def timed(work):
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
 def main():
     require_data()
-    verdicts, result = Verdicts(), study(int(sys.argv[1]) if sys.argv[1:] else 200)
-    permutations = timed(lambda: cb.summarize(result).null)
+    verdicts = Verdicts()
+    result = study(int(sys.argv[1]) if sys.argv[1:] else 200)
+    _, permutation_seconds = timed(lambda: cb.summarize(result).null)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "report.html"
-        note = f"and {permutations:.1f} s for the permutations"
-        verdicts.check(
-            "Report with the cheap controls, s",
-            timed(lambda: cb.report(result, path)),
-            at_most=20,
-            note=note,
-        )
+        note = f"and {permutation_seconds:.1f} s for the permutations"
+        _, seconds = timed(lambda: cb.report(result, path))
+        verdicts.check("Report with the cheap controls, s", seconds, at_most=20, note=note)
         verdicts.check("Its size, MB", path.stat().st_size / 1e6, at_most=15)
     verdicts.exit()
 

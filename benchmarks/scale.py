@@ -16,25 +16,25 @@ import numpy as np
 import pandas as pd
 
 import counterbold as cb
-from benchmarks.support.timing import PROGRAM, Verdicts, sized
+from benchmarks.support.timing import PROGRAM, Verdicts, gigabytes, sized
 
-SIMULATED, GIGABYTES = 100, 4
+SIMULATED = 100  # people, from whose scans the others are mixed
+MOST_GIGABYTES = 4
 FRAMES, REGIONS = sized((1200, 400), (32, 10))
+# The stage that has just ended, by the start of the line that the command then prints.
 STAGES = {"Holding out": "reading", "Explaining ": "fitting", "Testing": "explaining"}
 
 
 def write_cohort(folder, people):
-    """Each scan mixes two simulated ones of its class, each shifted in time."""
-    cohort, rng = (
-        cb.simulate(people=SIMULATED, regions=REGIONS, frames=FRAMES)[0],
-        np.random.default_rng(0),
-    )
+    """Write a cohort in which each scan mixes two simulated ones of its class, shifted in time."""
+    cohort, _ = cb.simulate(people=SIMULATED, regions=REGIONS, frames=FRAMES)
+    rng = np.random.default_rng(0)
     by_class = [[scan.array for scan in cohort if scan.label == name] for name in cohort.classes]
     (folder / "scans").mkdir(parents=True)
     for i in range(people):
-        own = by_class[i % 2]
-        pair = rng.choice(len(own), 2, replace=False)
-        x = sum(np.roll(own[k], rng.integers(FRAMES), 0) for k in pair)
+        class_scans = by_class[i % 2]
+        pair = rng.choice(len(class_scans), 2, replace=False)
+        x = sum(np.roll(class_scans[k], rng.integers(FRAMES), 0) for k in pair)
         np.save(folder / f"scans/sub-{i:05}.npy", x)
     labels = [cohort.classes[i % 2] for i in range(people)]
     table = pd.DataFrame(
@@ -43,19 +43,21 @@ def write_cohort(folder, people):
     table.to_csv(folder / "people.csv", index=False)
 
 
-def measured(arguments):
-    """The seconds of each stage, and the peak memory in GB."""
-    times, last = {}, time.perf_counter()
+def measure_run(arguments):
+    """Run the command line, and return the seconds of each stage and the peak memory in GB."""
+    times = {}
+    stage_start = time.perf_counter()
     run = subprocess.Popen([*PROGRAM, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
     for line in run.stderr:
         for start, stage in STAGES.items():
             if line.startswith(start) and stage not in times:
-                times[stage], last = time.perf_counter() - last, time.perf_counter()
+                times[stage] = time.perf_counter() - stage_start
+                stage_start = time.perf_counter()
     _, status, usage = os.wait4(run.pid, 0)
     if status:
         sys.exit(line)
-    times["tests and report"] = time.perf_counter() - last
-    return times, usage.ru_maxrss / (1e9 if sys.platform == "darwin" else 1e6)
+    times["tests and report"] = time.perf_counter() - stage_start
+    return times, gigabytes(usage.ru_maxrss)
 
 
 def main():
@@ -64,13 +66,13 @@ def main():
         folder = Path(sys.argv[1]) / f"people-{people}"
         write_cohort(folder, people)
         data = [folder / "scans", "--participants", folder / "people.csv", "--label", "group"]
-        times, peak = measured(
+        times, peak = measure_run(
             ["run", *data, "--layout", "frames,regions", "--folds", 2, "--out", folder / "out"]
         )
         stored = sum(path.stat().st_size for path in (folder / "out").rglob("*")) / 1e9
         note = ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in times.items())
         verdicts.check(
-            f"{people} people, GB", peak, GIGABYTES, note=f"{note}; {stored:.1f} GB stored"
+            f"{people} people, GB", peak, MOST_GIGABYTES, note=f"{note}; {stored:.1f} GB stored"
         )
         shutil.rmtree(folder)
     verdicts.exit()

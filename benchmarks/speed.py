@@ -11,7 +11,6 @@ import argparse
 import math
 import multiprocessing
 import resource
-import sys
 from functools import partial
 from unittest import mock
 
@@ -19,16 +18,19 @@ import numpy as np
 import torch
 
 import counterbold as cb
-from benchmarks.support.timing import PAPER, TINY, Verdicts, seconds, sized
+from benchmarks.support.timing import PAPER, TINY, Verdicts, gigabytes, seconds, sized
 from counterbold.methods.scene import log_probability
 from counterbold.networks.attention import FusedWindowAttention
 from counterbold.runtime.trainer import Stage, Trainer
 from tests.support.literal import literal_attention
 
-RELEASED_CALLS, RELEASED_GRADIENTS = 13, 4
+# For one counterfactual, in the published code.
+RELEASED_CALLS = 13
+RELEASED_GRADIENTS = 4
 
 
 def build(frames, window, machine, scans=8):
+    """Return a cohort of noise and an untrained DreaMR for it, at the paper's size."""
     arrays = np.random.default_rng(0).standard_normal((scans, frames, sized(400, 8)))
     cohort = cb.Cohort.from_arrays(arrays, labels=[i % 2 for i in range(scans)])
     options = {"preset": PAPER, "max_steps": 0, **machine}
@@ -39,25 +41,31 @@ def build(frames, window, machine, scans=8):
 
 
 def batch_of(cohort, explainer, size):
+    """Return the first scans (size, frames, regions) on the device, and a target for each."""
     x = torch.tensor(np.stack([scan.array for scan in cohort[:size]])).to(explainer.hardware.device)
     return x, torch.zeros(size, dtype=torch.long, device=x.device)
 
 
 def edit(cohort, explainer, size):
+    """Return a function that edits a batch once, without retries or scoring."""
     x, target = batch_of(cohort, explainer, size)
-    free, generators = torch.ones_like(x, dtype=torch.bool), [torch.Generator()] * size
+    free = torch.ones_like(x, dtype=torch.bool)
+    generators = [torch.Generator()] * size
     return torch.no_grad()(lambda: explainer.fits[0].method.edit(x, target, 32.0, free, generators))
 
 
 def unit():
+    """Return the seconds of one unit: a product of two 2048 × 2048 matrices."""
     square = torch.randn(sized((2048, 2048), (64, 64)))
     return seconds(lambda: square @ square)
 
 
 def training_step(explainer, x):
+    """Return a function that takes one training step of the denoiser on x."""
     prior = explainer.fits[0].method.prior
     network = prior.teachers[0].requires_grad_()
-    denoise, t = prior.denoiser(network, 1), torch.arange(1, 9)
+    denoise = prior.denoiser(network, 1)
+    t = torch.arange(1, 9)
     stage = Stage("", network, 800, lambda: (denoise(x, t) - x).abs().mean(), 1, lambda _: 2e-4)
     trainer = Trainer(explainer.training)
     optimizer = stage.optimizer(network.parameters())
@@ -65,8 +73,9 @@ def training_step(explainer, x):
 
 
 def plain_times(cohort, explainer):
-    """Seconds per denoiser call and per gradient, for one scan."""
-    prior, (x, target) = explainer.fits[0].method.prior, batch_of(cohort, explainer, 1)
+    """Return the plain version's seconds for a denoiser call and for a gradient of one scan."""
+    prior = explainer.fits[0].method.prior
+    x, target = batch_of(cohort, explainer, 1)
     denoise = prior.denoiser(prior.students[0], 128)
     classifier = cb.Classifier(explainer.classifier.model, explainer.classifier.classes)
     with mock.patch.object(FusedWindowAttention, "forward", literal_attention):
@@ -76,14 +85,15 @@ def plain_times(cohort, explainer):
 
 
 def explain_alone(frames, window, machine):
-    """In a fresh process: units for one whole `explain`, and the peak memory in GB."""
+    """Return the units of one whole `explain`, and this process's peak memory in GB."""
     cohort, explainer = build(frames, window, machine, scans=4)
     units = seconds(lambda: explainer.explain(cohort[:1]), 2) / unit()
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return units, peak / (1e9 if sys.platform == "darwin" else 1e6)
+    return units, gigabytes(peak)
 
 
 def in_new_process(work, *arguments):
+    """Call `work` in a fresh process, whose peak memory is its own."""
     if TINY:
         return work(*arguments)
     with multiprocessing.get_context("spawn").Pool(1) as pool:
@@ -94,9 +104,15 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--precision", default="auto")
-    machine, verdicts = vars(parser.parse_args()), Verdicts()
+    machine = vars(parser.parse_args())
+    verdicts = Verdicts()
+    check_scaling(verdicts, machine)  # first, since a child starts with its parent's peak memory
+    check_speed(verdicts, machine)
+    verdicts.exit()
 
-    # First, because a child process starts with its parent's peak memory.
+
+def check_scaling(verdicts, machine):
+    """Check how time and memory grow with a scan's frames and its windows."""
     cases = [(600, 600), (1200, 600), (3000, 600), (6000, 600), (6000, 6000)]
     whole = {case: in_new_process(explain_alone, *case, machine) for case in cases}
     for (frames, window), (units, peak) in whole.items():
@@ -109,19 +125,25 @@ def main():
     )
     verdicts.check("Time per window, 19 ÷ 1 windows", whole[6000, 600][0] / 19 / base, 1.25)
 
+
+def check_speed(verdicts, machine):
+    """Time the parts of DreaMR, in units."""
     long, short = build(600, 600, machine), build(128, 128, machine)
     precision = long[1].describe()["precision"]
     allowance = 1 if precision == "bfloat16" else 2
     print(f"\nDenoiser in {precision}; targets × {allowance}; one unit is {1e3 * unit():.0f} ms")
-    (x, target), prior = batch_of(*long, 1), long[1].fits[0].method.prior
+    x, target = batch_of(*long, 1)
+    prior = long[1].fits[0].method.prior
     plain = {600: plain_times(*long), 128: plain_times(*short)}
     summed = {n: RELEASED_CALLS * d + RELEASED_GRADIENTS * g for n, (d, g) in plain.items()}
 
     def row(name, work, scans, released, goal, plain_seconds=None):
-        before, took = unit(), seconds(work) / scans
-        units = took / ((before + unit()) / 2)
+        unit_before = unit()
+        took = seconds(work) / scans
+        units = took / ((unit_before + unit()) / 2)
         note = f"{1e3 * took:.0f} ms; released ÷ ours {released / units:.1f}"
-        note += f"; plain ÷ ours {plain_seconds / took:.1f}" if plain_seconds else ""
+        if plain_seconds:
+            note += f"; plain ÷ ours {plain_seconds / took:.1f}"
         verdicts.check(f"{name} (units)", units, allowance * goal, note=note)
 
     row("Denoiser, 600 frames", lambda: prior.denoise(x, 256), 1, 3.1, 0.6, plain[600][0])
@@ -130,7 +152,6 @@ def main():
     row("Counterfactual, 128 frames, batch of 8", edit(*short, 8), 8, 18, 1.8, summed[128])
     row("Counterfactual, 600 frames", edit(*long, 1), 1, 94, 9.4, summed[600])
     row("Training step, 8 × 128 frames", training_step(short[1], batch_of(*short, 8)[0]), 1, 16, 4)
-    verdicts.exit()
 
 
 if __name__ == "__main__":

@@ -39,23 +39,25 @@ SHAPES = {
 
 
 def null(verdicts):
-    """Each row's four variants are a classifier's and a regressor's, equal and then unequal."""
+    """Count false findings in each design, for classifiers and regressors, balanced or not."""
     variants = sized(list(product((False, True), repeat=2)), [(True, False)])
-    for place, ((name, row), kind) in enumerate(product(ROWS.items(), EFFECTS)):
+    for position, ((name, row), kind) in enumerate(product(ROWS.items(), EFFECTS)):
         studies = [Study(kind, regressor, unequal, **row) for unequal, regressor in variants]
         counts = [
-            false_alarms(study, _seeds(4 * place + i, COHORTS)) for i, study in enumerate(studies)
+            false_alarms(study, _seeds(4 * position + i, COHORTS))
+            for i, study in enumerate(studies)
         ]
         _check_alarms(verdicts, f"{name}, {kind}", counts)
 
 
 def shapes(verdicts):
-    for place, (name, study) in enumerate(sized(SHAPES, {"step": SHAPES["step"]}).items()):
-        _check_alarms(verdicts, name, [false_alarms(study, _seeds(100 + place, COHORTS))])
+    """Count false findings where the nuisance acts in other ways."""
+    for position, (name, study) in enumerate(sized(SHAPES, {"step": SHAPES["step"]}).items()):
+        _check_alarms(verdicts, name, [false_alarms(study, _seeds(100 + position, COHORTS))])
 
 
 def _seeds(cell, count):
-    """No two cells share a cohort, nor with those below 10,000, on which the test was tuned."""
+    """Return seeds that no other cell uses. Those below 10,000 tuned the test, and are left out."""
     return range(10_000 + 1000 * cell, 10_000 + 1000 * cell + count)
 
 
@@ -65,22 +67,24 @@ def _check_alarms(verdicts, name, counts):
     verdicts.check(f"{name}: findings in {COHORTS}", max(alarms), at_most=MOST_ALARMS, note=note)
 
 
-def significant(study, seed):
+def significant_regions(study, seed):
+    """Run a whole study, and return the positions of its significant regions."""
     regions = cb.summarize(explained(study.cohort(seed), study.regressor)).regions
     return {int(name) - 1 for name in regions.region[regions.significant]}
 
 
 def studies(verdicts):
+    """Measure the false findings and the power of whole studies."""
     rows = sized(ROWS, {"motion": ROWS["motion"]})
     variants = sized(list(product((False, True), repeat=2)), [(False, False)])
     alarms = []
-    for place, ((name, row), kind) in enumerate(product(rows.items(), EFFECTS)):
+    for position, ((name, row), kind) in enumerate(product(rows.items(), EFFECTS)):
         runs = [
             (Study(kind, regressor, unequal, **row, people=150), seed)
             for i, (unequal, regressor) in enumerate(variants)
-            for seed in _seeds(400 + 4 * place + i, STUDIES)
+            for seed in _seeds(400 + 4 * position + i, STUDIES)
         ]
-        alarms += [bool(significant(study, seed)) for study, seed in runs]
+        alarms += [bool(significant_regions(study, seed)) for study, seed in runs]
         _check_power(verdicts, f"{name}, {kind}", runs, 150)
         if (name, kind) == ("length", "series"):  # short, slow scans hold few independent frames
             _check_power(verdicts, f"{name}, {kind}, 400 people", runs, 400)
@@ -90,16 +94,17 @@ def studies(verdicts):
 
 def _check_power(verdicts, name, runs, people):
     findings = [
-        significant(replace(study, effect=EFFECTS[study.kind], people=people), seed)
+        significant_regions(replace(study, effect=EFFECTS[study.kind], people=people), seed)
         for study, seed in runs
     ]
     share = np.mean([len(regions & set(PLANTED)) / len(PLANTED) for regions in findings])
-    false = sum(len(regions - set(PLANTED)) for regions in findings)
-    note = f"in {len(runs)} studies, beside {false} false regions"
+    n_false = sum(len(regions - set(PLANTED)) for regions in findings)
+    note = f"in {len(runs)} studies, beside {n_false} false regions"
     verdicts.check(f"{name}: share found", share, at_least=0.9, note=note)
 
 
 def abide(verdicts):
+    """Count false findings on real scans, under random labels that go with site and motion."""
     require_data()
     cohort = cb.load(DATA / "abide/timeseries", DATA / "abide/participants.tsv", "diagnosis")
     sites = np.unique(cohort.sites, return_inverse=True)[1]
@@ -110,10 +115,12 @@ def abide(verdicts):
         rng = np.random.default_rng(seed)
         log_odds = rng.standard_normal(sites.max() + 1)[sites] + motion
         labels = np.where(rng.logistic(size=len(cohort)) < log_odds, "b", "a").tolist()
-        random = cohort.subset(replace(s, label=k) for s, k in zip(cohort, labels, strict=True))
-        alarms["default"] += bool(differing(null_of(random, seed=seed)))
+        relabelled = cohort.subset(replace(s, label=k) for s, k in zip(cohort, labels, strict=True))
+        alarms["default"] += bool(differing(null_of(relabelled, seed=seed)))
         if seed % 20 == 0:
-            alarms["site alone"] += bool(differing(null_of(random, seed=seed, adjust=("site",))))
+            alarms["site alone"] += bool(
+                differing(null_of(relabelled, seed=seed, adjust=("site",)))
+            )
     note = f"adjusted for site alone: {alarms['site alone']} of {COHORTS // 20}"
     name = f"ABIDE, random labels: findings in {COHORTS}"
     verdicts.check(name, alarms["default"], at_most=MOST_ALARMS, note=note)

@@ -5,7 +5,6 @@ python -m benchmarks.models.pipelines
 
 import json
 import tempfile
-import time
 from pathlib import Path
 
 import joblib
@@ -18,7 +17,7 @@ from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 
 import counterbold as cb
-from benchmarks.support.timing import DATA, Verdicts, command, require_data, sized
+from benchmarks.support.timing import DATA, Verdicts, command, require_data, sized, timed
 
 SCANS, TABLE = DATA / "abide/timeseries", DATA / "abide/participants.tsv"
 PIPELINES = {
@@ -29,26 +28,28 @@ PIPELINES = {
 }
 
 
-def explained(pipeline, folder):
-    """The seconds that a study takes from an empty cache. It holds out the same people."""
+def time_study(pipeline, folder):
+    """Run a study of the pipeline from an empty cache, and return its seconds.
+
+    The command holds out the same people as `split` does, so none of them trained the pipeline.
+    """
     joblib.dump(pipeline, folder / "model.joblib")
     study = [SCANS, "--participants", TABLE, "--label", "diagnosis", "--no-cache"]
     study += ["--classifier", folder / "model.joblib", "--trust", "--out", folder / "out"]
-    started = time.perf_counter()
-    command("run", *study, *sized([], ["--controls", "none"]))
-    return time.perf_counter() - started
+    return timed(lambda: command("run", *study, *sized([], ["--controls", "none"])))[1]
 
 
 def main():
     require_data()
-    verdicts, (train, _) = Verdicts(), cb.load(SCANS, TABLE, "diagnosis").split()
-    for name, (kind, last) in [*PIPELINES.items()][: sized(4, 1)]:
+    verdicts = Verdicts()
+    train, _ = cb.load(SCANS, TABLE, "diagnosis").split()
+    for name, (kind, estimator) in [*PIPELINES.items()][: sized(4, 1)]:
         measure = ConnectivityMeasure(kind=kind, vectorize=True, discard_diagonal=True)
-        pipeline = make_pipeline(measure, last)
+        pipeline = make_pipeline(measure, estimator)
         with threadpool_limits(1):  # several times faster than with two
             pipeline.fit([scan.array for scan in train], train.labels)
         with tempfile.TemporaryDirectory() as folder:
-            seconds = explained(pipeline, Path(folder))
+            seconds = time_study(pipeline, Path(folder))
             result = cb.load_result(Path(folder, "out"))
             metrics = json.loads(Path(folder, "out/metrics.json").read_text())
         decided = pipeline.predict([e.counterfactual for e in result])

@@ -19,23 +19,29 @@ HELD_OUT = 0.3
 
 
 def abide(label):
+    """Load ABIDE's time series with this column as the label."""
     return cb.load(DATA / "abide/timeseries", DATA / "abide/participants.tsv", label=label)
 
 
 def multitask():
+    """Load the multitask data, cut into a scan for each block."""
     return cb.load(DATA / "multitask", events=DATA / "multitask/events.tsv", tr=1.5)
 
 
 @dataclass
 class Case:
-    """Real data hold out the same people under every seed; defaults were chosen on the others."""
+    """One study under one seed.
+
+    Real data hold out the same people under every seed. The defaults were chosen on the others.
+    """
 
     name: str
     seed: int
     work: Path
 
     def __post_init__(self):
-        self.folder, self.truth = self.work / self.name / str(self.seed), None
+        self.folder = self.work / self.name / str(self.seed)
+        self.truth = None
         if self.name in PLANTED:
             cohort, self.truth = cb.simulate(self.name, **SIMULATED, seed=self.seed)
         elif self.name == "multitask":
@@ -48,6 +54,7 @@ class Case:
         self.test = cohort.subset(s for s in cohort if s.participant in held_out)
 
     def bolt(self, cohort, name):
+        """Load the BolT of this name, training it on `cohort` first if it is not stored."""
         folder = self.folder / name
         if not folder.exists():
             cb.train_classifier(cohort, "bolt", seed=self.seed, **BRIEF).save(folder)
@@ -65,15 +72,17 @@ class Case:
         return cb.Classifier.from_folds(folds)
 
     def prior(self):
-        """ABIDE's two labels have the same training scans, and share one."""
+        """Return the folder of the trained prior. ABIDE's two labels share one."""
         if self.name == "diagnosis":
             return Case("age_group", self.seed, self.work).prior()
-        if not (folder := self.folder / "prior").exists():
+        folder = self.folder / "prior"
+        if not folder.exists():
             dreamr = cb.explainer("dreamr", strength=1.0, seed=self.seed, **BRIEF)
             dreamr.fit(self.train, self.classifier).save(folder)
         return folder
 
     def dreamr(self, delta_t):
+        """Return DreaMR's explanations of the test scans, making them unless they are stored."""
         files = [self.folder / f"dreamr-{delta_t}" / f"{i}.json" for i in range(len(self.test))]
         if not files[-1].exists():
             dreamr = cb.explainer(
@@ -90,4 +99,5 @@ class Case:
 
 
 def cases(work):
+    """Yield each study under each seed, stored in the folder `work`."""
     return (Case(name, seed, Path(work)) for seed in SEEDS for name in PLANTED + REAL)

@@ -19,26 +19,41 @@ TINY = bool(os.environ.get("COUNTERBOLD_TINY"))
 
 
 def sized(full, tiny):
+    """Choose between a value for a real run and one for the tests' tiny run."""
     return tiny if TINY else full
 
 
-BRIEF = sized({}, {"max_steps": 2})  # for whatever trains
+BRIEF = sized({}, {"max_steps": 2})  # options that cut training short in a tiny run
 PAPER = sized("paper", "compact")  # the preset
 
 
 def command(*arguments):
-    """Run the command line in a new process, whose start a tiny run spares."""
+    """Run the command line in a new process. A tiny run saves time by staying in this one."""
     words = [str(argument) for argument in arguments]
     if TINY:
         from counterbold.cli import app
 
         app(words, standalone_mode=False)
-    elif (done := subprocess.run([*PROGRAM, *words], capture_output=True, text=True)).returncode:
-        sys.exit(done.stderr)
+        return
+    process = subprocess.run([*PROGRAM, *words], capture_output=True, text=True)
+    if process.returncode:
+        sys.exit(process.stderr)
+
+
+def timed(work):
+    """Call `work` once, and return its result and the seconds that it took."""
+    started = time.perf_counter()
+    result = work()
+    return result, time.perf_counter() - started
+
+
+def gigabytes(max_rss):
+    """Convert `ru_maxrss`, which is in bytes on macOS and in kilobytes elsewhere."""
+    return max_rss / (1e9 if sys.platform == "darwin" else 1e6)
 
 
 def seconds(work, repeats=5):
-    """The median time of `work`, after one call to warm up."""
+    """Return the median time of `work`, after one call to warm up."""
     times = []
     for _ in range(sized(repeats + 1, 1)):
         started = time.perf_counter()
@@ -52,6 +67,7 @@ def seconds(work, repeats=5):
 
 
 def require_data():
+    """End the script, without failing, if the real data are not there."""
     if not DATA.is_dir():
         print(f"Skipped: no real data in {DATA}; set COUNTERBOLD_DATA.")
         sys.exit(0)
@@ -66,13 +82,17 @@ class Verdicts:
         self.missed = []
 
     def check(self, name, value, at_most=None, at_least=None, note=""):
-        met = value <= at_most if at_least is None else value >= at_least
-        target = f"≤ {at_most:.4g}" if at_least is None else f"≥ {at_least:.4g}"
+        """Print a figure beside its target, which is either `at_most` or `at_least`."""
+        if at_least is None:
+            met, target = value <= at_most, f"≤ {at_most:.4g}"
+        else:
+            met, target = value >= at_least, f"≥ {at_least:.4g}"
         print(f"{name:<52}{value:>9.4g}  {target:<10}{'met' if met else 'MISSED':<8}{note}")
         if not met:
             self.missed.append(name)
 
     def exit(self):
+        """Fail if a target was missed."""
         if TINY:
             print("A tiny run: its figures mean nothing, and no target is enforced.")
         elif self.missed:
