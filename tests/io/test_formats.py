@@ -1,6 +1,10 @@
 """Whole cohorts, written in each format and read back."""
 
 import gzip
+import os
+import shutil
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -215,11 +219,22 @@ def test_copies_of_a_scan_are_listed_and_never_split(tmp_path):
     assert not {scan.digest for scan in train} & {scan.digest for scan in test}
 
 
-def test_two_versions_of_the_readers_share_the_cache(tmp_path, monkeypatch, cache):
-    monkeypatch.setattr(caching, "SETTLED_NS", -(10**9))
+def test_two_versions_of_the_readers_share_the_cache(tmp_path, cache):
+    """They differ in one comment, in the most deeply nested reader."""
+    package = shutil.copytree(Path(cb.__file__).parent, tmp_path / "installed/counterbold")
     path = table(tmp_path / "a.csv", noise(9, 3), [*"xyz"])
-    cb.load(path)
-    in_use = set(cache.iterdir())
-    monkeypatch.setattr(caching, "_readers_version", lambda: "another")
-    cb.load(path)
-    assert in_use < set(cache.iterdir())
+    program = f"import counterbold, {caching.__name__} as caching; caching.SETTLED_NS = -10**9"
+    program += "; counterbold.load('a.csv')"
+
+    def entries_after_loading():
+        environment = os.environ | {"PYTHONPATH": str(package.parent)}
+        subprocess.run(
+            [sys.executable, "-c", program], cwd=path.parent, env=environment, check=True
+        )
+        return set(cache.glob("*.npy"))
+
+    first = entries_after_loading()
+    assert first and entries_after_loading() == first
+    nested = max(sorted((package / "io").rglob("*.py")), key=lambda file: len(file.parts))
+    nested.write_bytes(nested.read_bytes() + b"# changed\n")
+    assert first < entries_after_loading()

@@ -24,7 +24,7 @@ from counterbold.priors.schedule import (
     linear_times,
     sample,
 )
-from tests.methods.test_contract import brief
+from tests.support.explainers import brief
 from tests.support.models import Coupling
 from tests.support.scans import CLASSES, counterfactuals, statuses
 

@@ -1,3 +1,4 @@
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import counterbold as cb
 from counterbold.data.brain.projection import Projection
 from counterbold.differences.units import PermutationUnits, permutations_within
 from counterbold.explain.explainer import Explainer
+from tests.support.designs import null_of
 from tests.support.frauds import confounded, explained
 from tests.support.models import Coupling
 
@@ -28,6 +30,20 @@ def test_without_an_effect_intervals_exclude_zero_but_are_no_findings():
     ]
     assert np.mean([((t.ci_low > 0) | (t.ci_high < 0)).mean() for t in tables]) > 0.2
     assert np.mean([t.significant.mean() for t in tables]) < 0.01
+
+
+def test_without_an_effect_each_table_has_a_finding_in_one_cohort_of_twenty():
+    """The first test alone bounds the rate. A true rate of 15% would pass in 1 of 200 tries."""
+    alarms = Counter()
+    for seed in range(200):
+        cohort, _ = cb.simulate("none", people=32, regions=8, frames=32, seed=seed)
+        null = null_of(cohort, seed=seed)
+        differing_views = [
+            view for pair, view in null.draws if null.p_of_differences(pair, view).min() <= 0.05
+        ]
+        alarms.update({table for table, _ in differing_views})
+    assert set(alarms) == {"regions", "connections"}
+    assert max(alarms.values()) <= 17
 
 
 def test_planted_connections_are_found_with_their_sign_and_the_leak_is_not():
@@ -136,6 +152,8 @@ def test_a_scikit_learn_model_is_refitted_as_a_clone_and_a_network_needs_a_recip
     refit, surrogate = (cb.summarize(result, null, 19).null for null in ("refit", "surrogate"))
     (ours,), (theirs,) = refit.draws.values(), surrogate.draws.values()
     assert ours.shares.sum() >= 19 * 24 and not np.array_equal(ours.shares, theirs.shares)
+    attacked = cb.explainer("attack").fit(train, cb.Classifier(model)).explain(test)
+    assert cb.challenge(attacked, "shuffled_labels").outcome[0] == "passed"
     assert np.array_equal(model.coef_, weights)
     with pytest.raises(cb.InputError, match="retrain="):
         found(fitted.explain(planted[1]), null="refit")
