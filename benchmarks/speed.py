@@ -19,7 +19,8 @@ import torch
 
 import counterbold as cb
 from benchmarks.support.timing import PAPER, TINY, Verdicts, gigabytes, seconds, sized
-from counterbold.methods.scene import log_probability
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import log_probability
 from counterbold.networks.attention import FusedWindowAttention
 from counterbold.runtime.trainer import Stage, Trainer
 from tests.support.literal import literal_attention
@@ -49,9 +50,9 @@ def batch_of(cohort, explainer, size):
 def edit(cohort, explainer, size):
     """Return a function that edits a batch once, without retries or scoring."""
     x, target = batch_of(cohort, explainer, size)
-    free = torch.ones_like(x, dtype=torch.bool)
-    generators = [torch.Generator()] * size
-    return torch.no_grad()(lambda: explainer.fits[0].method.edit(x, target, 32.0, free, generators))
+    method, generators = explainer.fits[0].method, [torch.Generator()] * size
+    space = EditSpace.of(cohort[:size], method.classifier, method.units, True, device=x.device)
+    return torch.no_grad()(lambda: method.edit(space, target, 32.0, generators))
 
 
 def unit():

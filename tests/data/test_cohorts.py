@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy.stats import kurtosis
 
 import counterbold as cb
-from counterbold.data.moments import match_moments
+from counterbold.data.kinds.constraints import SameMoments
 from counterbold.data.windows import cut_windows, merge_windows, random_crops, window_starts
 from counterbold.features.connectivity import connectivity
 
@@ -107,7 +107,7 @@ def test_matching_moments_z_scores_again_and_leaves_the_rest():
     original = torch.tensor(cb.Cohort.from_arrays([noise(30, 4)])[0].array)[None]
     free = torch.rand(1, 30, 4) < 0.7
     free[..., 0] = False
-    matched = match_moments(3 * torch.randn(1, 30, 4) + 1, original, free)
+    matched = SameMoments(original, free).project(3 * torch.randn(1, 30, 4) + 1)
     assert torch.equal(matched[~free], original[~free])
     torch.testing.assert_close(matched.mean(1), torch.zeros(1, 4))
     torch.testing.assert_close(matched.std(1, correction=0), torch.ones(1, 4))

@@ -13,15 +13,17 @@ from sklearn.svm import SVC
 
 import counterbold as cb
 from counterbold.data.brain.atlas import Atlas, Region
+from counterbold.data.kinds.series import Series
+from counterbold.data.units import Units
 from counterbold.features.connectivity import connectivity, edges, from_edges
-from counterbold.methods.anchor import Anchor
 from counterbold.methods.anchored.sensitivity import usage_from_gradients
+from counterbold.methods.space import EditSpace
 from counterbold.priors.directions import KAPPA, Preconditioner
 from tests.support import twins
 from tests.support.models import Coupling
 from tests.support.scans import CLASSES, blobs, counterfactuals, statuses
 
-UNITS = torch.zeros(6), torch.ones(6)
+UNITS = Units(torch.zeros(6), torch.ones(6))
 
 
 def anchored(cohort, classifier, **options):
@@ -252,9 +254,10 @@ def test_a_class_that_the_model_never_gave_can_be_reached(planted):
 def test_the_tangent_is_the_constraints_derivative(seed):
     torch.manual_seed(seed)
     x, direction = torch.randn(2, 3, 20, 6, dtype=torch.float64)
-    anchor = Anchor.at(x, torch.rand(3, 20, 6) > 0.3, UNITS, "series", standardized=True)
-    _, derivative = torch.autograd.functional.jvp(anchor.constrain, x, direction)
-    torch.testing.assert_close(anchor.tangent(direction, x), derivative)
+    space = EditSpace.around(x, torch.ones_like(x, dtype=bool), Series(), None, UNITS, True)
+    space = replace(space, free=torch.rand(3, 20, 6) > 0.3)
+    _, derivative = torch.autograd.functional.jvp(space.constrain, x, direction)
+    torch.testing.assert_close(space.tangent(direction, x), derivative)
 
 
 @given(st.integers(0, 1000), st.sampled_from([4, 30]))
@@ -272,7 +275,9 @@ def test_usage_recovers_a_known_pattern_and_connections():
     matrix = from_edges(links, 6)
     model = cb.Regressor(lambda x: (x * (pattern + x @ matrix / 2)).sum((1, 2)))
     free = torch.ones(1, 50, 6, dtype=torch.bool)
-    scans = [Anchor.at(x, free, UNITS, "series", False) for x in torch.randn(100, 1, 50, 6)]
-    usage = usage_from_gradients(scans, model, lambda y: y[:, 0])
+    scans = [
+        EditSpace.around(x, free, Series(), model, UNITS, False) for x in torch.randn(100, 1, 50, 6)
+    ]
+    usage = usage_from_gradients(scans, lambda y: y[:, 0])
     found = torch.cat([usage.pattern.flatten(), usage.connections / 50])
     assert torch.cosine_similarity(found, torch.cat([pattern.flatten(), links]), 0) > 0.999

@@ -12,7 +12,8 @@ from counterbold.methods.diffusion.dvce import cone_projection
 from counterbold.methods.generative.crops import crop_length
 from counterbold.methods.generative.dartagnan import exogenous
 from counterbold.methods.generative.dive import decomposed_kl, similarity
-from counterbold.methods.scene import unit
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import unit
 from counterbold.networks.autoencoder import Autoencoder
 from counterbold.priors.schedule import (
     ALPHA,
@@ -39,8 +40,9 @@ def edit(explainer, planted, strength=1.0, seed=0, target=None):
     x = torch.tensor(planted[1][0].array)[None]
     target = planted[3].logits(x).argmin(1) if target is None else torch.tensor([target])
     with torch.no_grad():
-        free, noise = torch.ones_like(x, dtype=bool), [torch.Generator().manual_seed(seed)]
-        return explainer.fits[0].method.edit(x, target, strength, free, noise), x
+        method, noise = explainer.fits[0].method, [torch.Generator().manual_seed(seed)]
+        space = EditSpace.of(planted[1][:1], method.classifier, method.units, True)
+        return method.edit(space, target, strength, noise), x
 
 
 def logged(monkeypatch, owner, name):
@@ -89,7 +91,7 @@ def test_dime_runs_a_whole_chain_for_each_step_and_shows_only_clean_signals(plan
     )
     _, x = edit(explainer, planted)
     assert len(calls) == 6 * 7 // 2 and len(shown) == 6
-    sampled = [method.prior.restore(z) for _, t, z in calls if t == method.settings.times[1]]
+    sampled = [method.prior.units.restore(z) for _, t, z in calls if t == method.settings.times[1]]
     for (_, given, *_), clean in zip(shown, [x, *sampled], strict=False):
         torch.testing.assert_close(given, clean, atol=1e-4, rtol=0)
 

@@ -7,7 +7,7 @@ from sklearn.metrics import roc_auc_score
 
 import counterbold as cb
 from counterbold import store
-from counterbold.data.moments import unit_range
+from counterbold.data.units import unit_range
 from counterbold.methods.generative import cag_losses as adversarial
 from counterbold.methods.generative.cag import PRESETS, gan_shape
 from counterbold.networks.convolutional import Vgg16

@@ -8,10 +8,12 @@ import torch
 from scipy.signal import lfilter
 
 import counterbold as cb
-from counterbold.classifiers.builtin.linear import Response
+from counterbold.classifiers.builtin.linear import Features
 from counterbold.classifiers.builtin.reference import feature_choices
 from counterbold.controls.likeness import temporal
-from counterbold.features.fields import Fields
+from counterbold.data.kinds.series import Series
+from counterbold.features.axes import FeatureAxes
+from counterbold.features.feature_set import FeatureSet
 from counterbold.priors.directions import Directions
 from tests.support.files import noise
 
@@ -49,13 +51,13 @@ def test_the_default_classifier_finds_the_effect_when_lengths_differ(effects, fe
 
 
 def test_an_aborted_scan_does_not_shorten_the_pattern():
-    assert feature_choices(blocks(lengths=(5, *[20] * 39)))["pattern"].frames == 20
+    assert feature_choices(blocks(lengths=(5, *[20] * 39)))["pattern"].axes.frames == 20
 
 
 def test_a_frame_that_was_not_measured_counts_as_the_scans_mean():
     x = torch.tensor([[[10.0], [0.0], [14.0]]])
-    assert Response(4)(x).tolist() == [[10, 12, 14, 12]]
-    assert Response(0)(x).tolist() == [[12]]
+    assert Features(FeatureAxes(Series(), 1, 4), ["response"])(x).tolist() == [[10, 12, 14, 12]]
+    assert Features(FeatureAxes(Series(), 1, 0), ["activation"])(x).tolist() == [[12]]
 
 
 def test_counterfactuals_change_activation_and_the_tables_show_it():
@@ -80,22 +82,27 @@ def test_frames_across_a_gap_are_not_neighbours():
     expected = temporal(whole.array)
     np.testing.assert_allclose(temporal(censored.array, censored.censored), expected, atol=0.015)
     assert temporal(censored.array[~censored.censored])[4] < expected[4] - 0.04
-    powers = [Fields(60, 400).spectrum(scan).reshape(4, 60).mean(1) for scan in (censored, whole)]
+    powers = [
+        FeatureSet(Series(), 60, 400)["spectrum"].measure(scan).reshape(4, 60).mean(1)
+        for scan in (censored, whole)
+    ]
     np.testing.assert_allclose(*powers, rtol=0.15)
 
 
 def test_padding_leaves_the_spectrum_as_it_is():
     x = smooth(50, 3)
     plain, padded = cb.Cohort.from_arrays([x, np.pad(x, ((2, 9), (0, 0)))])
-    np.testing.assert_allclose(*map(Fields(3, 61).spectrum, (plain, padded)), rtol=1e-4)
+    np.testing.assert_allclose(
+        *map(FeatureSet(Series(), 3, 61)["spectrum"].measure, (plain, padded)), rtol=1e-4
+    )
 
 
 def test_nothing_relies_on_times_that_are_unknown():
     timed = cb.Cohort.from_arrays([smooth(40, 3, seed) for seed in range(10)], "ab" * 5)
     scrubbed = timed.subset(replace(scan, removed_frames=5) for scan in timed)
     assert list(feature_choices(scrubbed)) == ["connectivity"]
-    assert np.isnan(Fields(3, 40).spectrum(scrubbed[0])).all()
-    assert np.isnan(Fields(3, 40).pattern(scrubbed[0])).all()
+    assert np.isnan(FeatureSet(Series(), 3, 40)["spectrum"].measure(scrubbed[0])).all()
+    assert np.isnan(FeatureSet(Series(), 3, 40)["pattern"].measure(scrubbed[0])).all()
     impulse = torch.zeros(1, 40, 3).index_fill(1, torch.tensor([20]), 1)
 
     def spread_to_next_frame(cohort):

@@ -11,7 +11,7 @@ import counterbold as cb
 from counterbold.differences.record import PermutationOptions
 from counterbold.differences.views import REGRESSION
 from counterbold.features.connectivity import connectivity, edges
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 from counterbold.stats.significance import ALPHA, Null
 
 REGIONS, FRAMES = 16, 60
@@ -121,7 +121,7 @@ def null_of(cohort, regressor=False, seed=0, **options):
     """The test of the classes alone, which needs neither a model nor an explainer."""
     classes = [] if regressor else cohort.classes
     pair = REGRESSION if regressor else tuple(classes)
-    fields = Fields.of_scans(cohort, (), ())
+    fields = FeatureSet.of_scans(cohort, (), ())
     question = PermutationOptions(fields, True, classes, seed, **options).question(cohort)
     comparison = question.compare(cohort, pair)
     draws = {(pair, view): drawn for view, drawn in comparison.draws.items()}

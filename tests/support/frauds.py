@@ -24,7 +24,8 @@ class ClassDifference(Attack):
             ]
         )
 
-    def edit(self, x, target, strength, free, generators):
+    def edit(self, space, target, strength, generators):
+        x = space.x
         means = self.means.to(x)
         return x + 0.5 * strength * x @ (means[target] - means[1 - target])
 
@@ -32,8 +33,8 @@ class ClassDifference(Attack):
 class Drifting(Attack):
     """Its reconstruction alone takes a scan to the other class."""
 
-    def reconstruct(self, x, source, free, generators):
-        return self.edit(x, 1 - source, 1.0, free, generators)
+    def reconstruct(self, space, source, generators):
+        return self.edit(space, 1 - source, 1.0, generators)
 
 
 class Fickle(Attack):
@@ -45,19 +46,21 @@ class Fickle(Attack):
         super().fit(train, validation, classifier, trainer)
         self.seed = trainer.options.seed
 
-    def edit(self, x, target, strength, free, generators):
+    def edit(self, space, target, strength, generators):
+        x = space.x.clone()
         first = 3 * (self.seed + int(2 * strength)) % (x.shape[2] - 3)
-        x = x.clone()
         x[..., first : first + 3] = x[..., first : first + 1]
-        return super().edit(x, target, strength, free, generators)
+        coupled = replace(space, x=x, start=space.units.standardize(x, space.valid))
+        return super().edit(coupled, target, strength, generators)
 
 
 class OneSided(Attack):
     """Touches only the first quarter of the regions."""
 
-    def edit(self, x, target, strength, free, generators):
-        free = free & (torch.arange(x.shape[2]) < x.shape[2] // 4)
-        return super().edit(x, target, strength, free, generators)
+    def edit(self, space, target, strength, generators):
+        regions = space.x.shape[2]
+        free = space.free & (torch.arange(regions) < regions // 4)
+        return super().edit(replace(space, free=free), target, strength, generators)
 
 
 def confounded(confound, learnt, seed=0, **size):

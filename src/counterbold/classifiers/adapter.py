@@ -82,7 +82,9 @@ class Classifier(Model):
         wrapped = self._wrapped
         if not (wrapped.steps and has_two_kinds_of_score(wrapped.steps[-1])):
             return None
-        return Classifier(wrapped.probabilities, self.classes, self.layout, self.window)
+        return Classifier(
+            wrapped.probabilities, self.classes, self.inputs.layout, self.inputs.window
+        )
 
     def _reader(self, x: Tensor) -> Callable[[Output], Tensor]:
         if self.is_ours:

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from counterbold.classifiers.classes import (
     spelled_as,
 )
 from counterbold.classifiers.estimators import ask_estimator
+from counterbold.classifiers.inputs import INPUTS, Inputs
 from counterbold.classifiers.masker import Masking
 from counterbold.classifiers.outputs import Output, as_logits
 from counterbold.classifiers.probing import batch_of, require_independent_answers
@@ -28,20 +29,18 @@ from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
-from counterbold.data.windows import cut_windows, equal_length_batches
+from counterbold.data.windows import equal_length_batches
 from counterbold.errors import (
     InputError,
     ModelFailure,
     format_shape,
     is_out_of_memory,
-    require_choice,
 )
 from counterbold.runtime.memory import halving_on_oom
 
 if TYPE_CHECKING:
     from counterbold.classifiers.folds import Folds
 
-LAYOUTS = ("frames,regions", "regions,frames")
 SAMPLE = 200  # scans, to estimate an accuracy from
 PROBED_SCANS = 6
 
@@ -59,10 +58,11 @@ class Model(ABC):
     is_ours = False  # then it needs no probing
     is_split_random = False  # the explained people were drawn without regard to its training
     are_labels_checked = False
+    context: Tensor | None = None  # (scans, k): what it takes beside the scans that it is bound to
 
     def __init__(self, model: Any, layout: str, window: int | None) -> None:
-        require_choice("layout", layout, LAYOUTS)
-        self.layout, self.window, self.wiring = layout, window, Wiring()
+        self.inputs = Inputs(INPUTS["arrays"](), layout, window)
+        self.wiring = Wiring()
         self.model = model
 
     @property
@@ -96,6 +96,26 @@ class Model(ABC):
         return Folds(
             [(m if isinstance(m, Model) else wrap(m, *given, **options), ids) for m, ids in folds]
         )
+
+    def bind(self, scans: Sequence[Scan]) -> Self:
+        """Return the model as it answers for these scans, and for edits of them.
+
+        A batch then holds the same number of arrays for each scan, in the scans' order.
+        """
+        return self._with_context(self.inputs.context(scans))
+
+    def for_rows(self, rows: Tensor | slice) -> Self:
+        """Narrow a bound model to some of its scans."""
+        if self.context is None:
+            return self
+        return self._with_context(self.context[rows if isinstance(rows, slice) else rows.cpu()])
+
+    def _with_context(self, context: Tensor | None) -> Self:
+        if context is None:
+            return self
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self), context=context)
+        return bound
 
     @abstractmethod
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:
@@ -151,22 +171,22 @@ class Model(ABC):
             gradient = self.gradient_of(noted, x, hidden)
         return values[0].detach() + (gradient * (x - x.detach())).sum()
 
-    def gives_gradients(self, x: Tensor) -> bool:
+    def gives_gradients(self, scans: Sequence[Scan]) -> bool:
         """Found by trying, on scans that it is known to take."""
-        return self._gradient_if_any(x) is not None
+        return self._gradient_if_any(scans, 2) is not None
 
-    def has_slope(self, x: Tensor) -> bool:
+    def has_slope(self, scans: Sequence[Scan]) -> bool:
         """Whether it gives a gradient that is not zero everywhere, as a threshold's is."""
-        gradient = self._gradient_if_any(x)
+        gradient = self._gradient_if_any(scans, 4)
         return gradient is not None and bool(gradient.nan_to_num(0, 0, 0).any())
 
-    def _gradient_if_any(self, x: Tensor) -> Tensor | None:
+    def _gradient_if_any(self, scans: Sequence[Scan], size: int) -> Tensor | None:
         def score(logits: Tensor) -> Tensor:
             """Unequal weights, since one logit may be constant, and so may their sum."""
             return logits @ torch.arange(1, logits.shape[1] + 1).to(logits).square()
 
         try:
-            gradient = self.gradient_of(score, x)
+            gradient = self.bind(scans[:1]).gradient_of(score, batch_of(scans, size))
         except ModelFailure:
             return None
         return gradient if gradient.isfinite().any() else None
@@ -176,13 +196,13 @@ class Model(ABC):
 
         They lead from scans to (batch, features), and from those to the logits. x: a few scans.
         """
-        wrapped, read = self._wrapped, self._reader(self._pieces(x))
-        if not wrapped.steps or self.window:
+        wrapped, read = self._wrapped, self._reader(self.inputs(x))
+        if not wrapped.steps or self.inputs.window:
             return None
-        translation = wrapped.translation(self._pieces(x))
+        translation = wrapped.translation(self.inputs(x))
 
         def features(x: Tensor) -> Tensor:
-            return translation.features(wrapped.as_given(self._pieces(x)))
+            return translation.features(wrapped.as_given(self.inputs(x)))
 
         def logits(features: Tensor) -> Tensor:
             with failures(), wrapped.caller.parts.untouched():
@@ -201,7 +221,7 @@ class Model(ABC):
     def _scores(self, scans: Sequence[Scan]) -> list[Tensor]:
         x = torch.from_numpy(np.stack([scan.array for scan in scans]))
         with self.explaining_errors(scans[0].name, x):
-            return list(self.logits(x))
+            return list(self.bind(scans).logits(x))
 
     def predict(self, cohort: Cohort) -> list[Any]:
         """A class or a number for each scan, and None where the model gives NaN."""
@@ -220,6 +240,7 @@ class Model(ABC):
         self.check_regions(cohort)
         if self.is_ours or not cohort:
             return
+        self.inputs.form.prepare(cohort)
         self._wrapped.meet(cohort)
         mixed = random.Random(0).sample(cohort.scans, len(cohort))  # it may be sorted by class
         by_length = sorted(mixed, key=lambda scan: scan.frames)
@@ -245,7 +266,7 @@ class Model(ABC):
     def _probe_batch(self, name: str, x: Tensor, thorough: bool) -> None:
         caller = self._wrapped.caller
         with self.explaining_errors(name, x), torch.no_grad():
-            pieces = self._pieces(x)
+            pieces = self.inputs(x)
             first_windows = pieces[:: len(pieces) // len(x)]
             require_independent_answers(caller, self._wrapped.as_given(first_windows), thorough)
             self._reader(first_windows)
@@ -254,7 +275,7 @@ class Model(ABC):
     def check(self, cohort: Cohort, gradients: bool = False) -> None:
         """Try the model on the shortest scans and on the longest, before any long work."""
         self.prepare(cohort, thorough=True)
-        if gradients and cohort and not self.gives_gradients(batch_of(cohort, 2)):
+        if gradients and cohort and not self.gives_gradients(cohort):
             raise InputError(
                 "The model gives no gradient, which this method needs; use 'anchored'."
             )
@@ -322,8 +343,8 @@ class Model(ABC):
             yield
         except ModelFailure as error:
             hint = (
-                f"Is its layout {self.layout!r}? If it takes a fixed length, give its window; if "
-                "it takes another shape, wrap it in one that reshapes."
+                f"Is its layout {self.inputs.layout!r}? If it takes a fixed length, give its "
+                "window; if it takes another shape, wrap it in one that reshapes."
             )
             raise ModelFailure(
                 f"The model fails on {name} (a batch of {len(x)}, each "
@@ -333,7 +354,7 @@ class Model(ABC):
 
     def forward(self, x: Tensor) -> Tensor:
         """`logits`, differentiable if the model is."""
-        pieces = self._pieces(x)
+        pieces = self.inputs(x)
         read = self._reader(pieces)
         if self._wrapped.steps and x.requires_grad and torch.is_grad_enabled():
             scores = self._wrapped.translated_scores(pieces)
@@ -341,13 +362,3 @@ class Model(ABC):
         else:
             logits = read(self._wrapped(pieces))
         return logits.unflatten(0, (len(x), -1)).mean(1).to(x)
-
-    def _pieces(self, x: Tensor) -> Tensor:
-        """Each scan's windows, in the model's layout."""
-        if x.ndim == 3 and self.window:
-            if x.shape[1] < self.window:
-                raise InputError(
-                    f"A scan has {x.shape[1]} frames; the model's window is {self.window}."
-                )
-            x = cut_windows(x, self.window)
-        return x.mT if self.layout == "regions,frames" and x.ndim == 3 else x

@@ -25,7 +25,7 @@ from counterbold.explain.explainer import Explainer
 from counterbold.explain.fit import FittedMethod
 from counterbold.explain.result import Result
 from counterbold.explain.targets import frozen_in, plan_edits
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import GroupMean, pearson
 from counterbold.runtime.seeds import derive_seed
 from counterbold.stats.retraining import Retrain
@@ -161,7 +161,7 @@ class ControlContext:
 
     def agreement(self, first: Sequence[Explanation], second: Sequence[Explanation]) -> float:
         """How the mean changes of two sets of explanations correlate."""
-        fields = Fields.of([*first, *second])
+        fields = FeatureSet.of([*first, *second])
         a, b = Changes(first, fields), Changes(second, fields)
         both = [direction for direction in a.directions if direction in b.directions]
         return best_correlation(

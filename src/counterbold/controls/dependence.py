@@ -14,7 +14,7 @@ from counterbold.data.splits import subsample
 from counterbold.errors import InputError
 from counterbold.evaluation import intervals
 from counterbold.explain.attempts import reached
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import pearson
 from counterbold.methods.generative.base import GenerativeMethod
 from counterbold.methods.generative.cag import Cag
@@ -128,7 +128,7 @@ def top_regions(trial: ControlContext) -> Verdict:
     """Keep only the top tenth's changes, or undo only those; and the same for random tenths."""
     changes, rng = trial.summary.changes, trial.rng("regions")
     if trial.result.source_regions:
-        changes = Changes(trial.flipped, Fields.of(trial.flipped))
+        changes = Changes(trial.flipped, FeatureSet.of(trial.flipped))
     shared = {
         d: changes.shared(changes.mean(d, changes.main_family))
         for d in {e.direction for e in trial.sample}

@@ -3,14 +3,15 @@
 import numpy as np
 import torch
 
-from counterbold.classifiers.builtin.linear import crop_or_pad
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
+from counterbold.data.windows import crop_or_pad
 from counterbold.features.connectivity import correlations
-from counterbold.features.fields import Fields, mean_of_known
-from counterbold.features.spectra import centred, lagged_products, periodogram
+from counterbold.features.feature_set import FeatureSet
+from counterbold.features.pooling import mean_of_known
+from counterbold.features.spectrum import centred, lagged_products, periodogram
 from counterbold.stats.nulls import known_scans
 
 MOST_SCANS = 200
@@ -20,7 +21,8 @@ FEWEST_COPIED = 16  # frames; shorter courses correlate so by chance
 
 def temporal(x: np.ndarray, censored: np.ndarray | None = None) -> list[float]:
     """The share of the power in each quarter of the spectrum, and autocorrelations to lag 3."""
-    series, measured = centred(x, np.zeros(len(x), bool) if censored is None else censored)
+    measured = torch.ones(len(x), dtype=torch.bool) if censored is None else torch.tensor(~censored)
+    series, measured = centred(torch.tensor(x), measured)
     z = torch.nn.functional.normalize(series, dim=0)
     power, products = periodogram(z, measured).sum(1), lagged_products(z, measured).mean(1)
     bands = [band.sum() / power.sum() for band in power.tensor_split(4)]
@@ -66,8 +68,8 @@ def realism(trial: ControlContext) -> Verdict:
 
 def _prints(scans: list[Scan]) -> torch.Tensor:
     """(scans, features): what a person is recognised by."""
-    fields = Fields(scans[0].missing.size, scans[0].frames)
-    measure = fields.connections if fields.frames else fields.activation
+    fields = FeatureSet(scans[0].kind, scans[0].missing.size, scans[0].frames)
+    measure = fields.main_family.measure
     return torch.from_numpy(np.stack([measure(scan) for scan in scans])).nan_to_num_()
 
 

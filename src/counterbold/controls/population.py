@@ -19,7 +19,7 @@ from counterbold.data.splits import fold_numbers, subsample
 from counterbold.evaluation.crossfit import numbers, ridge_smoother
 from counterbold.evaluation.people import everyone
 from counterbold.explain.result import Result
-from counterbold.features.fields import mean_of_known
+from counterbold.features.pooling import mean_of_known
 from counterbold.runtime.products import product
 from counterbold.stats.summary import Changes
 
@@ -124,7 +124,7 @@ class Population:
 
 def _features(changes: Changes, scan: Scan) -> np.ndarray:
     """Those that the edits mainly change."""
-    return getattr(changes.fields, changes.main_family)(scan.drawn_from or scan)
+    return changes.fields[changes.main_family].measure(scan.drawn_from or scan)
 
 
 def _sampled(usable: np.ndarray, is_explained: np.ndarray, most: int) -> list[int]:

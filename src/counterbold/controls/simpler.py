@@ -12,8 +12,8 @@ from counterbold.controls.verdict import Verdict
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
 from counterbold.explain.attempts import EditTask
-from counterbold.features.fields import mean_of_known
 from counterbold.features.means import pearson
+from counterbold.features.pooling import mean_of_known
 from counterbold.methods.attribution import attribute, region_sizes
 
 MOST_SCANS, OCCLUDED_SCANS, MOST_OCCLUDED = 200, 8, 1000
@@ -24,18 +24,22 @@ def _activation_pattern(trial: ControlContext) -> np.ndarray:
     """Each feature's covariance with the model's scores, pooled by region."""
     fields, family = trial.summary.fields, trial.summary.changes.main_family
     scans = subsample(list({e.scan: e.in_source() for e in trial.flipped}.values()), MOST_SCANS)
-    x = np.stack([getattr(fields, family)(e.before) for e in scans])
+    x = np.stack([fields[family].measure(e.before) for e in scans])
     y = pd.DataFrame([e.scores for e in scans]).to_numpy(np.float32)
     y = y - y.mean(1, keepdims=True) if y.shape[1] > 1 else y
     covariance = torch.from_numpy(x - mean_of_known(x)).nan_to_num_().T @ torch.tensor(
         y - y.mean(0)
     )
-    return np.sqrt(fields.by_region(family, covariance.square().mean(1).numpy())) / len(x)
+    return np.sqrt(fields[family].by_region(covariance.square().mean(1).numpy())) / len(x)
 
 
 def _gradient(trial: ControlContext, job: EditTask) -> np.ndarray:
     margin = partial(trial.model.margin, target=torch.tensor([job.goal]))
-    return trial.model.gradient_of(margin, torch.tensor(job.scan.array)[None])[0].numpy()
+    return (
+        trial.model.bind([job.scan])
+        .gradient_of(margin, torch.tensor(job.scan.array)[None])[0]
+        .numpy()
+    )
 
 
 def _maps(trial: ControlContext) -> dict[str, np.ndarray]:

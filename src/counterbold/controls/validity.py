@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-import torch
 
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict
@@ -149,7 +148,7 @@ def judge(trial: ControlContext) -> Verdict:
 
 def attack(trial: ControlContext) -> Verdict:
     explainer, method = trial.result.explainer, Attack(Attack.Settings())
-    if not trial.model.gives_gradients(torch.tensor(trial.scans[0].array)[None]):
+    if not trial.model.gives_gradients(trial.scans[:1]):
         raise NotApplicable("The model gives no gradient to attack it with.")
     method.fit(trial.scans, trial.scans, trial.model, Trainer(explainer.training))
     attacked = trial.with_arrays(explainer.editor(method, trial.scans).once(trial.jobs, 1.0))

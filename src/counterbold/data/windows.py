@@ -80,3 +80,11 @@ def equal_length_batches(lengths: Sequence[int], most_frames: int) -> Iterator[l
     for length, positions in by_length.items():
         size = max(1, most_frames // length)
         yield from (positions[i : i + size] for i in range(0, len(positions), size))
+
+
+def crop_or_pad(x: Tensor, frames: int, fill: Tensor | float = 0.0) -> Tensor:
+    """Crop or extend (..., frames, n) in time."""
+    if x.shape[-2] >= frames:
+        return x[..., :frames, :]
+    extra = x.new_zeros(*x.shape[:-2], frames - x.shape[-2], x.shape[-1]) + fill
+    return torch.cat([x, extra], -2)

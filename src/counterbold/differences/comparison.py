@@ -14,7 +14,7 @@ from counterbold.differences.permutation import draws_of, permuted_labels
 from counterbold.differences.units import PermutationUnits, strata_of, with_labels
 from counterbold.differences.views import NullDraws, Pair, View, views
 from counterbold.errors import format_names
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 from counterbold.runtime.seeds import derive_seed
 
 LEAST_UNEXPLAINED = 0.1  # of the label's variance
@@ -47,7 +47,7 @@ class Question:
     """All that a comparison depends on beside the scans."""
 
     nuisances: Nuisances
-    fields: Fields
+    fields: FeatureSet
     uses_time: bool
     is_regression: bool
     permutations: int
@@ -57,7 +57,7 @@ class Question:
     def width(self) -> int:
         """The features of the largest family, roughly."""
         fields = self.fields
-        if not fields.frames:
+        if not fields.kind.has_connections:
             return fields.regions
         return fields.regions * max(fields.frames if self.uses_time else 1, fields.regions // 2)
 

@@ -19,9 +19,9 @@ from counterbold.differences.views import (
     rise_and_fall,
     rms,
     share_bins,
-    whole,
 )
-from counterbold.features.fields import Fields, mean_of_known
+from counterbold.features.feature_set import FeatureSet
+from counterbold.features.pooling import mean_of_known
 
 CHUNK_VALUES = 1 << 21
 LEAST_RESIDUAL = 1e-4  # of a feature's squares; less would be rounding
@@ -42,7 +42,7 @@ def permuted_labels(
 
 
 def draws_of(
-    design: Design, labels: np.ndarray, y: torch.Tensor, fields: Fields, views: list[View]
+    design: Design, labels: np.ndarray, y: torch.Tensor, fields: FeatureSet, views: list[View]
 ) -> Iterator[tuple[View, NullDraws]]:
     """y: the `permuted_labels` of these labels."""
     count = len(y) - 1
@@ -65,7 +65,7 @@ def draws_of(
         sizes[family] = np.empty(count, np.float32)
         for part, (difference, t) in zip(map(np.asarray, parts), contrasts, strict=True):
             sizes[family][part] = rms(difference) * min(dilution, MOST_DILUTION)
-            size = sizes[whole(fields, family)][part]
+            size = sizes[fields[family].whole][part]
             for view, drawn in draws.items():
                 drawn.strongest[part] = rise_and_fall(fields, view, t).max((0, 1))
                 drawn.shares[:] += counted(share_bins(fields, view, difference, size))
@@ -99,9 +99,9 @@ def contrasts_of(
         yield difference.numpy(), t.masked_fill_(is_constant, 0).numpy()
 
 
-def features_of(units: PermutationUnits, fields: Fields, family: str) -> np.ndarray:
+def features_of(units: PermutationUnits, fields: FeatureSet, family: str) -> np.ndarray:
     """(units, features), with NaN where one was not measured."""
-    measure = getattr(fields, family)
+    measure = fields[family].measure
     x = np.empty((len(units.scans), len(measure(units.scans[0][0]))), np.float32)
     for row, scans in enumerate(units.scans):
         values = [measure(scan) for scan in scans]

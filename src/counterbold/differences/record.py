@@ -17,7 +17,7 @@ from counterbold.differences.comparison import Account, Comparison, Question
 from counterbold.differences.nuisances import Adjust, Nuisances
 from counterbold.differences.units import with_labels
 from counterbold.differences.views import NullDraws, Pair
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 from counterbold.runtime.jobs import run_jobs
 from counterbold.runtime.seeds import generator
 
@@ -26,7 +26,7 @@ PERMUTATIONS = 199
 
 @dataclass(frozen=True)
 class PermutationOptions:
-    fields: Fields
+    fields: FeatureSet
     ignores_time: bool | None
     classes: Sequence[str]  # none for a regressor
     seed: int

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from counterbold.features.fields import Fields, mean_of_known
+from counterbold.features.feature_set import FeatureSet
+from counterbold.features.pooling import mean_of_known
 
 BINS, BINS_PER_OCTAVE = 2048, 64  # of shares, around 1
 View = tuple[str, str]  # a table, and the family of features that its rows pool
@@ -13,33 +14,13 @@ Pair = tuple[str, str]  # classes, in sorted order
 REGRESSION: Pair = ("higher", "lower")
 
 
-def views(fields: Fields, uses_time: bool) -> list[View]:
-    """Each family comes after its `whole`."""
-    tested = []
-    if fields.frames:
-        tested.append(("regions", "spectrum"))
-        if fields.regions > 1:
-            tested += [("regions", "connections"), ("connections", "connections")]
-        if uses_time or fields.block_means:
-            tested.append(("regions", "pattern"))
-        if uses_time:
-            tested.append(("time", "pattern"))
-    # A block's mean does not depend on the order of its frames, as a contrast does.
-    if not fields.frames or fields.block_means or (fields.contrast and uses_time):
-        tested.append(("regions", "activation"))
-    if fields.network_names:
-        tested.append(("networks", "networks"))
-    return tested
+def views(fields: FeatureSet, uses_time: bool) -> list[View]:
+    """List what is tested. Each family comes after its `whole`."""
+    families = fields.families.values()
+    return [(table, family.name) for family in families for table in family.tables(uses_time)]
 
 
-def whole(fields: Fields, family: str) -> str:
-    """The family that this one condenses, and whose change it is a share of."""
-    if fields.frames:
-        return {"activation": "pattern", "networks": "connections"}.get(family, family)
-    return "activation"
-
-
-def rise_and_fall(fields: Fields, view: View, values: np.ndarray) -> np.ndarray:
+def rise_and_fall(fields: FeatureSet, view: View, values: np.ndarray) -> np.ndarray:
     """(features, n) -> (2, rows, n): the 4-norm of each row's positive and negative features.
 
     That norm finds a few strong features among many idle ones, as a mean would not.
@@ -51,7 +32,7 @@ def rise_and_fall(fields: Fields, view: View, values: np.ndarray) -> np.ndarray:
             if table == "time":
                 side = mean_of_known(side.reshape(fields.frames, fields.regions, -1), 1)
             else:
-                side = fields.by_region(family, side)
+                side = fields[family].by_region(side)
             side = np.sqrt(np.sqrt(side))
         sides.append(side)
     return np.stack(sides)
@@ -62,7 +43,7 @@ def rms(change: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("fn,fn->n", change, change) / len(change)).clip(min=1e-30)
 
 
-def share_bins(fields: Fields, view: View, change: np.ndarray, size: np.ndarray) -> np.ndarray:
+def share_bins(fields: FeatureSet, view: View, change: np.ndarray, size: np.ndarray) -> np.ndarray:
     """The bin of each `rise_and_fall` of changes (features, n), as a share of their `size`."""
     shares = (rise_and_fall(fields, view, change) / size).clip(min=1e-30)
     return (np.log2(shares) * BINS_PER_OCTAVE + BINS / 2).clip(0, BINS - 1).astype(np.int16)
@@ -81,7 +62,7 @@ class NullDraws:
     shares: np.ndarray  # (BINS,): how often each occurred there
 
     @classmethod
-    def begun(cls, fields: Fields, view: View, t: np.ndarray, permutations: int) -> "NullDraws":
+    def begun(cls, fields: FeatureSet, view: View, t: np.ndarray, permutations: int) -> "NullDraws":
         """With room for the permutations. t: (features, 1), for the real labels."""
         real = rise_and_fall(fields, view, t)[..., 0]
         return cls(real, np.empty(permutations), np.zeros(BINS, int))

@@ -12,7 +12,7 @@ import torch
 from counterbold.classifiers.folds import Folds
 from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import match_moments
+from counterbold.data.kinds.constraints import SameMoments
 from counterbold.errors import InputError
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.result import Result
@@ -28,8 +28,8 @@ def with_arrays(cohort: Cohort, arrays: Iterable[np.ndarray]) -> Cohort:
     for scan, array in zip(cohort, arrays, strict=True):
         values = np.where(scan.valid, array, 0).astype(np.float32)
         if cohort.standardized:
-            batch = (torch.tensor(x)[None] for x in (values, scan.array, scan.valid))
-            values = match_moments(*batch)[0].numpy()
+            z, original, valid = (torch.tensor(x)[None] for x in (values, scan.array, scan.valid))
+            values = SameMoments(original, valid).project(z)[0].numpy()
         scans.append(replace(scan, source=values))
     return cohort.subset(scans)
 

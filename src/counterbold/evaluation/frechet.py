@@ -13,7 +13,8 @@ from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, naming_file
 from counterbold.features.connectivity import correlations, from_edges
-from counterbold.features.fields import Fields, mean_of_known
+from counterbold.features.feature_set import FeatureSet
+from counterbold.features.pooling import mean_of_known
 
 INCEPTION, SIZE = "inception_v3.tv_in1k", 299
 MOST_SCANS = 1000
@@ -39,7 +40,7 @@ def fmri_distances(explanations: Sequence[Explanation]) -> dict[str, float]:
     """On band powers (or a map's values) and on Fisher z: 100 × the distance per unit variance."""
     if not (own := _flipped(explanations)):
         return {}
-    fields, found = Fields.of(own), {}
+    fields, found = FeatureSet.of(own), {}
     families = (
         {"frechet": "spectrum", "fc_frechet": "connections"}
         if fields.frames
@@ -49,7 +50,7 @@ def fmri_distances(explanations: Sequence[Explanation]) -> dict[str, float]:
         usable = [e for e in own if family != "spectrum" or not e.unplaced_frames]
         if len(usable) < 2:
             continue
-        both = np.array([[getattr(fields, family)(s) for s in (e.before, e.after)] for e in usable])
+        both = np.array([[fields[family].measure(s) for s in (e.before, e.after)] for e in usable])
         both = np.log(both + 1e-12) if family == "spectrum" else both
         real, made = torch.from_numpy(both - mean_of_known(both[:, 0])).nan_to_num_().unbind(1)
         found[name] = 100 * frechet_distance(real, made) / float(real.var(0).sum().clamp(min=1e-30))

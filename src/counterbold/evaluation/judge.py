@@ -9,9 +9,10 @@ import torch
 
 from counterbold.classifiers.builtin.linear import Features
 from counterbold.classifiers.builtin.reference import (
+    LINEAR_MODELS,
     best_features,
-    feature_choices,
     features_of,
+    named_features,
     scans_that_fit,
 )
 from counterbold.classifiers.folds import Folds
@@ -136,8 +137,8 @@ def _split_at_median(cohort: Cohort) -> Cohort:
 def _features(known: Cohort, judge: Judge) -> Features:
     if not isinstance(judge, str):
         return best_features(known)[1]
-    require_choice("judge", judge, feature_choices(known))
-    return feature_choices(known)[judge]
+    require_choice("judge", judge, LINEAR_MODELS)
+    return named_features(known, judge)
 
 
 class SupportVectors:

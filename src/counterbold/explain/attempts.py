@@ -10,11 +10,11 @@ from torch import Tensor
 
 from counterbold.classifiers.model import Model
 from counterbold.data.explanation import Explanation
-from counterbold.data.moments import match_moments
 from counterbold.data.scan import Scan
 from counterbold.data.windows import equal_length_batches
 from counterbold.errors import ModelFailure
 from counterbold.methods.base import Method
+from counterbold.methods.space import EditSpace
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import halving_on_oom
 from counterbold.runtime.progress import say
@@ -35,9 +35,11 @@ class EditTask:
 
     @property
     def free(self) -> np.ndarray:
-        free = self.scan.valid & ~self.frozen_regions.reshape(self.scan.missing.shape)
-        free[[frame for frame in self.frozen_frames if frame < len(free)]] = False
-        return free
+        """Like the scan's array: the entries that may change."""
+        scan = self.scan
+        regions = ~scan.missing & ~self.frozen_regions.reshape(scan.missing.shape)
+        frames = ~scan.censored & ~np.isin(np.arange(scan.frames), self.frozen_frames)
+        return scan.kind.entries(regions, frames)
 
 
 @dataclass(frozen=True)
@@ -86,19 +88,19 @@ class Editor:
         Without a strength, the pass has the same noise and no guidance.
         """
         device = self.hardware.device
-        x = torch.tensor(np.stack([job.scan.array for job in jobs]), device=device)
-        free = torch.tensor(np.stack([job.free for job in jobs]), device=device)
+        scans, free = [job.scan for job in jobs], [job.free for job in jobs]
+        space = EditSpace.of(scans, self.model, self.method.units, self.standardized, free, device)
         target = torch.tensor([job.goal for job in jobs], device=device)
         generators = [generator(self.seed, job.scan.digest) for job in jobs]
         with torch.no_grad():
             if strength is None:
                 source = torch.stack([job.logits for job in jobs]).argmax(1).to(device)
-                edited = self.method.reconstruct(x, source, free, generators)
+                edited = self.method.reconstruct(space, source, generators)
             else:
-                edited = self.method.edit(x, target, strength, free, generators)
-        edited = match_moments(edited, x, free) if self.standardized else edited.where(free, x)
-        finite = edited.isfinite().flatten(1).all(1)
-        edited[~finite] = x[~finite]
+                edited = self.method.edit(space, target, strength, generators)
+        edited = space.admitted(edited)
+        finite = space.kind.encode(edited).isfinite().flatten(1).all(1)
+        edited[~finite] = space.x[~finite]
         return edited, finite
 
     def _survived(self, strength: float, jobs: Sequence[EditTask]) -> list[Explanation]:
@@ -113,7 +115,7 @@ class Editor:
 
     def _attempt(self, jobs: Sequence[EditTask], strength: float) -> Iterator[Explanation]:
         edited, finite = self.edited(jobs, strength)
-        logits = self.model.logits(edited).cpu()
+        logits = self.model.bind([job.scan for job in jobs]).logits(edited).cpu()
         for job, array, scores, usable in zip(jobs, edited.cpu(), logits, finite, strict=True):
             if not (usable and _answered(scores)):
                 yield self._unchanged(job)

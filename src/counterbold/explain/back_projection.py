@@ -23,7 +23,9 @@ def with_way_back(
     pairs = zip(explanations, jobs, maps, strict=True)
     changes = [projection.back(e.difference, job.free) * np.isfinite(x) for e, job, x in pairs]
     redrawn = [np.nan_to_num(projection.draw(x + d)) for x, d in zip(maps, changes, strict=True)]
-    logits = model.logits(torch.tensor(np.stack(redrawn), dtype=torch.float32))
+    logits = model.bind([job.scan for job in jobs]).logits(
+        torch.tensor(np.stack(redrawn), dtype=torch.float32)
+    )
     return [
         replace(
             e,

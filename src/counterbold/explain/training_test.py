@@ -11,7 +11,7 @@ from counterbold.data.task import default_contrast
 from counterbold.differences.record import Differences, PermutationOptions, ignores_time
 from counterbold.differences.views import REGRESSION
 from counterbold.explain.fit import FittedMethod
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 
 FILE = "differences.json"
 MOST_VALUES = 1 << 24  # pairs of classes × features
@@ -26,7 +26,7 @@ class SavedTest:
     def of(cls, fits: Sequence[FittedMethod], scans: Cohort, seed: int) -> "SavedTest":
         """Of every pair of classes, or of none if they are too many."""
         contrast = default_contrast({scan.events for scan in scans})
-        fields = Fields.of_scans(scans, scans.anatomy.networks, contrast)
+        fields = FeatureSet.of_scans(scans, scans.anatomy.networks, contrast)
         classes = fits[0].fitted.classes
         options = PermutationOptions(
             fields, ignores_time(fits[0].method.classifier, scans), classes, seed

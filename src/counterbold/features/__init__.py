@@ -1,1 +1,18 @@
-"""What is measured in a scan: connectivity, activation, the time course and the spectrum."""
+"""What is measured in a scan: one file for each family of features, and one row in this table."""
+
+from counterbold.features.activation import Activation
+from counterbold.features.connectivity import Connections
+from counterbold.features.family import Family
+from counterbold.features.networks import Networks
+from counterbold.features.spectrum import Spectrum
+from counterbold.features.time_course import Pattern, Response
+
+# A family comes after the one that it condenses.
+FAMILIES: dict[str, type[Family]] = {
+    "spectrum": Spectrum,
+    "connections": Connections,
+    "pattern": Pattern,
+    "response": Response,
+    "activation": Activation,
+    "networks": Networks,
+}

@@ -7,32 +7,74 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from counterbold.data.kinds import Kind
 from counterbold.data.scan import Scan
+from counterbold.features.family import PairFamily, pairs
 from counterbold.runtime.products import gram
 
 _CORRELATIONS: WeakKeyDictionary[Scan, Tensor] = WeakKeyDictionary()
 
 
+class Connections(PairFamily):
+    """Pearson's r for models, and its Fisher z for statistics."""
+
+    name = "connections"
+
+    @staticmethod
+    def applies_to(kind: Kind) -> bool:
+        return kind.has_connections
+
+    def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
+        return edges(connectivity(z, weights))
+
+    def measure(self, scan: Scan) -> np.ndarray:
+        z = fisher_z(correlations(scan)).numpy()
+        return np.where(measured_edges(scan), z, np.nan) if scan.missing.any() else z
+
+    def tables(self, uses_time: bool) -> list[str]:
+        return ["regions", "connections"] if self.axes.regions > 1 else []
+
+    @classmethod
+    def classifier_name(cls) -> str:
+        return "connectivity"
+
+
 def connectivity(x: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Pearson correlations, differentiable: (..., frames, regions) -> (..., regions, regions).
+    """Correlate regions, differentiably: (..., frames, regions) -> (..., regions, regions).
 
     weights: (..., frames, 1). A constant region has no correlations.
     """
-    weights = torch.ones_like(x[..., :1]) if weights is None else weights
-    share = weights / weights.sum(-2, keepdim=True).clamp(min=1e-30)
-    centred = (x - share.mT @ x) * share.sqrt()
-    variance = centred.square().sum(-2, keepdim=True)
-    z = centred * torch.where(variance > 0, variance, 1).rsqrt()
-    return gram(z)
+    if weights is None:
+        centred = x - x.mean(-2, keepdim=True)
+    else:
+        share = weights / weights.sum(-2, keepdim=True).clamp(min=1e-30)
+        centred = (x - share.mT @ x) * share.sqrt()
+    squares = centred.square().sum(-2, keepdim=True)
+    return gram(centred * torch.where(squares > 0, squares, 1).rsqrt())
+
+
+def correlations(scan: Scan) -> Tensor:
+    """Give a scan's (edges,) over its measured frames, and 0 for a missing region.
+
+    Do not change them in place: they are remembered while the scan lives, if it is in memory and
+    not much smaller than they are.
+    """
+    if scan in _CORRELATIONS:
+        return _CORRELATIONS[scan]
+    x = scan.array[~scan.censored] if scan.censored.any() else scan.array
+    r = edges(connectivity(torch.tensor(x).float()))
+    if not callable(scan.source) and len(r) <= 4 * x.size:
+        _CORRELATIONS[scan] = r
+    return r
 
 
 def edges(matrix: Tensor) -> Tensor:
-    """The entries above the diagonal of (..., regions, regions)."""
+    """Take the entries above the diagonal of (..., regions, regions), in the order of `pairs`."""
     return matrix.flatten(-2).index_select(-1, _upper(matrix.shape[-1], matrix.device))
 
 
 def from_edges(values: Tensor, regions: int) -> Tensor:
-    """The symmetric matrix with these `edges` and a zero diagonal."""
+    """Build the symmetric matrix that has these `edges` and a zero diagonal."""
     upper = values.new_zeros(regions**2).index_copy(0, _upper(regions, values.device), values)
     return upper.view(regions, regions) + upper.view(regions, regions).T
 
@@ -44,29 +86,8 @@ def _upper(regions: int, device: torch.device) -> Tensor:
     return (rows * regions + columns).to(device)
 
 
-def correlations(scan: Scan) -> Tensor:
-    """(edges,) over the measured frames, and 0 for a missing region. Do not change them in place.
-
-    They are remembered while the scan lives, if it is in memory and not much smaller than they are.
-    """
-    if (known := _CORRELATIONS.get(scan)) is not None:
-        return known
-    x = scan.array[~scan.censored] if scan.censored.any() else scan.array
-    z = torch.from_numpy(x - x.mean(0, dtype=float).astype(x.dtype)).float()
-    found = edges(gram(z.div_(z.square().sum(0).sqrt_().clamp_(min=1e-30))))
-    if not callable(scan.source) and len(found) <= 4 * x.size:
-        _CORRELATIONS[scan] = found
-    return found
-
-
-@lru_cache(maxsize=8)
-def pairs(regions: int) -> tuple[np.ndarray, np.ndarray]:
-    """The two regions of each of the `edges`."""
-    first, second = np.triu_indices(regions, 1)
-    return first, second
-
-
 def measured_edges(scan: Scan) -> np.ndarray:
+    """Mark the edges between two regions that are not missing."""
     first, second = pairs(len(scan.missing))
     if not scan.missing.any():
         return np.ones(len(first), bool)
@@ -74,4 +95,5 @@ def measured_edges(scan: Scan) -> np.ndarray:
 
 
 def fisher_z(correlation: Tensor) -> Tensor:
+    """atanh(r), kept finite at ±1."""
     return correlation.clamp(-0.9999, 0.9999).atanh()

@@ -9,7 +9,7 @@ import torch
 from scipy.special import stdtrit
 
 from counterbold.data.explanation import Explanation
-from counterbold.features.fields import mean_of_known
+from counterbold.features.pooling import mean_of_known
 
 
 @dataclass(frozen=True)

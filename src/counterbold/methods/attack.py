@@ -3,7 +3,6 @@
 It explains nothing. It shows what a small distance is worth without transfer.
 """
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -12,9 +11,10 @@ from torch import Tensor
 
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import standard_units
-from counterbold.methods.anchor import Anchor, newton_step
-from counterbold.methods.base import Method, PlainSettings
+from counterbold.data.units import Units
+from counterbold.methods.base import Generators, Method, PlainSettings
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import newton_step
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer
 from counterbold.store import Record
@@ -31,43 +31,34 @@ class Attack(Method):
     takes_regressors = True
     needs_gradients = True
 
-    units: tuple[Tensor, Tensor]
-    data: dict[str, Any]  # their kind, and whether they are z-scored
-
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
-        self.classifier, self.units = classifier, standard_units(train)
-        self.data = {"kind": train.kind, "standardized": train.standardized}
+        self.classifier, self.units = classifier, Units.of(train)
 
     def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        model, anchor = self.classifier, Anchor.at(x, free, self.units, **self.data)
+        model, x = self.classifier, space.x
         wanted = x.new_full((len(x),), OVERSHOOT * max(strength, 0.1))
         if not model.classes:
             wanted = wanted.clamp(max=1) * target[:, 1]
-        z, rows = anchor.start.clone(), torch.arange(len(x), device=x.device)
+        z, rows = space.start.clone(), torch.arange(len(x), device=x.device)
         for _ in range(STEPS):
-            margin = model.margin(model.logits(anchor[rows].restore(z[rows])), target[rows])
+            margin = model.margin(space[rows].logits(z[rows]), target[rows])
             short = margin < wanted[rows] / 2
             if not short.any():
                 break
             rows, shortfall = rows[short], (wanted[rows] - margin)[short]
-            own, now = anchor[rows], z[rows]
-            gradient = own.gradient(model, partial(model.margin, target=target[rows]), now)
+            own, now = space[rows], z[rows]
+            gradient = own.gradient(partial(model.margin, target=target[rows]), now)
             longest = LONGEST_STEP * max(1, strength) * own.size
             z[rows] = own.constrain(now + newton_step(gradient, gradient, shortfall, longest))
-        return anchor.restore(z)
+        return space.restore(z)
 
     def to_record(self) -> Record:
-        return Record(self.data, {"mean": self.units[0], "spread": self.units[1]})
+        return Record({}, self.units.tensors())
 
     def restore(self, record: Record, hardware: Hardware) -> None:
-        self.data, self.units = record.settings, (record.tensors["mean"], record.tensors["spread"])
+        self.units = Units.from_tensors(record.tensors)
 
     def describe(self) -> dict[str, Any]:
         return {}

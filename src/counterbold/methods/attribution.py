@@ -85,7 +85,7 @@ def grad_cam(case: Case, layer: str | None = None) -> Tensor:
     from captum.attr import LayerGradCam
 
     module, is_tokens = _layer(case.model.model, layer)
-    if case.model.window:
+    if case.model.inputs.window:
         raise InputError("Grad-CAM cannot follow a model through its windows.")
     found = LayerGradCam(case.model.forward, module)
     x = case.x.requires_grad_()
@@ -94,7 +94,7 @@ def grad_cam(case: Case, layer: str | None = None) -> Tensor:
     else:
         cam = found.attribute(x, case.output, relu_attributions=True)
     if cam.ndim == 4:  # (1, 1, height, width)
-        cam = cam.mT if case.scan.frames and case.model.layout == "regions,frames" else cam
+        cam = cam.mT if case.scan.frames and case.model.inputs.layout == "regions,frames" else cam
         return F.interpolate(cam, x.shape[1:], mode="bilinear")[0]
     along = F.interpolate(cam.view(1, 1, -1), x.shape[1], mode="linear")[0]
     return along[..., None].expand_as(x) if x.ndim == 3 else along
@@ -217,7 +217,9 @@ def attribute(
                     int(logits.argmax()) if target is None else model.classes.index(str(target))
                 )
                 noise = generator(seed, scan.digest)
-                case = Case(model, scan, output, _baseline(scan, baseline, noise), noise)
+                case = Case(
+                    model.bind([scan]), scan, output, _baseline(scan, baseline, noise), noise
+                )
                 maps[i] = (
                     ATTRIBUTIONS[method](case, **options)[0].detach().float().cpu().numpy()
                     * scan.valid

@@ -10,10 +10,14 @@ from torch import Tensor
 
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.units import Units
 from counterbold.errors import InputError
+from counterbold.methods.space import EditSpace
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer
 from counterbold.store import Record
+
+Generators = Sequence[torch.Generator]  # one for each scan, for all its noise
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,7 @@ class Method(ABC):
     default_strength: ClassVar[float] = 1.0  # when nothing is tuned
 
     classifier: Model
+    units: Units  # of the space that it edits in
 
     def __init__(self, settings: Any) -> None:
         self.settings = settings
@@ -60,23 +65,16 @@ class Method(ABC):
 
     @abstractmethod
     def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        """Move a batch of scans to `target`: classes (batch,), or values and tolerances (batch, 2).
+        """Move the space's scans to `target`, and return their arrays.
 
-        free: like x, the entries that may change. generators: one per scan, for all its noise.
+        target: classes (batch,), or a regressor's values and tolerances (batch, 2).
         """
 
-    def reconstruct(
-        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
-    ) -> Tensor:
+    def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
         """What the method does to scans of the classes `source` when nothing guides it."""
-        return x
+        return space.x
 
     @abstractmethod
     def to_record(self) -> Record:
@@ -89,3 +87,10 @@ class Method(ABC):
     @abstractmethod
     def describe(self) -> dict[str, Any]:
         """The resolved settings and the outcome of training, as JSON values."""
+
+
+def classes_of(cohort: Cohort, classifier: Model) -> Tensor:
+    """(scans,): the true classes or, if any is unknown, the classifier's decisions."""
+    known = all(label in classifier.classes for label in cohort.labels)
+    names = cohort.labels if known else classifier.predict(cohort)
+    return torch.tensor([classifier.classes.index(str(name)) for name in names])

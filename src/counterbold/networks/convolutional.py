@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from counterbold.data.moments import unit_range
+from counterbold.data.units import unit_range
 from counterbold.networks.stargan import convolution
 from counterbold.runtime.sharding import Dropout
 

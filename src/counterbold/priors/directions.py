@@ -6,16 +6,17 @@ import torch
 from torch import Tensor
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import standard_units
 from counterbold.data.splits import subsample
+from counterbold.data.units import Units
 from counterbold.data.windows import cut_windows, merge_windows
 from counterbold.errors import InputError
-from counterbold.features.time_course import have_frame_times
+from counterbold.features.family import have_frame_times
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import ALPHA, T
 from counterbold.priors.training import Pieces
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.memory import stacked
 from counterbold.runtime.products import gram, product
 from counterbold.store import Record
 
@@ -25,14 +26,14 @@ MOST_SCANS, MAP_MODES = 2000, 200
 KAPPA = 20.0  # the price of changing the series, against that of changing its connectivity
 
 
-def _series_prior(train: Cohort, mean: Tensor, spread: Tensor) -> GaussianPrior:
+def _series_prior(train: Cohort, units: Units) -> GaussianPrior:
     """Where frames were taken out at unknown times, no two are known to be neighbours. If that is
     common, all frequencies get the same variance, so that nothing spreads from frame to frame."""
     is_timed = have_frame_times(train)
     if is_timed:
         train = train.where(not scan.unplaced_frames for scan in train)
     frames = min(128, max(scan.frames for scan in train))
-    prior = GaussianPrior.fit(Pieces(train, frames, mean, spread), frames, mean.device)
+    prior = GaussianPrior.fit(Pieces(train, frames, units), frames, units.mean.device)
     return prior if is_timed else GaussianPrior(prior.modes, prior.variances.mean(0, keepdim=True))
 
 
@@ -40,7 +41,7 @@ def _series_prior(train: Cohort, mean: Tensor, spread: Tensor) -> GaussianPrior:
 class Directions:
     """Works on (batch, frames, regions) in standard units; a map is one frame."""
 
-    units: tuple[Tensor, Tensor]  # each region's mean and spread
+    units: Units
     gaussian: GaussianPrior
     rest: float = 0.0  # the variance outside the Gaussian's modes, which only maps have
     trained: FractionalPrior | None = None
@@ -53,12 +54,10 @@ class Directions:
         between the classes would count as plausible and come along with any edit."""
         rows = subsample(range(len(train)), MOST_SCANS)
         train, decided = train.subset(train[i] for i in rows), decided[rows]
-        mean, spread = units = standard_units(train)
-        if train.kind == "series":
-            return cls(units, _series_prior(train, mean, spread))
-        maps = (torch.tensor(scan.array).flatten() for scan in train)
-        valid = (torch.tensor(scan.valid).flatten() for scan in train)
-        z = torch.stack([(x - mean) / spread * own for x, own in zip(maps, valid, strict=True)])
+        units = Units.of(train)
+        if train.scan_kind.has_time:
+            return cls(units, _series_prior(train, units))
+        z = stacked(lambda scan: units.standardize_scan(scan)[0], train)
         for k in decided.unique():
             z[decided == k] -= z[decided == k].mean(0)
         power, vectors = torch.linalg.eigh((z @ z.T).double())
@@ -76,7 +75,7 @@ class Directions:
             raise InputError(f"The saved prior must be trained with delta_t={MIDPOINT} or more.")
         gaussian = GaussianPrior(record.tensors["modes"], record.tensors["variances"])
         kept = Record(record.settings, prior.to_record().tensors)
-        return cls((prior.mean, prior.spread), gaussian, 0.0, prior, kept, window)
+        return cls(prior.units, gaussian, 0.0, prior, kept, window)
 
     def along(self, gradient: Tensor, z: Tensor) -> Tensor:
         """The denoiser's Jacobian at z, applied to `gradient`, up to a factor."""
@@ -104,7 +103,7 @@ class Directions:
             )[0].to(z)
 
     def to_record(self) -> Record:
-        tensors = {"mean": self.units[0], "spread": self.units[1]}
+        tensors = self.units.tensors()
         tensors |= {"modes": self.gaussian.modes, "variances": self.gaussian.variances}
         return self.trained_record or Record({"rest": self.rest}, tensors)
 
@@ -114,7 +113,7 @@ class Directions:
             return cls.from_prior(record, hardware, window)
         tensors = record.tensors
         gaussian = GaussianPrior(tensors["modes"], tensors["variances"])
-        return cls((tensors["mean"], tensors["spread"]), gaussian, record.settings["rest"])
+        return cls(Units.from_tensors(tensors), gaussian, record.settings["rest"])
 
 
 class Preconditioner:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from counterbold import store
+from counterbold.data.units import Units
 from counterbold.networks.bolt import BoltDenoiser, BoltShape
 from counterbold.networks.unet import UnetDenoiser
 from counterbold.priors.denoiser import FrozenDenoiser, Network, NetworkDenoiser
@@ -46,23 +47,16 @@ class PriorDesign:
 
 @dataclass
 class FractionalPrior:
-    """Works in standard units: (x − mean) / spread, per region, over the training scans."""
+    """A denoiser for each fraction of the diffusion process. They work in standard units."""
 
     design: PriorDesign
     hardware: Hardware
-    mean: Tensor
-    spread: Tensor
+    units: Units
     gaussian: GaussianPrior
     teachers: list[Network] = field(default_factory=list)  # undistilled, by fraction
     students: list[Network] = field(default_factory=list)
     history: list[dict[str, Any]] = field(default_factory=list)  # a row per training stage
     _frozen: dict[int, FrozenDenoiser] = field(default_factory=dict, init=False, repr=False)
-
-    def standardize(self, x: Tensor) -> Tensor:
-        return (x - self.mean.to(x)) / self.spread.to(x)
-
-    def restore(self, z: Tensor) -> Tensor:
-        return z * self.spread.to(z) + self.mean.to(z)
 
     def denoiser(self, network: Network, step: int) -> NetworkDenoiser:
         return NetworkDenoiser(network, self.gaussian if self.design.gaussian_start else None, step)
@@ -76,7 +70,7 @@ class FractionalPrior:
         return self._frozen[fraction](x, int(t))
 
     def to_record(self) -> store.Record:
-        tensors = {"mean": self.mean, "spread": self.spread}
+        tensors = self.units.tensors()
         tensors |= {"modes": self.gaussian.modes, "variances": self.gaussian.variances}
         for f, (teacher, student) in enumerate(zip(self.teachers, self.students, strict=True)):
             tensors |= store.nest(f"teacher.{f}", teacher.state_dict())
@@ -106,8 +100,7 @@ class FractionalPrior:
         return cls(
             design,
             hardware,
-            tensors["mean"],
-            tensors["spread"],
+            Units.from_tensors(tensors),
             GaussianPrior(tensors["modes"].to(hardware.device), tensors["variances"]),
             networks("teacher"),
             networks("student" if design.phases else "teacher"),

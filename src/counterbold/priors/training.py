@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import standard_units
 from counterbold.data.scan import Scan
+from counterbold.data.units import Units
 from counterbold.data.windows import random_crops, uncensored_spans, window_starts
 from counterbold.priors.denoiser import Network
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
@@ -50,12 +50,11 @@ class Pieces:
 
     cohort: Cohort
     window: int
-    mean: Tensor
-    spread: Tensor
+    units: Units
 
     def __iter__(self) -> Iterator[Tensor]:
         for scan in self.cohort:
-            z = (torch.tensor(scan.array) - self.mean) / self.spread * torch.tensor(~scan.missing)
+            z = self.units.standardize_scan(scan)
             for start, stop in uncensored_spans(scan, self.window):
                 for offset in window_starts(stop - start, self.window):
                     yield z[start:stop][offset : offset + self.window]
@@ -63,10 +62,10 @@ class Pieces:
 
 def untrained_prior(train: Cohort, design: PriorDesign, hardware: Hardware) -> FractionalPrior:
     """The units and the Gaussian, which need no optimiser."""
-    mean, spread = standard_units(train)
+    units = Units.of(train)
     frames = min(design.window, max(scan.frames for scan in train))
-    gaussian = GaussianPrior.fit(Pieces(train, frames, mean, spread), frames, hardware.device)
-    return FractionalPrior(design, hardware, mean, spread, gaussian)
+    gaussian = GaussianPrior.fit(Pieces(train, frames, units), frames, hardware.device)
+    return FractionalPrior(design, hardware, units, gaussian)
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class PriorTraining:
         total = (design.fraction(t) + 1) * (recipe.teacher_steps + design.phases * phase_cost)
         phases = [0, design.phases] if design.direct and design.phases else range(design.phases + 1)
         with seeded(device, self.trainer.options.seed, "denoiser", fraction):
-            first = network = design.network(len(prior.mean)).to(device)
+            first = network = design.network(len(prior.units.mean)).to(device)
         self._fit(network, None, fraction, 0, 1, recipe.teacher_steps / total)
         for last, phase in pairwise(phases):
             teacher, network = prior.denoiser(network, 2**last), copy.deepcopy(network)
@@ -160,5 +159,7 @@ class PriorTraining:
         """A batch in standard units, and its measured regions (batch, 1, regions)."""
         device = self.trainer.hardware.device
         present = torch.tensor(np.stack([~scan.missing for scan in scans]), device=device)[:, None]
-        crops = self.prior.standardize(random_crops(scans, self.prior.design.window).to(device))
+        crops = self.prior.units.standardize(
+            random_crops(scans, self.prior.design.window).to(device)
+        )
         return crops.clamp(-CLIP, CLIP) * present, present

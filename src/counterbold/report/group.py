@@ -11,7 +11,7 @@ from matplotlib.patches import Patch
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.splits import round_robin
 from counterbold.data.task import Event
-from counterbold.features.connectivity import pairs
+from counterbold.features.family import pairs
 from counterbold.report.brains import Brains
 from counterbold.report.figures import FAINT, FOUND, INK, WIDTH, plain, reach, short
 from counterbold.report.places import place_names

@@ -22,7 +22,7 @@ from counterbold.errors import InputError, require_choice
 from counterbold.evaluation.crossfit import as_cohorts
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.result import Result
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 from counterbold.stats.accounts import description
 from counterbold.stats.refit import refit_null
 from counterbold.stats.retraining import Retrain
@@ -77,7 +77,7 @@ def summarize(
     if names and result.cohort:
         Nuisances.of(known_scans(result), names)  # to refuse an unknown name now
     source = result.in_source()
-    fields = Fields.of(source, result.anatomy.networks, _contrast(result, contrast))
+    fields = FeatureSet.of(source, result.anatomy.networks, _contrast(result, contrast))
     changes = Changes(source, fields)
     key = fingerprint(permutations, fields.contrast, *names or ())
     # No key can tell what a function does, so nothing that `retrain` made is used again.

@@ -14,7 +14,7 @@ from counterbold.differences.views import BINS, View, counted
 from counterbold.errors import InputError, Interrupted
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.result import EditRequest, Result
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 from counterbold.runtime.jobs import jobs, run_jobs
 from counterbold.runtime.progress import quietly
 from counterbold.runtime.seeds import derive_seed
@@ -26,7 +26,7 @@ from counterbold.store import Record, RecordCache, fingerprint
 
 def refit_null(
     result: Result,
-    fields: Fields,
+    fields: FeatureSet,
     surrogate: Null,
     adjust: Adjust,
     retrain: Retrain | None,
@@ -71,7 +71,7 @@ class Rounds:
     training: list[Cohort]  # of each fold
     explained: Cohort
     request: EditRequest
-    fields: Fields
+    fields: FeatureSet
     views: list[View]
     adjust: Adjust
     retrain: Retrain | None

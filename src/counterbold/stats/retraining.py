@@ -13,7 +13,7 @@ from counterbold.classifiers.builtin.catalogue import train_classifier
 from counterbold.classifiers.builtin.reference import Builtin
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import as_series, standard_units
+from counterbold.data.units import Units
 from counterbold.differences.nuisances import Adjust, number
 from counterbold.errors import InputError
 from counterbold.stats.shuffling import with_shuffled_labels
@@ -34,7 +34,7 @@ def recipe_of(model: Model, given: Retrain | None = None) -> Retrain:
         options |= {"max_steps": known["steps"]} if "steps" in known else {}
         options |= {"weights": "none"} if known.get("pretrained") is False else {}
         return lambda cohort: train_classifier(cohort, known["name"], **options)
-    if hasattr(model.model, "get_params") and model.window is None:
+    if hasattr(model.model, "get_params") and model.inputs.window is None:
         return lambda cohort: _cloned(model, cohort)
     raise InputError("This needs retrain=, a function from a cohort to a newly trained model.")
 
@@ -42,12 +42,12 @@ def recipe_of(model: Model, given: Retrain | None = None) -> Retrain:
 def _cloned(model: Model, cohort: Cohort) -> Model:
     from sklearn.base import clone
 
-    turned = model.layout == "regions,frames" and cohort[0].array.ndim == 2
+    turned = model.inputs.layout == "regions,frames" and cohort[0].array.ndim == 2
     scans = [(scan.array.T if turned else scan.array).astype(float) for scan in cohort]
     x = np.stack(scans) if len({scan.shape for scan in scans}) == 1 else scans
     y = cohort.labels if model.classes else [number(label) for label in cohort.labels]
     wrap = Classifier if model.classes else Regressor
-    return wrap(clone(model.model).fit(x, np.array(y)), layout=model.layout)
+    return wrap(clone(model.model).fit(x, np.array(y)), layout=model.inputs.layout)
 
 
 def shuffled(
@@ -68,14 +68,14 @@ def randomised(model: Model, sample: Cohort, rng: np.random.Generator) -> Model:
         for name, weight in twin.model.state_dict().items():
             if weight.ndim > 1 and weight.is_floating_point() and "weight" in name:
                 weight.copy_(weight.flatten()[rng.permutation(weight.numel())].view(weight.shape))
-    order, units = torch.tensor(rng.permutation(len(sample.regions))), standard_units(sample)
+    order, units = torch.tensor(rng.permutation(len(sample.regions))), Units.of(sample)
+    kind = sample.scan_kind
     shift, scale = torch.tensor(0.0), torch.tensor(1.0)
 
     def scores(x: Tensor) -> Tensor:
-        mean, spread = (unit.to(x) for unit in units)
-        series = as_series(x, sample.kind)
-        moved = ((series - mean) / spread * (series != 0))[..., order] * spread + mean
-        return twin.forward(moved.reshape(x.shape)) * scale.to(x) + shift.to(x)
+        encoded = kind.encode(x)
+        moved = units.restore(units.standardize(encoded, encoded != 0)[..., order])
+        return twin.forward(kind.decode(moved, x)) * scale.to(x) + shift.to(x)
 
     random = Classifier(scores, model.classes) if model.classes else Regressor(scores)
     real, found = model.scores(sample), random.scores(sample)

@@ -23,19 +23,17 @@ from counterbold.differences.views import (
     View,
     rms,
     share_bins,
-    whole,
 )
-from counterbold.features.fields import Fields
+from counterbold.features.feature_set import FeatureSet
 from counterbold.store import Record
 
 ALPHA = 0.05
 
 
-def edit_bins(fields: Fields, view: View, mean: Callable[[str], np.ndarray]) -> np.ndarray:
+def edit_bins(fields: FeatureSet, view: View, mean: Callable[[str], np.ndarray]) -> np.ndarray:
     """(2, rows): `share_bins` of the mean edit, which is given by family."""
     own, total = (
-        np.nan_to_num(mean(f)).astype(np.float32)[:, None]
-        for f in (view[1], whole(fields, view[1]))
+        np.nan_to_num(mean(f)).astype(np.float32)[:, None] for f in (view[1], fields[view[1]].whole)
     )
     return share_bins(fields, view, own, rms(total))[..., 0]
 

@@ -13,9 +13,10 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.splits import fold_numbers, subsample
 from counterbold.differences.nuisances import Adjust
 from counterbold.differences.views import View
-from counterbold.features.connectivity import pairs
-from counterbold.features.fields import Fields, mean_of_known
+from counterbold.features.family import pairs
+from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import GroupMean
+from counterbold.features.pooling import mean_of_known
 from counterbold.stats.significance import ALPHA, Null, edit_bins
 
 Direction = tuple[str, str]
@@ -36,7 +37,7 @@ def by_direction(explanations: Iterable[Explanation]) -> dict[Direction, list[Ex
 class Changes:
     """Mean changes of the flipped scans, each computed once, for two halves of the people."""
 
-    def __init__(self, explanations: Iterable[Explanation], fields: Fields) -> None:
+    def __init__(self, explanations: Iterable[Explanation], fields: FeatureSet) -> None:
         self.directions, self.fields = by_direction(explanations), fields
         self.fewest = 1  # people, below which a mean is withheld
         self._halves: dict[tuple[Direction, str], list[GroupMean]] = {}
@@ -63,8 +64,8 @@ class Changes:
     @cached_property
     def main_family(self) -> str:
         """Connections, unless the edits mostly raise and lower whole blocks."""
-        if not self.fields.frames:
-            return "activation"
+        if not self.fields.kind.has_time:
+            return self.fields.main_family.name
         flipped = [e for scans in self.directions.values() for e in scans]
         if self.fields.block_means and flipped:
             shares = [_share_in_means(e) for e in subsample(flipped, SAMPLED_SCANS)]
@@ -73,7 +74,7 @@ class Changes:
 
     def shared(self, mean: GroupMean) -> np.ndarray:
         """(regions,): the RMS of a region's mean changes, in which resampling noise cancels."""
-        return np.sqrt(self.fields.by_region(self.main_family, mean.effect**2))
+        return np.sqrt(self.fields[self.main_family].by_region(mean.effect**2))
 
 
 def _share_in_means(e: Explanation) -> float:
@@ -121,7 +122,7 @@ class Summary:
 
         def blocks(direction: Direction, own: list[Explanation]) -> Iterable[dict[str, Any]]:
             means = {"magnitude": (GroupMean.of(own, Explanation.region_change), "")}
-            if fields.frames:
+            if fields.kind.has_connections:
                 means["connectivity"] = self.changes.mean(direction, "coupling"), "connections"
             if fields.has_activation:
                 means["activation"] = self.changes.mean(direction, "activation"), "activation"
@@ -134,7 +135,7 @@ class Summary:
     @cached_property
     def connections(self) -> pd.DataFrame:
         """A row per direction and pair of regions: the change in Fisher z."""
-        a, b = pairs(len(self.names) if self.fields.frames else 0)
+        a, b = pairs(len(self.names) if self.fields.kind.has_connections else 0)
         return self._pairs("connections", {"region_a": self.names[a], "region_b": self.names[b]})
 
     @cached_property
@@ -164,7 +165,7 @@ class Summary:
             yield when | {"measure": "activation"} | tested
 
         columns = ["frame", "seconds", "measure", *ESTIMATES]
-        table = self._table(blocks if fields.frames else lambda *_: (), columns)
+        table = self._table(blocks if fields.kind.has_time else lambda *_: (), columns)
         return table[table.n_people > 0].reset_index(drop=True)
 
     @cached_property
@@ -193,7 +194,7 @@ class Summary:
 
         These are the connections with the largest absolute mean change, averaged over targets.
         """
-        (a, b), tables = pairs(len(self.names) if self.fields.frames else 0), []
+        (a, b), tables = pairs(len(self.names) if self.fields.kind.has_connections else 0), []
         for source in self.sources if len(a) else ():
             size = np.nan_to_num(self._over_targets(source, "connections", np.abs))
             top = np.argsort(-size, kind="stable")[: max(1, round(TOP_SHARE * len(size)))]

@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from counterbold import store
 from counterbold.classifiers.builtin.reference import Builtin
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import standard_units
+from counterbold.data.units import Units
 from counterbold.data.windows import balanced_rows, random_crops
 from counterbold.networks.bolt import BoltClassifier, BoltShape
 from counterbold.runtime.hardware import Hardware
@@ -90,7 +90,7 @@ class ScaledBolt(nn.Module):
         self.bolt = BoltClassifier(regions, classes, shape)
 
     def standardize(self, x: Tensor) -> Tensor:
-        return (x - self.mean * (x != 0)) / self.spread  # a missing entry is zero in any units
+        return Units(self.mean, self.spread).standardize(x, x != 0)
 
     def forward(self, x: Tensor) -> Tensor:
         return self.bolt(self.standardize(x))
@@ -116,7 +116,7 @@ class Bolt(Builtin):
         settings = cls.settings_for(cohort, name) | {"preset": preset, "seed": trainer.options.seed}
         classifier = cls(settings | {"shape": asdict(recipe.shape)}, trainer.hardware)
         model = classifier.model
-        for buffer, values in zip((model.mean, model.spread), standard_units(train), strict=True):
+        for buffer, values in zip((model.mean, model.spread), Units.of(train), strict=True):
             buffer.copy_(values)
         labels = torch.tensor([classifier.index(label) for label in train.labels])
 

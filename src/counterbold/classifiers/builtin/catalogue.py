@@ -9,7 +9,7 @@ import torch
 from counterbold import store
 from counterbold.classifiers.builtin.bolt import Bolt
 from counterbold.classifiers.builtin.convolutional import Convolutional
-from counterbold.classifiers.builtin.reference import Builtin, Reference
+from counterbold.classifiers.builtin.reference import LINEAR_MODELS, Builtin, Reference
 from counterbold.data.cohort import Cohort
 from counterbold.data.keys import cohort_key
 from counterbold.errors import InputError, format_names, require_choice
@@ -19,9 +19,7 @@ from counterbold.runtime.trainer import Trainer, Training
 
 CLASSIFIERS: dict[str, Any] = {
     "auto": Reference,
-    "connectivity": Reference,
-    "activation": Reference,
-    "pattern": Reference,
+    **dict.fromkeys(LINEAR_MODELS, Reference),
     "bolt": Bolt,
     "cnn": Convolutional,
     "vgg16": Convolutional,

@@ -1,105 +1,103 @@
-"""One linear model on patterns and connectivity: reference classifier, witness and probe."""
+"""One linear model on families of features: the built-in classifier, the witness and the probe."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from counterbold.data.moments import as_series
+from counterbold.data.kinds import KINDS, kind_from_settings
 from counterbold.data.splits import fold_numbers
-from counterbold.features.connectivity import connectivity, edges
+from counterbold.data.windows import crop_or_pad
+from counterbold.features import FAMILIES
+from counterbold.features.axes import FeatureAxes
 from counterbold.runtime import products
 
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # relative to a scan's squared length
 
 
-def crop_or_pad(x: Tensor, frames: int, fill: Tensor | float = 0.0) -> Tensor:
-    """Crop or extend (..., frames, n) in time."""
-    if x.shape[-2] >= frames:
-        return x[..., :frames, :]
-    extra = x.new_zeros(*x.shape[:-2], frames - x.shape[-2], x.shape[-1]) + fill
-    return torch.cat([x, extra], -2)
-
-
 class Features(nn.Module):
-    """A scan's first `frames` frames, then its connections if `frame_weights` has any."""
+    """Some families of features, side by side, as a linear model takes them."""
 
     frame_weights: Tensor
 
-    def __init__(self, frames: int, frame_weights: Tensor) -> None:
-        """frame_weights: (n, 1), in connectivity. Later frames get their mean."""
+    def __init__(
+        self,
+        axes: FeatureAxes,
+        families: Sequence[str],
+        frame_weights: Tensor | None = None,
+        scale: float = 1.0,
+    ) -> None:
+        """frame_weights: (n, 1); later frames get their mean. scale: of the first family."""
         super().__init__()
-        self.frames = frames
-        self.register_buffer("frame_weights", frame_weights)
-
-    def forward(self, x: Tensor) -> Tensor:
-        """(batch, frames, regions) -> (batch, features)."""
-        pattern = self.pattern(x).flatten(1)
-        if not len(self.frame_weights):
-            return pattern
-        weights = crop_or_pad(self.frame_weights, x.shape[1], self.frame_weights.mean())
-        measured = (x != 0).any(2, keepdim=True)
-        return torch.cat([pattern, edges(connectivity(x, weights * measured))], 1)
-
-    def pattern(self, x: Tensor) -> Tensor:
-        return crop_or_pad(x, self.frames)
-
-
-class Response(Features):
-    """A task's response times `scale`, then the connections if they are asked for.
-
-    The response is the first `frames` frames or, if that is 0, each region's mean. A frame that is
-    censored or past the scan's end counts as that mean, so it says nothing of its own.
-    """
-
-    response_frames: Tensor
-    scale: Tensor
-
-    def __init__(self, frames: int, connections: bool = False, scale: float = 1.0) -> None:
-        super().__init__(frames, torch.ones(1, 1) if connections else torch.ones(0, 1))
-        self.register_buffer("response_frames", torch.tensor([frames]))
-        self.register_buffer("scale", torch.tensor([scale]))
-
-    def pattern(self, x: Tensor) -> Tensor:
-        measured = (x != 0).any(2, keepdim=True)
-        mean = x.where(measured, 0).sum(1, keepdim=True) / measured.sum(1, keepdim=True).clamp(
-            min=1
+        self.axes = axes
+        self.families = list(families)
+        self.scale = scale
+        self.register_buffer(
+            "frame_weights", torch.ones(1, 1) if frame_weights is None else frame_weights
         )
-        if not self.frames:
-            return self.scale * mean
-        return self.scale * crop_or_pad(x.where(measured, mean), self.frames, mean)
+
+    def forward(self, z: Tensor) -> Tensor:
+        """Encoded scans (batch, frames, elements) -> (batch, features)."""
+        weights = crop_or_pad(self.frame_weights, z.shape[1], self.frame_weights.mean())
+        # A model gets no mask, so it tells a censored frame by its zeros.
+        weights = weights * (z != 0).any(2, keepdim=True)
+        first, *others = (FAMILIES[name](self.axes)(z, weights) for name in self.families)
+        first = first if self.scale == 1 else self.scale * first
+        return torch.cat([first, *others], 1) if others else first
+
+    def describe(self) -> dict[str, Any]:
+        """Give the settings that `Linear.restored` needs beside the tensors."""
+        sizes = {"regions": self.axes.regions, "frames": self.axes.frames}
+        choice = {"families": self.families, "scale": self.scale}
+        return {"kind": asdict(self.axes.kind)} | sizes | choice
 
 
 class Linear(nn.Module):
+    """An affine function of `Features`."""
+
     weight: Tensor  # (features, outputs)
     bias: Tensor
 
-    def __init__(
-        self, features: Features, weight: Tensor, bias: Tensor, kind: str = "series"
-    ) -> None:
+    def __init__(self, features: Features, weight: Tensor, bias: Tensor) -> None:
         super().__init__()
-        self.features, self.kind = features, kind
+        self.features = features
         self.register_buffer("weight", weight)
         self.register_buffer("bias", bias)
 
     def forward(self, x: Tensor) -> Tensor:
+        return self.of_encoded(self.features.axes.kind.encode(x))
+
+    def of_encoded(self, z: Tensor) -> Tensor:
+        """(batch, frames, elements) -> (batch, outputs)."""
         # In float64: patterns in raw units can be far larger than their differences.
-        exact = torch.float32 if x.device.type == "mps" else torch.float64
-        features = self.features(as_series(x, self.kind).to(self.weight))
-        return (features.to(exact) @ self.weight.to(exact) + self.bias).to(x)
+        exact = torch.float32 if z.device.type == "mps" else torch.float64
+        features = self.features(z.to(self.weight))
+        return (features.to(exact) @ self.weight.to(exact) + self.bias).to(z)
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor], regions: int, kind: str) -> "Linear":
-        weights = tensors["features.frame_weights"]
-        features: Features
-        if "features.scale" in tensors:
-            frames, scale = tensors["features.response_frames"], tensors["features.scale"]
-            features = Response(int(frames), len(weights) > 0, float(scale))
-        else:
-            connections = regions * (regions - 1) // 2 if len(weights) else 0
-            features = Features((len(tensors["weight"]) - connections) // regions, weights)
-        return cls(features, tensors["weight"], tensors["bias"], kind)
+    def restored(cls, settings: dict[str, Any], tensors: dict[str, Tensor]) -> "Linear":
+        """Rebuild a model from `Features.describe` and its state."""
+        kind = kind_from_settings(settings["kind"])
+        axes = FeatureAxes(kind, settings["regions"], settings["frames"])
+        frame_weights = tensors["features.frame_weights"]
+        features = Features(axes, settings["families"], frame_weights, settings["scale"])
+        return cls(features, tensors["weight"], tensors["bias"])
+
+    @classmethod
+    def from_format_1(cls, tensors: dict[str, Tensor], regions: int, kind: str) -> "Linear":
+        """Format 1 names no families: a pattern, then connections if frames have weights."""
+        frame_weights = tensors["features.frame_weights"]
+        has_connections = len(frame_weights) > 0
+        connections = regions * (regions - 1) // 2 if has_connections else 0
+        frames = (len(tensors["weight"]) - connections) // regions
+        families = ["pattern"] if frames else []
+        if has_connections:
+            families.append("connections")
+        axes = FeatureAxes(KINDS[kind](), regions, frames)
+        features = Features(axes, families, frame_weights if has_connections else None)
+        return cls(features, tensors["weight"], tensors["bias"])
 
 
 @dataclass(frozen=True)

@@ -14,18 +14,16 @@ from counterbold.classifiers.adapter import Classifier
 from counterbold.classifiers.builtin.linear import (
     Features,
     Linear,
-    Response,
     Ridge,
     balancing_weights,
     fit_ridge,
 )
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import as_series
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
-from counterbold.features.activation import have_activation
+from counterbold.features import FAMILIES
+from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import correlations
-from counterbold.features.time_course import have_frame_times
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import stacked
 from counterbold.runtime.trainer import Trainer
@@ -35,10 +33,11 @@ MOST_VALUES = 1 << 28  # scans × features
 SCREENED_SCANS, SCREENED_VALUES = 1000, 1 << 25  # on which features are chosen
 SHORT_SHARE = 0.1  # of the scans, which may end before the time-locked pattern does
 LEAST_GAIN = 0.02  # in accuracy, which two families together must add to the better one
-UNSUITED = {
-    "activation": "each is z-scored on its own, or has the same mean; scale blocks by run",
-    "pattern": "frames were taken out of them at unknown times",
+# The families that a linear model can be fitted to, by the name that users call that model.
+LINEAR_MODELS = {
+    name: family for family in FAMILIES.values() if (name := family.classifier_name()) is not None
 }
+AUTOMATIC = ("connectivity", "activation", "pattern")  # what "auto" tries, the plainest first
 
 
 class Builtin(Classifier):
@@ -79,17 +78,26 @@ class Builtin(Classifier):
 
 
 def feature_choices(cohort: Cohort) -> dict[str, Features]:
-    """The single families of features that suit a cohort, the plainest first."""
-    if cohort.kind == "map":
-        return {"pattern": Features(1, torch.ones(0, 1))}
+    """List the single families that "auto" tries for a cohort, the plainest first."""
+    kind = cohort.scan_kind
+    if not kind.has_time:
+        name = "connectivity" if kind.has_connections else "pattern"
+        return {name: named_features(cohort, name)}
     if cohort[0].missing.size < 2:
         raise InputError("A series needs two or more regions for the built-in linear models.")
-    choices = {"connectivity": Features(0, torch.ones(1, 1))}
-    if have_activation(cohort):
-        choices["activation"] = Response(0)
-    if have_frame_times(cohort):
-        choices["pattern"] = Response(shared_frames(cohort))
-    return choices
+    usable = [name for name in AUTOMATIC if LINEAR_MODELS[name].obstacle(cohort) is None]
+    return {name: named_features(cohort, name) for name in usable}
+
+
+def named_features(cohort: Cohort, name: str) -> Features:
+    """Set up the features of one of the `LINEAR_MODELS`, or say why the scans do not have them."""
+    family, kind = LINEAR_MODELS[name], cohort.scan_kind
+    if not family.applies_to(kind):
+        raise InputError(f"The {name} classifier takes no {kind.noun} (kind {kind.name!r}).")
+    if obstacle := family.obstacle(cohort):
+        raise InputError(f"These scans cannot be classified by their {name}: {obstacle}.")
+    frames = shared_frames(cohort) if kind.has_time and family.needs_frame_times else 0
+    return Features(FeatureAxes(kind, cohort[0].missing.size, frames), [family.name])
 
 
 def shared_frames(cohort: Cohort) -> int:
@@ -99,12 +107,10 @@ def shared_frames(cohort: Cohort) -> int:
 
 
 def features_of(cohort: Cohort, features: Features) -> torch.Tensor:
-    is_pearson = not features.frames and len(features.frame_weights) == 1
-    if is_pearson and not isinstance(features, Response):
-        return stacked(correlations, cohort)
-    return stacked(
-        lambda s: features(as_series(torch.tensor(s.array)[None], cohort.kind))[0], cohort
-    )
+    """Compute (scans, features)."""
+    if features.families == ["connections"]:
+        return stacked(correlations, cohort)  # which are remembered
+    return stacked(lambda scan: features(torch.tensor(scan.encoded)[None])[0], cohort)
 
 
 def scans_that_fit(cohort: Cohort, width: int) -> Cohort:
@@ -151,7 +157,8 @@ def best_features(cohort: Cohort, errors: float = 3.0) -> tuple[str, Features]:
     to_beat = rate - max(LEAST_GAIN, math.sqrt(rate * (1 - rate) / len(cohort)))
     if fits[plainest].quality > chance and to_beat > 0:
         scale = _spread(cohort, choices[plainest]) / _spread(cohort, choices[response])
-        both = Response(choices[response].frames, connections=True, scale=scale)
+        families = [*choices[response].families, "connections"]
+        both = Features(choices[response].axes, families, scale=scale)
         if _validated(cohort, both).error_rate < to_beat:
             return f"{response}+{plainest}", both
     return single, choices[single]
@@ -166,30 +173,23 @@ def _validated(cohort: Cohort, features: Features) -> Validated:
 
 def _screened(cohort: Cohort, response: Features) -> Validated:
     """A response lasts many frames, so a large cohort is tried on some of them."""
-    step = math.ceil(len(cohort) * response.frames * cohort[0].missing.size / SCREENED_VALUES)
+    frames = response.axes.frames
+    step = math.ceil(len(cohort) * frames * cohort[0].missing.size / SCREENED_VALUES)
     if step <= 1:
         return _validated(cohort, response)
-    kept = slice(0, response.frames, step)
+    kept = slice(0, frames, step)
     thinned = cohort.subset(
         replace(scan, source=scan.array[kept].copy(), censored=scan.censored[kept])
         for scan in cohort
     )
-    return _validated(thinned, Response(math.ceil(response.frames / step)))
+    axes = replace(response.axes, frames=math.ceil(frames / step))
+    return _validated(thinned, Features(axes, response.families))
 
 
 def _spread(cohort: Cohort, features: Features) -> float:
     """Of a family as a whole, by which two families get an equal say."""
     x = features_of(cohort.subset(subsample(cohort, 100)), features)
     return float((x - x.mean(0)).norm().clamp(min=1e-15))
-
-
-def _named_features(cohort: Cohort, name: str) -> Features:
-    if name != "pattern":
-        cohort.require_kind("series", f"The {name} classifier")
-    choices = feature_choices(cohort)
-    if name not in choices:
-        raise InputError(f"These scans cannot be classified by their {name}: {UNSUITED[name]}.")
-    return choices[name]
 
 
 class Reference(Builtin):
@@ -200,20 +200,23 @@ class Reference(Builtin):
         if name == "auto":
             chosen, features = best_features(train, errors=1.0)
         else:
-            chosen, features = name, _named_features(train, name)
+            chosen, features = name, named_features(train, name)
         ridge = fit_labels(train, features, cohort.classes)
         # The log-odds of Gaussian scores whose correlation with the classes is `quality`.
         quality = min(max(ridge.quality, 0.1), 0.95)
         sharpness = len(cohort.classes) * quality / (1 - quality**2)
-        model = Linear(features, sharpness * ridge.weight, sharpness * ridge.bias, cohort.kind)
+        model = Linear(features, sharpness * ridge.weight, sharpness * ridge.bias)
         if chosen in ("connectivity", "pattern"):  # the others are trained again by choosing again
             name = chosen
-        return cls(model, cls.settings_for(cohort, name) | {"features": chosen})
+        return cls(
+            model,
+            cls.settings_for(cohort, name) | {"features": chosen, "linear": features.describe()},
+        )
 
     @classmethod
     def load(cls, record: store.Record, hardware: Hardware) -> "Reference":
         settings = record.settings
-        return cls(
-            Linear.from_tensors(record.tensors, len(settings["regions"]), settings["data"]),
-            settings,
-        )
+        if record.version > 1:
+            return cls(Linear.restored(settings["linear"], record.tensors), settings)
+        model = Linear.from_format_1(record.tensors, len(settings["regions"]), settings["data"])
+        return cls(model, settings | {"linear": model.features.describe()})

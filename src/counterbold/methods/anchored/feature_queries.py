@@ -10,8 +10,8 @@ from torch import Tensor
 
 from counterbold.classifiers.adapter import Regressor
 from counterbold.classifiers.model import Function, Model
-from counterbold.methods.anchor import Anchor, Score
 from counterbold.methods.anchored.witness import shrunk
+from counterbold.methods.space import EditSpace, Score
 from counterbold.runtime.progress import progress
 
 FEWEST_QUERIES, QUERIES_PER_FEATURE = 2000, 4
@@ -19,7 +19,7 @@ MOST_VALUES, BATCH_VALUES = 1 << 27, 1 << 23  # queries × features
 
 
 def linearised(
-    model: Model, scans: Sequence[Anchor], score: Score, generator: torch.Generator
+    model: Model, scans: Sequence[EditSpace], score: Score, generator: torch.Generator
 ) -> Model | None:
     """The score as a linear function of the pipeline's own features, if it has such."""
     parts = model.in_two_parts(scans[0].x)

@@ -1,7 +1,7 @@
 """Anchored counterfactuals: start at the scan, and move only along directions that real scans
 vary in and that the classifier uses, until it is a typical member of the target class."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import combinations
@@ -15,19 +15,19 @@ from counterbold import store
 from counterbold.classifiers.builtin.linear import Features, balancing_weights
 from counterbold.classifiers.builtin.reference import scans_that_fit, shared_frames
 from counterbold.classifiers.model import Model
-from counterbold.classifiers.probing import batch_of
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
-from counterbold.methods.anchor import Anchor, Score
+from counterbold.features.axes import FeatureAxes
 from counterbold.methods.anchored.feature_queries import linearised
 from counterbold.methods.anchored.prototypes import Prototypes
 from counterbold.methods.anchored.queries import usage_from_queries
 from counterbold.methods.anchored.sensitivity import Sensitivity, usage_from_gradients
 from counterbold.methods.anchored.walk import Walk
 from counterbold.methods.anchored.witness import Witness, fit_witness
-from counterbold.methods.base import Method
+from counterbold.methods.base import Generators, Method
+from counterbold.methods.space import EditSpace, Score
 from counterbold.priors.directions import Directions
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import stacked
@@ -67,7 +67,6 @@ class Anchored(Method):
     directions: Directions
     witnesses: dict[Pair, Witness]
     margins: Tensor  # (classes,): the classifier's median margins on the validation scans
-    data: dict[str, Any]  # their kind, and whether they are z-scored
     differentiable: bool
     prototypes: Prototypes | None  # only without gradients
     _prior: tuple[store.Record, Hardware] | None = None
@@ -77,9 +76,8 @@ class Anchored(Method):
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         self.classifier = classifier
-        self.data = {"kind": train.kind, "standardized": train.standardized}
-        self.differentiable = classifier.has_slope(batch_of(train, 4))
-        frames = shared_frames(train) if train.kind == "series" else 0
+        self.differentiable = classifier.has_slope(train)
+        frames = shared_frames(train) if train.scan_kind.has_time else 0
         regions = len(train.regions)
         train = scans_that_fit(train, 2 * regions * (frames + regions // 2 if frames else 1))
         logits = classifier.scores(train)
@@ -96,6 +94,7 @@ class Anchored(Method):
             self.directions = Directions.from_prior(*self._prior, self.settings.window)
         else:
             self.directions = Directions.fit(train, logits.argmax(1))
+        self.units = self.directions.units
         pairs = list(combinations(range(len(classifier.classes)), 2)) or [(0, 0)]
         self.witnesses = {}
         with progress("Fitting the witness", len(pairs)) as advance:
@@ -105,10 +104,10 @@ class Anchored(Method):
         self.prototypes = None
         if not self.differentiable:
             self.prototypes = Prototypes.fit(
-                lambda row: self._anchor(train[row]),
+                lambda row: self._space_of(train[row], train),
                 logits,
                 classifier,
-                self._relevance() if train.kind == "map" else None,
+                None if train.scan_kind.has_time else self._relevance(),
                 generator(trainer.options.seed, "prototypes"),
             )
             self._close_unused_regions(train, self.prototypes)
@@ -118,9 +117,9 @@ class Anchored(Method):
 
     def _close_unused_regions(self, train: Cohort, prototypes: Prototypes) -> None:
         """Queries leave noise in a witness's gate, also where the model reads nothing at all."""
-        if train.kind == "series":
-            scans = [self._anchor(scan) for scan in subsample(train, TRIAL_SCANS)]
-            used = prototypes.used_regions(scans, self.classifier)
+        if train.scan_kind.has_time:
+            scans = [self._space_of(scan, train) for scan in subsample(train, TRIAL_SCANS)]
+            used = prototypes.used_regions(scans)
             self.witnesses = {k: replace(w, gate=w.gate * used) for k, w in self.witnesses.items()}
 
     def _fit_pair(self, train: Cohort, logits: Tensor, pair: Pair, seed: int) -> Witness:
@@ -136,32 +135,39 @@ class Anchored(Method):
         elif pair[1]:
             y = y / y.abs().median().clamp(min=1e-12)
         count = min(2 * USAGE_SCANS // max(2, logits.shape[1]), USAGE_VALUES // train[0].size)
-        few, model = [self._anchor(s) for s in subsample(train, max(24, count))], self.classifier
+        few, model = (
+            [self._space_of(s, train) for s in subsample(train, max(24, count))],
+            self.classifier,
+        )
         score = partial(contrast, pair=pair)
 
         def measure(features: Features, evidence: Tensor) -> Sensitivity:
             if self.differentiable:
-                return usage_from_gradients(few, model, score)
+                return usage_from_gradients(few, score)
             noise = generator(seed, "queries", pair)
             if surrogate := linearised(model, few, score, noise):
-                return usage_from_gradients(few, surrogate, lambda y: y[:, 0])
-            return usage_from_queries(few, model, score, features, evidence, noise)
+                judged = [replace(space, model=surrogate) for space in few]
+                return usage_from_gradients(judged, lambda y: y[:, 0])
+            return usage_from_queries(few, score, features, evidence, noise)
 
         def features_of(features: Features) -> Tensor:
-            return stacked(lambda scan: features(self._anchor(scan).start)[0], train)
+            return stacked(lambda scan: features(self._space_of(scan, train).start)[0], train)
 
-        frames = shared_frames(train) if train.kind == "series" else 1
-        witness = fit_witness(features_of, frames, y, weights, train.independent_groups, measure)
+        frames = shared_frames(train) if train.scan_kind.has_time else 1
+        axes = FeatureAxes(train.scan_kind, len(train.regions), frames)
+        witness = fit_witness(features_of, axes, y, weights, train.independent_groups, measure)
         return self._try_out(witness, subsample(few, TRIAL_SCANS), score, y)
 
-    def _try_out(self, witness: Witness, scans: list[Anchor], score: Score, y: Tensor) -> Witness:
+    def _try_out(
+        self, witness: Witness, scans: list[EditSpace], score: Score, y: Tensor
+    ) -> Witness:
         """Measure its edits. If the model ignores them, it uses something that no witness sees."""
         middle, gap = (y.min() + y.max()) / 2, 2 * y.std()
         lengths, gains, before, crossed = [], [], [], 0
         for scan in scans:
             side = (middle - witness.score(scan.start)).sign()
             z = Walk(scan, witness, self.directions, 1).with_witness(scan.start, side * gap)
-            old, new = score(self.classifier.logits(torch.cat([scan.x, scan.restore(z)])))
+            old, new = score(scan.model.logits(torch.cat([scan.x, scan.restore(z)])))
             lengths.append((z - scan.start).square().mean().sqrt())
             gains.append(side[0] * (new - old))
             before.append(old)
@@ -190,48 +196,42 @@ class Anchored(Method):
         medians = [(own if len(own) >= 3 else margins).nanmedian() for own in by_class]
         return torch.stack(medians).nan_to_num().clamp(min=1e-4)
 
-    def _anchor(self, scan: Scan) -> Anchor:
-        x, valid = (torch.tensor(array)[None] for array in (scan.array, scan.valid))
-        return Anchor.at(x, valid, self.directions.units, **self.data)
+    def _space_of(self, scan: Scan, cohort: Cohort) -> EditSpace:
+        return EditSpace.of([scan], self.classifier, self.units, cohort.standardized)
 
     def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
         """Follow the witness; then go on with the scans that the model is not content with."""
-        model, anchor = self.classifier, Anchor.at(x, free, self.directions.units, **self.data)
+        model, x = space.model, space.x
         wanted, enough = self._goals(target, strength)
-        z, rows = anchor.start.clone(), torch.arange(len(x), device=x.device)
+        z, rows = space.start.clone(), torch.arange(len(x), device=x.device)
         first = logits = model.logits(x)
         for turn in range(ROUNDS + 1):
             for own, witness, side in self._witnesses_for(logits, target[rows]):
                 at = rows[own]
-                walk = Walk(anchor[at], witness, self.directions, strength)
+                walk = Walk(space[at], witness, self.directions, strength)
                 score = partial(model.margin, target=target[at])
                 shortfall = wanted[at] - score(logits[own])
                 if self._model_leads(turn, witness):
                     rise = shortfall + self._push(turn, target[at], score(logits[own]))
-                    z[at] = walk.with_model(z[at], model, score, rise)
+                    z[at] = walk.with_model(z[at], score, rise)
                 elif model.classes:
                     z[at] = walk.with_witness(z[at], side * _to_class(walk, z[at], side, turn))
                 else:
                     gain = _gain(walk, z[at], (logits[own] - first[at])[:, 0])
                     z[at] = walk.with_witness(z[at], side * shortfall / gain)
-            logits = model.logits(anchor[rows].restore(z[rows]))
+            logits = space[rows].logits(z[rows])
             short = model.margin(logits, target[rows]) < enough[rows]
             rows, logits = rows[short], logits[short]
             if not (len(rows) and self._can_go_on(turn)):
                 break
         if self.prototypes:
             for row in rows[model.margin(logits, target[rows]) <= 0]:
-                scan, margin = anchor[row[None]], float(wanted[row])
-                moved = self.prototypes.approach(scan, model, target[row], margin)
+                scan, margin = space[row[None]], float(wanted[row])
+                moved = self.prototypes.approach(scan, target[row], margin)
                 z[row] = z[row] if moved is None else moved
-        return anchor.restore(z)
+        return space.restore(z)
 
     def _can_go_on(self, turn: int) -> bool:
         """Without a gradient, a witness that has not worked by now makes way for the prototypes."""
@@ -286,16 +286,20 @@ class Anchored(Method):
             tensors |= store.nest("prototypes", self.prototypes.tensors())
         for (lower, upper), witness in self.witnesses.items():
             tensors |= store.nest(f"witness.{lower}.{upper}", witness.tensors())
-        own = {"data": self.data, "differentiable": self.differentiable}
+        witnesses = [witness.model.features.describe() for witness in self.witnesses.values()]
+        own = {"differentiable": self.differentiable, "witnesses": witnesses}
         return store.Record(prior.settings | own | {"pairs": list(self.witnesses)}, tensors)
 
     def restore(self, record: store.Record, hardware: Hardware) -> None:
-        self.data, self.differentiable = record.settings["data"], record.settings["differentiable"]
+        self.differentiable = record.settings["differentiable"]
         self.directions = Directions.from_record(record, hardware, self.settings.window)
+        self.units = self.directions.units
         self.margins = record.tensors["margins"]
+        pairs = record.settings["pairs"]
+        features = record.settings["witnesses"] if record.version > 1 else [None] * len(pairs)
         self.witnesses = {
-            (a, b): Witness.from_tensors(store.unnest(f"witness.{a}.{b}", record.tensors))
-            for a, b in record.settings["pairs"]
+            (a, b): Witness.restored(settings, store.unnest(f"witness.{a}.{b}", record.tensors))
+            for (a, b), settings in zip(pairs, features, strict=True)
         }
         stored = store.unnest("prototypes", record.tensors)
         self.prototypes = Prototypes.from_tensors(stored) if stored else None
@@ -325,5 +329,5 @@ def _to_class(walk: Walk, z: Tensor, side: Tensor, turn: int) -> Tensor:
 
 def _gain(walk: Walk, z: Tensor, change: Tensor) -> Tensor:
     """The change in a regressor's prediction so far, per unit of the witness's."""
-    moved = walk.witness.score(z) - walk.witness.score(walk.anchor.start)
+    moved = walk.witness.score(z) - walk.witness.score(walk.space.start)
     return (change / moved).nan_to_num(1, 1, 1).clamp(0.25, 10)

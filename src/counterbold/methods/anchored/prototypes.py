@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold.classifiers.model import Model
-from counterbold.methods.anchor import Anchor, Score
+from counterbold.methods.space import EditSpace, Score
 
 PER_CLASS = 3
 MIXED_SCANS, DRAWS = (16, 4), 12  # the sizes of mixture to try, and how many of each
@@ -58,9 +58,9 @@ def with_phases_of(z: Tensor, prototype: Tensor) -> Tensor:
     return z.mean(0) + torch.fft.irfft((ours * gain).T, len(z), dim=0)
 
 
-def _answers(model: Model, score: Score, scan: Anchor, z: Tensor) -> Tensor:
+def _answers(score: Score, scan: EditSpace, z: Tensor) -> Tensor:
     """The score at points around one scan; −∞ where the model gives none."""
-    logits = [model.logits(scan.restore(scan.constrain(part))) for part in z.split(BATCH)]
+    logits = [scan.logits(scan.constrain(part)) for part in z.split(BATCH)]
     return score(torch.cat(logits)).nan_to_num(-torch.inf)
 
 
@@ -76,39 +76,40 @@ class Prototypes:
     @classmethod
     def fit(
         cls,
-        anchor_of: Callable[[int], Anchor],
+        space_of: Callable[[int], EditSpace],
         logits: Tensor,
         model: Model,
         relevance: Tensor | None,
         generator: torch.Generator,
     ) -> "Prototypes":
-        """anchor_of: the training scan of a row of `logits`. relevance: measured if None."""
+        """space_of: the training scan of a row of `logits`. relevance: measured if None."""
         scores = _class_scores(model, logits)
-        chosen = [_of_class(anchor_of, logits, model, score, generator) for score in scores]
+        chosen = [_of_class(space_of, logits, score, generator) for score in scores]
         frames = max(len(z) for group, _ in chosen for z in group)
         scans = torch.stack([repeated(z, frames) for group, _ in chosen for z in group])
         classes = torch.tensor([k for k, (group, _) in enumerate(chosen) for _ in group])
         if relevance is None:
-            furthest = [anchor_of(int(score(logits).argmin())) for score in scores]
+            furthest = [space_of(int(score(logits).argmin())) for score in scores]
             trials = zip(furthest, chosen, scores, strict=True)
             swaps = SWAPS // len(scores)
             relevance = torch.stack(
                 [
-                    _relevance(s, group[0], model, score, swaps, generator)
+                    _relevance(s, group[0], score, swaps, generator)
                     for s, (group, _), score in trials
                 ]
             ).mean(0)
         return cls(scans, classes, relevance, any(are_real for _, are_real in chosen))
 
-    def approach(self, scan: Anchor, model: Model, target: Tensor, wanted: float) -> Tensor | None:
+    def approach(self, scan: EditSpace, target: Tensor, wanted: float) -> Tensor | None:
         """The least move of one scan towards a prototype that gives the margin `wanted`, if any.
 
         It chooses a prototype, then how many of the most relevant regions, then how far.
         """
+        model = scan.model
         z, (k, score, goal) = scan.start[0], _aim(scan, model, target, wanted)
 
         def progress(points: Tensor) -> Tensor:
-            return _answers(model, score, scan, points)
+            return _answers(score, scan, points)
 
         ends = self._ends(z, k)
         if not len(ends):
@@ -124,15 +125,15 @@ class Prototypes:
         steps = BISECTIONS if model.classes else 2 * BISECTIONS
         return scan.constrain(_bisected(z, end, progress, goal, steps)[None])[0]
 
-    def used_regions(self, scans: Sequence[Anchor], model: Model) -> Tensor:
+    def used_regions(self, scans: Sequence[EditSpace]) -> Tensor:
         """(regions,): the fewest of the most relevant, beyond which no change alters an answer."""
-        answers = [model.logits(scan.x) for scan in scans]
+        answers = [scan.model.logits(scan.x) for scan in scans]
 
         def suffice(count: int) -> bool:
             for scan, answer in zip(scans, answers, strict=True):
                 z = scan.start
                 swapped = z.where(self._ranks < count, repeated(self.scans, z.shape[1]))
-                logits = model.logits(scan.restore(scan.constrain(swapped)))
+                logits = scan.logits(scan.constrain(swapped))
                 if not logits.allclose(answer, rtol=1e-4, atol=1e-5):
                     return False
             return True
@@ -182,7 +183,7 @@ def _margin_of(model: Model, target: Tensor) -> Score:
     return lambda logits: model.margin(logits, target.to(logits.device).expand(len(logits)))
 
 
-def _aim(scan: Anchor, model: Model, target: Tensor, wanted: float) -> tuple[int, Score, float]:
+def _aim(scan: EditSpace, model: Model, target: Tensor, wanted: float) -> tuple[int, Score, float]:
     """The class of prototypes, a score that rises on the way there, and the score to reach."""
     if model.classes:
         return int(target), _margin_of(model, target), wanted
@@ -197,9 +198,8 @@ def _aim(scan: Anchor, model: Model, target: Tensor, wanted: float) -> tuple[int
 
 
 def _of_class(
-    anchor_of: Callable[[int], Anchor],
+    space_of: Callable[[int], EditSpace],
     logits: Tensor,
-    model: Model,
     score: Score,
     generator: torch.Generator,
 ) -> tuple[list[Tensor], bool]:
@@ -211,22 +211,21 @@ def _of_class(
     def accepted_mixtures(size: int) -> Iterator[Tensor]:
         for _ in range(DRAWS):
             rows = members[torch.randperm(len(members), generator=generator)[:size]]
-            anchors = [anchor_of(row) for row in rows.tolist()]
-            longest = max(anchors, key=lambda anchor: anchor.start.shape[1])
-            z = mixture([anchor.start[0] for anchor in anchors], longest.start.shape[1])
-            if _answers(model, score, longest, z[None]) > 0:
+            spaces = [space_of(row) for row in rows.tolist()]
+            longest = max(spaces, key=lambda space: space.start.shape[1])
+            z = mixture([space.start[0] for space in spaces], longest.start.shape[1])
+            if _answers(score, longest, z[None]) > 0:
                 yield z
 
     for size in MIXED_SCANS:
         if mixtures := list(islice(accepted_mixtures(size), PER_CLASS)):
             return mixtures, False
-    return [anchor_of(row).start[0] for row in ranked[:PER_CLASS].tolist()], True
+    return [space_of(row).start[0] for row in ranked[:PER_CLASS].tolist()], True
 
 
 def _relevance(
-    scan: Anchor,
+    scan: EditSpace,
     prototype: Tensor,
-    model: Model,
     score: Score,
     swaps: int,
     generator: torch.Generator,
@@ -235,7 +234,7 @@ def _relevance(
     z = scan.start[0]
     taken = torch.rand(max(swaps, 2 * BATCH), 1, z.shape[1], generator=generator) < 0.5
     end = repeated(prototype, len(z))
-    scores = [_answers(model, score, scan, end.where(part, z)) for part in taken.split(BATCH)]
+    scores = [_answers(score, scan, end.where(part, z)) for part in taken.split(BATCH)]
     response = torch.cat(scores).nan_to_num(0, 0, 0)
     response = (response - response.mean()) / response.std().clamp(min=1e-30)
     return (response @ taken[:, 0].float()).abs() / len(taken)

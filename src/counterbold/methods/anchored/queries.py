@@ -7,12 +7,12 @@ from itertools import cycle, islice
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.builtin.linear import Features, crop_or_pad, fit_ridge
-from counterbold.classifiers.model import Model
+from counterbold.classifiers.builtin.linear import Features, fit_ridge
 from counterbold.data.splits import subsample
+from counterbold.data.windows import crop_or_pad
 from counterbold.features.connectivity import from_edges
-from counterbold.methods.anchor import Anchor, Score
 from counterbold.methods.anchored.sensitivity import Sensitivity
+from counterbold.methods.space import EditSpace, Score
 from counterbold.runtime.progress import progress
 
 ROUNDS = 75  # each nudges one scan BLOCKS times in all frames, then once in each block
@@ -25,7 +25,6 @@ FURTHEST = 8.0  # nudges, to look for the boundary in
 
 @dataclass(frozen=True)
 class Nudger:
-    model: Model
     score: Score
     pattern: Tensor  # (frames, regions) and (edges,): the class difference
     links: Tensor
@@ -39,16 +38,16 @@ class Nudger:
         mixing = torch.randn(len(self.links), generator=self.generator)
         return nudge(x, pattern, self.links * mixing)
 
-    def answers(self, scan: Anchor, changes: Tensor) -> tuple[Tensor, Tensor]:
+    def answers(self, scan: EditSpace, changes: Tensor) -> tuple[Tensor, Tensor]:
         z = scan.constrain(scan.start + changes)
-        return z, self.score(self.model.logits(scan.restore(z))).nan_to_num(0, 0, 0)
+        return z, self.score(scan.logits(z)).nan_to_num(0, 0, 0)
 
-    def either_way(self, scan: Anchor, changes: Tensor) -> tuple[Tensor, Tensor]:
+    def either_way(self, scan: EditSpace, changes: Tensor) -> tuple[Tensor, Tensor]:
         """The scans at +changes, then those at −changes; the differences in their scores."""
         z, scores = self.answers(scan, torch.cat([changes, -changes]))
         return z, torch.sub(*scores.chunk(2))
 
-    def at_boundary(self, scan: Anchor) -> Anchor:
+    def at_boundary(self, scan: EditSpace) -> EditSpace:
         """Moved along the class difference to the nearest change in the score's sign, if any."""
         along, low, high = nudge(scan.start[0], self.pattern, self.links), -FURTHEST, FURTHEST
         for _ in range(2):
@@ -99,8 +98,7 @@ def regress(
 
 
 def usage_from_queries(
-    scans: list[Anchor],
-    model: Model,
+    scans: list[EditSpace],
     score: Score,
     features: Features,
     evidence: Tensor,
@@ -108,8 +106,8 @@ def usage_from_queries(
 ) -> Sensitivity:
     """evidence: (features,), the class difference, shrunk where it may be noise."""
     regions, frames = scans[0].start.shape[2], max(scan.start.shape[1] for scan in scans)
-    size = features.frames * regions
-    nudger = Nudger(model, score, evidence[:size].view(-1, regions), evidence[size:], generator)
+    size = features.axes.frames * regions
+    nudger = Nudger(score, evidence[:size].view(-1, regions), evidence[size:], generator)
     moved, responses = torch.empty(ROUNDS, BLOCKS, len(evidence)), torch.empty(ROUNDS, BLOCKS)
     in_time = torch.zeros(frames)
     with progress("Querying the model", ROUNDS) as advance:
@@ -125,7 +123,9 @@ def usage_from_queries(
                 )
                 in_time += nudger.either_way(scan, changes[0] * each_block)[1][blocks(frames)] ** 2
             advance(1)
-    weight = regress(moved.flatten(0, 1), responses.flatten(), evidence, features.frames, regions)
+    weight = regress(
+        moved.flatten(0, 1), responses.flatten(), evidence, features.axes.frames, regions
+    )
     pattern, links = crop_or_pad(weight[:size].view(-1, regions), frames), weight[size:]
     if frames == 1:
         return Sensitivity(pattern, links, pattern.abs())

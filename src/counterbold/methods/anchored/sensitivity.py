@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.builtin.linear import crop_or_pad
-from counterbold.classifiers.model import Model
+from counterbold.data.windows import crop_or_pad
 from counterbold.features.connectivity import edges
-from counterbold.methods.anchor import Anchor, Score
+from counterbold.methods.space import EditSpace, Score
 
 
 @dataclass(frozen=True)
@@ -20,10 +19,10 @@ class Sensitivity:
     entries: Tensor  # (frames, regions): the RMS gradient
 
 
-def usage_from_gradients(scans: list[Anchor], model: Model, score: Score) -> Sensitivity:
-    """Fit gradient ≈ W + xS by least squares, with S symmetric. Each anchor holds one scan."""
+def usage_from_gradients(scans: list[EditSpace], score: Score) -> Sensitivity:
+    """Fit gradient ≈ W + xS by least squares, with S symmetric. Each space holds one scan."""
     frames = max(scan.start.shape[1] for scan in scans)
-    gradients = (scan.gradient(model, score, scan.start) for scan in scans)
+    gradients = (scan.gradient(score, scan.start) for scan in scans)
     x = torch.cat([crop_or_pad(scan.start, frames) for scan in scans])
     g = torch.cat([crop_or_pad(g / g.std().clamp(min=1e-30), frames) for g in gradients])
     present = (x != 0).any(2, keepdim=True)

@@ -6,10 +6,10 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.builtin.linear import crop_or_pad
-from counterbold.classifiers.model import Model
-from counterbold.methods.anchor import Anchor, Score, newton_step
+from counterbold.data.windows import crop_or_pad
 from counterbold.methods.anchored.witness import Witness
+from counterbold.methods.space import EditSpace, Score
+from counterbold.methods.steps import newton_step
 from counterbold.priors.directions import Directions, Preconditioner
 
 WITNESS_STEPS = 4
@@ -18,7 +18,7 @@ LONGEST_WITNESS_STEP, LONGEST_MODEL_STEP = 0.25, 0.06  # RMS over the free entri
 
 @dataclass(frozen=True)
 class Walk:
-    anchor: Anchor
+    space: EditSpace
     witness: Witness
     directions: Directions
     strength: float
@@ -27,33 +27,33 @@ class Walk:
         """Raise the witness's score by `rise` (batch,), in steps that follow its curvature."""
         # A scan that needs far more than the usual edit gains little from it.
         usual = self.witness.stride * z[0].numel() ** 0.5 / 3
-        longest = (LONGEST_WITNESS_STEP * self.anchor.size).clamp(max=usual) * max(1, self.strength)
+        longest = (LONGEST_WITNESS_STEP * self.space.size).clamp(max=usual) * max(1, self.strength)
         goal = self.witness.score(z) + rise
         for left in range(WITNESS_STEPS if usual else 0, 0, -1):
             with torch.enable_grad():
                 point = z.detach().requires_grad_()
                 score = self.witness.score(point)
-                gradient = self.anchor.tangent(torch.autograd.grad(score.sum(), point)[0], z)
+                gradient = self.space.tangent(torch.autograd.grad(score.sum(), point)[0], z)
             z = self._step(z, gradient, (goal - score.detach()) / max(1, left / 2), longest)
         return z
 
-    def with_model(self, z: Tensor, model: Model, score: Score, rise: Tensor) -> Tensor:
+    def with_model(self, z: Tensor, score: Score, rise: Tensor) -> Tensor:
         """One step that raises a score of the model itself."""
-        longest = LONGEST_MODEL_STEP * self.anchor.size * max(1, self.strength)
-        return self._step(z, self.anchor.gradient(model, score, z), rise, longest)
+        longest = LONGEST_MODEL_STEP * self.space.size * max(1, self.strength)
+        return self._step(z, self.space.gradient(score, z), rise, longest)
 
     def _step(self, z: Tensor, gradient: Tensor, rise: Tensor, longest: Tensor) -> Tensor:
         plausible = self.directions.along(self._evenly(self._gate * gradient), z)
         if z.shape[1] == 1:  # no element of a map moves against what the classifier wants of it
             plausible = plausible * (plausible * gradient > 0)
-        direction = self.anchor.tangent(self._gate * plausible, z)
-        return self.anchor.constrain(z + newton_step(gradient, direction, rise, longest))
+        direction = self.space.tangent(self._gate * plausible, z)
+        return self.space.constrain(z + newton_step(gradient, direction, rise, longest))
 
     @cached_property
     def _gate(self) -> Tensor:
-        gate, free = self.witness.gate, self.anchor.free
+        gate, free = self.witness.gate, self.space.free
         return crop_or_pad(gate, free.shape[1], gate.mean(0)).to(free.device) * free
 
     @cached_property
     def _evenly(self) -> Preconditioner:
-        return Preconditioner(self.anchor.start)
+        return Preconditioner(self.space.start)

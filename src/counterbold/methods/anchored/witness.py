@@ -7,6 +7,7 @@ the classifier responds to it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -14,6 +15,7 @@ from torch.nn import functional as F
 
 from counterbold import store
 from counterbold.classifiers.builtin.linear import Features, Linear, fit_ridge
+from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import edges, from_edges
 from counterbold.methods.anchored.sensitivity import Sensitivity
 
@@ -39,7 +41,7 @@ class Witness:
         return REACH / max(self.quality, LOWEST_QUALITY)
 
     def score(self, z: Tensor) -> Tensor:
-        return self.model.to(z.device)(z)[:, 0]
+        return self.model.to(z.device).of_encoded(z)[:, 0]
 
     def tensors(self) -> dict[str, Tensor]:
         figures = torch.tensor([self.quality, self.stride], dtype=torch.float64)
@@ -49,9 +51,13 @@ class Witness:
         }
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Witness":
-        gate = tensors["gate"]
-        model = Linear.from_tensors(store.unnest("model", tensors), gate.shape[1], "series")
+    def restored(cls, features: dict[str, Any] | None, tensors: dict[str, Tensor]) -> "Witness":
+        """features: their description, which format 1 lacks."""
+        gate, state = tensors["gate"], store.unnest("model", tensors)
+        if features is None:
+            model = Linear.from_format_1(state, gate.shape[1], "series")
+        else:
+            model = Linear.restored(features, state)
         return cls(model, gate, *tensors["figures"].tolist())
 
 
@@ -119,14 +125,15 @@ def pattern_axes(weight: Tensor, difference: Tensor, frames: int) -> Tensor:
 
 def fit_witness(
     features_of: Callable[[Features], Tensor],
-    frames: int,
+    axes: FeatureAxes,
     y: Tensor,
     weights: Tensor,
     groups: Sequence[str],
     measure_usage: Callable[[Features, Tensor], Sensitivity],
 ) -> Witness:
-    """frames: that nearly all scans reach. y: (scans,), the model's decisions or predictions."""
-    features = Features(frames, torch.ones(int(frames > 1), 1))
+    """axes: with the frames that nearly all scans reach. y: (scans,), the model's answers."""
+    frames = axes.frames
+    features = Features(axes, ["pattern", "connections"] if frames > 1 else ["pattern"])
     usage = measure_usage(features, shrunk(*class_difference(features_of(features), y, weights)))
     gate = saturating(usage.entries, usage.entries.square())
     in_space = gate.mean(0, keepdim=True)
@@ -136,7 +143,7 @@ def fit_witness(
     ]
     if frames > 1:
         in_time = usage.entries.norm(dim=1, keepdim=True)
-        features = Features(frames, saturating(in_time, in_time.square()).square())
+        features = Features(axes, features.families, saturating(in_time, in_time.square()).square())
 
     x, share = features_of(features), weights / weights.sum()
     sizes, centre = [len(own) for own in where], share @ x
@@ -150,11 +157,11 @@ def fit_witness(
     coarse = torch.cat([say * own for say, own in zip(says, where, strict=True)])
     quality = fit_ridge(x * coarse, y[:, None], weights, groups).quality
 
-    axes, scale = says[0] * pattern_axes(*both[0], frames), says[1] * feature_gate(*both[1])
-    along = torch.einsum("nep,ep->np", patterns.view(len(x), *axes.shape), axes)
+    courses, scale = says[0] * pattern_axes(*both[0], frames), says[1] * feature_gate(*both[1])
+    along = torch.einsum("nep,ep->np", patterns.view(len(x), *courses.shape), courses)
     ridge = fit_ridge(torch.cat([along, links * scale], 1), y[:, None], weights, groups, [PENALTY])
-    on_axes, on_links = ridge.weight[:, 0].split([axes.shape[1], len(scale)])
-    weight, centred = torch.cat([(axes * on_axes).flatten(), scale * on_links]), y - share @ y
+    on_axes, on_links = ridge.weight[:, 0].split([courses.shape[1], len(scale)])
+    weight, centred = torch.cat([(courses * on_axes).flatten(), scale * on_links]), y - share @ y
     weight *= float(share @ centred.square()) / (float((share * centred) @ (x @ weight)) or 1)
     bias = share @ y - float(centre.double() @ weight.double())
     return Witness(Linear(features, weight[:, None], bias.view(1)), gate, quality)

@@ -2,7 +2,6 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar
 
@@ -14,9 +13,9 @@ from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import cut_windows, in_batches, merge_windows
 from counterbold.errors import InputError
-from counterbold.methods.base import Method
+from counterbold.methods.base import Generators, Method, classes_of
 from counterbold.methods.diffusion.guidance import GuidanceClassifier
-from counterbold.methods.scene import Scene, classes_of
+from counterbold.methods.space import EditSpace
 from counterbold.networks.bolt import BoltShape
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
 from counterbold.priors.schedule import Denoiser, T, Time, linear_times
@@ -114,6 +113,7 @@ class Diffusion(Method):
         if self.preset is None:
             self.preset = trainer.preset(train.total_frames)
             self.prior = untrained_prior(train, self._design(train), trainer.hardware)
+            self.units = self.prior.units
         return PriorTraining(self.prior, self.recipe(train), train, validation, trainer)
 
     def _train_second(self, train: Cohort, classifier: Model, trainer: Trainer) -> None:
@@ -138,10 +138,19 @@ class Diffusion(Method):
             **settings.design,
         )
 
-    def scene(self, x: Tensor, free: Tensor) -> Scene:
-        return Scene.of(x, free, self.prior.mean, self.prior.spread)
+    def edit(
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
+    ) -> Tensor:
+        """A noised series is not z-scored, so only the finished sample is."""
+        return self.sample(replace(space, standardized=False), target, strength, generators)
 
-    def denoiser(self, scene: Scene, inner: Denoiser | None = None) -> Denoiser:
+    @abstractmethod
+    def sample(
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
+    ) -> Tensor:
+        """Regenerate the space's scans under the model's guidance, and return their arrays."""
+
+    def denoiser(self, space: EditSpace, inner: Denoiser | None = None) -> Denoiser:
         """Of whole scans, through windows. What is not free replaces the estimate."""
 
         def denoise(noisy: Tensor, t: Time) -> Tensor:
@@ -150,7 +159,7 @@ class Diffusion(Method):
                 self.prior.hardware.batch_frames,
                 cut_windows(noisy, self.window),
             )
-            return torch.where(scene.free, merge_windows(pieces, noisy.shape[1]), scene.z)
+            return torch.where(space.free, merge_windows(pieces, noisy.shape[1]), space.start)
 
         return denoise
 
@@ -158,10 +167,8 @@ class Diffusion(Method):
     def window(self) -> int:
         return self.settings.window or self.prior.design.window
 
-    def reconstruct(
-        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
-    ) -> Tensor:
-        return self.edit(x, source, 0.0, free, generators)
+    def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
+        return self.edit(space, source, 0.0, generators)
 
     def to_record(self) -> store.Record:
         record = self.prior.to_record()
@@ -171,6 +178,7 @@ class Diffusion(Method):
     def restore(self, record: store.Record, hardware: Hardware) -> None:
         self.preset = record.settings["preset"]
         self.prior = FractionalPrior.from_record(record, hardware)
+        self.units = self.prior.units
         self.second = GuidanceClassifier.stored_in(record, hardware.device)
         wanted = self.settings.design | {"gaussian_start": self.settings.gaussian_start}
         for name, asked in wanted.items():

@@ -1,6 +1,5 @@
 """DiffSCM (Sanchez and Tsaftaris, 2022): invert a scan by DDIM, then sample back with guidance."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -8,8 +7,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from counterbold.methods.base import Generators
 from counterbold.methods.diffusion.base import Chain, ChainSettings
-from counterbold.methods.scene import log_probability
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import log_probability
 from counterbold.priors.schedule import Denoiser, ddim_step, diffuse, noise_in, noise_levels
 
 
@@ -39,23 +40,18 @@ class Diffscm(Chain):
     def second_up_to(self) -> int | None:
         return self.settings.times[-1] if self.settings.noisy_classifier else None
 
-    def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+    def sample(
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        times, scene = self.settings.times, self.scene(x, free)
-        denoise, score = self.denoiser(scene), partial(log_probability, target=target)
-        z = latent_of(denoise, scene.z, times)
+        times = self.settings.times
+        denoise, score = self.denoiser(space), partial(log_probability, target=target)
+        z = latent_of(denoise, space.start, times)
         for t, u in pairwise(times[::-1]):
             clean, (alpha, sigma) = denoise(z, t), noise_levels(t, z)
             if self.second:
-                slope = self.second.gradient(z, t, target) * free
+                slope = self.second.gradient(z, t, target) * space.free
             else:
-                slope = scene.gradient(self.classifier, score, clean) / alpha
+                slope = space.gradient(score, clean) / alpha
             # ε − sσ∇ in place of ε moves the clean estimate by sσ²∇ / α.
             z = ddim_step(z, clean + strength * sigma**2 / alpha * slope, t, u)
-        return scene.shown(z)
+        return space.arrays(z)

@@ -1,13 +1,13 @@
 """DiME (Jeanneret, Simon and Jurie, 2022): guide each step by the gradient at a full sample."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
+from counterbold.methods.base import Generators
 from counterbold.methods.diffusion.base import Chain, ChainSettings
-from counterbold.methods.scene import log_probability, soft_sign
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import log_probability, soft_sign
 from counterbold.priors.schedule import ALPHA, ancestral_sample, ancestral_step, diffuse
 from counterbold.runtime.seeds import noise_like
 
@@ -25,16 +25,11 @@ class Dime(Chain):
     strength_grid = tuple(2.0**power for power in range(3, 13))  # λ_c
     default_strength = 64.0
 
-    def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+    def sample(
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        settings, model, scene = self.settings, self.classifier, self.scene(x, free)
-        times, denoise, original = settings.times, self.denoiser(scene), model.with_hidden(x)[1]
+        settings, model, x = self.settings, space.model, space.x
+        times, denoise, original = settings.times, self.denoiser(space), model.with_hidden(x)[1]
 
         def loss(logits: Tensor, hidden: Tensor) -> Tensor:
             score = (
@@ -47,12 +42,12 @@ class Dime(Chain):
             )
             return settings.lambda_p * distance - strength * score
 
-        z, clean = diffuse(scene.z, noise_like(x, generators), times[-1]), scene.z
+        z, clean = diffuse(space.start, noise_like(x, generators), times[-1]), space.start
         for i in range(settings.tau, 0, -1):
-            g = scene.gradient(model, loss, clean, hidden=True) / float(ALPHA[times[i]])
-            g += settings.lambda_1 * soft_sign(z - scene.z)
+            g = space.gradient(loss, space.constrain(clean), hidden=True) / float(ALPHA[times[i]])
+            g += settings.lambda_1 * soft_sign(z - space.start)
             z = ancestral_step(
                 z, denoise(z, times[i]), times[i], times[i - 1], noise_like(x, generators), -g
             )
             clean = ancestral_sample(denoise, z, times[:i], lambda: noise_like(x, generators))
-        return scene.shown(z)
+        return space.arrays(z)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Container
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -14,8 +14,10 @@ from torch import Tensor
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import cut_windows, in_batches, merge_windows
 from counterbold.errors import InputError, require_choice
+from counterbold.methods.base import Generators
 from counterbold.methods.diffusion.base import Diffusion, PriorSettings
-from counterbold.methods.scene import log_probability
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import log_probability
 from counterbold.priors.schedule import (
     ALPHA,
     SIGMA,
@@ -138,45 +140,43 @@ class Dreamr(Diffusion):
             return PriorRecipe(100 * epoch, 2e-4, 10 * epoch, 2e-4, anneal=False, patience=None)
         return self.compact_recipe()
 
-    def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+    def sample(
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        noise = noise_like(x, generators)
+        noise = noise_like(space.x, generators)
         if self._guide == "scan":
-            return self._regenerate(x, noise, free, target, strength)
-        x_cut, noise, free = (cut_windows(whole, self.window) for whole in (x, noise, free))
-        pieces = in_batches(
-            partial(self._regenerate, strength=strength),
-            self.prior.hardware.batch_frames,
-            *(x_cut, noise, free, target.repeat_interleave(len(x_cut) // len(x))),
-        )
-        return merge_windows(pieces, x.shape[1])
+            return self._regenerate(space, noise, target, strength)
+        windows = space.in_windows(self.window)
+        targets = target.repeat_interleave(len(windows) // len(space))
+
+        def regenerate(noise: Tensor, rows: Tensor) -> Tensor:
+            return self._regenerate(windows[rows], noise, targets[rows], strength)
+
+        rows = torch.arange(len(windows), device=target.device)
+        most_frames = self.prior.hardware.batch_frames
+        pieces = in_batches(regenerate, most_frames, cut_windows(noise, self.window), rows)
+        return merge_windows(pieces, space.x.shape[1])
 
     def _regenerate(
-        self, x: Tensor, noise: Tensor, free: Tensor, target: Tensor, strength: float
+        self, space: EditSpace, noise: Tensor, target: Tensor, strength: float
     ) -> Tensor:
-        settings, design, scene = self.settings, self.prior.design, self.scene(x, free)
-        denoise, start, step = self.denoiser(scene), settings.delta_t, design.step
+        settings, design = self.settings, self.prior.design
+        denoise, start, step = self.denoiser(space), settings.delta_t, design.step
 
         def guide(noisy: Tensor, t: int, clean: Tensor) -> Tensor:
             if self.second:
-                return float(ALPHA[t]) * self.second.gradient(noisy, t, target) * free
+                return float(ALPHA[t]) * self.second.gradient(noisy, t, target) * space.free
             if settings.estimate == "nested":
                 clean = nested_estimate(denoise, noisy, t, clean, step)
-            return scene.gradient(self.classifier, partial(log_probability, target=target), clean)
+            return space.gradient(partial(log_probability, target=target), space.constrain(clean))
 
         refresh_at = design.ends if settings.refresh == "fraction" else range(T)
         noisy = (
-            diffuse(scene.z, noise, start)
+            diffuse(space.start, noise, start)
             if settings.start == "noise"
-            else invert(denoise, scene.z, start, step)
+            else invert(denoise, space.start, start, step)
         )
-        return scene.shown(guided_sample(denoise, guide, noisy, start, step, refresh_at, strength))
+        return space.arrays(guided_sample(denoise, guide, noisy, start, step, refresh_at, strength))
 
     @property
     def _guide(self) -> str:

@@ -1,7 +1,6 @@
 """DVCE (Augustin, Boreiko, Croce and Hein, 2022): normalised guidance through the denoiser."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -9,9 +8,10 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
-from counterbold.methods.anchor import dot
+from counterbold.methods.base import Generators
 from counterbold.methods.diffusion.base import Chain, ChainSettings
-from counterbold.methods.scene import log_probability, soft_sign, unit
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import dot, log_probability, soft_sign, unit
 from counterbold.priors.schedule import ancestral_step, diffuse, noise_in
 from counterbold.runtime.seeds import noise_like
 
@@ -40,27 +40,22 @@ class Dvce(Chain):
     def second_up_to(self) -> int | None:
         return 0 if self.settings.cone else None
 
-    def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+    def sample(
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        settings, scene = self.settings, self.scene(x, free)
-        denoise = self.denoiser(scene, self.prior.denoiser(self.prior.teachers[0], 1))
+        settings, x = self.settings, space.x
+        denoise = self.denoiser(space, self.prior.denoiser(self.prior.teachers[0], 1))
         score = partial(log_probability, target=target)
-        z = diffuse(scene.z, noise_like(x, generators), settings.times[-1])
+        z = diffuse(space.start, noise_like(x, generators), settings.times[-1])
         for t, u in pairwise(settings.times[::-1]):
             clean, back, *_ = torch.func.vjp(lambda noisy, t=t: denoise(noisy, t), z)
-            towards = back(scene.gradient(self.classifier, score, clean))[0]
+            towards = back(space.gradient(score, clean))[0]
             if self.second:
                 robust = back(self.second.gradient(clean, 0, target))[0]
                 towards = cone_projection(towards, robust, settings.cone)
-            away, noise = back(soft_sign(clean - scene.z))[0], noise_in(z, clean, t)
+            away, noise = back(soft_sign(clean - space.start))[0], noise_in(z, clean, t)
             g = dot(noise, noise).sqrt() * (
                 strength * settings.c_c * unit(towards) - settings.c_d * unit(away)
             )
             z = ancestral_step(z, clean, t, u, noise_like(x, generators), g)
-        return scene.shown(z)
+        return space.arrays(z)

@@ -11,7 +11,7 @@ from counterbold import store
 from counterbold.classifiers.builtin.bolt import BATCH, CROP, RECIPES, augment
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import balanced_rows, random_crops
-from counterbold.methods.scene import log_probability, unit
+from counterbold.methods.steps import log_probability, unit
 from counterbold.networks.bolt import BoltClassifier
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.priors.schedule import Time, diffuse, noise_levels
@@ -51,12 +51,14 @@ class GuidanceClassifier(BoltClassifier):
         """On scans noised up to that time or, if it is 0, on adversarial ones."""
         device = trainer.hardware.device
         with seeded(device, trainer.options.seed, "second"):
-            model = cls(len(prior.mean), classes).to(device)
+            model = cls(len(prior.units.mean), classes).to(device)
 
         def loss() -> Tensor:
             rows = balanced_rows(labels, BATCH)
             x = random_crops([train[i] for i in rows.tolist()], CROP).to(device)
-            z, y = augment(prior.standardize(x) * (x != 0), F.one_hot(labels[rows], classes).to(x))
+            z, y = augment(
+                prior.units.standardize(x, x != 0), F.one_hot(labels[rows], classes).to(x)
+            )
             t = torch.randint(up_to + 1, (BATCH,))
             z, t, y = shard(diffuse(z, torch.randn(z.shape).to(z), t), t, y)
             if not up_to:

@@ -13,12 +13,12 @@ from torch.nn import functional as F
 from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import standard_units
+from counterbold.data.units import Units
 from counterbold.data.windows import balanced_rows
 from counterbold.errors import InputError
-from counterbold.methods.base import Method
+from counterbold.methods.base import Method, classes_of
 from counterbold.methods.generative.crops import crop_length, crops
-from counterbold.methods.scene import Scene, classes_of
+from counterbold.methods.space import EditSpace
 from counterbold.networks.autoencoder import Autoencoder
 from counterbold.networks.stargan import Critic, GanShape
 from counterbold.runtime.hardware import Hardware
@@ -28,7 +28,7 @@ from counterbold.runtime.trainer import Loss, Stage, Trainer
 COMPACT_STEPS, STARTING_BATCHES = 4000, 32
 PERCEIVED = 4  # scans of a batch that the classifier is asked about; it costs more than the rest
 COUNTS = ("width", "latent", "candidates", "steps", "styles", "directions", "kept", "references")
-Draw = Callable[[], tuple[Scene, Tensor]]  # a random batch of crops, and their classes
+Draw = Callable[[], tuple[EditSpace, Tensor]]  # a random batch of crops, and their classes
 
 
 @dataclass(frozen=True)
@@ -53,16 +53,17 @@ class Recipe:
     betas: tuple[float, float] = (0.9, 0.999)
 
 
-def hidden_error(model: Model, scene: Scene, made: Tensor, with_kl: bool = False) -> Tensor:
+def hidden_error(space: EditSpace, made: Tensor, with_kl: bool = False) -> Tensor:
     """L1 between the classifier's hidden features, relative to their size; and KL of its output."""
     rows = torch.arange(min(PERCEIVED, len(made)), device=made.device)
-    wanted, original = model.with_hidden(scene.x[rows])
+    space = space[rows]
+    wanted, original = space.model.with_hidden(space.x)
 
     def loss(logits: Tensor, hidden: Tensor) -> Tensor:
         kl = F.kl_div(logits.log_softmax(1), wanted.softmax(1), reduction="batchmean")
         return F.l1_loss(hidden, original) / original.abs().mean().clamp(min=1e-12) + with_kl * kl
 
-    return model.input_loss(loss, scene[rows].shown(made[rows]), hidden=True)
+    return space.model.input_loss(loss, space.arrays(made[rows]), hidden=True)
 
 
 class GenerativeMethod(Method):
@@ -72,7 +73,6 @@ class GenerativeMethod(Method):
     recipe: ClassVar[Recipe]
 
     networks: Any  # a ModuleDict; all but its "critic" is stored
-    units: tuple[Tensor, Tensor]
     plan: dict[str, Any]  # the data's size, the preset, and how the training went
 
     @abstractmethod
@@ -92,7 +92,7 @@ class GenerativeMethod(Method):
         return None
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
-        self.classifier, self.units = classifier, standard_units(train)
+        self.classifier, self.units = classifier, Units.of(train)
         preset = trainer.preset(train.total_frames)
         paper, recipe, regions = preset == "paper", self.recipe, len(train.regions)
         self.plan = {
@@ -101,14 +101,15 @@ class GenerativeMethod(Method):
             "classes": len(classifier.classes),
             "frames": crop_length(train, self.settings.window, classifier),
             "width": self.settings.width or max(512 if paper else 128, regions * paper),
-            "standardized": train.standardized,
         }
         with seeded(trainer.hardware.device, trainer.options.seed, "networks"):
             self.networks = nn.ModuleDict(self.build()).to(trainer.hardware.device)
             draw = self._drawing(train, trainer)
             for network in self.networks.values():
                 if isinstance(network, Autoencoder) and not paper:
-                    network.start_from(torch.cat([draw()[0].z for _ in range(STARTING_BATCHES)]))
+                    network.start_from(
+                        torch.cat([draw()[0].start for _ in range(STARTING_BATCHES)])
+                    )
         turns = self.losses(draw, trainer)
         peak = self.settings.rate or (recipe.rate if paper else recipe.compact_rate)
         updates = recipe.epochs * math.ceil(len(train) / recipe.batch) if paper else COMPACT_STEPS
@@ -132,15 +133,18 @@ class GenerativeMethod(Method):
     def _drawing(self, cohort: Cohort, trainer: Trainer) -> Draw:
         classes, device = self.classes(cohort), trainer.hardware.device
 
-        def draw() -> tuple[Scene, Tensor]:
+        def draw() -> tuple[EditSpace, Tensor]:
             rows = balanced_rows(classes, self.recipe.batch)
-            x = crops([cohort[i] for i in rows.tolist()], self.plan["frames"]).to(device)
-            return self.scene(x, x != 0), classes[rows].to(device)
+            scans = [cohort[i] for i in rows.tolist()]
+            x = crops(scans, self.plan["frames"]).to(device)
+            model = self.classifier.bind(scans)
+            is_measured = x != 0  # a crop's padding counts as censored
+            space = EditSpace.around(
+                x, is_measured, cohort.scan_kind, model, self.units, cohort.standardized
+            )
+            return space, classes[rows].to(device)
 
         return draw
-
-    def scene(self, x: Tensor, free: Tensor) -> Scene:
-        return Scene.of(x, free, *self.units, self.plan["standardized"])
 
     def critic(self) -> Critic:
         widths = (self.plan["width"],) * min(4, int(math.log2(self.plan["frames"])))
@@ -154,11 +158,10 @@ class GenerativeMethod(Method):
 
     def to_record(self) -> store.Record:
         kept = {k: x for k, x in self.networks.state_dict().items() if not k.startswith("critic.")}
-        units = {"mean": self.units[0], "spread": self.units[1]}
-        return store.Record(self.plan, units | store.nest("networks", kept))
+        return store.Record(self.plan, self.units.tensors() | store.nest("networks", kept))
 
     def restore(self, record: store.Record, hardware: Hardware) -> None:
-        self.plan, self.units = record.settings, (record.tensors["mean"], record.tensors["spread"])
+        self.plan, self.units = record.settings, Units.from_tensors(record.tensors)
         with seeded(hardware.device):
             self.networks = nn.ModuleDict(
                 {k: own for k, own in self.build().items() if k != "critic"}

@@ -15,13 +15,14 @@ from torch.nn import functional as F
 from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.moments import match_moments, standard_units, unit_range
+from counterbold.data.kinds.constraints import SameMoments
+from counterbold.data.units import Units, unit_range
 from counterbold.data.windows import balanced_rows
 from counterbold.errors import InputError
-from counterbold.methods.base import Method
+from counterbold.methods.base import Generators, Method, classes_of
 from counterbold.methods.generative.cag_losses import Batch, Weights, critic_loss, generator_loss
 from counterbold.methods.generative.crops import crop_length, crops
-from counterbold.methods.scene import classes_of
+from counterbold.methods.space import EditSpace
 from counterbold.networks.stargan import Critic, GanShape, Generator
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
@@ -105,7 +106,6 @@ class Cag(Method):
 
     settings: CagSettings
     generator: Generator
-    units: tuple[Tensor, Tensor]  # of a series' regions
     plan: dict[str, Any]  # the data's kind and size, the preset, and the resolved settings
     hardware: Hardware
 
@@ -118,7 +118,7 @@ class Cag(Method):
         self.classifier, self.hardware, self.units = (
             classifier,
             trainer.hardware,
-            standard_units(train),
+            Units.of(train),
         )
         preset = trainer.preset(train.total_frames or FRAMES_PER_MAP * len(train))
         given = {name: value for name, value in asdict(self.settings).items() if value is not None}
@@ -198,13 +198,14 @@ class Cag(Method):
                 for a in zip(*((s.array, s.valid) for s in scans), strict=True)
             )
         own, targets = classes[rows].to(device), classes[rows[torch.randperm(len(rows))]].to(device)
-        x, mask, own, targets = shard(x, mask, own, targets)
+        x, mask, own, targets, positions = shard(x, mask, own, targets, torch.arange(len(x)))
+        model = self.classifier.bind(scans).for_rows(positions)
         low, span = self._scaling(x, mask)
 
         def classifier_loss(fake: Tensor) -> Tensor:
             shown = (self._like(fake, x) * span + low) * mask
-            shown = match_moments(shown, x, mask) if train.standardized else shown
-            return self.classifier.input_loss(partial(F.cross_entropy, target=targets), shown)
+            shown = SameMoments(x, mask).project(shown) if train.standardized else shown
+            return model.input_loss(partial(F.cross_entropy, target=targets), shown)
 
         return Batch(
             self._channels((x - low) / span * mask),
@@ -218,7 +219,7 @@ class Cag(Method):
         """The networks see a map between 0 and 1, and a series in standard units."""
         if self.plan["kind"] == "map":
             return unit_range(x, mask)
-        return self.units[0].to(x), self.units[1].to(x)
+        return self.units.to(x)
 
     def _channels(self, x: Tensor) -> Tensor:
         if self.plan["kind"] == "series":
@@ -231,31 +232,26 @@ class Cag(Method):
         return y[:, :, 0].mT if self.plan["kind"] == "series" else y.reshape(x.shape)
 
     def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
         """x + strength × (G(x, t) − x)."""
-        mask = free | (x != 0)
+        x = space.x
+        mask = space.valid.view_as(x)
         low, span = self._scaling(x, mask)
         fake = self.generator(self._channels((x - low) / span * mask), target)
         return x.lerp(self._like(fake, x) * span + low, strength)
 
-    def reconstruct(
-        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
-    ) -> Tensor:
-        return self.edit(x, source, 1.0, free, generators)
+    def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
+        return self.edit(space, source, 1.0, generators)
 
     def to_record(self) -> store.Record:
-        units = {"mean": self.units[0], "spread": self.units[1]}
-        return store.Record(self.plan, units | store.nest("generator", self.generator.state_dict()))
+        return store.Record(
+            self.plan, self.units.tensors() | store.nest("generator", self.generator.state_dict())
+        )
 
     def restore(self, record: store.Record, hardware: Hardware) -> None:
         self.plan, self.hardware = record.settings, hardware
-        self.units = record.tensors["mean"], record.tensors["spread"]
+        self.units = Units.from_tensors(record.tensors)
         with seeded(hardware.device):
             self.generator = self._networks()[0].eval().requires_grad_(False)
         self.generator.load_state_dict(store.unnest("generator", record.tensors))

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from counterbold.classifiers.builtin.linear import crop_or_pad
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.data.windows import cut_windows, merge_windows
+from counterbold.data.windows import crop_or_pad, cut_windows, merge_windows
+from counterbold.methods.base import Generators
 from counterbold.methods.generative.base import (
     Draw,
     GenerativeMethod,
@@ -21,7 +21,7 @@ from counterbold.methods.generative.base import (
     Recipe,
     hidden_error,
 )
-from counterbold.methods.scene import Scene
+from counterbold.methods.space import EditSpace
 from counterbold.networks.stylegan import StyleEncoder, StyleGenerator
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.trainer import Loss, Trainer
@@ -71,23 +71,25 @@ class Chexplain(GenerativeMethod):
         scores, logits = self.judged(z)
         return scores + logits.gather(1, label[:, None])[:, 0]
 
-    def _fakes(self, scene: Scene, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def _fakes(self, space: EditSpace, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Mixed styles for half a batch; the scans' own styles; and what both generate."""
         generator, count = self.networks["generator"], len(label) // 2
-        first, second = generator.mapping(torch.randn(2, count, 1, generator.styles).to(scene.z))
+        first, second = generator.mapping(
+            torch.randn(2, count, 1, generator.styles).to(space.start)
+        )
         layers = len(generator.layers) + 1
         crossing = torch.randint(1, layers, (count, 1)) + layers * (torch.rand(count, 1) > MIXING)
         sampled = first.where((torch.arange(layers) < crossing).to(first.device)[..., None], second)
-        own = self.networks["encoder"](scene.z)
+        own = self.networks["encoder"](space.start)
         styles = torch.cat([own[:, None].expand(-1, layers, -1), sampled])
         return sampled, own, generator(styles, torch.cat([label, label[:count]]))
 
     def _critic_loss(self, draw: Draw, penalised: bool) -> dict[str, Tensor]:
-        scene, label = draw()
+        space, label = draw()
         self.networks["critic"].requires_grad_(True)
         with torch.no_grad():
-            fakes = self._fakes(scene, label)[2]
-        z = scene.z.requires_grad_(penalised)
+            fakes = self._fakes(space, label)[2]
+        z = space.start.requires_grad_(penalised)
         real, made = self._realness(z, label), self._realness(fakes, label.repeat(2)[: len(fakes)])
         terms = {"critic": F.softplus(-real).mean() + F.softplus(made).mean()}
         if penalised:
@@ -96,16 +98,16 @@ class Chexplain(GenerativeMethod):
         return terms
 
     def _generator_loss(self, draw: Draw, penalised: bool) -> dict[str, Tensor]:
-        (scene, label), model = draw(), self.classifier
+        space, label = draw()
         self.networks["critic"].requires_grad_(False)
-        sampled, own, fakes = self._fakes(scene, label)
-        again = fakes[: len(label)] * scene.free
+        sampled, own, fakes = self._fakes(space, label)
+        again = fakes[: len(label)] * space.free
         terms = {
             "adversarial": self.settings.lambda_adv
             * F.softplus(-self._realness(fakes, label.repeat(2)[: len(fakes)])).mean(),
-            "absolute error": F.l1_loss(again, scene.z),
+            "absolute error": F.l1_loss(again, space.start),
             "style error": F.l1_loss(self._frozen_encoder(again), own.detach()),
-            "perceptual error + KL": hidden_error(model, scene, again, with_kl=True),
+            "perceptual error + KL": hidden_error(space, again, with_kl=True),
         }
         return terms | (
             {"path length": self._path_penalty(sampled[:4], label[:4])} if penalised else {}
@@ -138,15 +140,15 @@ class Chexplain(GenerativeMethod):
 
     def _rank_directions(self, draw: Draw, references: int) -> None:
         """For each class, by the gain in its probability among scans of other classes."""
-        generator, model = self.networks["generator"], self.classifier
+        generator = self.networks["generator"]
         directions = generator.directions(self.settings.directions)
         signed, gains = torch.cat([directions, -directions]), generator.ranked.new_zeros(())
         # A direction that is idle at d may work further out, where the retries go.
         for scale in islice(cycle(SCALES), math.ceil(references / self.recipe.batch)):
-            scene, label = draw()
+            space, label = draw()
             shifts = torch.cat([0 * signed[:1], scale * SHIFT * signed])
-            made = (self.shifted(scene, label, v.expand(len(label), -1)) for v in shifts)
-            p = torch.stack([model.logits(own).softmax(1) for own in made])
+            made = (self.shifted(space, label, v.expand(len(label), -1)) for v in shifts)
+            p = torch.stack([space.model.logits(own).softmax(1) for own in made])
             gains = gains + ((p[1:] - p[0]) * (1 - F.one_hot(label, p.shape[2]))).sum(1)
         # Where both signs help, a direction only disturbs; it comes after those that point.
         both_help = (gains.view(2, len(directions), -1) > 0).all(0).repeat(2, 1)
@@ -154,29 +156,20 @@ class Chexplain(GenerativeMethod):
         best = signed[order[: self.settings.kept].T]
         generator.ranked[:, : best.shape[1]] = best
 
-    def shifted(self, scene: Scene, label: Tensor, shift: Tensor) -> Tensor:
+    def shifted(self, space: EditSpace, label: Tensor, shift: Tensor) -> Tensor:
         """G(Enc(x) + shift, label), window by window. shift: (batch, styles)."""
-        frames, window = scene.x.shape[1], self.plan["frames"]
-        pieces = cut_windows(crop_or_pad(scene.z, max(frames, window)), window)
+        frames, window = space.x.shape[1], self.plan["frames"]
+        pieces = cut_windows(crop_or_pad(space.start, max(frames, window)), window)
         each = len(pieces) // len(label)
         w = self.networks["encoder"](pieces) + shift.repeat_interleave(each, 0)
         made = self.networks["generator"](w, label.repeat_interleave(each))
-        return scene.shown(merge_windows(made, max(frames, window))[:, :frames])
+        return space.arrays(merge_windows(made, max(frames, window))[:, :frames])
 
     def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
         """The first of the target's directions that flips; the conditioning label stays."""
-        model, scene, ranked = (
-            self.classifier,
-            self.scene(x, free),
-            self.networks["generator"].ranked,
-        )
+        model, x, ranked = space.model, space.x, self.networks["generator"].ranked
         source, found, rows = (
             model.logits(x).argmax(1),
             x.clone(),
@@ -184,16 +177,14 @@ class Chexplain(GenerativeMethod):
         )
         for rank in range(ranked.shape[1]):
             made = self.shifted(
-                scene[rows], source[rows], strength * SHIFT * ranked[target[rows], rank]
+                space[rows], source[rows], strength * SHIFT * ranked[target[rows], rank]
             )
-            flips = model.margin(model.logits(made), target[rows]) > 0
+            flips = model.margin(model.for_rows(rows).logits(made), target[rows]) > 0
             kept = flips | (rank == 0)
             found[rows[kept]] = made[kept]
             if not len(rows := rows[~flips]):
                 break
         return found
 
-    def reconstruct(
-        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
-    ) -> Tensor:
-        return self.shifted(self.scene(x, free), source, x.new_zeros(len(x), self.settings.styles))
+    def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
+        return self.shifted(space, source, space.x.new_zeros(len(space), self.settings.styles))

@@ -6,11 +6,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.builtin.linear import crop_or_pad
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
-from counterbold.data.windows import random_crops, uncensored_spans
+from counterbold.data.windows import crop_or_pad, random_crops, uncensored_spans
 
 CROP = 128  # frames, where scans differ in length
 SHORTER = 0.1  # the share of the scans that may be shorter than a crop
@@ -21,14 +20,14 @@ def crop_length(train: Cohort, window: int | None, classifier: Model) -> int:
     lengths = {scan.frames for scan in train}
     if len(lengths) == 1 and (window or max(lengths)) >= max(lengths):
         return max(lengths)
-    window = window or max(CROP, classifier.window or 0)
+    window = window or max(CROP, classifier.inputs.window or 0)
     longest = [
         max(stop - start for start, stop in uncensored_spans(scan, window)) for scan in train
     ]
     frames = min(window, int(np.quantile(longest, SHORTER, method="higher")))
     x = crop_or_pad(torch.tensor(train[0].array), frames)[None]
     with classifier.explaining_errors(f"a training crop of {frames} frames", x):
-        classifier.logits(x)
+        classifier.bind(train[:1]).logits(x)
     return frames
 
 

@@ -10,8 +10,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from counterbold.methods.base import Generators
 from counterbold.methods.generative.base import Draw, GenerativeMethod, NetworkSettings, Recipe
-from counterbold.methods.scene import Scene
+from counterbold.methods.space import EditSpace
 from counterbold.networks.autoencoder import STRIDE, Autoencoder
 from counterbold.runtime.seeds import noise_like
 from counterbold.runtime.trainer import Loss, Trainer
@@ -55,14 +56,16 @@ class Dartagnan(GenerativeMethod):
     def _like_latent(self, z: Tensor) -> Tensor:
         return z.new_empty(len(z), self.settings.latent, math.ceil(z.shape[1] / STRIDE))
 
-    def _twins(self, draw: Draw) -> tuple[Scene, Tensor, Tensor, Tensor]:
+    def _twins(self, draw: Draw) -> tuple[EditSpace, Tensor, Tensor, Tensor]:
         """A batch, other classes for it, and its factual and counterfactual branches."""
-        (scene, label), count = draw(), self.plan["classes"]
+        (space, label), count = draw(), self.plan["classes"]
         target = (label + torch.randint(1, count, label.shape).to(label)) % count
-        u = exogenous(torch.randn(self._like_latent(scene.z).shape).to(scene.z))
-        both = self.branch(scene.z.repeat(2, 1, 1), torch.cat([label, target]), u.repeat(2, 1, 1))
-        factual, fake = (own * scene.free for own in both.chunk(2))
-        return scene, target, factual, fake
+        u = exogenous(torch.randn(self._like_latent(space.start).shape).to(space.start))
+        both = self.branch(
+            space.start.repeat(2, 1, 1), torch.cat([label, target]), u.repeat(2, 1, 1)
+        )
+        factual, fake = (own * space.free for own in both.chunk(2))
+        return space, target, factual, fake
 
     def losses(self, draw: Draw, trainer: Trainer) -> Sequence[Loss]:
         settings, critic = self.settings, self.networks["critic"]
@@ -70,22 +73,22 @@ class Dartagnan(GenerativeMethod):
         def of_critic() -> dict[str, Tensor]:
             critic.requires_grad_(True)
             with torch.no_grad():
-                scene, _, _, fake = self._twins(draw)
-            real, made = self.judged(torch.cat([scene.z, fake]))[0].chunk(2)
+                space, _, _, fake = self._twins(draw)
+            real, made = self.judged(torch.cat([space.start, fake]))[0].chunk(2)
             return {"critic": (real - 1).abs().mean() + made.abs().mean()}
 
         def of_twin() -> dict[str, Tensor]:
             critic.requires_grad_(False)
-            scene, target, factual, fake = self._twins(draw)
+            space, target, factual, fake = self._twins(draw)
             ramp = 1 / (1 + math.exp(3 - EPOCHS * trainer.done))
-            expert = self.classifier.input_loss(
-                partial(F.cross_entropy, target=target), scene.shown(fake)
+            expert = space.model.input_loss(
+                partial(F.cross_entropy, target=target), space.arrays(fake)
             )
             return {
-                "factual": F.l1_loss(factual, scene.z),
+                "factual": F.l1_loss(factual, space.start),
                 "adversarial": ramp * settings.lambda_adv * (self.judged(fake)[0] - 1).abs().mean(),
                 "expert": ramp * settings.lambda_expert * expert,
-                "distance": ramp * settings.lambda_distance * F.l1_loss(fake, scene.z),
+                "distance": ramp * settings.lambda_distance * F.l1_loss(fake, space.start),
             }
 
         return [of_critic, of_twin]
@@ -94,28 +97,21 @@ class Dartagnan(GenerativeMethod):
         """The expert and distance losses. It soon learns to flip only the training scans."""
 
         def one() -> float:
-            scene, target, _, fake = self._twins(draw)
+            space, target, _, fake = self._twins(draw)
             with torch.autocast(fake.device.type, enabled=False):
-                expert = F.cross_entropy(self.classifier.logits(scene.shown(fake)), target)
-            return float(expert + F.l1_loss(fake, scene.z))
+                expert = F.cross_entropy(space.model.logits(space.arrays(fake)), target)
+            return float(expert + F.l1_loss(fake, space.start))
 
         return lambda: fmean(one() for _ in range(VALIDATION_BATCHES))
 
     def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
         """The counterfactual branch at strength 1, and the factual one at 0."""
-        scene, source = self.scene(x, free), self.classifier.logits(x).argmax(1)
-        u = exogenous(noise_like(self._like_latent(x), generators))
-        factual, counterfactual = (self.branch(scene.z, label, u) for label in (source, target))
-        return scene.shown(factual.lerp(counterfactual, strength))
+        source = space.model.logits(space.x).argmax(1)
+        u = exogenous(noise_like(self._like_latent(space.x), generators))
+        factual, counterfactual = (self.branch(space.start, label, u) for label in (source, target))
+        return space.arrays(factual.lerp(counterfactual, strength))
 
-    def reconstruct(
-        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
-    ) -> Tensor:
-        return self.edit(x, source, 0.0, free, generators)
+    def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
+        return self.edit(space, source, 0.0, generators)

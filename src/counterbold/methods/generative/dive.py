@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError
+from counterbold.methods.base import Generators
 from counterbold.methods.generative.base import (
     Draw,
     GenerativeMethod,
@@ -19,7 +20,8 @@ from counterbold.methods.generative.base import (
     Recipe,
     hidden_error,
 )
-from counterbold.methods.scene import Scene, log_probability, soft_abs
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import log_probability, soft_abs
 from counterbold.networks.autoencoder import Autoencoder
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.trainer import Loss, Trainer
@@ -77,19 +79,19 @@ class Dive(GenerativeMethod):
 
     def losses(self, draw: Draw, trainer: Trainer) -> Sequence[Loss]:
         def loss() -> dict[str, Tensor]:
-            (scene, _), coder = draw(), self.networks["coder"]
-            mean, log_variance = coder.encode(scene.z).chunk(2, 1)
+            (space, _), coder = draw(), self.networks["coder"]
+            mean, log_variance = coder.encode(space.start).chunk(2, 1)
             log_variance = (log_variance - 4).clamp(-12, 4)  # it starts nearly deterministic
             z = mean + (log_variance / 2).exp() * torch.randn(mean.shape).to(mean)
-            made = coder.decode(z, scene.z.shape[1])
+            made = coder.decode(z, space.start.shape[1])
             rows = torch.randperm(len(z) * z.shape[2])[:POSTERIOR_SAMPLES]
             mi, tc, kl = decomposed_kl(
                 *(own.mT.flatten(0, 1)[rows] for own in (z, mean, log_variance))
             )
             beta = self.settings.beta * z.shape[2] / made[0].numel()  # per entry, as the errors are
             return {
-                "absolute error": ((made - scene.z) * scene.free).abs().mean(),
-                "perceptual error": hidden_error(self.classifier, scene, made),
+                "absolute error": ((made - space.start) * space.free).abs().mean(),
+                "perceptual error": hidden_error(space, made),
                 "MI + TC": beta * (mi + tc),
                 "KL": beta * min(1, 2 * (CYCLES * trainer.done % 1)) * kl,
             }
@@ -111,12 +113,12 @@ class Dive(GenerativeMethod):
         from sklearn.cluster import spectral_clustering
 
         slopes = []
-        for scene, _ in (draw() for _ in range(FISHER_BATCHES)):
+        for space, _ in (draw() for _ in range(FISHER_BATCHES)):
             with torch.enable_grad():
-                z = self._latent(scene).requires_grad_()
-                shown = self._decoded(scene, z)
-                drawn = self.classifier.logits(shown).softmax(1).multinomial(1)[:, 0]
-                score = self.classifier.input_loss(partial(F.cross_entropy, target=drawn), shown)
+                z = self._latent(space).requires_grad_()
+                shown = self._decoded(space, z)
+                drawn = space.model.logits(shown).softmax(1).multinomial(1)[:, 0]
+                score = space.model.input_loss(partial(F.cross_entropy, target=drawn), shown)
                 slopes.append(torch.autograd.grad(score, z)[0].mT.flatten(0, 1))
         fisher = (torch.cat(slopes).T @ torch.cat(slopes)).cpu().double()
         affinity = ((fisher - fisher.min()) / (fisher.max() - fisher.min())).nan_to_num(1).numpy()
@@ -124,19 +126,19 @@ class Dive(GenerativeMethod):
             spectral_clustering(affinity, n_clusters=self.settings.candidates, random_state=0)
         ).long()
 
-    def _latent(self, scene: Scene) -> Tensor:
-        return self.networks["coder"].encode(scene.z).chunk(2, 1)[0]
+    def _latent(self, space: EditSpace) -> Tensor:
+        return self.networks["coder"].encode(space.start).chunk(2, 1)[0]
 
-    def _decoded(self, scene: Scene, z: Tensor) -> Tensor:
-        return scene.shown(self.networks["coder"].decode(z, scene.x.shape[1]))
+    def _decoded(self, space: EditSpace, z: Tensor) -> Tensor:
+        return space.arrays(self.networks["coder"].decode(z, space.x.shape[1]))
 
     def candidates(
-        self, x: Tensor, target: Tensor, strength: float, free: Tensor, generator: torch.Generator
+        self, space: EditSpace, target: Tensor, strength: float, generator: torch.Generator
     ) -> tuple[Tensor, Tensor]:
         """For one scan (1, frames, regions): all the counterfactuals, and their shifts."""
-        settings, model, masks = self.settings, self.classifier, self.networks["coder"].masks
-        scene, goal = self.scene(x, free), target.repeat(settings.candidates)
-        z, copies = self._latent(scene), scene[torch.zeros_like(goal)]
+        settings, model, masks = self.settings, space.model, self.networks["coder"].masks
+        x, goal = space.x, target.repeat(settings.candidates)
+        z, copies = self._latent(space), space[torch.zeros_like(goal)]
         delta = (
             (START * torch.randn(len(masks), *z.shape[1:], generator=generator))
             .to(z)
@@ -157,7 +159,9 @@ class Dive(GenerativeMethod):
             with torch.enable_grad():
                 shifts = delta * masks
                 shown = self._decoded(copies, z + shifts)
-                cost = settings.lambda_x * soft_abs((shown - x) / scene.spread).mean((1, 2)).sum()
+                cost = (
+                    settings.lambda_x * soft_abs((shown - x) / space.units.std).mean((1, 2)).sum()
+                )
                 cost += (
                     settings.lambda_z * soft_abs(shifts).sum()
                     + settings.lambda_div * similarity(shifts[None])[0]
@@ -171,22 +175,17 @@ class Dive(GenerativeMethod):
         return self._decoded(copies, z + delta * masks).detach(), (delta * masks).detach()
 
     def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
         """The closest candidate that flips, or else the one that comes nearest to it."""
         found = []
         for i, generator in enumerate(generators):
             one = slice(i, i + 1)
-            made, _ = self.candidates(x[one], target[one], strength, free[one], generator)
+            made, _ = self.candidates(space[one], target[one], strength, generator)
             margins = self.classifier.margin(
-                self.classifier.logits(made), target[one].repeat(len(made))
+                space[one].model.logits(made), target[one].repeat(len(made))
             )
-            distances = ((made - x[i]) / self.units[1].to(x)).square().mean((1, 2))
+            distances = ((made - space.x[i]) / space.units.std).square().mean((1, 2))
             best = (
                 distances.where(margins > 0, torch.inf).argmin()
                 if (margins > 0).any()
@@ -195,8 +194,5 @@ class Dive(GenerativeMethod):
             found.append(made[best])
         return torch.stack(found)
 
-    def reconstruct(
-        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
-    ) -> Tensor:
-        scene = self.scene(x, free)
-        return self._decoded(scene, self._latent(scene))
+    def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
+        return self._decoded(space, self._latent(space))

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from counterbold.methods.base import Generators
 from counterbold.methods.generative.base import Draw, GenerativeMethod, NetworkSettings, Recipe
-from counterbold.methods.scene import log_probability, unit
+from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import log_probability, unit
 from counterbold.networks.autoencoder import Autoencoder
 from counterbold.runtime.trainer import Loss, Trainer
 
@@ -40,34 +42,31 @@ class Latentshift(GenerativeMethod):
         return lambda: float(self._miss(draw).square().mean())
 
     def _miss(self, draw: Draw) -> Tensor:
-        (scene, _), coder = draw(), self.networks["coder"]
-        return (coder.decode(coder.encode(scene.z), scene.z.shape[1]) - scene.z) * scene.free
+        (space, _), coder = draw(), self.networks["coder"]
+        return (
+            coder.decode(coder.encode(space.start), space.start.shape[1]) - space.start
+        ) * space.free
 
     def edit(
-        self,
-        x: Tensor,
-        target: Tensor,
-        strength: float,
-        free: Tensor,
-        generators: Sequence[torch.Generator],
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
         """The first shift that flips. The strength scales them all."""
-        model, coder, scene = self.classifier, self.networks["coder"], self.scene(x, free)
-        z, frames = coder.encode(scene.z), x.shape[1]
+        model, coder, x = space.model, self.networks["coder"], space.x
+        z, frames = coder.encode(space.start), x.shape[1]
         with torch.enable_grad():
-            shown = scene.shown(coder.decode(z.requires_grad_(), frames))
+            shown = space.arrays(coder.decode(z.requires_grad_(), frames))
             score = model.input_loss(lambda logits: log_probability(logits, target).sum(), shown)
             slope = torch.autograd.grad(score, z)[0]
         step = unit(slope) * torch.linalg.vector_norm(z, dim=(1, 2), keepdim=True)
         found, rows = shown.detach(), torch.arange(len(x), device=x.device)
         for power in range(SHIFTS if strength else 0):
             shifted = z[rows] + strength * FIRST_SHIFT * GROWTH**power * step[rows]
-            found[rows] = scene[rows].shown(coder.decode(shifted, frames))
-            if not len(rows := rows[model.margin(model.logits(found[rows]), target[rows]) <= 0]):
+            found[rows] = space[rows].arrays(coder.decode(shifted, frames))
+            logits = model.for_rows(rows).logits(found[rows])
+            rows = rows[model.margin(logits, target[rows]) <= 0]
+            if not len(rows):
                 break
         return found
 
-    def reconstruct(
-        self, x: Tensor, source: Tensor, free: Tensor, generators: Sequence[torch.Generator]
-    ) -> Tensor:
-        return self.edit(x, source, 0.0, free, generators)
+    def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
+        return self.edit(space, source, 0.0, generators)

@@ -1,0 +1,125 @@
+"""A family of features: one way to measure a scan, such as its connections or its spectrum."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from counterbold.data.kinds import Kind
+from counterbold.data.scan import Scan
+from counterbold.features.axes import FeatureAxes
+from counterbold.features.pooling import mean_of_known, membership, pooled
+
+UNTIMED_SHARE = 0.1  # of the scans, which may have lost frames at unknown times
+
+
+class Family(ABC):
+    """Subclass `RegionFamily` or `PairFamily`, and write `applies_to` and `__call__`.
+
+    A family has two scalings. Calling it gives what linear models are fitted to: differentiable,
+    with zeros in the gaps. `measure` gives what the statistics test, with NaN in the gaps.
+    """
+
+    name: ClassVar[str]  # its key in FAMILIES, and in stored results
+    needs_frame_times: ClassVar[bool] = False  # whether it depends on which frames are neighbours
+
+    def __init__(self, axes: FeatureAxes) -> None:
+        self.axes = axes
+
+    @staticmethod
+    @abstractmethod
+    def applies_to(kind: Kind) -> bool:
+        """Whether scans of this kind have such features."""
+
+    @abstractmethod
+    def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
+        """Compute (batch, features) from encoded scans z of (batch, frames, elements).
+
+        weights: (batch, frames, 1), how much each frame counts. A censored frame has weight 0.
+        A missing region is zero throughout, and must give finite features.
+        """
+
+    @abstractmethod
+    def by_region(self, values: np.ndarray) -> np.ndarray:
+        """Average (features, ...) over each region's features, giving (regions, ...)."""
+
+    @abstractmethod
+    def touching(self, regions: np.ndarray) -> np.ndarray:
+        """Mark the features that involve any region of a mask; see `measure`."""
+
+    def measure(self, scan: Scan) -> np.ndarray:
+        """Compute one scan's (features,), with NaN where they cannot be measured."""
+        z = torch.tensor(scan.encoded)[None]
+        weights = torch.ones(1, z.shape[1], 1)
+        weights[0, np.flatnonzero(scan.censored)] = 0
+        values = self(z, weights)[0].numpy()
+        if self.needs_frame_times and scan.unplaced_frames:
+            return np.full_like(values, np.nan)
+        gaps = self.touching(scan.missing.ravel())
+        return np.where(gaps, np.nan, values.reshape(-1, len(gaps))).ravel()
+
+    def tables(self, uses_time: bool) -> list[str]:
+        """Name the tables of findings in which it is tested.
+
+        uses_time: whether the model's answer depends on the order of the frames.
+        """
+        return ["regions"]
+
+    @property
+    def whole(self) -> str:
+        """The family that this one condenses, or else itself. Its change is a share of that."""
+        return self.name
+
+    @classmethod
+    def classifier_name(cls) -> str | None:
+        """What users call the built-in linear model on these features, if there is one."""
+        return cls.name
+
+    @classmethod
+    def obstacle(cls, scans: Sequence[Scan]) -> str | None:
+        """Say why no model can be fitted to these features of these scans, if that is so."""
+        if cls.needs_frame_times and not have_frame_times(scans):
+            return "frames were taken out of them at unknown times"
+        return None
+
+
+class RegionFamily(Family):
+    """One or more features for each region, as (features of a region, regions) flattened."""
+
+    def by_region(self, values: np.ndarray) -> np.ndarray:
+        return mean_of_known(values.reshape(-1, self.axes.regions, *values.shape[1:]))
+
+    def touching(self, regions: np.ndarray) -> np.ndarray:
+        return regions
+
+
+class PairFamily(Family):
+    """One feature for each pair of regions, in the order of `pairs`."""
+
+    def by_region(self, values: np.ndarray) -> np.ndarray:
+        return pooled(self._membership, values)
+
+    def touching(self, regions: np.ndarray) -> np.ndarray:
+        first, second = pairs(self.axes.regions)
+        return regions[first] | regions[second]
+
+    @cached_property
+    def _membership(self) -> Any:
+        first, second = pairs(self.axes.regions)
+        return membership(first, self.axes.regions) + membership(second, self.axes.regions)
+
+
+@lru_cache(maxsize=8)
+def pairs(regions: int) -> tuple[np.ndarray, np.ndarray]:
+    """List the two regions of each pair, row by row above the diagonal."""
+    first, second = np.triu_indices(regions, 1)
+    return first, second
+
+
+def have_frame_times(scans: Sequence[Scan]) -> bool:
+    """Whether nearly all scans have each frame at its time, with none taken out unmarked."""
+    return sum(scan.unplaced_frames > 0 for scan in scans) <= UNTIMED_SHARE * len(scans)

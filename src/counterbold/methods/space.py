@@ -1,0 +1,124 @@
+"""The space in which a batch of scans is edited."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from counterbold.classifiers.model import Model
+from counterbold.data.kinds import Kind
+from counterbold.data.kinds.constraints import Constraint
+from counterbold.data.scan import Scan
+from counterbold.data.units import Units
+from counterbold.data.windows import cut_windows
+
+Score = Callable[[Tensor], Tensor]  # of a model's logits: (batch, classes) -> (batch,)
+
+
+@dataclass(frozen=True)
+class EditSpace:
+    """A batch of scans in standard units, what may change in them, and the model that judges them.
+
+    A point z is (batch, frames, elements) for every kind of scan. A space of one scan takes any
+    number of points. Index a space by rows to go on with some of its scans.
+    """
+
+    x: Tensor  # the scans' arrays
+    start: Tensor  # the same as a point, with zeros in the gaps
+    valid: Tensor  # like a point: the entries that were measured
+    free: Tensor  # like a point: those that may change
+    units: Units
+    kind: Kind
+    model: Model  # bound to these scans
+    standardized: bool  # whether each region of a series stays z-scored
+
+    @classmethod
+    def of(
+        cls,
+        scans: Sequence[Scan],
+        model: Model,
+        units: Units,
+        standardized: bool,
+        free: Sequence[np.ndarray] | None = None,
+        device: torch.device | None = None,
+    ) -> "EditSpace":
+        """Stack scans of one length. free: a mask like each array; by default all that is valid."""
+
+        def stack(arrays: Sequence[np.ndarray]) -> Tensor:
+            return torch.from_numpy(np.stack(arrays)).to(device)
+
+        x = stack([scan.array for scan in scans])
+        valid = stack([scan.valid for scan in scans])
+        space = cls.around(x, valid, scans[0].kind, model.bind(scans), units, standardized)
+        return space if free is None else replace(space, free=space.kind.encode(stack(free)))
+
+    @classmethod
+    def around(
+        cls, x: Tensor, valid: Tensor, kind: Kind, model: Model, units: Units, standardized: bool
+    ) -> "EditSpace":
+        """Start from a batch of arrays, in which all that is valid is free."""
+        units, valid = units.to(x), kind.encode(valid)
+        start = units.standardize(kind.encode(x), valid)
+        return cls(x, start, valid, valid, units, kind, model, standardized)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Tensor | slice) -> "EditSpace":
+        return self._mapped(lambda batch: batch[rows], self.model.for_rows(rows))
+
+    def in_windows(self, window: int) -> "EditSpace":
+        """Treat each window of each series as a scan of its own."""
+        each = len(cut_windows(self.x[:1], window))
+        rows = torch.arange(len(self)).repeat_interleave(each)
+        return self._mapped(lambda batch: cut_windows(batch, window), self.model.for_rows(rows))
+
+    def _mapped(self, change: Callable[[Tensor], Tensor], model: Model) -> "EditSpace":
+        x, start, valid, free = map(change, (self.x, self.start, self.valid, self.free))
+        return replace(self, x=x, start=start, valid=valid, free=free, model=model)
+
+    @cached_property
+    def size(self) -> Tensor:
+        """(batch, 1, 1): the length of a move of RMS 1 over the free entries."""
+        return self.free.sum((1, 2), keepdim=True).sqrt()
+
+    def restore(self, z: Tensor) -> Tensor:
+        """Turn points into arrays. An entry that has not moved comes back bit for bit."""
+        encoded = self.kind.encode(self.x) + (z - self.start) * self.units.std
+        return self.kind.decode(encoded, self.x)
+
+    def constrain(self, z: Tensor) -> Tensor:
+        """Move points to valid scans of this kind that differ only in the free entries."""
+        return self._constraint.project(z)
+
+    def tangent(self, direction: Tensor, z: Tensor) -> Tensor:
+        """Keep the part of a direction at z that `constrain` leaves, to first order."""
+        return self._constraint.tangent(direction, z)
+
+    def arrays(self, z: Tensor) -> Tensor:
+        """Turn any points into valid arrays."""
+        return self.restore(self.constrain(z))
+
+    def admitted(self, arrays: Tensor) -> Tensor:
+        """Apply the constraint to a method's output, in the scans' own units."""
+        constraint = self.kind.constraint(self.kind.encode(self.x), self.free, self.standardized)
+        return self.kind.decode(constraint.project(self.kind.encode(arrays)), self.x)
+
+    def logits(self, z: Tensor) -> Tensor:
+        """Ask the model about points that are already constrained."""
+        return self.model.logits(self.restore(z))
+
+    def gradient(self, score: Callable[..., Tensor], z: Tensor, hidden: bool = False) -> Tensor:
+        """∇ of a score of the model's logits at constrained points, along the constraint.
+
+        hidden: give the score the model's hidden features too.
+        """
+        gradient = self.model.gradient_of(score, self.restore(z), hidden).nan_to_num(0, 0, 0)
+        return self.tangent(self.kind.encode(gradient) * self.units.std, z)
+
+    @cached_property
+    def _constraint(self) -> Constraint:
+        return self.kind.constraint(self.start, self.free, self.standardized)
