@@ -45,7 +45,7 @@ def given(users_files, tmp_path, monkeypatch):
     monkeypatch.setattr(Trainer, "run", lambda self, stage: run(self, replace(stage, steps=2)))
     # The options for jobs are checked here, and the jobs themselves in test_jobs.py.
     monkeypatch.setattr(shutil, "which", lambda name: name if name == "sbatch" else which(name))
-    monkeypatch.setattr(jobs, "present", jobs.Jobs)
+    monkeypatch.setattr(jobs, "current_jobs", jobs.Jobs)
     cohort = cb.load("timeseries/", "participants.tsv", "age_group")
     train, test = cohort.split(0.4)
     classifier = cb.train_classifier(train)

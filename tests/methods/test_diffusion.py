@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from counterbold.methods.diffusion.dreamr import guidance_scale, guided_sample, nested_estimate
-from counterbold.priors.gaussian import GaussianPrior, at_length, cosine_basis
+from counterbold.priors.gaussian import GaussianPrior, cosine_basis, resample_variances
 from counterbold.priors.schedule import (
     ALPHA,
     SIGMA,
@@ -78,8 +78,8 @@ def test_gaussian_fit_recovers_the_variances():
 
 def test_variances_follow_frequency_at_other_lengths():
     spectrum = torch.arange(8.0)[:, None]
-    assert at_length(spectrum, 4).flatten().tolist() == [0, 2, 4, 6]
-    assert at_length(spectrum, 16).flatten().tolist()[:4] == [0, 0.5, 1, 1.5]
+    assert resample_variances(spectrum, 4).flatten().tolist() == [0, 2, 4, 6]
+    assert resample_variances(spectrum, 16).flatten().tolist()[:4] == [0, 0.5, 1, 1.5]
 
 
 @pytest.mark.parametrize("step", [2, 16, 128])

@@ -75,7 +75,7 @@ class CompactCnn(nn.Module):
 
     def standardize(self, x: Tensor) -> Tensor:
         """Z-score each map in (batch, ...), then standardise by the training maps' statistics."""
-        return (z_scored(x) - self.mean) / self.spread * (x != 0)
+        return (z_score_maps(x) - self.mean) / self.spread * (x != 0)
 
     def classify(self, z: Tensor) -> Tensor:
         """Standardised maps (batch, ...) -> logits (batch, classes)."""
@@ -86,7 +86,7 @@ class CompactCnn(nn.Module):
         return self.classify(self.standardize(x))
 
 
-def z_scored(x: Tensor) -> Tensor:
+def z_score_maps(x: Tensor) -> Tensor:
     """Z-score each map in (batch, ...) over its measured entries: those that are not zero."""
     axes = tuple(range(1, x.ndim))
     measured = x != 0

@@ -16,7 +16,7 @@ from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import ALPHA, T
 from counterbold.priors.training import Pieces
 from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.memory import stacked
+from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.products import gram, product
 from counterbold.store import Record
 
@@ -57,7 +57,7 @@ class Directions:
         units = Units.of(train)
         if train.scan_kind.has_time:
             return cls(units, _series_prior(train, units))
-        z = stacked(lambda scan: units.standardize_scan(scan)[0], train)
+        z = stack_rows(lambda scan: units.standardize_scan(scan)[0], train)
         for k in decided.unique():
             z[decided == k] -= z[decided == k].mean(0)
         power, vectors = torch.linalg.eigh((z @ z.T).double())

@@ -21,7 +21,7 @@ def cosine_basis(frames: int, device: torch.device) -> Tensor:
     return basis.to(device, torch.float32)
 
 
-def at_length(variances: Tensor, frames: int) -> Tensor:
+def resample_variances(variances: Tensor, frames: int) -> Tensor:
     """Interpolate (frequencies, modes) over frequency, for signals of another length."""
     n_frequencies = len(variances)
     position = (torch.arange(frames) * n_frequencies / frames).clamp(max=n_frequencies - 1)
@@ -64,7 +64,7 @@ class GaussianPrior:
         total_frames = 0
         for x in pieces:
             coefficients = product(product(cosine_basis(len(x), x.device), x), modes)
-            power += len(x) * at_length(coefficients.square(), frames)
+            power += len(x) * resample_variances(coefficients.square(), frames)
             total_frames += len(x)
         return cls(modes.to(device), power / total_frames)
 
@@ -87,5 +87,5 @@ class GaussianPrior:
         return product(basis.T, gain * product(basis, x))
 
     def _compute_gain(self, frames: int, t: int, step: int) -> Tensor:
-        variances = at_length(self.variances.double(), frames)
+        variances = resample_variances(self.variances.double(), frames)
         return _distilled_gain(variances, t, step).to(self.modes)

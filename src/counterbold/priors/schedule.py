@@ -67,7 +67,7 @@ def invert(denoise: Denoiser, x: Tensor, start: int, step: int) -> Tensor:
     return x
 
 
-def noise_in(x: Tensor, clean: Tensor, t: Time) -> Tensor:
+def estimate_noise(x: Tensor, clean: Tensor, t: Time) -> Tensor:
     """Solve x_t = α_t x₀ + σ_t ε for ε."""
     alpha, sigma = noise_levels(t, x)
     return (x - alpha * clean) / sigma

@@ -37,7 +37,7 @@ def halving_on_oom(
     return halving_on_oom(work, batch[:half]) + halving_on_oom(work, batch[half:])
 
 
-def stacked(row: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
+def stack_rows(row: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
     """Stack `row(item)` for all items, without holding the rows twice as `torch.stack` does."""
     first = row(items[0])
     rows = first.new_empty(len(items), *first.shape)

@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 
 from counterbold import store
 from counterbold.errors import InputError
-from counterbold.runtime.jobs import Jobs
+from counterbold.runtime.job_options import Jobs
 from counterbold.study.settings import JOBS, Settings
 
 SETTINGS, MODELS, CHECKPOINTS = "settings.json", "models", "checkpoints"

@@ -16,7 +16,7 @@ from counterbold.classifiers.builtin.reference import Builtin
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, naming_file
-from counterbold.networks.convolutional import CompactCnn, Vgg16, z_scored
+from counterbold.networks.convolutional import CompactCnn, Vgg16, z_score_maps
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.sharding import shard
@@ -97,7 +97,7 @@ def _vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device
 
 def _compact_stage(model: CompactCnn, train: Cohort, labels: Tensor, device: torch.device) -> Stage:
     """Mixes pairs of maps, and adds the difference between two maps of one class, and noise."""
-    sample = z_scored(_maps(train, torch.tensor(subsample(range(len(train)), 1000)), device))
+    sample = z_score_maps(_maps(train, torch.tensor(subsample(range(len(train)), 1000)), device))
     model.mean.copy_(sample.sum(0) / (sample != 0).sum(0).clamp(min=1))
     model.spread.copy_((sample - model.mean)[sample != 0].std())
     balance, classes = 1 / labels.bincount()[labels], model.classes

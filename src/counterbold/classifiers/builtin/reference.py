@@ -25,7 +25,7 @@ from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import correlations
 from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.memory import stacked
+from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.trainer import Trainer
 
 MOST_SCANS = 4000  # the Gram matrix grows with their square
@@ -109,8 +109,8 @@ def shared_frames(cohort: Cohort) -> int:
 def features_of(cohort: Cohort, features: Features) -> torch.Tensor:
     """Compute (scans, features)."""
     if features.families == ["connections"]:
-        return stacked(correlations, cohort)  # which are remembered
-    return stacked(lambda scan: features(torch.tensor(scan.encoded)[None])[0], cohort)
+        return stack_rows(correlations, cohort)  # which are remembered
+    return stack_rows(lambda scan: features(torch.tensor(scan.encoded)[None])[0], cohort)
 
 
 def scans_that_fit(cohort: Cohort, width: int) -> Cohort:

@@ -30,7 +30,7 @@ from counterbold.methods.base import Generators, Method
 from counterbold.methods.space import EditSpace, Score
 from counterbold.priors.directions import Directions
 from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.memory import stacked
+from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.progress import progress, say
 from counterbold.runtime.seeds import generator
 from counterbold.runtime.trainer import Trainer
@@ -151,7 +151,7 @@ class Anchored(Method):
             return usage_from_queries(few, score, features, evidence, noise)
 
         def features_of(features: Features) -> Tensor:
-            return stacked(lambda scan: features(self._space_of(scan, train).start)[0], train)
+            return stack_rows(lambda scan: features(self._space_of(scan, train).start)[0], train)
 
         frames = shared_frames(train) if train.scan_kind.has_time else 1
         axes = FeatureAxes(train.scan_kind, len(train.regions), frames)

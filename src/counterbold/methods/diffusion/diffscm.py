@@ -11,7 +11,7 @@ from counterbold.methods.base import Generators
 from counterbold.methods.diffusion.base import Chain, ChainSettings
 from counterbold.methods.space import EditSpace
 from counterbold.methods.steps import log_probability
-from counterbold.priors.schedule import Denoiser, ddim_step, diffuse, noise_in, noise_levels
+from counterbold.priors.schedule import Denoiser, ddim_step, diffuse, estimate_noise, noise_levels
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class DiffscmSettings(ChainSettings):
 def latent_of(denoise: Denoiser, x: Tensor, times: list[int]) -> Tensor:
     """DDIM moves upward. The first takes its ε from the level that it goes to."""
     z = diffuse(x, torch.zeros_like(x), times[1])
-    z = diffuse(x, noise_in(z, denoise(z, times[1]), times[1]), times[1])
+    z = diffuse(x, estimate_noise(z, denoise(z, times[1]), times[1]), times[1])
     for t, u in pairwise(times[1:]):
         z = ddim_step(z, denoise(z, t), t, u)
     return z

@@ -12,7 +12,7 @@ from counterbold.methods.base import Generators
 from counterbold.methods.diffusion.base import Chain, ChainSettings
 from counterbold.methods.space import EditSpace
 from counterbold.methods.steps import dot, log_probability, soft_sign, unit
-from counterbold.priors.schedule import ancestral_step, diffuse, noise_in
+from counterbold.priors.schedule import ancestral_step, diffuse, estimate_noise
 from counterbold.runtime.seeds import noise_like
 
 
@@ -53,7 +53,7 @@ class Dvce(Chain):
             if self.second:
                 robust = back(self.second.gradient(clean, 0, target))[0]
                 towards = cone_projection(towards, robust, settings.cone)
-            away, noise = back(soft_sign(clean - space.start))[0], noise_in(z, clean, t)
+            away, noise = back(soft_sign(clean - space.start))[0], estimate_noise(z, clean, t)
             g = dot(noise, noise).sqrt() * (
                 strength * settings.c_c * unit(towards) - settings.c_d * unit(away)
             )
