@@ -4,6 +4,10 @@
 
 This writes `format-N-full` beside the script, for the release's format N, and refuses to replace
 it. Run it once, when that format is released. `tests/test_released_formats.py` then picks it up.
+
+    python tests/stored/make.py small
+
+This writes the one study `format-N` again, for as long as that format is not released.
 """
 
 import contextlib
@@ -11,6 +15,7 @@ import json
 import shutil
 import subprocess
 import sys
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 from unittest.mock import patch
@@ -215,8 +220,17 @@ def remove_traces(root):
         settings.write_text(settings.read_text().replace(f"{root}/", ""))
 
 
-def main():
-    root = Path(__file__).resolve().parent / f"format-{FORMAT_VERSION}-full"
+def store_one_study(folder):
+    with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+        write_data(Path("data"))
+        run(f"run {SERIES} {CHECKS} --classifier connectivity --out studies/small")
+        remove_traces(Path.cwd())
+        shutil.rmtree(folder, ignore_errors=True)
+        made_from_the_rest = shutil.ignore_patterns("results", "report.html", "metrics.json", ".*")
+        shutil.copytree("studies/small", folder, ignore=made_from_the_rest)
+
+
+def store_everything(root):
     root.mkdir()
     write_data(root / "data")
     with narrow_networks():
@@ -230,4 +244,8 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    format_folder = Path(__file__).resolve().parent / f"format-{FORMAT_VERSION}"
+    if sys.argv[1:] == ["small"]:
+        store_one_study(format_folder)
+    else:
+        store_everything(Path(f"{format_folder}-full"))
