@@ -26,7 +26,9 @@ import pandas as pd
 import torch
 
 import counterbold as cb
+from counterbold.classifiers.builtin.bolt import RECIPES
 from counterbold.methods import METHODS
+from counterbold.networks.bolt import BoltShape
 from counterbold.store import FORMAT_VERSION
 
 CLASSES = ["control", "case"]
@@ -153,9 +155,6 @@ def write_data(folder):
 @contextlib.contextmanager
 def narrow_networks():
     """BolT and the denoisers take megabytes at any options, but their records hold their shape."""
-    from counterbold.classifiers.bolt import RECIPES
-
-    from counterbold.networks.bolt import BoltShape
 
     def narrow_shape(width, **fields):
         return BoltShape(16, **fields | {"heads": 2, "head_size": 8})

@@ -147,11 +147,13 @@ def test_comparing_again_loses_nothing(root, command, tmp_path, monkeypatch):
     out = working_copy(root, "comparison", tmp_path, monkeypatch)
 
     def contents():
-        return {path.read_bytes() for path in out.rglob("[!.]*") if path.is_file()}
+        """Without the figures, whose elements get new identifiers whenever they are drawn."""
+        files = [path for path in out.rglob("[!.]*") if path.is_file()]
+        return {path.read_bytes() for path in files if path.suffix != ".svg"}
 
     before = contents()
     assert command("compare", *CONTENTS[root]["comparison"].split(), "--out", out)[0] == 0
-    assert before < contents()
+    assert before <= contents()
     methods = read_table(root / "comparison/table.tsv").method
     assert read_table(out / "table.tsv").method.equals(methods)
 
