@@ -10,7 +10,7 @@ from tests.support import files
 from tests.support.files import NAMES, nifti, noise, scans, sidecar, table
 
 GOOD = ["sub-01.csv", "sub-02.csv", "sub-03.csv"]
-STRAYS = {
+NON_SCANS = {
     "motion_summary.csv": lambda path: table(path, noise(3, 2), ["mean_fd", "max_fd"]),
     "summary_2024.csv": lambda path: table(path, {"subject": [1, 2, 3], "a": 0.1, "b": 0.2}),
     "rp_sub-01.txt": lambda path: np.savetxt(path, noise(12, 6)),
@@ -24,12 +24,12 @@ def left_out(cohort):
     return [Path(exclusion.file).name for exclusion in cohort.excluded]
 
 
-@pytest.mark.parametrize("name", STRAYS)
+@pytest.mark.parametrize("name", NON_SCANS)
 @pytest.mark.parametrize("header", [True, False])
-def test_a_stray_file_is_named_and_costs_nothing_else(tmp_path, name, header):
+def test_a_file_that_is_no_scan_is_named_and_costs_nothing_else(tmp_path, name, header):
     for i, good in enumerate(GOOD):
         table(tmp_path / good, noise(12 + i, 5), NAMES, header)
-    STRAYS[name](tmp_path / name)
+    NON_SCANS[name](tmp_path / name)
     cohort = cb.load(tmp_path)
     assert (cohort.participants, left_out(cohort)) == (["sub-01", "sub-02", "sub-03"], [name])
 

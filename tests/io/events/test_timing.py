@@ -112,7 +112,7 @@ XCP_D_LOG = "sub-1/log/20250101/xcp_d.toml"
 TRUNCATION = {"functional_preproc": {"truncation": {"start_tr": 3}}}
 
 
-def stored(root, name, dropped, beside):
+def write_run(root, name, dropped, beside):
     """beside: other files' contents by name; "" is the sidecar."""
     path = files.at(root / name)
     np.savetxt(path, RUN[dropped:], delimiter="\t")
@@ -128,9 +128,9 @@ def stored(root, name, dropped, beside):
     return path
 
 
-def first_acquired_frame(path, given):
+def first_acquired_frame(path, events_path):
     options = {"tr": 2, "lag": 0, "standardize": False, "layout": "frames,regions"}
-    (scan,) = cb.load(path, events=given, **options)
+    (scan,) = cb.load(path, events=events_path, **options)
     return int(np.abs(RUN - scan.array[0]).sum(1).argmin())
 
 
@@ -150,11 +150,11 @@ def first_acquired_frame(path, given):
     ],
 )
 def test_events_honour_dropped_frames(tmp_path, name, dropped, beside):
-    assert first_acquired_frame(stored(tmp_path, name, dropped, beside), events()) == 10
+    assert first_acquired_frame(write_run(tmp_path, name, dropped, beside), events()) == 10
 
 
 def test_slice_timing_moves_blocks_and_marks(tmp_path):
-    path = stored(tmp_path, PLAIN, 0, {"": {"StartTime": 1.0}})
+    path = write_run(tmp_path, PLAIN, 0, {"": {"StartTime": 1.0}})
     design = events((20.5, 16, "a"))
     assert first_acquired_frame(path, design) == 10
     people = pd.DataFrame({"participant_id": ["sub-1"], "group": ["x"]})
@@ -173,21 +173,21 @@ def test_slice_timing_moves_blocks_and_marks(tmp_path):
 )
 def test_frames_of_unknown_time_are_refused(tmp_path, name, beside, cause):
     with pytest.raises(cb.InputError, match=cause):
-        first_acquired_frame(stored(tmp_path, name, 3, beside), events())
+        first_acquired_frame(write_run(tmp_path, name, 3, beside), events())
 
 
 def test_the_raw_image_shows_that_frames_are_gone(tmp_path):
     raw = table(tmp_path / "raw/task-x_events.tsv", events()).parent
     files.nifti(raw / "sub-1/func/sub-1_task-x_bold.nii.gz", noise(2, 2, 2, 40))
-    assert first_acquired_frame(stored(tmp_path / "xcp", XCP_D, 3, {}), raw) == 10
+    assert first_acquired_frame(write_run(tmp_path / "xcp", XCP_D, 3, {}), raw) == 10
     with pytest.raises(cb.InputError, match="37 of the 40 frames"):
-        first_acquired_frame(stored(tmp_path / "own", PLAIN, 3, {}), raw)
+        first_acquired_frame(write_run(tmp_path / "own", PLAIN, 3, {}), raw)
 
 
 @pytest.mark.parametrize("place", ["task-x", "sub-1/ses-1/func/sub-1_ses-1_task-x"])
 def test_events_are_found_however_deep_the_data_lie(tmp_path, place):
     table(tmp_path / f"raw/{place}_events.tsv", events())
-    path = stored(tmp_path / "derivatives/halfpipe", HALFPIPE, 0, {})
+    path = write_run(tmp_path / "derivatives/halfpipe", HALFPIPE, 0, {})
     for data in (tmp_path / "derivatives", path.parent):
         assert first_acquired_frame(data, tmp_path / "raw") == 10
 
@@ -200,10 +200,10 @@ def test_the_command_line_chooses_the_scaling(run):
         reading(run, standardize="run", no_standardize=True)
 
 
-@pytest.mark.parametrize(("given", "first"), [({}, 10), ({"lag": 4.0}, 12)])
-def test_a_format_1_study_keeps_its_blocks(run, tmp_path, given, first):
+@pytest.mark.parametrize(("options", "first"), [({}, 10), ({"lag": 4.0}, 12)])
+def test_a_format_1_study_keeps_its_blocks(run, tmp_path, options, first):
     design, out = table(tmp_path / "e.tsv", events((20, 16, "a"), (50, 2, "b"))), tmp_path / "out"
-    settings = Settings({"data": str(run), "events": str(design), "tr": 2} | given)
+    settings = Settings({"data": str(run), "events": str(design), "tr": 2} | options)
     folder.claim(out, settings, {"digest": "of the blocks"})
     assert folder.read(out)[0].source == settings.source
     record = json.loads((out / folder.SETTINGS).read_text())

@@ -1,4 +1,4 @@
-"""Classes like codes, groups like visits, copies like runs, and sessions in a table's own unit."""
+"""Things that look alike: classes and codes, groups and visits, copies and runs."""
 
 import shutil
 
@@ -7,7 +7,7 @@ import pytest
 from scipy.ndimage import gaussian_filter1d
 
 import counterbold as cb
-from counterbold.io.names.likeness import are_one_run
+from counterbold.io.names.same_run import are_one_run
 from counterbold.io.recording import FRAMES_FIRST
 from tests.data.test_columns import from_arrays, from_table
 from tests.support.files import noise, scans, table
@@ -175,9 +175,11 @@ def test_scrubbed_copies_are_told_from_other_runs_with_the_same_drift(seed):
     rng = np.random.default_rng(seed)
     drift = np.linspace(0, 3, 150)[:, None] * rng.normal(size=30)
     run, other = gaussian_filter1d(rng.normal(size=(2, 150, 30)), 1, axis=1) + drift
-    kept = rng.random(150) > 0.2
-    assert are_one_run(run, 100 + 5 * run[kept] + 0.3 * rng.normal(size=run[kept].shape))
-    assert not are_one_run(run, other[kept])
+    unscrubbed = rng.random(150) > 0.2
+    assert are_one_run(
+        run, 100 + 5 * run[unscrubbed] + 0.3 * rng.normal(size=run[unscrubbed].shape)
+    )
+    assert not are_one_run(run, other[unscrubbed])
 
 
 @pytest.mark.parametrize(

@@ -83,10 +83,12 @@ def test_a_persons_runs_share_one_identity_with_and_without_a_table(data, forms)
     ids=str,
 )
 def test_names_tell_people_apart(data, names, people):
-    found = [
+    participants = [
         s.participant for s in in_written_order(load(scans(data, *(f"{n}.csv" for n in names))))
     ]
-    assert [found.index(person) for person in found] == [people.index(p) for p in people]
+    assert [participants.index(person) for person in participants] == [
+        people.index(p) for p in people
+    ]
 
 
 @pytest.mark.parametrize(
@@ -108,9 +110,9 @@ def test_names_that_leave_the_person_open_are_refused(data, names):
 @pytest.mark.parametrize("form", ["{}/bold_1", "{}/schaefer_100", "{}/mine_100", "P{}_day_2"])
 def test_a_run_or_atlas_number_is_never_the_participant(data, form):
     scans(data, *(f"{form.format(n)}.csv" for n in (11, 98, 55)))
-    known = [form[0].strip("{") + str(n) for n in (11, 98)]
-    cohort = load(data, {"id": [*known, "1", "2", "100"]})
-    assert cohort.participants == known
+    identifiers = [form[0].strip("{") + str(n) for n in (11, 98)]
+    cohort = load(data, {"id": [*identifiers, "1", "2", "100"]})
+    assert cohort.participants == identifiers
     assert ["55" in exclusion.file for exclusion in cohort.excluded] == [True]
     with pytest.raises(cb.InputError, match=r"matches (no|several) participant"):
         cb.load(data / f"{form.format(55)}.csv", data.parent / "people.tsv")
@@ -119,8 +121,8 @@ def test_a_run_or_atlas_number_is_never_the_participant(data, form):
 def test_identifiers_match_without_prefix_and_zeros(data):
     names = ["sub-002_task-rest", "CMU_a_0050642_rois_cc200", "NYU_0050003_rois_cc200", "01_run-2"]
     scans(data, *(f"{name}.csv" for name in [*names, "sub-200_run-1", "sub-A1_run-1"]))
-    known = ["2", "CMU_a_50642", "50003", "sub-01"]
-    assert [s.participant for s in in_written_order(load(data, {"id": known}))] == known
+    identifiers = ["2", "CMU_a_50642", "50003", "sub-01"]
+    assert [s.participant for s in in_written_order(load(data, {"id": identifiers}))] == identifiers
 
 
 def test_an_ambiguous_match_is_an_error(data):
@@ -437,13 +439,15 @@ def test_a_family_that_is_given_at_one_visit_holds_at_the_others(data):
 
 
 @pytest.mark.parametrize(
-    "known",
+    "identifiers",
     [["NDAR_INVAB12", "NDAR_INVCD34"], ["002_S_0413", "002_S_0414"], ["01-02", "01-03"]],
     ids=str,
 )
-def test_identifiers_match_as_bids_strips_them(data, known):
-    scans(data, *(f"sub-{name.replace('_', '').replace('-', '')}_task-a.csv" for name in known))
-    assert load(data, {"id": known[::-1]}).participants == known
+def test_identifiers_match_as_bids_strips_them(data, identifiers):
+    scans(
+        data, *(f"sub-{name.replace('_', '').replace('-', '')}_task-a.csv" for name in identifiers)
+    )
+    assert load(data, {"id": identifiers[::-1]}).participants == identifiers
 
 
 def test_stripping_is_noted_and_never_confuses_people(data):

@@ -1,10 +1,10 @@
-"""What each pipeline's file names and sidecars add to its region series."""
+"""Recognises each pipeline's region series, and reads the sidecars that it writes beside them."""
 
 import re
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, NamedTuple
 
 from counterbold.data.cohort import numbered, unique_names
 from counterbold.errors import InputError
@@ -14,93 +14,132 @@ from counterbold.io.recording import FRAMES_FIRST, Recording, stated_tr
 from counterbold.io.tables.table import column_key, read_table
 from counterbold.io.tables.text import number
 
-DERIVED = ("space", "res", "den", "desc", "hash")  # a run's sidecars may differ in these
-UNSTEADY = "NumberOfVolumesDiscardedByNonsteadyStatesDetector"  # giga_connectome's
-DISCARDED = re.compile("NumberOfVolumesDiscardedBy(?!Scanner|User)")  # those two precede the run
+DERIVED_ENTITIES = ("space", "res", "den", "desc", "hash")  # a run's sidecars may differ in these
+# giga_connectome's fields for the frames that it removed. Those that the scanner or the user
+# discarded precede the run.
+NON_STEADY_FIELD = "NumberOfVolumesDiscardedByNonsteadyStatesDetector"
+DISCARDED_FIELD = re.compile("NumberOfVolumesDiscardedBy(?!Scanner|User)")
 GIGA_DESC = r"denoise(?!d_)|\d|[^_]*(Simple|Scrubbing|Acompcor|Icaaroma)"  # no `denoise` in 0.5
 
 
+def pipeline_of(path: Path) -> str | None:
+    """Return the name of the pipeline whose region series are named like this file."""
+    if not _ANY_PIPELINE.search(path.name):
+        return None
+    return next(
+        name for name, pipeline in PIPELINES.items() if re.search(pipeline.pattern, path.name)
+    )
+
+
+def annotate(recording: Recording, sidecars: Sidecars) -> Recording:
+    """Add what the files beside a recording say: its TR, motion, labels and censored frames."""
+    if name := pipeline_of(recording.path):
+        if len(recording.shape) != 2:
+            raise InputError(f"it is not a table of frames and regions, as {name} writes")
+        recording = PIPELINES[name].annotate(replace(recording, layout=FRAMES_FIRST), sidecars)
+        return recording if recording.tr else _with_same_name_tr(recording)
+    if "task" in entities(recording.name) and BOLD.search(recording.path.name):
+        motion = mean_displacement(confound_files(recording.path))
+        recording = replace(_with_bold_tr(recording, sidecars), motion=motion)
+    return _with_same_name_tr(recording)
+
+
 def metadata_of(path: Path, sidecars: Sidecars) -> dict[str, Any]:
-    """From the JSON file of the same name, and those that it inherits from."""
+    """Merge the JSON file of a scan's name with those that the scan inherits from."""
     metadata: dict[str, Any] = {}
     if pipeline_of(path) or BOLD.search(path.name):
-        metadata |= sidecars.metadata(path, "bold.json", DERIVED)
+        metadata |= sidecars.metadata(path, "bold.json", DERIVED_ENTITIES)
     if "sub" in entities(path.name):
-        metadata |= sidecars.metadata(path, f"{stem(path).rpartition('_')[2]}.json")
-    return metadata | _own_sidecar(path)
+        suffix = stem(path).rpartition("_")[2]
+        metadata |= sidecars.metadata(path, f"{suffix}.json")
+    return metadata | _same_name_sidecar(path)
 
 
-def _own_sidecar(path: Path) -> dict[str, Any]:
+def _same_name_sidecar(path: Path) -> dict[str, Any]:
     file = path.with_name(f"{stem(path)}.json")
     return read_sidecar(file) if file.is_file() else {}
 
 
-def _with_bold_tr(r: Recording, sidecars: Sidecars) -> Recording:
-    tr = stated_tr(sidecars.metadata(r.path, "bold.json", DERIVED).get("RepetitionTime"))
-    return replace(r, tr=tr or r.tr)
+def _with_bold_tr(recording: Recording, sidecars: Sidecars) -> Recording:
+    metadata = sidecars.metadata(recording.path, "bold.json", DERIVED_ENTITIES)
+    return replace(recording, tr=stated_tr(metadata.get("RepetitionTime")) or recording.tr)
 
 
-def _with_own_tr(r: Recording) -> Recording:
-    fields = {column_key(key): value for key, value in _own_sidecar(r.path).items()}
-    return replace(r, tr=stated_tr(fields.get("repetitiontime") or fields.get("tr")) or r.tr)
+def _with_same_name_tr(recording: Recording) -> Recording:
+    fields = {column_key(key): value for key, value in _same_name_sidecar(recording.path).items()}
+    tr = stated_tr(fields.get("repetitiontime") or fields.get("tr"))
+    return replace(recording, tr=tr or recording.tr)
 
 
-def _halfpipe(r: Recording, sidecars: Sidecars) -> Recording:
+def _halfpipe(recording: Recording, sidecars: Sidecars) -> Recording:
     """Column k is label k, and the field for the sampling frequency holds the TR."""
-    known = sidecars.metadata(r.path, "timeseries.json")
-    tr = stated_tr(known.get("RepetitionTime")) or stated_tr(known.get("SamplingFrequency"))
-    columns = r.columns or list(numbered(r.shape[1]))
-    motion = known["FDMean"] if isinstance(known.get("FDMean"), float) else None
-    return replace(r, tr=tr, columns=columns, labelled=True, motion=motion)
+    metadata = sidecars.metadata(recording.path, "timeseries.json")
+    tr = stated_tr(metadata.get("RepetitionTime")) or stated_tr(metadata.get("SamplingFrequency"))
+    columns = recording.columns or list(numbered(recording.shape[1]))
+    motion = metadata["FDMean"] if isinstance(metadata.get("FDMean"), float) else None
+    return replace(recording, tr=tr, columns=columns, labelled=True, motion=motion)
 
 
-def _giga_connectome(r: Recording, sidecars: Sidecars) -> Recording:
+def _giga_connectome(recording: Recording, sidecars: Sidecars) -> Recording:
     """The frequency is in hertz, and scrubbed frames are only counted."""
-    metadata = sidecars.metadata(r.path, "timeseries.json")
-    numbers = {key: n for key, n in metadata.items() if isinstance(n, int | float) and n > 0}
-    hertz = numbers.get("SamplingFrequency")
-    removed = sum(n for key, n in numbers.items() if DISCARDED.match(key))
-    r = replace(r, removed_frames=int(removed), removed_at_start=int(numbers.get(UNSTEADY, 0)))
-    r = replace(r, motion=numbers.get("MeanFramewiseDisplacement"))
-    return replace(r, tr=stated_tr(1 / hertz)) if hertz else _with_bold_tr(r, sidecars)
+    metadata = sidecars.metadata(recording.path, "timeseries.json")
+    numbers = {
+        key: value
+        for key, value in metadata.items()
+        if isinstance(value, int | float) and value > 0
+    }
+    n_removed = sum(count for key, count in numbers.items() if DISCARDED_FIELD.match(key))
+    recording = replace(
+        recording,
+        removed_frames=int(n_removed),
+        removed_at_start=int(numbers.get(NON_STEADY_FIELD, 0)),
+        motion=numbers.get("MeanFramewiseDisplacement"),
+    )
+    if hertz := numbers.get("SamplingFrequency"):
+        return replace(recording, tr=stated_tr(1 / hertz))
+    return _with_bold_tr(recording, sidecars)
 
 
-def _xcp_d(r: Recording, sidecars: Sidecars) -> Recording:
-    """Outliers are removed or interpolated, by mode; the TR stands in the BOLD sidecar."""
-    outliers = sidecars.find(r.path, "outliers.tsv", DERIVED)
-    censored = _flagged(outliers[0]) if outliers else None
-    columns = r.columns and [without_hash(name) for name in r.columns]
-    motion = mean_displacement(sidecars.find(r.path, "motion.tsv", DERIVED))
-    return replace(_with_bold_tr(r, sidecars), columns=columns, censored=censored, motion=motion)
+def _xcp_d(recording: Recording, sidecars: Sidecars) -> Recording:
+    """Outliers are removed or interpolated, depending on the mode. The BOLD sidecar has the TR."""
+    outlier_tables = sidecars.find(recording.path, "outliers.tsv", DERIVED_ENTITIES)
+    censored = _read_outliers(outlier_tables[0]) if outlier_tables else None
+    if recording.columns:
+        recording = replace(recording, columns=[without_hash(name) for name in recording.columns])
+    motion = mean_displacement(sidecars.find(recording.path, "motion.tsv", DERIVED_ENTITIES))
+    return replace(_with_bold_tr(recording, sidecars), censored=censored, motion=motion)
 
 
-def _flagged(outliers: Path) -> list[bool]:
-    table = read_table(outliers)
+def _read_outliers(file: Path) -> list[bool]:
+    table = read_table(file)
     hashed = [name for name in table.columns if without_hash(name) == "framewise_displacement"]
-    column = table.column("framewise_displacement", *hashed)
-    for row in table.rows:
-        if number(row[column]) not in (0, 1):
-            raise InputError(f"{outliers.name} flags a frame as {row[column]!r}, not as 0 or 1")
-    return [number(row[column]) == 1 for row in table.rows]
+    flags = table.cells(table.column("framewise_displacement", *hashed))
+    for flag in flags:
+        if number(flag) not in (0, 1):
+            raise InputError(f"{file.name} flags a frame as {flag!r}, not as 0 or 1")
+    return [number(flag) == 1 for flag in flags]
 
 
-def _dpabi(r: Recording, sidecars: Sidecars) -> Recording:
-    """Labels outside the mask vanish; the order key says which are left, and of which mask."""
-    person = stem(r.path).removeprefix("ROISignals_")
-    key = r.path.with_name(f"ROI_OrderKey_{person}.tsv")
-    if not key.exists():
-        return r
-    table = read_table(key, default_header=["order", "label"])
-    if len(table.rows) != r.shape[1]:
-        raise InputError(f"it has {r.shape[1]} columns, and {key.name} lists {len(table.rows)}")
-    label = next((name for name in table.columns if "label" in name.lower()), None)
-    labels = [row[label] for row in table.rows] if label else []
-    if len(set(labels)) == len(table.rows):
-        return replace(r, columns=labels, labelled=True)
-    names = [_mask_name(row[table.columns[-1]], person) for row in table.rows]
+def _dpabi(recording: Recording, sidecars: Sidecars) -> Recording:
+    """Labels outside the brain mask are dropped. The order key lists those that are left."""
+    person = stem(recording.path).removeprefix("ROISignals_")
+    order_key = recording.path.with_name(f"ROI_OrderKey_{person}.tsv")
+    if not order_key.exists():
+        return recording
+    table = read_table(order_key, default_header=["order", "label"])
+    n_regions = recording.shape[1]
+    if len(table.rows) != n_regions:
+        raise InputError(
+            f"it has {n_regions} columns, and {order_key.name} lists {len(table.rows)}"
+        )
+    label_column = next((name for name in table.columns if "label" in name.lower()), None)
+    labels = table.cells(label_column) if label_column else []
+    if len(set(labels)) == n_regions:
+        return replace(recording, columns=labels, labelled=True)
+    names = [_mask_name(definition, person) for definition in table.cells(table.columns[-1])]
     if labels:
         names = [f"{mask}_{label}" for mask, label in zip(names, labels, strict=True)]
-    return replace(r, columns=unique_names(names), labelled=True)
+    return replace(recording, columns=unique_names(names), labelled=True)
 
 
 def _mask_name(definition: str, person: str) -> str:
@@ -109,31 +148,21 @@ def _mask_name(definition: str, person: str) -> str:
     return name.removesuffix(f"_{person}").removeprefix(f"{person}_")
 
 
-Annotate = Callable[[Recording, Sidecars], Recording]
-PIPELINES: dict[str, tuple[str, Annotate]] = {
-    "HALFpipe": (r"_feature-.*_timeseries\.(tsv|txt)", _halfpipe),
-    "giga_connectome": (rf"_(seg|atlas)-.*_desc-({GIGA_DESC}).*_timeseries\.tsv", _giga_connectome),
-    "XCP-D": (r"_(seg|atlas)-.*_timeseries\.(tsv|ptseries\.nii)", _xcp_d),
-    "C-PAC": (r"_atlas-.*_timeseries\.1D", _with_bold_tr),
-    "DPABI": (r"^ROISignals_.+\.(mat|txt)", _dpabi),
-    "FSL dual regression": (r"^dr_stage1_subject\d+\.txt", lambda recording, _: recording),
+class Pipeline(NamedTuple):
+    """How to recognise a pipeline's region series, and how to read what lies beside them."""
+
+    pattern: str  # of the file's name
+    annotate: Callable[[Recording, Sidecars], Recording]
+
+
+PIPELINES = {  # the first that matches applies
+    "HALFpipe": Pipeline(r"_feature-.*_timeseries\.(tsv|txt)", _halfpipe),
+    "giga_connectome": Pipeline(
+        rf"_(seg|atlas)-.*_desc-({GIGA_DESC}).*_timeseries\.tsv", _giga_connectome
+    ),
+    "XCP-D": Pipeline(r"_(seg|atlas)-.*_timeseries\.(tsv|ptseries\.nii)", _xcp_d),
+    "C-PAC": Pipeline(r"_atlas-.*_timeseries\.1D", _with_bold_tr),
+    "DPABI": Pipeline(r"^ROISignals_.+\.(mat|txt)", _dpabi),
+    "FSL dual regression": Pipeline(r"^dr_stage1_subject\d+\.txt", lambda recording, _: recording),
 }
-_ANY_PIPELINE = re.compile("|".join(form for form, _ in PIPELINES.values()))
-
-
-def pipeline_of(path: Path) -> str | None:
-    if not _ANY_PIPELINE.search(path.name):
-        return None
-    return next(name for name, (form, _) in PIPELINES.items() if re.search(form, path.name))
-
-
-def annotate(recording: Recording, sidecars: Sidecars) -> Recording:
-    if name := pipeline_of(recording.path):
-        if len(recording.shape) != 2:
-            raise InputError(f"it is not a table of frames and regions, as {name} writes")
-        recording = PIPELINES[name][1](replace(recording, layout=FRAMES_FIRST), sidecars)
-        return recording if recording.tr else _with_own_tr(recording)
-    if "task" in entities(recording.name) and BOLD.search(recording.path.name):
-        motion = mean_displacement(confound_files(recording.path))
-        recording = replace(_with_bold_tr(recording, sidecars), motion=motion)
-    return _with_own_tr(recording)
+_ANY_PIPELINE = re.compile("|".join(pipeline.pattern for pipeline in PIPELINES.values()))

@@ -1,4 +1,4 @@
-"""Which files under a folder are the scans: one format and one variant of each, each frame once."""
+"""Chooses the scans among the files: one format and one version of each run, each frame once."""
 
 import filecmp
 import re
@@ -12,26 +12,37 @@ from counterbold.io.arrays.connectivity import WAY_OUT
 from counterbold.io.arrays.region_cells import CONN_FILE
 from counterbold.io.discovery.listing import Listing
 from counterbold.io.discovery.pipelines import pipeline_of
-from counterbold.io.discovery.selection import selected, value_in
+from counterbold.io.discovery.selection import select_files, value_in
 from counterbold.io.names.bids import (
-    ALIASES,
     BOLD,
     ending,
     entities,
+    entity_key,
     hemisphere,
-    parts,
+    name_parts,
     stem,
     without_hemisphere,
 )
 from counterbold.io.names.identifiers import value_key
 from counterbold.io.names.people import words_in
-from counterbold.io.names.variants import WORDS, Variants, ask_to_select, entities_in
+from counterbold.io.names.variants import VARIANT_KEY, Variants, ask_to_select, entities_in
 from counterbold.io.parsing.formats import CONNECTIVITY, FORMATS, GIFTI, VOLUMES, Files, identify
 from counterbold.io.writing.outputs import Outputs
 
 # A cohort has one value of each, or its people would differ in their processing.
-OF_A_COHORT = ("atlas", "feature", "space", "res", "den", "stat", "hash", "desc", "reg", "echo")
-OF_A_RUN = ("sub", "ses", "task", "run", "acq", "dir")
+UNIFORM_ENTITIES = (
+    "atlas",
+    "feature",
+    "space",
+    "res",
+    "den",
+    "stat",
+    "hash",
+    "desc",
+    "reg",
+    "echo",
+)
+RUN_ENTITIES = ("sub", "ses", "task", "run", "acq", "dir")
 # What browsers and file managers add to the name of a second copy; also within .nii (1).gz.
 COPY_MARK = re.compile(
     r"^copy of |( ?\((\d+|(\w+ )?copy( \d+)?)\)|[ _-]+copy( ?\d+| \(\d+\))?| \d)(?=\.)",
@@ -42,73 +53,83 @@ COPY_MARK = re.compile(
 def choose_scans(
     listing: Listing, variants: Variants, select: Mapping[str, str], atlas: Atlas | None
 ) -> list[Files]:
+    """Narrow the listing to the scans, and return each one's file or pair of hemisphere files.
+
+    The listing keeps the reason for every file that is dropped.
+    """
     _keep_readable(listing, variants.source)
-    _keep_real(listing, variants.source)
+    _keep_real_scans(listing, variants.source)
     listing.exclude(_second_copies(listing.files))
-    wanted = {ALIASES.get(key.lower(), key.lower()): str(value) for key, value in select.items()}
-    addresses = [variants.address(file, is_series=True) for file in listing.files] if wanted else []
-    of_processing = wanted.keys() & {WORDS}.union(*(address.processing for address in addresses))
-    for key in (key for key in wanted if key not in of_processing):
-        kept = selected(listing.files, key, wanted[key], variants)
-        unmarked = [f for f in listing.files if not value_in(f, key, variants)]
-        if wanted[key] != "none":
-            listing.exclude(dict.fromkeys(unmarked, f"its name has no {key} to select by"))
-        listing.keep(kept, "outside the selection")
-    _keep_one_product(listing, variants, {k: wanted[k] for k in sorted(of_processing)}, atlas)
+    selection = {entity_key(key): str(value) for key, value in select.items()}
+    processing = _about_processing(selection, listing.files, variants)
+    for key, value in selection.items():
+        if key not in processing:
+            _keep_selected(listing, key, value, variants)
+    _keep_one_version(listing, variants, processing, atlas)
     _keep_each_frame_once(listing)
-    return _paired(listing.files)
+    return _pair_hemispheres(listing.files)
 
 
 def _keep_readable(listing: Listing, source: str) -> None:
-    identified = {file: what for file in listing.files if (what := identify(file))}
-    for file, what in identified.items():
-        listing.passed_over[f"named as {what.partition(';')[0]}"].append(file)
-    listing.files = [file for file in listing.files if file not in identified]
-    listing.keep((f for f in listing.files if ending(f) in FORMATS), "in no format for scans")
+    non_scans = {file: description for file in listing.files if (description := identify(file))}
+    for file, description in non_scans.items():
+        listing.passed_over[f"named as {description.partition(';')[0]}"].append(file)
+    listing.files = [file for file in listing.files if file not in non_scans]
+    readable = [file for file in listing.files if ending(file) in FORMATS]
+    listing.keep(readable, "in no format for scans")
     if listing.files:
         return
-    nothing = f"{source} holds no time series, images or maps."
-    if not identified:
-        raise InputError(nothing)
-    file = min(identified, key=lambda file: identified[file] != CONNECTIVITY)
-    way_out = f"; {WAY_OUT}" if identified[file] == CONNECTIVITY else ""
-    cause = f"{file} is {identified[file]}{way_out}."
-    raise InputError(cause if Path(source).is_file() else f"{nothing} {cause}")
+    no_scans = f"{source} holds no time series, images or maps."
+    if not non_scans:
+        raise InputError(no_scans)
+    if matrices := [file for file in non_scans if non_scans[file] == CONNECTIVITY]:
+        cause = f"{matrices[0]} is {CONNECTIVITY}; {WAY_OUT}."
+    else:
+        file, description = next(iter(non_scans.items()))
+        cause = f"{file} is {description}."
+    raise InputError(cause if Path(source).is_file() else f"{no_scans} {cause}")
 
 
-def _keep_real(listing: Listing, source: str) -> None:
-    """Exported counterfactuals are read only if the data hold nothing else, but for a remark."""
-    outputs, files = Outputs(), listing.files
-    results = set(filter(outputs.is_result, files))
-    counterfactuals = list(filter(outputs.is_counterfactual, files))
-    ours = results.union(counterfactuals)
-    others = [file for file in files if file not in ours]
-    if not ours:
+def _keep_real_scans(listing: Listing, source: str) -> None:
+    """Drop what counterbold wrote, unless the user points at its exported counterfactuals."""
+    outputs = Outputs()
+    results = set(filter(outputs.is_result, listing.files))
+    counterfactuals = list(filter(outputs.is_counterfactual, listing.files))
+    our_files = results.union(counterfactuals)
+    if not our_files:
         return
-    is_inside = outputs.folder_of(listing.root) is not None
-    are_remarks = len(others) < 3 and not any(_names_a_person(f, listing.root) for f in others)
-    if others and not (is_inside and counterfactuals and are_remarks):
-        listing.keep(others, "written by counterbold")
+    other_files = [file for file in listing.files if file not in our_files]
+    output_folder = outputs.folder_of(listing.root)  # the one that the data lie in, if any
+    # A user may have left a file or two of notes in an export.
+    others_are_notes = len(other_files) < 3 and not any(
+        _names_a_person(file, listing.root) for file in other_files
+    )
+    is_export = output_folder and counterfactuals and others_are_notes
+    if other_files and not is_export:
+        listing.keep(other_files, "written by counterbold")
         return
-    folder = outputs.folder_of(min(ours).parent)
-    if folder and not is_inside and listing.is_one_folder:
+    inner_folder = outputs.folder_of(min(our_files).parent)
+    if listing.is_one_folder and inner_folder and not output_folder:
         raise InputError(
-            f"{source} holds no scans, only what counterbold wrote. To read that, give {folder}."
+            f"{source} holds no scans, only what counterbold wrote. To read that, give "
+            f"{inner_folder}."
         )
-    if (
-        not counterfactuals
-        and listing.is_one_folder
-        and outputs.folder_of(listing.root) == listing.root
-    ):
-        raise InputError(f"{source} holds counterbold's findings, and no scans or counterfactuals.")
     if counterfactuals:
         listing.keep(counterfactuals, "beside the exported counterfactuals")
         listing.are_counterfactuals = True
+    elif listing.is_one_folder and output_folder == listing.root:
+        raise InputError(f"{source} holds counterbold's findings, and no scans or counterfactuals.")
+
+
+def _names_a_person(file: Path, root: Path) -> bool:
+    address = file.absolute().relative_to(root).with_name(stem(file)).as_posix()
+    return "sub-" in address or any(word.digits for word in words_in(address))
 
 
 def _second_copies(files: list[Path]) -> dict[Path, str]:
-    """Such as sub-02 (1).tsv, if sub-02.tsv lies beside it with the same bytes."""
-    present, reasons = set(files), {}
+    """Files such as sub-02 (1).tsv, if sub-02.tsv lies beside it with the same bytes."""
+    present = set(files)
+    reasons = {}
     for file in files:
         original = file.parent / COPY_MARK.sub("", file.name)
         if original != file and original in present and filecmp.cmp(original, file, shallow=False):
@@ -116,91 +137,120 @@ def _second_copies(files: list[Path]) -> dict[Path, str]:
     return reasons
 
 
-def _names_a_person(file: Path, root: Path) -> bool:
-    place = file.absolute().relative_to(root).with_name(stem(file)).as_posix()
-    return "sub-" in place or any(word.digits for word in words_in(place))
+def _about_processing(
+    selection: Mapping[str, str], files: list[Path], variants: Variants
+) -> dict[str, str]:
+    """The part of a selection that chooses among the versions of a run, and not among runs."""
+    if not selection:
+        return {}
+    keys = {VARIANT_KEY}
+    for file in files:
+        keys.update(variants.split(file, is_series=True).processing)
+    return {key: selection[key] for key in sorted(selection) if key in keys}
 
 
-def _keep_one_product(
-    listing: Listing, variants: Variants, wanted: Mapping[str, str], atlas: Atlas | None
+def _keep_selected(listing: Listing, key: str, value: str, variants: Variants) -> None:
+    selected = select_files(listing.files, key, value, variants)
+    if value != "none":
+        without_key = [file for file in listing.files if not value_in(file, key, variants)]
+        listing.exclude(dict.fromkeys(without_key, f"its name has no {key} to select by"))
+    listing.keep(selected, "outside the selection")
+
+
+def _keep_one_version(
+    listing: Listing, variants: Variants, selection: Mapping[str, str], atlas: Atlas | None
 ) -> None:
-    """Of all that was made from each run. A run that lacks the chosen product is left out."""
+    """Keep one of the files made from each run. A run that lacks that version is excluded."""
     chosen = listing.files
-    for key, value in wanted.items():
-        chosen = selected(chosen, key, value, variants)
+    for key, value in selection.items():
+        chosen = select_files(chosen, key, value, variants)
     chosen = _most_processed(chosen, atlas)
     if not listing.are_counterfactuals:  # whose `desc` is their target
-        chosen = _one_for_the_cohort(chosen, variants.source, atlas)
+        chosen = _with_uniform_processing(chosen, variants.source, atlas)
     if len(chosen) < len(listing.files):
-        like = f"only files like {chosen[0].name} are read here; give such files on their own"
-        listing.exclude(dict.fromkeys(_lost(listing.files, chosen, variants), like))
+        reason = f"only files like {chosen[0].name} are read here; give such files on their own"
+        listing.exclude(
+            dict.fromkeys(_files_of_unread_runs(listing.files, chosen, variants), reason)
+        )
         listing.keep(chosen, "made from a run that is read from another file")
 
 
-def _lost(files: Iterable[Path], chosen: list[Path], variants: Variants) -> list[Path]:
-    """The files that are not chosen, nor other products or variants of a run that is."""
-
-    def run(file: Path) -> tuple:
-        return tuple(value_key(entities(file.name).get(key, "")) for key in OF_A_RUN)
-
-    runs, kept = set(map(run, chosen)), set(chosen)
-    addresses = {variants.address(file, is_series=True).run for file in chosen}
+def _files_of_unread_runs(
+    files: Iterable[Path], chosen: list[Path], variants: Variants
+) -> list[Path]:
+    """The files that are neither chosen, nor another version of a run that is."""
+    chosen_files = set(chosen)
+    runs_by_entities = set(map(_run_entities, chosen))
+    runs_by_address = {variants.split(file, is_series=True).run for file in chosen}
     from_pipeline = any(map(pipeline_of, chosen))
 
-    def is_product(file: Path) -> bool:
-        named = entities(file.name)
-        derived = from_pipeline or BOLD.search(file.name) or named.keys() & OF_A_COHORT
-        if derived and "sub" in named and run(file) in runs:
+    def is_of_chosen_run(file: Path) -> bool:
+        keys = entities(file.name).keys()
+        is_derivative = from_pipeline or BOLD.search(file.name) or keys & UNIFORM_ENTITIES
+        if is_derivative and "sub" in keys and _run_entities(file) in runs_by_entities:
             return True
-        return variants.address(file, is_series=True).run in addresses
+        return variants.split(file, is_series=True).run in runs_by_address
 
-    return [file for file in files if file not in kept and not is_product(file)]
+    return [file for file in files if file not in chosen_files and not is_of_chosen_run(file)]
+
+
+def _run_entities(file: Path) -> tuple[str, ...]:
+    values = entities(file.name)
+    return tuple(value_key(values.get(key, "")) for key in RUN_ENTITIES)
 
 
 def _most_processed(files: list[Path], atlas: Atlas | None) -> list[Path]:
     """A pipeline's region series if there are any; else BOLD images that the atlas can reduce."""
-    series = [file for file in files if pipeline_of(file)]
-    if tables := [file for file in series if ending(file) != ".ptseries.nii"]:
-        return tables
+    if series := list(filter(pipeline_of, files)):
+        tables = [file for file in series if ending(file) != ".ptseries.nii"]
+        return tables or series
     bold = [file for file in files if BOLD.search(file.name)]
-    bold = [
+    preprocessed = [
         file
         for file in bold
         if entities(file.name).get("desc") == "preproc" or ending(file) not in VOLUMES
-    ] or bold
-    on_surface = atlas and any(isinstance(part, Surface) for part in atlas.parts)
-    for formats in [(".dtseries.nii",), GIFTI, VOLUMES] if on_surface else [VOLUMES]:
-        if not series and (images := [file for file in bold if ending(file) in formats]):
+    ]
+    bold = preprocessed or bold
+    is_on_surface = atlas and any(isinstance(part, Surface) for part in atlas.parts)
+    preferred_formats = [(".dtseries.nii",), GIFTI, VOLUMES] if is_on_surface else [VOLUMES]
+    for formats in preferred_formats:
+        if images := [file for file in bold if ending(file) in formats]:
             return images
-    return series or bold or files
+    return bold or files
 
 
-def _one_for_the_cohort(files: list[Path], source: str, atlas: Atlas | None) -> list[Path]:
-    """The atlas's own name and space settle a choice; any other is the user's."""
-    named = {file: entities_in(without_hemisphere(file)) for file in files}
-    for key in OF_A_COHORT:
-        comparable = [file for file in files if key in named[file] or "sub" in named[file]]
-        values = {named[file].get(key, "none") for file in comparable}
+def _with_uniform_processing(files: list[Path], source: str, atlas: Atlas | None) -> list[Path]:
+    """Where files differ in processing, the atlas's name and space choose, or the user must."""
+    entities_of = {file: entities_in(without_hemisphere(file)) for file in files}
+    for key in UNIFORM_ENTITIES:
+        comparable = [
+            file for file in files if key in entities_of[file] or "sub" in entities_of[file]
+        ]
+        values = {entities_of[file].get(key, "none") for file in comparable}
         if len(values) < 2:
             continue
         if atlas and atlas.entities.get(key) in values:
-            files = [file for file in files if named[file].get(key) == atlas.entities[key]]
-        elif key != "desc" or any(map(_is_time_series, files)):
+            files = [file for file in files if entities_of[file].get(key) == atlas.entities[key]]
+        elif key != "desc" or any(map(_is_time_series, files)):  # a map's desc may be a condition
             raise InputError(ask_to_select(source, key, sorted(values)))
     return files
 
 
 def _is_time_series(file: Path) -> bool:
-    """On maps, an entity such as `desc` may name a condition, not a variant."""
     return bool(pipeline_of(file) or BOLD.search(file.name))
 
 
-def _paired(files: list[Path]) -> list[Files]:
+def _pair_hemispheres(files: list[Path]) -> list[Files]:
+    """Group the left and right GIFTI files of each scan. Any other file stands alone."""
     groups: dict[object, list[Path]] = defaultdict(list)
     for file in files:
-        half = ending(file) in GIFTI and hemisphere(file)
-        groups[(file.parent, without_hemisphere(file), ending(file)) if half else file].append(file)
-    return [tuple(sorted(group, key=lambda f: hemisphere(f) or "")) for group in groups.values()]
+        if ending(file) in GIFTI and hemisphere(file):
+            groups[file.parent, without_hemisphere(file), ending(file)].append(file)
+        else:
+            groups[file].append(file)
+    return [
+        tuple(sorted(group, key=lambda file: hemisphere(file) or "")) for group in groups.values()
+    ]
 
 
 def _keep_each_frame_once(listing: Listing) -> None:
@@ -209,40 +259,43 @@ def _keep_each_frame_once(listing: Listing) -> None:
     preferred: dict[tuple[Path, str], Path] = {}
     for file in sorted(listing.files, key=lambda file: FORMATS.index(ending(file))):
         preferred.setdefault((file.parent, stem(file)), file)
-    listing.exclude(
-        {
-            file: f"{first.name} is read in its place"
-            for file in listing.files
-            if (first := preferred[file.parent, stem(file)]) != file and not pipeline_of(file)
-        }
-    )
+    reasons = {}
+    for file in listing.files:
+        best = preferred[file.parent, stem(file)]
+        if best != file and not pipeline_of(file):  # a pipeline writes several formats
+            reasons[file] = f"{best.name} is read in its place"
+    listing.exclude(reasons)
     listing.keep(preferred.values(), "a second format of a file that is read")
 
 
 def _concatenations(files: list[Path]) -> dict[Path, str]:
-    joined = set()
+    """A pipeline names the concatenation of runs as it names the runs, without run- or dir-."""
+    joined_names = set()
     for file in filter(pipeline_of, files):
-        named = parts(stem(file))
-        for split_by in (("run-",), ("run-", "dir-")):
-            if (rest := {part for part in named if not part.startswith(split_by)}) < named:
-                joined.add((file.parent, frozenset(rest)))
+        parts = name_parts(stem(file))
+        for prefixes in (("run-",), ("run-", "dir-")):
+            remaining = frozenset(part for part in parts if not part.startswith(prefixes))
+            if remaining != parts:
+                joined_names.add((file.parent, remaining))
+    if not joined_names:
+        return {}
     return {
         file: "it concatenates runs that are read singly"
-        for file in (files if joined else ())
-        if (file.parent, parts(stem(file))) in joined
+        for file in files
+        if (file.parent, name_parts(stem(file))) in joined_names
     }
 
 
 def _parts_of_conn_files(files: list[Path]) -> dict[Path, str]:
-    """Condition000 has all of a person's denoised frames."""
-    whole = {
-        file: f"{name[1]}_Condition000.mat"
+    """CONN's Condition000 has all of a person's denoised frames, which other conditions repeat."""
+    whole_names = {
+        file: f"{match[1]}_Condition000.mat"
         for file in files
-        if (name := CONN_FILE.fullmatch(file.name))
+        if (match := CONN_FILE.fullmatch(file.name))
     }
-    names = {file.name for file in whole}
+    present = {file.name for file in whole_names}
     return {
         file: f"its frames are in CONN's {name}"
-        for file, name in whole.items()
-        if name in names and name != file.name
+        for file, name in whole_names.items()
+        if name in present and name != file.name
     }

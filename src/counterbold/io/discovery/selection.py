@@ -1,4 +1,4 @@
-"""The files that `select` keeps: by an entity, or by the words that name a variant."""
+"""Applies `select`, which keeps files by a BIDS entity or by the words that name a variant."""
 
 import re
 from collections.abc import Sequence
@@ -7,37 +7,38 @@ from pathlib import Path
 from counterbold.errors import InputError, format_names
 from counterbold.io.names.bids import entities, without_hemisphere
 from counterbold.io.names.identifiers import OCCASIONS, occasions_in, value_key
-from counterbold.io.names.variants import WORDS, Variants, choices_in, entities_in
+from counterbold.io.names.variants import VARIANT_KEY, Variants, choices_in, entities_in
 
 
-def selected(files: Sequence[Path], key: str, wanted: str, variants: Variants) -> list[Path]:
-    """`none` keeps the files that lack the key."""
+def select_files(files: Sequence[Path], key: str, value: str, variants: Variants) -> list[Path]:
+    """Return the files with this value of the key. The value "none" selects those without one."""
     values = {file: value_in(file, key, variants) or "none" for file in files}
-    kept = [file for file in files if _spelling(key, values[file]) == _spelling(key, wanted)]
-    if not kept:
-        kept = [file for file in files if wanted in _shorter_values(file, key, variants)]
-    if not kept:
-        others = format_names(sorted(set(values.values())), 12)
-        raise InputError(f"{variants.source} has no scan with {key}-{wanted}; it has {others}.")
-    return kept
+    matches = [file for file in files if _normalize(key, values[file]) == _normalize(key, value)]
+    if not matches:
+        matches = [file for file in files if value in _shorter_values(file, key, variants)]
+    if not matches:
+        available = format_names(sorted(set(values.values())), 12)
+        raise InputError(f"{variants.source} has no scan with {key}-{value}; it has {available}.")
+    return matches
 
 
 def value_in(file: Path, key: str, variants: Variants) -> str | None:
+    """Return the value that a file's name or folders have for a key of `select`."""
     name = file.name if key == "hemi" else without_hemisphere(file)
     if key in ("sub", "hemi", *OCCASIONS):
         return entities(name).get(key) or occasions_in(file.as_posix()).get(key)
-    return entities_in(name).get(key) or variants.address(file, is_series=True).processing.get(key)
+    return entities_in(name).get(key) or variants.split(file, is_series=True).processing.get(key)
 
 
 def _shorter_values(file: Path, key: str, variants: Variants) -> list[str]:
-    """A variant's folder or a part of its name; an entity's value up to its first full stop."""
-    if key == WORDS:
-        return choices_in(variants.place(file))
+    """A variant's folder or a part of its name, or an entity's value up to its first full stop."""
+    if key == VARIANT_KEY:
+        return choices_in(variants.address(file))
     return [entities(file.name).get(key, "")]
 
 
-def _spelling(key: str, value: str) -> str:
-    """Without letter case or leading zeros. Those of a decimal count: 0.05 is not 0.5."""
+def _normalize(key: str, value: str) -> str:
+    """Drop letter case and leading zeros, but not those of a decimal: 0.05 is not 0.5."""
     if key in ("sub", *OCCASIONS):
         return value_key(value)
     return re.sub(r"(?<![\d.])0+(?=\d)", "", value.casefold())

@@ -1,4 +1,4 @@
-"""File names: formats, BIDS entities, hemispheres, and the sidecars that belong to a file."""
+"""Parses file names: their endings, BIDS entities and hemispheres, and which sidecars apply."""
 
 import json
 import re
@@ -23,86 +23,103 @@ ALIASES = {"seg": "atlas", "session": "ses", "subject": "sub"}
 
 
 def ending(path: Path) -> str:
-    """Such as ".tsv", ".dtseries.nii" or ".nii": in lower case, without ".gz"."""
-    found = ENDING.search(path.name)
-    return found[0].lower().removesuffix(".gz") if found else ""
+    """Return the file's ending in lower case and without ".gz": ".tsv" or ".dtseries.nii"."""
+    match = ENDING.search(path.name)
+    return match[0].lower().removesuffix(".gz") if match else ""
 
 
 def stem(path: Path) -> str:
+    """Return the file's name without its whole ending: "lh" for lh.func.gii."""
     return ENDING.sub("", path.name)
 
 
+def entity_key(key: str) -> str:
+    """Return the one spelling that is used for a BIDS entity: "ses" for "Session"."""
+    return ALIASES.get(key.lower(), key.lower())
+
+
 def entities(name: str) -> dict[str, str]:
+    """Return the BIDS entities in a name or path: {"sub": "01"} for sub-01_bold.nii."""
     pairs = re.findall(r"(?:^|[_/])([a-zA-Z]+)-([a-zA-Z0-9+]+)", name)
-    return {ALIASES.get(key.lower(), key.lower()): value for key, value in pairs}
+    return {entity_key(key): value for key, value in pairs}
 
 
-def parts(name: str) -> frozenset[str]:
-    """The pieces between underscores, with run-01 equal to run-1."""
+def name_parts(name: str) -> frozenset[str]:
+    """Return the pieces between a name's underscores, with run-01 written as run-1."""
     return frozenset(re.sub(r"^run-0*(?=\d)", "run-", part) for part in name.split("_") if part)
 
 
 def hemisphere(path: Path) -> str | None:
-    """L or R, if the name says."""
-    found = HEMISPHERE.findall(stem(path))
-    return found[-1][0].upper() if found else None
+    """Return "L" or "R" if the file's name gives a hemisphere."""
+    sides = HEMISPHERE.findall(stem(path))
+    return sides[-1][0].upper() if sides else None
 
 
 def without_hemisphere(path: Path) -> str:
+    """Return the file's stem without the hemisphere, which is the same for both of a pair."""
     return HEMISPHERE.sub("", stem(path)).lstrip("._-")
 
 
 def read_sidecar(file: Path) -> dict[str, Any]:
+    """Read a JSON file, which must hold an object."""
     try:
         return {} | json.loads(file.read_bytes())
     except (ValueError, TypeError) as error:
         raise InputError(f"its sidecar {file.name} is not valid: {error}") from None
 
 
-def _up_to_root(path: Path) -> Sequence[Path]:
-    """The folders above a file, as far as the one that holds the people's folders."""
-    folders = path.parents
-    person = next((i for i, folder in enumerate(folders) if folder.name.startswith("sub-")), 0)
-    return folders[: max(4, person + 2)]
-
-
 class Sidecars:
-    """Finds the files that apply to a scan by BIDS inheritance. Lists each folder once."""
+    """Finds the files that apply to a scan by BIDS inheritance. It lists each folder once."""
 
     def __init__(self) -> None:
-        self._listing = cache(self._list)
+        self._files_by_subject = cache(_files_by_subject)
         self._is_root = cache(lambda folder: (folder / "dataset_description.json").exists())
 
     def find(self, path: Path, suffix: str, ignoring: tuple[str, ...] = ()) -> list[Path]:
-        """Files ending in `suffix` whose other name parts the scan has too, the closest first.
+        """Return the files ending in `suffix` that apply to the scan at `path`, the closest first.
 
-        ignoring: entities in which they may differ from the scan.
+        A file applies if the scan's name has every other part of its name, apart from the
+        entities in `ignoring`.
         """
-        scan_parts, subject, files = parts(stem(path)), entities(path.name).get("sub"), []
-        skipped = tuple(f"{entity}-" for entity in ignoring)
-        for folder in _up_to_root(path.absolute()):
-            listing = self._listing(folder, suffix)
-            fits = [
-                (-len(named), len(all_parts - scan_parts), file)
-                for whose in {subject, None}
-                for all_parts, file in listing.get(whose, ())
-                if (named := {p for p in all_parts if not p.startswith(skipped)}) <= scan_parts
-            ]
-            files += [file for *_, file in sorted(fits)]
+        scan_parts = name_parts(stem(path))
+        subject = entities(path.name).get("sub")
+        ignored_prefixes = tuple(f"{entity}-" for entity in ignoring)
+        files = []
+        for folder in _folders_up_to_root(path.absolute()):
+            by_subject = self._files_by_subject(folder, suffix)
+            ranked = []
+            for owner in {subject, None}:
+                for parts, file in by_subject.get(owner, ()):
+                    required = {part for part in parts if not part.startswith(ignored_prefixes)}
+                    if required <= scan_parts:
+                        ranked.append((-len(required), len(parts - scan_parts), file))
+            files += [file for *_, file in sorted(ranked)]
             if not subject or self._is_root(folder):
                 break
         return files
 
     def metadata(self, path: Path, suffix: str, ignoring: tuple[str, ...] = ()) -> dict[str, Any]:
+        """Merge the JSON files that `find` returns. A closer file overrules the others."""
         merged: dict[str, Any] = {}
         for file in self.find(path, suffix, ignoring):
             merged = read_sidecar(file) | merged
         return merged
 
-    @staticmethod
-    def _list(folder: Path, suffix: str) -> dict[str | None, list[tuple[frozenset[str], Path]]]:
-        listing = defaultdict(list)
-        for file in folder.glob(f"*{suffix}"):
-            if (name := file.name.removesuffix(suffix)).endswith("_") or not name:
-                listing[entities(name).get("sub")].append((parts(name), file))
-        return listing
+
+def _folders_up_to_root(path: Path) -> Sequence[Path]:
+    """The folders above a file, as far as the one that holds the people's folders."""
+    folders = path.parents
+    level = next((i for i, folder in enumerate(folders) if folder.name.startswith("sub-")), 0)
+    return folders[: max(4, level + 2)]
+
+
+def _files_by_subject(
+    folder: Path, suffix: str
+) -> dict[str | None, list[tuple[frozenset[str], Path]]]:
+    """The folder's files that end in `suffix`, each after the other parts of its name."""
+    files = defaultdict(list)
+    for file in folder.glob(f"*{suffix}"):
+        name = file.name.removesuffix(suffix)
+        if not name or name.endswith("_"):
+            files[entities(name).get("sub")].append((name_parts(name), file))
+    return files

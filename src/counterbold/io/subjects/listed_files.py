@@ -1,4 +1,4 @@
-"""The files that a table's `file` column means."""
+"""Matches the paths in a table's `file` column to the cohort's files."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -6,43 +6,57 @@ from pathlib import Path
 
 from counterbold.io.names.bids import stem
 
-Steps = tuple[str, ...]
+Parts = tuple[str, ...]  # a path's folders, and its name without the ending
 
 
 class ListedFiles:
-    """The data may have moved since the table was written, but not the folders inside them."""
+    """Says which rows of a table list which file.
+
+    Paths are compared from their ends: the data may have moved since the table was written, but
+    the folders inside them have not changed.
+    """
 
     def __init__(self, cells: Sequence[str], files: Collection[Path], root: Path) -> None:
-        self._root, self._by_tail = root, defaultdict(list)
-        for file in files if cells else ():
-            steps = _steps(file.absolute())
-            for start in range(len(steps)):
-                self._by_tail[steps[start:]].append(file)
-        written = {i: _steps(Path(cell.replace("\\", "/"))) for i, cell in enumerate(cells) if cell}
-        # Otherwise the column is about something else, such as anatomical images.
-        self.applies = any(steps[-1:] in self._by_tail for steps in written.values())
-        self._filled = frozenset(written if self.applies else ())
-        self._rows: dict[Path, set[int]] = defaultdict(set)
-        self.doubtful: set[Path] = set()  # files with a row that fits another file as well
-        for i, steps in written.items():
-            meant = self._meant(steps)
-            self.doubtful.update(meant if meant[1:] else ())
-            for file in meant:
-                self._rows[file].add(i)
+        self._root = root
+        self._files_by_tail: dict[Parts, list[Path]] = defaultdict(list)
+        if cells:
+            for file in files:
+                for tail in _tails(_parts(file.absolute())):
+                    self._files_by_tail[tail].append(file)
+        paths = {i: _parts(Path(cell.replace("\\", "/"))) for i, cell in enumerate(cells) if cell}
+        # A column that names none of the files is about something else, such as anatomical images.
+        self.applies = any(parts[-1:] in self._files_by_tail for parts in paths.values())
+        self._rows_with_file = frozenset(paths if self.applies else ())
+        self._rows_by_file: dict[Path, set[int]] = defaultdict(set)
+        self.ambiguous: set[Path] = set()  # files with a row that fits another file as well
+        for i, parts in paths.items():
+            matches = self._matching_files(parts)
+            if len(matches) > 1:
+                self.ambiguous.update(matches)
+            for file in matches:
+                self._rows_by_file[file].add(i)
 
     def rows(self, file: Path) -> frozenset[int]:
-        return frozenset(self._rows.get(file, ()))
+        """Return the indices of the rows that list this file."""
+        return frozenset(self._rows_by_file.get(file, ()))
 
-    def of_other_files(self, file: Path) -> frozenset[int]:
-        return self._filled - self.rows(file)
+    def rows_of_other_files(self, file: Path) -> frozenset[int]:
+        """Return the indices of the rows that list a file, but not this one."""
+        return self._rows_with_file - self.rows(file)
 
-    def _meant(self, steps: Steps) -> list[Path]:
-        tail = next((steps[i:] for i in range(len(steps)) if steps[i:] in self._by_tail), ())
-        files = self._by_tail.get(tail, [])
+    def _matching_files(self, parts: Parts) -> list[Path]:
+        tail = next((tail for tail in _tails(parts) if tail in self._files_by_tail), ())
+        files = self._files_by_tail.get(tail, [])
         depth = {file: len(file.absolute().parts) - len(self._root.parts) for file in files}
-        fitting = [file for file in files if len(tail) >= min(len(steps), max(2, depth[file]))]
-        return [file for file in fitting if depth[file] == len(tail)] or fitting
+        # As far as the cell gives folders, those below the root and the file's own must agree.
+        matches = [file for file in files if len(tail) >= min(len(parts), max(2, depth[file]))]
+        return [file for file in matches if depth[file] == len(tail)] or matches
 
 
-def _steps(path: Path) -> Steps:
+def _parts(path: Path) -> Parts:
     return (*(part for part in path.parent.parts if part != ".."), stem(path))
+
+
+def _tails(parts: Parts) -> list[Parts]:
+    """The longest comes first."""
+    return [parts[start:] for start in range(len(parts))]

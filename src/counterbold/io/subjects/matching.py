@@ -1,4 +1,4 @@
-"""Which rows of the participants table describe which scan."""
+"""Decides which rows of the participants table describe which scan."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -15,193 +15,251 @@ from counterbold.io.names.identifiers import (
     tokens,
     value_key,
 )
-from counterbold.io.names.people import Names, subject_in, words_in
+from counterbold.io.names.people import NamingScheme, subject_in, words_in
 from counterbold.io.recording import Recording
 from counterbold.io.subjects.addresses import Addresses
 from counterbold.io.subjects.participants import Participants, Row
-from counterbold.io.subjects.rows import Places
-from counterbold.io.subjects.sites import SitesInNames
+from counterbold.io.subjects.rows import RowIndices
+from counterbold.io.subjects.sites import TableSites
 from counterbold.io.subjects.time_columns import sessions_as_written
-from counterbold.io.subjects.visits import sessions_of, visit_column
+from counterbold.io.subjects.visits import find_visit_column, sessions_of
 
 
-class Matching:
-    """By file, else by person; then by session, run or name. Order decides last."""
+class RowMatcher:
+    """Finds each scan's row of the participants table.
+
+    Rows are chosen by file, or else by person. Then the session, run or name narrows the choice.
+    For the items of a stack, their order decides last.
+    """
 
     def __init__(
-        self, people: Participants, addresses: Addresses, recordings: Sequence[Recording]
+        self, participants: Participants, addresses: Addresses, recordings: Sequence[Recording]
     ) -> None:
-        self.people, self.rows, self.addresses = people, people.rows, addresses
+        self.participants = participants
+        self.rows = participants.rows
+        self.addresses = addresses
         self.recordings = recordings
-        self.listed = people.listed({r.path for r in recordings}, addresses.root)
-        self.sites = SitesInNames(people)
+        files = {recording.path for recording in recordings}
+        self.listed = participants.listed(files, addresses.root)
+        self.sites = TableSites(participants)
         self.notes: list[str] = []
-        if "ses" not in self.rows.columns and (
-            column := visit_column(people, addresses, recordings)
-        ):
+        self._link_sessions()
+
+    def match(self) -> list[Row | str]:
+        """Return each scan's row, or the reason why it has none."""
+        outcomes: list[Row | str] = []
+        for _, group in groupby(self.recordings, _stack_key):
+            stack = list(group)
+            for recording, indices in zip(stack, self._rows_of_stack(stack), strict=True):
+                if row := self.participants.merge_rows(recording, indices):
+                    outcomes.append(self.participants.fill_from_other_rows(row))
+                else:
+                    outcomes.append(self._why_no_row(recording))
+        self._note_ignored_punctuation()
+        return outcomes
+
+    def _link_sessions(self) -> None:
+        """Tell `rows` which column holds the scans' sessions, and how it writes them."""
+        column = self.rows.columns.get("ses")
+        if not column:
+            column = find_visit_column(self.participants, self.addresses, self.recordings)
+            if not column:
+                return
             self.rows.columns["ses"] = column
             self.notes.append(f"Rows are matched to the scans' visits by the column {column}.")
-        if column := self.rows.columns.get("ses"):
-            sessions = set(map(value_key, sessions_of(recordings, addresses)))
-            self.rows.sessions = sessions_as_written(column, self.rows.keys_in(column), sessions)
+        sessions = set(map(value_key, sessions_of(self.recordings, self.addresses)))
+        values = self.rows.keys_in(column)
+        self.rows.session_spellings = sessions_as_written(column, values, sessions)
 
-    def rows_of_each(self) -> list[Row | str]:
-        """Or why the table has none."""
-        found: list[Row | str] = []
-        for _, group in groupby(self.recordings, lambda r: (r.path, r.key) if r.item else id(r)):
-            stack = list(group)
-            for r, places in zip(stack, self._places(stack), strict=True):
-                row = self.people.merged(r, places)
-                found.append(self.people.completed(row) if row else self._why_none(r))
-        self._note_stripped_identifiers()
-        return found
-
-    def _note_stripped_identifiers(self) -> None:
-        unlisted = [r for r in self.recordings if not self.listed.rows(r.path)]
-        subjects = filter(None, (subject_in(self.addresses.of(r)) for r in unlisted))
-        matches = {s.text: self.rows.roster.without_punctuation(s.text) for s in subjects}
-        if pairs := [f"{label} is {person}" for label, person in matches.items() if person]:
+    def _note_ignored_punctuation(self) -> None:
+        people_by_label = {}
+        for recording in self.recordings:
+            subject = subject_in(self.addresses.of(recording))
+            if subject and not self.listed.rows(recording.path):
+                label = subject.text
+                people_by_label[label] = self.rows.people.find_without_punctuation(label)
+        if pairs := [f"{label} is {person}" for label, person in people_by_label.items() if person]:
             self.notes.append(
                 f"Identifiers are matched without punctuation: {format_names(pairs, 3)}."
             )
 
-    def _places(self, stack: list[Recording]) -> list[Places]:
-        is_whole_table = self._is_whole_table(stack[0])
-        if is_whole_table or (stack[0].titles and not self._is_named(stack[0])):
+    def _rows_of_stack(self, stack: list[Recording]) -> list[RowIndices]:
+        """The rows of each item. A scan that is in no stack comes as a stack of one."""
+        if self._is_whole_cohort(stack[0]):
             stack = self._with_titles_as_people(stack)
-        if is_whole_table:
-            chosen = [self._of_item(r) for r in stack]
+            candidates = [self._rows_of_item(item) for item in stack]
         else:
-            chosen = [self.rows.agreeing(self._of_scan(r), self._facts(r)) for r in stack]
-        if not stack[0].item:
-            return chosen
-        called = [self.rows.called(p, r.title or "") for r, p in zip(stack, chosen, strict=True)]
-        chosen = [old if new is None else new for old, new in zip(chosen, called, strict=True)]
-        ordered = _in_order(stack, chosen)
-        if ordered != chosen and all(places is None for places in called):
-            self._require_plain_titles(stack[0])
-        elif any(places is not None for places in called):  # a name that the table lacks has no row
-            return [frozenset() if c is None else p for c, p in zip(called, ordered, strict=True)]
-        return ordered
+            if stack[0].titles and not self._names_a_person(stack[0]):
+                stack = self._with_titles_as_people(stack)
+            candidates = [
+                self.rows.agreeing(self._rows_of_scan(scan), self._facts(scan)) for scan in stack
+            ]
+        return self._choose_by_title_or_order(stack, candidates) if stack[0].item else candidates
 
-    def _is_named(self, r: Recording) -> bool:
-        return bool(subject_in(self.addresses.of(r)) or self._of_person(r))
+    def _choose_by_title_or_order(
+        self, stack: list[Recording], candidates: list[RowIndices]
+    ) -> list[RowIndices]:
+        by_title = [
+            self.rows.with_name(indices, item.title or "")
+            for item, indices in zip(stack, candidates, strict=True)
+        ]
+        narrowed = [
+            indices if titled is None else titled
+            for indices, titled in zip(candidates, by_title, strict=True)
+        ]
+        in_order = _assign_in_order(stack, narrowed)
+        if all(titled is None for titled in by_title):
+            if in_order != narrowed:
+                self._require_meaningless_titles(stack[0])
+            return in_order
+        # The table has some of the titles, so an item whose title it lacks has no row.
+        return [
+            frozenset() if titled is None else indices
+            for indices, titled in zip(in_order, by_title, strict=True)
+        ]
 
-    def _facts(self, r: Recording) -> dict[str, str]:
-        return self.rows.mentioned_in(self.addresses.of(r)) | self.addresses.facts(r)
+    def _names_a_person(self, recording: Recording) -> bool:
+        return bool(subject_in(self.addresses.of(recording)) or self._rows_of_person(recording))
 
-    def _is_whole_table(self, r: Recording) -> bool:
+    def _facts(self, recording: Recording) -> dict[str, str]:
+        in_plain_words = self.rows.mentioned_in(self.addresses.of(recording))
+        return in_plain_words | self.addresses.facts(recording)
+
+    def _is_whole_cohort(self, recording: Recording) -> bool:
         """Whether the scan is an item of the cohort's only stack, which is not one person's."""
-        alone = bool(r.item) and not words_in(r.key or "") and self.addresses.only_file
-        return alone and not self.listed.rows(r.path) and not self.people.owner(r, self.addresses)
+        if not recording.item or words_in(recording.key or "") or not self.addresses.only_file:
+            return False
+        if self.listed.rows(recording.path):
+            return False
+        return not self.participants.owner(recording, self.addresses)
 
-    def _of_scan(self, r: Recording) -> Places:
-        listed = frozenset() if r.key and not r.own_facts else self.listed.rows(r.path)
-        if listed and self.people.identifier and r.person and (r.item or r.key):
-            return listed & self._of_person(r)
-        if listed and r.path in self.listed.doubtful:
-            return listed & self._of_person(r) or self._refuse_doubtful(r)
-        if listed:
-            return listed
-        if pipeline_of(r.path) == "FSL dual regression" and not self.listed.applies:
+    def _rows_of_scan(self, recording: Recording) -> RowIndices:
+        path = recording.path
+        # Only its name tells such an array from the others in its file, so `file` cannot.
+        is_named_array = recording.key and not recording.own_facts
+        if self.listed.rows(path) and not is_named_array:
+            return self._rows_of_listed_scan(recording)
+        if pipeline_of(path) == "FSL dual regression" and not self.listed.applies:
             raise InputError(
-                f"The number in {r.path.name} is a position, not a participant. Add a "
-                f"column 'file' with these file names to {self.people.path}."
+                f"The number in {path.name} is a position, not a participant. Add a "
+                f"column 'file' with these file names to {self.participants.path}."
             )
-        if not (self.people.identifier or self.people.file):
-            self.people.table.column(*ID_COLUMNS)
-        places = self._of_person(r) - self.listed.of_other_files(r.path)
-        return self.sites.agreeing(places, self.addresses.of(r))
+        if not (self.participants.identifier or self.participants.file_column):
+            self.participants.table.column(*ID_COLUMNS)  # raises, and lists the table's columns
+        indices = self._rows_of_person(recording) - self.listed.rows_of_other_files(path)
+        return self.sites.agreeing(indices, self.addresses.of(recording))
 
-    def _of_person(self, r: Recording) -> Places:
-        return self.rows.of_person(self.addresses.match(r, self.rows.roster))
-
-    def _refuse_doubtful(self, r: Recording) -> Places:
-        if self._of_person(r):
-            return frozenset()
+    def _rows_of_listed_scan(self, recording: Recording) -> RowIndices:
+        path = recording.path
+        of_file = self.listed.rows(path)
+        shares_file = recording.item or recording.key
+        if self.participants.identifier and recording.person and shares_file:
+            return of_file & self._rows_of_person(recording)
+        if path not in self.listed.ambiguous:
+            return of_file
+        if of_person := self._rows_of_person(recording):
+            return of_file & of_person
         raise InputError(
-            f"{self.people.path} lists {r.path.name} without the folder that tells {r.path} from "
+            f"{self.participants.path} lists {path.name} without the folder that tells {path} from "
             "other files of that name; give the paths in full."
         )
 
-    def _of_item(self, r: Recording) -> Places:
-        assert r.item
-        places = self._of_person(r) if r.person and self.people.identifier else self.rows.all
-        if places is self.rows.all and len(places) != r.item[1] and not self._knows(r):
-            raise InputError(
-                f"{r.path} holds {r.item[1]} scans, and {self.people.path} has "
-                f"{len(places)} rows; it needs a row for each, in order."
-            )
-        return self.rows.agreeing(
-            places, occasions_in(f"{r.key or ''}/{r.title or ''}") | r.own_facts
-        )
+    def _rows_of_person(self, recording: Recording) -> RowIndices:
+        return self.rows.of_person(self.addresses.identifier_of(recording, self.rows.people))
 
-    def _knows(self, r: Recording) -> bool:
-        """Whether the table has a cell with the name of any row of the stack."""
-        return any(self.rows.called(frozenset(), title) is not None for title in r.titles or ())
+    def _rows_of_item(self, recording: Recording) -> RowIndices:
+        """For an item of the stack that holds the whole cohort."""
+        assert recording.item
+        _, n_items = recording.item
+        if recording.person and self.participants.identifier:
+            indices = self._rows_of_person(recording)
+        else:
+            indices = self.rows.all
+            if len(indices) != n_items and not self._table_has_any_title(recording):
+                raise InputError(
+                    f"{recording.path} holds {n_items} scans, and {self.participants.path} has "
+                    f"{len(indices)} rows; it needs a row for each, in order."
+                )
+        occasions = occasions_in(f"{recording.key or ''}/{recording.title or ''}")
+        return self.rows.agreeing(indices, occasions | recording.own_facts)
+
+    def _table_has_any_title(self, recording: Recording) -> bool:
+        titles = recording.titles or ()
+        return any(self.rows.with_name(frozenset(), title) is not None for title in titles)
 
     def _with_titles_as_people(self, stack: list[Recording]) -> list[Recording]:
-        """Row names that hold the table's identifiers say whose each row is."""
-        titles, roster = stack[0].titles, self.rows.roster
+        """If the items' names hold the table's identifiers, they say whose each item is."""
+        titles = stack[0].titles
         if not titles or stack[0].person:
             return stack
-        found: dict[str, str | None]
-        numbers = [title.partition(" ")[0] for title in titles]
-        if all(map(str.isdigit, numbers)):
-            are_people = self._are_people(numbers, stack[0].path)
-            found = dict(zip(titles, numbers, strict=True)) if are_people else {}
+        people: Sequence[str | None]
+        first_words = [title.partition(" ")[0] for title in titles]
+        if all(map(str.isdigit, first_words)):
+            people = first_words if self._are_identifiers(first_words, stack[0].path) else []
+        elif is_numbering(titles):  # map_1 is not person 1
+            people = [self.rows.people.find(title) for title in titles]
         else:
-            names = Names(titles)
-            counts = is_numbering(titles)  # map_1 is not person 1
-            found = {t: roster.exactly(t) if counts else roster.match(t, names) for t in titles}
-        if not any(found.values()):
+            naming = NamingScheme(titles)
+            people = [self.rows.people.find_in(title, naming) for title in titles]
+        if not any(people):
             return stack
-        return [replace(r, person=found[r.title or ""] or r.title) for r in stack]
+        by_title = dict(zip(titles, people, strict=True))
+        return [replace(item, person=by_title[item.title or ""] or item.title) for item in stack]
 
-    def _are_people(self, numbers: list[str], path: Path) -> bool:
+    def _are_identifiers(self, numbers: list[str], path: Path) -> bool:
         """Numbers without a heading may be identifiers, or the index that pandas or R wrote."""
-        known = [bool(self.rows.roster.exactly(number)) for number in numbers]
-        if not any(known) or (not all(known) and (is_numbering(numbers) or "0" in numbers)):
+        in_table = [bool(self.rows.people.find(number)) for number in numbers]
+        if all(in_table):
+            in_order = all(i in self.rows.of_person(number) for i, number in enumerate(numbers))
+            if in_order or not is_numbering(numbers):
+                return True
+        elif not any(in_table) or is_numbering(numbers) or "0" in numbers:
             return False
-        in_order = all(i in self.rows.of_person(number) for i, number in enumerate(numbers))
-        if all(known) and (in_order or not is_numbering(numbers)):
-            return True
         raise InputError(
             f"The numbers that name the rows of {path} may or may not be the participants of "
-            f"{self.people.path}; call their column 'subject' if they are, or else remove it."
+            f"{self.participants.path}; call their column 'subject' if they are, or else remove it."
         )
 
-    def _require_plain_titles(self, r: Recording) -> None:
-        """Order must not overrule names that the table spells otherwise."""
-        titles = r.titles or []
-        names_person = r.person and set(tokens(r.person)) <= set(tokens(r.title or ""))
-        if not (names_person or all(map(str.isdigit, titles)) or is_numbering(titles)):
+    def _require_meaningless_titles(self, recording: Recording) -> None:
+        """Order must not overrule names that the table merely spells in another way."""
+        titles = recording.titles or []
+        title_tokens = set(tokens(recording.title or ""))
+        title_is_person = recording.person and set(tokens(recording.person)) <= title_tokens
+        if not (title_is_person or all(map(str.isdigit, titles)) or is_numbering(titles)):
             raise InputError(
-                f"The rows of {r.path} are called {format_names(titles, 3)}, which "
-                f"{self.people.path} does not mention; give it a column with these names."
+                f"The rows of {recording.path} are called {format_names(titles, 3)}, which "
+                f"{self.participants.path} does not mention; give it a column with these names."
             )
 
-    def _why_none(self, r: Recording) -> str:
-        path = self.people.path
-        if person := self.addresses.match(r, self.rows.roster):
+    def _why_no_row(self, recording: Recording) -> str:
+        path = self.participants.path
+        if person := self.addresses.identifier_of(recording, self.rows.people):
             return (
                 f"the rows of {person} in {path} are for another file, session, run, task or site"
             )
         return f"it matches no participant in {path}"
 
 
-def _in_order(stack: list[Recording], chosen: list[Places]) -> list[Places]:
-    """Items that share as many rows as they are take them in turn."""
-    items, count = [r.item[0] for r in stack if r.item], stack[0].item and stack[0].item[1]
-    sharing = defaultdict(set)
-    for item, places in zip(items, chosen, strict=True):
-        sharing[places].add(item)
-    turns: dict[int, Places] = {}
-    for places, together in sharing.items():
-        # Items that were left out keep their turns.
-        order = (
-            range(len(places)) if len(sharing) == 1 and len(places) == count else sorted(together)
-        )
-        if len(order) == len(places):
-            turns |= {i: frozenset([row]) for i, row in zip(order, sorted(places), strict=True)}
-    return [turns.get(item, places) for item, places in zip(items, chosen, strict=True)]
+def _stack_key(recording: Recording) -> object:
+    return (recording.path, recording.key) if recording.item else id(recording)
+
+
+def _assign_in_order(stack: list[Recording], candidates: list[RowIndices]) -> list[RowIndices]:
+    """Where n items have the same n candidate rows, give each item one of them in turn."""
+    assert stack[0].item
+    _, n_items = stack[0].item
+    positions = [recording.item[0] for recording in stack if recording.item]
+    positions_by_rows = defaultdict(set)
+    for position, indices in zip(positions, candidates, strict=True):
+        positions_by_rows[indices].add(position)
+    assigned: dict[int, RowIndices] = {}
+    for indices, sharing in positions_by_rows.items():
+        if len(positions_by_rows) == 1 and len(indices) == n_items:
+            sharing = set(range(n_items))  # items that were left out keep their turns
+        if len(sharing) == len(indices):
+            for position, i in zip(sorted(sharing), sorted(indices), strict=True):
+                assigned[position] = frozenset([i])
+    return [
+        assigned.get(position, indices)
+        for position, indices in zip(positions, candidates, strict=True)
+    ]

@@ -1,8 +1,9 @@
-"""Choosing the rows of a table by what is known of a scan: its person, session, run or name."""
+"""Chooses a table's rows by what is known of a scan: its person, session, run or name."""
 
 from collections import defaultdict
 from collections.abc import Mapping
 
+from counterbold.io.names.identifier_index import IdentifierIndex
 from counterbold.io.names.identifiers import (
     ID_COLUMNS,
     OCCASIONS,
@@ -12,92 +13,115 @@ from counterbold.io.names.identifiers import (
     value_key,
 )
 from counterbold.io.names.people import WORD
-from counterbold.io.names.roster import Roster
 from counterbold.io.tables.table import Table, column_key
 
-Places = frozenset[int]  # of rows
+RowIndices = frozenset[int]
 
 
 class Rows:
+    """Looks up a table's rows by person, session, run, task or any other cell."""
+
     def __init__(self, table: Table, id_columns: tuple[str, ...] = ID_COLUMNS) -> None:
-        self.table, self.all = table, frozenset(range(len(table.rows)))
-        self.identifier = table.find(*id_columns)
-        self.identifiers = [row[self.identifier] for row in table.rows] if self.identifier else []
+        self.table = table
+        self.all = frozenset(range(len(table.rows)))
+        self.identifier = table.find(*id_columns)  # the column's name
+        self.identifiers = table.cells(self.identifier) if self.identifier else []
+        self.people = IdentifierIndex(filter(None, self.identifiers))
+        self.columns = _columns_by_key(table)
+        # The table's `value_key` for each session that the scans' names write in another way.
+        self.session_spellings: dict[str, str] = {}
         self._by_person = defaultdict(list)
         for i, identifier in enumerate(self.identifiers):
             self._by_person[tokens(identifier)].append(i)
-        self.roster = Roster(filter(None, self.identifiers))
-        self.columns = _by_key(table)
-        self.sessions: dict[str, str] = {}  # the table's key for those that it writes otherwise
-        self._indices: dict[str, dict[str, Places]] = {}
+        self._by_column: dict[str, dict[str, RowIndices]] = {}
 
-    def of_person(self, identifier: str | None) -> Places:
-        return frozenset(self._by_person.get(tokens(identifier), ()) if identifier else ())
+    def of_person(self, identifier: str | None) -> RowIndices:
+        """Return the rows with this identifier, however they spell it."""
+        if not identifier:
+            return frozenset()
+        return frozenset(self._by_person.get(tokens(identifier), ()))
 
     def has(self, key: str, value: str) -> bool:
-        return (
-            bool(value)
-            and key in self.columns
-            and value_key(value) in self._index(self.columns[key])
-        )
-
-    def mentioned_in(self, address: str) -> dict[str, str]:
-        """The table's sessions and tasks that a name has as plain words, as in P01_motor."""
-        words = [word for word in WORD.findall(address) if word[1:] and not word.isdigit()]
-        return {key: word for key in ("ses", "task") for word in words if self.has(key, word)}
-
-    def agreeing(self, places: Places, facts: Mapping[str, str]) -> Places:
-        """An empty cell agrees with anything. Only a session, run or task must be in the table."""
-        for key, value in facts.items():
-            if key in self.columns and (key in OCCASIONS or self.has(key, value)):
-                index = self._index(self.columns[key])
-                wanted = value_key(value)
-                if key == "ses":
-                    wanted = self.sessions.get(wanted, wanted)
-                places &= index.get(wanted, frozenset()) | index.get("", frozenset())
-        return places
-
-    def called(self, places: Places, name: str) -> Places | None:
-        """The rows with a cell that is this name or words of it; None if the table has none."""
-        words = WORD.findall(name)
-        spans = [
-            words[i : i + n] for n in range(len(words), 0, -1) for i in range(len(words) - n + 1)
-        ]
-        keys = [value_key(" ".join(span)) for span in spans]
-        keys = [key for key in keys if not key.isdigit() and (key[1:] or not words[1:])]
-        found = [
-            index[key]
-            for index in map(self._index, self.columns.values() if keys else ())
-            for key in [key for key in keys if key in index][:1]
-        ]
-        if not found:
-            return None
-        # A word such as "left" may stand in several columns, and be meant for one.
-        return places.intersection(*found) or places & frozenset().union(*found)
+        """Say whether the column for a key, such as "task", has this value."""
+        if not value or key not in self.columns:
+            return False
+        return value_key(value) in self._by_value(self.columns[key])
 
     def keys_in(self, column: str) -> set[str]:
-        """The `value_key` of each of its values."""
-        return self._index(column).keys() - {""}
+        """Return the `value_key` of each of the column's values."""
+        return self._by_value(column).keys() - {""}
 
-    def _index(self, column: str) -> dict[str, Places]:
-        if column not in self._indices:
-            places = defaultdict(list)
-            for i, row in enumerate(self.table.rows):
-                places[value_key(row[column])].append(i)
-            self._indices[column] = {key: frozenset(found) for key, found in places.items()}
-        return self._indices[column]
+    def mentioned_in(self, address: str) -> dict[str, str]:
+        """Return the table's session and task that an address has as plain words: P01_motor."""
+        words = [word for word in WORD.findall(address) if len(word) > 1 and not word.isdigit()]
+        return {key: word for key in ("ses", "task") for word in words if self.has(key, word)}
+
+    def agreeing(self, indices: RowIndices, facts: Mapping[str, str]) -> RowIndices:
+        """Keep the rows that agree with a scan's facts. An empty cell agrees with anything.
+
+        A value that no row has is ignored, unless it is a session, day, run or task.
+        """
+        for key, value in facts.items():
+            if key in self.columns and (key in OCCASIONS or self.has(key, value)):
+                by_value = self._by_value(self.columns[key])
+                wanted = value_key(value)
+                if key == "ses":
+                    wanted = self.session_spellings.get(wanted, wanted)
+                indices &= by_value.get(wanted, frozenset()) | by_value.get("", frozenset())
+        return indices
+
+    def with_name(self, indices: RowIndices, name: str) -> RowIndices | None:
+        """Keep the rows with a cell that is this name, or some of its words.
+
+        The result is None if no cell of the whole table is.
+        """
+        phrases = _phrases(name)
+        if not phrases:
+            return None
+        matches = []
+        for by_value in map(self._by_value, self.columns.values()):
+            longest = next((phrase for phrase in phrases if phrase in by_value), None)
+            if longest is not None:
+                matches.append(by_value[longest])
+        if not matches:
+            return None
+        # A word such as "left" may stand in several columns, and be meant for only one.
+        return indices.intersection(*matches) or indices & frozenset().union(*matches)
+
+    def _by_value(self, column: str) -> dict[str, RowIndices]:
+        if column not in self._by_column:
+            by_value = defaultdict(list)
+            for i, cell in enumerate(self.table.cells(column)):
+                by_value[value_key(cell)].append(i)
+            self._by_column[column] = {key: frozenset(rows) for key, rows in by_value.items()}
+        return self._by_column[column]
 
 
-def _by_key(table: Table) -> dict[str, str]:
+def _phrases(name: str) -> list[str]:
+    """The `value_key` of each run of words, the longest first.
+
+    Numbers are left out, and so are single letters unless the name is only one word.
+    """
+    words = WORD.findall(name)
+    phrases = [
+        value_key(" ".join(words[start : start + length]))
+        for length in range(len(words), 0, -1)
+        for start in range(len(words) - length + 1)
+    ]
+    if len(words) > 1:
+        phrases = [phrase for phrase in phrases if len(phrase) > 1]
+    return [phrase for phrase in phrases if not phrase.isdigit()]
+
+
+def _columns_by_key(table: Table) -> dict[str, str]:
     """The columns by what they hold. "session" goes before "visit", and "sessions" is a count."""
+    named_columns = filter(None, table.columns)
     columns: dict[str, str] = {}
-    for column in sorted(
-        filter(None, table.columns), key=lambda c: not c.lower().startswith("ses")
-    ):
+    for column in sorted(named_columns, key=lambda column: not column.lower().startswith("ses")):
         name = column_key(column)
         is_plural = name.endswith("s") and name not in ("ses", "sess")
         columns.setdefault(name if is_plural else key_of(column), column)
-    for column in columns.copy().values():
+    for column in list(columns.values()):
         if table.rows and all(is_phase(row[column]) for row in table.rows):
             columns.setdefault("ses", column)
     columns.pop("sub", None)

@@ -1,4 +1,4 @@
-"""How tables write the time of a visit: ses-M012 may be 12 in a column `month`."""
+"""Translates sessions into a table's way of writing time: ses-M012 may be 12 under `month`."""
 
 import re
 
@@ -12,39 +12,46 @@ COUNTING_COLUMN = re.compile(
 )
 DURATIONS = ("month", "year", "week")
 BASELINE = {"0", "bl", "baseline"}
-OF_TIME = re.compile(  # in `tokens`, with spaces between them
+TIME_WORD = re.compile(  # matches `tokens` with spaces between them
     r"time|month|year|week|day|phase|stage|period|baseline|screening|follow"
     r"|\b(t|tp|v|m|y|w|fu) \d|\d (m|mo|y|yr|w|wk)\b|^bl$"
 )
 
 
 def is_about_time(*names: str) -> bool:
-    return any(OF_TIME.search(" ".join(tokens(name))) for name in names)
+    """Say whether any of the names speaks of time, as "follow-up", "T1" and "6 mo" do."""
+    return any(TIME_WORD.search(" ".join(tokens(name))) for name in names)
 
 
 def sessions_as_written(column: str, values: set[str], sessions: set[str]) -> dict[str, str]:
-    """The column's value for each session that it writes otherwise. All are `value_key`s."""
-    unit = match[1] if (match := COUNTING_COLUMN.fullmatch(column_key(column))) else ""
-    written = {session: _in_unit(session, unit) for session in sessions - values}
-    if len(baselines := BASELINE & values) == 1:
-        is_a_time = bool(unit) or "0" not in baselines  # elsewhere, 0 may be anything
-        written |= {s: min(baselines) for s in written if is_a_time and _is_start(s)}
-    translated = {written.get(session, session) for session in sessions}
+    """Map the scans' sessions to the column's values, where the two are written differently.
+
+    Values and sessions are `value_key`s. The result is empty if they do not clearly correspond.
+    """
+    match = COUNTING_COLUMN.fullmatch(column_key(column))
+    unit = match[1] if match else ""
+    translation = {session: _without_unit(session, unit) for session in sessions - values}
+    baselines = BASELINE & values
+    # In a column without a unit, 0 may be anything.
+    if len(baselines) == 1 and (unit or "0" not in baselines):
+        translation |= dict.fromkeys(filter(_is_baseline, translation), baselines.pop())
+    translated = {translation.get(session, session) for session in sessions}
     shared = translated & values
-    fits = shared in (translated, values) or len(shared) > 1
+    overlap_enough = shared in (translated, values) or len(shared) > 1
     # The visits 1, 2 and 3 may be the sessions T0, T1 and T2.
     may_be_shifted = unit not in DURATIONS and "0" in translated ^ values
-    if not fits or may_be_shifted or len(translated) < len(sessions):
+    merges_sessions = len(translated) < len(sessions)
+    if not overlap_enough or may_be_shifted or merges_sessions:
         return {}
-    return {session: value for session, value in written.items() if value in values}
+    return {session: value for session, value in translation.items() if value in values}
 
 
-def _is_start(session: str) -> bool:
-    return session in BASELINE or any(_in_unit(session, unit) == "0" for unit in DURATIONS)
+def _is_baseline(session: str) -> bool:
+    return session in BASELINE or any(_without_unit(session, unit) == "0" for unit in DURATIONS)
 
 
-def _in_unit(session: str, unit: str) -> str:
-    """Its number, if its letters stand for the unit; else the session as it is."""
+def _without_unit(session: str, unit: str) -> str:
+    """The session's number if its letters stand for the unit, and else the session as it is."""
     parts = re.findall(r"\d+|\D+", session)
     if len(parts) != 2:
         return session
@@ -53,6 +60,6 @@ def _in_unit(session: str, unit: str) -> str:
 
 
 def _abbreviates(letters: str, unit: str) -> bool:
-    """As m, mo, mth and months do month."""
+    """Whether the letters stand for the unit, as m, mo, mth and months do for "month"."""
     in_order = ".*".join(map(re.escape, letters))
     return bool(unit and re.match(in_order, f"{unit}s"))
