@@ -48,10 +48,10 @@ SCALE = list(range(60, 130, 5))
 )
 def test_codes_are_no_labels_and_are_noted(tmp_path, real, codes):
     labels = np.array([*real, *codes], object)
-    loaded, given = from_table(tmp_path, labels), from_arrays(labels)
+    loaded, in_memory = from_table(tmp_path, labels), from_arrays(labels)
     assert loaded.labels == [*map(str, real)] and len(loaded.excluded) == len(codes)
-    assert given.labels == loaded.labels + [None] * len(codes)
-    for cohort in (loaded, given):
+    assert in_memory.labels == loaded.labels + [None] * len(codes)
+    for cohort in (loaded, in_memory):
         assert all(f"'{code}' (1)" in cohort.notes[0] for code in codes)
 
 

@@ -8,14 +8,14 @@ import pytest
 
 import counterbold as cb
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.spaces import is_mni_grid, volume_space
+from counterbold.data.brain.spaces import Grid, is_mni_grid, volume_space
 from counterbold.io.writing.maps import map_files
 from counterbold.report.brains import Brains
 from tests.support.files import at, gifti, noise, table
 
 
 def grid(shape, steps, origin):
-    return shape, nib.affines.from_matvec(np.diag(np.array(steps, float)), origin)
+    return Grid(shape, nib.affines.from_matvec(np.diag(np.array(steps, float)), origin))
 
 
 MNI = grid((19, 23, 19), (-10, 10, 10), (90, -128, -72))
@@ -50,7 +50,7 @@ def image(path, on, rows=0, code=2):
 def test_mni_grids_are_told_from_others(on, is_mni):
     assert is_mni_grid(on) == is_mni
     tilt = nib.affines.from_matvec(nib.eulerangles.euler2mat(x=0.05))
-    assert not is_mni_grid((on[0], tilt @ on[1]))
+    assert not is_mni_grid(Grid(on.shape, tilt @ on.affine))
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,8 @@ from nibabel.cifti2 import BrainModelAxis
 from nilearn import datasets
 
 import counterbold as cb
-from counterbold.data.brain.atlas import Atlas, Region, Surface
+from counterbold.data.brain.atlas import CORTEX, Atlas, Region, Surface
 from counterbold.io.flatmaps.surfaces import meshes_for
-from counterbold.io.images.dense import CORTEX
 
 AFFINE = np.array([[-6.0, 0, 0, 90], [0, 6, 0, -126], [0, 0, 6, -72], [0, 0, 0, 1]])
 GRID = (31, 37, 31)
@@ -182,5 +181,5 @@ def test_a_right_hand_movement_lies_in_the_left_of_the_image(real_data):
 
 def test_maps_that_wait_on_disk_are_drawn_on_demand(parcelled):
     waiting = parcelled.subset([replace(parcelled[0], source=lambda: parcelled[0].array)])
-    (late,), (early,) = (cb.flatten(own, size=(20, 56)) for own in (waiting, parcelled[:1]))
+    (late,), (early,) = (cb.flatten(maps, size=(20, 56)) for maps in (waiting, parcelled[:1]))
     assert callable(late.source) and np.array_equal(late.array, early.array)

@@ -71,10 +71,10 @@ def test_fmriprep_is_denoised_and_censored_as_nilearn_does(tmp_path):
     bold = fmriprep(tmp_path / "fmriprep")
     atlas = nifti(tmp_path / "atlas-A_space-MNI152NLin6Asym_dseg.nii.gz", LABELS)
     (scan,) = cb.load(tmp_path / "fmriprep", atlas=atlas)
-    confounds, kept = load_confounds_strategy(str(bold), "scrubbing")
-    expected = masker(atlas).fit_transform(bold, confounds=confounds, sample_mask=kept)
+    confounds, uncensored = load_confounds_strategy(str(bold), "scrubbing")
+    expected = masker(atlas).fit_transform(bold, confounds=confounds, sample_mask=uncensored)
     assert (scan.tr, np.flatnonzero(scan.censored).tolist()) == (2, [40])
-    np.testing.assert_allclose(scan.array[kept], zscore(expected), atol=1e-4)
+    np.testing.assert_allclose(scan.array[uncensored], zscore(expected), atol=1e-4)
     (raw,) = cb.load(tmp_path / "fmriprep", atlas=atlas, confounds="none")
     assert np.corrcoef(raw.array.T)[0, 1] > 0.9 > 0.5 > np.corrcoef(scan.array.T)[0, 1]
 
@@ -225,7 +225,7 @@ def test_a_region_that_only_grazes_a_network_joins_none(tmp_path):
     donor = nifti(tmp_path / "donor.nii", np.repeat([1, 0], [5, 7]).reshape(-1, 1, 1))
     table(tmp_path / "donor.tsv", {"index": [1], "network": ["Vis"]})
     labels = np.repeat([1, 2], [4, 8]).reshape(-1, 1, 1)
-    atlas = cb.load_atlas(nifti(tmp_path / "own.nii", labels), donor)
+    atlas = cb.load_atlas(nifti(tmp_path / "parcels.nii", labels), donor)
     assert atlas.networks == ["Vis", None]
     assert "join no network" in atlas.notes[-1]
 
@@ -239,7 +239,7 @@ def test_networks_come_by_largest_overlap(tmp_path):
         {"index": [1, 2], "name": ["7Networks_LH_Vis_1", "7Networks_RH_Cont_1"]},
     )
     labels = np.repeat([1, 2, 3], [2, 4, 2])[:, None, None] * np.ones((8, 6, 4))
-    assert cb.load_atlas(nifti(tmp_path / "own.nii", labels), donor).networks == [
+    assert cb.load_atlas(nifti(tmp_path / "parcels.nii", labels), donor).networks == [
         "Vis",
         "Cont",
         None,

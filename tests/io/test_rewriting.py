@@ -58,8 +58,8 @@ def test_an_export_for_sharing_keeps_copies_outside_its_folder(paper, tmp_path):
     replace_export(paper, [("methods.txt", "group")], for_sharing=True)
     assert {path.name for path in paper.rglob("[!.]*")} == {"methods.txt"}
     assert not any("sub-07" in path.read_text() for path in paper.iterdir())
-    kept = set(contents(tmp_path / "paper-kept").values())
-    assert kept == {"about sub-07", "sub-07, sorted", "moved a lot"}
+    moved_texts = set(contents(tmp_path / "paper-kept").values())
+    assert moved_texts == {"about sub-07", "sub-07, sorted", "moved a lot"}
 
 
 def test_a_refused_or_broken_export_changes_nothing(paper):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from counterbold.data.brain.atlas import Atlas, Surface, Volume
+from counterbold.data.brain.atlas import Atlas, Part, Surface, Volume
 from counterbold.data.brain.spaces import (
     MNI,
     Space,
@@ -21,98 +21,132 @@ OUTSIDE_MASK = "The images hold values outside the mask, which are left out."
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Anatomy:
-    parts: tuple[Volume | Surface, ...] = ()
-    labels: np.ndarray = field(default_factory=lambda: np.zeros(0, int))  # of each element, in them
+    """The place in the brain of each element of a scan: a region, a vertex or a voxel.
+
+    Attributes:
+        parts: The labelled volumes and surfaces in which the elements lie.
+        labels: (elements,), the label that each element has in the parts.
+        networks: Each region's network. It is empty for vertices and voxels.
+        centres: (elements, 3) in millimetres, NaN where unknown.
+        source: The names of the atlas's files.
+        space: The space of the volumes and the centres.
+        mesh: The mesh of the surfaces.
+    """
+
+    parts: tuple[Part, ...] = ()
+    labels: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
     networks: tuple[str | None, ...] = ()
-    centres: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))  # mm; NaN where unknown
-    source: str = ""  # the atlas's files
-    space: Space = field(default_factory=Space)  # of its volumes and centres
-    mesh: Space = field(default_factory=Space)  # of its surfaces
+    centres: np.ndarray = field(default_factory=lambda: np.zeros((0, 3)))
+    source: str = ""
+    space: Space = field(default_factory=Space)
+    mesh: Space = field(default_factory=Space)
 
     @classmethod
-    def of(cls, atlas: Atlas | None, dense: Any) -> "Anatomy":
-        """dense: the CIFTI brain models of data without an atlas."""
-        if atlas and (atlas.parts or dense is None):
-            labels = np.array([label or -1 for label in atlas.labels])
-            regions = labels, tuple(atlas.networks), atlas.coordinates
-            return cls(atlas.parts, *regions, atlas.source, atlas.space, atlas.mesh)
-        if dense is None:
+    def of(cls, atlas: Atlas | None, brain_models: Any) -> "Anatomy":
+        """Describe an atlas's regions, or else the vertices and voxels of CIFTI brain models."""
+        if atlas and (atlas.parts or brain_models is None):
+            return cls(
+                parts=atlas.parts,
+                labels=np.array([label or -1 for label in atlas.labels]),
+                networks=tuple(atlas.networks),
+                centres=atlas.coordinates,
+                source=atlas.source,
+                space=atlas.space,
+                mesh=atlas.mesh,
+            )
+        if brain_models is None:
             return cls()
-        numbers = np.arange(1, len(dense) + 1)
-        centres = np.full((len(dense), 3), np.nan)
-        if (voxels := dense.volume_mask).any():
-            centres[voxels] = transformed(dense.voxel[voxels], dense.affine)
-        parts = tuple(parts_of(dense, numbers))
+        labels = np.arange(1, len(brain_models) + 1)
+        centres = np.full((len(brain_models), 3), np.nan)
+        is_voxel = brain_models.volume_mask
+        if is_voxel.any():
+            centres[is_voxel] = transformed(brain_models.voxel[is_voxel], brain_models.affine)
+        parts = tuple(split_into_parts(brain_models, labels))
         # Brain models that were read from files know their spaces; others have only a grid.
-        space, mesh = getattr(dense, "spaces", None) or _evident_spaces(parts, centres, "")
-        return cls(parts, numbers, centres=centres, space=space, mesh=mesh)
+        space, mesh = getattr(brain_models, "spaces", None) or _infer_spaces(parts, centres, "")
+        return cls(parts, labels, centres=centres, space=space, mesh=mesh)
 
     @property
     def coordinates(self) -> np.ndarray:
-        """(elements, 3) in MNI space; NaN where unknown, and so throughout in another space."""
+        """The (elements, 3) centres in MNI space. They are all NaN if the space is another."""
         return self.centres if self.space.is_mni else np.full_like(self.centres, np.nan)
 
     @property
     def is_dense(self) -> bool:
-        """Whether its elements are voxels or vertices, and not an atlas's regions."""
+        """Whether the elements are voxels or vertices, and not an atlas's regions."""
         return bool(self.parts) and not self.networks
 
-    def paint(self, values: np.ndarray, part: Volume | Surface) -> np.ndarray:
-        """Like the part's labels: each element's value, and NaN elsewhere."""
+    def paint(self, values: np.ndarray, part: Part) -> np.ndarray:
+        """Give each voxel or vertex of a part the value of the element that it belongs to.
+
+        `values` is (elements,). The result has the part's shape, and NaN where no element lies.
+        """
+        is_labelled = part.labels > 0
+        part_labels = part.labels[is_labelled]
         order = self.labels.argsort()
-        inside, painted = part.labels > 0, np.full(part.labels.shape, np.nan, np.float32)
-        own = part.labels[inside]
-        place = order[np.searchsorted(self.labels, own, sorter=order).clip(max=len(order) - 1)]
-        painted[inside] = np.where(self.labels[place] == own, values[place], np.nan)
+        ranks = np.searchsorted(self.labels, part_labels, sorter=order)
+        elements = order[ranks.clip(max=len(order) - 1)]
+        has_element = self.labels[elements] == part_labels
+        painted = np.full(part.labels.shape, np.nan, np.float32)
+        painted[is_labelled] = np.where(has_element, values[elements], np.nan)
         return painted
 
     def to_record(self) -> Record:
+        """Return the settings and arrays that `store.save` writes."""
         arrays = {"labels": self.labels, "coordinates": self.centres}
         arrays |= {f"part.{i}": part.labels.astype(np.int32) for i, part in enumerate(self.parts)}
-        places = [p.affine.tolist() if isinstance(p, Volume) else p.structure for p in self.parts]
-        named: dict[str, Any] = {"networks": self.networks, "source": self.source}
-        named |= {"space": astuple(self.space), "mesh": astuple(self.mesh)}
-        return Record.of_arrays(named | {"places": places}, arrays)
+        settings = {
+            "networks": self.networks,
+            "source": self.source,
+            "space": astuple(self.space),
+            "mesh": astuple(self.mesh),
+            "places": [
+                part.affine.tolist() if isinstance(part, Volume) else part.structure
+                for part in self.parts
+            ],
+        }
+        return Record.of_arrays(settings, arrays)
 
     @classmethod
     def from_record(cls, record: Record) -> "Anatomy":
+        """Rebuild an anatomy that was stored in either format."""
         settings, arrays = record.settings, record.arrays
         parts = tuple(
             _stored_part(arrays[f"part.{i}"], place) for i, place in enumerate(settings["places"])
         )
-        centres, source = arrays["coordinates"], settings["source"]
-        if record.version == 1:  # it has no spaces
-            space, mesh = _evident_spaces(parts, centres, source)
+        centres = arrays["coordinates"]
+        if record.version == 1:  # which did not store the spaces
+            space, mesh = _infer_spaces(parts, centres, settings["source"])
         else:
             space, mesh = Space(*settings["space"]), Space(*settings["mesh"])
         networks = tuple(settings["networks"])
-        return cls(parts, arrays["labels"], networks, centres, source, space, mesh)
+        return cls(parts, arrays["labels"], networks, centres, settings["source"], space, mesh)
 
 
-def _stored_part(labels: np.ndarray, place: str | list[list[float]]) -> Volume | Surface:
+def split_into_parts(brain_models: Any, values: np.ndarray) -> list[Part]:
+    """Spread one value per CIFTI grayordinate over whole meshes and a volume, with 0 elsewhere."""
+    parts: list[Part] = []
+    for structure, n_vertices in brain_models.nvertices.items():
+        in_structure = (brain_models.name == structure) & brain_models.surface_mask
+        labels = np.zeros(n_vertices, values.dtype)
+        labels[brain_models.vertex[in_structure]] = values[in_structure]
+        parts.append(Surface(labels, str(structure)))
+    is_voxel = brain_models.volume_mask
+    if is_voxel.any():
+        labels = np.zeros(brain_models.volume_shape, values.dtype)
+        labels[tuple(brain_models.voxel[is_voxel].T)] = values[is_voxel]
+        parts.append(Volume(labels, brain_models.affine))
+    return parts
+
+
+def _stored_part(labels: np.ndarray, place: str | list[list[float]]) -> Part:
+    """A surface is stored with its structure's name, and a volume with its affine."""
     return Surface(labels, place) if isinstance(place, str) else Volume(labels, np.array(place))
 
 
-def _evident_spaces(
-    parts: tuple[Volume | Surface, ...], centres: np.ndarray, source: str
-) -> tuple[Space, Space]:
-    """The space and the mesh, as far as they show without the files' headers."""
+def _infer_spaces(parts: tuple[Part, ...], centres: np.ndarray, source: str) -> tuple[Space, Space]:
+    """Infer the space and the mesh from file names, grids and coordinates, without headers."""
     spaces = [volume_space(source, part.grid) for part in parts if isinstance(part, Volume)]
     if not spaces and fit_in_mni_brain(centres):
         spaces = [volume_space(source) or Space(MNI)]
     return next(filter(None, spaces), Space()), surface_space(source)
-
-
-def parts_of(dense: Any, values: np.ndarray) -> list[Volume | Surface]:
-    """A value for each of CIFTI's brain models, spread over whole meshes and a volume."""
-    parts: list[Volume | Surface] = []
-    for structure, vertices in dense.nvertices.items():
-        own = (dense.name == structure) & dense.surface_mask
-        labels = np.zeros(vertices, values.dtype)
-        labels[dense.vertex[own]] = values[own]
-        parts.append(Surface(labels, str(structure)))
-    if (voxels := dense.volume_mask).any():
-        labels = np.zeros(dense.volume_shape, values.dtype)
-        labels[tuple(dense.voxel[voxels].T)] = values[voxels]
-        parts.append(Volume(labels, dense.affine))
-    return parts

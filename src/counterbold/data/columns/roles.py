@@ -31,7 +31,7 @@ _OF_MOTION = (
 )
 
 # Each matches a whole name, in lower case and with underscores between its words.
-NAMES = {
+NAME_PATTERNS = {
     "site": rf"(?!.*({_NOT_A_PLACE}))(\w+_|{_OF_THE_STUDY})?{_SITE}s?{_ID}(_l)?"
     rf"|{_OF_THE_STUDY}_?(location|facility)|site_of_{_OF_THE_STUDY}",
     "scanner": rf"(\w+_|mri?)?(scanner(_?(model|type|make|serial))?|manufacturer(s?_?model)?"
@@ -47,25 +47,33 @@ NAMES = {
     rf"{_ID}|(redcap_?)?event_?name|viscode2?",
 }
 # Each matches every value of a column that has the role whatever it is called.
-VALUES = {
+VALUE_PATTERNS = {
     "site": r"(site|cent(er|re)) ?(\d+|[a-z])|site \w+",
     "scanner": r"(siemens|philips|ge|prisma|trio|skyra|verio|achieva|ingenia)\b.*",
     "family": r"fam(ily)? ?\d+",
     "sex": r"m|f|male|female",
     "visit": r"ses \w+|(session|visit|wave|timepoint) ?\d+",
 }
-ROLES = tuple(NAMES)
-HELD_BY_ONE_COLUMN = ("age", "sex")  # a second may be in other units, or coded otherwise
+ROLES = tuple(NAME_PATTERNS)
+SINGLE_COLUMN_ROLES = ("age", "sex")  # a second may be in other units, or coded otherwise
 FLAGS = frozenset({"yes", "no", "y", "n", "true", "false"})
 LARGE_FAMILY = 10  # people
+MANY_SITES = 10  # a column with more values may be a measurement or an identifier instead
 
 
 @dataclass(frozen=True)
 class Roles:
-    """A column with the role None has been judged to play no part."""
+    """The role of each column of a participants table.
+
+    Attributes:
+        by_column: Each role's best column comes first. A column with None was examined, and plays
+            no part.
+        label: The column that the labels are from. It is "" if there is none, and None until the
+            labels are known.
+    """
 
     by_column: Mapping[str, str | None] = field(default_factory=dict)
-    label: str | None = None  # the column that the labels are from; "" if none, None if unjudged
+    label: str | None = None
 
     @classmethod
     def of(
@@ -75,9 +83,12 @@ class Roles:
         labels: Sequence[str | None] = (),
         given: GivenRoles | None = None,
     ) -> "Roles":
-        """Of all the rows' columns. A role in `given` has the columns named there and no others."""
-        given = given or {}
-        role_of = role_by_column(given)
+        """Assign a role to every column, from each scan's row, person and label.
+
+        A role in `given` has the columns that the user names there, and no others.
+        """
+        user_roles = given or {}
+        role_of = role_by_column(user_roles)
         spelling = {name.lower(): name for row in rows for name in row}
         if unknown := [name for name in role_of if name not in spelling]:
             raise InputError(
@@ -88,51 +99,59 @@ class Roles:
         by_column: dict[str, str | None] = {spelling[name]: role for name, role in role_of.items()}
         recognised = cls(by_column).extended(rows, people, labels)
         for name, role in recognised.by_column.items():
-            by_column.setdefault(name, None if role in given else role)
+            by_column.setdefault(name, None if role in user_roles else role)
         return cls(by_column, recognised.label)
 
     def extended(
         self, rows: Sequence[Row], people: Sequence[str], labels: Sequence[str | None] = ()
     ) -> "Roles":
-        """With the columns of these rows that have not been judged yet, each role's best first."""
+        """Return these roles, with those of the rows' columns that have not been examined yet."""
         names = dict.fromkeys(name for row in rows for name in row)
-        cells = {
+        new_columns = {
             name: [row.get(name, "") for row in rows]
             for name in names
             if name not in self.by_column
         }
-        roles = {name: _role_of(name, cells[name], people, labels) for name in cells}
-
-        places = {name: place for place, name in enumerate(roles)}
+        roles = {
+            name: _infer_role(name, cells, people, labels) for name, cells in new_columns.items()
+        }
+        positions = {name: position for position, name in enumerate(new_columns)}
 
         def preference(name: str) -> tuple[bool, bool, int, int]:
-            """Named after the role, then fullest, then first. A table's motion comes last."""
-            role, words = roles[name] or "", _words(name)
-            order = places[name] if role == "motion" else -places[name]
-            return words == role, role in words, sum(map(bool, cells[name])), order
+            """Prefer a column named after its role, then the fullest, then the first."""
+            role = roles[name] or ""
+            words = _snake_case(name)
+            n_filled = sum(map(bool, new_columns[name]))
+            # For motion the last wins: the user's table comes after what a pipeline measured.
+            order = positions[name] if role == "motion" else -positions[name]
+            return words == role, role in words, n_filled, order
 
         by_column = dict(self.by_column)
         for name in sorted(roles, key=preference, reverse=True):
-            is_taken = roles[name] in HELD_BY_ONE_COLUMN and roles[name] in by_column.values()
+            is_taken = roles[name] in SINGLE_COLUMN_ROLES and roles[name] in by_column.values()
             by_column[name] = None if is_taken else roles[name]
         if self.label is None and labels:
             return Roles(by_column, _label_column(rows, labels, by_column))
         return Roles(by_column, self.label)
 
     def columns(self, *roles: str) -> list[str]:
-        return [name for role in roles for name, its in self.by_column.items() if its == role]
+        """List the columns that have these roles, role by role and the best first."""
+        return [name for role in roles for name in self.by_column if self.by_column[name] == role]
 
     def value(self, row: Row, role: str) -> str | None:
-        """From the best column that has one."""
+        """Return a row's value for a role, from the best column that has one."""
         return next(filter(None, map(row.get, self.columns(role))), None)
 
     @property
     def site_column(self) -> str | None:
-        """The scanner stands in where no column is the site."""
+        """The best column for the site. The scanner's stands in if there is none."""
         return next(iter(self.columns("site", "scanner")), None)
 
     def describe(self, spelling: Mapping[str, str]) -> str:
-        """Such as "site: SITE_ID; age: AGE_AT_SCAN", for the columns that `spelling` has."""
+        """Word the roles for a note, such as "site: SITE_ID; age: AGE_AT_SCAN".
+
+        `spelling` maps the columns that are to be mentioned to their names as the user wrote them.
+        """
         columns = {
             role: [spelling[name] for name in self.columns(role) if name in spelling]
             for role in ROLES
@@ -140,99 +159,111 @@ class Roles:
         return "; ".join(f"{role}: {', '.join(names)}" for role, names in columns.items() if names)
 
 
-def role_by_column(given: GivenRoles | None) -> dict[str, str]:
-    """By the columns' names in lower case."""
+def role_by_column(user_roles: GivenRoles | None) -> dict[str, str]:
+    """Check the roles that a user gives, and map each column's lower-case name to its role."""
     role_of: dict[str, str] = {}
-    for role, columns in (given or {}).items():
+    for role, columns in (user_roles or {}).items():
         require_choice("role", role, ROLES)
-        for name in [columns] if isinstance(columns, str) else columns or ():
-            if (earlier := role_of.setdefault(str(name).lower(), role)) != role:
-                raise InputError(f"The column {name!r} cannot be both {earlier} and {role}.")
+        if isinstance(columns, str):
+            columns = [columns]
+        for name in columns or ():
+            first_role = role_of.setdefault(str(name).lower(), role)
+            if first_role != role:
+                raise InputError(f"The column {name!r} cannot be both {first_role} and {role}.")
     return role_of
 
 
 def role_by_name(name: str) -> str | None:
-    words = _words(name)
-    return next((role for role in ROLES if re.fullmatch(NAMES[role], words)), None)
+    """Return the role that a column's name suggests, such as "site" for SITE_ID."""
+    words = _snake_case(name)
+    return next((role for role in ROLES if re.fullmatch(NAME_PATTERNS[role], words)), None)
 
 
 def holds_labels(column: str, rows: Sequence[Row], labels: Sequence[str | None]) -> bool:
-    """For every scan that has a label; numbers up to their rounding."""
-
-    def is_same(cell: str, label: str) -> bool:
-        first, second = exact_number(cell), exact_number(label)
-        if first is None or second is None:
-            return group_key(cell) == group_key(label)
-        return math.isclose(first, second, rel_tol=1e-3)
-
+    """Whether a column gives the label of every labelled scan, up to spelling and rounding."""
     pairs = zip(rows, labels, strict=True)
-    return any(labels) and all(is_same(row.get(column, ""), label) for row, label in pairs if label)
+    matches = (_is_same_value(row.get(column, ""), label) for row, label in pairs if label)
+    return any(labels) and all(matches)
+
+
+def _is_same_value(first: str, second: str) -> bool:
+    first_number, second_number = exact_number(first), exact_number(second)
+    if first_number is None or second_number is None:
+        return group_key(first) == group_key(second)
+    return math.isclose(first_number, second_number, rel_tol=1e-3)
 
 
 def _label_column(
     rows: Sequence[Row], labels: Sequence[str | None], roles: Mapping[str, str | None]
 ) -> str:
-    """Two numbers, such as 1 and 2, may as well code a site that is confounded with the class."""
     classes = set(filter(None, labels))
+    # Two numbers, such as 1 and 2, may as well code a site that is confounded with the class.
     if len(classes) <= 2 and None not in map(exact_number, classes):
         return ""
     without_a_role_first = sorted(roles, key=lambda name: roles[name] is not None)
     return next((name for name in without_a_role_first if holds_labels(name, rows, labels)), "")
 
 
-def _words(name: str) -> str:
+def _snake_case(name: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", name.casefold()))
 
 
-def _role_of(
+def _infer_role(
     name: str, cells: Sequence[str], people: Sequence[str], labels: Sequence[str | None]
 ) -> str | None:
+    """Return the role that a column's name or values suggest, unless its values contradict it."""
     role = role_by_name(name) or _role_by_values(set(filter(None, cells)))
     if role is None or not any(cells):
         return None
-    holders = defaultdict(set)
+    people_by_value = defaultdict(set)
     for cell, person in zip(cells, people, strict=True):
         if cell:
-            holders[group_key(cell)].add(person)
+            people_by_value[group_key(cell)].add(person)
     if role in ("site", "scanner"):
-        return role if _are_places(holders) else None
-    if role == "family":
+        values_fit = _may_be_sites(people_by_value)
+    elif role == "family":
         is_label = list(cells) == list(labels)
-        return role if not is_label and _are_families(holders, len(set(people))) else None
-    if role in ("motion", "age"):
-        return role if _are_measurements(holders) else None
-    return role
+        values_fit = not is_label and _may_be_families(people_by_value, len(set(people)))
+    elif role in ("motion", "age"):
+        values_fit = _may_be_measurements(people_by_value)
+    else:
+        values_fit = True
+    return role if values_fit else None
 
 
 def _role_by_values(cells: set[str]) -> str | None:
-    for role, pattern in VALUES.items():
-        if len(cells) > 1 and all(re.fullmatch(pattern, group_key(cell)) for cell in cells):
+    if len(cells) < 2:
+        return None
+    for role, pattern in VALUE_PATTERNS.items():
+        if all(re.fullmatch(pattern, group_key(cell)) for cell in cells):
             return role
     return None
 
 
-def _are_places(holders: Mapping[str, set[str]]) -> bool:
-    """Not a measurement, nor a number that each person has to themselves."""
-    is_personal = len(holders) > 10 and all(len(people) == 1 for people in holders.values())
-    is_measurement = len(holders) > 10 and _has_fractions(holders)
-    return not (is_personal or is_measurement)
+def _may_be_sites(people_by_value: Mapping[str, set[str]]) -> bool:
+    """Rule out a measurement, and a number that each person has to themselves."""
+    if len(people_by_value) <= MANY_SITES:
+        return True
+    is_identifier = all(len(people) == 1 for people in people_by_value.values())
+    numbers = filter(None, map(exact_number, people_by_value))
+    has_fractions = any(number != int(number) for number in numbers)
+    return not (is_identifier or has_fractions)
 
 
-def _are_families(holders: Mapping[str, set[str]], n_people: int) -> bool:
-    """Not a flag or a few categories, such as of family history, nor a condition of a task."""
-    sizes = [len(people) for people in holders.values()]
-    families_each = Counter(person for people in holders.values() for person in people)
+def _may_be_families(people_by_value: Mapping[str, set[str]], n_people: int) -> bool:
+    """Rule out a flag or a few categories, such as of family history, and a task's conditions."""
+    sizes = [len(people) for people in people_by_value.values()]
+    values_per_person = Counter(person for people in people_by_value.values() for person in people)
+    n_with_several = sum(count > 1 for count in values_per_person.values())
     is_constant = sizes == [n_people]
+    is_flag = people_by_value.keys() <= FLAGS
     is_category = len(sizes) < 4 and sum(sizes) > LARGE_FAMILY * len(sizes)
-    is_condition = 2 * sum(count > 1 for count in families_each.values()) > len(families_each)
-    return not (is_constant or is_category or is_condition or holders.keys() <= FLAGS)
+    is_condition = n_with_several > len(values_per_person) / 2
+    return not (is_constant or is_flag or is_category or is_condition)
 
 
-def _are_measurements(values: Iterable[str]) -> bool:
-    """Mostly numbers, and not only 0 and 1."""
+def _may_be_measurements(values: Iterable[str]) -> bool:
     numbers = [exact_number(value) for value in values]
-    return 2 * numbers.count(None) <= len(numbers) and not set(numbers) <= {0, 1, None}
-
-
-def _has_fractions(values: Iterable[str]) -> bool:
-    return any(number != int(number) for number in filter(None, map(exact_number, values)))
+    are_mostly_numbers = numbers.count(None) <= len(numbers) / 2
+    is_binary = set(numbers) <= {0, 1, None}
+    return are_mostly_numbers and not is_binary

@@ -1,4 +1,4 @@
-"""The atlas that a pipeline's folder keeps under a name."""
+"""Finding an atlas by its name, in the folder of a pipeline such as XCP-D."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,11 +12,18 @@ ATLAS_FOLDERS = ("sourcedata/atlases", "atlases")
 def resolve_atlas(
     atlases: list[Atlas | Path], select: dict[str, str], root: Path
 ) -> tuple[Sequence[Atlas | Path], dict[str, str]]:
-    """A bare name chooses among a pipeline's atlases, whose table XCP-D keeps with the data."""
-    name = str(atlases[0]) if len(atlases) == 1 else ""
+    """Read a bare name, such as "Glasser", as the choice of one of a pipeline's atlases.
+
+    Returns:
+        The atlas's table if the pipeline keeps one in `root`, and the BIDS entities to select,
+        now with the atlas. For anything but a bare name, both arguments come back unchanged.
+    """
+    if len(atlases) != 1:
+        return atlases, select
+    name = str(atlases[0])
     if not name.isalnum() or Path(name).exists():
         return atlases, select
-    dataset = _above_subject(root)
+    dataset = _dataset_root(root)
     tables = [
         table
         for folder in ATLAS_FOLDERS
@@ -26,7 +33,7 @@ def resolve_atlas(
     return tables[:1], select | {"atlas": name}
 
 
-def _above_subject(folder: Path) -> Path:
-    """The pipeline's own folder, also from sub-01/ses-1/func in it."""
+def _dataset_root(folder: Path) -> Path:
+    """Find the pipeline's top folder, also from sub-01/ses-1/func inside it."""
     nearest = [folder, *folder.parents][:3]
     return next((path.parent for path in nearest if path.name.startswith("sub-")), folder)

@@ -1,8 +1,8 @@
-"""The table of an atlas, as it is written: labels, names, networks and coordinates."""
+"""Reading the table of an atlas as it is written: labels, names, networks and coordinates."""
 
 import re
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,15 +16,16 @@ from counterbold.io.names.bids import ending, entities, stem
 from counterbold.io.tables.table import Table, read_table
 from counterbold.io.tables.text import SPREADSHEETS, number, read_lines
 
-LABELS = (
+LABEL_COLUMNS = (
     *("index", "roi label", "roi number", "label id", "id", "region id"),
     *("value", "number", "label", "roi", "code"),
 )
-NAMES = ("name", "roi name", "region name", "label name", "label", "region", "roi")
-NETWORKS = ("network", "network label", "network name", "community yeo", "yeo", "community")
-ALIASES = ("cifti label", "code")
-NOT_NAMES = r"colou?r|hex|rgb|hemi|side"
-TABLES = (".tsv", ".csv", ".txt", ".lut", ".ctab", ".label", ".xml", ".npz", *SPREADSHEETS)
+NAME_COLUMNS = ("name", "roi name", "region name", "label name", "label", "region", "roi")
+NETWORK_COLUMNS = ("network", "network label", "network name", "community yeo", "yeo", "community")
+ALIAS_COLUMNS = ("cifti label", "code")
+NOT_NAME_COLUMNS = r"colou?r|hex|rgb|hemi|side"
+TABLE_ENDINGS = (".tsv", ".csv", ".txt", ".lut", ".ctab", ".label", ".xml", ".npz", *SPREADSHEETS)
+TABLE_SUFFIXES = r"([._](roi_)?(labels?|lut|nii|centroid_ras|info))?"  # after the image's name
 BACKGROUND = r"\?+|unknown|unlabell?ed|background.*|medial.?wall"
 # These may name a region too, so they count only at the top of a table.
 BACKGROUND_AT_THE_TOP = (
@@ -35,113 +36,120 @@ BACKGROUND_AT_THE_TOP = (
 
 @dataclass(frozen=True)
 class AtlasTable:
+    """The rows of an atlas's table, before they are matched to an image's labels."""
+
     path: Path
     regions: tuple[Region, ...]  # in the order of their labels, the background included
     notes: tuple[str, ...] = ()
 
 
 def is_table(path: Path) -> bool:
-    return ending(path) in TABLES
+    """Whether a file of an atlas is a table or a list of labels, and not an image."""
+    return ending(path) in TABLE_ENDINGS
 
 
 def is_background(name: str) -> bool:
+    """Whether a name, such as "unknown" or "Medial_wall", is never that of a region."""
     return bool(re.fullmatch(BACKGROUND, name.partition("#")[0], re.IGNORECASE))
 
 
 def may_be_background(name: str) -> bool:
+    """Whether a name, such as "none", means the background if a table starts with it."""
     at_the_top = re.fullmatch(BACKGROUND_AT_THE_TOP, name.partition("#")[0], re.IGNORECASE)
     return bool(at_the_top) or is_background(name)
 
 
 def table_beside(image: Path) -> Path | None:
-    """The table in an atlas's folder that is named after it."""
-
-    def base(path: Path) -> str:
-        return re.sub(r"^tpl-[^_]+_|_(space|res|den|hemi)-[^_]+|_\dmm", "", stem(path)).lower()
-
-    after_image = re.escape(base(image)) + r"([._](roi_)?(labels?|lut|nii|centroid_ras|info))?"
+    """Find the table in an atlas's folder that is named after its image."""
+    pattern = re.escape(_base_name(image)) + TABLE_SUFFIXES
     tables = [path for path in sorted(image.parent.iterdir()) if is_table(path)]
-    matches = [path for path in tables if re.fullmatch(after_image, base(path))]
+    matches = [path for path in tables if re.fullmatch(pattern, _base_name(path))]
     if name := entities(image.name).get("atlas"):
         matches += [path for path in tables if path.name == f"atlas-{name}_dseg.tsv"]
     return matches[0] if matches else None
 
 
-def read_atlas_table(path: Path, in_image: Set[int | None] = frozenset()) -> AtlasTable:
-    """in_image: the labels to describe, which decide between columns that number the rows."""
-    table = read_lookup(path) or read_table(path, expected=(*LABELS, *NAMES))
-    table, notes = _without_units(table)
-    label_column = _label_column(table, in_image)
+def read_atlas_table(path: Path, image_labels: Set[int | None] = frozenset()) -> AtlasTable:
+    """Read an atlas's table. If several columns number its rows, `image_labels` decide."""
+    table = read_lookup(path) or read_table(path, expected=(*LABEL_COLUMNS, *NAME_COLUMNS))
+    table, notes = _drop_units_row(table)
+    label_column = _label_column(table, image_labels)
     rows = _rows_by_label(table, label_column)
-    network_column = table.find(*NETWORKS)
-    name_column = _find(table, NAMES, label_column)
-    if not name_column and (name_column := _names_by_values(table, network_column)):
-        notes.append(f"The regions' names are taken from column {name_column!r} of {path.name}.")
-    alias_column, axes = _find(table, ALIASES, label_column), _axes(table)
+    network_column = table.find(*NETWORK_COLUMNS)
+    name_column = _find_other_column(table, NAME_COLUMNS, label_column)
+    if not name_column:
+        name_column = _guess_name_column(table, network_column)
+        if name_column:
+            notes.append(
+                f"The regions' names are taken from column {name_column!r} of {path.name}."
+            )
+    alias_column = _find_other_column(table, ALIAS_COLUMNS, label_column)
+    axes = _coordinate_columns(table)
     used = {label_column, name_column, network_column, alias_column, *axes}
     if unused := [column for column in table.columns if column and column not in used]:
         notes.append(f"Columns of {path.name} that are not used: {format_names(unused)}.")
 
-    def cells(column: str | None) -> list[str]:
-        return [row[column] if column else "" for row in rows.values()]
-
-    names = unique_names([name or str(k) for k, name in zip(rows, cells(name_column), strict=True)])
-    spelling = usual_spellings(cells(network_column))
-    facts = zip(rows, names, cells(network_column), cells(alias_column), strict=True)
-    regions = (
-        Region(
-            label,
-            name,
-            spelling[network] or None,
-            _coordinates(table, rows[label], axes),
-            (alias,) if alias else (),
-        )
-        for label, name, network, alias in facts
-    )
+    names = unique_names([_cell(row, name_column) or str(label) for label, row in rows.items()])
+    spelling = usual_spellings(_cell(row, network_column) for row in rows.values())
+    regions = []
+    for name, (label, row) in zip(names, rows.items(), strict=True):
+        network = spelling[_cell(row, network_column)] or None
+        alias = _cell(row, alias_column)
+        aliases = (alias,) if alias else ()
+        regions.append(Region(label, name, network, _coordinates(table, row, axes), aliases))
     return AtlasTable(path, tuple(regions), tuple(notes))
 
 
-def _without_units(table: Table) -> tuple[Table, list[str]]:
-    """A first row with words above a column of numbers, and no number, gives units."""
+def _base_name(path: Path) -> str:
+    """One table serves an atlas in every space and resolution, so those are left out."""
+    return re.sub(r"^tpl-[^_]+_|_(space|res|den|hemi)-[^_]+|_\dmm", "", stem(path)).lower()
+
+
+def _cell(row: dict[str, str], column: str | None) -> str:
+    return row[column] if column else ""
+
+
+def _drop_units_row(table: Table) -> tuple[Table, list[str]]:
+    """A first row gives units if it has no number, and has words above a column of numbers."""
     if len(table.rows) < 2:
         return table, []
-    first, second, *others = table.rows
-    is_over_numbers = any(number(first[c]) is None and _is_finite(second[c]) for c in first)
-    if not is_over_numbers or any(map(_is_finite, first.values())):
+    first, second = table.rows[:2]
+    has_number = any(map(_is_finite, first.values()))
+    has_unit = any(number(first[column]) is None and _is_finite(second[column]) for column in first)
+    if has_number or not has_unit:
         return table, []
-    note = f"{_line_of(table, first)} is passed over, as a row of units."
-    return Table(table.path, table.columns, [second, *others]), [note]
+    note = f"{_locate_row(table, first)} is passed over, as a row of units."
+    return replace(table, rows=table.rows[1:]), [note]
 
 
-def _label_column(table: Table, in_image: Set[int | None]) -> str:
-    """Of those that number the rows, the one with most of the image's labels, else the first."""
-
-    def labels(column: str) -> list[int]:
-        return [label for row in table.rows if (label := _whole(row[column])) is not None]
-
-    columns = [column for name in LABELS if (column := table.find(name))]
-    columns = [column for column in columns if 2 * len(labels(column)) > len(table.rows)]
-    if not columns:
+def _label_column(table: Table, image_labels: Set[int | None]) -> str:
+    """Choose the column of labels: one without repeats, then the best fit, then the first."""
+    labels_by_column = {}
+    for column in filter(None, map(table.find, LABEL_COLUMNS)):
+        labels = [label for label in map(_parse_label, table.cells(column)) if label is not None]
+        if len(labels) > len(table.rows) / 2:
+            labels_by_column[column] = set(labels)
+    if not labels_by_column:
         raise InputError(
             f"{table.path} has no column of whole labels, such as 'index'; its first line gives "
             f"{format_names(map(repr, table.columns))}. Each line of a list needs a label and a "
             "name."
         )
 
-    def merit(column: str) -> tuple[bool, int]:
-        distinct = set(labels(column))
-        return len(distinct) == len(table.rows), len(distinct & in_image)
+    def preference(column: str) -> tuple[bool, int]:
+        distinct = labels_by_column[column]
+        return len(distinct) == len(table.rows), len(distinct & image_labels)
 
-    return max(columns, key=merit)
+    return max(labels_by_column, key=preference)
 
 
 def _rows_by_label(table: Table, column: str) -> dict[int, dict[str, str]]:
     rows: dict[int, dict[str, str]] = {}
     for row in table.rows:
-        label = _whole(row[column])
+        label = _parse_label(row[column])
         if label is None:
             raise InputError(
-                f"{_line_of(table, row)} has {row[column]!r} under {column!r}, where a whole "
+                f"{_locate_row(table, row)} has {row[column]!r} under {column!r}, where a whole "
                 "label belongs. Correct or delete that line."
             )
         if label in rows:
@@ -150,23 +158,23 @@ def _rows_by_label(table: Table, column: str) -> dict[int, dict[str, str]]:
     return dict(sorted(rows.items()))
 
 
-def _find(table: Table, names: tuple[str, ...], label_column: str) -> str | None:
+def _find_other_column(table: Table, names: tuple[str, ...], label_column: str) -> str | None:
     columns = (table.find(name) for name in names)
     return next((column for column in columns if column and column != label_column), None)
 
 
-def _names_by_values(table: Table, network_column: str | None) -> str | None:
-    """The first column of text that tells most regions apart."""
+def _guess_name_column(table: Table, network_column: str | None) -> str | None:
+    """Find the first column of text that tells most regions apart."""
     for column in table.columns:
-        if column == network_column or re.search(NOT_NAMES, column, re.IGNORECASE):
+        if column == network_column or re.search(NOT_NAME_COLUMNS, column, re.IGNORECASE):
             continue
         texts = {row[column] for row in table.rows if number(row[column]) is None}
-        if 2 * len(texts) >= len(table.rows):
+        if len(texts) >= len(table.rows) / 2:
             return column
     return None
 
 
-def _axes(table: Table) -> list[str]:
+def _coordinate_columns(table: Table) -> list[str]:
     for names in ("xyz", "RAS"):
         columns = [column for name in names if (column := table.find(name))]
         if len(columns) == 3:
@@ -178,15 +186,18 @@ def _coordinates(table: Table, row: dict[str, str], axes: list[str]) -> tuple[fl
     for axis in axes:
         if number(row[axis]) is None:
             raise InputError(
-                f"{_line_of(table, row)} has {row[axis]!r} under {axis!r}, where a number belongs."
+                f"{_locate_row(table, row)} has {row[axis]!r} under {axis!r}, where a number "
+                "belongs."
             )
     xyz = np.array([number(row[axis]) for axis in axes], float)
     return tuple(xyz.tolist()) if axes and np.isfinite(xyz).all() else None
 
 
-def _whole(cell: str) -> int | None:
+def _parse_label(cell: str) -> int | None:
     value = number(cell)
-    return int(value) if value is not None and value.is_integer() and value >= 0 else None
+    if value is None or not value.is_integer() or value < 0:
+        return None
+    return int(value)
 
 
 def _is_finite(cell: str) -> bool:
@@ -194,11 +205,11 @@ def _is_finite(cell: str) -> bool:
     return value is not None and bool(np.isfinite(value))
 
 
-def _line_of(table: Table, row: dict[str, str]) -> str:
-    """For messages: the file, and the last line that holds the row's cells in their order."""
-    cells = ".*".join(re.escape(cell) for cell in row.values() if cell)
+def _locate_row(table: Table, row: dict[str, str]) -> str:
+    """Name the file and the row's line for a message: the last line that has its cells in order."""
+    pattern = ".*".join(re.escape(cell) for cell in row.values() if cell)
     from_the_end = len(table.rows) - table.rows.index(row)
     lines = read_lines(table.path)
     candidates = lines[: len(lines) - from_the_end + 1]
-    numbers = [at for at, text in candidates if re.search(cells, text)]
-    return f"{table.path}, line {numbers[-1]}," if numbers else f"A line of {table.path}"
+    line_numbers = [at for at, text in candidates if re.search(pattern, text)]
+    return f"{table.path}, line {line_numbers[-1]}," if line_numbers else f"A line of {table.path}"

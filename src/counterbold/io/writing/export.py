@@ -1,4 +1,4 @@
-"""Tables and counterfactuals for other programs."""
+"""Tables and counterfactuals as TSV text, under BIDS-style names."""
 
 import json
 import re
@@ -16,35 +16,35 @@ from counterbold.io.writing.outputs import NOT_REAL
 from counterbold.store import write_atomically
 
 FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.]+$))|[\t\r]")
-KEPT_ENTITIES = ("ses", "task", "acq", "dir", "run", "space", "atlas")
-
-
-def inert(text: object) -> object:
-    """Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    return f"'{text}" if isinstance(text, str) and FORMULA.match(text) else text
+COPIED_ENTITIES = ("ses", "task", "acq", "dir", "run", "space", "atlas")  # from a scan's name
 
 
 def as_tsv(table: pd.DataFrame) -> str:
-    texts = table.select_dtypes(exclude=["number", "bool"])
-    risky = {
-        name: {x: inert(x) for x in own.dropna().unique() if inert(x) != x}
-        for name, own in texts.items()
-    }
-    table = table.replace({name: own for name, own in risky.items() if own}).rename(columns=inert)
+    """Format a table as TSV, with n/a for missing values and no text that runs as a formula."""
+    escapes_by_column = {}
+    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
+        formulas = filter(_is_formula, column.dropna().unique())
+        if escapes := {cell: _escape_formula(cell) for cell in formulas}:
+            escapes_by_column[name] = escapes
+    table = table.replace(escapes_by_column).rename(columns=_escape_formula)
     return table.to_csv(
         sep="\t", index=False, na_rep="n/a", float_format="%.6g", lineterminator="\n"
     )
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
+    """Write a table as `as_tsv` formats it, whole or not at all."""
     write_atomically(path, as_tsv(table))
 
 
 def labels_for(names: Iterable[str]) -> dict[str, str]:
-    """Users' names as BIDS labels: letters and digits, numbered where they would then coincide."""
-    labels, taken = {}, set()
+    """Map users' names to BIDS labels: letters and digits, numbered where they would coincide."""
+    labels = {}
+    taken = set()
+    # A name that is a valid label already has the first claim to it.
     for name in sorted(set(names), key=lambda name: (not name.isalnum(), name)):
-        label = base = re.sub(r"[^A-Za-z0-9]", "", name)[:40] or "x"
+        base = re.sub(r"[^A-Za-z0-9]", "", name)[:40] or "x"
+        label = base
         count = 1
         while label.lower() in taken:  # some file systems ignore case
             count += 1
@@ -55,62 +55,85 @@ def labels_for(names: Iterable[str]) -> dict[str, str]:
 
 
 def description() -> str:
-    made_by = [{"Name": "counterbold", "Version": version("counterbold")}]
-    about = {
+    """Return the text of an export's dataset_description.json."""
+    fields = {
         "Name": "Counterfactual explanations",
         "BIDSVersion": "1.10.0",
         "DatasetType": "derivative",
+        "GeneratedBy": [{"Name": "counterbold", "Version": version("counterbold")}],
     }
-    return json.dumps(about | {"GeneratedBy": made_by}, indent=1)
+    return json.dumps(fields, indent=1)
 
 
 def counterfactual_files(
     explanations: Sequence[Explanation], regions: Sequence[str]
 ) -> Iterator[tuple[str, str]]:
-    """BIDS-style paths, and their text: a table and a sidecar for each counterfactual."""
-    made = [e for e in explanations if e.is_edited]
-    people = labels_for(e.participant for e in made)
-    plain = labels_for(e.participant.removeprefix("sub-") for e in made)
-    people = (
-        {k: plain[k.removeprefix("sub-")] for k in people} if len(plain) == len(people) else people
-    )
-    targets = labels_for(e.direction[1] for e in made)
-    stems = [_stem(e, people[e.participant]) for e in made]
-    keys = [(stem.lower(), e.direction[1]) for stem, e in zip(stems, made, strict=True)]
-    totals, seen = Counter(keys), Counter[tuple[str, str]]()
-    for e, stem, key in zip(made, stems, keys, strict=True):
-        seen[key] += 1
-        target = targets[e.direction[1]]
-        name = f"{stem}{f'_split-{seen[key]}' * (totals[key] > 1)}_desc-to{target}"
-        name += f"_{e.kind.file_suffix}"
-        yield f"{name}.tsv", _values(e.after.with_gaps.reshape(-1, len(regions)), regions)
-        yield f"{name}.json", json.dumps(_sidecar(e), indent=1)
+    """Yield the BIDS-style path and the text of a table and a sidecar for each edited scan."""
+    edited = [explanation for explanation in explanations if explanation.is_edited]
+    for explanation, name in zip(edited, _file_names(edited), strict=True):
+        values = explanation.after.with_gaps.reshape(-1, len(regions))
+        yield f"{name}.tsv", _format_values(values, regions)
+        yield f"{name}.json", json.dumps(_sidecar(explanation), indent=1)
 
 
-def _stem(e: Explanation, person: str) -> str:
-    known = entities(e.scan)
-    own = [f"{key}-{known[key][:20]}" for key in KEPT_ENTITIES if key in known]
-    folders = [f"sub-{person}", *(part for part in own if part.startswith("ses-")), "func"]
-    return "/".join([*folders, "_".join([f"sub-{person}", *own])])
+def _is_formula(cell: object) -> bool:
+    return isinstance(cell, str) and bool(FORMULA.match(cell))
 
 
-def _values(array: np.ndarray, regions: Sequence[str]) -> str:
-    """Nine digits give a float32 back exactly."""
-    row = "\t".join(["%.9g"] * array.shape[1]) + "\n"
-    body = "".join(row % tuple(own) for own in array.tolist()).replace("nan", "n/a")
+def _escape_formula(cell: object) -> object:
+    """A leading apostrophe makes a spreadsheet show text that it would otherwise run."""
+    return f"'{cell}" if _is_formula(cell) else cell
+
+
+def _file_names(explanations: Sequence[Explanation]) -> Iterator[str]:
+    """Yield each one's path without an extension, with a `split-` number if paths coincide."""
+    subjects = _subject_labels({e.participant for e in explanations})
+    stems = [_stem(e.scan, subjects[e.participant]) for e in explanations]
+    targets = [e.direction[1] for e in explanations]
+    target_labels = labels_for(targets)
+    totals = Counter(zip(map(str.lower, stems), targets, strict=True))
+    so_far: Counter[tuple[str, str]] = Counter()
+    for explanation, stem, target in zip(explanations, stems, targets, strict=True):
+        key = stem.lower(), target
+        so_far[key] += 1
+        split = f"_split-{so_far[key]}" if totals[key] > 1 else ""
+        yield f"{stem}{split}_desc-to{target_labels[target]}_{explanation.kind.file_suffix}"
+
+
+def _subject_labels(people: set[str]) -> dict[str, str]:
+    """Label each person without a leading "sub-", unless only that tells two people apart."""
+    labels = labels_for(person.removeprefix("sub-") for person in people)
+    if len(labels) < len(people):
+        return labels_for(people)
+    return {person: labels[person.removeprefix("sub-")] for person in people}
+
+
+def _stem(scan_name: str, subject: str) -> str:
+    """Such as sub-01/ses-2/func/sub-01_ses-2_task-rest."""
+    in_name = entities(scan_name)
+    pairs = [f"{key}-{in_name[key][:20]}" for key in COPIED_ENTITIES if key in in_name]
+    session = [pair for pair in pairs if pair.startswith("ses-")]
+    file_name = "_".join([f"sub-{subject}", *pairs])
+    return "/".join([f"sub-{subject}", *session, "func", file_name])
+
+
+def _format_values(values: np.ndarray, regions: Sequence[str]) -> str:
+    """Format (rows, regions) values as TSV. Nine digits give a float32 back exactly."""
+    row_format = "\t".join(["%.9g"] * values.shape[1]) + "\n"
+    body = "".join(row_format % tuple(row) for row in values.tolist()).replace("nan", "n/a")
     return as_tsv(pd.DataFrame(columns=list(regions))) + body
 
 
-def _sidecar(e: Explanation) -> dict[str, object]:
-    known = {
+def _sidecar(explanation: Explanation) -> dict[str, object]:
+    fields = {
         "Description": NOT_REAL,
-        "Sources": [e.scan],
-        "Participant": e.participant,
-        "Label": e.label,
-        "Predicted": e.predicted,
-        "Target": e.target,
-        "Status": e.status,
-        "Strength": e.strength,
-        "RepetitionTime": e.tr,
+        "Sources": [explanation.scan],
+        "Participant": explanation.participant,
+        "Label": explanation.label,
+        "Predicted": explanation.predicted,
+        "Target": explanation.target,
+        "Status": explanation.status,
+        "Strength": explanation.strength,
+        "RepetitionTime": explanation.tr,
     }
-    return {name: value for name, value in known.items() if value is not None}
+    return {name: value for name, value in fields.items() if value is not None}

@@ -9,7 +9,7 @@ from typing import Any
 
 from counterbold.io.names.bids import stem
 
-LISTING = ".exported"  # the names of an export's files, each noted before it is written
+LISTING = ".exported"  # the names of an export's files, each listed before it is written
 NOT_REAL = "Not real data: a scan edited to change a model's decision."  # in each sidecar
 COUNTERFACTUAL = re.compile(r"sub-.*_desc-to[A-Za-z0-9]+_(timeseries|statmap)")
 EXPORT_FOLDERS = ("tables", "maps")
@@ -17,60 +17,69 @@ STUDY_OUTPUTS = ("scans.tsv", "analyses")  # those in a format that could pass f
 
 
 class Outputs:
-    """Users may keep files of their own in these folders, so each file is judged."""
+    """Tells counterbold's own files from data, and remembers what it has read of each folder.
+
+    Users may keep files of their own in an export or a study, so each file is judged by itself.
+    """
 
     def __init__(self) -> None:
-        self._listing, self._is_export = cache(_listing), cache(_is_export)
-        self._is_study, self._marked = cache(_is_study), cache(self._marked_folders)
+        self._listing = cache(_read_listing)
+        self._is_export = cache(_is_export)
+        self._is_study = cache(_is_study)
+        self._output_folders = cache(self._find_output_folders)
 
     def folder_of(self, path: Path) -> Path | None:
-        """The innermost export or study that holds this path, or is it."""
-        return next(iter(self._marked(path.absolute())), None)
+        """Return the innermost export or study that holds this path or is this path."""
+        return next(iter(self._output_folders(path.absolute())), None)
 
     def is_counterfactual(self, file: Path) -> bool:
-        """By its sidecar, which goes with a copy; else by its name within an export."""
-        if _read_json(file.with_name(f"{stem(file)}.json")).get("Description") == NOT_REAL:
+        """Whether a file is an edited scan, by its sidecar or else by its name within an export."""
+        sidecar = read_json_object(file.with_name(f"{stem(file)}.json"))
+        if sidecar.get("Description") == NOT_REAL:
             return True
         return bool(COUNTERFACTUAL.fullmatch(stem(file)) and self.folder_of(file.parent))
 
     def is_result(self, file: Path) -> bool:
-        """A table or a map of findings."""
-        for folder in self._marked(file.absolute().parent):
-            inside = file.absolute().relative_to(folder)
+        """Whether a file is a table or a map of findings that an export or a study wrote."""
+        for folder in self._output_folders(file.absolute().parent):
+            relative = file.absolute().relative_to(folder)
             if self._listing(folder):
-                is_exported = inside.as_posix() in self._listing(folder)
+                is_exported = relative.as_posix() in self._listing(folder)
             else:  # hidden files are often lost in copying
-                is_exported = self._is_export(folder) and inside.parts[0] in EXPORT_FOLDERS
-            if is_exported or (self._is_study(folder) and inside.parts[0] in STUDY_OUTPUTS):
+                is_exported = self._is_export(folder) and relative.parts[0] in EXPORT_FOLDERS
+            is_study_output = self._is_study(folder) and relative.parts[0] in STUDY_OUTPUTS
+            if is_exported or is_study_output:
                 return True
         return False
 
-    def _marked_folders(self, folder: Path) -> list[Path]:
-        above = self._marked(folder.parent) if folder.parent != folder else []
-        is_marked = self._listing(folder) or self._is_export(folder) or self._is_study(folder)
-        return [folder, *above] if is_marked else above
+    def _find_output_folders(self, folder: Path) -> list[Path]:
+        """List the exports and studies among this folder and its parents, innermost first."""
+        is_root = folder.parent == folder
+        above = [] if is_root else self._output_folders(folder.parent)
+        is_output = self._listing(folder) or self._is_export(folder) or self._is_study(folder)
+        return [folder, *above] if is_output else above
 
 
-def _listing(folder: Path) -> frozenset[str]:
+def _read_listing(folder: Path) -> frozenset[str]:
     with suppress(OSError, ValueError):
         return frozenset((folder / LISTING).read_text().splitlines())
     return frozenset()
 
 
 def _is_export(folder: Path) -> bool:
-    makers = _read_json(folder / "dataset_description.json").get("GeneratedBy")
-    if not isinstance(makers, list) or not makers or not isinstance(makers[0], dict):
+    generators = read_json_object(folder / "dataset_description.json").get("GeneratedBy")
+    if not isinstance(generators, list) or not generators or not isinstance(generators[0], dict):
         return False
-    return makers[0].get("Name") == "counterbold"
+    return generators[0].get("Name") == "counterbold"
 
 
 def _is_study(folder: Path) -> bool:
-    settings = _read_json(folder / "settings.json")
+    settings = read_json_object(folder / "settings.json")
     return settings.get("kind") == "study" and "counterbold" in settings
 
 
-def _read_json(file: Path) -> dict[str, Any]:
-    """Empty if it is absent or no JSON object, since it is then none of ours."""
+def read_json_object(file: Path) -> dict[str, Any]:
+    """Read a JSON object. The result is empty if the file is absent or holds anything else."""
     with suppress(OSError, ValueError, TypeError):
         return {} | json.loads(file.read_bytes())
     return {}
