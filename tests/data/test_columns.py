@@ -155,7 +155,9 @@ def test_labels_in_other_shapes():
             from_arrays(rows)
 
 
-PLACES, PAIRS, NUMBERS = [*"ABC"] * 8, np.arange(24) // 2, np.linspace(0.1, 30, 24)
+PLACES = [*"ABC"] * 8
+PAIRS = np.arange(24) // 2
+NUMBERS = np.linspace(0.1, 30, 24)
 
 
 @pytest.mark.parametrize(

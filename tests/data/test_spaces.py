@@ -14,20 +14,20 @@ from counterbold.report.brains import Brains
 from tests.support.files import at, gifti, noise, table
 
 
-def grid(shape, steps, origin):
+def make_grid(shape, steps, origin):
     return Grid(shape, nib.affines.from_matvec(np.diag(np.array(steps, float)), origin))
 
 
-MNI = grid((19, 23, 19), (-10, 10, 10), (90, -128, -72))
-COARSER_MNI = grid((16, 19, 16), (12, 12, 12), (-90, -126, -72))
-SCANNER = grid((20, 20, 12), (-11, 11, 11), (104.5, -104.5, -60.5))
-BLOCK = grid((8, 8, 8), (5, 5, 5), (-21, -21, -21))
-SLICE = grid((8, 6, 1), (-3, 4, 4), (10.5, -10, 0))
+MNI = make_grid((19, 23, 19), (-10, 10, 10), (90, -128, -72))
+COARSER_MNI = make_grid((16, 19, 16), (12, 12, 12), (-90, -126, -72))
+SCANNER = make_grid((20, 20, 12), (-11, 11, 11), (104.5, -104.5, -60.5))
+BLOCK = make_grid((8, 8, 8), (5, 5, 5), (-21, -21, -21))
+SLICE = make_grid((8, 6, 1), (-3, 4, 4), (10.5, -10, 0))
 
 
-def image(path, on, rows=0, code=2):
+def image(path, grid, rows=0, code=2):
     """An atlas of two regions, or `rows` volumes of noise."""
-    shape, affine = on
+    shape, affine = grid
     halves = 1.0 + (np.indices(shape)[1] >= shape[1] // 2)
     volume = nib.Nifti1Image(noise(*shape, rows) if rows else halves, affine)
     volume.set_sform(affine, code)
@@ -36,21 +36,21 @@ def image(path, on, rows=0, code=2):
 
 
 @pytest.mark.parametrize(
-    ("on", "is_mni"),
+    ("grid", "is_mni"),
     [
-        (grid((91, 109, 91), (-2, 2, 2), (90, -126, -72)), True),  # FSL
-        (grid((79, 95, 79), (-2, 2, 2), (78, -112, -70)), True),  # SPM12
-        (grid((53, 63, 46), (-3, 3, 3), (78, -112, -50)), True),  # earlier SPM
-        (grid((97, 115, 97), (2, 2, 2), (-96.5, -132.5, -78.5)), True),  # TemplateFlow
-        (grid((91, 109, 91), (2, 2, 2), (0, 0, 0)), False),
+        (make_grid((91, 109, 91), (-2, 2, 2), (90, -126, -72)), True),  # FSL
+        (make_grid((79, 95, 79), (-2, 2, 2), (78, -112, -70)), True),  # SPM12
+        (make_grid((53, 63, 46), (-3, 3, 3), (78, -112, -50)), True),  # earlier SPM
+        (make_grid((97, 115, 97), (2, 2, 2), (-96.5, -132.5, -78.5)), True),  # TemplateFlow
+        (make_grid((91, 109, 91), (2, 2, 2), (0, 0, 0)), False),
         (SCANNER, False),
         (SLICE, False),
     ],
 )
-def test_mni_grids_are_told_from_others(on, is_mni):
-    assert is_mni_grid(on) == is_mni
+def test_mni_grids_are_told_from_others(grid, is_mni):
+    assert is_mni_grid(grid) == is_mni
     tilt = nib.affines.from_matvec(nib.eulerangles.euler2mat(x=0.05))
-    assert not is_mni_grid(Grid(on.shape, tilt @ on.affine))
+    assert not is_mni_grid(Grid(grid.shape, tilt @ grid.affine))
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_a_name_tells_the_space(name, is_mni):
         ("bold", MNI, "a", COARSER_MNI, None),
         ("b_space-MNI152NLin6Asym", SLICE, "a_space-MNI152NLin2009cAsym", MNI, None),
         ("bold", SCANNER, "a_space-MNI152", SCANNER, None),
-        ("bold", grid((4, 23, 4), (-10, 10, 10), (20, -128, -2)), "a", MNI, None),
+        ("bold", make_grid((4, 23, 4), (-10, 10, 10), (20, -128, -2)), "a", MNI, None),
         ("sub-1_space-T1w", SCANNER, "sub-1_space-T1w_dseg", BLOCK, None),
         ("bold", MNI, "cropped", BLOCK, None),
         ("bold", SCANNER, "a", MNI, "no known space, and a.nii in space MNI"),
@@ -123,13 +123,13 @@ def test_meshes_of_one_size_are_told_apart(tmp_path):
         cb.flatten(cohort)
 
 
-def maps_on(folder, on, name="maps", code=2):
-    mask = image(folder / "brain.nii", on, code=code)
-    return cb.load(image(folder / f"{name}.nii", on, 3, code), mask=mask, kind="map")
+def maps_on(folder, grid, name="maps", code=2):
+    mask = image(folder / "brain.nii", grid, code=code)
+    return cb.load(image(folder / f"{name}.nii", grid, 3, code), mask=mask, kind="map")
 
 
 @pytest.mark.parametrize(
-    ("on", "name", "code", "is_mni"),
+    ("grid", "name", "code", "is_mni"),
     [
         (MNI, "maps", 1, True),
         (SLICE, "maps", 4, True),
@@ -139,8 +139,10 @@ def maps_on(folder, on, name="maps", code=2):
         (MNI, "maps_space-T1w", 2, False),
     ],
 )
-def test_only_mni_space_gets_the_template_coordinates_and_header(tmp_path, on, name, code, is_mni):
-    cohort = maps_on(tmp_path, on, name, code)
+def test_only_mni_space_gets_the_template_coordinates_and_header(
+    tmp_path, grid, name, code, is_mni
+):
+    cohort = maps_on(tmp_path, grid, name, code)
     anatomy, values = Anatomy.from_record(cohort.anatomy.to_record()), cohort[0].array
     brains = Brains.of(anatomy, values.shape, None)
     has_outline = bool(brains.figure(values, "").axes[0].collections)
@@ -172,9 +174,9 @@ def test_only_mni_space_is_flattened_onto_the_cortex(tmp_path):
         cb.flatten(cohort, onto="surface")
 
 
-@pytest.mark.parametrize(("on", "is_mni"), [(MNI, True), (SLICE, False)])
-def test_an_anatomy_of_format_1_gets_its_space_from_its_grid(tmp_path, on, is_mni):
-    anatomy = maps_on(tmp_path, on).anatomy
+@pytest.mark.parametrize(("grid", "is_mni"), [(MNI, True), (SLICE, False)])
+def test_an_anatomy_of_format_1_gets_its_space_from_its_grid(tmp_path, grid, is_mni):
+    anatomy = maps_on(tmp_path, grid).anatomy
     record = anatomy.to_record()
     settings = {key: record.settings[key] for key in ("networks", "source", "places")}
     opened = Anatomy.from_record(replace(record, settings=settings, version=1))

@@ -65,16 +65,18 @@ def test_a_lookup_table_names_the_labels(tmp_path, form):
     assert (atlas.labels, atlas.names) == ([1, 2, 7], names)
 
 
-def schaefer(each):
+def schaefer(per_network):
     networks = [f"{side}H_{name}" for side in "LR" for name in ("Vis", "SomMot", "Default")]
-    return [f"7Networks_{network}_{i + 1}" for network in networks for i in range(each)]
+    return [f"7Networks_{network}_{i + 1}" for network in networks for i in range(per_network)]
 
 
-@pytest.mark.parametrize("each", [2, 6, 10])
-def test_another_resolution_is_refused_though_its_names_fit(tmp_path, each):
+@pytest.mark.parametrize("per_network", [2, 6, 10])
+def test_another_resolution_is_refused_though_its_names_fit(tmp_path, per_network):
     atlas = table(tmp_path / "atlas.tsv", {"index": range(1, 49), "name": schaefer(8)})
-    with pytest.raises(cb.InputError, match=rf"other regions than atlas.tsv.* up to {each}"):
-        cb.load(table(tmp_path / "a.csv", noise(9, 6 * each), schaefer(each)), atlas=atlas)
+    with pytest.raises(cb.InputError, match=rf"other regions than atlas.tsv.* up to {per_network}"):
+        cb.load(
+            table(tmp_path / "a.csv", noise(9, 6 * per_network), schaefer(per_network)), atlas=atlas
+        )
     lacking = table(tmp_path / "b.csv", noise(9, 38), schaefer(8)[:-10])
     assert cb.load(lacking, atlas=atlas)[0].missing.sum() == 10
 
@@ -136,13 +138,13 @@ def test_a_table_that_counts_differently_is_refused(tmp_path, labels, index, cau
         with_table(tmp_path, labels, index=index, name=[*"abcd"])
 
 
-def test_columns_of_a_table_are_known_by_their_values_and_each_guess_is_told(tmp_path):
+def test_columns_of_a_table_are_known_by_their_values_and_each_guess_is_noted(tmp_path):
     columns = {"index": [0, 1, 2], "hemi": [*"LRL"], "parcel": [*"abc"], "network": [*"xxy"]}
     atlas = with_table(tmp_path, [1, 2, 3], **columns)
     assert (atlas.names, atlas.networks) == ([*"abc"], [*"xxy"])
     cohort = cb.load(table(tmp_path / "scan.csv", noise(9, 3), [*"abc"]), atlas=atlas)
-    told = " ".join(cb.inventory(cohort)["notes"])
-    assert all(words in told for words in ("1 is added", "'parcel'", "not used: hemi"))
+    notes = " ".join(cb.inventory(cohort)["notes"])
+    assert all(words in notes for words in ("1 is added", "'parcel'", "not used: hemi"))
     atlas = with_table(tmp_path, [2, 5, 7], index=[1, 2, 3], id=[2, 5, 7], name=[*"abc"])
     assert (atlas.labels, atlas.names) == ([2, 5, 7], [*"abc"])
 
@@ -189,7 +191,8 @@ def test_a_table_with_the_other_hemisphere_first_is_refused(tmp_path):
 
 
 def test_unnamed_columns_may_be_the_regions_that_the_image_has(tmp_path):
-    atlas, x = with_table(tmp_path, [1, 3, 4], index=[1, 2, 3, 4], name=[*"abcd"]), noise(9, 3)
+    atlas = with_table(tmp_path, [1, 3, 4], index=[1, 2, 3, 4], name=[*"abcd"])
+    x = noise(9, 3)
     np.save(tmp_path / "scan.npy", x)
     (scan,) = cb.load(
         tmp_path / "scan.npy", atlas=atlas, layout="frames,regions", standardize=False
@@ -199,7 +202,8 @@ def test_unnamed_columns_may_be_the_regions_that_the_image_has(tmp_path):
 
 
 def test_columns_numbered_from_0_are_never_off_by_one(tmp_path):
-    atlas, x = image_of(tmp_path / "a.nii", range(1, 9)), noise(12, 8)
+    atlas = image_of(tmp_path / "a.nii", range(1, 9))
+    x = noise(12, 8)
     header = [f"ROI_{i}" for i in range(8)]
     (scan,) = cb.load(table(tmp_path / "whole.csv", x, header), atlas=atlas, standardize=False)
     np.testing.assert_allclose(scan.array, x, rtol=1e-6)
@@ -216,11 +220,10 @@ def glasser(path, sides):
 
 @pytest.mark.parametrize("sides", ["LR", "RL"])
 def test_glassers_order_is_never_assumed(tmp_path, sides):
-    atlas, x = glasser(tmp_path / "atlas.tsv", sides), noise(9, 360)
-    left_first, numbers = (
-        glasser(tmp_path / "order.tsv", "LR"),
-        [f"ROI_{i + 1}" for i in range(360)],
-    )
+    atlas = glasser(tmp_path / "atlas.tsv", sides)
+    x = noise(9, 360)
+    left_first = glasser(tmp_path / "order.tsv", "LR")
+    numbers = [f"ROI_{i + 1}" for i in range(360)]
     unnamed = table(tmp_path / "a.csv", x, header=False)
     for scan in (unnamed, table(tmp_path / "b.csv", x, numbers)):
         with pytest.raises(cb.InputError, match=r"two orders.*--columns"):

@@ -1,3 +1,5 @@
+"""Maps drawn as flat images, and edits of those projected back to the maps."""
+
 from dataclasses import replace
 
 import nibabel as nib
@@ -16,7 +18,7 @@ GRID = (31, 37, 31)
 
 
 @pytest.fixture(scope="module")
-def places():
+def vertex_coordinates():
     """(20484, 3): where fsaverage5's vertices lie in the brain."""
     pial = datasets.load_fsaverage()["pial"].parts
     return np.vstack([pial[side].coordinates for side in ("left", "right")])
@@ -39,15 +41,16 @@ def on_voxels(mask):
 
 
 @pytest.fixture(scope="module")
-def parcelled(places):
+def parcelled(vertex_coordinates):
     """Maps on 40 regions. In cases, the fourth region is raised."""
     rng = np.random.default_rng(0)
-    halves = np.split(places, 2)
+    halves = np.split(vertex_coordinates, 2)
     labels = [
         np.linalg.norm(h[:, None] - h[rng.choice(len(h), 20)], axis=2).argmin(1) for h in halves
     ]
     parts = tuple(Surface(labels[i] + 20 * i + 1, s) for i, s in enumerate(CORTEX.values()))
-    names, y = [f"r{i}" for i in range(40)], np.arange(120) % 2
+    names = [f"r{i}" for i in range(40)]
+    y = np.arange(120) % 2
     atlas = Atlas(tuple(Region(i + 1, n, "LR"[i // 20]) for i, n in enumerate(names)), parts)
     maps = rng.standard_normal((120, 40)) + 4 * np.outer(y, np.arange(40) == 3)
     maps[0, 7] = np.nan
@@ -56,8 +59,12 @@ def parcelled(places):
 
 
 @pytest.mark.parametrize("source", ["vertices", "voxels"])
-def test_left_is_left_the_top_is_up_and_the_back_is_in_the_middle(places, source):
-    cohort = on_vertices(places.T) if source == "vertices" else on_voxels(np.ones(GRID, bool))
+def test_left_is_left_the_top_is_up_and_the_back_is_in_the_middle(vertex_coordinates, source):
+    cohort = (
+        on_vertices(vertex_coordinates.T)
+        if source == "vertices"
+        else on_voxels(np.ones(GRID, bool))
+    )
     x, y, z = (scan.with_gaps for scan in cb.flatten(cohort))
     assert x.shape == (50, 140) and 0.5 < np.isfinite(x).mean() < 0.7
     assert np.nanmean(x[:, :70]) < -25 and np.nanmean(x[:, 70:]) > 25
@@ -77,17 +84,22 @@ def test_regions_come_back_as_they_were_and_gaps_stay_gaps(parcelled):
     np.testing.assert_allclose(ones[gapped.valid], 1)
 
 
-def test_a_change_of_the_image_can_be_made_on_vertices(places):
-    flat = cb.flatten(on_vertices(places.T), size=(20, 56))
+def test_a_change_of_the_image_can_be_made_on_vertices(vertex_coordinates):
+    flat = cb.flatten(on_vertices(vertex_coordinates.T), size=(20, 56))
     change = np.nan_to_num(flat.projection.draw(np.random.default_rng(0).standard_normal(20484)))
     redrawn = flat.projection.draw(flat.projection.back(change, flat[0].valid))
     assert np.sqrt(np.nanmean((redrawn - change) ** 2)) < 0.02 * change[flat[0].valid].std()
 
 
-def test_finer_fsaverage_meshes_are_drawn_and_others_refused(places):
-    fine = np.pad(places.T.reshape(3, 2, -1), ((0, 0), (0, 0), (0, 40962 - 10242))).reshape(3, -1)
+def test_finer_fsaverage_meshes_are_drawn_and_others_refused(vertex_coordinates):
+    fine = np.pad(
+        vertex_coordinates.T.reshape(3, 2, -1), ((0, 0), (0, 0), (0, 40962 - 10242))
+    ).reshape(3, -1)
     assert np.allclose(
-        *(cb.flatten(c)[0].array for c in (on_vertices(fine, 40962), on_vertices(places.T)))
+        *(
+            cb.flatten(c)[0].array
+            for c in (on_vertices(fine, 40962), on_vertices(vertex_coordinates.T))
+        )
     )
     with pytest.raises(
         cb.InputError, match="32,492 vertices a hemisphere, and fsaverage5 has 10,242"
@@ -137,7 +149,8 @@ def test_a_flip_by_texture_within_a_region_does_not_survive(parcelled):
 
 
 def test_the_command_line_draws_trains_and_analyses(command, tmp_path):
-    rng, labels = np.random.default_rng(0), np.arange(40) % 2
+    rng = np.random.default_rng(0)
+    labels = np.arange(40) % 2
     maps = rng.standard_normal((*GRID, 40)).astype(np.float32)
     maps[22:28, 14:22, 16:22] += 3 * labels
     nib.save(nib.Nifti1Image(maps, AFFINE), tmp_path / "maps.nii")
@@ -147,7 +160,8 @@ def test_the_command_line_draws_trains_and_analyses(command, tmp_path):
         "group": np.where(labels, "=b", "a"),
     }
     pd.DataFrame(table).to_csv(tmp_path / "people.csv", index=False)
-    out, arguments = tmp_path / "out", ["--label", "group", "--mask", tmp_path / "mask.nii"]
+    out = tmp_path / "out"
+    arguments = ["--label", "group", "--mask", tmp_path / "mask.nii"]
     arguments += ["--method", "cag", "--classifier", "cnn", "--max-steps", 12, "--size", 16, 40]
     arguments += ["--participants", tmp_path / "people.csv", "--out", out]
     assert command("run", tmp_path / "maps.nii", *arguments)[0] == 0
@@ -180,6 +194,8 @@ def test_a_right_hand_movement_lies_in_the_left_of_the_image(real_data):
 
 
 def test_maps_that_wait_on_disk_are_drawn_on_demand(parcelled):
-    waiting = parcelled.subset([replace(parcelled[0], source=lambda: parcelled[0].array)])
-    (late,), (early,) = (cb.flatten(maps, size=(20, 56)) for maps in (waiting, parcelled[:1]))
-    assert callable(late.source) and np.array_equal(late.array, early.array)
+    on_disk = parcelled.subset([replace(parcelled[0], source=lambda: parcelled[0].array)])
+    (on_demand,), (at_once,) = (
+        cb.flatten(maps, size=(20, 56)) for maps in (on_disk, parcelled[:1])
+    )
+    assert callable(on_demand.source) and np.array_equal(on_demand.array, at_once.array)

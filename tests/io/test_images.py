@@ -10,7 +10,7 @@ from nilearn.interfaces.fmriprep import load_confounds_strategy
 from nilearn.maskers import NiftiLabelsMasker
 
 import counterbold as cb
-from counterbold.io.images import dense as images
+from counterbold.io.images import dense
 from tests.support import files
 from tests.support.files import AFFINE, cifti, cortex, gifti, nifti, noise, table, zscore
 
@@ -25,7 +25,7 @@ def masker(atlas, **options):
     "grid", [AFFINE, np.array([[-2.5, 0, 0, 21], [0, 4, 0, 0], [0, 0, 2.5, 0], [0, 0, 0, 1]])]
 )
 def test_extraction_agrees_with_nilearns_masker(tmp_path, monkeypatch, grid):
-    monkeypatch.setattr(images, "CHUNK", 8 * 6 * 4 * 7)
+    monkeypatch.setattr(dense, "CHUNK", 8 * 6 * 4 * 7)
     atlas = nifti(tmp_path / "atlas.nii.gz", LABELS)
     bold = nifti(tmp_path / "sub-1_bold.nii.gz", noise(8, 6, 4, 30), grid, tr=1.5)
     (scan,) = cb.load(tmp_path, atlas=atlas, standardize=False)
@@ -34,7 +34,8 @@ def test_extraction_agrees_with_nilearns_masker(tmp_path, monkeypatch, grid):
 
 
 def test_a_region_outside_the_image_keeps_its_column(tmp_path):
-    shifted, x = AFFINE.copy(), noise(6, 6, 4, 30)
+    x = noise(6, 6, 4, 30)
+    shifted = AFFINE.copy()
     shifted[0, 3] = 6
     bold = nifti(tmp_path / "bold.nii", x, shifted)
     cohort = cb.load(bold, atlas=nifti(tmp_path / "atlas.nii", LABELS), standardize=False)

@@ -5,7 +5,7 @@ import pytest
 
 import counterbold as cb
 from counterbold.data.brain.anatomy import OUTSIDE_MASK
-from counterbold.io.images import dense as images
+from counterbold.io.images import dense
 from tests.support.files import nifti, noise
 
 LABELS = np.repeat([1, 2, 3, 4], 2)[:, None, None] * np.ones((8, 6, 4), int)
@@ -34,7 +34,7 @@ def test_raw_bold_may_reach_the_value_of_a_code(tmp_path):
 @pytest.mark.parametrize("with_atlas", [False, True])
 @pytest.mark.parametrize(("value", "is_noted"), [(0, False), (np.nan, False), (0.5, True)])
 def test_values_outside_the_mask_are_noted(tmp_path, monkeypatch, with_atlas, value, is_noted):
-    monkeypatch.setattr(images, "CHUNK", 8 * 6 * 4 * 7)
+    monkeypatch.setattr(dense, "CHUNK", 8 * 6 * 4 * 7)
     inside = np.ones((8, 6, 4), int)
     inside[:, 4:] = 0
     x = noise(8, 6, 4, 30) * inside[..., None]
