@@ -23,11 +23,11 @@ def files(tmp_path, monkeypatch):
     paths = [tmp_path / f"sub-{i}.1D" for i in range(4)]
     for seed, path in enumerate(paths):
         np.savetxt(path, noise(100, 10, seed=seed))
-    monkeypatch.setenv(eviction.LIMIT, str(2.5 * ENTRY_BYTES / 1e9))
+    monkeypatch.setenv(eviction.LIMIT_VARIABLE, str(2.5 * ENTRY_BYTES / 1e9))
     return paths
 
 
-def arrays(cache):
+def cached_arrays(cache):
     return set(cache.glob("*.npy"))
 
 
@@ -38,15 +38,15 @@ def test_entries_are_private_in_an_open_folder_as_older_ones_become(files, cache
         path.write_text("x")
         path.chmod(0o644)
     cb.load(files[0])
-    assert len(arrays(cache)) == 3
+    assert len(cached_arrays(cache)) == 3
     assert [path.name for path in cache.iterdir() if path.stat().st_mode & 0o077] == ["mine.npy"]
 
 
 def test_those_unused_for_longest_make_way(files, cache):
     cb.load(files[0])
-    (first,) = arrays(cache)
+    (first,) = cached_arrays(cache)
     cb.load(files[1])
-    (second,) = arrays(cache) - {first}
+    (second,) = cached_arrays(cache) - {first}
     for seconds, path in enumerate((first, second)):
         os.utime(path, (seconds, seconds))
     cb.load(files[0])
@@ -64,7 +64,7 @@ def test_a_cohort_on_disk_keeps_its_entries_while_it_lives(files, cache, monkeyp
     for scan, same in zip(cohort, expected, strict=True):
         np.testing.assert_array_equal(scan.array, same.array)
     del cohort, scan
-    assert len(arrays(cache)) == 2
+    assert len(cached_arrays(cache)) == 2
 
 
 def test_another_process_keeps_its_entries_until_it_is_killed(files, cache):
@@ -75,28 +75,28 @@ def test_another_process_keeps_its_entries_until_it_is_killed(files, cache):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with subprocess.Popen([sys.executable, "-c", program, *files[:3]], **pipes) as study:
         study.stdout.readline()
-        in_use = arrays(cache)
+        in_use = cached_arrays(cache)
         cb.load(files[3])
-        assert len(in_use) == 3 and arrays(cache) == in_use
+        assert len(in_use) == 3 and cached_arrays(cache) == in_use
         study.kill()
     cb.load(files[3])
-    assert len(arrays(cache)) == 2 and not list(cache.glob(".*"))
+    assert len(cached_arrays(cache)) == 2 and not list(cache.glob(".*"))
 
 
 def test_a_lease_from_another_machine_holds_until_no_job_could_still_run(files, cache, monkeypatch):
     cb.load(files[0])
-    (array,) = arrays(cache)
+    (array,) = cached_arrays(cache)
     lease = cache / f".{'0' * 16}.{'1' * 16}.lease"
     lease.write_text(" ".join(array.name.split(".")[:2]))
-    monkeypatch.setenv(eviction.LIMIT, "0")
+    monkeypatch.setenv(eviction.LIMIT_VARIABLE, "0")
     cb.load(files[1])
-    assert arrays(cache) == {array}
+    assert cached_arrays(cache) == {array}
     os.utime(lease, (0, 0))
     cb.load(files[1])
     assert not list(cache.iterdir())
 
 
 def test_a_limit_must_be_a_number(files, monkeypatch):
-    monkeypatch.setenv(eviction.LIMIT, "20 GB")
+    monkeypatch.setenv(eviction.LIMIT_VARIABLE, "20 GB")
     with pytest.raises(cb.InputError, match="COUNTERBOLD_CACHE_GB must be a number"):
         cb.load(files[0])

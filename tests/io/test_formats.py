@@ -16,6 +16,8 @@ from hypothesis import strategies as st
 
 import counterbold as cb
 from counterbold.data import limits
+from counterbold.data.kinds import KINDS
+from counterbold.io.layout.kinds import SPLITTERS
 from counterbold.io.parsing import cache as caching
 from tests.support import files
 from tests.support.files import noise, table, zscore
@@ -80,10 +82,10 @@ def test_a_cohort_in_one_file_gets_its_rows_of_the_table(tmp_path, name):
     ONE_FILE[name](tmp_path / name)
     people = table(tmp_path / "people.xlsx", {"Subject ID": ["b0", "c1", "a2"], "group": [1, 2, 1]})
     cohort = cb.load(tmp_path / name, people, "group", layout="frames,regions")
-    found = {scan.participant: scan for scan in cohort}
+    scan_of = {scan.participant: scan for scan in cohort}
     for person, label, x in zip(["b0", "c1", "a2"], "121", STACK, strict=True):
-        assert found[person].label == label
-        np.testing.assert_allclose(found[person].array, zscore(x), atol=1e-6)
+        assert scan_of[person].label == label
+        np.testing.assert_allclose(scan_of[person].array, zscore(x), atol=1e-6)
 
 
 def test_an_empty_cell_does_not_shift_the_labels(tmp_path):
@@ -185,7 +187,7 @@ def test_the_cache_is_used_and_never_stale(tmp_path, monkeypatch, cache):
     path = table(tmp_path / "a.csv", noise(9, 3), [*"xyz"])
     first = cb.load(path)
     with monkeypatch.context() as patch:
-        patch.delattr(caching, "read")
+        patch.delattr(caching, "read_scan")
         assert cb.load(path).digest == first.digest
     next(cache.glob("*.npy")).write_bytes(b"damaged")
     assert cb.load(path).digest == first.digest
@@ -238,3 +240,7 @@ def test_two_versions_of_the_readers_share_the_cache(tmp_path, cache):
     nested = max(sorted((package / "io").rglob("*.py")), key=lambda file: len(file.parts))
     nested.write_bytes(nested.read_bytes() + b"# changed\n")
     assert first < entries_after_loading()
+
+
+def test_every_kind_can_be_read():
+    assert SPLITTERS.keys() == KINDS.keys()

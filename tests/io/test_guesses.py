@@ -91,6 +91,6 @@ def test_the_inventory_says_all_that_loading_would(tmp_path, capsys):
         cohort = cb.load(tmp_path)
     assert capsys.readouterr().err == ""
     text = as_text(cb.inventory(cohort))
-    assert [text.count(said) for said in ("sub-2.csv", *cohort.notes)] == [1] * (
+    assert [text.count(phrase) for phrase in ("sub-2.csv", *cohort.notes)] == [1] * (
         1 + len(cohort.notes)
     )

@@ -9,7 +9,7 @@ from nilearn.maskers import NiftiLabelsMasker
 import counterbold as cb
 from tests.support import files
 
-OPENS = {  # scans, shape of the first
+READABLE = {  # scans, shape of the first
     "cifti/Conte69.MyelinAndCorrThickness.32k_fs_LR.dscalar.nii": (2, (60951,)),
     "cifti/Conte69.MyelinAndCorrThickness.32k_fs_LR.ptseries.nii": (1, (2, 54)),
     "gifti/neurovault_map_100259.*": (1, (64984,)),
@@ -20,7 +20,7 @@ OPENS = {  # scans, shape of the first
     "text/OHSU_0050142_rois_ho.1D": (1, (78, 111)),
     "text/fmri_timeseries.csv": (1, (250, 31)),
 }
-NAMED = {
+REFUSED = {
     "bids/participants.tsv": "a participants table",
     "bids/*events.tsv": "an events table",
     "fmriprep/*.tsv": "a table of confounds",
@@ -34,15 +34,15 @@ NAMED = {
 }
 
 
-@pytest.mark.parametrize("name", OPENS)
+@pytest.mark.parametrize("name", READABLE)
 def test_a_sample_opens(real_data, name):
     cohort = cb.load(real_data / "formats" / name)
-    assert (len(cohort), cohort[0].array.shape) == OPENS[name]
+    assert (len(cohort), cohort[0].array.shape) == READABLE[name]
 
 
-@pytest.mark.parametrize("name", NAMED)
+@pytest.mark.parametrize("name", REFUSED)
 def test_a_sample_is_named_for_what_it_is(real_data, name):
-    with pytest.raises(cb.InputError, match=NAMED[name]):
+    with pytest.raises(cb.InputError, match=REFUSED[name]):
         cb.load(real_data / "formats" / name)
 
 
@@ -84,14 +84,14 @@ def test_abide_with_networks_from_schaefer(real_data):
         atlas=abide / "CC200.nii.gz",
         networks=schaefer,
     )
-    found = cb.inventory(cohort)
-    assert [found[key] for key in ("scans", "participants", "regions", "frames")] == [
+    inventory = cb.inventory(cohort)
+    assert [inventory[key] for key in ("scans", "participants", "regions", "frames")] == [
         713,
         713,
         200,
         [78, 316],
     ]
-    assert (found["scans_with_missing_regions"], found["excluded"]) == (44, [])
+    assert (inventory["scans_with_missing_regions"], inventory["excluded"]) == (44, [])
     assert (cohort.atlas.networks[0], cohort.atlas.coordinates[0].tolist()) == (
         "Vis",
         [-39.6, -85.4, 1.4],
@@ -105,8 +105,8 @@ def test_abide_has_its_people_without_a_table(real_data):
 
 def test_schaefers_resolutions_are_told_apart(real_data, tmp_path):
     tables = sorted(real_data.glob("atlases/schaefer/atlas-*_dseg.tsv"))
-    for own, other in permutations(tables, 2):
-        names = cb.load_atlas(own).names
+    for table, other in permutations(tables, 2):
+        names = cb.load_atlas(table).names
         with pytest.raises(cb.InputError, match="has other regions"):
             cb.load(files.table(tmp_path / "a.csv", files.noise(5, len(names)), names), atlas=other)
 

@@ -1,3 +1,5 @@
+"""A table of numbers reads the same however it was saved, or its fault is named."""
+
 import gzip
 
 import numpy as np
@@ -13,7 +15,7 @@ NAMES = ["V1 left", "V1 right", "MT", "FEF", "PCC"]
 TABLE = pd.DataFrame(X, columns=NAMES)
 CSV, BARE = TABLE.to_csv(index=False), TABLE.to_csv(index=False, header=False)
 NUMBERED = list("01234")
-ALIKE = ["T", "Sub", "Vol", "X", "Class"]
+METADATA_LIKE_NAMES = ["T", "Sub", "Vol", "X", "Class"]
 TIMES = ["Time (sec)", "time_s", "Seconds", "onset", "Time [ms]", "frame_number"]
 
 FORMS = {
@@ -57,7 +59,10 @@ FORMS = {
         TABLE.assign(**dict.fromkeys(TIMES, np.round(np.arange(12) * 0.72))).to_csv(index=False),
         NAMES,
     ),
-    "regions named like margins": (TABLE.set_axis(ALIKE, axis=1).to_csv(index=False), ALIKE),
+    "regions named like metadata": (
+        TABLE.set_axis(METADATA_LIKE_NAMES, axis=1).to_csv(index=False),
+        METADATA_LIKE_NAMES,
+    ),
     "facts": (TABLE.assign(subject=7, run=1, age=31.5).to_csv(index=False), NAMES),
     "AFNI header": ("#0\t#1\t#2\t#3\t#4\n" + BARE.replace(",", "\t"), NUMBERED),
 }
@@ -81,10 +86,12 @@ def test_a_table_reads_the_same_however_it_was_saved(tmp_path, form):
 @pytest.mark.parametrize("gap", ["n/a", "NA", "NaN", "", "#DIV/0!"])
 @pytest.mark.parametrize("column", [0, 2, 4])
 def test_a_region_without_values_keeps_its_place(tmp_path, gap, column):
-    holed = TABLE.copy()
-    holed.iloc[:, column] = np.nan
-    matrix = read_matrix(write(tmp_path / "a.tsv", holed.to_csv(index=False, sep="\t", na_rep=gap)))
-    np.testing.assert_array_equal(matrix.values, holed)
+    with_gap = TABLE.copy()
+    with_gap.iloc[:, column] = np.nan
+    matrix = read_matrix(
+        write(tmp_path / "a.tsv", with_gap.to_csv(index=False, sep="\t", na_rep=gap))
+    )
+    np.testing.assert_array_equal(matrix.values, with_gap)
 
 
 def test_a_first_frame_of_whole_numbers_is_no_header(tmp_path):
@@ -214,9 +221,9 @@ def test_a_vector_saved_by_pandas_has_no_extra_region(tmp_path):
 
 
 def test_an_empty_last_region_keeps_its_place_without_a_header(tmp_path):
-    holed = TABLE.assign(PCC=np.nan).to_csv(index=False, header=False)
+    with_gap = TABLE.assign(PCC=np.nan).to_csv(index=False, header=False)
     atlas = table(tmp_path / "atlas.tsv", {"index": range(1, 6), "name": NAMES})
-    lone = write(tmp_path / "data/a.csv", holed)
+    lone = write(tmp_path / "data/a.csv", with_gap)
     write(tmp_path / "data/b.csv", BARE)
     for cohort in (cb.load(lone, atlas=atlas), cb.load(lone.parent, layout="frames,regions")):
         assert cohort[0].missing.tolist() == [False] * 4 + [True]

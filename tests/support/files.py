@@ -13,6 +13,7 @@ AFFINE = np.diag([3.0, 3.0, 3.0, 1.0])
 
 
 def noise(*shape, seed=0):
+    """Draw seeded standard normal values of this shape."""
     return np.random.default_rng(seed).standard_normal(shape)
 
 
@@ -21,11 +22,13 @@ def zscore(x):
 
 
 def at(path):
+    """Make the path's folder, and return the path."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path
 
 
 def table(path, values, columns=None, header=True):
+    """Write values as a spreadsheet, CSV or TSV file, by the path's ending."""
     frame = pd.DataFrame(values, columns=columns)
     if path.suffix == ".xlsx":
         frame.to_excel(at(path), index=False, header=header)
@@ -39,21 +42,21 @@ NAMES = ["V1", "MT", "FEF", "PCC", "IPS"]
 
 
 def scans(folder, *names, frames=12):
-    """Tables of NAMES; the first value of each is its place among `names`."""
-    for place, name in enumerate(names):
-        x = noise(frames, len(NAMES), seed=place)
-        x[0, 0] = place
+    """Write a table of NAMES under each name. Its first value is its index among `names`."""
+    for index, name in enumerate(names):
+        x = noise(frames, len(NAMES), seed=index)
+        x[0, 0] = index
         table(folder / name, x, NAMES)
     return folder
 
 
 def in_written_order(cohort):
-    """Of `scans`, loaded without standardizing."""
+    """Sort a cohort of `scans`, loaded without standardizing, as it was written."""
     return sorted(cohort, key=lambda scan: scan.array.flat[0])
 
 
 def cells(rows):
-    """A MATLAB cell array."""
+    """Make a MATLAB cell array from rows of arrays."""
     grid = np.empty((len(rows), len(rows[0])), object)
     for index in np.ndindex(grid.shape):
         grid[index] = rows[index[0]][index[1]]
@@ -114,6 +117,7 @@ def gifti(path, rows, **meta):
 
 
 def cortex(side, vertices, mesh=12):
+    """Make the CIFTI axis of these vertices of the Left or Right cortex."""
     return cifti2.BrainModelAxis.from_surface(vertices, mesh, f"Cortex{side}")
 
 

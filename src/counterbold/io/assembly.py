@@ -1,17 +1,17 @@
-"""From labelled recordings to scans: censoring, blocks, z-scoring, and reading again on demand."""
+"""Making scans of labelled recordings: marking gaps, z-scoring, and cutting runs into blocks."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from counterbold.data.cohort import Exclusion
-from counterbold.data.kinds import KINDS
-from counterbold.data.kinds.base import FEWEST_FRAMES, Cleaned
+from counterbold.data.kinds.base import FEWEST_FRAMES, Cleaned, Kind
 from counterbold.data.placeholders import blanked, zero_frames
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, format_names, require_choice
+from counterbold.errors import InputError, format_names
 from counterbold.io.events.blocks import Block
 from counterbold.io.events.finding import Events, Placed
 from counterbold.io.layout.regions import Alignment
@@ -38,81 +38,86 @@ NOTES = {  # each is followed by the runs or tables that it is about
 }
 
 
-def z_scored(run: np.ndarray) -> np.ndarray:
-    """Each region of (frames, regions) over its measured frames; NaN if it is constant."""
-    measured = np.isfinite(run)
-    count = measured.sum(0).clip(min=1)
-    mean = run.sum(0, where=measured) / count
-    spread = np.sqrt(np.square(run - mean).sum(0, where=measured) / count)
-    return (run - mean) / np.where(spread > 1e-12 * np.abs(mean), spread, np.nan)
-
-
 @dataclass(frozen=True)
-class Cleaning:
-    kind: str
-    standardize: bool | str
+class Cleaner:
+    """Turns a recording into the values of its run, and a block of those into a scan's array."""
+
+    kind: Kind
+    standardize: bool | str  # one of SCALINGS
     alignment: Alignment
     fewest_frames: int
-    cuts_runs: bool = False
-
-    def __post_init__(self) -> None:
-        require_choice("standardize", self.standardize, SCALINGS)
+    cuts_runs: bool  # whether events cut each run into several scans
 
     @property
     def scales_scans(self) -> bool:
         """Whether each region of each scan is z-scored, which leaves a block no activation."""
-        if self.kind != "series" or not self.standardize:
+        if not (self.kind.has_time and self.standardize):
             return False
         return self.standardize == "block" or not self.cuts_runs
 
-    def values(self, recording: Recording) -> tuple[np.ndarray, list[str]]:
-        """The whole run with NaN in its gaps, and the `NOTES` on how they were told."""
-        values, guesses = self._on_time_axis(recording), []
-        if (codes := KINDS[self.kind]().missing_codes(values)).any():
-            values = blanked(values, codes)
-            guesses.append("codes")
-        if self.kind == "series" and (zeros := zero_frames(values)).any():
-            values = blanked(values, zeros[:, None])
-            guesses.append("zeros")
-        if self.kind == "series" and self.standardize and not self.scales_scans:
-            values = z_scored(values)
-        return values, guesses
+    def read_run(self, recording: Recording) -> tuple[np.ndarray, list[str]]:
+        """Return the whole run with NaN in its gaps, and the keys of the NOTES on those gaps."""
+        values = _restore_censored_frames(self.alignment.apply(recording), recording.censored)
+        note_keys = []
+        is_code = self.kind.missing_codes(values)
+        if is_code.any():
+            values = blanked(values, is_code)
+            note_keys.append("codes")
+        if not self.kind.has_time:
+            return values, note_keys
+        is_zero = zero_frames(values)
+        if is_zero.any():
+            values = blanked(values, is_zero[:, None])
+            note_keys.append("zeros")
+        if self.standardize and not self.scales_scans:
+            values = _z_score(values)
+        return values, note_keys
 
-    def _on_time_axis(self, recording: Recording) -> np.ndarray:
-        """On the run's original time axis, with NaN in censored frames."""
-        values = self.alignment.apply(recording)
-        if recording.censored is None:
-            return values
-        censored = np.array(recording.censored)
-        if len(values) not in (len(censored), (~censored).sum()):
-            raise InputError(
-                f"it has {len(values)} frames, and its outliers table {len(censored)}, of which "
-                f"{censored.sum()} are flagged"
-            )
-        whole = np.full((len(censored), values.shape[1]), np.nan)
-        whole[~censored] = values[~censored] if len(values) == len(censored) else values
-        return whole
-
-    def cleaned(self, values: np.ndarray, block: Block) -> Cleaned:
+    def clean_block(self, run: np.ndarray, block: Block) -> Cleaned:
+        """Cut a block out of the result of `read_run`, and mark its gaps."""
         if block.fault:
             raise InputError(block.fault)
-        frames = values[block.start : block.stop]
-        return KINDS[self.kind]().clean_marked(frames, self.scales_scans, self.fewest_frames)
+        frames = run[block.start : block.stop]
+        return self.kind.clean_marked(frames, self.scales_scans, self.fewest_frames)
+
+
+def _restore_censored_frames(values: np.ndarray, flags: list[bool] | None) -> np.ndarray:
+    """Put (frames, regions) on the run's original time axis, with NaN in the flagged frames."""
+    if flags is None:
+        return values
+    censored = np.array(flags)
+    if len(values) not in (len(censored), (~censored).sum()):
+        raise InputError(
+            f"it has {len(values)} frames, and its outliers table {len(censored)}, of which "
+            f"{censored.sum()} are flagged"
+        )
+    run = np.full((len(censored), values.shape[1]), np.nan)
+    run[~censored] = values[~censored] if len(values) == len(censored) else values
+    return run
+
+
+def _z_score(run: np.ndarray) -> np.ndarray:
+    """Z-score each region of (frames, regions) over its measured frames; NaN if it is constant."""
+    measured = np.isfinite(run)
+    count = measured.sum(0).clip(min=1)
+    mean = run.sum(0, where=measured) / count
+    std = np.sqrt(np.square(run - mean).sum(0, where=measured) / count)
+    return (run - mean) / np.where(std > 1e-12 * np.abs(mean), std, np.nan)
 
 
 @dataclass(frozen=True)
 class ReadAgain:
-    """A scan that stays on disk. It holds no other scan, so a job can be sent it alone."""
+    """Reads a scan that stays on disk. It holds no other scan, so a job can be sent it alone."""
 
-    cleaning: Cleaning
+    cleaner: Cleaner
     recording: Recording
     block: Block
-    digest: str
+    digest: str  # of the array as it was loaded
 
     def __call__(self) -> np.ndarray:
         with suppress(OSError, ValueError):
-            values, _ = self.cleaning.values(self.recording)
-            array = self.cleaning.cleaned(values, self.block).array
+            run, _ = self.cleaner.read_run(self.recording)
+            array = self.cleaner.clean_block(run, self.block).array
             if fingerprint(array) == self.digest:
                 return array
         raise InputError(
@@ -123,107 +128,107 @@ class ReadAgain:
 
 @dataclass
 class Assembly:
-    cleaning: Cleaning
+    """Collects a cohort's scans, exclusions and notes, one recording at a time."""
+
+    cleaner: Cleaner
     events: Events
-    on_disk: bool
+    on_disk: bool  # whether scans are read again on demand, and not kept in memory
     scans: list[Scan] = field(default_factory=list)
     excluded: list[Exclusion] = field(default_factory=list)
-    _noted: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-
-    def __post_init__(self) -> None:
-        self.cleaning = replace(self.cleaning, cuts_runs=bool(self.events.label))
-
-    @property
-    def standardized(self) -> bool:
-        """Whether each region of each scan is z-scored, so that edits must keep it so."""
-        return self.cleaning.scales_scans
+    _names_by_note: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
 
     @property
     def notes(self) -> list[str]:
+        """What was assumed about gaps and timing, with a few of the runs that it concerns."""
         notes = []
         if self.events.label and not self.events.is_lag_given:
             notes.append(
                 f"Blocks are shifted by {self.events.lag:g} s for the haemodynamic delay; "
                 "--lag (lag=) sets another."
             )
-        for key, names in self._noted.items():
+        for key, names in self._names_by_note.items():
             notes.append(f"{NOTES[key]} {format_names(dict.fromkeys(names), 3)}.")
         return notes
 
     def add(self, recording: Recording, identity: Identity, addresses: Addresses) -> None:
+        """Add the recording as a scan, or as one for each block. What fails goes to `excluded`."""
+        placed = None
         try:
-            values, guesses = self.cleaning.values(recording)
-            run = recording, len(values), identity.person, identity.info, addresses
-            placed = self.events.placed(*run) if self.cleaning.kind == "series" else None
+            run, note_keys = self.cleaner.read_run(recording)
+            if self.cleaner.kind.has_time:
+                placed = self.events.placed(
+                    recording, len(run), identity.person, identity.info, addresses
+                )
         except InputError as error:
             self.excluded.append(Exclusion(recording.where, str(error).rstrip(".")))
             return
-        for key in guesses:
-            self._noted[key].append(recording.name)
-        if recording.unplaced_frames and self.cleaning.kind == "series":
-            self._noted["removed"].append(recording.name)
+        for key in note_keys:
+            self._note(key, recording.name)
+        if recording.unplaced_frames and self.cleaner.kind.has_time:
+            self._note("removed", recording.name)
         if placed:
             self._note_timing(recording.name, placed)
-        for suffix, block in self._blocks(identity, placed, len(values)).items():
+        for suffix, block in self._blocks(identity, placed, len(run)).items():
             try:
-                self.scans.append(self._scan(recording, identity, values, block, suffix))
+                self.scans.append(self._make_scan(recording, identity, run, block, suffix))
             except InputError as error:
                 self.excluded.append(Exclusion(recording.where + suffix, str(error)))
                 continue
             if block.widened:
-                self._noted["widened"].append(recording.name)
+                self._note("widened", recording.name)
             if block.held_back:
-                self._noted["held_back"].append(recording.name)
+                self._note("held_back", recording.name)
             if block.cut_short:
-                self._noted["cut_short"].append(recording.name)
+                self._note("cut_short", recording.name)
+
+    def _note(self, key: str, name: str) -> None:
+        self._names_by_note[key].append(name)
 
     def _note_timing(self, name: str, placed: Placed) -> None:
         if placed.start.seconds:
-            self._noted["shifted"].append(f"{name} ({-placed.start.seconds:+g} s)")
+            self._note("shifted", f"{name} ({-placed.start.seconds:+g} s)")
         elif not placed.start.is_stated:
-            self._noted["unstated"].append(name)
+            self._note("unstated", name)
         if placed.table.lacks_onsets:
-            self._noted["onsets"].append(placed.table.path.name)
+            self._note("onsets", placed.table.path.name)
         if placed.table.lacks_conditions:
-            self._noted["conditions"].append(placed.table.path.name)
+            self._note("conditions", placed.table.path.name)
         if placed.table.lacks_durations:
-            self._noted["durations"].append(placed.table.path.name)
+            self._note("durations", placed.table.path.name)
 
-    def _blocks(self, identity: Identity, placed: Placed | None, frames: int) -> dict[str, Block]:
-        """By the suffix of their names."""
+    def _blocks(self, identity: Identity, placed: Placed | None, n_frames: int) -> dict[str, Block]:
+        """Return a run's blocks by the suffix of their names. An uncut run is one block."""
         if not (placed and self.events.label):
             marks = tuple(placed.events) if placed else ()
-            return {"": Block(identity.label or "", 0, frames, marks)}
-        # Without a lag the user asks for exact frames; scaled alone, a few hold no response.
-        widen = self.events.lag != 0 and not self.cleaning.scales_scans
+            return {"": Block(identity.label or "", 0, n_frames, marks)}
+        # Brief events are not widened if lag=0 asks for their exact frames, or if each block is
+        # z-scored alone, which would erase the response in so few frames.
+        widen = self.events.lag != 0 and not self.cleaner.scales_scans
         keep_length = not self.events.is_lag_given
         blocks = placed.timeline.blocks(placed.events, self.events.lag, widen, keep_length)
         return {f"#{i}-{block.label}": block for i, block in enumerate(blocks, 1)}
 
-    def _scan(
-        self,
-        recording: Recording,
-        identity: Identity,
-        values: np.ndarray,
-        block: Block,
-        suffix: str,
+    def _make_scan(
+        self, recording: Recording, identity: Identity, run: np.ndarray, block: Block, suffix: str
     ) -> Scan:
-        array, missing, censored = self.cleaning.cleaned(values, block)
-        again = self.on_disk and ReadAgain(self.cleaning, recording, block, fingerprint(array))
+        cleaned = self.cleaner.clean_block(run, block)
+        source: np.ndarray | Callable[[], np.ndarray] = cleaned.array
+        if self.on_disk:
+            source = ReadAgain(self.cleaner, recording, block, fingerprint(cleaned.array))
         motion = {} if recording.motion is None else {"mean_fd": f"{recording.motion:.4g}"}
         return Scan(
             name=recording.name + suffix,
             participant=identity.person,
             label=block.label or None,
-            source=again or array,
-            missing=missing,
-            censored=censored,
+            source=source,
+            missing=cleaned.missing,
+            censored=cleaned.censored,
+            kind=self.cleaner.kind,
             info=motion | identity.info,
             run=identity.run,
-            tr=recording.tr if self.cleaning.kind == "series" else None,
+            tr=recording.tr if self.cleaner.kind.has_time else None,
             first_frame=block.start,
             removed_frames=recording.removed_frames,
             removed_at_start=recording.removed_at_start,
             events=block.marks,
-            kind=KINDS[self.cleaning.kind](),
         )

@@ -1,4 +1,4 @@
-"""What the readers guessed or dropped, summed up for a cohort and told once."""
+"""Notes on what the readers guessed or dropped, summed up for a cohort and printed once."""
 
 import math
 import re
@@ -13,26 +13,22 @@ from counterbold.data.cohort import Exclusion
 from counterbold.io.recording import Recording
 from counterbold.runtime.progress import say
 
-MOST_ALIKE = 3  # notes that open with the same words; more are told by one example
-MOST_EXCLUSIONS = 10
+MOST_SIMILAR_NOTES = 3  # that open with the same words; more are told by one example
+MOST_PRINTED_EXCLUSIONS = 10
 TR_FROM_HEADER = "The TR is read from the image's header (--tr)."
 TR_FROM_SIDECAR = "The TR is read from a JSON sidecar (--tr)."
 _INVENTORY_FOLLOWS = ContextVar("inventory_follows", default=False)
 
 
-def noted(recording: Recording, *notes: str) -> Recording:
-    """notes: sentences that name no file, so that those of many files can be counted."""
-    return replace(recording, notes=[*recording.notes, *notes])
-
-
-def with_origin_of_tr(recording: Recording, tr_in_header: float | None) -> Recording:
+def note_origin_of_tr(recording: Recording, tr_in_header: float | None) -> Recording:
+    """Note whether the recording's TR, if it has one, came from its header or from a sidecar."""
     if not recording.tr:
         return recording
-    return noted(recording, TR_FROM_HEADER if recording.tr == tr_in_header else TR_FROM_SIDECAR)
+    return recording.with_notes(TR_FROM_HEADER if recording.tr == tr_in_header else TR_FROM_SIDECAR)
 
 
-def with_given_tr(recording: Recording, tr: float | None) -> Recording:
-    """The user's TR overrules the files'."""
+def override_tr(recording: Recording, tr: float | None) -> Recording:
+    """Give the recording the user's TR, if there is one, with a note if its file disagrees."""
     if not tr:
         return recording
     notes = [note for note in recording.notes if note not in (TR_FROM_HEADER, TR_FROM_SIDECAR)]
@@ -42,38 +38,39 @@ def with_given_tr(recording: Recording, tr: float | None) -> Recording:
 
 
 def summarize_notes(recordings: Sequence[Recording]) -> list[str]:
-    """Each note once, with the files that it is about unless these are all."""
-    files_by_note: dict[str, dict[Path, None]] = defaultdict(dict)
+    """List each note once, with the files that it is about unless it is about all."""
+    files_by_note: dict[str, dict[Path, None]] = defaultdict(dict)  # ordered sets
     for recording in recordings:
         for note in recording.notes:
             files_by_note[note][recording.path] = None
     notes_by_opening = defaultdict(list)
     for note in files_by_note:
         notes_by_opening[re.split(r"[:\d]", note)[0]].append(note)
+    n_files = len({recording.path for recording in recordings})
 
-    total, summary = len({recording.path for recording in recordings}), []
+    def with_files(note: str) -> str:
+        files = list(files_by_note[note])
+        if len(files) == n_files:
+            return note
+        which = files[0].name
+        if len(files) > 1:
+            which = f"{len(files)} of {n_files} files, such as {which}"
+        return f"{note.removesuffix('.')} (in {which})."
+
+    summary: list[str] = []
     for notes in notes_by_opening.values():
-        if len(notes) <= MOST_ALIKE:
-            summary += [_with_files(note, list(files_by_note[note]), total) for note in notes]
+        if len(notes) <= MOST_SIMILAR_NOTES:
+            summary += map(with_files, notes)
             continue
         example, *others = notes
-        other_files = {file for note in others for file in files_by_note[note]}
-        told = _with_files(example, list(files_by_note[example]), total)
-        summary.append(f"{told} Likewise, with other details, in {len(other_files)} files.")
+        n_others = len({file for note in others for file in files_by_note[note]})
+        summary.append(f"{with_files(example)} Likewise, with other details, in {n_others} files.")
     return summary
-
-
-def _with_files(note: str, files: list[Path], total: int) -> str:
-    if len(files) == total:
-        return note
-    if len(files) == 1:
-        return f"{note.removesuffix('.')} (in {files[0].name})."
-    return f"{note.removesuffix('.')} (in {len(files)} of {total} files, such as {files[0].name})."
 
 
 @contextmanager
 def before_inventory() -> Iterator[None]:
-    """For a caller that prints the inventory, which holds all that `tell` would say."""
+    """Silence `print_notes`, for a caller that will print the inventory, which says the same."""
     token = _INVENTORY_FOLLOWS.set(True)
     try:
         yield
@@ -81,12 +78,13 @@ def before_inventory() -> Iterator[None]:
         _INVENTORY_FOLLOWS.reset(token)
 
 
-def tell(excluded: Sequence[Exclusion], notes: Sequence[str]) -> None:
+def print_notes(excluded: Sequence[Exclusion], notes: Sequence[str]) -> None:
+    """Print the first few files that were left out, and then every note."""
     if _INVENTORY_FOLLOWS.get():
         return
-    for exclusion in excluded[:MOST_EXCLUSIONS]:
+    for exclusion in excluded[:MOST_PRINTED_EXCLUSIONS]:
         say(f"Left out {exclusion.file}: {exclusion.reason}.")
-    if untold := excluded[MOST_EXCLUSIONS:]:
-        say(f"Left out {len(untold)} more; `counterbold inspect` lists them all.")
+    if remaining := excluded[MOST_PRINTED_EXCLUSIONS:]:
+        say(f"Left out {len(remaining)} more; `counterbold inspect` lists them all.")
     for note in notes:
         say(note)

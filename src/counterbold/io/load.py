@@ -1,20 +1,20 @@
-"""From a user's files to a cohort: find, read, label, orient, align, clean."""
+"""Loading a user's files as a cohort: find, read, split, identify, align and clean them."""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 
 from counterbold.data import limits
 from counterbold.data.cohort import Cohort, Exclusion, unique_names
 from counterbold.data.columns.roles import GivenRoles, Roles
-from counterbold.data.kinds import KINDS
+from counterbold.data.kinds import KINDS, Kind
 from counterbold.data.kinds.base import FEWEST_FRAMES
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, format_names, naming_file, require_choice
 from counterbold.io.arrays.region_cells import join_regions, refuse_conn_numbers
-from counterbold.io.assembly import Assembly, Cleaning
+from counterbold.io.assembly import SCALINGS, Assembly, Cleaner
 from counterbold.io.atlases.in_pipelines import resolve_atlas
 from counterbold.io.atlases.loading import AtlasLike, listed, load_atlas
 from counterbold.io.discovery.listing import list_files
@@ -22,29 +22,24 @@ from counterbold.io.discovery.non_scans import misfits, odd_files
 from counterbold.io.discovery.pipelines import annotate
 from counterbold.io.discovery.scans import choose_scans
 from counterbold.io.events.finding import Events, cut_runs
-from counterbold.io.guesses import summarize_notes, tell, with_given_tr, with_origin_of_tr
+from counterbold.io.guesses import note_origin_of_tr, override_tr, print_notes, summarize_notes
 from counterbold.io.images.confounds import STRATEGIES
-from counterbold.io.layout.arranging import Arranging
-from counterbold.io.layout.blanks import with_last_regions
-from counterbold.io.layout.hemispheres import join_halves
-from counterbold.io.layout.stacks import (
-    axes_of,
-    kind_in,
-    kind_of,
-    maps_in,
-    placed_in_grid,
-    series_in,
-)
+from counterbold.io.layout.arranging import Arranger
+from counterbold.io.layout.blanks import restore_last_regions
+from counterbold.io.layout.hemispheres import join_hemispheres
+from counterbold.io.layout.kinds import SPLITTERS, guess_kind, parse_layout
+from counterbold.io.layout.stacks import LayoutHints, place_in_grid
 from counterbold.io.names.bids import Sidecars, ending
 from counterbold.io.names.people import subject_in
 from counterbold.io.names.variants import Variants
 from counterbold.io.parsing.cache import cache_folder, read_all
-from counterbold.io.parsing.formats import DENSE, Files, Reading
-from counterbold.io.parsing.given import Source, as_file
+from counterbold.io.parsing.formats import DENSE, Files, ReadOptions
+from counterbold.io.parsing.given import Source, as_file, number_data_frames
 from counterbold.io.recording import Recording
 from counterbold.io.subjects.addresses import Addresses
 from counterbold.io.subjects.labelling import Identity, Labelling
 from counterbold.io.subjects.participants import Participants
+from counterbold.io.tables.data_frames import DataFramePath
 from counterbold.io.tables.table import column_key
 
 
@@ -73,234 +68,285 @@ def load(
     """Read scans, and whose they are, into a cohort. docs/data.md has the rules in full.
 
     Args:
-        data: A folder, a file, a pattern (`**` descends into folders), a data frame, a nibabel
-            image, or a list of these.
-        participants: A table with a row for each person, session, run, file or item of a stack.
-        label: The column of `participants` or `events`, or the BIDS entity, that holds the class.
-        atlas: Names the regions, and reduces images to their means: a file, several files, an
-            `Atlas`, or the name of one of a pipeline's atlases.
-        networks: An atlas that lends its networks to the regions that overlap them.
-        columns: An atlas that lists the regions in the order of columns that have no names.
+        data: The scans: a folder, a file, a pattern (`**` descends into folders), a data frame, a
+            nibabel image, or a list of these.
+        participants: A table or data frame with a row for each person, session, run, file or item
+            of a stack. Without it, people are told apart by the files' names.
+        label: The column of `participants` or `events`, or the BIDS entity, that holds each scan's
+            class. Without it, the scans have no labels unless `events` cuts them.
+        atlas: The atlas that names the regions, and by which images are reduced to region means:
+            a file, several files, an `Atlas`, or the name of one of a pipeline's atlases.
+        networks: A second atlas. Each region takes the network of the regions that it overlaps.
+        columns: An atlas or table that lists the regions in the order of the data's columns, for
+            files whose columns have no names.
         mask: An image of the voxels to keep.
-        events: An events table, or a BIDS folder of them, by which runs are cut into blocks.
+        events: An events table or data frame, or a BIDS folder of such tables, by which runs are
+            cut into labelled blocks.
         lag: Seconds by which the signal follows the events. None is the default haemodynamic delay.
         tr: The repetition time in seconds. It overrules sidecars and headers.
-        kind: "series" or "map". None takes it from the files.
-        layout: The axes in order, such as "frames,regions", "scans,regions,frames",
-            "maps,regions" or "height,width". None takes it from the evidence, or asks.
-        variable: The array to read of a MATLAB, HDF5 or .npz file; `*` matches any text.
+        kind: "series" for time series, or "map" for activation maps. None takes it from the files.
+        layout: The axes of each array in order, such as "frames,regions", "scans,regions,frames",
+            "maps,regions" or "height,width". None infers them, or raises an error if it cannot.
+        variable: The name of the array to read in a MATLAB, HDF5 or .npz file; `*` matches any
+            text. None takes the arrays that look like scans.
         select: Keeps only the files with these BIDS entities, as in {"task": "rest"}. The key
             "variant" chooses by a folder or by words of the name, as in {"variant": "nogsr"}.
         roles: The columns that are the site, scanner, family, motion, age, sex or visit, as in
-            {"site": "campus", "family": None}. Roles that it leaves out are recognised.
+            {"site": "campus", "family": None}. Roles that it leaves out are recognised by name.
         confounds: How fMRIPrep's images are denoised: "scrubbing", "simple", "compcor" or "none".
         standardize: "run" or True z-scores each region of a run, before events cut it; "block"
             z-scores each block; False keeps the units. Maps always keep theirs.
-        cache: Whether parsed files are kept on disk for the next time.
+        cache: Whether parsed files are kept on disk, so that the next call is faster.
         jobs: The number of processes that read. None uses several only for large data.
 
     Returns:
-        The cohort. `excluded` lists each file that could not be used, with the reason, and `notes`
-        what was guessed, dropped or passed over. Both are also printed.
+        The cohort. Its `excluded` lists each file that could not be used, with the reason, and its
+        `notes` say what was guessed, dropped or passed over. Both are also printed.
 
     Raises:
-        InputError: If nothing is usable, or the files leave a choice open. It names the option.
+        InputError: If no file is usable, or the files are ambiguous. The message names the option
+            that settles it.
 
     Example:
-        >>> cohort = load("derivatives/xcp_d", "participants.tsv", "group", atlas="4S456Parcels")
+        >>> import numpy as np
+        >>> import pandas as pd
+        >>> rng = np.random.default_rng(0)
+        >>> for person in ("sub-01", "sub-02"):
+        ...     np.save(f"{person}_bold.npy", rng.normal(size=(50, 6)))
+        >>> people = pd.DataFrame({"participant_id": ["01", "02"], "group": ["case", "control"]})
+        >>> cohort = cb.load("sub-*_bold.npy", people, "group", layout="frames,regions")
+        >>> cohort.labels, cohort[0].array.shape
+        (['case', 'control'], (50, 6))
     """
-    require_choice("kind", kind or "series", KINDS)
+    if kind:
+        require_choice("kind", kind, KINDS)
     require_choice("confounds", confounds, STRATEGIES)
+    require_choice("standardize", standardize, SCALINGS)
     if tr is not None and not 0 < tr < 100:
         raise InputError(f"tr is in seconds, and cannot be {tr}.")
-    axes, sidecars = axes_of(layout), Sidecars()
-    listing = list_files(data)
-    root = listing.root
-    source = str(data) if isinstance(data, str | Path) else str(root)
-    table, mask_file, events_path = (
-        None if given is None else as_file(given, what)
-        for what, given in {"participants": participants, "mask": mask, "events": events}.items()
-    )
-    atlases, select = resolve_atlas(listed(atlas), dict(select or {}), root)
-    donors, order = listed(networks), listed(columns)
-    parcels = load_atlas(atlases, donors or None) if atlases else None
-    given = [table, mask_file, events_path, *atlases, *donors, *order]
-    listing.files = _other_than(listing.files, given)
+    axes, kind_of_layout = parse_layout(layout)
+    stated_kind = KINDS[kind]() if kind else kind_of_layout
 
-    people = Participants(table, label, roles) if table else None
-    described = [label or "", *(people.table.columns if people else ())]
-    variants = Variants(root, source, set(map(column_key, described)))
-    scans, excluded = choose_scans(listing, variants, select, parcels), listing.excluded
-    are_listed = bool(people and people.listed(listing.files, root).applies)
-    may_be_variants = not (are_listed or listing.are_counterfactuals)
+    # Open what describes the scans.
+    listing = list_files(number_data_frames(data, "data"))
+    root = listing.root
+    source = _describe_source(data, listing.files, root)
+    participants_file = _optional_file(participants, "participants")
+    mask_file = _optional_file(mask, "mask")
+    events_path = _optional_file(events, "events")
+    atlas_files, select = resolve_atlas(listed(atlas), dict(select or {}), root)
+    network_files = listed(networks)
+    order_files = listed(columns)
+    parcels = load_atlas(atlas_files, network_files or None) if atlas_files else None
+    people = Participants(participants_file, label, roles) if participants_file else None
+    not_scans = [
+        participants_file,
+        mask_file,
+        events_path,
+        *atlas_files,
+        *network_files,
+        *order_files,
+    ]
+    listing.files = _without(listing.files, not_scans)
+
+    # Choose the files, and check the options against their names before any long reading.
+    design_columns = [label or "", *(people.table.columns if people else ())]
+    variants = Variants(root, source, set(map(column_key, design_columns)))
+    scan_files = choose_scans(listing, variants, select, parcels)
+    excluded = listing.excluded
+    table_lists_files = bool(people and people.listed(listing.files, root).applies)
+    may_be_variants = not (table_lists_files or listing.are_counterfactuals)
     if may_be_variants:
         _require_one_variant(listing.files, variants, people)
-    if people and people.identifier and not are_listed:
+    if people and people.identifier and not table_lists_files:
         refuse_conn_numbers(listing.files, people.path)
-    blocks = cut_runs(events_path, label, bool(people and people.label))
-    timing = Events(events_path, (label or "trial_type") if blocks else None, lag, sidecars)
-    labelling = Labelling(people, None if blocks else label, roles)
-    labelling.check_label([scan[0] for scan in scans], source)
-    labelling.check_roles([scan[0] for scan in scans])
+    sidecars = Sidecars()
+    cuts_runs = cut_runs(events_path, label, bool(people and people.label))
+    condition_column = (label or "trial_type") if cuts_runs else None
+    timing = Events(events_path, condition_column, lag, sidecars)
+    labelling = Labelling(people, None if cuts_runs else label, roles)
+    labelling.check_label([files[0] for files in scan_files], source)
+    labelling.check_roles([files[0] for files in scan_files])
 
-    reading = Reading(variable, parcels, None, mask_file, confounds)
-    reading = _with_space(reading, scans, as_maps=kind == "map" or "maps" in axes)
-    recordings = _read(scans, reading, sidecars, cache_folder(cache), jobs, excluded)
+    # Read the arrays.
+    options = ReadOptions(variable=variable, atlas=parcels, mask=mask_file, confounds=confounds)
+    as_maps = "maps" in axes or bool(kind and not KINDS[kind].has_time)
+    options = _with_common_space(options, scan_files, as_maps)
+    arrays = _read(scan_files, options, sidecars, cache_folder(cache), jobs, excluded)
+    _require_some(arrays, excluded, source)
+    n_regions = len(parcels) if parcels else None
+    arrays = restore_last_regions(join_regions(arrays, stated_kind), n_regions)
+
+    # Settle the kind, going by the files that are named like most.
+    suspect_files = odd_files(list(dict.fromkeys(array.path for array in arrays)))
+    usual_arrays = [array for array in arrays if array.path not in suspect_files]
+    addresses = Addresses(root, usual_arrays)
+    n_table_rows = people.rows_about(usual_arrays[0], addresses) if people else 0
+    if stated_kind:
+        scan_kind = stated_kind
+        kind_notes = []
+    else:
+        scan_kind, kind_note = _infer_kind(usual_arrays, n_table_rows, people, addresses)
+        kind_notes = [kind_note]
+    if (cuts_runs or events_path) and not scan_kind.has_time:
+        raise InputError(f"{source} holds {scan_kind.noun}, which events cannot cut into blocks.")
+    may_be_variant_runs = may_be_variants and scan_kind.has_time
+
+    # Cut the arrays into single scans, and find whose each is.
+    arranger = Arranger(scan_kind, axes, parcels, load_atlas(order_files) if order_files else None)
+    hints = LayoutHints(axes, n_table_rows, n_regions, is_only_array=len(usual_arrays) == 1)
+    recordings = _split_into_scans(arrays, scan_kind, hints, addresses, excluded)
+    recordings = join_hemispheres(recordings, arranger.orient_hemisphere, parcels, excluded)
     _require_some(recordings, excluded, source)
-
-    size = len(parcels) if parcels else None
-    recordings = with_last_regions(join_regions(recordings, kind or kind_in(axes)), size)
-    odd = odd_files(list(dict.fromkeys(r.path for r in recordings)))
-    usual = [r for r in recordings if r.path not in odd]
-    addresses = Addresses(root, usual)
-    rows = people.rows_about(usual[0], addresses) if people else 0
-    kind, kind_notes = (kind, []) if kind else _kind(usual, axes, rows, people, addresses)
-    if (blocks or events_path) and kind == "map":
-        raise InputError(f"{source} holds maps, which events cannot cut into blocks.")
-    arranging = Arranging(kind, axes, parcels, load_atlas(order) if order else None)
-    singles = _singles(recordings, arranging, len(usual) == 1, rows, addresses, excluded)
-    singles = join_halves(singles, arranging.upright_halves, parcels, excluded)
-    _require_some(singles, excluded, source)
-    if may_be_variants and kind == "series":
-        variants.require_one_by_name(dict.fromkeys(r.path for r in singles), are_series=True)
-    identities = _identify(singles, labelling, addresses, excluded)
-    for i, reason in misfits({i: singles[i] for i in identities}, odd, arranging.arrange).items():
-        excluded.append(Exclusion(singles[i].where, reason))
+    if may_be_variant_runs:
+        variants.require_one_by_name(dict.fromkeys(r.path for r in recordings), are_series=True)
+    identities = _identify(recordings, labelling, addresses, excluded)
+    identified = {i: recordings[i] for i in identities}
+    for i, reason in misfits(identified, suspect_files, arranger.arrange).items():
+        excluded.append(Exclusion(recordings[i].where, reason))
         del identities[i]
     _require_some(identities, excluded, source)
-    kept, alignment = arranging.arrange([with_given_tr(singles[i], tr) for i in identities])
-    guesses = [*summarize_notes(kept), *kind_notes, *listing.notes]
-    if may_be_variants and kind == "series":
-        whose = [(identity.person, identity.label) for identity in identities.values()]
-        guesses += variants.require_one_by_person(kept, whose)
 
-    # A few frames are a broken file among real scans, but are read if no scan is longer.
-    fewest = min(FEWEST_FRAMES, max(2, *(recording.shape[0] for recording in kept)))
-    on_disk = 4 * sum(math.prod(recording.shape) for recording in kept) > limits.RESIDENT_BYTES
-    assembly = Assembly(Cleaning(kind, standardize, alignment, fewest), timing, on_disk)
-    for recording, identity in zip(_named_apart(kept, addresses), identities.values(), strict=True):
+    # Bring them into one order of axes and regions.
+    recordings, alignment = arranger.arrange([override_tr(recordings[i], tr) for i in identities])
+    guesses = [*summarize_notes(recordings), *kind_notes, *listing.notes]
+    if may_be_variant_runs:
+        owners = [(identity.person, identity.label) for identity in identities.values()]
+        guesses += variants.require_one_by_person(recordings, owners)
+
+    # Clean them, and cut runs into blocks.
+    cleaner = Cleaner(scan_kind, standardize, alignment, _fewest_frames(recordings), cuts_runs)
+    assembly = Assembly(cleaner, timing, on_disk=_exceeds_memory(recordings))
+    renamed = _with_unique_names(recordings, addresses)
+    for recording, identity in zip(renamed, identities.values(), strict=True):
         assembly.add(recording, identity, addresses)
     excluded += assembly.excluded
     _require_some(assembly.scans, excluded, source)
-    notes = [*labelling.notes, *alignment.notes, *assembly.notes]
-    notes = list(dict.fromkeys([*notes, *_observations(assembly.scans, people), *guesses]))
-    tell(excluded, notes)
+
+    cohort_notes = _cohort_notes(assembly.scans, people)
+    notes = [*labelling.notes, *alignment.notes, *assembly.notes, *cohort_notes, *guesses]
+    notes = list(dict.fromkeys(notes))
+    print_notes(excluded, notes)
     cohort = Cohort(
         scans=tuple(assembly.scans),
         regions=alignment.regions,
-        standardized=assembly.standardized,
-        kind=kind,
+        standardized=cleaner.scales_scans,
+        kind=scan_kind.name,
         atlas=alignment.atlas,
-        space=reading.space,
+        space=options.space,
         excluded=tuple(excluded),
         notes=tuple(notes),
         settled_roles=_settled_roles(assembly.scans, labelling),
     )
     has_identifiers = bool(people and people.identifier)
-    if not has_identifiers and addresses.leave_people_open(kept, are_listed=bool(people)):
+    if not has_identifiers and addresses.leave_people_open(recordings, are_listed=bool(people)):
         return cohort.with_repeated_scans_joined()
     return cohort
 
 
-def _settled_roles(scans: list[Scan], labelling: Labelling) -> Roles:
-    rows, people = [scan.info for scan in scans], [scan.participant for scan in scans]
-    roles = Roles.of(rows, people, [scan.label for scan in scans], labelling.given_roles)
-    return replace(roles, label=labelling.label_column)
+def _describe_source(data: object, files: list[Path], root: Path) -> str:
+    """Name the data for messages: as the user wrote them, or else by their common folder."""
+    if isinstance(data, str | Path):
+        return str(data)
+    if any(isinstance(file, DataFramePath) for file in files):
+        return "data (a data frame)"
+    return str(root)
 
 
-def _other_than(files: list[Path], given: Sequence[object]) -> list[Path]:
+def _optional_file(source: Source | None, argument: str) -> Path | None:
+    return None if source is None else as_file(source, argument)
+
+
+def _without(files: list[Path], other_arguments: Sequence[object]) -> list[Path]:
     """Leave out the files that were given for another purpose."""
-    taken = {item.resolve() for item in given if isinstance(item, Path)}
-    names = {path.name for path in taken}
+    taken = {item.resolve() for item in other_arguments if isinstance(item, Path)}
+    names = {path.name for path in taken}  # spares most files the slow `resolve`
     return [file for file in files if file.name not in names or file.resolve() not in taken]
 
 
 def _require_one_variant(
     files: list[Path], variants: Variants, people: Participants | None
 ) -> None:
-    """Before any reading. A table that lists an identifier twice may yet tell namesakes apart."""
+    """Refuse files whose names show them to be variants of one run."""
     variants.require_one_by_name(files)
     identifiers = people.rows.identifiers if people else []
+    # A table that lists an identifier twice may yet tell two files of one name apart.
     if len(set(identifiers)) == len(identifiers):
         variants.require_one_of_each_name(files)
 
 
-def _with_space(reading: Reading, scans: list[Files], as_maps: bool) -> Reading:
-    """Dense data without an atlas keep the mask's voxels, or the vertices of a whole file."""
-    dense = [scan for scan in scans if ending(scan[0]) in DENSE]
-    if not dense or (reading.atlas and reading.atlas.parts):
-        return reading
+def _with_common_space(options: ReadOptions, scan_files: list[Files], as_maps: bool) -> ReadOptions:
+    """Choose the voxels or vertices to keep of images that no atlas reduces to regions.
+
+    They are the mask's, or else those of the fullest file that can be read.
+    """
+    dense_scans = [files for files in scan_files if ending(files[0]) in DENSE]
+    if not dense_scans or (options.atlas and options.atlas.parts):
+        return options
     from counterbold.io.images.extraction import common_space, fullest_first
 
-    for scan in fullest_first(dense):
+    for files in fullest_first(dense_scans):
         try:
-            with naming_file(reading.mask or scan[0]):
-                return replace(reading, space=common_space(scan, reading.mask, as_maps))
+            with naming_file(options.mask or files[0]):
+                return replace(options, space=common_space(files, options.mask, as_maps))
         except InputError:
-            if reading.mask:
+            if options.mask:
                 raise
-    return reading
+    return options
 
 
 def _read(
-    scans: list[Files],
-    reading: Reading,
+    scan_files: list[Files],
+    options: ReadOptions,
     sidecars: Sidecars,
     folder: Path,
     jobs: int | None,
     excluded: list[Exclusion],
 ) -> list[Recording]:
-    recordings = []
-    for scan, outcome in zip(scans, read_all(scans, reading, folder, jobs), strict=True):
+    """Read each file's arrays, and what its sidecars add. Files that fail go to `excluded`."""
+    arrays = []
+    outcomes = read_all(scan_files, options, folder, jobs)
+    for files, outcome in zip(scan_files, outcomes, strict=True):
         try:
             if isinstance(outcome, str):
                 raise InputError(outcome)
-            recordings += [with_origin_of_tr(annotate(r, sidecars), r.tr) for r in outcome]
+            arrays += [note_origin_of_tr(annotate(array, sidecars), array.tr) for array in outcome]
         except InputError as error:
-            excluded.append(Exclusion(str(scan[0]), str(error).rstrip(".")))
-    return recordings
+            excluded.append(Exclusion(f"{files[0]}", str(error).rstrip(".")))
+    return arrays
 
 
-def _kind(
-    recordings: list[Recording],
-    axes: list[str],
-    rows: int,
-    people: Participants | None,
-    addresses: Addresses,
-) -> tuple[str, list[str]]:
-    """With a note if it is a guess."""
-    if kind := kind_in(axes):
-        return kind, []
-    (kind, reason), first = kind_of(recordings, rows), recordings[0]
-    if people and kind != kind_of(recordings, 0)[0] and people.may_own(first, addresses):
+def _infer_kind(
+    arrays: list[Recording], n_table_rows: int, people: Participants | None, addresses: Addresses
+) -> tuple[Kind, str]:
+    """Return the kind that the files suggest, and a note that says why."""
+    kind, reason = guess_kind(arrays, n_table_rows)
+    rests_on_table = kind != guess_kind(arrays, n_table_rows=0).kind
+    if people and rests_on_table and people.may_own(arrays[0], addresses):
         raise InputError(
-            f"{first.path} may be one person's series, or a map for each row of {people.path}; "
-            "say which with --kind (kind=) series or map."
+            f"{arrays[0].path} may be one person's series, or a map for each row of "
+            f"{people.path}; say which with --kind (kind=) series or map."
         )
-    noun = "maps" if kind == "map" else "time series"
-    return kind, [f"The data are taken as {noun}, since {reason} (--kind)."]
+    return kind, f"The data are taken as {kind.noun}, since {reason} (--kind)."
 
 
-def _singles(
-    recordings: list[Recording],
-    arranging: Arranging,
-    alone: bool,
-    rows: int,
+def _split_into_scans(
+    arrays: list[Recording],
+    kind: Kind,
+    hints: LayoutHints,
     addresses: Addresses,
     excluded: list[Exclusion],
 ) -> list[Recording]:
-    singles, axes = [], arranging.axes
-    for r in recordings:
+    """Cut each array into single scans. Arrays that hold none of this kind go to `excluded`."""
+    recordings = []
+    for array in arrays:
         try:
-            if r.cell and addresses.only_file and not subject_in(addresses.of(r)):
-                r = placed_in_grid(r, rows)
-            if arranging.kind == "series":
-                singles += series_in(r, axes, rows)
-            else:
-                singles += maps_in(r, axes, alone, rows, arranging.size)
+            if array.cell and addresses.only_file and not subject_in(addresses.of(array)):
+                array = place_in_grid(array, hints.n_table_rows)
+            recordings += SPLITTERS[kind.name](array, hints)
         except InputError as error:
-            excluded.append(Exclusion(r.where, str(error)))
-    return singles
+            excluded.append(Exclusion(array.where, str(error)))
+    return recordings
 
 
 def _identify(
@@ -309,41 +355,64 @@ def _identify(
     addresses: Addresses,
     excluded: list[Exclusion],
 ) -> dict[int, Identity]:
+    """Return each recording's person and label, by its index. The others go to `excluded`."""
     identities = {}
-    for i, found in enumerate(labelling.identify(recordings, addresses)):
-        if isinstance(found, Identity):
-            identities[i] = found
+    for i, outcome in enumerate(labelling.identify(recordings, addresses)):
+        if isinstance(outcome, Identity):
+            identities[i] = outcome
         else:
-            excluded.append(Exclusion(recordings[i].where, found))
+            excluded.append(Exclusion(recordings[i].where, outcome))
     return identities
 
 
-def _named_apart(recordings: list[Recording], addresses: Addresses) -> list[Recording]:
-    """Files of one name are told apart by their folders."""
-    repeats = Counter(r.name for r in recordings)
+def _fewest_frames(recordings: list[Recording]) -> int:
+    """A few frames are a broken file among real scans, but are read if no scan is longer."""
+    longest = max(recording.shape[0] for recording in recordings)
+    return min(FEWEST_FRAMES, max(2, longest))
+
+
+def _exceeds_memory(recordings: list[Recording]) -> bool:
+    n_values = sum(math.prod(recording.shape) for recording in recordings)
+    return 4 * n_values > limits.RESIDENT_BYTES  # as float32
+
+
+def _with_unique_names(recordings: list[Recording], addresses: Addresses) -> list[Recording]:
+    """Tell files of one name apart by their folders."""
+    counts = Counter(r.name for r in recordings)
     names = [
-        (addresses.relative(r.path).parent / r.name).as_posix() if repeats[r.name] > 1 else r.name
+        (addresses.relative(r.path).parent / r.name).as_posix() if counts[r.name] > 1 else r.name
         for r in recordings
     ]
     return [replace(r, name=name) for r, name in zip(recordings, unique_names(names), strict=True)]
 
 
-def _observations(scans: list[Scan], people: Participants | None) -> list[str]:
+def _cohort_notes(scans: list[Scan], people: Participants | None) -> list[str]:
+    """Note TRs that differ, and people in the table who have no scan."""
     notes = []
-    if len(trs := {round(scan.tr, 3) for scan in scans if scan.tr}) > 1:
+    trs = sorted({round(scan.tr, 3) for scan in scans if scan.tr})
+    if len(trs) > 1:
         notes.append(
-            f"The TR differs between scans ({format_names(sorted(trs))} s); frames are not "
-            "resampled."
+            f"The TR differs between scans ({format_names(trs)} s); frames are not resampled."
         )
-    if people and (absent := set(people.person.values()) - {scan.participant for scan in scans}):
-        notes.append(
-            f"People in {people.path.name} without a scan: {format_names(sorted(absent))}."
-        )
+    if people:
+        absent = sorted(set(people.person.values()) - {scan.participant for scan in scans})
+        if absent:
+            notes.append(f"People in {people.path.name} without a scan: {format_names(absent)}.")
     return notes
 
 
-def _require_some(kept: Sequence | Mapping, excluded: list[Exclusion], source: str) -> None:
-    if not kept:
-        last = excluded[-1] if excluded else Exclusion(source, "it is empty")
-        others = f" No file in {source} is usable." if len(excluded) > 1 else ""
-        raise InputError(f"Cannot use {last.file}: {last.reason}.{others}")
+def _settled_roles(scans: list[Scan], labelling: Labelling) -> Roles:
+    rows = [scan.info for scan in scans]
+    people = [scan.participant for scan in scans]
+    labels = [scan.label for scan in scans]
+    roles = Roles.of(rows, people, labels, labelling.given_roles)
+    return replace(roles, label=labelling.label_column)
+
+
+def _require_some(remaining: Sized, excluded: list[Exclusion], source: str) -> None:
+    """Raise an InputError with the last file's fault if every scan has been left out."""
+    if len(remaining):
+        return
+    last = excluded[-1] if excluded else Exclusion(source, "it is empty")
+    others = f" No file in {source} is usable." if len(excluded) > 1 else ""
+    raise InputError(f"Cannot use {last.file}: {last.reason}.{others}")

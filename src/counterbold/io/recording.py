@@ -9,7 +9,8 @@ import numpy as np
 
 from counterbold.errors import InputError
 
-FRAMES_FIRST, REGIONS_FIRST = "frames,regions", "regions,frames"
+FRAMES_FIRST = "frames,regions"
+REGIONS_FIRST = "regions,frames"
 
 
 @dataclass(frozen=True)
@@ -18,52 +19,60 @@ class OnDisk:
 
     file: Path
     shape: tuple[int, ...]
-    view: Callable[[np.ndarray], np.ndarray] | None = None
+    view: Callable[[np.ndarray], np.ndarray] | None = None  # applied to the stored array
 
     @property
     def T(self) -> "OnDisk":
-        return OnDisk(self.file, self.shape[::-1], lambda whole: self._of(whole).T)
+        """The transposed array, still unread."""
+        return OnDisk(self.file, self.shape[::-1], lambda stored: self._apply_view(stored).T)
 
     def take(self, index: int | list[int], axis: int) -> "OnDisk":
+        """Select along an axis as `np.take` does, without reading."""
         shape = (*self.shape[:axis], *np.shape(index), *self.shape[axis + 1 :])
-        before = (slice(None),) * axis
-        return OnDisk(self.file, shape, lambda whole: self._of(whole)[(*before, index)])
+        selection = (*[slice(None)] * axis, index)
+        return OnDisk(self.file, shape, lambda stored: self._apply_view(stored)[selection])
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.view:
             return np.array(self.view(np.load(self.file, mmap_mode="r")), dtype)
-        return np.asarray(self._of(np.load(self.file)), dtype)
+        return np.asarray(np.load(self.file).reshape(self.shape), dtype)
 
-    def _of(self, whole: np.ndarray) -> np.ndarray:
-        return self.view(whole) if self.view else whole.reshape(self.shape)
+    def _apply_view(self, stored: np.ndarray) -> np.ndarray:
+        return self.view(stored) if self.view else stored.reshape(self.shape)
 
 
 @dataclass(frozen=True)
 class Recording:
+    """One array from a file, with all that the file says about it.
+
+    At first it may be a stack of scans, in any order of axes. `io.layout` cuts it into single
+    scans with frames in rows. A *fact* is something stored with the data, such as "sub" or "run".
+    """
+
     path: Path
     name: str
     values: np.ndarray | OnDisk
-    columns: list[str] | None = None
-    rows: list[str] | None = None
+    columns: list[str] | None = None  # the names above the columns
+    rows: list[str] | None = None  # the names beside the rows
     labelled: bool = False  # numbers in `columns` are atlas labels, even if they run 1, 2, 3
-    layout: str | None = None  # if the format fixes it
-    kind: str | None = None  # likewise
-    tr: float | None = None
-    key: str | None = None  # its name inside a file that holds several
-    item: tuple[int, int] | None = None  # (place, count) in a stack without names
+    layout: str | None = None  # the order of axes, if the format fixes it
+    kind: str | None = None  # the kind of data, if the format fixes it
+    tr: float | None = None  # seconds
+    key: str | None = None  # its name inside a file that holds several arrays
+    item: tuple[int, int] | None = None  # (index, count) in a stack without names
     censored: list[bool] | None = None  # per original frame; `values` may lack those marked
-    removed_frames: int = 0
-    empty_rows: list[int] | None = None  # places of dropped rows that may have been frames
+    removed_frames: int = 0  # taken out by a pipeline, and not among `censored`
+    empty_rows: list[int] | None = None  # indices of dropped rows that may have been frames
     open_ended: bool = False  # an empty last column was dropped, which may have been a region
     motion: float | None = None  # mean framewise displacement in millimetres
     upright: bool = False  # frames are in rows, whatever layout is asked for
-    cell: list[tuple[int, int]] | None = None  # (place, count) on each axis of a grid of cells
-    facts: dict[str, list[str]] | None = None  # stored for each row or item: "sub", "run", ...
+    cell: list[tuple[int, int]] | None = None  # (index, count) on each axis of a cell array
+    facts: dict[str, list[str]] | None = None  # with a value for each row or item
     titles: list[str] | None = None  # the names of all items of its stack
     person: str | None = None  # if stored with the data
-    own_facts: dict[str, str] = field(default_factory=dict)  # likewise
+    own_facts: dict[str, str] = field(default_factory=dict)  # the facts about this scan alone
     notes: list[str] = field(default_factory=list)  # guesses made while reading, for the inventory
-    removed_at_start: int = 0  # of `removed_frames`
+    removed_at_start: int = 0  # how many of `removed_frames` came before the first stored frame
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -71,40 +80,55 @@ class Recording:
 
     @property
     def unplaced_frames(self) -> int:
-        """Taken out at unknown times, so that no two frames are known to be neighbours."""
+        """How many frames were taken out at unknown times, so that any may lack its neighbour."""
         return self.removed_frames - self.removed_at_start
 
     @property
     def where(self) -> str:
-        """For messages."""
-        inside = self.key or (self.item and self.item[0] + 1)
-        return f"{self.path} [{inside}]" if inside else str(self.path)
+        """The file and the place inside it, for messages."""
+        if self.key:
+            return f"{self.path} [{self.key}]"
+        if self.item:
+            return f"{self.path} [{self.item[0] + 1}]"
+        return f"{self.path}"
 
     @property
     def title(self) -> str | None:
+        """Its name within its stack, if the file names the items."""
         return self.titles[self.item[0]] if self.titles and self.item else None
 
     def transposed(self) -> "Recording":
-        turned = replace(self, values=self.values.T, columns=self.rows, rows=self.columns)
-        return replace(turned, titles=None, empty_rows=None, removed_frames=0, removed_at_start=0)
+        """Swap rows and columns, and forget what held only for the rows."""
+        swapped = replace(self, values=self.values.T, columns=self.rows, rows=self.columns)
+        return replace(swapped, titles=None, empty_rows=None, removed_frames=0, removed_at_start=0)
+
+    def with_notes(self, *notes: str) -> "Recording":
+        """Add notes. They name no file, so that the same note of many files can be told once."""
+        return replace(self, notes=[*self.notes, *notes])
 
     def described_by(self, facts: Mapping[str, str]) -> "Recording":
-        own = {key: value for key, value in facts.items() if value and key != "sub"}
-        return replace(self, person=facts.get("sub") or self.person, own_facts=self.own_facts | own)
+        """Add facts about this scan. The fact "sub" becomes its `person`."""
+        person = facts.get("sub") or self.person
+        others = {key: value for key, value in facts.items() if value and key != "sub"}
+        return replace(self, person=person, own_facts=self.own_facts | others)
 
-    def as_item(self, place: int, count: int) -> "Recording":
-        """One of a stack, with its share of what is stored about all."""
+    def as_item(self, index: int, count: int) -> "Recording":
+        """Mark it as one of a stack of `count`, with its share of the facts about all items."""
         facts = self.facts or {}
-        if len(people := facts.get("sub", [""] * count)) != count:
-            raise InputError(f"it lists {len(people)} people for {count} scans")
-        if "sub" in facts and not people[place]:
-            raise InputError(f"its scan {place + 1} has no participant")
-        own = {key: values[place] for key, values in facts.items() if len(values) == count}
-        return replace(self.described_by(own), item=(place, count), facts=None)
+        if "sub" in facts:
+            if len(facts["sub"]) != count:
+                raise InputError(f"it lists {len(facts['sub'])} people for {count} scans")
+            if not facts["sub"][index]:
+                raise InputError(f"its scan {index + 1} has no participant")
+        item_facts = {key: values[index] for key, values in facts.items() if len(values) == count}
+        return replace(self.described_by(item_facts), item=(index, count), facts=None)
 
 
 def stated_tr(seconds: object) -> float | None:
-    """No TR is 100 s long; such a number is milliseconds under the wrong unit."""
+    """Return the TR that a file states, in seconds, or None if the value cannot be a TR.
+
+    No TR is 100 s long, so such a number is in milliseconds.
+    """
     if not isinstance(seconds, int | float) or not 0 < seconds < 100_000:
         return None
     return round(seconds / 1000 if seconds >= 100 else float(seconds), 6)

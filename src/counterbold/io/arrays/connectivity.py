@@ -1,4 +1,4 @@
-"""Telling connectivity from series and maps, in whatever form it was saved."""
+"""Recognising connectivity in any saved form, so that it is not read as series or maps."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from counterbold.io.recording import OnDisk, Recording
 FEWEST_NODES = 4  # a smaller pattern may be chance
 FEWEST_NODES_OF_VECTOR = 8
 MOST_NODES_OF_VECTOR = 1200  # bounds the time of the eigenvalues
-CORNER = 64  # nodes that suffice to see symmetry
+CORNER_NODES = 64  # nodes that suffice to see symmetry
 READ_AT_ONCE = 1 << 20  # numbers; of a larger array on disk, only slices are read
 WAY_OUT = "give the time series that it was computed from"
 MATRIX_NAME = re.compile(r"[^.]*(matrix|correlations|connectome|connectivity)\.", re.IGNORECASE)
@@ -22,13 +22,15 @@ Array = np.ndarray | OnDisk
 
 
 def refuse_connectivity(recording: Recording, instead_of: str) -> None:
+    """Raise an InputError if the recording is connectivity. `instead_of` is what was expected."""
     if form := connectivity_form(recording):
         raise InputError(f"it is {form}, not {instead_of}; {WAY_OUT}")
 
 
 def connectivity_form(recording: Recording) -> str | None:
-    """What the recording is, in words, if it is connectivity."""
-    values, shape = recording.values, recording.shape
+    """Describe in words what form of connectivity a recording is, or return None if it is none."""
+    values = recording.values
+    shape = recording.shape
     if math.prod(shape) <= READ_AT_ONCE:
         values = np.asarray(values)
     if len(shape) > 2:
@@ -43,37 +45,39 @@ def connectivity_form(recording: Recording) -> str | None:
 
 
 def holds_matrices(values: Array) -> bool:
-    """Whether this is a connectivity matrix, or a stack of them along any axes."""
+    """Tell whether an array is a connectivity matrix, or a stack of them along any axes."""
     shape = values.shape
     if len(shape) < 2 or min(shape) == 0:
         return False
     if len(shape) == 2:
         return _is_matrix(values)
     for axis, length in enumerate(shape):
-        others = sorted((*shape[:axis], *shape[axis + 1 :]))
-        is_near_square = any(a >= 0.8 * b for a, b in pairwise(others))
-        places = {0, length // 2}  # the first may be empty
-        if is_near_square and any(holds_matrices(values.take(i, axis)) for i in places):
+        other_lengths = sorted((*shape[:axis], *shape[axis + 1 :]))
+        is_near_square = any(short >= 0.8 * long for short, long in pairwise(other_lengths))
+        indices = {0, length // 2}  # the first matrix may be empty
+        if is_near_square and any(holds_matrices(values.take(i, axis)) for i in indices):
             return True
     return False
 
 
 def _is_matrix(values: Array) -> bool:
     """A symmetric corner also shows matrices joined end to end, or one with extra columns."""
-    (height, width), size = values.shape, min(values.shape)
-    if size >= 0.8 * max(height, width) and _is_about_square_matrix(np.asarray(values)):
+    height, width = values.shape
+    size = min(height, width)
+    if size >= 0.8 * max(height, width) and _is_nearly_square_matrix(np.asarray(values)):
         return True
-    side = min(size, CORNER)
+    side = min(size, CORNER_NODES)
     corners = (
         values.take(list(range(top, top + side)), 0).take(list(range(left, left + side)), 1)
         for top, left in ((0, 0), (height - size, width - size))
     )
-    return size >= FEWEST_NODES and any(_is_symmetric(_finite(np.asarray(x))) for x in corners)
+    return size >= FEWEST_NODES and any(_is_symmetric(_zero_gaps(np.asarray(x))) for x in corners)
 
 
-def _is_about_square_matrix(x: np.ndarray) -> bool:
-    """Text loses the empty rows of missing regions, and a triangle's empty row or column."""
-    has_values, x = ~np.isnan(x).all(0), _finite(x)
+def _is_nearly_square_matrix(x: np.ndarray) -> bool:
+    """Allow for text files, which lose the empty rows of missing regions and of a triangle."""
+    has_values = ~np.isnan(x).all(0)
+    x = _zero_gaps(x)
     if min(x.shape) < FEWEST_NODES:
         return x.shape[0] == x.shape[1] and not _is_constant(x) and np.allclose(x, x.T)
     if has_values.sum() == len(x) and _is_symmetric(x[:, has_values]):
@@ -87,28 +91,29 @@ def _is_constant(x: np.ndarray) -> bool:
     return bool(np.ptp(x) <= 1e-6 * np.abs(x).max())
 
 
-def _finite(x: np.ndarray) -> np.ndarray:
+def _zero_gaps(x: np.ndarray) -> np.ndarray:
     return np.where(np.isfinite(x), x, 0).astype(float, copy=False)
 
 
 def _is_symmetric(x: np.ndarray) -> bool:
-    """Up to rounding. Pairs of the median value, as in a sparse graph or a gap, show nothing."""
-    if np.abs(x - x.T).sum() > 0.5 * np.abs(x - x.mean()).sum():  # quick, and so for most series
+    """Allow for rounding. Pairs at the median, as in a sparse graph or a gap, are no evidence."""
+    # A quick test, which rules out most series.
+    if np.abs(x - x.T).sum() > 0.5 * np.abs(x - x.mean()).sum():
         return False
     above = np.triu_indices(len(x), 1)
     upper, lower = x[above], x.T[above]
     median = np.median(upper)
-    telling = (upper != median) | (lower != median)
-    if not telling.any():
+    informative = (upper != median) | (lower != median)
+    if not informative.any():
         return bool((np.diag(x) != median).all())
     distinct = np.unique(upper)  # so that a code for missing values does not set the scale
     tolerance = 0.05 * np.median(np.abs(distinct - np.median(distinct)))
-    agree = np.abs(upper - lower)[telling] <= tolerance
-    return bool(agree.mean() >= 0.95 and telling.sum() >= 2)
+    agree = np.abs(upper - lower)[informative] <= tolerance
+    return bool(agree.mean() >= 0.95 and informative.sum() >= 2)
 
 
 def _is_triangular(x: np.ndarray) -> bool:
-    """Empty above a diagonal, with values below it in most rows and columns."""
+    """Whether it is empty above a diagonal, with values below that in most rows and columns."""
     filled = x != 0
     if filled[0, 3:].any():
         return False
@@ -120,7 +125,10 @@ def _is_triangular(x: np.ndarray) -> bool:
 
 
 def _has_fixed_diagonal(x: np.ndarray) -> bool:
-    """As a directed matrix has: one value, which most other entries lack unless they are 0 or 1."""
+    """Whether the diagonal has one value, as in a directed matrix.
+
+    Most other entries must differ from that value, unless the matrix is binary.
+    """
     diagonal = np.diag(x)
     if x.shape[0] != x.shape[1] or not _is_constant(diagonal):
         return False
@@ -129,7 +137,7 @@ def _has_fixed_diagonal(x: np.ndarray) -> bool:
 
 
 def _is_named_as_matrix(recording: Recording) -> bool:
-    """A square table, by the file's name or by the same names on both axes."""
+    """Whether a square table has a matrix's file name, or the same names on both axes."""
     if recording.shape[0] != recording.shape[1]:
         return False
     rows = recording.rows or []
@@ -138,17 +146,17 @@ def _is_named_as_matrix(recording: Recording) -> bool:
 
 
 def _is_edge_list(values: Array) -> bool:
-    """Rows of two nodes' numbers and a weight, with each pair once."""
+    """Whether each row holds two nodes' numbers and a weight, with every pair once."""
     if values.shape[1] != 3:
         return False
-    pairs = _finite(np.asarray(values))[:, :2]
+    pairs = _zero_gaps(np.asarray(values))[:, :2]
     n = len(np.unique(pairs))
     is_complete = len(pairs) in (n * (n - 1) // 2, n * (n + 1) // 2, n * (n - 1), n * n)
     return n >= FEWEST_NODES and is_complete and len(np.unique(pairs, axis=0)) == len(pairs)
 
 
 def _triangle_side(length: int) -> int | None:
-    """The n for which n (n - 1) / 2 is `length`."""
+    """Return the n for which n (n - 1) / 2 is `length`, if there is one."""
     n = (1 + math.isqrt(1 + 8 * length)) // 2
     return n if n * (n - 1) // 2 == length else None
 
@@ -158,8 +166,8 @@ def _are_pairs(names: Sequence[str] | None) -> bool:
     n = _triangle_side(len(names or ()))
     if not names or not n or n < FEWEST_NODES:
         return False
-    for joint in ("--", "__", "_to_", "_x_", "~", "|", ":", "-", "_", "."):
-        pairs = {frozenset(part.strip() for part in name.split(joint)) for name in names}
+    for separator in ("--", "__", "_to_", "_x_", "~", "|", ":", "-", "_", "."):
+        pairs = {frozenset(part.strip() for part in name.split(separator)) for name in names}
         are_distinct_pairs = len(pairs) == len(names) and {len(pair) for pair in pairs} == {2}
         if are_distinct_pairs and len(frozenset().union(*pairs)) == n:
             return True
@@ -171,23 +179,23 @@ def _holds_vectors(values: Array) -> bool:
     for axis, length in enumerate(values.shape):
         side = _triangle_side(length) or math.isqrt(length)
         is_unrolled = length in (side * (side - 1) // 2, side * side)
-        can_be_told = is_unrolled and FEWEST_NODES_OF_VECTOR <= side <= MOST_NODES_OF_VECTOR
-        if can_be_told and all(map(_is_unrolled_matrix, _some_vectors(values, axis))):
+        is_testable = is_unrolled and FEWEST_NODES_OF_VECTOR <= side <= MOST_NODES_OF_VECTOR
+        if is_testable and all(map(_is_unrolled_matrix, _sample_vectors(values, axis))):
             return True
     return False
 
 
-def _some_vectors(values: Array, axis: int) -> Iterator[np.ndarray]:
+def _sample_vectors(values: Array, axis: int) -> Iterator[np.ndarray]:
     if len(values.shape) == 1:
-        yield _finite(np.asarray(values))
+        yield _zero_gaps(np.asarray(values))
         return
     count = values.shape[1 - axis]
-    for place in sorted({0, count // 2, count - 1} if count else {}):
-        yield _finite(np.asarray(values.take(place, 1 - axis)))
+    for index in sorted({0, count // 2, count - 1} if count else {}):
+        yield _zero_gaps(np.asarray(values.take(index, 1 - axis)))
 
 
 def _is_unrolled_matrix(vector: np.ndarray) -> bool:
-    """A whole matrix, or either triangle row by row, with or without the diagonal."""
+    """Whether it is a whole matrix, or either triangle row by row, with or without the diagonal."""
     side = math.isqrt(len(vector))
     if side * side == len(vector) and _is_symmetric(vector.reshape(side, side)):
         return True
@@ -200,13 +208,13 @@ def _is_unrolled_matrix(vector: np.ndarray) -> bool:
             return True
     triangles = np.tril_indices(n, -1), np.triu_indices(n, 1)
     # Correlations, negated partial correlations, and the same behind Fisher's z.
-    readings = [vector, -vector] if np.abs(vector).max() <= 1 else []
-    readings += [np.tanh(vector), -np.tanh(vector)] if np.abs(vector).max() < 4 else []
-    return any(_are_correlations(r, n, triangle) for r, triangle in product(readings, triangles))
+    candidates = [vector, -vector] if np.abs(vector).max() <= 1 else []
+    candidates += [np.tanh(vector), -np.tanh(vector)] if np.abs(vector).max() < 4 else []
+    return any(_are_correlations(r, n, triangle) for r, triangle in product(candidates, triangles))
 
 
 def _are_correlations(r: np.ndarray, n: int, triangle: tuple[np.ndarray, ...]) -> bool:
-    """Positive semidefinite under a unit diagonal, where the same values shuffled are not."""
+    """Whether `r` fills a positive semidefinite matrix, and the same values shuffled do not."""
 
     def lowest_eigenvalue(entries: np.ndarray) -> float:
         half = np.zeros((n, n))

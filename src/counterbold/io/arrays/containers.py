@@ -1,4 +1,4 @@
-"""Everything in an .npz, MATLAB or HDF5 file, as arrays with names such as data/ts{2}."""
+"""Reading everything in an .npz, MATLAB or HDF5 file, as arrays with names such as data/ts{2}."""
 
 import math
 import re
@@ -15,21 +15,21 @@ from counterbold.io.tables.text import unpacked_size
 
 UNREADABLE = np.empty(0, object)  # stands for a pickle or one of MATLAB's objects
 
-Named = Iterator[tuple[str, np.ndarray]]
+_NamedArrays = Iterator[tuple[str, np.ndarray]]
 
 
 def read_container(path: Path) -> dict[str, np.ndarray]:
-    """In natural order: arr_2 comes before arr_10."""
-
-    def natural(named: tuple[str, np.ndarray]) -> list[str | int]:
-        return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", named[0])]
-
-    reader = {".npz": _npz, ".mat": _matlab}.get(ending(path), _hdf5)
-    arrays = sorted(reader(path), key=natural)
-    return {key: x if x is UNREADABLE else x.squeeze() for key, x in arrays}
+    """Read all arrays of a file, squeezed, in natural order: arr_2 comes before arr_10."""
+    reader = {".npz": _read_npz, ".mat": _read_matlab}.get(ending(path), _read_hdf5)
+    arrays = sorted(reader(path), key=lambda entry: _natural_order(entry[0]))
+    return {key: array if array is UNREADABLE else array.squeeze() for key, array in arrays}
 
 
-def _npz(path: Path) -> Named:
+def _natural_order(name: str) -> list[str | int]:
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
+
+
+def _read_npz(path: Path) -> _NamedArrays:
     limits.require_within(unpacked_size(path), limits.ARRAY_BYTES, "bytes when unpacked")
     with np.load(path) as archive:
         for key in archive:
@@ -41,14 +41,14 @@ def _npz(path: Path) -> Named:
                 yield key, UNREADABLE
 
 
-def _hdf5(path: Path) -> Named:
-    with _datasets(path) as datasets:
+def _read_hdf5(path: Path) -> _NamedArrays:
+    with _open_datasets(path) as datasets:
         yield from ((key, np.asarray(dataset[()])) for key, dataset in datasets.items())
 
 
 @contextmanager
-def _datasets(path: Path) -> Iterator[dict[str, Any]]:
-    """Unread, once their size is known to be within the limit."""
+def _open_datasets(path: Path) -> Iterator[dict[str, Any]]:
+    """Yield an HDF5 file's datasets unread, once their size is known to be within the limit."""
     import h5py
 
     with h5py.File(path, "r") as file:
@@ -60,15 +60,17 @@ def _datasets(path: Path) -> Iterator[dict[str, Any]]:
         yield datasets
 
 
-def _matlab(path: Path) -> Named:
+def _read_matlab(path: Path) -> _NamedArrays:
     from scipy.io.matlab import loadmat, matfile_version, whosmat
 
     shapes = {}
     if matfile_version(str(path))[0] == 2:  # v7.3 is HDF5
         from pymatreader import read_mat
 
-        with _datasets(path) as datasets:  # pymatreader flattens cell and struct arrays
-            shapes = {key: d.shape[::-1] for key, d in datasets.items() if d.dtype == object}
+        with _open_datasets(path) as datasets:  # pymatreader flattens cell and struct arrays
+            shapes = {
+                key: cells.shape[::-1] for key, cells in datasets.items() if cells.dtype == object
+            }
         variables = read_mat(path)
     else:
         size = sum(8 * math.prod(shape) for _, shape, _ in whosmat(path))
@@ -79,7 +81,8 @@ def _matlab(path: Path) -> Named:
             yield from _flatten(name, value, shapes)
 
 
-def _flatten(name: str, value: Any, shapes: dict[str, tuple[int, ...]]) -> Named:
+def _flatten(name: str, value: Any, shapes: dict[str, tuple[int, ...]]) -> _NamedArrays:
+    """Yield the arrays in a MATLAB value: a struct's as name/field, and a cell's as name{1,2}."""
     from scipy.io.matlab import MatlabOpaque
 
     if isinstance(value, list):
@@ -90,11 +93,12 @@ def _flatten(name: str, value: Any, shapes: dict[str, tuple[int, ...]]) -> Named
     elif not isinstance(value, dict | np.ndarray):
         yield name, np.asarray(value if np.isscalar(value) else [])
     elif isinstance(value, dict) or value.dtype.names:
-        for field in value if isinstance(value, dict) else value.dtype.names or ():
+        fields = value if isinstance(value, dict) else value.dtype.names
+        for field in fields or ():
             yield from _flatten(f"{name}/{field}", value[field], shapes)
     elif value.dtype == object:
-        for index, inner in np.ndenumerate(value):
-            place = "{" + ",".join(str(i + 1) for i in index) + "}" if index else ""
-            yield from _flatten(name + place, inner, shapes)
+        for index, content in np.ndenumerate(value):
+            subscript = "{" + ",".join(str(i + 1) for i in index) + "}" if index else ""
+            yield from _flatten(name + subscript, content, shapes)
     else:
         yield name, value

@@ -1,4 +1,4 @@
-"""A table of numbers in a text file, less its title and header."""
+"""Reading a table of numbers, and telling its title, header and totals from its data."""
 
 import csv
 import io
@@ -8,12 +8,14 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from counterbold.errors import InputError
 from counterbold.io.arrays.connectivity import FEWEST_NODES, WAY_OUT
-from counterbold.io.arrays.metadata_columns import Matrix, are_labels, is_counter, without_margins
+from counterbold.io.arrays.metadata_columns import Matrix, are_labels, is_counter, separate_metadata
+from counterbold.io.tables.data_frames import DataFramePath, cells_as_text
 from counterbold.io.tables.text import (
     NO_VALUE,
     SPREADSHEETS,
@@ -26,62 +28,139 @@ from counterbold.io.tables.text import (
 )
 
 COMMENT = re.compile(r"\s*#(?!n/a|div/0!|num!|value!)", re.IGNORECASE)
-SUMMARY = re.compile(
+SUMMARY_ROW = re.compile(
     r'"?((grand )?total|sum|mean|average|median|sd|std)"?\s*([,;|\t]| +[-\d])', re.IGNORECASE
 )
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})?|0")
+FIRST_ROW_IS_HEADER = "A first row of distinct whole numbers or times is taken as the header."
+FIRST_ROW_IS_LABELS = (
+    "A first row of distinct whole numbers or times is taken as labels, and dropped under the "
+    "header."
+)
+
+
+class _Header(NamedTuple):
+    names: list[str]  # one for each column, and empty where the line gives none
+    line: Line
+    is_one_name_short: bool  # as R writes it above row names
 
 
 def read_matrix(path: Path) -> Matrix:
-    everything = all_lines(path)
-    lines = [line for line in everything if is_filled(line[1])]
+    """Read the numbers of a text file, spreadsheet or data frame, with the names around them."""
+    if isinstance(path, DataFramePath):
+        return _convert_data_frame(path)
+    every_line = all_lines(path)
+    lines = [(line_number, text) for line_number, text in every_line if is_filled(text)]
     if not lines:
         raise InputError("it is empty")
     separator = find_separator(lines)
     _refuse_triangle(lines, separator)
-    start = next((i for i, (_, text) in enumerate(lines) if _is_data(text, separator)), None)
-    if start is None:
-        raise InputError("it holds no rows of numbers")
-    above, body = lines[:start], [line for line in lines[start:] if not COMMENT.match(line[1])]
-    while len(body) > 2 and SUMMARY.match(body[-1][1]):
-        body.pop()
-    if body[1:] and _has_named_corner(*(split(text, separator) for _, text in body[:2])):
-        above, body = [*above, body[0]], body[1:]
-    first = split(body[0][1], separator)
-    header, short = _header(above, separator, first)
-    values, words = _numbers(body, separator, named_last=bool(header and header[-1]))
-    if short and 0 not in words and not (are_labels(values[:, 0]) or is_counter(values[:, 0])):
-        if separator or not COMMENT.match(short[1]):
-            width = values.shape[1]
-            raise InputError(
-                f"line {short[0]} names {width - 1} columns, and the rows have {width}"
-            )
-        header = None
-    header = header and header[: values.shape[1]]
-    open_ended = header is None and len(first) > values.shape[1]
+    preamble, body = _split_off_body(lines, separator)
+    first_row = split(body[0][1], separator)
+    candidate = _find_header(preamble, separator, first_row)
+    is_last_named = bool(candidate and candidate.names[-1])
+    values, text_columns = _parse_body(body, separator, is_last_named)
+    header = _confirm_header(candidate, values, text_columns, separator)
     notes = _layout_notes(path, len(lines) - len(body), header, body, separator)
-    if _is_numbered_header(np.delete(values, list(words), 1)):
-        meaning = "labels, and dropped under the header" if header else "the header"
-        notes.append(f"A first row of distinct whole numbers or times is taken as {meaning}.")
-        header, open_ended = header or first[: values.shape[1]], False
-        values, words = values[1:], {column: cells[1:] for column, cells in words.items()}
-        above, body = [body[0]], body[1:]
+
+    if _is_numbered_header(np.delete(values, list(text_columns), 1)):
+        notes.append(FIRST_ROW_IS_LABELS if header else FIRST_ROW_IS_HEADER)
+        header = header or first_row[: values.shape[1]]
+        values = values[1:]
+        text_columns = {column: cells[1:] for column, cells in text_columns.items()}
+        preamble.append(body.pop(0))
     else:
-        role = "the header" if header else "data, so there is no header"
-        notes.append(f"The table's first row is taken as {role}.")
-    matrix = without_margins(values, header, words)
-    if len(everything) > len(lines) and separator and not matrix.indexed:
-        start = above[-1][0] if header else 0
-        matrix = replace(matrix, empty_rows=_empty_rows(everything[start:], body, separator))
+        meaning = "the header" if header else "data, so there is no header"
+        notes.append(f"The table's first row is taken as {meaning}.")
+
+    matrix = separate_metadata(values, header, text_columns)
+    if len(every_line) > len(lines) and separator and not matrix.indexed:
+        n_lines_above = preamble[-1][0] if header else 0
+        empty_rows = _find_empty_rows(every_line[n_lines_above:], body, separator)
+        matrix = replace(matrix, empty_rows=empty_rows)
+    open_ended = header is None and len(first_row) > values.shape[1]
     return replace(matrix, open_ended=open_ended, notes=notes + matrix.notes)
 
 
+def _convert_data_frame(path: DataFramePath) -> Matrix:
+    """Take numeric columns as they are. Rows of units, labels and totals go, as in a file."""
+    frame = path.frame
+    while len(frame) and all(number(cell) is None for cell in cells_as_text(frame.iloc[0])):
+        frame = frame.iloc[1:]
+    while len(frame) > 2 and SUMMARY_ROW.match("\t".join(cells_as_text(frame.iloc[-1]))):
+        frame = frame.iloc[:-1]
+    if frame.empty:
+        raise InputError("it holds no rows of numbers")
+    notes = _skipped_lines_notes(len(path.frame) - len(frame))
+
+    values = np.full(frame.shape, np.nan)
+    text_columns = {}
+    for i, (name, column) in enumerate(frame.items()):
+        if column.dtype.kind in "fiu":
+            values[:, i] = column.to_numpy(float, na_value=np.nan)
+            continue
+        cells = cells_as_text(column)
+        numbers = [number(cell) for cell in cells]
+        if None not in numbers:
+            _refuse_ambiguous_commas(cells)
+            values[:, i] = numbers
+        elif _is_text_column(numbers):
+            text_columns[i] = cells
+        else:
+            raise InputError(f"its column {name!r} has {cells[numbers.index(None)]!r} for a number")
+    if _is_numbered_header(np.delete(values, list(text_columns), 1)):
+        notes.append(FIRST_ROW_IS_LABELS)
+        values = values[1:]
+        text_columns = {i: cells[1:] for i, cells in text_columns.items()}
+    matrix = separate_metadata(values, path.header, text_columns)
+    return replace(matrix, notes=notes + matrix.notes)
+
+
+def _split_off_body(lines: list[Line], separator: str | None) -> tuple[list[Line], list[Line]]:
+    """Return the lines above the data, and the lines of data without comments and totals."""
+    start = next((i for i, (_, text) in enumerate(lines) if _is_data(text, separator)), None)
+    if start is None:
+        raise InputError("it holds no rows of numbers")
+    preamble = lines[:start]
+    body = [(line_number, text) for line_number, text in lines[start:] if not COMMENT.match(text)]
+    while len(body) > 2 and SUMMARY_ROW.match(body[-1][1]):
+        body.pop()
+    if len(body) > 1 and _has_named_corner(*(split(text, separator) for _, text in body[:2])):
+        preamble.append(body.pop(0))
+    return preamble, body
+
+
+def _confirm_header(
+    header: _Header | None,
+    values: np.ndarray,
+    text_columns: dict[int, list[str]],
+    separator: str | None,
+) -> list[str] | None:
+    """Return the columns' names. A header may be one name short only above row names."""
+    if header is None:
+        return None
+    width = values.shape[1]
+    if not header.is_one_name_short:
+        return header.names[:width]
+    if 0 in text_columns or are_labels(values[:, 0]) or is_counter(values[:, 0]):
+        return header.names[:width]
+    line_number, text = header.line
+    if separator is None and COMMENT.match(text):  # a comment that has so many words by chance
+        return None
+    raise InputError(f"line {line_number} names {width - 1} columns, and the rows have {width}")
+
+
 def _layout_notes(
-    path: Path, other_lines: int, header: list[str] | None, body: list[Line], separator: str | None
+    path: Path,
+    n_other_lines: int,
+    header: list[str] | None,
+    body: list[Line],
+    separator: str | None,
 ) -> list[str]:
-    notes = ["A spreadsheet's first sheet is read."] if path.suffix.lower() in SPREADSHEETS else []
-    if passed := other_lines - (1 if header else 0):
-        notes.append(f"Lines passed over as titles, units, comments or totals: {passed}.")
+    notes = []
+    if path.suffix.lower() in SPREADSHEETS:
+        notes.append("A spreadsheet's first sheet is read.")
+    notes += _skipped_lines_notes(n_other_lines - 1 if header else n_other_lines)
     may_have_commas = (
         text for _, text in body if "," in text and (separator != "," or '"' in text)
     )
@@ -91,65 +170,76 @@ def _layout_notes(
     return notes
 
 
-def _refuse_triangle(lines: list[Line], separator: str | None) -> None:
-    """Rows that each have one number more, or one less, than the row before."""
+def _skipped_lines_notes(count: int) -> list[str]:
+    return [f"Lines passed over as titles, units, comments or totals: {count}."] if count else []
 
-    def count(line: Line) -> int:
+
+def _refuse_triangle(lines: list[Line], separator: str | None) -> None:
+    """Refuse rows that each have one number more, or one fewer, than the row before."""
+
+    def count_numbers(line: Line) -> int:
         numbers = map(number, split(line[1], separator))
         return sum(n is not None and not np.isnan(n) for n in numbers)
 
-    if len(lines) < FEWEST_NODES + 1 or count(lines[-1]) == count(lines[-2]):
+    if len(lines) < FEWEST_NODES + 1 or count_numbers(lines[-1]) == count_numbers(lines[-2]):
         return
-    steps = np.diff([count(line) for line in lines[-FEWEST_NODES - 2 :]])[-FEWEST_NODES:]
+    steps = np.diff([count_numbers(line) for line in lines[-FEWEST_NODES - 2 :]])[-FEWEST_NODES:]
     if set(steps.tolist()) in ({1}, {-1}):
         raise InputError(f"it is one triangle of a connectivity matrix; {WAY_OUT}")
 
 
 def _is_data(line: str, separator: str | None) -> bool:
-    """Mostly numbers, after a few cells of text."""
-    cells = [cell for cell in split(line, separator) if cell]
-    if COMMENT.match(line) or all(number(cell) is None for cell in cells[: 8 if separator else 3]):
+    """Whether a line holds mostly numbers, after at most a few cells of text."""
+    cells = [cell for cell in split(line, separator) if cell][:40]
+    leading_cells = cells[:8] if separator else cells[:3]
+    if COMMENT.match(line) or all(number(cell) is None for cell in leading_cells):
         return False
-    return 2 * sum(number(cell) is not None for cell in cells[:40]) > len(cells[:40])
+    return sum(number(cell) is not None for cell in cells) > len(cells) / 2
 
 
 def _has_named_corner(first: list[str], second: list[str]) -> bool:
     """Whether the first row is a header such as time,0,1,2: a word stands above a number."""
     if first == ["", "0"]:  # as pandas heads a vector
         return True
-    margins = [*zip(first[:8], second, strict=False), (first[-1], second[-1])]
-    if not any(number(above) is None and number(below) is not None for above, below in margins):
+    outer_columns = [*zip(first[:8], second, strict=False), (first[-1], second[-1])]
+    if not any(
+        number(above) is None and number(below) is not None for above, below in outer_columns
+    ):
         return False
-    numbers = np.array([n for cell in first if cell and (n := number(cell)) is not None])
+    parsed = [number(cell) for cell in first if cell]
+    numbers = np.array([value for value in parsed if value is not None])
     return are_labels(numbers) or is_counter(numbers)
 
 
-def _empty_rows(lines: list[Line], body: list[Line], separator: str) -> list[int]:
-    """The places of rows that hold only separators, as pandas writes a frame of NaN."""
-    filled, width = {at for at, _ in body}, body[0][1].count(separator) + 1
-    rows = [
-        at in filled
-        for at, text in lines
-        if at in filled or (not is_filled(text) and text.count(separator) + 1 == width)
-    ]
-    return [place for place, has_values in enumerate(rows) if not has_values]
+def _find_empty_rows(lines: list[Line], body: list[Line], separator: str) -> list[int]:
+    """Return the indices of rows that hold only separators, as pandas writes a frame of NaN."""
+    data_lines = {line_number for line_number, _ in body}
+    n_separators = body[0][1].count(separator)
+    row_is_empty = []
+    for line_number, text in lines:
+        if line_number in data_lines:
+            row_is_empty.append(False)
+        elif not is_filled(text) and text.count(separator) == n_separators:
+            row_is_empty.append(True)
+    return np.flatnonzero(row_is_empty).tolist()
 
 
-def _plain_numbers(lines: list[str], separator: str | None) -> np.ndarray:
-    """Read as one long column, pandas parses three times faster than it or NumPy reads a table."""
+def _parse_plain_numbers(lines: list[str], separator: str | None) -> np.ndarray:
+    """Parse a table of nothing but numbers, or raise ValueError.
+
+    pandas parses one long column three times faster than it or NumPy parses a table.
+    """
     import pandas as pd
 
     if separator is None:
-        lines, separator = [" ".join(line.split()) for line in lines], " "
-    counts = {line.count(separator) + 1 for line in lines}
-    if (
-        len(counts) > 1
-        or any("\t" in line for line in lines if separator != "\t")
-        or lines[0].rstrip(" ").endswith(separator)
-    ):
+        lines = [" ".join(line.split()) for line in lines]
+        separator = " "
+    widths = {line.count(separator) + 1 for line in lines}
+    has_stray_tabs = separator != "\t" and any("\t" in line for line in lines)
+    if len(widths) > 1 or has_stray_tabs or lines[0].rstrip(" ").endswith(separator):
         raise ValueError("not a plain table")
     cells = "\n".join([*lines, ""]).replace(separator, "\n").encode()
-    shape = len(lines), counts.pop()
+    shape = len(lines), widths.pop()
     column = pd.read_csv(
         io.BytesIO(cells),
         sep="\t",
@@ -165,69 +255,84 @@ def _plain_numbers(lines: list[str], separator: str | None) -> np.ndarray:
     return column.to_numpy().reshape(shape)
 
 
-def _numbers(
-    body: list[Line], separator: str | None, named_last: bool
+def _parse_body(
+    body: list[Line], separator: str | None, is_last_named: bool
 ) -> tuple[np.ndarray, dict[int, list[str]]]:
-    """The numbers, and the cells of each column that holds text (NaN among the numbers)."""
+    """Return the (rows, columns) numbers, and the cells of each column of text, which is NaN."""
     with suppress(ValueError):  # quotes, decimal commas, row names and faults go cell by cell
-        return _plain_numbers([text for _, text in body], separator), {}
+        return _parse_plain_numbers([text for _, text in body], separator), {}
     rows = [split(text, separator) for _, text in body]
     width = Counter(map(len, rows)).most_common(1)[0][0]
-    for (at, _), row in zip(body, rows, strict=True):
+    for (line_number, _), row in zip(body, rows, strict=True):
         if len(row) < width or any(row[width:]):
-            raise InputError(f"line {at} has {len(row)} values, and the others have {width}")
+            raise InputError(
+                f"line {line_number} has {len(row)} values, and the others have {width}"
+            )
     columns = list(zip(*rows, strict=False))
-    if not any(columns[-1]) and not named_last:  # a separator ends each line
+    if not any(columns[-1]) and not is_last_named:  # a separator ends each line
         columns.pop()
-    values, words = np.full((len(rows), len(columns)), np.nan), {}
+    values = np.full((len(rows), len(columns)), np.nan)
+    text_columns = {}
+    numeric_cells: list[str] = []
     for i, cells in enumerate(columns):
         numbers = [number(cell) for cell in cells]
         if None not in numbers:
             values[:, i] = numbers
-        elif all(n is None or np.isnan(n) for n in numbers[1:]):
-            words[i] = list(cells)
+            numeric_cells += cells
+        elif _is_text_column(numbers):
+            text_columns[i] = list(cells)
         else:
-            at = numbers.index(None)
-            raise InputError(f"line {body[at][0]} has {cells[at]!r} for a number")
-    _refuse_ambiguous_commas(
-        [c for i, cells in enumerate(columns) if i not in words for c in cells]
-    )
-    return values, words
+            bad_row = numbers.index(None)
+            raise InputError(f"line {body[bad_row][0]} has {cells[bad_row]!r} for a number")
+    _refuse_ambiguous_commas(numeric_cells)
+    return values, text_columns
+
+
+def _is_text_column(numbers: list[float | None]) -> bool:
+    """Whether no cell is a number, except the first, which may belong to a header of numbers."""
+    return all(value is None or np.isnan(value) for value in numbers[1:])
 
 
 def _refuse_ambiguous_commas(cells: list[str]) -> None:
     example = next((cell for cell in cells if "," in cell), None)
-    if example and (
-        any("." in cell for cell in cells)
-        or all(THOUSANDS.fullmatch(cell) or cell.lower() in NO_VALUE for cell in cells)
-    ):
+    if example is None:
+        return
+    has_points_too = any("." in cell for cell in cells)
+    may_be_thousands = all(THOUSANDS.fullmatch(cell) or cell.lower() in NO_VALUE for cell in cells)
+    if has_points_too or may_be_thousands:
         raise InputError(
             f"the comma in {example!r} may mark decimals or thousands; save it with decimal "
             "points and without grouping"
         )
 
 
-def _header(
-    above: list[Line], separator: str | None, first_row: list[str]
-) -> tuple[list[str] | None, Line | None]:
-    """The line above the numbers that names most columns; the others are titles or units.
-
-    The line is returned too if it is one name short, as R writes it above row names.
-    """
-    width, filled = len(first_row), len(first_row) - (not first_row[-1])
-    candidates: list[tuple[list[str], Line | None]] = []
-    for at, text in reversed(above):
+def _find_header(
+    preamble: list[Line], separator: str | None, first_row: list[str]
+) -> _Header | None:
+    """Return the line above the data that names most columns. The others are titles or units."""
+    width = len(first_row)
+    n_filled = width if first_row[-1] else width - 1
+    candidates: list[_Header] = []
+    for line_number, text in reversed(preamble):
         cells = [cell.lstrip("#").strip() for cell in split(text.removeprefix("# "), separator)]
         while cells and not cells[-1]:
             cells.pop()
-        named, corner = sum(map(bool, cells)), [""] * (filled - len(cells))
-        if corner and text.startswith("# "):
+        n_names = len(cells) - cells.count("")
+        is_short = len(cells) < n_filled
+        if is_short and text.startswith("# "):
             continue
-        if filled - 1 <= len(cells) <= width and named >= max(2, filled - 2):
-            candidates.append(((corner + cells + [""])[:width], (at, text) if corner else None))
-        elif separator and named > max(3, width / 2) and not candidates:
-            raise InputError(f"line {at} names {len(cells)} columns, and the rows have {width}")
-    return max(candidates, key=lambda c: (len(set(c[0])), not c[1]), default=(None, None))
+        if n_filled - 1 <= len(cells) <= width and n_names >= max(2, n_filled - 2):
+            names = ["", *cells, ""] if is_short else [*cells, ""]
+            candidates.append(_Header(names[:width], (line_number, text), is_short))
+        elif separator and n_names > max(3, width / 2) and not candidates:
+            raise InputError(
+                f"line {line_number} names {len(cells)} columns, and the rows have {width}"
+            )
+
+    def score(header: _Header) -> tuple[int, bool]:
+        return len(set(header.names)), not header.is_one_name_short
+
+    return max(candidates, key=score, default=None)
 
 
 def _is_numbered_header(values: np.ndarray) -> bool:

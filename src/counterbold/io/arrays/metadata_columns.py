@@ -1,7 +1,8 @@
-"""The columns of a table that are no regions: indices, times, row names and facts about rows."""
+"""Finding the columns of a table that are not regions: indices, times, row names and facts."""
 
 import re
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import lru_cache
 
 import numpy as np
@@ -26,32 +27,47 @@ PERSON = re.compile(r"(sub|subj|subject|s|p)[-_]?\d+", re.IGNORECASE)
 NOT_ABOUT_THE_MAP = {"sub", "ses", "day", "run", "site", "age", "sex", "gender", "notes", "comment"}
 FACTS = {*SYNONYMS, "group", "class", "label", "diagnosis", "site", "age", "sex", "gender"}
 MAYBE_REGION = ("sub", "t", "x")  # the subiculum, and abbreviations
+NO_HEADER = "?"  # the name of every column of a table without a header
+
+
+class _Role(Enum):
+    """What a column is, if it is not a region."""
+
+    INDEX = auto()
+    MAYBE_INDEX = auto()  # by its name alone; its values decide
+    ROW_NAMES = auto()
+    FACT = auto()
+    OTHER = auto()
+
+
 DROPPED_AS = {
-    "index": "an index or time",
-    "rows": "the rows' names",
-    "fact": "facts about the scan",
-    "other": "text or codes",
+    _Role.INDEX: "an index or time",
+    _Role.ROW_NAMES: "the rows' names",
+    _Role.FACT: "facts about the scan",
+    _Role.OTHER: "text or codes",
 }
 
 
 @dataclass(frozen=True)
 class Matrix:
-    values: np.ndarray
-    columns: list[str] | None = None
+    """The numbers of a table, and what its header and its other columns say about them."""
+
+    values: np.ndarray  # (rows, columns)
+    columns: list[str] | None = None  # the names of the columns of `values`
     rows: list[str] | None = None  # names or numbers
-    header: list[str] | None = None  # of all columns
+    header: list[str] | None = None  # the names of all columns, the dropped ones included
     facts: dict[str, list[str]] | None = None  # of each row, such as its "sub" or "run"
     titles: list[str] | None = None  # all words that tell the rows apart, should they be maps
     timed_columns: bool = False  # the header held times
     indexed: bool = False  # a column counted the rows
-    skipped_rows: int = 0  # that this column passes over
-    empty_rows: list[int] | None = None  # their places, had they been kept
+    skipped_rows: int = 0  # how many rows that count leaves out
+    empty_rows: list[int] | None = None  # the indices of empty rows, had they been kept
     open_ended: bool = False  # each line ends in a separator, or else in a region without values
     notes: list[str] = field(default_factory=list)  # what was guessed or dropped
 
 
 def are_labels(numbers: np.ndarray) -> bool:
-    """Distinct whole numbers."""
+    """Tell whether these could be an atlas's labels: distinct whole numbers, none negative."""
     return _are_whole(numbers) and len(set(numbers.tolist())) == len(numbers)
 
 
@@ -60,68 +76,82 @@ def _are_whole(numbers: np.ndarray) -> bool:
 
 
 def is_counter(column: np.ndarray) -> bool:
-    """Frame numbers or times: even steps, except where frames were taken out."""
+    """Tell whether these are frame numbers or times: even steps, but for frames taken out."""
     steps = np.diff(column)
     if len(steps) < 3 or not (steps > 0).all():
         return False
-    if (
-        len(steps) > 6
-        and np.ptp(column - np.linspace(column[0], column[-1], len(column))) < 0.3 * steps.mean()
-    ):
+    straight_line = np.linspace(column[0], column[-1], len(column))
+    if len(steps) > 6 and np.ptp(column - straight_line) < 0.3 * steps.mean():
         return True  # rounded times
     multiples = steps / steps.min()
     return bool(np.abs(multiples - multiples.round()).max() < 0.02 and np.median(multiples) < 1.5)
 
 
-def without_margins(
-    values: np.ndarray, header: list[str] | None, words: dict[int, list[str]]
+def separate_metadata(
+    values: np.ndarray, header: list[str] | None, text_columns: dict[int, list[str]]
 ) -> Matrix:
-    """words: the cells of each column of text."""
-    names = [name.removesuffix(".0") for name in header] if header else ["?"] * values.shape[1]
-    roles = _roles(values, names, words)
-    kept = [i for i in range(len(names)) if i not in roles]
-    cells = {i: words.get(i) or _as_text(values[:, i]) for i in sorted(roles)}
-    facts = _facts(names, roles, cells, words)
-    others = {i: role for i, role in roles.items() if facts.get(i) != "sub"}
-    counters = [values[:, i] for i in others if roles[i] != "fact" and is_counter(values[:, i])]
-    naming = sorted((i in words, i) for i in others if roles[i] == "rows")
-    is_dump = any(roles[i] == "index" for i in words)  # AFNI's File and Sub-brick
-    rows = cells[naming[-1][1]] if naming and not is_dump else None
-    telling = [
-        words[i] for i in sorted(others) if i in words and _tells_maps_apart(names[i], words[i])
+    """Split a table into the columns that hold data, and what the other columns say.
+
+    Args:
+        values: The whole table as (rows, columns), with NaN in columns of text.
+        header: The name of every column, if the table has a header.
+        text_columns: The cells of each column of text, by its index.
+    """
+    names = (
+        [name.removesuffix(".0") for name in header] if header else [NO_HEADER] * values.shape[1]
+    )
+    roles = _assign_roles(values, names, text_columns)
+    cells = {i: text_columns.get(i) or _as_text(values[:, i]) for i in sorted(roles)}
+    fact_keys = _fact_keys(names, roles, cells, text_columns)
+    impersonal = [i for i in sorted(roles) if fact_keys.get(i) != "sub"]
+    counters = [
+        values[:, i] for i in impersonal if roles[i] != _Role.FACT and is_counter(values[:, i])
     ]
-    if telling and rows and rows not in telling:
-        telling.insert(0, rows)
-    timed = _are_times([names[i] for i in kept])
+
+    row_names = None
+    naming_columns = [i for i in impersonal if roles[i] == _Role.ROW_NAMES]
+    is_afni_dump = any(roles[i] == _Role.INDEX for i in text_columns)  # its File and Sub-brick
+    if naming_columns and not is_afni_dump:
+        row_names = cells[max(naming_columns, key=lambda i: (i in text_columns, i))]
+    title_columns = [
+        cells[i] for i in impersonal if i in text_columns and _tells_maps_apart(names[i], cells[i])
+    ]
+    if title_columns and row_names and row_names not in title_columns:
+        title_columns.insert(0, row_names)
+
+    data_columns = [i for i in range(len(names)) if i not in roles]
+    data_names = [names[i] for i in data_columns]
+    header_holds_times = _are_times(data_names)
     return Matrix(
-        values[:, kept],
-        None if timed else header and [names[i] for i in kept],
-        rows,
-        header,
-        {key: cells[i] for i, key in facts.items()} or None,
-        [" ".join(row) for row in zip(*telling, strict=True)] or None,
-        timed_columns=timed,
+        values=values[:, data_columns],
+        columns=data_names if header and not header_holds_times else None,
+        rows=row_names,
+        header=header,
+        facts={key: cells[i] for i, key in fact_keys.items()} or None,
+        titles=[" ".join(row) for row in zip(*title_columns, strict=True)] or None,
+        timed_columns=header_holds_times,
         indexed=bool(counters),
-        skipped_rows=max(map(_skipped, counters), default=0),
-        notes=_notes(names, roles | dict.fromkeys(facts, "fact"), timed),
+        skipped_rows=max(map(_count_skipped, counters), default=0),
+        notes=_notes(names, roles | dict.fromkeys(fact_keys, _Role.FACT), header_holds_times),
     )
 
 
-def _notes(names: list[str], roles: dict[int, str], timed: bool) -> list[str]:
-    def called(i: int) -> str:
-        return f"column {i + 1}" if names[i] in ("", "?") else names[i]
+def _notes(names: list[str], roles: dict[int, _Role], header_holds_times: bool) -> list[str]:
+    def display_name(i: int) -> str:
+        return f"column {i + 1}" if names[i] in ("", NO_HEADER) else names[i]
 
     notes = []
     for role, meaning in DROPPED_AS.items():
-        if dropped := [called(i) for i in sorted(roles) if roles[i] == role]:
+        if dropped := [display_name(i) for i in sorted(roles) if roles[i] == role]:
             notes.append(
                 f"Columns taken as {meaning}, and not as regions: {format_names(dropped, 20)}."
             )
-    if kept := [called(i) for i in _named_roles(tuple(names)) if i not in roles]:
+    if regions := [display_name(i) for i in _roles_by_name(tuple(names)) if i not in roles]:
         notes.append(
-            f"Columns kept as regions by their values, despite their names: {format_names(kept)}."
+            f"Columns kept as regions by their values, despite their names: "
+            f"{format_names(regions)}."
         )
-    if timed:
+    if header_holds_times:
         notes.append("The header is taken as the times of frames.")
     return notes
 
@@ -130,59 +160,75 @@ def _as_text(column: np.ndarray) -> list[str]:
     return [f"{x:.15g}" if np.isfinite(x) else "" for x in column]
 
 
-def _facts(
+def _fact_keys(
     names: list[str],
-    roles: dict[int, str],
+    roles: dict[int, _Role],
     cells: dict[int, list[str]],
-    words: dict[int, list[str]],
+    text_columns: dict[int, list[str]],
 ) -> dict[int, str]:
-    """The key of each column of facts. Identifiers that could be regions' are people's only if
-    they repeat, or if the header names the regions."""
-    facts = {i: key_of(names[i]) for i in cells if roles[i] == "fact"}
+    """Return the key, such as "sub" or "run", of each column of facts.
+
+    Identifiers that could as well be regions' are people's only if they repeat, or if the header
+    already names the regions.
+    """
+    keys = {i: key_of(names[i]) for i in cells if roles[i] == _Role.FACT}
+    if "sub" in keys.values():
+        return keys
     regions = [name for i, name in enumerate(names) if i not in roles]
-    are_named = bool(regions) and not re.fullmatch(r"\?|\D{0,6}[\d.]+", regions[-1])
+    regions_are_named = bool(regions) and not re.fullmatch(r"\?|\D{0,6}[\d.]+", regions[-1])
     for i, column in cells.items():
-        key = column_key(names[i])
-        by_text = i in words and (
-            key in ("patient", "person") or all(map(PERSON.fullmatch, column))
-        )
-        if (MAYBE_PERSON.fullmatch(key) or by_text) and "sub" not in facts.values():
-            facts |= {i: "sub"} if are_named or len(set(column)) < len(column) else {}
-    return facts
+        has_repeats = len(set(column)) < len(column)
+        if _may_name_people(names[i], column, i in text_columns) and (
+            regions_are_named or has_repeats
+        ):
+            return keys | {i: "sub"}
+    return keys
+
+
+def _may_name_people(name: str, cells: list[str], is_text: bool) -> bool:
+    key = column_key(name)
+    if MAYBE_PERSON.fullmatch(key):
+        return True
+    return is_text and (key in ("patient", "person") or all(map(PERSON.fullmatch, cells)))
 
 
 def _tells_maps_apart(name: str, cells: list[str]) -> bool:
-    is_aside = key_of(name) in NOT_ABOUT_THE_MAP or INDEX.fullmatch(column_key(name))
-    return len(set(cells)) > 1 and not is_aside
+    is_irrelevant = key_of(name) in NOT_ABOUT_THE_MAP or INDEX.fullmatch(column_key(name))
+    return len(set(cells)) > 1 and not is_irrelevant
 
 
-def _roles(values: np.ndarray, names: list[str], words: dict[int, list[str]]) -> dict[int, str]:
-    """For each column that is no region: "index", "rows" (their names), "fact" or "other"."""
-    roles = dict.fromkeys(words, "other")
-    rising = np.flatnonzero((values[1:4] > values[: len(values[1:4])]).all(0)).tolist()
-    roles |= {i: "index" for i in rising if is_counter(values[:, i])}
-    for i, role in _named_roles(tuple(names)).items():
-        if i in words:
-            roles[i] = role if role in ("index", "fact") else "other"
-        elif _is_region(values, i, names, words):
+def _assign_roles(
+    values: np.ndarray, names: list[str], text_columns: dict[int, list[str]]
+) -> dict[int, _Role]:
+    """Return the role of each column that is not a region."""
+    roles = dict.fromkeys(text_columns, _Role.OTHER)
+    rises_at_first = (values[1:4] > values[: len(values[1:4])]).all(0)  # spares most the full test
+    for i in np.flatnonzero(rises_at_first).tolist():
+        if is_counter(values[:, i]):
+            roles[i] = _Role.INDEX
+    for i, role in _roles_by_name(tuple(names)).items():
+        if i in text_columns:
+            roles[i] = role if role in (_Role.INDEX, _Role.FACT) else _Role.OTHER
+        elif _is_region(values, i, names, has_text=bool(text_columns)):
             continue
-        elif confirmed := _confirmed(role, column_key(names[i]), values[:, i]):
+        elif confirmed := _confirm_role(role, column_key(names[i]), values[:, i]):
             roles[i] = confirmed
-    for i, name in enumerate(names[:-1]):  # the margin on the left
-        names_rows = bool(ROW_NAME.fullmatch(column_key(name)))
-        if i in words:
-            roles[i] = "rows" if names_rows or roles[i] == "other" else roles[i]
-        elif names_rows and are_labels(values[:, i]) and _stands_out(values, i, name):
-            roles[i] = "rows"
+    for i, name in enumerate(names[:-1]):  # row names stand to the left of the first region
+        may_name_rows = bool(ROW_NAME.fullmatch(column_key(name)))
+        if i in text_columns:
+            if may_name_rows or roles[i] == _Role.OTHER:
+                roles[i] = _Role.ROW_NAMES
+        elif may_name_rows and are_labels(values[:, i]) and _stands_out(values, i, name):
+            roles[i] = _Role.ROW_NAMES
         elif i not in roles:
             break
     return roles
 
 
-def _is_region(values: np.ndarray, i: int, names: list[str], words: dict[int, list[str]]) -> bool:
+def _is_region(values: np.ndarray, i: int, names: list[str], has_text: bool) -> bool:
     """Whether a column with a name such as Age or Sub fluctuates as the regions beside it do."""
     column = values[np.isfinite(values[:, i]), i]
-    rows_are_scans = bool(words) or "sub" in (key_of(names[0]), *map(_sure_key, names))
+    rows_are_scans = has_text or _has_person_column(names)
     if rows_are_scans or len(column) < 8 or np.mean(np.diff(column) < 0) < 0.25:
         return False
     if column.min() < 0 and len(np.unique(column)) > 3:  # no time, count or age is negative
@@ -192,41 +238,45 @@ def _is_region(values: np.ndarray, i: int, names: list[str], words: dict[int, li
     return is_whole_table and i > 0 and column_key(names[i]) in MAYBE_REGION
 
 
-def _sure_key(name: str) -> str:
-    return "" if column_key(name) in MAYBE_REGION else key_of(name)
+def _has_person_column(names: list[str]) -> bool:
+    """Sub means a person only in the first column. Elsewhere it may be the subiculum."""
+    others = [name for name in names[1:] if column_key(name) not in MAYBE_REGION]
+    return "sub" in map(key_of, [names[0], *others])
 
 
-def _confirmed(role: str, name: str, column: np.ndarray) -> str | None:
-    """Sub may be the subiculum and T a region: their numbers must suit the role too."""
-    known = column[np.isfinite(column)]
-    if role == "index" or name == "age":
+def _confirm_role(role: _Role, name: str, column: np.ndarray) -> _Role | None:
+    """Check a name's role against the values, since Sub may be the subiculum and T a region."""
+    measured = column[np.isfinite(column)]
+    if role == _Role.INDEX or name == "age":
         return role
-    if not known.any() and name in MAYBE_REGION:
+    if not measured.any() and name in MAYBE_REGION:
         return None
-    if role == "maybe index" and len(known):
-        return "index" if _counts(known) else None
-    if role == "fact" and _are_whole(np.abs(known)):
+    if not len(measured):
+        return _Role.OTHER
+    if role == _Role.MAYBE_INDEX:
+        return _Role.INDEX if _may_be_index(measured) else None
+    if role == _Role.FACT and _are_whole(np.abs(measured)):
         return role
-    return "other" if not len(known) or _are_whole(known) else None
+    return _Role.OTHER if _are_whole(measured) else None
 
 
 @lru_cache(maxsize=8)  # a cohort's files share their header
-def _named_roles(names: tuple[str, ...]) -> dict[int, str]:
+def _roles_by_name(names: tuple[str, ...]) -> dict[int, _Role]:
     roles = {}
     for i, name in enumerate(names):
         if INDEX.fullmatch(column_key(name)):
-            roles[i] = "index"
+            roles[i] = _Role.INDEX
         elif key_of(name) in FACTS:
-            roles[i] = "fact"
+            roles[i] = _Role.FACT
         elif MAYBE_PERSON.fullmatch(column_key(name)):
-            roles[i] = "other"
-        elif name != "?" and MAYBE_INDEX.fullmatch(column_key(name)):
-            roles[i] = "maybe index"
+            roles[i] = _Role.OTHER
+        elif name != NO_HEADER and MAYBE_INDEX.fullmatch(column_key(name)):
+            roles[i] = _Role.MAYBE_INDEX
     return roles
 
 
-def _counts(column: np.ndarray) -> bool:
-    """Whole numbers, or times that rise but for a few fresh starts."""
+def _may_be_index(column: np.ndarray) -> bool:
+    """Whether these are whole numbers, or times that rise but for a few fresh starts."""
     return _are_whole(column) or bool(len(column) < 2 or np.mean(np.diff(column) > 0) >= 0.9)
 
 
@@ -234,16 +284,16 @@ def _stands_out(values: np.ndarray, i: int, name: str) -> bool:
     """Without a header, whole numbers are labels only as a count or beside other numbers."""
     rest = values[:, i + 1 :]
     beside_fractions = len(values) > 1 and np.mean(np.nan_to_num(rest) % 1 > 0) > 0.5
-    return name != "?" or is_counter(values[:, i]) or bool(beside_fractions)
+    return name != NO_HEADER or is_counter(values[:, i]) or bool(beside_fractions)
 
 
-def _skipped(counter: np.ndarray) -> int:
+def _count_skipped(counter: np.ndarray) -> int:
     steps = np.diff(counter)
     return int((steps / steps.min()).round().sum()) - len(steps)
 
 
 def _are_times(names: list[str]) -> bool:
-    """Such as 0, 0.72, 1.44 or 0, 2, 4; labels are whole, and start above 0 or count by 1."""
+    """Whether these run like 0, 0.72, 1.44 or 0, 2, 4. Labels start above 0, or count by 1."""
     are_whole = all(map(str.isdigit, names))
     if len(names) < 4 or number(names[1]) is None or (are_whole and names[0] != "0"):
         return False

@@ -1,4 +1,4 @@
-"""Empty rows and last columns of text files: data without values if the cohort shows it."""
+"""Deciding from the whole cohort whether a text file's empty rows and last column are data."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,41 +6,49 @@ from dataclasses import replace
 
 import numpy as np
 
-from counterbold.io.guesses import noted
 from counterbold.io.recording import Recording
 
 
-def with_last_regions(recordings: Sequence[Recording], regions: int | None) -> list[Recording]:
-    """A separator at the end of each line stands before a region if that makes the width right."""
-    closed = {r.shape[-1] for r in recordings if not r.open_ended and r.shape}
-    opened = {r.shape[-1] for r in recordings if r.open_ended}
-    right = ({regions} if regions else closed) - opened
+def restore_last_regions(recordings: Sequence[Recording], n_regions: int | None) -> list[Recording]:
+    """Add an empty last region where each line ends in a separator, if the width then fits.
 
-    def padded(r: Recording) -> Recording:
-        values = np.c_[np.asarray(r.values), np.full(r.shape[0], np.nan)]
+    It must fit the atlas's `n_regions` or, without an atlas, the files that have no such separator.
+    """
+    if n_regions:
+        expected_widths = {n_regions}
+    else:
+        expected_widths = {r.shape[-1] for r in recordings if not r.open_ended and r.shape}
+    expected_widths -= {r.shape[-1] for r in recordings if r.open_ended}
+
+    def restore(recording: Recording) -> Recording:
+        if not recording.open_ended or recording.shape[-1] + 1 not in expected_widths:
+            return recording
+        values = np.c_[np.asarray(recording.values), np.full(recording.shape[0], np.nan)]
         note = "A separator at the end of each line is taken as a last region without values."
-        return noted(replace(r, values=values), note)
+        return replace(recording, values=values).with_notes(note)
 
-    return [padded(r) if r.open_ended and r.shape[-1] + 1 in right else r for r in recordings]
+    return list(map(restore, recordings))
 
 
-def with_empty_frames(recordings: Sequence[Recording]) -> list[Recording]:
-    """Empty rows are censored frames if they make scans equally long that otherwise are not."""
-    without = Counter(r.shape[0] for r in recordings)
-    counting = Counter(map(_rows, recordings))
+def restore_empty_frames(recordings: Sequence[Recording]) -> list[Recording]:
+    """Take a file's empty rows as censored frames, if that gives it the length of more scans."""
+    lengths_without = Counter(r.shape[0] for r in recordings)
+    lengths_with = Counter(map(_length_with_empty_rows, recordings))
 
-    def settled(r: Recording) -> Recording:
-        if not r.empty_rows:
-            return r
-        if r.censored is not None or counting[_rows(r)] <= without[r.shape[0]]:
+    def restore(recording: Recording) -> Recording:
+        if not recording.empty_rows:
+            return recording
+        length = _length_with_empty_rows(recording)
+        fits_better = lengths_with[length] > lengths_without[recording.shape[0]]
+        if recording.censored is not None or not fits_better:
             note = "Empty rows are passed over, not taken for frames."
-            return replace(r, notes=[note, *r.notes])  # first, since frames may be lost
-        flags = np.isin(np.arange(_rows(r)), r.empty_rows)
+            return replace(recording, notes=[note, *recording.notes])  # first: frames may be lost
+        censored = np.isin(np.arange(length), recording.empty_rows).tolist()
         note = "Empty rows are taken as censored frames, which gives the other scans' length."
-        return noted(replace(r, censored=flags.tolist(), empty_rows=None), note)
+        return replace(recording, censored=censored, empty_rows=None).with_notes(note)
 
-    return [settled(r) for r in recordings]
+    return list(map(restore, recordings))
 
 
-def _rows(r: Recording) -> int:
-    return r.shape[0] + len(r.empty_rows or ())
+def _length_with_empty_rows(recording: Recording) -> int:
+    return recording.shape[0] + len(recording.empty_rows or ())

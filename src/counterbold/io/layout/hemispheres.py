@@ -1,4 +1,4 @@
-"""Tables and arrays that hold one hemisphere each, joined with the left first."""
+"""Joining tables and arrays that hold one hemisphere each, with the left first."""
 
 import re
 from collections import defaultdict
@@ -16,40 +16,45 @@ from counterbold.io.parsing.formats import DENSE
 from counterbold.io.recording import OnDisk, Recording
 
 # A bare "left" or "L" may as well be the hand that moved.
-SURELY_HALF = re.compile(
+HEMISPHERE_MARK = re.compile(
     r"(?:^|[._-])(?:hemi[-_]?[lr]|cortex_?[lr]|[lr]h(?![^._-]))", re.IGNORECASE
 )
 
 
-def join_halves(
+def join_hemispheres(
     recordings: list[Recording],
-    upright: Callable[[list[Recording]], list[Recording]],
+    orient: Callable[[list[Recording]], list[Recording]],
     atlas: Atlas | None,
     excluded: list[Exclusion],
 ) -> list[Recording]:
-    """upright: puts the regions of one hemisphere's recordings on their last axis."""
-    sides = [_side(r) for r in recordings]
-    if not {"L", "R"} <= set(sides):
+    """Join each left recording with its right one. One without a partner goes to `excluded`.
+
+    `orient` puts the regions of one hemisphere's recordings on their last axis.
+    """
+    by_side = defaultdict(list)
+    for recording in recordings:
+        by_side[_side(recording)].append(recording)
+    if not (by_side["L"] and by_side["R"]):
         return recordings
     pairs: dict[tuple, list[Recording]] = defaultdict(list)
     for side in "LR":
-        for r in upright([r for r, own in zip(recordings, sides, strict=True) if own == side]):
-            pairs[r.path.parent, without_hemisphere(r.path), r.key, r.item].append(r)
-    joined = [r for r, side in zip(recordings, sides, strict=True) if not side]
+        for half in orient(by_side[side]):
+            pairs[half.path.parent, without_hemisphere(half.path), half.key, half.item].append(half)
+    joined = by_side[None]
     for halves in pairs.values():
         try:
-            joined.append(_joined(halves, atlas))
+            joined.append(_join_pair(halves, atlas))
         except InputError as error:
             excluded += [Exclusion(r.where, str(error)) for r in halves]
     return joined
 
 
-def _side(r: Recording) -> str | None:
-    is_half = SURELY_HALF.search(r.path.name) and ending(r.path) not in DENSE
-    return hemisphere(r.path) if is_half else None
+def _side(recording: Recording) -> str | None:
+    is_half = HEMISPHERE_MARK.search(recording.path.name) and ending(recording.path) not in DENSE
+    return hemisphere(recording.path) if is_half else None
 
 
-def _joined(halves: list[Recording], atlas: Atlas | None) -> Recording:
+def _join_pair(halves: list[Recording], atlas: Atlas | None) -> Recording:
     if len(halves) != 2:
         raise InputError("its other hemisphere is missing")
     left, right = halves
@@ -59,7 +64,7 @@ def _joined(halves: list[Recording], atlas: Atlas | None) -> Recording:
         left,
         name=without_hemisphere(left.path) + left.name.removeprefix(stem(left.path)),
         values=_side_by_side(left, right),
-        columns=_columns(left, right, atlas),
+        columns=_joined_columns(left, right, atlas),
         upright=True,
         notes=[
             *left.notes,
@@ -70,24 +75,30 @@ def _joined(halves: list[Recording], atlas: Atlas | None) -> Recording:
 
 
 def _side_by_side(left: Recording, right: Recording) -> np.ndarray | OnDisk:
-    def joined(_: object = None) -> np.ndarray:
+    def concatenate(_: object = None) -> np.ndarray:
         return np.concatenate([np.asarray(left.values), np.asarray(right.values)], -1)
 
     shape = (*left.shape[:-1], left.shape[-1] + right.shape[-1])
-    return OnDisk(left.values.file, shape, joined) if isinstance(left.values, OnDisk) else joined()
+    if isinstance(left.values, OnDisk):
+        return OnDisk(left.values.file, shape, view=concatenate)
+    return concatenate()
 
 
-def _columns(left: Recording, right: Recording, atlas: Atlas | None) -> list[str] | None:
-    ours, theirs = left.columns or [], right.columns or []
-    if ours and theirs and not set(ours) & set(theirs):
-        return [*ours, *theirs]
+def _joined_columns(left: Recording, right: Recording, atlas: Atlas | None) -> list[str] | None:
+    """Name the joined columns by the two headers, or else by the atlas's two hemispheres."""
+    left_names = left.columns or []
+    right_names = right.columns or []
+    if left_names and right_names and not set(left_names) & set(right_names):
+        return [*left_names, *right_names]
     if header_of(left) and header_of(right):
-        return [*(f"L_{name}" for name in ours), *(f"R_{name}" for name in theirs)]
+        return [*(f"L_{name}" for name in left_names), *(f"R_{name}" for name in right_names)]
     names = atlas.names if atlas else []
-    lefts, rights = ([name for name in names if side in name_key(name).split()] for side in "lr")
-    if lefts and (len(lefts), len(rights)) != (left.shape[-1], right.shape[-1]):
+    atlas_left, atlas_right = (
+        [name for name in names if side in name_key(name).split()] for side in "lr"
+    )
+    if atlas_left and (len(atlas_left), len(atlas_right)) != (left.shape[-1], right.shape[-1]):
         raise InputError(
             f"its hemispheres have {left.shape[-1]} and {right.shape[-1]} regions, and the atlas's "
-            f"{len(lefts)} and {len(rights)}"
+            f"{len(atlas_left)} and {len(atlas_right)}"
         )
-    return [*lefts, *rights] or None
+    return [*atlas_left, *atlas_right] or None

@@ -1,4 +1,4 @@
-"""One ordered list of regions for all scans. Columns are matched by name or label."""
+"""Matching every scan's columns, by name or by label, to one ordered list of regions."""
 
 import re
 from collections import Counter
@@ -23,14 +23,16 @@ Header = tuple[str, ...]
 
 @dataclass
 class Alignment:
+    """A cohort's regions, and the index among them of each column of its files."""
+
     regions: tuple[str, ...]
     atlas: Atlas | None = None
-    places: dict[Header, list[int]] = field(default_factory=dict)  # of each column, by header
-    unnamed_places: dict[int, list[int]] = field(default_factory=dict)  # by number of columns
+    places: dict[Header, list[int]] = field(default_factory=dict)  # by the file's header
+    unnamed_places: dict[int, list[int]] = field(default_factory=dict)  # by the file's width
     notes: list[str] = field(default_factory=list)
 
     def apply(self, recording: Recording) -> np.ndarray:
-        """Its values, with a column per region and NaN in those that it lacks."""
+        """Return a recording's values as (..., regions), with NaN in the regions that it lacks."""
         values = np.asarray(recording.values, float)
         header = header_of(recording)
         places = self.places.get(header or ()) or self.unnamed_places.get(values.shape[-1])
@@ -41,15 +43,20 @@ class Alignment:
         return aligned
 
 
-def header_of(r: Recording) -> Header | None:
-    """A count from 0 gives positions, not labels; so does one from 1, unless the format says so."""
-    if not r.columns or ((r.columns[0] == "0" or not r.labelled) and is_count(r.columns)):
+def header_of(recording: Recording) -> Header | None:
+    """Return the names of a recording's columns, or None if they only count positions.
+
+    A count from 0 is always positions. A count from 1 is labels only if the format says so.
+    """
+    columns = recording.columns
+    if not columns:
         return None
-    return tuple(r.columns)
+    may_be_positions = columns[0] == "0" or not recording.labelled
+    return None if may_be_positions and is_count(columns) else tuple(columns)
 
 
-def trusting_numbers(recordings: list[Recording]) -> list[Recording]:
-    """If one header skips a number, the others' 1, 2, 3 are labels too."""
+def mark_numbers_as_labels(recordings: list[Recording]) -> list[Recording]:
+    """Take headers of 1, 2, 3 for atlas labels, if another file's header skips a number."""
     headers = {header_of(r) for r in recordings}
     if not any(header and all(map(str.isdigit, header)) for header in headers):
         return recordings
@@ -58,62 +65,72 @@ def trusting_numbers(recordings: list[Recording]) -> list[Recording]:
     ]
 
 
-def named_in_order(r: Recording, order: Atlas) -> Recording:
-    """Columns without names, or with only the labels of `order`, take its names."""
-    header = _header_for(r, order)
+def named_in_order(recording: Recording, order: Atlas) -> Recording:
+    """Give the names of `order` to columns that have none, or only its label numbers."""
+    header = _header_for(recording, order)
     if header is None:
-        places = _unnamed_places(order).get(r.shape[-1])
+        places = _unnamed_places(order).get(recording.shape[-1])
         if places is None:
             raise InputError(
-                f"{r.where} has {r.shape[-1]} regions; {order.source} names {len(order)}."
+                f"{recording.where} has {recording.shape[-1]} regions; {order.source} names "
+                f"{len(order)}."
             )
-        return replace(r, columns=[order.names[i] for i in places], labelled=True)
-    name_of = dict(zip(order.labels, order.names, strict=True))
-    if _are_numbers(header) and all(_label(column) in name_of for column in header):
-        return replace(r, columns=[name_of[_label(column)] for column in header], labelled=True)
-    return r
+        return replace(recording, columns=[order.names[i] for i in places], labelled=True)
+    name_by_label = dict(zip(order.labels, order.names, strict=True))
+    if _are_numbers(header) and all(_label(column) in name_by_label for column in header):
+        return replace(
+            recording, columns=[name_by_label[_label(column)] for column in header], labelled=True
+        )
+    return recording
 
 
-def align(recordings: Sequence[Recording], atlas: Atlas | None, is_series: bool) -> Alignment:
+def align(recordings: Sequence[Recording], atlas: Atlas | None, has_time: bool) -> Alignment:
+    """Match all recordings' columns to the atlas's regions, or else to the commonest header.
+
+    Raises an InputError if a recording has other regions than the rest.
+    """
     headers = [_header_for(r, atlas) for r in recordings]
-    examples = {
+    examples = {  # the first recording with each header
         header: r for header, r in zip(headers[::-1], recordings[::-1], strict=True) if header
     }
     unnamed = [r for r, header in zip(recordings, headers, strict=True) if not header]
-    shapes = [r.shape[1:] if is_series else r.shape for r in unnamed]
+    shapes = [r.shape[1:] if has_time else r.shape for r in unnamed]
     if not examples and not atlas:
-        usual = Counter(shapes).most_common(1)[0][0]
-        _require_shapes(unnamed, shapes, [usual], "other scans have")
-        return Alignment(numbered(int(np.prod(usual))))
+        usual_shape = Counter(shapes).most_common(1)[0][0]
+        _require_shapes(unnamed, shapes, [usual_shape], "other scans have")
+        return Alignment(numbered(int(np.prod(usual_shape))))
 
     commonest = [header for header, _ in Counter(filter(None, headers)).most_common()]
-    alignment = _by_name(commonest, examples, atlas)
+    alignment = _align_by_name(commonest, examples, atlas)
     if alignment.atlas:
         alignment.unnamed_places = _unnamed_places(alignment.atlas)
     widths = alignment.unnamed_places or [len(alignment.regions)]
-    owner = f"{atlas.source} has" if atlas else "other scans have"
-    _require_shapes(unnamed, shapes, [(width,) for width in widths], owner)
+    reference = f"{atlas.source} has" if atlas else "other scans have"
+    _require_shapes(unnamed, shapes, [(width,) for width in widths], reference)
     if atlas:
-        numbers_only = [
+        only_numbered = [
             r for header, r in examples.items() if _are_numbers(header) and [*header] != atlas.names
         ]
-        _require_one_order([*unnamed, *numbers_only], atlas)
+        _require_one_order([*unnamed, *only_numbered], atlas)
     alignment.notes += [_order_note(width, alignment) for (width,) in sorted(set(shapes))]
-    alignment.notes += dict.fromkeys(atlas.notes if atlas else ())
+    if atlas:
+        alignment.notes += dict.fromkeys(atlas.notes)
     return alignment
 
 
-def _header_for(r: Recording, atlas: Atlas | None) -> Header | None:
+def _header_for(recording: Recording, atlas: Atlas | None) -> Header | None:
     """ROI_0, ROI_1, ... are positions too if they are as many as the atlas's regions."""
-    header = header_of(r)
-    if not (header and atlas and _label(header[0]) == 0) or atlas.find(header[0]) is not None:
+    header = header_of(recording)
+    if not (header and atlas):
+        return header
+    if _label(header[0]) != 0 or atlas.find(header[0]) is not None:
         return header
     counts_from_0 = [*map(_label, header)] == [*range(len(header))]
     return None if counts_from_0 and len(header) in _unnamed_places(atlas) else header
 
 
 def _unnamed_places(atlas: Atlas) -> dict[int, list[int]]:
-    """By their number: unnamed columns are all of its regions, or all that its image has."""
+    """By the number of unnamed columns, their regions: all, or all that the atlas's image has."""
     in_image = [i for i, region in enumerate(atlas.regions) if not region.is_absent]
     return {len(atlas): list(range(len(atlas))), len(in_image): in_image}
 
@@ -122,12 +139,12 @@ def _require_shapes(
     unnamed: list[Recording],
     shapes: list[tuple[int, ...]],
     allowed: list[tuple[int, ...]],
-    owner: str,
+    reference: str,
 ) -> None:
     for r, shape in zip(unnamed, shapes, strict=True):
         if shape not in allowed:
             raise InputError(
-                f"{r.where} has {format_shape(shape)} regions and {owner} "
+                f"{r.where} has {format_shape(shape)} regions and {reference} "
                 f"{' or '.join(map(format_shape, allowed))}; without names for its columns, they "
                 "cannot be matched."
             )
@@ -151,7 +168,7 @@ def _require_one_order(unnamed: list[Recording], atlas: Atlas) -> None:
 
 
 def _is_glasser(atlas: Atlas) -> bool:
-    """By its file's name, or by having its first area, or one that only it has, on both sides."""
+    """Judge by the file's name, or by areas that are simply called V1 or 55b."""
     if len(atlas) < GLASSER_REGIONS:
         return False
     words = [set(name_key(name).split()) - {"l", "r"} for name in atlas.names]
@@ -159,61 +176,74 @@ def _is_glasser(atlas: Atlas) -> bool:
     return has_its_areas or bool(re.search(r"glasser|mmp", atlas.source, re.IGNORECASE))
 
 
-def _by_name(
+def _align_by_name(
     headers: list[Header], examples: dict[Header, Recording], atlas: Atlas | None
 ) -> Alignment:
-    """Start from the atlas, or else the commonest header; columns that it lacks are added."""
-    known = atlas or Atlas(tuple(Region(_label(name), name) for name in headers[0]))
-    by_label = {label: i for i, label in enumerate(known.labels) if label is not None}
-    extras: dict[str, tuple[int, str]] = {}
-    places, absent = {}, set[int]()
+    """Start from the atlas, or else the commonest header, and append the columns that it lacks."""
+    reference = atlas or Atlas(tuple(Region(_label(name), name) for name in headers[0]))
+    names = list(reference.names)
+    added_by_key: dict[str, int] = {}
+    absent: set[int] = set()
+    places = {}
     for header in headers:
         where = examples[header].where
-        found = [known.find(name) for name in header]
-        by_number = [by_label.get(_label(name) or -1) for name in header]
-        found = [number if i is None else i for i, number in zip(found, by_number, strict=True)]
-        if list(header) == known.names:  # also where a name repeats
-            found = list(range(len(header)))
-        lacking = set(range(len(known))) - set(found)
-        _require_one_atlas(
-            where, header, found, [known.regions[i].name for i in sorted(lacking)], atlas
-        )
-        _require_one_resolution(where, header, known, atlas)
-        if atlas and None in found and _are_numbers(header):
+        matches = _match_columns(header, reference)
+        lacking = set(range(len(reference))) - set(matches)
+        absent |= lacking
+        _require_one_atlas(where, header, matches, [names[i] for i in sorted(lacking)], atlas)
+        _require_one_resolution(where, header, reference, atlas)
+        if atlas and None in matches and _are_numbers(header):
             _require_no_offset(where, header, atlas)
-        places[header] = [
-            extras.setdefault(name_key(name), (len(known) + len(extras), name))[0]
-            if i is None
-            else i
-            for name, i in zip(header, found, strict=True)
-        ]
-        if len(set(places[header])) < len(header):
+        indices = []
+        for name, index in zip(header, matches, strict=True):
+            if index is None:
+                if name_key(name) not in added_by_key:
+                    added_by_key[name_key(name)] = len(names)
+                    names.append(name)
+                index = added_by_key[name_key(name)]
+            indices.append(index)
+        if len(set(indices)) < len(header):
             twice = [name for name, count in Counter(map(name_key, header)).items() if count > 1]
             raise InputError(f"{where} has several columns for one region: {format_names(twice)}.")
-        absent |= lacking
+        places[header] = indices
 
-    added, masked = (
-        [name for _, name in extras.values()],
-        [known.regions[i].name for i in sorted(absent)],
-    )
-    notes = [f"Regions that some files lack are masked there: {format_names(masked)}."] * bool(
-        masked
-    )
-    reference = atlas.source if atlas else "most files"
-    notes += [f"Columns that are not in {reference} are kept: {format_names(added)}."] * bool(added)
-    whole = replace(known, regions=(*known.regions, *(Region(None, name) for name in added)))
-    return Alignment(tuple(whole.names), atlas and whole, places, notes=notes)
+    notes = []
+    if absent:
+        masked = format_names(names[i] for i in sorted(absent))
+        notes.append(f"Regions that some files lack are masked there: {masked}.")
+    added = names[len(reference) :]
+    if added:
+        source = atlas.source if atlas else "most files"
+        notes.append(f"Columns that are not in {source} are kept: {format_names(added)}.")
+    if atlas:
+        atlas = replace(atlas, regions=(*atlas.regions, *(Region(None, name) for name in added)))
+    return Alignment(tuple(names), atlas, places, notes=notes)
+
+
+def _match_columns(header: Header, reference: Atlas) -> list[int | None]:
+    """Return the index of each column's region, by its name or else its label number."""
+    if list(header) == reference.names:  # also where a name repeats
+        return list(range(len(header)))
+    index_by_label = {label: i for i, label in enumerate(reference.labels) if label is not None}
+    matches = []
+    for name in header:
+        index = reference.find(name)
+        if index is None:
+            index = index_by_label.get(_label(name) or -1)  # label 0 is the background
+        matches.append(index)
+    return matches
 
 
 def _require_one_atlas(
-    where: str, header: Header, found: list[int | None], lacking: list[str], atlas: Atlas | None
+    where: str, header: Header, matches: list[int | None], lacking: list[str], atlas: Atlas | None
 ) -> None:
     """Numbers fit any atlas, so more of them must agree than of names."""
-    unknown = [name for name, i in zip(header, found, strict=True) if i is None]
-    shared = len(header) - len(unknown)
-    sizes = len(header), shared + len(lacking)
-    needed = LEAST_SHARED * (max(sizes) if all(map(_label, header)) or not atlas else min(sizes))
-    if shared < needed or (unknown and lacking and not atlas):
+    unknown = [name for name, i in zip(header, matches, strict=True) if i is None]
+    n_shared = len(header) - len(unknown)
+    sizes = len(header), n_shared + len(lacking)
+    is_strict = not atlas or all(map(_label, header))
+    n_needed = LEAST_SHARED * (max(sizes) if is_strict else min(sizes))
+    if n_shared < n_needed or (unknown and lacking and not atlas):
         differences = [
             f"it {verb} {format_names(names, 3)}"
             for verb, names in (("has", unknown), ("lacks", lacking))
@@ -233,22 +263,27 @@ def _require_no_offset(where: str, header: Header, atlas: Atlas) -> None:
         )
 
 
-def _require_one_resolution(where: str, header: Header, known: Atlas, atlas: Atlas | None) -> None:
+def _require_one_resolution(
+    where: str, header: Header, reference: Atlas, atlas: Atlas | None
+) -> None:
     """Schaefer's atlases share names such as Vis_1, but each counts its networks to another end."""
-    own, theirs = _last_numbers(header), _last_numbers(known.names)
-    families = own.keys() & theirs.keys()
-    differing = sorted(family for family in families if own[family] != theirs[family])
-    sizes = sorted([len(header), len(known)])
-    if 2 * len(differing) > len(families) and (differing[2:] or sizes[0] < LEAST_SHARED * sizes[1]):
+    in_file = _last_numbers(header)
+    in_reference = _last_numbers(reference.names)
+    families = in_file.keys() & in_reference.keys()
+    differing = sorted(family for family in families if in_file[family] != in_reference[family])
+    smaller, larger = sorted([len(header), len(reference)])
+    most_differ = len(differing) > len(families) / 2
+    if most_differ and (len(differing) > 2 or smaller < LEAST_SHARED * larger):
         family = differing[0]
         raise InputError(
             f"{where} has other regions than {atlas.source if atlas else 'most scans'}: its "
-            f"{len(header)} count {family!r} up to {own[family]}, and those {len(known)} up to "
-            f"{theirs[family]}."
+            f"{len(header)} count {family!r} up to {in_file[family]}, and those {len(reference)} "
+            f"up to {in_reference[family]}."
         )
 
 
 def _last_numbers(names: Sequence[str]) -> dict[str, int]:
+    """Return the highest number in each family of names, such as 9 for Vis_1 to Vis_9."""
     last: dict[str, int] = {}
     for family, _, number in (name_key(name).rpartition(" ") for name in names):
         if family and number.isdecimal():
@@ -261,5 +296,5 @@ def _are_numbers(header: Header) -> bool:
 
 
 def _label(name: str) -> int | None:
-    found = LABEL.fullmatch(name)
-    return int(found[1]) if found else None
+    match = LABEL.fullmatch(name)
+    return int(match[1]) if match else None

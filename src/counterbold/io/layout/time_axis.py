@@ -1,4 +1,4 @@
-"""Which axis is time. Decided from evidence, never from one shape."""
+"""Deciding which axis of a series is time, from evidence and never from its shape alone."""
 
 import re
 from collections import Counter
@@ -9,97 +9,106 @@ from typing import NamedTuple
 import numpy as np
 
 from counterbold.errors import InputError, format_shape
-from counterbold.io.guesses import noted
 from counterbold.io.names.bids import ending
 from counterbold.io.parsing.formats import DENSE, PARCELS
 from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
 
-LAYOUTS = FRAMES_FIRST, REGIONS_FIRST
-ASK = f"Say which with --layout (layout=) {FRAMES_FIRST} or {REGIONS_FIRST}."
+HOW_TO_CHOOSE = f"Say which with --layout (layout=) {FRAMES_FIRST} or {REGIONS_FIRST}."
 COUNT = re.compile(r"(v|x|var|t|tr|time|frame|vol|volume|col|column)?[_ ]?(\d+)", re.IGNORECASE)
 
 
-class Choice(NamedTuple):
+class _Choice(NamedTuple):
     layout: str
     evidence: str = ""  # if it is a guess
 
 
 def orient(
-    recordings: Sequence[Recording], layout: str | None, regions: int | None
+    recordings: Sequence[Recording], layout: str | None, n_regions: int | None
 ) -> list[Recording]:
-    """The recordings with frames in rows. regions: how many the atlas has, if there is one.
+    """Return the recordings as (frames, regions).
 
-    A file whose format or names show its layout follows them; the others follow the cohort.
+    A file follows the user's `layout`, or else its format, its names or the atlas's `n_regions`.
+    Files that have none of these follow the cohort.
     """
-    stated = [_stated_layout(r, layout, regions) for r in recordings]
-    if open_ones := [r for r, choice in zip(recordings, stated, strict=True) if not choice]:
-        of_cohort = _decide(open_ones, {choice.layout for choice in stated if choice})
-        stated = [choice or of_cohort for choice in stated]
-    return [_turned(r, choice) for r, choice in zip(recordings, stated, strict=True) if choice]
+    choices = [_layout_of_file(r, layout, n_regions) for r in recordings]
+    undecided = [r for r, choice in zip(recordings, choices, strict=True) if not choice]
+    if undecided:
+        fallback = _infer_from_cohort(undecided, {choice.layout for choice in choices if choice})
+        choices = [choice or fallback for choice in choices]
+    return list(map(_put_frames_in_rows, recordings, filter(None, choices)))
 
 
-def _turned(r: Recording, choice: Choice) -> Recording:
+def _put_frames_in_rows(recording: Recording, choice: _Choice) -> Recording:
     if choice.evidence:
         line = "Columns" if choice.layout == REGIONS_FIRST else "Rows"
-        r = noted(r, f"{line} are taken as frames, by {choice.evidence} (--layout).")
-    return r.transposed() if choice.layout == REGIONS_FIRST else r
+        recording = recording.with_notes(
+            f"{line} are taken as frames, by {choice.evidence} (--layout)."
+        )
+    return recording.transposed() if choice.layout == REGIONS_FIRST else recording
 
 
-def _stated_layout(r: Recording, asked: str | None, regions: int | None) -> Choice | None:
-    if r.upright or ending(r.path) in (*DENSE, *PARCELS):
-        return Choice(FRAMES_FIRST)
-    if asked:
-        return Choice(asked)
-    clues = {r.layout: "the format"} if r.layout else {}
-    for layout, names, axis in (
-        (REGIONS_FIRST, r.rows, "rows"),
-        (FRAMES_FIRST, r.columns, "columns"),
-    ):
-        if are_names(names) and not _may_be_times(names or [], axis):
-            clues.setdefault(layout, f"the names of the {axis}")
-    if r.shape.count(regions or 0) == 1 and not (clues and (r.columns or r.rows)):
-        clues.setdefault(LAYOUTS[r.shape[0] == regions], f"the atlas's {regions} regions")
-    if len(clues) > 1:
-        (first, why), (second, why_not) = clues.items()
-        raise InputError(f"{r.where} is {first} by {why}, but {second} by {why_not}. {ASK}")
-    return next((Choice(*clue) for clue in clues.items()), None)
+def _layout_of_file(
+    recording: Recording, layout: str | None, n_regions: int | None
+) -> _Choice | None:
+    if recording.upright or ending(recording.path) in (*DENSE, *PARCELS):
+        return _Choice(FRAMES_FIRST)
+    if layout:
+        return _Choice(layout)
+    clues = {recording.layout: "the format"} if recording.layout else {}
+    rows, columns = recording.rows, recording.columns
+    if rows and are_names(rows) and not all(map(str.isdigit, rows)):  # numbers may be times
+        clues.setdefault(REGIONS_FIRST, "the names of the rows")
+    if columns and are_names(columns) and not _are_even_steps(columns):
+        clues.setdefault(FRAMES_FIRST, "the names of the columns")
+    is_settled_by_names = bool(clues and (columns or rows))
+    if recording.shape.count(n_regions or 0) == 1 and not is_settled_by_names:
+        by_atlas = REGIONS_FIRST if recording.shape[0] == n_regions else FRAMES_FIRST
+        clues.setdefault(by_atlas, f"the atlas's {n_regions} regions")
+    choices = [_Choice(*clue) for clue in clues.items()]
+    if len(choices) > 1:
+        first, second = choices
+        raise InputError(
+            f"{recording.where} is {first.layout} by {first.evidence}, but {second.layout} by "
+            f"{second.evidence}. {HOW_TO_CHOOSE}"
+        )
+    return choices[0] if choices else None
 
 
-def _decide(recordings: Sequence[Recording], of_others: set[str]) -> Choice:
-    rows, columns = (Counter(r.shape[axis] for r in recordings) for axis in (0, 1))
-    clues = dict.fromkeys(of_others, "the other files")
-    if len(rows) > 1 and len(columns) == 1:
+def _infer_from_cohort(recordings: Sequence[Recording], other_layouts: set[str]) -> _Choice:
+    heights = {r.shape[0] for r in recordings}
+    widths = Counter(r.shape[1] for r in recordings)
+    clues = dict.fromkeys(other_layouts, "the other files")
+    if len(heights) > 1 and len(widths) == 1:
         clues[FRAMES_FIRST] = "their number, which alone differs between scans"
     # Widths that vary prove nothing: a masker may have dropped regions from equally long scans.
-    if not of_others:
-        for layout in {layout for r in recordings[:8] for layout in _z_scored(r)}:
+    if not other_layouts:
+        for layout in {layout for r in recordings[:8] for layout in _z_scored_layouts(r)}:
             clues.setdefault(layout, "the axis along which the data are z-scored")
     if len(clues) == 1:
-        return Choice(*clues.popitem())
-    usual = columns.most_common(1)[0][0]
-    for odd in (r for r in recordings if r.shape[1] != usual):
+        return _Choice(*clues.popitem())
+    usual_width = widths.most_common(1)[0][0]
+    if odd := next((r for r in recordings if r.shape[1] != usual_width), None):
         raise InputError(
-            f"{odd.where} has {odd.shape[1]} columns and other scans have {usual}: their "
+            f"{odd.where} has {odd.shape[1]} columns and other scans have {usual_width}: their "
             f"regions differ, or rows are regions (then give --layout {REGIONS_FIRST})."
         )
     raise InputError(
         f"{recordings[0].where} is {format_shape(recordings[0].shape)}, and nothing shows whether "
-        f"rows are frames or regions. {ASK}"
+        f"rows are frames or regions. {HOW_TO_CHOOSE}"
     )
 
 
 def are_names(names: Sequence[str] | None) -> bool:
+    """Tell whether an axis has real names, and not merely a count such as 0, 1, 2."""
     return bool(names and not is_count(names))
 
 
-def _may_be_times(names: Sequence[str], axis: str) -> bool:
-    """Any numbers beside rows; above columns, those in even steps such as 2, 4, 6."""
-    if not all(map(str.isdigit, names)):
+def _are_even_steps(names: Sequence[str]) -> bool:
+    """Whether a header runs like 2, 4, 6, 8, and so may hold times."""
+    if len(names) < 4 or not all(map(str.isdigit, names)):
         return False
     step = int(names[0])
-    return axis == "rows" or (
-        len(names) > 3 and all(int(n) == step * i for i, n in enumerate(names, 1))
-    )
+    return all(int(name) == step * i for i, name in enumerate(names, 1))
 
 
 def is_count(names: Sequence[str]) -> bool:
@@ -112,11 +121,11 @@ def _is_count(names: tuple[str, ...]) -> bool:
     first = COUNT.fullmatch(names[0])
     if not first or int(first[2]) > 1:
         return False
-    found = (COUNT.fullmatch(name) for name in names)
-    return all(f and int(f[2]) == i for i, f in enumerate(found, int(first[2])))
+    matches = map(COUNT.fullmatch, names)
+    return all(match and int(match[2]) == i for i, match in enumerate(matches, int(first[2])))
 
 
-def _z_scored(recording: Recording) -> list[str]:
+def _z_scored_layouts(recording: Recording) -> list[str]:
     """The layouts under which every region has mean 0 and standard deviation 1.
 
     Some files are z-scored across regions instead, so the other axis must not be the smoother one.
@@ -125,7 +134,7 @@ def _z_scored(recording: Recording) -> list[str]:
     roughness = [np.square(np.diff(x, axis=axis)).mean() for axis in (0, 1)]
     return [
         layout
-        for axis, layout in enumerate(LAYOUTS)
+        for axis, layout in enumerate((FRAMES_FIRST, REGIONS_FIRST))
         if np.abs(x.mean(axis)).max() < 0.01
         and np.median(np.abs(x.std(axis) - 1)) < 0.01
         and roughness[axis] < 1.15 * roughness[1 - axis]

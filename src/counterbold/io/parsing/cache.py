@@ -1,4 +1,4 @@
-"""Each file is parsed once, in parallel; its arrays then wait on disk until they are needed."""
+"""Parsing each file once, in parallel, and keeping its arrays on disk until they are needed."""
 
 import glob
 import json
@@ -11,14 +11,16 @@ from dataclasses import replace
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from counterbold.io.images.confounds import confound_files
 from counterbold.io.names.bids import ending
 from counterbold.io.parsing.eviction import USER, Lease
-from counterbold.io.parsing.formats import DENSE, Files, Reading, read
+from counterbold.io.parsing.formats import DENSE, Files, ReadOptions, read_scan
 from counterbold.io.recording import OnDisk, Recording
+from counterbold.io.tables.data_frames import DataFramePath
 from counterbold.runtime.progress import progress, say
 from counterbold.store import PRIVATE, PRIVATE_FOLDER, fingerprint, replacing
 
@@ -30,8 +32,20 @@ DENSE_OPTIONS = ("atlas", "space", "mask", "confounds")
 Outcome = list[Recording] | str  # or why the file cannot be read
 
 
+class _Task(NamedTuple):
+    """A scan to read, and its place in the cache."""
+
+    files: Files
+    options: ReadOptions
+    entry: Path
+    stamp: str  # of the state of the files
+
+
 def cache_folder(use_cache: bool) -> Path:
-    """One in which files can be private, as they hold people's data. Else a temporary one."""
+    """Return the cache's folder, or a temporary one if the cache is off or cannot be private.
+
+    Its files hold people's data, so nobody else may read them.
+    """
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "counterbold"
     folder = Path(os.environ.get("COUNTERBOLD_CACHE") or base)
     with suppress(OSError):
@@ -40,6 +54,11 @@ def cache_folder(use_cache: bool) -> Path:
             if _can_be_private(folder):
                 return folder
             say(f"Nothing is cached, since the disk of {folder} lets others read every file.")
+    return temporary_folder()
+
+
+def temporary_folder() -> Path:
+    """Make an empty private folder, which is removed when Python exits."""
     return Path(tempfile.mkdtemp(dir=_scratch().name))
 
 
@@ -52,64 +71,74 @@ def _can_be_private(folder: Path) -> bool:
 
 @cache
 def _scratch() -> tempfile.TemporaryDirectory[str]:
-    return tempfile.TemporaryDirectory(prefix="counterbold-")  # removed when Python exits
+    return tempfile.TemporaryDirectory(prefix="counterbold-")
 
 
 @cache
 def _readers_version() -> str:
-    """Other readers get other entries, so that two installations can share the folder."""
+    """Fingerprint the readers' code, so that two installations can share the folder."""
     package = Path(__file__).parents[2]
     sources = sorted(file for part in ("io", "data") for file in (package / part).rglob("*.py"))
     return fingerprint(*(file.read_bytes() for file in sources))
 
 
-def _options_key(reading: Reading, dense: bool) -> str:
-    """Of all the options; tables and arrays are read without the `DENSE_OPTIONS`."""
-    if not dense:
-        return fingerprint({k: v for k, v in vars(reading).items() if k not in DENSE_OPTIONS})
+def _options_key(options: ReadOptions, is_dense: bool) -> str:
+    """Fingerprint the options. Tables and arrays are read without the `DENSE_OPTIONS`."""
+    fields = vars(options)
+    if not is_dense:
+        return fingerprint({name: fields[name] for name in fields if name not in DENSE_OPTIONS})
     from importlib.metadata import version
 
-    elements = reading.space and vars(reading.space)
+    elements = vars(options.space) if options.space else None
     libraries = version("nibabel"), version("nilearn")  # they resample and denoise
-    return fingerprint([vars(reading) | {"space": elements}, libraries])
+    return fingerprint([fields | {"space": elements}, libraries])
 
 
-def _inputs(files: Files, reading: Reading) -> list[Path]:
+def _input_files(files: Files, options: ReadOptions) -> list[Path]:
     """All the files that are opened to read a scan."""
-    first, inputs = files[0], list(files)
+    first = files[0]
+    inputs = list(files)
     if ending(first) in DENSE:
         inputs += confound_files(first)
-        inputs += [reading.mask] if reading.mask else []
+        if options.mask:
+            inputs.append(options.mask)
     if ending(first) == ".head":
         inputs += sorted(first.parent.glob(f"{glob.escape(first.stem)}.BRIK*"))
     return inputs
 
 
-def read_all(scans: list[Files], reading: Reading, folder: Path, jobs: int | None) -> list[Outcome]:
-    options_key = cache(partial(_options_key, reading))
-    entries, stamps = [], []
-    for files in scans:
-        options = options_key(ending(files[0]) in DENSE)
-        key = fingerprint([_readers_version(), USER, files, options])
-        entries.append(folder / f"{key}.json")
-        stamps.append(_stamp(_inputs(files, reading)))
+def read_all(
+    scans: list[Files], options: ReadOptions, folder: Path, jobs: int | None
+) -> list[Outcome]:
+    """Return each scan's recordings, or the reason why it cannot be read.
 
-    lease = Lease(folder, {entry.stem: stamp for entry, stamp in zip(entries, stamps, strict=True)})
-    outcomes = dict(enumerate(map(_recall, scans, entries, stamps)))
-    waiting = [i for i, outcome in outcomes.items() if outcome is None]
-    tasks = [(scans[i], reading, entries[i], stamps[i]) for i in waiting]
-    with progress("Reading", len(scans), len(scans) - len(waiting)) as advance:
-        for i, outcome in zip(waiting, _spread(tasks, jobs), strict=True):
+    Scans that the cache in `folder` lacks are parsed, by `jobs` processes, and added to it.
+    """
+    options_key = cache(partial(_options_key, options))
+    tasks = []
+    for files in scans:
+        is_dense = ending(files[0]) in DENSE
+        key = fingerprint([_readers_version(), USER, files, options_key(is_dense)])
+        stamp = _stamp(_input_files(files, options))
+        tasks.append(_Task(files, options, folder / f"{key}.json", stamp))
+
+    lease = Lease(folder, {task.entry.stem: task.stamp for task in tasks})
+    outcomes = list(map(_load_entry, tasks))
+    uncached = [i for i, outcome in enumerate(outcomes) if outcome is None]
+    with progress("Reading", len(scans), len(scans) - len(uncached)) as advance:
+        parsed = _parse_all([tasks[i] for i in uncached], jobs)
+        for i, outcome in zip(uncached, parsed, strict=True):
             outcomes[i] = outcome
             advance(1)
-    readable = (recordings for recordings in outcomes.values() if isinstance(recordings, list))
+    readable = (outcome for outcome in outcomes if isinstance(outcome, list))
     for recording in chain.from_iterable(readable):
         lease.hold_for(recording.values)
     lease.trim()
-    return [outcome or [] for outcome in outcomes.values()]
+    return [outcome or [] for outcome in outcomes]
 
 
 def _stamp(files: list[Path]) -> str:
+    """Fingerprint the files' sizes and times. If these cannot be trusted, the stamp is random."""
     with suppress(OSError):
         states = [file.stat() for file in files]
         if max(state.st_ctime_ns for state in states) < time.time_ns() - SETTLED_NS:
@@ -118,53 +147,65 @@ def _stamp(files: list[Path]) -> str:
     return os.urandom(8).hex()
 
 
-def _spread(tasks: list[tuple[Files, Reading, Path, str]], jobs: int | None) -> Iterator[Outcome]:
-    size = sum(
-        f.stat().st_size for files, *_ in tasks for f in files if f.exists() and f.suffix != ".npy"
-    )
-    if len(tasks) < 2 or jobs == 1 or (jobs is None and size < PARALLEL_BYTES):
-        return (_parse(*task) for task in tasks)
+def _parse_all(tasks: list[_Task], jobs: int | None) -> Iterator[Outcome]:
+    """Parse in this process, unless there is enough work for several."""
+    files = [file for task in tasks for file in task.files]
+    if len(tasks) < 2 or jobs == 1 or any(isinstance(file, DataFramePath) for file in files):
+        return map(_parse, tasks)
+    n_bytes = sum(file.stat().st_size for file in files if file.exists() and file.suffix != ".npy")
+    if jobs is None and n_bytes < PARALLEL_BYTES:
+        return map(_parse, tasks)
     from joblib import Parallel, cpu_count, delayed
 
     workers = Parallel(jobs or min(cpu_count(), MOST_WORKERS), return_as="generator")
-    return workers(delayed(_parse)(*task) for task in tasks)
+    return workers(delayed(_parse)(task) for task in tasks)
 
 
-def _parse(files: Files, reading: Reading, entry: Path, stamp: str) -> Outcome:
+def _parse(task: _Task) -> Outcome:
     try:
-        recordings = read(files, reading)
+        recordings = read_scan(task.files, task.options)
     except MemoryError:
         raise
     except Exception as error:  # each library has its own errors for a broken file
         return " ".join(str(error).split()).rstrip(".") or type(error).__name__
-    if any(isinstance(recording.values, OnDisk) for recording in recordings):
+    is_on_disk = any(isinstance(recording.values, OnDisk) for recording in recordings)
+    if is_on_disk or isinstance(task.files[0], DataFramePath):
         return recordings
-    stored, described = [], []
+    return _save_entry(task, recordings)
+
+
+def _save_entry(task: _Task, recordings: list[Recording]) -> list[Recording]:
+    """Write recordings to the cache, and return them with their values on disk."""
+    on_disk = []
+    descriptions = []
     for i, recording in enumerate(recordings):
-        file = entry.with_name(f"{entry.stem}.{stamp}.{i}.npy")
+        file = task.entry.with_name(f"{task.entry.stem}.{task.stamp}.{i}.npy")
         with replacing(file, PRIVATE) as values_file:
             np.save(values_file, recording.values)
-        stored.append(replace(recording, values=OnDisk(file, recording.shape)))
+        on_disk.append(replace(recording, values=OnDisk(file, recording.shape)))
         values = file.name, recording.shape, file.stat().st_size
-        described.append(vars(recording) | {"path": None, "values": values})
-    with replacing(entry, PRIVATE) as entry_file:
-        entry_file.write(json.dumps({"stamp": stamp, "recordings": described}).encode())
-    return stored
+        descriptions.append(vars(recording) | {"path": None, "values": values})
+    with replacing(task.entry, PRIVATE) as entry_file:
+        entry_file.write(json.dumps({"stamp": task.stamp, "recordings": descriptions}).encode())
+    return on_disk
 
 
-def _recall(files: Files, entry: Path, stamp: str) -> Outcome | None:
-    """An entry that is absent, outdated or damaged is simply read again."""
+def _load_entry(task: _Task) -> Outcome | None:
+    """Return the cached recordings, or None if the entry is absent, outdated or damaged."""
     with suppress(OSError, ValueError):
-        stored, recordings = json.loads(entry.read_bytes()), []
-        if stored["stamp"] != stamp:
+        entry = json.loads(task.entry.read_bytes())
+        if entry["stamp"] != task.stamp:
             return None
-        for fields in stored["recordings"]:
+        recordings = []
+        for fields in entry["recordings"]:
             name, shape, size = fields["values"]
-            os.utime(entry.with_name(name))  # those unused for longest are removed first
-            if entry.with_name(name).stat().st_size != size:
+            file = task.entry.with_name(name)
+            os.utime(file)  # those unused for longest are removed first
+            if file.stat().st_size != size:
                 return None
-            fields |= {"path": files[0], "values": OnDisk(entry.with_name(name), tuple(shape))}
-            fields["item"] = fields["item"] and tuple(fields["item"])
+            fields |= {"path": task.files[0], "values": OnDisk(file, tuple(shape))}
+            if fields["item"]:
+                fields["item"] = tuple(fields["item"])
             recordings.append(Recording(**fields))
         return recordings
     return None

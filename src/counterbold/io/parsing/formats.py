@@ -1,4 +1,4 @@
-"""The formats that hold scans, the reader of each, and the files that are something else."""
+"""The formats that hold scans, the reader of each, and the names of files that are not scans."""
 
 import re
 from dataclasses import dataclass
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from counterbold.data.brain.atlas import Atlas
 from counterbold.errors import InputError
 from counterbold.io.arrays.delimited import read_matrix
+from counterbold.io.arrays.metadata_columns import Matrix
 from counterbold.io.names.bids import ending, stem
 from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
 from counterbold.io.tables.text import SPREADSHEETS
@@ -20,9 +21,11 @@ TABLES = (".tsv", ".csv", ".1d", ".netts", ".txt", *SPREADSHEETS)
 PARCELS = (".ptseries.nii", ".pscalar.nii")
 VOLUMES = (".nii", ".head")
 GIFTI = (".func.gii", ".shape.gii", ".time.gii", ".gii")
-Files = tuple[Path, ...]  # one scan's: a file, or the two hemispheres
 DENSE = (".dtseries.nii", ".dscalar.nii", *VOLUMES, *GIFTI)
 FORMATS = (*ARRAYS, *TABLES, *PARCELS, *DENSE)  # the more exact ones first
+AFNI_LAYOUTS = {".1d": FRAMES_FIRST, ".netts": REGIONS_FIRST}
+
+Files = tuple[Path, ...]  # of one scan: a file, or the two hemispheres
 
 CONNECTIVITY = "a connectivity matrix"
 OTHER_FILES = {
@@ -54,7 +57,7 @@ _ANY_OTHER = re.compile("|".join(OTHER_FILES))
 
 
 @dataclass(frozen=True)
-class Reading:
+class ReadOptions:
     """The options that change what is read from a file."""
 
     variable: str | None = None
@@ -65,7 +68,7 @@ class Reading:
 
 
 def identify(path: Path) -> str | None:
-    """What a file is, if its name shows that it is no scan."""
+    """Say in words what a file is, if its name shows that it is not a scan."""
     name = path.name.lower()
     if not _ANY_OTHER.search(name):
         return None
@@ -73,40 +76,45 @@ def identify(path: Path) -> str | None:
 
 
 def suspected(path: Path) -> str | None:
+    """Say in words what a file may be, if its name casts doubt on its being a scan."""
     name = path.name.lower()
-    return next((what for form, what in SUSPECTED_FILES.items() if re.search(form, name)), None)
+    return next(
+        (what for pattern, what in SUSPECTED_FILES.items() if re.search(pattern, name)), None
+    )
 
 
-def read(files: tuple[Path, ...], reading: Reading) -> list[Recording]:
-    """The libraries behind arrays and images are imported only for their own formats."""
+def read_scan(files: Files, options: ReadOptions) -> list[Recording]:
+    """Read a file, or a pair of hemispheres, with the reader for its format.
+
+    The libraries behind arrays and images are imported only for their own formats.
+    """
     path = files[0]
     if ending(path) in TABLES:
         return [_read_table(path)]
     if ending(path) in ARRAYS:
         from counterbold.io.arrays.named import read_arrays
 
-        return read_arrays(path, reading.variable)
+        return read_arrays(path, options.variable)
     from counterbold.io.images import extraction
 
     if ending(path) in PARCELS:
         return [extraction.read_parcels(path)]
     return [
-        extraction.read_dense(files, reading.atlas, reading.space, reading.mask, reading.confounds)
+        extraction.read_dense(files, options.atlas, options.space, options.mask, options.confounds)
     ]
 
 
 def _read_table(path: Path) -> Recording:
-    table, afni = read_matrix(path), {".1d": FRAMES_FIRST, ".netts": REGIONS_FIRST}
-    columns = set(map(str.lower, table.header or ()))
-    for what, names in OTHER_COLUMNS.items():
-        if names <= columns:
-            raise InputError(f"it is {what}")
-    facts = set(table.facts or ())
-    if "sub" in facts and table.values.shape[1] < (10 if facts & {"age", "sex"} else 2):
-        raise InputError("it is a participants table")
-    layout = REGIONS_FIRST if table.timed_columns else afni.get(ending(path))
+    table = read_matrix(path)
+    _refuse_other_tables(table)
     return Recording(
-        *(path, stem(path), table.values, table.columns, table.rows, ending(path) in afni, layout),
+        path=path,
+        name=stem(path),
+        values=table.values,
+        columns=table.columns,
+        rows=table.rows,
+        labelled=ending(path) in AFNI_LAYOUTS,
+        layout=REGIONS_FIRST if table.timed_columns else AFNI_LAYOUTS.get(ending(path)),
         removed_frames=table.skipped_rows,
         empty_rows=table.empty_rows or None,
         open_ended=table.open_ended,
@@ -114,3 +122,15 @@ def _read_table(path: Path) -> Recording:
         titles=table.titles,
         notes=table.notes,
     )
+
+
+def _refuse_other_tables(table: Matrix) -> None:
+    """Refuse a table whose columns show that it holds confounds, events or participants."""
+    columns = set(map(str.lower, table.header or ()))
+    for what, names in OTHER_COLUMNS.items():
+        if names <= columns:
+            raise InputError(f"it is {what}")
+    facts = set(table.facts or ())
+    fewest_regions = 10 if facts & {"age", "sex"} else 2
+    if "sub" in facts and table.values.shape[1] < fewest_regions:
+        raise InputError("it is a participants table")

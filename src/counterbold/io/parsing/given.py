@@ -6,11 +6,14 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from counterbold.errors import InputError, naming_file
-from counterbold.io.parsing.cache import cache_folder
+from counterbold.io.parsing.cache import temporary_folder
+from counterbold.io.tables.data_frames import DataFramePath
+
+_IMAGE_ENDINGS = {"GiftiImage": ".label.gii", "Cifti2Image": ".dlabel.nii"}
 
 
 class InMemory(Protocol):
-    """A data frame or an image; naming their types would import pandas and nibabel."""
+    """A data frame or an image. Naming their types would import pandas and nibabel."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -19,32 +22,61 @@ class InMemory(Protocol):
 Source = str | Path | InMemory
 
 
-def each_of(given: Any) -> Iterable[Any]:
-    """One source, or a list of them."""
-    is_list = isinstance(given, Iterable) and not (_is_source(given) or isinstance(given, Mapping))
-    return given if is_list else [given]
+def each_of(sources: Any) -> Iterable[Any]:
+    """Return a collection of sources as it is, and a single source in a list."""
+    if _is_source(sources) or isinstance(sources, Mapping) or not isinstance(sources, Iterable):
+        return [sources]
+    return sources
 
 
-def _is_source(given: object) -> bool:
-    return isinstance(given, str | os.PathLike) or any(
-        hasattr(given, method) for method in ("to_csv", "to_filename")
-    )
+def number_data_frames(sources: Any, argument: str) -> list[Any]:
+    """List the sources. Among several, each data frame is named by its position, as in data2.
+
+    With a hyphen, the position would be matched to participant 2.
+    """
+    items = list(each_of(sources))
+    if len(items) == 1:
+        return items
+    return [
+        DataFramePath.of(item, f"{argument}{i}") if _is_data_frame(item) else item
+        for i, item in enumerate(items, 1)
+    ]
 
 
-def as_file(given: Any, what: str) -> Path:
-    """What exists only in memory is written to a temporary file, and read like any other."""
-    if isinstance(given, str | os.PathLike):
-        return Path(given).expanduser()
-    if not _is_source(given):
-        raise InputError(f"{what} must be a file's path, not {type(given).__name__}.")
-    if hasattr(given, "to_csv"):
-        path = cache_folder(use_cache=False) / f"{what}.tsv"
-        given.to_csv(path, sep="\t", na_rep="n/a", index=any(given.index.names))
-        return path
-    if given.get_filename() and getattr(getattr(given, "dataobj", None), "is_proxy", True):
-        return Path(given.get_filename())
-    ending = {"GiftiImage": ".label.gii", "Cifti2Image": ".dlabel.nii"}.get(type(given).__name__)
-    path = cache_folder(use_cache=False) / f"{what}{ending or '.nii'}"
-    with naming_file(f"the image given as {what}"):
-        given.to_filename(path)
+def _is_source(value: object) -> bool:
+    return isinstance(value, str | os.PathLike) or _is_data_frame(value) or _is_image(value)
+
+
+def _is_data_frame(value: object) -> bool:
+    return hasattr(value, "to_csv")
+
+
+def _is_image(value: object) -> bool:
+    return hasattr(value, "to_filename")
+
+
+def as_file(source: Any, argument: str) -> Path:
+    """Return the path under which the readers find a source. Errors name it as `argument`.
+
+    A data frame stays in memory, behind a `DataFramePath`.
+    """
+    if isinstance(source, DataFramePath):
+        return source
+    if isinstance(source, str | os.PathLike):
+        return Path(source).expanduser()
+    if _is_data_frame(source):
+        return DataFramePath.of(source, argument)
+    if _is_image(source):
+        return _image_file(source, argument)
+    raise InputError(f"{argument} must be a file's path, not {type(source).__name__}.")
+
+
+def _image_file(image: Any, argument: str) -> Path:
+    """Return the image's own file, or else a temporary copy that worker processes can open."""
+    values = getattr(image, "dataobj", None)
+    if image.get_filename() and getattr(values, "is_proxy", True):
+        return Path(image.get_filename())
+    path = temporary_folder() / f"{argument}{_IMAGE_ENDINGS.get(type(image).__name__, '.nii')}"
+    with naming_file(f"the image given as {argument}"):
+        image.to_filename(path)
     return path

@@ -1,4 +1,4 @@
-"""Delimited text and spreadsheets as people save them: lines, separators and cells."""
+"""Lines, separators and cells of delimited text and spreadsheets, as people save them."""
 
 import csv
 import gzip
@@ -10,82 +10,87 @@ from pathlib import Path
 
 from counterbold.data import limits
 from counterbold.errors import InputError
+from counterbold.io.tables.data_frames import DATA_FRAME_ENDING, DataFramePath
 
-SPREADSHEETS = (".xlsx", ".xls", ".ods")
+SPREADSHEETS = (".xlsx", ".xls", ".ods", DATA_FRAME_ENDING)  # tables of cells, not of text
 NO_VALUE = frozenset({"", "n/a", "na", "nan", "null", "#n/a", "#div/0!", "#num!", "#value!"})
-# A whole cell in quotes. A lone one is a ditto mark, and opens nothing.
-QUOTED = re.compile(r'"(?<![^,;\t|\r\n]")(?![,;\t|\r\n])(?:[^"]|"")*+"(?![^,;\t|\r\n])')
+# A whole cell in quotes. A lone quote is a ditto mark, and opens nothing.
+_QUOTED_CELL = re.compile(r'"(?<![^,;\t|\r\n]")(?![,;\t|\r\n])(?:[^"]|"")*+"(?![^,;\t|\r\n])')
 
 Line = tuple[int, str]  # its number in the file, from 1, and its text
 
 
 def all_lines(path: Path) -> list[Line]:
-    """A line break within a quoted cell counts as a space."""
+    """Read every line of a table. A line break within a quoted cell counts as a space."""
+    if isinstance(path, DataFramePath):
+        return list(enumerate(map("\t".join, path.cells()), 1))
     limits.require_within(unpacked_size(path), limits.TEXT_BYTES, "bytes when unpacked")
-    text = _sheet_as_text(path) if path.suffix.lower() in SPREADSHEETS else _text(path)
+    text = _read_first_sheet(path) if path.suffix.lower() in SPREADSHEETS else _read_text(path)
     if '"' in text:
-        text = QUOTED.sub(lambda cell: " ".join(cell[0].splitlines()), text)
+        text = _QUOTED_CELL.sub(lambda cell: " ".join(cell[0].splitlines()), text)
     return list(enumerate(text.replace("\xa0", " ").splitlines(), 1))
 
 
 def is_filled(line: str) -> bool:
-    """Whether it holds more than separators."""
+    """Tell whether a line holds more than separators."""
     return bool(line.strip(' \t,;|"\x1a'))
 
 
 def read_lines(path: Path) -> list[Line]:
-    return [line for line in all_lines(path) if is_filled(line[1])]
+    """Read the lines of a table that hold more than separators."""
+    return [(line_number, text) for line_number, text in all_lines(path) if is_filled(text)]
 
 
 def unpacked_size(path: Path) -> int:
-    """As a file or an archive declares it."""
+    """Return a file's size in bytes or, for a zip archive, the declared size of its members."""
     if path.suffix.lower() in (".xlsx", ".ods", ".npz"):
         with zipfile.ZipFile(path) as archive:
             return sum(member.file_size for member in archive.infolist())
     return path.stat().st_size
 
 
-def _text(path: Path) -> str:
+def _read_text(path: Path) -> str:
     content = bytearray()
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        while len(content) <= limits.TEXT_BYTES and (part := file.read(1 << 20)):
-            content += part
-    limits.require_within(len(content), limits.TEXT_BYTES, "or more bytes when unpacked")
+        while chunk := file.read(1 << 20):
+            content += chunk
+            limits.require_within(len(content), limits.TEXT_BYTES, "or more bytes when unpacked")
     try:
         return content.decode(json.detect_encoding(content))  # UTF-8, -16 or -32, marked or not
     except UnicodeDecodeError as error:
         raise InputError(f"byte {error.start} is not UTF-8; save it as UTF-8 text") from None
 
 
-def _sheet_as_text(path: Path) -> str:
-    """The first sheet, tab-separated."""
+def _read_first_sheet(path: Path) -> str:
+    """Return a spreadsheet's first sheet as tab-separated text."""
     from python_calamine import CalamineWorkbook
 
-    def text(cell: object) -> str:
-        whole = isinstance(cell, float) and cell.is_integer()
-        return " ".join(str(cell).removesuffix(".0" * whole).replace('"', "'").split())
+    sheet = CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False)
+    return "\n".join("\t".join(map(_cell_text, row)) for row in sheet.to_python())
 
-    rows = (
-        CalamineWorkbook.from_path(path).get_sheet_by_index(0, load_merged_cells=False).to_python()
-    )
-    return "\n".join("\t".join(map(text, row)) for row in rows)
+
+def _cell_text(cell: object) -> str:
+    text = str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell)
+    return " ".join(text.replace('"', "'").split())
 
 
 def find_separator(lines: list[Line]) -> str | None:
-    """The separator of most lines; None stands for runs of spaces."""
-
-    def of(line: str) -> str | None:
-        bare = re.sub(r'"[^"]*"', "x", line[:300]).strip(" ")
-        if mark := next((mark for mark in "\t;|" if mark in bare), None):
-            return mark
-        decimal_commas = re.search(r"\d,\d+ +[-+]?\d+,\d", bare)
-        return "," if "," in bare and not decimal_commas else None
-
+    """Return the separator of most lines in a table's lower half. None means runs of spaces."""
     sample = lines[len(lines) // 2 :: len(lines) // 16 + 1]
-    return Counter(of(line) for _, line in sample).most_common(1)[0][0]
+    return Counter(_separator_of(text) for _, text in sample).most_common(1)[0][0]
+
+
+def _separator_of(line: str) -> str | None:
+    unquoted = re.sub(r'"[^"]*"', "x", line[:300]).strip(" ")
+    for separator in "\t;|":
+        if separator in unquoted:
+            return separator
+    has_decimal_commas = re.search(r"\d,\d+ +[-+]?\d+,\d", unquoted)
+    return "," if "," in unquoted and not has_decimal_commas else None
 
 
 def split(line: str, separator: str | None) -> list[str]:
+    """Split a line into its cells, without their quotes and surrounding spaces."""
     if '"' not in line:
         return [cell.strip() for cell in line.split(separator)]
     text = line if separator else line.strip()
@@ -94,10 +99,11 @@ def split(line: str, separator: str | None) -> list[str]:
 
 
 def number(cell: str) -> float | None:
-    """A cell's number, with either decimal mark: NaN if it has no value, None if it is text."""
+    """Parse a cell with either decimal mark. The result is NaN for no value, and None for text."""
     if cell.lower() in NO_VALUE:
         return float("nan")
     try:
+        # Python would read 1_2 as twelve.
         return float(cell.replace(",", ".").replace("−", "-").replace("_", "?"))
     except ValueError:
         return None
