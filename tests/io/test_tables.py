@@ -106,6 +106,7 @@ def test_a_first_frame_of_whole_numbers_is_no_header(tmp_path):
     ("content", "message"),
     [
         ("", "empty"),
+        ("0,1\na,b\nc,d\n", "no column of numbers"),
         (CSV + "1.5,2.5\n", "line 14 has 2 values, and the others have 5"),
         (CSV + "1,2,oops,4,5\n", "line 14 has 'oops' for a number"),
         ("a;b\n1,234;5,678\n9,100;12\n", "decimals or thousands"),

@@ -63,7 +63,7 @@ def read_matrix(path: Path) -> Matrix:
     header = _confirm_header(candidate, values, text_columns, separator)
     notes = _layout_notes(path, len(lines) - len(body), header, body, separator)
 
-    if _is_numbered_header(np.delete(values, list(text_columns), 1)):
+    if _is_numbered_header(_numeric_columns(values, text_columns)):
         notes.append(FIRST_ROW_IS_LABELS if header else FIRST_ROW_IS_HEADER)
         header = header or first_row[: values.shape[1]]
         values = values[1:]
@@ -108,7 +108,7 @@ def _convert_data_frame(path: DataFramePath) -> Matrix:
             text_columns[i] = cells
         else:
             raise InputError(f"its column {name!r} has {cells[numbers.index(None)]!r} for a number")
-    if _is_numbered_header(np.delete(values, list(text_columns), 1)):
+    if _is_numbered_header(_numeric_columns(values, text_columns)):
         notes.append(FIRST_ROW_IS_LABELS)
         values = values[1:]
         text_columns = {i: cells[1:] for i, cells in text_columns.items()}
@@ -333,6 +333,12 @@ def _find_header(
         return len(set(header.names)), not header.is_one_name_short
 
     return max(candidates, key=score, default=None)
+
+
+def _numeric_columns(values: np.ndarray, text_columns: dict[int, list[str]]) -> np.ndarray:
+    if len(text_columns) == values.shape[1]:
+        raise InputError("it holds no column of numbers")
+    return np.delete(values, list(text_columns), 1)
 
 
 def _is_numbered_header(values: np.ndarray) -> bool:
