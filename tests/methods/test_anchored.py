@@ -16,7 +16,7 @@ from counterbold.data.brain.atlas import Atlas, Region
 from counterbold.data.kinds.series import Series
 from counterbold.data.units import Units
 from counterbold.features.connectivity import connectivity, edges, from_edges
-from counterbold.methods.anchored.sensitivity import usage_from_gradients
+from counterbold.methods.anchored.sensitivity import sensitivity_from_gradients
 from counterbold.methods.space import EditSpace
 from counterbold.priors.directions import KAPPA, Preconditioner
 from tests.support import twins
@@ -278,6 +278,6 @@ def test_usage_recovers_a_known_pattern_and_connections():
     scans = [
         EditSpace.around(x, free, Series(), model, UNITS, False) for x in torch.randn(100, 1, 50, 6)
     ]
-    usage = usage_from_gradients(scans, lambda y: y[:, 0])
+    usage = sensitivity_from_gradients(scans, lambda y: y[:, 0])
     found = torch.cat([usage.pattern.flatten(), usage.connections / 50])
     assert torch.cosine_similarity(found, torch.cat([pattern.flatten(), links]), 0) > 0.999

@@ -1,6 +1,7 @@
 """A plain gradient attack: the least change that crosses the decision boundary.
 
-It explains nothing. It shows what a small distance is worth without transfer.
+It explains nothing. It is the reference that shows how small an edit can be if it only has to
+fool this one model.
 """
 
 from functools import partial
@@ -20,11 +21,13 @@ from counterbold.runtime.trainer import Trainer
 from counterbold.store import Record
 
 STEPS = 50
-LONGEST_STEP = 0.05  # RMS
+LONGEST_STEP = 0.05  # RMS over the free entries
 OVERSHOOT = 0.1  # logits past the boundary, or the share of a regressor's tolerance
 
 
 class Attack(Method):
+    """Take Newton steps along the model's gradient until each scan is just past the boundary."""
+
     Settings = PlainSettings
     description = "a plain gradient attack, the least change that crosses the decision boundary"
     kinds = ("series", "map")
@@ -32,26 +35,31 @@ class Attack(Method):
     needs_gradients = True
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
-        self.classifier, self.units = classifier, Units.of(train)
+        self.classifier = classifier
+        self.units = Units.of(train)
 
     def edit(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        model, x = self.classifier, space.x
-        wanted = x.new_full((len(x),), OVERSHOOT * max(strength, 0.1))
+        model = self.classifier
+        goal = space.x.new_full((len(space),), OVERSHOOT * max(strength, 0.1))
         if not model.classes:
-            wanted = wanted.clamp(max=1) * target[:, 1]
-        z, rows = space.start.clone(), torch.arange(len(x), device=x.device)
+            tolerance = target[:, 1]
+            goal = goal.clamp(max=1) * tolerance
+        z = space.start.clone()
+        rows = torch.arange(len(space), device=z.device)  # the scans that must go further
         for _ in range(STEPS):
             margin = model.margin(space[rows].logits(z[rows]), target[rows])
-            short = margin < wanted[rows] / 2
-            if not short.any():
+            falls_short = margin < goal[rows] / 2
+            if not falls_short.any():
                 break
-            rows, shortfall = rows[short], (wanted[rows] - margin)[short]
-            own, now = space[rows], z[rows]
-            gradient = own.gradient(partial(model.margin, target=target[rows]), now)
-            longest = LONGEST_STEP * max(1, strength) * own.size
-            z[rows] = own.constrain(now + newton_step(gradient, gradient, shortfall, longest))
+            shortfall = (goal[rows] - margin)[falls_short]
+            rows = rows[falls_short]
+            remaining = space[rows]
+            gradient = remaining.gradient(partial(model.margin, target=target[rows]), z[rows])
+            longest = LONGEST_STEP * max(1, strength) * remaining.size
+            step = newton_step(gradient, gradient, shortfall, longest)
+            z[rows] = remaining.constrain(z[rows] + step)
         return space.restore(z)
 
     def to_record(self) -> Record:

@@ -24,84 +24,85 @@ BATCH_FRAMES = 4096
 
 
 @dataclass(frozen=True)
-class Case:
-    """One scan, and the output to attribute."""
+class _Case:
+    """One scan, and the output y of the model f that is to be attributed."""
 
     model: Model
     scan: Scan
     output: int
-    baseline: Tensor  # like x
+    baseline: Tensor  # like x: what stands in for a part of the scan that is taken away
     noise: torch.Generator
 
     @property
     def x(self) -> Tensor:
+        """The scan's array, as a batch of one."""
         return torch.tensor(self.scan.array)[None]
 
     @property
-    def batch(self) -> int:
+    def batch_size(self) -> int:
         return max(1, BATCH_FRAMES // self.scan.cost)
 
 
-def gradient(case: Case) -> Tensor:
-    """∇ₓ f_y, with its sign."""
+def _gradient(case: _Case) -> Tensor:
+    """Compute ∇ₓ f_y, with its sign."""
     from captum.attr import Saliency
 
     return Saliency(case.model.forward).attribute(case.x.requires_grad_(), case.output, abs=False)
 
 
-def integrated_gradients(case: Case, steps: int = 50) -> Tensor:
+def _integrated_gradients(case: _Case, steps: int = 50) -> Tensor:
+    """Integrate ∇ₓ f_y along the straight line from the baseline to the scan."""
     from captum.attr import IntegratedGradients
 
     return IntegratedGradients(case.model.forward).attribute(
-        case.x, case.baseline, case.output, n_steps=steps, internal_batch_size=case.batch
+        case.x, case.baseline, case.output, n_steps=steps, internal_batch_size=case.batch_size
     )
 
 
-def occlusion(case: Case, frames: int | None = 16, pixels: int = 4) -> Tensor:
-    """The fall in f_y as a patch goes to the baseline; patches overlap by half.
-
-    A patch is one region for `frames` (None: throughout), or a square of `pixels`.
-    """
+def _occlusion(case: _Case, frames: int | None = 16, pixels: int = 4) -> Tensor:
+    """Measure the fall in f_y as each patch goes to the baseline. Patches overlap by half."""
     from captum.attr import Occlusion
 
-    shape = case.x.shape[1:]
-    size = (frames or shape[0], 1) if case.scan.frames else (pixels,) * 2 if shape[1:] else (1,)
-    patch = tuple(map(min, size, shape))
+    shape = case.scan.array.shape
+    if case.scan.kind.has_time:
+        full_patch = [frames or shape[0], 1]
+    elif len(shape) == 2:
+        full_patch = [pixels, pixels]
+    else:
+        full_patch = [1]
+    patch = tuple(map(min, full_patch, shape))
+    strides = tuple(max(1, side // 2) for side in patch)
     return Occlusion(case.model.logits).attribute(
-        case.x,
-        patch,
-        tuple(max(1, n // 2) for n in patch),
-        case.baseline,
-        case.output,
-        perturbations_per_eval=case.batch,
+        case.x, patch, strides, case.baseline, case.output, perturbations_per_eval=case.batch_size
     )
 
 
-def grad_cam(case: Case, layer: str | None = None) -> Tensor:
-    """layer: a submodule's name; by default the last convolution, or BolT's last layer.
+def _grad_cam(case: _Case, layer: str | None = None) -> Tensor:
+    """Compute Grad-CAM at a layer, and stretch it to the scan's shape.
 
     A layer whose channels mix the regions gives a map in time only.
     """
     from captum.attr import LayerGradCam
 
-    module, is_tokens = _layer(case.model.model, layer)
+    module = _find_layer(case.model.model, layer)
     if case.model.inputs.window:
         raise InputError("Grad-CAM cannot follow a model through its windows.")
-    found = LayerGradCam(case.model.forward, module)
     x = case.x.requires_grad_()
-    if is_tokens or isinstance(module, torch.nn.Linear):
+    if isinstance(module, torch.nn.LayerNorm | torch.nn.Linear):
         cam = _token_cam(case, module, x)
     else:
-        cam = found.attribute(x, case.output, relu_attributions=True)
+        captum_cam = LayerGradCam(case.model.forward, module)
+        cam = captum_cam.attribute(x, case.output, relu_attributions=True)
     if cam.ndim == 4:  # (1, 1, height, width)
-        cam = cam.mT if case.scan.frames and case.model.inputs.layout == "regions,frames" else cam
+        if case.scan.kind.has_time and case.model.inputs.layout == "regions,frames":
+            cam = cam.mT
         return F.interpolate(cam, x.shape[1:], mode="bilinear")[0]
-    along = F.interpolate(cam.view(1, 1, -1), x.shape[1], mode="linear")[0]
-    return along[..., None].expand_as(x) if x.ndim == 3 else along
+    along_first_axis = F.interpolate(cam.view(1, 1, -1), x.shape[1], mode="linear")[0]
+    return along_first_axis[..., None].expand_as(x) if x.ndim == 3 else along_first_axis
 
 
-def _token_cam(case: Case, module: torch.nn.Module, x: Tensor) -> Tensor:
-    """Captum's Grad-CAM expects channels first; these layers have them last."""
+def _token_cam(case: _Case, module: torch.nn.Module, x: Tensor) -> Tensor:
+    """Compute Grad-CAM at a layer that has its channels last. Captum's expects them first."""
     from captum.attr import LayerActivation, LayerGradientXActivation
 
     activations = LayerActivation(case.model.forward, module).attribute(x)
@@ -113,70 +114,94 @@ def _token_cam(case: Case, module: torch.nn.Module, x: Tensor) -> Tensor:
     return (weights * activations[:, frames]).sum(2).relu()
 
 
-def _layer(model: Any, name: str | None) -> tuple[torch.nn.Module, bool]:
+def _find_layer(model: Any, name: str | None) -> torch.nn.Module:
+    """Look a submodule up by name. The default is the last convolution, or BolT's last layer."""
     modules = dict(model.named_modules()) if isinstance(model, torch.nn.Module) else {}
-    usual = [
-        k
-        for k, m in modules.items()
-        if isinstance(m, torch.nn.Conv1d | torch.nn.Conv2d) or k.endswith("attention_norm")
+    candidates = [
+        key
+        for key, module in modules.items()
+        if isinstance(module, torch.nn.Conv1d | torch.nn.Conv2d) or key.endswith("attention_norm")
     ]
-    if name is None and not usual:
+    if name is None and not candidates:
         raise InputError(
             "Grad-CAM needs a PyTorch model with convolutions, or the name of a layer."
         )
-    require_choice("layer", name or usual[-1], modules)
-    module = modules[name or usual[-1]]
-    return module, isinstance(module, torch.nn.LayerNorm)
+    name = name or candidates[-1]
+    require_choice("layer", name, modules)
+    return modules[name]
 
 
-def rise(case: Case, masks: int = 4000, keep: float = 0.5, cell: int = 16) -> Tensor:
-    """Σ p_y(x ⊙ m) m / (n q), over coarse masks that are smoothed and shifted along time."""
-    x, total = case.x, torch.zeros_like(case.x)
-    for count in torch.ones(masks).split(case.batch):
-        m = torch.stack([_mask(case, keep, cell) for _ in count])
-        scores = case.model.logits(case.baseline.lerp(x, m))
-        p = (scores.softmax(1) if case.model.classes else scores)[:, case.output]
-        total += torch.tensordot(p, m, 1)
+def _rise(case: _Case, masks: int = 4000, keep: float = 0.5, cell: int = 16) -> Tensor:
+    """Compute Σ p_y(x ⊙ m) m / (n q) over n random masks m that each keep a share q of the scan."""
+    x = case.x
+    total = torch.zeros_like(x)
+    for done in range(0, masks, case.batch_size):
+        count = min(case.batch_size, masks - done)
+        m = torch.stack([_random_mask(case, keep, cell) for _ in range(count)])
+        outputs = case.model.logits(case.baseline.lerp(x, m))
+        if case.model.classes:
+            outputs = outputs.softmax(1)
+        total += torch.tensordot(outputs[:, case.output], m, 1)
     return total / (masks * keep)
 
 
-def _mask(case: Case, keep: float, cell: int) -> Tensor:
+def _random_mask(case: _Case, keep: float, cell: int) -> Tensor:
+    """Draw a coarse grid of zeros and ones, enlarge it smoothly, and shift it at random."""
     shape = case.scan.array.shape
     if len(shape) == 1:
         return (torch.rand(shape, generator=case.noise) < keep).float()
-    cells = (cell, 1) if case.scan.frames else (max(1, min(shape) // 7),) * 2
-    grid = [n if c == 1 else n // c + 2 for n, c in zip(shape, cells, strict=True)]
+    if case.scan.kind.has_time:
+        cell_shape = (cell, 1)
+    else:
+        side = max(1, min(shape) // 7)
+        cell_shape = (side, side)
+    grid = [n if side == 1 else n // side + 2 for n, side in zip(shape, cell_shape, strict=True)]
     coarse = (torch.rand(1, 1, *grid, generator=case.noise) < keep).float()
-    top, left = (int(torch.randint(c, (), generator=case.noise)) for c in cells)
-    fine = F.interpolate(coarse, scale_factor=cells, mode="bilinear")[0, 0]
+    top, left = (int(torch.randint(side, (), generator=case.noise)) for side in cell_shape)
+    fine = F.interpolate(coarse, scale_factor=cell_shape, mode="bilinear")[0, 0]
     return fine[top : top + shape[0], left : left + shape[1]]
 
 
+# A function's arguments after the first are the options that `attribute` accepts for it.
 ATTRIBUTIONS: dict[str, Callable[..., Tensor]] = {
-    own.__name__: own for own in (gradient, integrated_gradients, occlusion, grad_cam, rise)
+    "gradient": _gradient,
+    "integrated_gradients": _integrated_gradients,
+    "occlusion": _occlusion,
+    "grad_cam": _grad_cam,
+    "rise": _rise,
 }
 
 
 class Attributions(list[np.ndarray]):
-    """A map for each scan, shaped like it, and 0 where it was not measured."""
+    """A list with one map for each scan, shaped like the scan and 0 where it was not measured."""
 
     def __init__(self, maps: list[np.ndarray], cohort: Cohort, settings: dict[str, Any]) -> None:
         super().__init__(maps)
-        self.cohort, self.settings = cohort, settings
+        self.cohort = cohort
+        self.settings = settings
 
     @property
     def regions(self) -> pd.DataFrame:
-        """Each region's mean `magnitude`. Signed sums would cancel for a model of correlations."""
+        """A table of each `region` and the mean `magnitude` of its attributions.
+
+        It holds no signed sums, because those cancel for a model of correlations.
+        """
         sizes = region_sizes(self, self.cohort, centred=self.settings["method"] == "rise")
         return pd.DataFrame({"region": self.cohort.regions, "magnitude": sizes})
 
 
 def region_sizes(maps: Sequence[np.ndarray], cohort: Cohort, centred: bool = False) -> np.ndarray:
-    """(regions,): the mean over scans of the RMS over frames. centred: about each map's median."""
-    total, count = np.zeros(len(cohort.regions)), np.zeros(len(cohort.regions))
+    """Average each region's RMS attribution over the scans that have it, giving (regions,).
+
+    centred: first subtract each map's median, as RISE's maps need.
+    """
+    regions = len(cohort.regions)
+    total, count = np.zeros(regions), np.zeros(regions)
     for values, scan in zip(maps, cohort, strict=True):
-        values = (values - centred * np.median(values[scan.valid])) * scan.valid
-        total += np.sqrt(np.square(values).reshape(-1, len(total)).mean(0))
+        if centred:
+            values = values - np.median(values[scan.valid])
+        values = np.where(scan.valid, values, 0)
+        total += np.sqrt(np.square(values).reshape(-1, regions).mean(0))
         count += ~scan.missing.ravel()
     return total / np.where(count, count, np.nan)
 
@@ -192,53 +217,85 @@ def attribute(
     seed: int = 0,
     **options: Any,
 ) -> Attributions:
-    """Maps by "gradient", "integrated_gradients", "occlusion", "grad_cam" or "rise".
+    """Map how much each entry of each scan contributes to the model's output.
 
-    target: the class whose logit is attributed; the predicted one by default.
-    baseline: real scans to draw one from for each scan; by default zero, or each region's mean.
+    Args:
+        method: "gradient", "integrated_gradients", "occlusion", "grad_cam" or "rise".
+            Only "occlusion" and "rise" work on a model without gradients.
+        classifier: The model, or folds of models. With folds, each scan goes to the model that
+            was not trained on it.
+        cohort: The scans to map.
+        target: The class whose logit is attributed. By default, each scan's predicted class.
+        baseline: Real scans, of which one is drawn for each scan to replace the parts that a
+            method takes away. By default these become the region's mean, or zero in a map.
+        seed: The seed for drawing baselines and RISE's masks.
+        **options: The method's options.
+            "integrated_gradients": `steps` (50) from the baseline to the scan.
+            "occlusion": a patch is `frames` (16; None for all) of one region in a series, and a
+            square with a side of `pixels` (4) in an image.
+            "grad_cam": `layer`, a submodule's name. The default is the last convolution, or
+            BolT's last layer.
+            "rise": the number of `masks` (4000), the share of the scan that each should `keep`
+            (0.5), and the frames in a `cell` of a mask (16).
+
+    Returns:
+        A list with one array for each scan, shaped like it. Its `regions` is a table of each
+        region's mean magnitude.
+
+    Example:
+        >>> cohort, _ = cb.simulate(people=40, regions=10, frames=40)
+        >>> train, test = cohort.split(test=0.25)
+        >>> maps = cb.attribute("gradient", cb.train_classifier(train), test)
+        >>> maps[0].shape
+        (40, 10)
+        >>> list(maps.regions.columns)
+        ['region', 'magnitude']
     """
     require_choice("attribution", method, ATTRIBUTIONS)
+    make_map = ATTRIBUTIONS[method]
+    option_names = list(signature(make_map).parameters)[1:]
     for name in options:
-        require_choice(
-            f"{method} option", name, list(signature(ATTRIBUTIONS[method]).parameters)[1:]
-        )
-    folds, maps = Folds.of(classifier), {}
+        require_choice(f"{method} option", name, option_names)
+    folds = Folds.of(classifier)
+    maps = {}
     with (
         progress(f"Attributing by {method}", len(cohort)) as advance,
         warnings.catch_warnings(action="ignore", category=UserWarning),
     ):
-        for model, places in zip(folds.models, folds.positions(cohort), strict=True):
-            scans = cohort.subset(cohort[i] for i in places)
+        for model, positions in zip(folds.models, folds.positions(cohort), strict=True):
+            scans = cohort.subset(cohort[i] for i in positions)
             model.check(scans, gradients=method not in ("occlusion", "rise"))
-            for i, scan, logits in zip(places, scans, model.scores(scans), strict=True):
-                if target is not None:
-                    require_choice("target", str(target), model.classes)
-                output = (
-                    int(logits.argmax()) if target is None else model.classes.index(str(target))
-                )
+            for i, scan, logits in zip(positions, scans, model.scores(scans), strict=True):
+                output = _choose_output(model, logits, target)
                 noise = generator(seed, scan.digest)
-                case = Case(
+                case = _Case(
                     model.bind([scan]), scan, output, _baseline(scan, baseline, noise), noise
                 )
-                maps[i] = (
-                    ATTRIBUTIONS[method](case, **options)[0].detach().float().cpu().numpy()
-                    * scan.valid
-                )
+                values = make_map(case, **options)[0]
+                maps[i] = values.detach().float().cpu().numpy() * scan.valid
                 advance(1)
     settings = {"method": method, "baseline": "real scans" if baseline else "mean", "seed": seed}
     return Attributions([maps[i] for i in range(len(cohort))], cohort, settings | options)
 
 
-def _baseline(scan: Scan, real: Cohort | None, noise: torch.Generator) -> Tensor:
-    if real is None:
-        mean = scan.array[~scan.censored].mean(0) if scan.frames else 0
+def _choose_output(model: Model, logits: Tensor, target: object) -> int:
+    if target is None:
+        return int(logits.argmax())
+    require_choice("target", str(target), model.classes)
+    return model.classes.index(str(target))
+
+
+def _baseline(scan: Scan, real_scans: Cohort | None, noise: torch.Generator) -> Tensor:
+    """Draw one of the real scans or, without any, take each region's mean (zero in a map)."""
+    if real_scans is None:
+        mean = scan.array[~scan.censored].mean(0) if scan.kind.has_time else 0
         return torch.tensor(mean * scan.valid, dtype=torch.float32)[None]
-    long_enough = [
+    candidates = [
         other
-        for other in real
+        for other in real_scans
         if other.frames >= scan.frames and other.missing.shape == scan.missing.shape
     ]
-    if not long_enough:
+    if not candidates:
         raise InputError(f"No baseline scan has the regions and the length of {scan.name}.")
-    other = long_enough[int(torch.randint(len(long_enough), (), generator=noise))]
+    other = candidates[int(torch.randint(len(candidates), (), generator=noise))]
     return torch.tensor(other.array[: len(scan.array)] * scan.valid)[None]

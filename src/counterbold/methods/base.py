@@ -1,4 +1,4 @@
-"""What the driver needs from a counterfactual method."""
+"""The interface that every counterfactual method implements."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -22,20 +22,30 @@ Generators = Sequence[torch.Generator]  # one for each scan, for all its noise
 
 @dataclass(frozen=True)
 class PlainSettings:
-    """For a method with nothing to set."""
+    """The settings of a method that has no options.
 
-    window: int | None = None  # unused: there is no denoiser
+    Attributes:
+        window: Accepted, as it is by every method, but unused: there is no denoiser.
+    """
+
+    window: int | None = None
 
 
 class Method(ABC):
-    Settings: ClassVar[type]  # a frozen dataclass of the method's own options
+    """A way to make counterfactuals. Subclass it, and add a row to `METHODS`.
+
+    The explainer batches the scans, chooses their targets, retries and checks the results.
+    A method only learns what it needs (`fit`), moves scans (`edit`) and stores itself.
+    """
+
+    Settings: ClassVar[type]  # a frozen dataclass of the method's options
     description: ClassVar[str]  # completes "we made counterfactuals by"
-    kinds: ClassVar[tuple[str, ...]]  # of data
+    kinds: ClassVar[tuple[str, ...]]  # the kinds of scan that it takes, as keys of KINDS
     takes_regressors: ClassVar[bool] = False
     needs_gradients: ClassVar[bool] = False
-    learns_the_model: ClassVar[bool] = False  # once fitted, it serves no other
+    learns_the_model: ClassVar[bool] = False  # once fitted, it can explain no other model
     strength_grid: ClassVar[tuple[float, ...]] = ()  # strengths to tune over, weakest first
-    tuned_in_comparisons: ClassVar[bool] = False  # although it has no ladder of its own
+    tuned_in_comparisons: ClassVar[bool] = False  # even though it has no strength grid
     default_strength: ClassVar[float] = 1.0  # when nothing is tuned
 
     classifier: Model
@@ -45,7 +55,7 @@ class Method(ABC):
         self.settings = settings
 
     def take_prior(self, record: Record, hardware: Hardware) -> None:
-        """Before `fit`: use the fractional prior in another explainer's record."""
+        """Use the fractional prior stored in another explainer's record. Call it before `fit`."""
         raise InputError("This method uses no prior.")
 
     @abstractmethod
@@ -54,13 +64,13 @@ class Method(ABC):
 
     @property
     def parts(self) -> int:
-        """How many independent pieces of training `fit` has."""
+        """The number of pieces of training that can run as independent jobs."""
         return 0
 
     def train_part(
         self, part: int, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer
     ) -> None:
-        """One of them, in a job. `fit` then finds it in the trainer's checkpoints."""
+        """Train one of the `parts`. `fit` later finds the result in the trainer's checkpoints."""
         self.fit(train, validation, classifier, trainer)
 
     @abstractmethod
@@ -70,27 +80,28 @@ class Method(ABC):
         """Move the space's scans to `target`, and return their arrays.
 
         target: classes (batch,), or a regressor's values and tolerances (batch, 2).
+        strength: how far to go; a larger value gives a larger edit.
         """
 
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
-        """What the method does to scans of the classes `source` when nothing guides it."""
+        """Pass scans through the method with no target. source: their classes, (batch,)."""
         return space.x
 
     @abstractmethod
     def to_record(self) -> Record:
-        """What `fit` learnt."""
+        """Pack what `fit` learnt for storage."""
 
     @abstractmethod
     def restore(self, record: Record, hardware: Hardware) -> None:
-        """Take up what `to_record` gave."""
+        """Load what `to_record` packed, in place of `fit`."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
-        """The resolved settings and the outcome of training, as JSON values."""
+        """Report the resolved settings and the outcome of training, as JSON values."""
 
 
 def classes_of(cohort: Cohort, classifier: Model) -> Tensor:
-    """(scans,): the true classes or, if any is unknown, the classifier's decisions."""
-    known = all(label in classifier.classes for label in cohort.labels)
-    names = cohort.labels if known else classifier.predict(cohort)
+    """Number each scan's true class or, if any label is unknown, its predicted class."""
+    is_labelled = all(label in classifier.classes for label in cohort.labels)
+    names = cohort.labels if is_labelled else classifier.predict(cohort)
     return torch.tensor([classifier.classes.index(str(name)) for name in names])

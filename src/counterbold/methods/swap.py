@@ -1,6 +1,7 @@
 """A reference that needs no training: take whole regions from a real scan of the target class."""
 
 import math
+from itertools import chain
 from typing import Any
 
 import torch
@@ -20,76 +21,85 @@ from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.progress import say
 from counterbold.runtime.trainer import Trainer
 
-MOST_SCANS, DONORS, GROWTH = 500, 8, 1.25
+MOST_SCANS = 500  # of the training set, to choose donors and rank regions from
+DONORS = 8  # for each class
+GROWTH = 1.25  # of the number of swapped regions, from one try to the next
 
 
 class Swap(Method):
+    """Copy regions from a donor, starting where the classes differ most, until the scan flips.
+
+    The donors of a class are the training scans that the model puts there most confidently.
+    """
+
     Settings = PlainSettings
     description = "swapping whole regions for those of a training scan of the target class"
     kinds = ("series", "map")
     learns_the_model = True
 
-    donors: dict[str, Tensor]  # "class.number": the scans that the model is surest of; NaN in gaps
+    donors: dict[str, Tensor]  # by "class.rank": encoded scans, with NaN in their gaps
     orders: Tensor  # (source, target, regions): the regions, by how much the classes differ there
     units = Units(torch.tensor(0.0), torch.tensor(1.0))  # it copies values as they are
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         self.classifier = classifier
-        scans, units = subsample(train, MOST_SCANS), Units.of(train)
-        series = [torch.tensor(scan.encoded) for scan in scans]
-        logits, frames = classifier.scores(scans), min(map(len, series))
-        decided, means, self.donors = logits.argmax(1), [], {}
-        sureness = classifier.margin(logits, decided).nan_to_num(-math.inf)
-        for k in range(len(classifier.classes)):
-            own = [
-                i
-                for i in sureness.argsort(descending=True, stable=True).tolist()
-                if decided[i] == k
-            ]
-            self.donors |= {
-                f"{k}.{rank}": _with_gaps(scans[i]) for rank, i in enumerate(own[:DONORS])
-            }
-            profiles = (_profile(units.standardize(series[i]), frames) for i in own)
-            means.append(sum(profiles, 0 * _profile(series[0], frames)) / max(1, len(own)))
-        differences = torch.stack([(torch.stack(means) - own).square().sum(1) for own in means])
-        self.orders = differences.argsort(dim=2, descending=True, stable=True)
+        scans = subsample(train, MOST_SCANS)
+        logits = classifier.scores(scans)
+        decisions = logits.argmax(1)
+        margins = classifier.margin(logits, decisions).nan_to_num(-math.inf)
+        surest_first = margins.argsort(descending=True, stable=True).tolist()
+        by_class = [
+            [scans[i] for i in surest_first if decisions[i] == k]
+            for k in range(len(classifier.classes))
+        ]
+        self.donors = {
+            f"{k}.{rank}": _encode_with_gaps(scan)
+            for k, members in enumerate(by_class)
+            for rank, scan in enumerate(members[:DONORS])
+        }
+        self.orders = _order_regions(by_class, Units.of(train))
         say("The explainer holds some training scans; share it as you would the data.")
 
     def edit(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        """The fewest regions that flip, on a ladder; then `strength` times as many."""
-        model, x, regions = space.model, space.x, self.orders.shape[2]
-        series = space.start
-        ranks = self.orders.to(x.device)[model.logits(x).argmax(1), target].argsort(1)[:, None]
+        """Swap ever more regions until a scan flips, and then `strength` times that many."""
+        model, x, start = space.model, space.x, space.start
+        source = model.logits(x).argmax(1)
+        ranks = self.orders.to(x.device)[source, target].argsort(1)[:, None]
         donors = torch.stack(
-            [self._nearest(own, int(k)) for own, k in zip(series, target, strict=True)]
+            [self._nearest_donor(z, int(k)) for z, k in zip(start, target, strict=True)]
         )
+        can_swap = space.free & ~donors.isnan()
 
-        def swapped(rows: Tensor, counts: Tensor) -> Tensor:
-            taken = (
-                (ranks[rows] < counts[rows, None, None]) & space.free[rows] & ~donors[rows].isnan()
-            )
-            constraint = space.kind.constraint(series[rows], taken, space.standardized)
-            made = constraint.project(donors[rows].where(taken, series[rows]))
-            return space.kind.decode(made, x[rows])
+        def swap(rows: Tensor, counts: Tensor) -> Tensor:
+            is_swapped = (ranks[rows] < counts[rows, None, None]) & can_swap[rows]
+            constraint = space.kind.constraint(start[rows], is_swapped, space.standardized)
+            z = constraint.project(donors[rows].where(is_swapped, start[rows]))
+            return space.kind.decode(z, x[rows])
 
-        rows = everyone = torch.arange(len(x), device=x.device)
+        all_rows = torch.arange(len(x), device=x.device)
+        unflipped = all_rows
         counts = x.new_zeros(len(x))
-        while len(rows) and counts.max() < regions:
-            counts[rows] = (counts[rows] * GROWTH).ceil().clamp(min=1)
-            logits = model.for_rows(rows).logits(swapped(rows, counts))
-            rows = rows[model.margin(logits, target[rows]) <= 0]
-        return swapped(everyone, strength * counts)
+        while len(unflipped) and counts.max() < self.orders.shape[2]:
+            counts[unflipped] = (counts[unflipped] * GROWTH).ceil().clamp(min=1)
+            logits = model.for_rows(unflipped).logits(swap(unflipped, counts))
+            unflipped = unflipped[model.margin(logits, target[unflipped]) <= 0]
+        return swap(all_rows, strength * counts)
 
-    def _nearest(self, x: Tensor, target: int) -> Tensor:
-        """The donor that is most like x, repeated to its length; x itself if there is none."""
-        own = [d.to(x) for name, d in sorted(self.donors.items()) if name.startswith(f"{target}.")]
-        fitted = [d.repeat(math.ceil(len(x) / len(d)), 1)[: len(x)] for d in own] or [x]
-        profile = _profile(x, 1)
-        return min(
-            fitted, key=lambda d: float((_profile(d.nan_to_num(), 1) - profile).square().sum())
-        )
+    def _nearest_donor(self, z: Tensor, target: int) -> Tensor:
+        """Find the donor that is most like z, repeated to its length; z itself if there is none."""
+        donors = [
+            donor.to(z).repeat(math.ceil(len(z) / len(donor)), 1)[: len(z)]
+            for name, donor in sorted(self.donors.items())
+            if name.startswith(f"{target}.")
+        ]
+        profile = _profile(z, 1)
+
+        def distance(donor: Tensor) -> float:
+            return float((_profile(donor.nan_to_num(), 1) - profile).square().sum())
+
+        return min(donors, key=distance, default=z)
 
     def to_record(self) -> store.Record:
         return store.Record({}, store.nest("donor", self.donors) | {"orders": self.orders})
@@ -104,10 +114,31 @@ class Swap(Method):
         return {"donors": len(self.donors), "holds_real_scans": True}
 
 
-def _with_gaps(scan: Scan) -> Tensor:
+def _encode_with_gaps(scan: Scan) -> Tensor:
     return torch.tensor(scan.kind.encode(scan.with_gaps[None])[0])
 
 
-def _profile(x: Tensor, frames: int) -> Tensor:
-    """(features, regions): a map, or a series' first frames and its correlations."""
-    return x if len(x) == 1 else torch.cat([crop_or_pad(x, frames) / frames**0.5, connectivity(x)])
+def _order_regions(by_class: list[list[Scan]], units: Units) -> Tensor:
+    """Sort the regions by how much two classes' mean profiles differ: (source, target, regions)."""
+    scans = list(chain(*by_class))
+    frames = min(len(scan.encoded) for scan in scans)
+
+    def profile(scan: Scan) -> Tensor:
+        return _profile(units.standardize(torch.tensor(scan.encoded)), frames)
+
+    zero = torch.zeros_like(profile(scans[0]))
+    means = torch.stack(
+        [sum(map(profile, members), zero) / max(1, len(members)) for members in by_class]
+    )
+    differences = torch.stack([(means - source).square().sum(1) for source in means])
+    return differences.argsort(dim=2, descending=True, stable=True)
+
+
+def _profile(z: Tensor, frames: int) -> Tensor:
+    """Describe each region of an encoded scan, as (features, regions).
+
+    With one frame, that is its value. A series gives its first `frames` and its correlations.
+    """
+    if len(z) == 1:
+        return z
+    return torch.cat([crop_or_pad(z, frames) / frames**0.5, connectivity(z)])

@@ -1,6 +1,6 @@
-"""The slope of a pipeline's last estimator, where it has no gradient but its features do.
+"""Estimate the gradient of a pipeline whose features have one but whose last estimator does not.
 
-Asking a forest about features costs a small part of asking the pipeline about a scan.
+Asking a forest about features costs far less than asking the whole pipeline about a scan.
 """
 
 from collections.abc import Sequence
@@ -10,18 +10,23 @@ from torch import Tensor
 
 from counterbold.classifiers.adapter import Regressor
 from counterbold.classifiers.model import Function, Model
-from counterbold.methods.anchored.witness import shrunk
+from counterbold.methods.anchored.witness import shrink
 from counterbold.methods.space import EditSpace, Score
 from counterbold.runtime.progress import progress
 
-FEWEST_QUERIES, QUERIES_PER_FEATURE = 2000, 4
-MOST_VALUES, BATCH_VALUES = 1 << 27, 1 << 23  # queries × features
+FEWEST_QUERIES = 2000
+QUERIES_PER_FEATURE = 4
+MOST_VALUES = 1 << 27  # queries × features, in all
+BATCH_VALUES = 1 << 23  # and at once
 
 
-def linearised(
+def linear_surrogate(
     model: Model, scans: Sequence[EditSpace], score: Score, generator: torch.Generator
 ) -> Model | None:
-    """The score as a linear function of the pipeline's own features, if it has such."""
+    """Fit a model that gives the score as a linear function of the pipeline's features.
+
+    The result is None if the model has no differentiable features of a fixed number.
+    """
     parts = model.in_two_parts(scans[0].x)
     if parts is None:
         return None
@@ -37,30 +42,34 @@ def linearised(
 
 
 def slopes(score: Function, features: Tensor, generator: torch.Generator) -> Tensor:
-    """(features,): the mean slope of a score across the range of real `features` (scans, features).
+    """Estimate a score's mean slope in each feature, around real `features` (scans, features).
 
     Each query lies midway between a low and a high scan, so near the boundary, and has every
-    feature moved up or down by its spread. A slope that may be noise is shrunk away.
+    feature moved up or down by its spread. A slope that may be noise is shrunk towards zero.
     """
-    width, spread = features.shape[1], features.std(0)
+    width = features.shape[1]
+    spread = features.std(0)
     low, high = features[score(features).argsort()].chunk(2)
-    size = max(8, min(512, BATCH_VALUES // width))
+    batch_size = max(8, min(512, BATCH_VALUES // width))
     queries = max(FEWEST_QUERIES, min(QUERIES_PER_FEATURE * width, MOST_VALUES // width))
-    rounds = max(1, queries // size)
-    moment, power = torch.zeros(width), 0.0
+    rounds = max(1, queries // batch_size)
+    moment = torch.zeros(width)
+    power = 0.0
     with progress("Querying the model", rounds) as advance:
         for _ in range(rounds):
-            middle = (_drawn(low, size, generator) + _drawn(high, size, generator)) / 2
-            signs = torch.empty(size, width).bernoulli_(generator=generator).mul_(2).sub_(1)
+            low_rows = _draw_rows(low, batch_size, generator)
+            high_rows = _draw_rows(high, batch_size, generator)
+            middle = (low_rows + high_rows) / 2
+            signs = torch.empty(batch_size, width).bernoulli_(generator=generator).mul_(2).sub_(1)
             step = signs * spread
             response = (score(middle + step) - score(middle - step)).float().nan_to_num(0, 0, 0)
             moment += response @ signs
             power += float(response.square().sum())
             advance(1)
-    count = rounds * size
-    slope = shrunk(moment / count, torch.tensor(power / count**2))
+    count = rounds * batch_size
+    slope = shrink(moment / count, torch.tensor(power / count**2))
     return torch.where(spread > 0, slope / spread, 0)
 
 
-def _drawn(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
+def _draw_rows(rows: Tensor, count: int, generator: torch.Generator) -> Tensor:
     return rows[torch.randint(len(rows), (count,), generator=generator)]

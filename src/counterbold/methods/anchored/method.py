@@ -1,5 +1,8 @@
-"""Anchored counterfactuals: start at the scan, and move only along directions that real scans
-vary in and that the classifier uses, until it is a typical member of the target class."""
+"""Anchored counterfactuals: fit the witnesses, and follow them to the target class.
+
+An edit starts at the scan. It moves only along directions that real scans vary in and that the
+classifier uses, until the scan is a typical member of the target class.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -20,10 +23,10 @@ from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
 from counterbold.features.axes import FeatureAxes
-from counterbold.methods.anchored.feature_queries import linearised
+from counterbold.methods.anchored.feature_queries import linear_surrogate
 from counterbold.methods.anchored.prototypes import Prototypes
-from counterbold.methods.anchored.queries import usage_from_queries
-from counterbold.methods.anchored.sensitivity import Sensitivity, usage_from_gradients
+from counterbold.methods.anchored.queries import sensitivity_from_queries
+from counterbold.methods.anchored.sensitivity import Sensitivity, sensitivity_from_gradients
 from counterbold.methods.anchored.walk import Walk
 from counterbold.methods.anchored.witness import Witness, fit_witness
 from counterbold.methods.base import Generators, Method
@@ -35,10 +38,12 @@ from counterbold.runtime.progress import progress, say
 from counterbold.runtime.seeds import generator
 from counterbold.runtime.trainer import Trainer
 
-ROUNDS = 8  # of asking the model whether it is content
-PUSH_FROM = 3  # the round from which steps along the gradient overshoot
-WITNESS_ROUNDS = 4  # of those, for a classifier without a gradient
-USAGE_SCANS, USAGE_VALUES, TRIAL_SCANS = 160, 1 << 25, 12
+ROUNDS = 8  # of further steps, for scans whose margin is still too small
+OVERSHOOT_FROM = 3  # the round from which steps along the gradient overshoot
+WITNESS_ROUNDS = 4  # the most rounds for a classifier without a gradient
+SENSITIVITY_SCANS = 160  # at most, to linearise the model on
+SENSITIVITY_VALUES = 1 << 25  # at most, in those scans together
+TRIAL_SCANS = 12  # to try a witness on
 LEAST_RESPONSE = 0.2  # of the model to its witness, as a share of its gap between the classes
 
 Pair = tuple[int, int]  # the lower and the upper class; (0, 0) for a regressor
@@ -46,15 +51,31 @@ Pair = tuple[int, int]  # the lower and the upper class; (0, 0) for a regressor
 
 @dataclass(frozen=True)
 class AnchoredSettings:
-    window: int | None = None  # frames that a trained prior's denoiser sees at once
+    """The options of the anchored method.
+
+    Attributes:
+        window: The frames that a trained prior's denoiser sees at once. By default, as many as in
+            its training. The Gaussian prior does not use it.
+    """
+
+    window: int | None = None
 
 
-def contrast(logits: Tensor, pair: Pair) -> Tensor:
+def _contrast(logits: Tensor, pair: Pair) -> Tensor:
+    """Take the upper class's logit less the lower's, or a regressor's prediction."""
     lower, upper = pair
-    return logits[:, upper] - logits[:, lower] if upper else logits[:, 0]
+    if lower == upper:
+        return logits[:, 0]
+    return logits[:, upper] - logits[:, lower]
 
 
 class Anchored(Method):
+    """Follow a witness, which is a linear model of the classifier's decisions; see witness.py.
+
+    Scans that this does not flip go on along the classifier's gradient or, if it has none,
+    towards a prototype of the target class.
+    """
+
     Settings = AnchoredSettings
     description = (
         "the anchored method, which moves a scan along directions that real scans vary in and that "
@@ -79,13 +100,14 @@ class Anchored(Method):
         self.differentiable = classifier.has_slope(train)
         frames = shared_frames(train) if train.scan_kind.has_time else 0
         regions = len(train.regions)
-        train = scans_that_fit(train, 2 * regions * (frames + regions // 2 if frames else 1))
+        n_features = regions * (frames + regions // 2) if frames else regions
+        train = scans_that_fit(train, 2 * n_features)
         logits = classifier.scores(train)
         answered = logits.isfinite().all(1)
         if answered.sum() < 2:
             raise InputError("The model gives no finite answer for the training scans.")
         train, logits = train.where(answered.tolist()), logits[answered]
-        if not (self.differentiable or (logits != logits[0]).any()):
+        if not self.differentiable and (logits == logits[0]).all():
             raise InputError(
                 "The model gives every training scan the same answer, so there is nothing to "
                 "explain. Are the scans scaled as those that it was trained on?"
@@ -120,35 +142,39 @@ class Anchored(Method):
         if train.scan_kind.has_time:
             scans = [self._space_of(scan, train) for scan in subsample(train, TRIAL_SCANS)]
             used = prototypes.used_regions(scans)
-            self.witnesses = {k: replace(w, gate=w.gate * used) for k, w in self.witnesses.items()}
+            self.witnesses = {
+                pair: replace(witness, gate=witness.gate.where(used, 0))
+                for pair, witness in self.witnesses.items()
+            }
 
     def _fit_pair(self, train: Cohort, logits: Tensor, pair: Pair, seed: int) -> Witness:
-        """To the decisions between two classes or, where they are too few, to the scores."""
-        y, decided, weights = contrast(logits, pair), logits.argmax(1), torch.ones(len(train))
-        if pair[1] and all((decided == k).sum() >= 3 for k in pair):
-            chosen = (decided == pair[0]) | (decided == pair[1])
-            train, y = (
-                train.where(chosen.tolist()),
-                torch.where(decided == pair[1], 1.0, -1.0)[chosen],
-            )
-            weights = balancing_weights(F.one_hot(decided[chosen]).float())
-        elif pair[1]:
-            y = y / y.abs().median().clamp(min=1e-12)
-        count = min(2 * USAGE_SCANS // max(2, logits.shape[1]), USAGE_VALUES // train[0].size)
-        few, model = (
-            [self._space_of(s, train) for s in subsample(train, max(24, count))],
-            self.classifier,
+        """Fit a witness to the decisions between two classes or, if too few, to the scores."""
+        lower, upper = pair
+        y = _contrast(logits, pair)
+        weights = torch.ones(len(train))
+        if self.classifier.classes:
+            decided = logits.argmax(1)
+            if all((decided == k).sum() >= 3 for k in pair):
+                in_pair = (decided == lower) | (decided == upper)
+                train = train.where(in_pair.tolist())
+                y = torch.where(decided[in_pair] == upper, 1.0, -1.0)
+                weights = balancing_weights(F.one_hot(decided[in_pair]).float())
+            else:
+                y = y / y.abs().median().clamp(min=1e-12)
+        count = min(
+            2 * SENSITIVITY_SCANS // max(2, logits.shape[1]), SENSITIVITY_VALUES // train[0].size
         )
-        score = partial(contrast, pair=pair)
+        sample = [self._space_of(scan, train) for scan in subsample(train, max(24, count))]
+        score = partial(_contrast, pair=pair)
 
-        def measure(features: Features, evidence: Tensor) -> Sensitivity:
+        def measure(features: Features, difference: Tensor) -> Sensitivity:
             if self.differentiable:
-                return usage_from_gradients(few, score)
+                return sensitivity_from_gradients(sample, score)
             noise = generator(seed, "queries", pair)
-            if surrogate := linearised(model, few, score, noise):
-                judged = [replace(space, model=surrogate) for space in few]
-                return usage_from_gradients(judged, lambda y: y[:, 0])
-            return usage_from_queries(few, score, features, evidence, noise)
+            if surrogate := linear_surrogate(self.classifier, sample, score, noise):
+                judged = [replace(space, model=surrogate) for space in sample]
+                return sensitivity_from_gradients(judged, lambda y: y[:, 0])
+            return sensitivity_from_queries(sample, score, features, difference, noise)
 
         def features_of(features: Features) -> Tensor:
             return stack_rows(lambda scan: features(self._space_of(scan, train).start)[0], train)
@@ -156,30 +182,38 @@ class Anchored(Method):
         frames = shared_frames(train) if train.scan_kind.has_time else 1
         axes = FeatureAxes(train.scan_kind, len(train.regions), frames)
         witness = fit_witness(features_of, axes, y, weights, train.independent_groups, measure)
-        return self._try_out(witness, subsample(few, TRIAL_SCANS), score, y)
+        return self._measure_stride(witness, subsample(sample, TRIAL_SCANS), score, y)
 
-    def _try_out(
+    def _measure_stride(
         self, witness: Witness, scans: list[EditSpace], score: Score, y: Tensor
     ) -> Witness:
-        """Measure its edits. If the model ignores them, it uses something that no witness sees."""
-        middle, gap = (y.min() + y.max()) / 2, 2 * y.std()
-        lengths, gains, before, crossed = [], [], [], 0
+        """Try the witness's edits on some scans, and record their size as its stride.
+
+        If the model ignores them, it uses something that no witness sees, and the stride is 0.
+        """
+        middle = (y.min() + y.max()) / 2
+        gap = 2 * y.std()
+        lengths, gains, old_scores = [], [], []
+        n_flipped = 0
         for scan in scans:
             side = (middle - witness.score(scan.start)).sign()
             z = Walk(scan, witness, self.directions, 1).with_witness(scan.start, side * gap)
             old, new = score(scan.model.logits(torch.cat([scan.x, scan.restore(z)])))
             lengths.append((z - scan.start).square().mean().sqrt())
             gains.append(side[0] * (new - old))
-            before.append(old)
-            crossed += bool(old * new < 0)
-        responses = (torch.stack(gains) / (2 * torch.stack(before).std())).nan_to_num()
-        heeded = responses.mean() > self._least_response(responses) or 2 * crossed > len(scans)
-        stride = float(torch.stack(lengths).mean()) * witness.reach
-        return replace(witness, stride=stride if heeded else 0.0)
+            old_scores.append(old)
+            if old * new < 0:
+                n_flipped += 1
+        responses = (torch.stack(gains) / (2 * torch.stack(old_scores).std())).nan_to_num()
+        model_responds = responses.mean() > self._least_response(responses)
+        if model_responds or n_flipped > len(scans) / 2:
+            return replace(witness, stride=float(torch.stack(lengths).mean()) * witness.reach)
+        return replace(witness, stride=0.0)
 
     def _least_response(self, responses: Tensor) -> float:
-        """A model that memorised the training scans has a far wider gap on them than on others.
+        """Say how large the model's mean response must be for the witness to be used.
 
+        A model that memorised the training scans has a far wider gap on them than on others.
         Without a gradient to turn to, a small response is therefore enough if it is consistent.
         """
         if self.differentiable:
@@ -193,7 +227,7 @@ class Anchored(Method):
         decided = logits.argmax(1)
         margins = self.classifier.margin(logits, decided)
         by_class = [margins[decided == k] for k in range(logits.shape[1])]
-        medians = [(own if len(own) >= 3 else margins).nanmedian() for own in by_class]
+        medians = [(members if len(members) >= 3 else margins).nanmedian() for members in by_class]
         return torch.stack(medians).nan_to_num().clamp(min=1e-4)
 
     def _space_of(self, scan: Scan, cohort: Cohort) -> EditSpace:
@@ -202,82 +236,95 @@ class Anchored(Method):
     def edit(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        """Follow the witness; then go on with the scans that the model is not content with."""
-        model, x = space.model, space.x
-        wanted, enough = self._goals(target, strength)
-        z, rows = space.start.clone(), torch.arange(len(x), device=x.device)
-        first = logits = model.logits(x)
+        """Follow the witness, and then go on with the scans whose margin is still too small."""
+        model = space.model
+        goal, enough = self._goals(target, strength)
+        z = space.start.clone()
+        pending = torch.arange(len(space), device=z.device)
+        first_logits = model.logits(space.x)
+        logits = first_logits  # of the pending scans
         for turn in range(ROUNDS + 1):
-            for own, witness, side in self._witnesses_for(logits, target[rows]):
-                at = rows[own]
-                walk = Walk(space[at], witness, self.directions, strength)
-                score = partial(model.margin, target=target[at])
-                shortfall = wanted[at] - score(logits[own])
+            for in_pair, witness, side in self._witnesses_for(logits, target[pending]):
+                rows = pending[in_pair]
+                walk = Walk(space[rows], witness, self.directions, strength)
+                score = partial(model.margin, target=target[rows])
+                margin = score(logits[in_pair])
+                shortfall = goal[rows] - margin
                 if self._model_leads(turn, witness):
-                    rise = shortfall + self._push(turn, target[at], score(logits[own]))
-                    z[at] = walk.with_model(z[at], score, rise)
+                    rise = shortfall + self._overshoot(turn, target[rows], margin)
+                    z[rows] = walk.with_model(z[rows], score, rise)
                 elif model.classes:
-                    z[at] = walk.with_witness(z[at], side * _to_class(walk, z[at], side, turn))
+                    rise = _rise_to_class(walk, z[rows], side, turn)
+                    z[rows] = walk.with_witness(z[rows], side * rise)
                 else:
-                    gain = _gain(walk, z[at], (logits[own] - first[at])[:, 0])
-                    z[at] = walk.with_witness(z[at], side * shortfall / gain)
-            logits = space[rows].logits(z[rows])
-            short = model.margin(logits, target[rows]) < enough[rows]
-            rows, logits = rows[short], logits[short]
-            if not (len(rows) and self._can_go_on(turn)):
+                    gain = _gain(walk, z[rows], (logits[in_pair] - first_logits[rows])[:, 0])
+                    z[rows] = walk.with_witness(z[rows], side * shortfall / gain)
+            logits = space[pending].logits(z[pending])
+            falls_short = model.margin(logits, target[pending]) < enough[pending]
+            pending, logits = pending[falls_short], logits[falls_short]
+            if not len(pending) or not self._can_go_on(turn):
                 break
         if self.prototypes:
-            for row in rows[model.margin(logits, target[rows]) <= 0]:
-                scan, margin = space[row[None]], float(wanted[row])
-                moved = self.prototypes.approach(scan, target[row], margin)
-                z[row] = z[row] if moved is None else moved
+            for row in pending[model.margin(logits, target[pending]) <= 0]:
+                moved = self.prototypes.approach(space[row[None]], target[row], float(goal[row]))
+                if moved is not None:
+                    z[row] = moved
         return space.restore(z)
 
     def _can_go_on(self, turn: int) -> bool:
         """Without a gradient, a witness that has not worked by now makes way for the prototypes."""
         if self.differentiable:
             return True
-        is_heeded = any(witness.stride for witness in self.witnesses.values())
-        return is_heeded and (turn < WITNESS_ROUNDS or not self.classifier.classes)
+        model_responds = any(witness.stride for witness in self.witnesses.values())
+        return model_responds and (turn < WITNESS_ROUNDS or not self.classifier.classes)
 
-    def _push(self, turn: int, target: Tensor, margin: Tensor) -> Tensor | float:
-        """Ever more for a scan that stays outside: a tuned threshold hides how far away it is."""
-        if not self.classifier.classes or turn < PUSH_FROM:
+    def _overshoot(self, turn: int, target: Tensor, margin: Tensor) -> Tensor | float:
+        """Aim further each round for a scan that has not flipped.
+
+        A model with a tuned threshold hides how far from the boundary such a scan is.
+        """
+        if not self.classifier.classes or turn < OVERSHOOT_FROM:
             return 0.0
         typical = self.margins.to(target.device)[target]
-        return torch.where(margin > 0, 0, typical * 2.0 ** (turn - PUSH_FROM) / 8)
+        return torch.where(margin > 0, 0, typical * 2.0 ** (turn - OVERSHOOT_FROM) / 8)
 
     def _model_leads(self, turn: int, witness: Witness) -> bool:
-        """A regressor must land on a value, so its witness gets several turns to find it."""
+        """Whether this round follows the model's gradient in place of the witness.
+
+        A regressor must land on a value, so its witness gets several rounds to find it.
+        """
         patience = 1 if self.classifier.classes else ROUNDS // 2
         return self.differentiable and (turn >= patience or not witness.stride)
 
     def _relevance(self) -> Tensor:
-        """(regions,): where any witness finds that the model looks."""
+        """Take each region's widest gate over the witnesses, giving (regions,)."""
         return torch.stack([witness.gate.mean(0) for witness in self.witnesses.values()]).amax(0)
 
     def _goals(self, target: Tensor, strength: float) -> tuple[Tensor, Tensor]:
-        """The margin to aim for, and the one to be content with."""
+        """Give each scan the margin to aim for, and the smaller one at which it may stop."""
         share = max(strength, 0.02)
         if not self.classifier.classes:
-            wanted = min(share, 1) * target[:, 1]
-            return wanted, wanted / 2
-        wanted = share * self.margins.to(target.device)[target] / 2
-        return wanted, wanted / (2 if self.differentiable else 1000)
+            goal = min(share, 1) * target[:, 1]
+            return goal, goal / 2
+        goal = share * self.margins.to(target.device)[target] / 2
+        return goal, goal / (2 if self.differentiable else 1000)
 
     def _witnesses_for(
         self, logits: Tensor, target: Tensor
     ) -> Iterator[tuple[Tensor, Witness, Tensor]]:
-        """Rows that share a witness, and the sign of the way from their rival to their target."""
+        """Group the scans by the witness between their target and the strongest other class.
+
+        Each group is a mask of rows, its witness, and the sign in which that witness must move.
+        """
         if not self.classifier.classes:
             everyone = torch.ones(len(logits), dtype=torch.bool, device=logits.device)
             yield everyone, self.witnesses[0, 0], (target[:, 0] - logits[:, 0]).sign()
             return
         rival = logits.scatter(1, target[:, None], -torch.inf).argmax(1)
         for pair, witness in self.witnesses.items():
-            own = (rival.minimum(target) == pair[0]) & (rival.maximum(target) == pair[1])
-            if own.any():
-                yield own, witness, (target - rival)[own].sign().to(logits)
+            in_pair = (rival.minimum(target) == pair[0]) & (rival.maximum(target) == pair[1])
+            if in_pair.any():
+                yield in_pair, witness, (target - rival)[in_pair].sign().to(logits)
 
     def to_record(self) -> store.Record:
         prior = self.directions.to_record()
@@ -287,8 +334,12 @@ class Anchored(Method):
         for (lower, upper), witness in self.witnesses.items():
             tensors |= store.nest(f"witness.{lower}.{upper}", witness.tensors())
         witnesses = [witness.model.features.describe() for witness in self.witnesses.values()]
-        own = {"differentiable": self.differentiable, "witnesses": witnesses}
-        return store.Record(prior.settings | own | {"pairs": list(self.witnesses)}, tensors)
+        settings = {
+            "differentiable": self.differentiable,
+            "witnesses": witnesses,
+            "pairs": list(self.witnesses),
+        }
+        return store.Record(prior.settings | settings, tensors)
 
     def restore(self, record: store.Record, hardware: Hardware) -> None:
         self.differentiable = record.settings["differentiable"]
@@ -303,7 +354,8 @@ class Anchored(Method):
         }
         stored = store.unnest("prototypes", record.tensors)
         self.prototypes = Prototypes.from_tensors(stored) if stored else None
-        if len(means := record.tensors.get("mean_maps", torch.zeros(0))):  # format 1's prototypes
+        means = record.tensors.get("mean_maps", torch.zeros(0))  # format 1's prototypes
+        if len(means):
             present = means.isfinite().flatten(1).all(1)
             self.prototypes = Prototypes(means[present], present.nonzero()[:, 0], self._relevance())
 
@@ -318,8 +370,8 @@ class Anchored(Method):
         }
 
 
-def _to_class(walk: Walk, z: Tensor, side: Tensor, turn: int) -> Tensor:
-    """How far to go: to a typical member of the class at first, then further each turn."""
+def _rise_to_class(walk: Walk, z: Tensor, side: Tensor, turn: int) -> Tensor:
+    """Say how far to move the witness: to a typical member of the class, then on each round."""
     reach = walk.witness.reach
     if turn:
         return torch.full_like(side, reach * max(walk.strength, 0.2) / 2 * 1.3**turn)
@@ -328,6 +380,6 @@ def _to_class(walk: Walk, z: Tensor, side: Tensor, turn: int) -> Tensor:
 
 
 def _gain(walk: Walk, z: Tensor, change: Tensor) -> Tensor:
-    """The change in a regressor's prediction so far, per unit of the witness's."""
+    """Measure the change in a regressor's prediction so far, per unit of the witness's score."""
     moved = walk.witness.score(z) - walk.witness.score(walk.space.start)
     return (change / moved).nan_to_num(1, 1, 1).clamp(0.25, 10)

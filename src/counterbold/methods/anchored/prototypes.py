@@ -17,23 +17,24 @@ from counterbold.classifiers.model import Model
 from counterbold.methods.space import EditSpace, Score
 
 PER_CLASS = 3
-MIXED_SCANS, DRAWS = (16, 4), 12  # the sizes of mixture to try, and how many of each
+MIXED_SCANS = (16, 4)  # the sizes of mixture to try
+DRAWS = 12  # of each size
 SWAPS = 256  # of random halves of the regions, to rank them
 BISECTIONS = 6  # twice as many for a regressor
 SPECTRAL_BANDS = 16
 BATCH = 8
 
-Progress = Callable[[Tensor], Tensor]  # of points (n, frames, regions) around one scan
+PointScore = Callable[[Tensor], Tensor]  # of points (n, frames, regions) around one scan
 
 
-def repeated(z: Tensor, frames: int) -> Tensor:
+def _repeat_to(z: Tensor, frames: int) -> Tensor:
     """Crop or repeat (..., frames, regions) in time."""
     return z[..., torch.arange(frames, device=z.device) % z.shape[-2], :]
 
 
 def mixture(members: Sequence[Tensor], frames: int) -> Tensor:
-    """Their mean, and for series as much variation around it as each has."""
-    z = torch.stack([repeated(member, frames) for member in members])
+    """Blend encoded scans into one: their mean, plus as much variation as one series has."""
+    z = torch.stack([_repeat_to(member, frames) for member in members])
     mean = z.mean(0)
     if frames == 1:
         return mean
@@ -42,15 +43,15 @@ def mixture(members: Sequence[Tensor], frames: int) -> Tensor:
 
 
 def with_time_courses_of(z: Tensor, prototype: Tensor) -> Tensor:
-    """The series nearest to z that has the prototype's covariance. Both: (frames, regions)."""
+    """Find the series nearest to z with the prototype's covariance. Both: (frames, regions)."""
     mean = prototype.mean(0)
     root = torch.linalg.qr(prototype - mean, mode="r").R
     left, _, right = torch.linalg.svd((z - z.mean(0)) @ root.T, full_matrices=False)
     return z.mean(0) + left @ right @ root
 
 
-def with_phases_of(z: Tensor, prototype: Tensor) -> Tensor:
-    """z, filtered so that each region has the prototype's smoothed spectrum."""
+def _with_phases_of(z: Tensor, prototype: Tensor) -> Tensor:
+    """Filter z so that each region has the prototype's smoothed spectrum."""
     ours, theirs = (torch.fft.rfft(x - x.mean(0), dim=0).T for x in (z, prototype))
     reach = 1 + ours.shape[1] // SPECTRAL_BANDS // 2
     power = [F.avg_pool1d(x.abs().square(), 2 * reach + 1, 1, reach) for x in (ours, theirs)]
@@ -58,15 +59,18 @@ def with_phases_of(z: Tensor, prototype: Tensor) -> Tensor:
     return z.mean(0) + torch.fft.irfft((ours * gain).T, len(z), dim=0)
 
 
-def _answers(score: Score, scan: EditSpace, z: Tensor) -> Tensor:
-    """The score at points around one scan; −∞ where the model gives none."""
+def _score_points(score: Score, scan: EditSpace, z: Tensor) -> Tensor:
+    """Score points around one scan, with −∞ where the model gives no answer."""
     logits = [scan.logits(scan.constrain(part)) for part in z.split(BATCH)]
     return score(torch.cat(logits)).nan_to_num(-torch.inf)
 
 
 @dataclass(frozen=True)
 class Prototypes:
-    """In standard units. A regressor has two classes: its lowest and its highest predictions."""
+    """A few scans of each class that the model accepts, in standard units.
+
+    A regressor has two classes: its lowest and its highest predictions.
+    """
 
     scans: Tensor  # (n, frames, regions)
     classes: Tensor  # (n,)
@@ -82,82 +86,87 @@ class Prototypes:
         relevance: Tensor | None,
         generator: torch.Generator,
     ) -> "Prototypes":
-        """space_of: the training scan of a row of `logits`. relevance: measured if None."""
-        scores = _class_scores(model, logits)
-        chosen = [_of_class(space_of, logits, score, generator) for score in scores]
-        frames = max(len(z) for group, _ in chosen for z in group)
-        scans = torch.stack([repeated(z, frames) for group, _ in chosen for z in group])
-        classes = torch.tensor([k for k, (group, _) in enumerate(chosen) for _ in group])
-        if relevance is None:
-            furthest = [space_of(int(score(logits).argmin())) for score in scores]
-            trials = zip(furthest, chosen, scores, strict=True)
-            swaps = SWAPS // len(scores)
-            relevance = torch.stack(
-                [
-                    _relevance(s, group[0], score, swaps, generator)
-                    for s, (group, _), score in trials
-                ]
-            ).mean(0)
-        return cls(scans, classes, relevance, any(are_real for _, are_real in chosen))
+        """Make prototypes of each class from the training scans.
 
-    def approach(self, scan: EditSpace, target: Tensor, wanted: float) -> Tensor | None:
-        """The least move of one scan towards a prototype that gives the margin `wanted`, if any.
+        space_of: gives the training scan of a row of `logits`. relevance: measured if None.
+        """
+        scores = _class_scores(model, logits)
+        groups, are_real = zip(
+            *(_class_prototypes(space_of, logits, score, generator) for score in scores),
+            strict=True,
+        )
+        frames = max(len(z) for group in groups for z in group)
+        scans = torch.stack([_repeat_to(z, frames) for group in groups for z in group])
+        classes = torch.tensor([k for k, group in enumerate(groups) for _ in group])
+        if relevance is None:
+            swaps = SWAPS // len(scores)
+            by_class = []
+            for group, score in zip(groups, scores, strict=True):
+                furthest = space_of(int(score(logits).argmin()))
+                by_class.append(_region_relevance(furthest, group[0], score, swaps, generator))
+            relevance = torch.stack(by_class).mean(0)
+        return cls(scans, classes, relevance, any(are_real))
+
+    def approach(self, scan: EditSpace, target: Tensor, margin: float) -> Tensor | None:
+        """Move one scan just far enough towards a prototype to reach `margin`; None if none does.
 
         It chooses a prototype, then how many of the most relevant regions, then how far.
         """
         model = scan.model
-        z, (k, score, goal) = scan.start[0], _aim(scan, model, target, wanted)
+        z = scan.start[0]
+        k, score, goal = _aim(scan, model, target, margin)
 
-        def progress(points: Tensor) -> Tensor:
-            return _answers(score, scan, points)
+        def score_of(points: Tensor) -> Tensor:
+            return _score_points(score, scan, points)
 
         ends = self._ends(z, k)
         if not len(ends):
             return None
-        reached = progress(ends)
+        reached = score_of(ends)
         if model.classes:
             goal = max(0, min(goal, 0.9 * float(reached.max())))
         if not (reached > goal).any():
             return None
-        before = float(progress(z[None]))
-        ends = self._confined(z, _cheapest(z, ends, reached, before, goal))
-        end = _cheapest(z, ends, progress(ends), before, goal)
+        before = float(score_of(z[None]))
+        ends = self._partial_ends(z, _cheapest(z, ends, reached, before, goal))
+        end = _cheapest(z, ends, score_of(ends), before, goal)
         steps = BISECTIONS if model.classes else 2 * BISECTIONS
-        return scan.constrain(_bisected(z, end, progress, goal, steps)[None])[0]
+        return scan.constrain(_bisect(z, end, score_of, goal, steps)[None])[0]
 
     def used_regions(self, scans: Sequence[EditSpace]) -> Tensor:
-        """(regions,): the fewest of the most relevant, beyond which no change alters an answer."""
+        """Mark the fewest top-ranked regions outside which no change alters the model's answer."""
         answers = [scan.model.logits(scan.x) for scan in scans]
 
         def suffice(count: int) -> bool:
             for scan, answer in zip(scans, answers, strict=True):
                 z = scan.start
-                swapped = z.where(self._ranks < count, repeated(self.scans, z.shape[1]))
+                swapped = z.where(self._ranks < count, _repeat_to(self.scans, z.shape[1]))
                 logits = scan.logits(scan.constrain(swapped))
                 if not logits.allclose(answer, rtol=1e-4, atol=1e-5):
                     return False
             return True
 
-        return self._ranks < bisect_left(range(len(self._ranks)), True, lo=1, key=suffice)
+        fewest = bisect_left(range(len(self._ranks)), True, lo=1, key=suffice)
+        return self._ranks < fewest
 
     @property
     def _ranks(self) -> Tensor:
         return self.relevance.argsort(descending=True, stable=True).argsort()
 
     def _ends(self, z: Tensor, k: int) -> Tensor:
-        """The class's prototypes, and for series also their nearest likenesses to z."""
-        prototypes = repeated(self.scans[self.classes == k], len(z))
+        """List where z could go: class k's prototypes and, for series, z made to resemble each."""
+        prototypes = _repeat_to(self.scans[self.classes == k], len(z))
         if len(z) == 1 or not len(prototypes):
             return prototypes.to(z)
         likenesses = [
             align(z.cpu(), prototype)
-            for align in (with_time_courses_of, with_phases_of)
+            for align in (with_time_courses_of, _with_phases_of)
             for prototype in prototypes
         ]
         return torch.stack([*likenesses, *prototypes]).to(z)
 
-    def _confined(self, z: Tensor, end: Tensor) -> Tensor:
-        """`end` in all regions, in the most relevant half, quarter and so on, and z elsewhere."""
+    def _partial_ends(self, z: Tensor, end: Tensor) -> Tensor:
+        """Take `end` in all regions, the most relevant half, quarter and so on; z elsewhere."""
         ranks = self._ranks.to(z.device)
         counts = [len(ranks) >> halvings for halvings in range(len(ranks).bit_length())]
         return torch.stack([end.where(ranks < count, z) for count in counts])
@@ -183,21 +192,18 @@ def _margin_of(model: Model, target: Tensor) -> Score:
     return lambda logits: model.margin(logits, target.to(logits.device).expand(len(logits)))
 
 
-def _aim(scan: EditSpace, model: Model, target: Tensor, wanted: float) -> tuple[int, Score, float]:
+def _aim(scan: EditSpace, model: Model, target: Tensor, margin: float) -> tuple[int, Score, float]:
     """The class of prototypes, a score that rises on the way there, and the score to reach."""
     if model.classes:
-        return int(target), _margin_of(model, target), wanted
+        return int(target), _margin_of(model, target), margin
     value, tolerance = target.tolist()
-    is_too_low = float(model.logits(scan.x)) < value
-    side = 1 if is_too_low else -1
-    return (
-        int(is_too_low),
-        lambda y: side * (y[:, 0] - value),
-        min(wanted, tolerance / 2) - tolerance,
-    )
+    goal = min(margin, tolerance / 2) - tolerance
+    if float(model.logits(scan.x)) < value:
+        return 1, lambda y: y[:, 0] - value, goal
+    return 0, lambda y: value - y[:, 0], goal
 
 
-def _of_class(
+def _class_prototypes(
     space_of: Callable[[int], EditSpace],
     logits: Tensor,
     score: Score,
@@ -214,7 +220,7 @@ def _of_class(
             spaces = [space_of(row) for row in rows.tolist()]
             longest = max(spaces, key=lambda space: space.start.shape[1])
             z = mixture([space.start[0] for space in spaces], longest.start.shape[1])
-            if _answers(score, longest, z[None]) > 0:
+            if _score_points(score, longest, z[None]) > 0:
                 yield z
 
     for size in MIXED_SCANS:
@@ -223,35 +229,36 @@ def _of_class(
     return [space_of(row).start[0] for row in ranked[:PER_CLASS].tolist()], True
 
 
-def _relevance(
+def _region_relevance(
     scan: EditSpace,
     prototype: Tensor,
     score: Score,
     swaps: int,
     generator: torch.Generator,
 ) -> Tensor:
-    """(regions,): the correlation of the score with taking each region from the prototype."""
+    """Correlate the score with taking each region from the prototype, giving (regions,)."""
     z = scan.start[0]
     taken = torch.rand(max(swaps, 2 * BATCH), 1, z.shape[1], generator=generator) < 0.5
-    end = repeated(prototype, len(z))
-    scores = [_answers(score, scan, end.where(part, z)) for part in taken.split(BATCH)]
+    end = _repeat_to(prototype, len(z))
+    scores = [_score_points(score, scan, end.where(part, z)) for part in taken.split(BATCH)]
     response = torch.cat(scores).nan_to_num(0, 0, 0)
     response = (response - response.mean()) / response.std().clamp(min=1e-30)
     return (response @ taken[:, 0].float()).abs() / len(taken)
 
 
 def _cheapest(z: Tensor, ends: Tensor, reached: Tensor, before: float, goal: float) -> Tensor:
-    """The end with the shortest way to the goal, were the score linear along the way."""
+    """Choose the end with the shortest way to the goal, were the score linear along the way."""
     share = ((goal - before) / (reached - before)).nan_to_num(1).clamp(1e-3, 1)
     length = share * (ends - z).flatten(1).norm(dim=1)
     return ends[length.where(reached > goal, torch.inf).argmin()]
 
 
-def _bisected(z: Tensor, end: Tensor, progress: Progress, goal: float, steps: int) -> Tensor:
+def _bisect(z: Tensor, end: Tensor, score_of: PointScore, goal: float, steps: int) -> Tensor:
+    """Find the first point on the line from z to `end` whose score passes the goal."""
     short, enough = 0.0, 1.0
     for _ in range(steps):
         middle = (short + enough) / 2
-        if progress(z.lerp(end, middle)[None]) > goal:
+        if score_of(z.lerp(end, middle)[None]) > goal:
             enough = middle
         else:
             short = middle

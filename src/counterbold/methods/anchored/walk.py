@@ -18,6 +18,8 @@ LONGEST_WITNESS_STEP, LONGEST_MODEL_STEP = 0.25, 0.06  # RMS over the free entri
 
 @dataclass(frozen=True)
 class Walk:
+    """Steps for a batch of scans, through the witness's gate and along plausible directions."""
+
     space: EditSpace
     witness: Witness
     directions: Directions
@@ -26,34 +28,40 @@ class Walk:
     def with_witness(self, z: Tensor, rise: Tensor) -> Tensor:
         """Raise the witness's score by `rise` (batch,), in steps that follow its curvature."""
         # A scan that needs far more than the usual edit gains little from it.
-        usual = self.witness.stride * z[0].numel() ** 0.5 / 3
-        longest = (LONGEST_WITNESS_STEP * self.space.size).clamp(max=usual) * max(1, self.strength)
+        usual_step = self.witness.stride * z[0].numel() ** 0.5 / 3
+        if not usual_step:  # the model ignores this witness
+            return z
+        longest = (LONGEST_WITNESS_STEP * self.space.size).clamp(max=usual_step) * max(
+            1, self.strength
+        )
         goal = self.witness.score(z) + rise
-        for left in range(WITNESS_STEPS if usual else 0, 0, -1):
+        for steps_left in range(WITNESS_STEPS, 0, -1):
             with torch.enable_grad():
                 point = z.detach().requires_grad_()
                 score = self.witness.score(point)
                 gradient = self.space.tangent(torch.autograd.grad(score.sum(), point)[0], z)
-            z = self._step(z, gradient, (goal - score.detach()) / max(1, left / 2), longest)
+            z = self._step(z, gradient, (goal - score.detach()) / max(1, steps_left / 2), longest)
         return z
 
     def with_model(self, z: Tensor, score: Score, rise: Tensor) -> Tensor:
-        """One step that raises a score of the model itself."""
+        """Take one step that raises a score of the model itself by up to `rise` (batch,)."""
         longest = LONGEST_MODEL_STEP * self.space.size * max(1, self.strength)
         return self._step(z, self.space.gradient(score, z), rise, longest)
 
     def _step(self, z: Tensor, gradient: Tensor, rise: Tensor, longest: Tensor) -> Tensor:
-        plausible = self.directions.along(self._evenly(self._gate * gradient), z)
+        plausible = self.directions.along(self._preconditioner(self._gate * gradient), z)
         if z.shape[1] == 1:  # no element of a map moves against what the classifier wants of it
-            plausible = plausible * (plausible * gradient > 0)
+            plausible = plausible.where(plausible * gradient > 0, 0)
         direction = self.space.tangent(self._gate * plausible, z)
         return self.space.constrain(z + newton_step(gradient, direction, rise, longest))
 
     @cached_property
     def _gate(self) -> Tensor:
-        gate, free = self.witness.gate, self.space.free
+        """The witness's gate at the length of these scans, and 0 where they may not change."""
+        gate = self.witness.gate
+        free = self.space.free
         return crop_or_pad(gate, free.shape[1], gate.mean(0)).to(free.device) * free
 
     @cached_property
-    def _evenly(self) -> Preconditioner:
+    def _preconditioner(self) -> Preconditioner:
         return Preconditioner(self.space.start)
