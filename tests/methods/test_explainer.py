@@ -4,7 +4,7 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 import counterbold as cb
-from counterbold.explain.strength import retry_ladder
+from counterbold.explain.strength import retry_strengths
 from counterbold.methods.diffusion.dreamr import Dreamr
 from counterbold.runtime.trainer import Trainer
 from tests.support.learning import learning_figures
@@ -106,8 +106,8 @@ def test_tuning_takes_the_closest_strength_that_flips(fitted):
 
 
 def test_retries_go_both_ways_and_flip_more(planted):
-    assert retry_ladder(8, 4, both_ways=True) == [8, 16, 4, 32, 2]
-    assert retry_ladder(8, 2, both_ways=False) == [8, 16, 32]
+    assert retry_strengths(8, 4, both_ways=True) == [8, 16, 4, 32, 2]
+    assert retry_strengths(8, 2, both_ways=False) == [8, 16, 32]
     train, test, _, classifier = planted
     once, often = (
         cb.evaluate(quick(train, classifier, strength=0.5, retries=n).explain(test)) for n in (0, 9)

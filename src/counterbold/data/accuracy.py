@@ -6,7 +6,7 @@ from statistics import fmean
 
 
 def recalls(labels: Sequence[object], predicted: Sequence[object]) -> dict[str, float]:
-    """For each class that occurs; scans without a label are left out."""
+    """Give each class's share of right decisions. Scans without a label are left out."""
     hits = defaultdict(list)
     for label, guess in zip(labels, predicted, strict=True):
         if isinstance(label, str):
@@ -15,5 +15,6 @@ def recalls(labels: Sequence[object], predicted: Sequence[object]) -> dict[str, 
 
 
 def balanced_accuracy(labels: Sequence[object], predicted: Sequence[object]) -> float | None:
-    found = recalls(labels, predicted)
-    return fmean(found.values()) if found else None
+    """Average the classes' recalls; None if no scan has a label."""
+    by_class = recalls(labels, predicted)
+    return fmean(by_class.values()) if by_class else None

@@ -38,12 +38,16 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Exclusion:
+    """A file that was left out of a cohort."""
+
     file: str
     reason: str
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort(Sequence[Scan]):
+    """A sequence of scans with the same regions. Get one from `load` or `from_arrays`."""
+
     scans: tuple[Scan, ...]
     regions: tuple[str, ...]  # for dense maps and images, their elements' numbers
     standardized: bool = True
@@ -71,15 +75,28 @@ class Cohort(Sequence[Scan]):
         tr: float | None = None,
         events: Iterable[tuple[str, float, float]] = (),
     ) -> "Cohort":
-        """Series (frames, regions), or maps (regions,) or (height, width).
+        """Make a cohort from arrays in memory.
 
-        Maps are never standardized.
+        Args:
+            arrays: Series of (frames, regions), or maps of (regions,) or (height, width).
+            labels: A class or a number for each scan, or one-hot rows.
+            participants: Whose each scan is. Without them, only very like scans are one person's.
+            kind: "series" or "map".
+            regions: The regions' names. By default they are numbered from 1.
+            standardize: Whether to z-score each region of a series. Maps keep their units.
+            info: Columns such as "site" and "mean_fd", each with a value for every scan.
+            roles: Which column is the site, the family and so on, such as {"site": "campus"}.
+            tr: The seconds between frames.
+            events: (condition, onset, duration) in seconds, the same in all scans. They need `tr`.
 
-        participants: whose each scan is. Without them, only very like scans are one person's.
-        labels: a class or a number for each scan, or one-hot rows.
-        info: columns such as "site" and "mean_fd", with a value for each scan.
-        roles: which of them is the site, the family and so on: {"site": "campus", "family": None}.
-        events: (condition, onset, duration) in seconds, the same in all scans. They need `tr`.
+        Returns:
+            The cohort, with its scans in the order given.
+
+        Example:
+            >>> import numpy as np
+            >>> series = np.random.default_rng(0).normal(size=(4, 50, 10))
+            >>> cb.Cohort.from_arrays(series, ["a", "b", "a", "b"], ["p1", "p2", "p3", "p4"])
+            Cohort(4 scans, 4 people, 10 regions, classes ['a', 'b'], 0 excluded)
         """
         require_choice("kind", kind, KINDS)
         raw = list(arrays)
@@ -160,15 +177,17 @@ class Cohort(Sequence[Scan]):
 
     @property
     def participants(self) -> list[str]:
-        """One per scan."""
+        """Whose each scan is."""
         return [scan.participant for scan in self]
 
     @property
     def people(self) -> list[str]:
+        """Each participant once, sorted."""
         return sorted(set(self.participants))
 
     @property
     def classes(self) -> list[str]:
+        """Each label once, sorted."""
         return sorted({label for label in self.labels if label is not None})
 
     @cached_property
@@ -179,13 +198,13 @@ class Cohort(Sequence[Scan]):
 
     @property
     def sites(self) -> list[str | None]:
-        """One per scan, in one spelling."""
+        """Each scan's site, in one spelling."""
         column = self.roles.site_column
         return [group_key(scan.info.get(column or "", "")) or None for scan in self]
 
     @property
     def families(self) -> list[str]:
-        """One per scan, named after a member. Someone without relatives is their own."""
+        """Each scan's family, named after a member. Someone without relatives is their own."""
         return join_linked(self.participants, *self._group_keys("family"))
 
     @property
@@ -210,24 +229,50 @@ class Cohort(Sequence[Scan]):
 
     @property
     def digest(self) -> str:
+        """Identifies the regions, the arrays, the people and the labels, in their order."""
         return fingerprint(self.regions, [(s.participant, s.label, s.digest) for s in self])
 
     def subset(self, scans: Iterable[Scan]) -> "Cohort":
-        """It keeps the roles, which a few scans' values might not show."""
+        """Make a cohort of other scans with the same regions, atlas and roles of columns.
+
+        Args:
+            scans: Scans of this cohort, in any order.
+
+        Returns:
+            The new cohort.
+
+        Example:
+            >>> cohort, _ = cb.simulate(people=20, regions=10)
+            >>> cohort.subset(scan for scan in cohort if scan.label == "case").classes
+            ['case']
+        """
         return replace(self, scans=tuple(scans), settled_roles=self.roles)
 
     def where(self, keep: Iterable[bool]) -> "Cohort":
-        return self.subset(scan for scan, kept in zip(self, keep, strict=True) if kept)
+        """Select scans by a flag for each.
+
+        Args:
+            keep: True for the scans to keep.
+
+        Returns:
+            The cohort of those scans.
+
+        Example:
+            >>> cohort, _ = cb.simulate(people=20, regions=10)
+            >>> len(cohort.where(label == "case" for label in cohort.labels))
+            10
+        """
+        return self.subset(scan for scan, is_kept in zip(self, keep, strict=True) if is_kept)
 
     def with_repeated_scans_joined(self) -> "Cohort":
-        """Where nothing says whose the scans are: those that seem to be one person's become so."""
+        """Give scans that seem to be one person's the same participant, where none is known."""
         places = self._group_keys("site", "scanner")
         people = apparent_people(self.scans, places, self.families)
         if people == self.participants:
             return self
         names_of: dict[str, dict[str, None]] = defaultdict(dict)
-        for person, given in zip(people, self.participants, strict=True):
-            names_of[person][given] = None
+        for person, old_name in zip(people, self.participants, strict=True):
+            names_of[person][old_name] = None
         joined = [list(names) for names in names_of.values() if len(names) > 1]
         note = (
             f"Some scans are so alike that they seem to be one person's, such as those of "
@@ -246,8 +291,19 @@ class Cohort(Sequence[Scan]):
     ) -> tuple["Cohort", "Cohort"]:
         """Hold out a share of the people, stratified by label. Relatives stay together.
 
-        `by="run"` splits the scans of a one-person study. Any column of the participants table,
-        such as "site", keeps its groups together; two that share a family count as one.
+        Args:
+            test: The share to hold out, between 0 and 1.
+            seed: Of the choice, which does not depend on the order of the scans.
+            by: "person"; "run" for a one-person study; or a column of the participants table,
+                such as "site", whose groups stay together. Two that share a family count as one.
+
+        Returns:
+            The training cohort and the held-out one.
+
+        Example:
+            >>> train, test = cb.simulate(people=20, regions=10)[0].split(test=0.25)
+            >>> len(train), len(test)
+            (15, 5)
         """
         groups = self._kept_together(by)
         if len(set(groups)) == 1 < len(set(self._groups(by))):
@@ -263,12 +319,14 @@ class Cohort(Sequence[Scan]):
         return self.where(g not in held for g in groups), self.where(g in held for g in groups)
 
     def set_aside_validation(self, seed: int) -> tuple["Cohort", "Cohort"]:
-        """The same tenth for every model that is fitted to this cohort with this seed."""
-        if self.validation and any(named := [scan.name in self.validation for scan in self]):
+        """Split off a tenth, the same for every model that is fitted here with this seed."""
+        named = [scan.name in self.validation for scan in self]
+        if any(named):
             return self.where(not is_named for is_named in named), self.where(named)
         return self.split(0.1, seed, by="person" if len(self.people) > 1 else "run")
 
     def require_kind(self, kind: str, user: str) -> None:
+        """Refuse another kind of scan. user: what needs this kind, to begin the message."""
         if self.kind != kind:
             raise InputError(
                 f"{user} takes data of kind {kind!r}; these are of kind {self.kind!r}."
@@ -344,6 +402,7 @@ def _refuse_matrix(values: ArrayLike) -> None:
 
 
 def numbered(count: int) -> tuple[str, ...]:
+    """Name so many things "1", "2" and so on."""
     return tuple(str(i + 1) for i in range(count))
 
 
@@ -366,8 +425,8 @@ def _describe(
     """Each scan's label and row, and notes on how they were read."""
     cells = [""] * len(people) if labels is None else label_cells(labels, len(people))
     cells, label_notes = clean_labels("the labels", cells, people, {}, typed_by_hand=False)
-    given = {str(name): as_cells(name, info[name], len(people)) for name in info}
-    columns, column_notes = clean_columns(given, {}, roles)
+    raw_columns = {str(name): as_cells(name, info[name], len(people)) for name in info}
+    columns, column_notes = clean_columns(raw_columns, {}, roles)
     for note in (*label_notes, *column_notes):
         say(note)
     classes = [cell or None for cell in cells]
@@ -375,5 +434,5 @@ def _describe(
         {name.lower(): column[i] for name, column in columns.items() if column[i]}
         for i in range(len(people))
     ]
-    notes = [*label_notes, *column_notes, *role_notes(rows, people, classes, given, roles)]
+    notes = [*label_notes, *column_notes, *role_notes(rows, people, classes, raw_columns, roles)]
     return classes, rows, notes

@@ -12,8 +12,6 @@ def proximity(change: Tensor) -> float:
 
 def sparsity(change: Tensor, spread: Tensor | float) -> float:
     """The percentage of entries that changed by more than `spread`."""
-    return (
-        100 * int((change.abs() > spread).count_nonzero()) / change.numel()
-        if change.numel()
-        else math.nan
-    )
+    if not change.numel():
+        return math.nan
+    return 100 * int((change.abs() > spread).count_nonzero()) / change.numel()

@@ -22,6 +22,8 @@ LARGE = ("original", "counterfactual")
 
 @dataclass(frozen=True)
 class Size:
+    """How large an edit is, in standard deviations of the original."""
+
     proximity: float  # 100 × the mean square
     sparsity: float  # the percentage of entries above 1
     by_region: np.ndarray  # RMS; NaN where not measured
@@ -37,8 +39,8 @@ class Array:
     def __get__(self, instance: object, owner: type) -> np.ndarray:
         if instance is None:
             raise AttributeError(self.name)  # tells `dataclass` that there is no default
-        held = vars(instance)[self.name]
-        return held() if callable(held) else held
+        value = vars(instance)[self.name]
+        return value() if callable(value) else value
 
     def __set__(self, instance: object, value: np.ndarray | store.StoredArray) -> None:
         vars(instance)[self.name] = value
@@ -46,6 +48,8 @@ class Array:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation:
+    """A scan, its counterfactual, and what the model says of each.."""
+
     scan: str
     participant: str
     label: str | None
@@ -78,11 +82,12 @@ class Explanation:
         return f"Explanation({self.scan}, from {self.predicted} to {self.target}, {self.status})"
 
     def altered(self, **changes: Any) -> "Explanation":
-        """`dataclasses.replace`, which would read what is on disk."""
+        """Do as `dataclasses.replace` does, without reading the arrays that are on disk."""
         return Explanation(**{f.name: vars(self)[f.name] for f in fields(self)} | changes)
 
     @property
     def difference(self) -> np.ndarray:
+        """The counterfactual minus the original."""
         return self.counterfactual - self.original
 
     @property
@@ -98,7 +103,7 @@ class Explanation:
         return ("lower", "higher") if below else ("higher", "lower")
 
     def in_source(self) -> "Explanation":
-        """On the regions, vertices or voxels that its image was drawn from; else itself."""
+        """Give the explanation on the map that its image was drawn from, if it was."""
         if self.source_original is None:
             return self
         original, missing = np.nan_to_num(self.source_original), np.isnan(self.source_original)
@@ -114,6 +119,7 @@ class Explanation:
 
     @cached_property
     def before(self) -> Scan:
+        """The original, as a scan."""
         arrays = vars(self)["original"], self.missing, self.censored
         timing: dict[str, Any] = {"run": self.run, "tr": self.tr, "events": self.events}
         return Scan(
@@ -143,26 +149,36 @@ class Explanation:
         return self._measure()
 
     def _measure(self) -> Size:
-        there, original = ~self.missing.ravel(), self.original
+        is_there, original = ~self.missing.ravel(), self.original
         change = torch.from_numpy(self.counterfactual - original).float()
         if not self.kind.has_time:
             change = change.view(1, -1) / float(original[~self.missing].std(dtype=float))
         else:
-            kept = torch.from_numpy(original[~self.censored]).float()
-            spread = (kept - kept.mean(0)).square_().mean(0).sqrt_()
-            change /= spread.where(torch.from_numpy(there), torch.inf)
+            measured = torch.from_numpy(original[~self.censored]).float()
+            std = (measured - measured.mean(0)).square_().mean(0).sqrt_()
+            change /= std.where(torch.from_numpy(is_there), torch.inf)
         squares, frames = change.square_(), max(1, int((~self.censored).sum()))
-        entries = frames * int(there.sum())
+        entries = frames * int(is_there.sum())
         by_region, by_frame = squares.sum(0).double().numpy(), squares.sum(1).double().numpy()
         return Size(
             proximity=100 * float(by_region.sum()) / entries,
             sparsity=100 * int((squares > 1).count_nonzero()) / entries,
-            by_region=np.where(there, np.sqrt(by_region / frames), np.nan),
-            by_frame=np.where(self.censored, np.nan, np.sqrt(by_frame / there.sum())),
+            by_region=np.where(is_there, np.sqrt(by_region / frames), np.nan),
+            by_frame=np.where(self.censored, np.nan, np.sqrt(by_frame / is_there.sum())),
         )
 
     def region_change(self) -> np.ndarray:
-        """(regions,): the RMS change in standard deviations; NaN where a region is missing."""
+        """Measure how much each region changed.
+
+        Returns:
+            (regions,): the RMS change in standard deviations, and NaN for a missing region.
+
+        Example:
+            >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
+            >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+            >>> result[0].region_change().shape
+            (10,)
+        """
         return self.size.by_region.copy()
 
     def save(self, path: Path) -> None:
@@ -178,7 +194,7 @@ class Explanation:
         return self.altered(**{name: store.StoredArray(file, name) for name in LARGE})
 
     def keeping(self, folder: TemporaryDirectory[str]) -> "Explanation":
-        """That folder then lives for as long as its arrays may be read from there."""
+        """Keep a temporary folder alive for as long as the arrays may be read from it."""
         for name in LARGE:
             vars(self)[name].folder = folder
         return self
@@ -200,14 +216,18 @@ class Explanation:
 
 
 def stay_on_disk(values: int) -> bool:
-    """For explanations of so many values in all."""
+    """Whether explanations of so many values in all are too large to hold in memory."""
     return len(LARGE) * 4 * values > limits.RESIDENT_BYTES
 
 
 def load_explanations(paths: Sequence[Path]) -> list[Explanation]:
-    found, values = list[Explanation](), 0
+    """Load stored explanations. If they are large, their arrays stay on disk."""
+    explanations = []
+    total_values = 0  # estimated from the first
     for path in paths:
-        own = Explanation.load(path)
-        values = values or own.original.size * len(paths)
-        found.append(own.left_in(path) if stay_on_disk(values) else own)
-    return found
+        explanation = Explanation.load(path)
+        total_values = total_values or explanation.original.size * len(paths)
+        explanations.append(
+            explanation.left_in(path) if stay_on_disk(total_values) else explanation
+        )
+    return explanations

@@ -29,6 +29,8 @@ MAD_TO_SD = 1.4826
 
 
 class Evidence(NamedTuple):
+    """One way for a cohort to show that it holds repeated scans."""
+
     margin: float  # in z, above the best match that chance gives in the whole cohort
     share: float  # of the people, who must have a match by that margin
     fewest: int  # their least number
@@ -91,11 +93,11 @@ def _are_measurements(labels: Grouping) -> bool:
 
 def _features(scans: Sequence[Scan]) -> np.ndarray:
     """(scans, features): connections in Fisher z, or a map's elements; NaN where missing."""
-    size = scans[0].missing.size
-    if not scans[0].frames:
-        elements = np.array(subsample(range(size), MOST_FEATURES))
-        return np.stack([scan.with_gaps.ravel()[elements] for scan in scans])
-    regions = np.array(subsample(range(size), MOST_REGIONS))
+    kind = scans[0].kind
+    if not kind.has_time:
+        elements = np.array(subsample(range(scans[0].encoded.size), MOST_FEATURES))
+        return np.stack([kind.encode(scan.with_gaps[None])[0, 0, elements] for scan in scans])
+    regions = np.array(subsample(range(scans[0].missing.size), MOST_REGIONS))
     rows, columns = np.triu_indices(len(regions), 1)
     edges = np.array(subsample(range(len(rows)), MOST_FEATURES), int)
     rows, columns = rows[edges], columns[edges]

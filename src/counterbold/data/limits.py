@@ -12,5 +12,6 @@ RESIDENT_BYTES = 1 << 30  # a larger cohort or result stays on disk, and is read
 
 
 def require_within(count: int, limit: int, what: str) -> None:
+    """Refuse a count past its limit. The caller adds the file's name to the message."""
     if count > limit:
         raise InputError(f"it has {count:,} {what}, and the limit is {limit:,}")

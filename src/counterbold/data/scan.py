@@ -72,11 +72,12 @@ class Scan:
         return np.where(self.valid, self.array, np.nan)
 
     def in_memory(self) -> "Scan":
+        """Return the same scan holding its array, so that it is read from disk only once."""
         if not callable(self.source):
             return self
-        held = replace(self, source=self.array)
-        vars(held)["digest"] = getattr(self.source, "digest", None) or held.digest
-        return held
+        loaded = replace(self, source=self.array)
+        vars(loaded)["digest"] = getattr(self.source, "digest", None) or loaded.digest
+        return loaded
 
     @cached_property
     def digest(self) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 from counterbold.data.cohort import Cohort
 from counterbold.data.kinds.series import clean_series
 from counterbold.data.scan import Scan
-from counterbold.data.task import Event
+from counterbold.data.task import Event, impulse_response
 from counterbold.errors import InputError, require_choice
 
 CLASSES = ("control", "case")
@@ -43,14 +43,28 @@ def simulate(
     shape: tuple[int, int] = (32, 48),
     seed: int = 0,
 ) -> tuple[Cohort, Truth]:
-    """A cohort, half "control" and half "case", and what tells them apart.
+    """Simulate a cohort, half "control" and half "case", with a known difference between them.
 
-    effect: "activation" (a block response), "connectivity" (a shared signal), "none", or
-    "blob": maps of `shape`, smooth noise with one raised disc.
-    planted: how many regions carry it; a tenth by default.
-    size: its standard deviation, relative to the noise's.
-    noise: "bold" (Gaussian, with networks) or "states" (co-activation patterns, not Gaussian).
-    base: real scans or maps to plant the effect in, in place of simulated noise.
+    Args:
+        effect: "connectivity" (some regions share a signal), "activation" (they follow a block
+            task), "none", or "blob" (2D maps of smooth noise, with one raised disc).
+        people: How many, with one scan each.
+        regions: Of each series.
+        frames: Of each series.
+        planted: How many regions carry the effect. By default a tenth.
+        size: The effect's standard deviation, relative to the noise's.
+        noise: "bold" (Gaussian, with networks) or "states" (co-activation patterns).
+        base: Real series or maps to plant the effect in. Their people get new, random labels.
+        shape: The (height, width) of "blob" maps.
+        seed: Of everything that is drawn.
+
+    Returns:
+        The cohort, and the `Truth` of what was planted.
+
+    Example:
+        >>> cohort, truth = cb.simulate("connectivity", people=20, regions=30)
+        >>> cohort.classes, len(truth.regions)
+        (['case', 'control'], 3)
     """
     require_choice("effect", effect, ("activation", "connectivity", "none", "blob"))
     require_choice("noise", noise, ("bold", "states"))
@@ -69,35 +83,48 @@ def simulate(
     measured = np.flatnonzero(~np.all([scan.missing.ravel() for scan in base], 0))
     count = 0 if effect == "none" else min(count, len(measured))
     chosen = np.sort(rng.choice(measured, count, replace=False))
-    task = (
-        _task(max(scan.frames for scan in base))
-        if effect == "activation" and base.kind == "series"
-        else None
-    )
     labels = {person: CLASSES[i % 2] for i, person in enumerate(rng.permutation(base.people))}
+    if not base.scan_kind.has_time:
+        return _planted_in_maps(base, labels, chosen, size), Truth(effect, chosen)
+    task = _task(max(scan.frames for scan in base)) if effect == "activation" else None
+    return _planted_in_series(base, labels, chosen, size, task, rng), Truth(effect, chosen, task)
 
-    def raise_map(scan: Scan) -> Scan:
-        x, label = scan.array.copy(), labels[scan.participant]
-        x.reshape(-1)[chosen] += size * standard_deviation * (label == "case")
-        return replace(scan, source=x * scan.valid, label=label, drawn_from=None)
 
-    if base.kind == "map":
-        standard_deviation = np.std([scan.array.ravel()[chosen] for scan in base], 0)
-        planted_maps = replace(base.subset(map(raise_map, base)), projection=None)
-        return planted_maps, Truth(effect, chosen)
+def _planted_in_maps(
+    base: Cohort, labels: dict[str, str], chosen: np.ndarray, size: float
+) -> Cohort:
+    rise = size * np.std([scan.array.ravel()[chosen] for scan in base], 0)
 
     def plant(scan: Scan) -> Scan:
-        # Controls get as much added variance, from signals that are unrelated to each other.
+        x, label = scan.array.copy(), labels[scan.participant]
+        if label == "case":
+            x.reshape(-1)[chosen] += rise
+        return replace(scan, source=x * scan.valid, label=label, drawn_from=None)
+
+    return replace(base.subset(map(plant, base)), projection=None)
+
+
+def _planted_in_series(
+    base: Cohort,
+    labels: dict[str, str],
+    chosen: np.ndarray,
+    size: float,
+    task: np.ndarray | None,
+    rng: np.random.Generator,
+) -> Cohort:
+    """Cases get one signal, or the task, in all chosen regions. Controls get unrelated signals."""
+
+    def plant(scan: Scan) -> Scan:
         signal = _slow_signals(rng, scan.frames, len(chosen))
         if labels[scan.participant] == "case":
             signal = signal[:, :1] if task is None else task[: len(signal), None]
         x = scan.with_gaps
         x[:, chosen] += size * scan.array[~scan.censored][:, chosen].std(0) * signal
-        array = clean_series(x, base.standardized)[0]
+        array = clean_series(x, base.standardized).array
         scan = replace(scan, source=array, label=labels[scan.participant])
         return scan if task is None else replace(scan, tr=TR, events=_blocks(scan.frames))
 
-    return base.subset(map(plant, base)), Truth(effect, chosen, task)
+    return base.subset(map(plant, base))
 
 
 def _blob_maps(
@@ -116,8 +143,7 @@ def _blob_maps(
 
 def _haemodynamic(drive: np.ndarray) -> np.ndarray:
     """Convolve (frames, n) with a double-gamma response, and z-score."""
-    seconds = np.arange(0, 30, TR)
-    response = np.exp(-seconds) * (seconds**5 / 120 - seconds**15 / (6 * 1.307674368e12))
+    response = impulse_response(np.arange(0, 30, TR))
     length = len(drive) + len(response)
     spectrum = np.fft.rfft(drive, length, axis=0) * np.fft.rfft(response, length)[:, None]
     bold = np.fft.irfft(spectrum, length, axis=0)[: len(drive)]

@@ -15,28 +15,28 @@ Item = TypeVar("Item")
 def held_out_groups(
     groups: Sequence[str], labels: Sequence[str | None], share: float, seed: int
 ) -> set[str]:
-    """A share of the groups, with each stratum in proportion, whatever the order of the scans.
+    """Choose a share of the groups, with each stratum in proportion, whatever the scans' order.
 
     A group's stratum is the set of labels that it has. Each stratum's groups are shuffled and
-    spread evenly over (0, 1), and the lowest places are held out.
+    spread evenly over (0, 1), and the lowest positions are held out.
     """
     if not 0 < share < 1:
         raise InputError(f"The held-out share must lie between 0 and 1, not {share}.")
-    found: dict[str, set[str]] = defaultdict(set)
+    labels_of: dict[str, set[str]] = defaultdict(set)
     for group, label in zip(groups, labels, strict=True):
-        found[group].add(str(label))
-    if len(found) < 2:
-        raise InputError(f"Cannot split: there is only {format_names(found) or 'nobody'}.")
+        labels_of[group].add(str(label))
+    if len(labels_of) < 2:
+        raise InputError(f"Cannot split: there is only {format_names(labels_of) or 'nobody'}.")
     strata = defaultdict(list)
-    for group in sorted(found, key=lambda group: fingerprint(seed, share, group)):
-        strata[frozenset(found[group])].append(group)
-    places = {
+    for group in sorted(labels_of, key=lambda group: fingerprint(seed, share, group)):
+        strata[frozenset(labels_of[group])].append(group)
+    positions = {
         group: (rank + 0.5) / len(members)
         for members in strata.values()
         for rank, group in enumerate(members)
     }
-    count = min(max(1, round(share * len(found))), len(found) - 1)
-    return set(sorted(places, key=places.__getitem__)[:count])
+    count = min(max(1, round(share * len(labels_of))), len(labels_of) - 1)
+    return set(sorted(positions, key=positions.__getitem__)[:count])
 
 
 def join_linked(groups: Sequence[str], *links: Sequence[str]) -> list[str]:
@@ -61,7 +61,7 @@ def join_linked(groups: Sequence[str], *links: Sequence[str]) -> list[str]:
 
 
 def on_several_sides(groups: Sequence[str], sides: Sequence[object]) -> list[str]:
-    """The groups that a split tears apart. sides: each scan's, such as its fold."""
+    """List the groups that a split tears apart. sides: each scan's, such as its fold."""
     sides_of = defaultdict(set)
     for group, side in zip(groups, sides, strict=True):
         sides_of[group].add(side)
@@ -71,21 +71,21 @@ def on_several_sides(groups: Sequence[str], sides: Sequence[object]) -> list[str
 def fold_numbers(
     groups: Sequence[str], folds: int, labels: Sequence[object] = (), seed: int = 0
 ) -> list[int]:
-    """A fold for each scan, with whole groups dealt out in turn, class by class."""
+    """Give each scan a fold, with whole groups dealt out in turn, class by class."""
     label_of = dict(zip(groups, map(str, labels), strict=False))
     order = sorted(
         set(groups), key=lambda group: (label_of.get(group, ""), fingerprint(seed, group))
     )
-    fold_of = {group: place % folds for place, group in enumerate(order)}
+    fold_of = {group: position % folds for position, group in enumerate(order)}
     return [fold_of[group] for group in groups]
 
 
 def subsample(items: Sequence[Item], count: int) -> list[Item]:
-    """All of them, or the same random choice each time, in their order."""
+    """Take at most `count` items, the same random choice each time, in their order."""
     chosen = random.Random(0).sample(range(len(items)), min(count, len(items)))
     return [items[i] for i in sorted(chosen)]
 
 
 def round_robin(groups: Iterable[Iterable[Item]]) -> list[Item]:
-    """Each group's first item, then each one's second, and so on."""
+    """Take each group's first item, then each one's second, and so on."""
     return [item for turn in zip_longest(*groups) for item in turn if item is not None]

@@ -1,5 +1,6 @@
 """A scan's events, and the response that they are expected to evoke."""
 
+import math
 import re
 from collections.abc import Iterable
 from functools import lru_cache
@@ -8,27 +9,38 @@ from typing import NamedTuple
 import numpy as np
 
 BASELINE = re.compile(r"rest(ing)?|fix(ation)?|baseline|null|iti", re.IGNORECASE)
+# The double-gamma response: the shape and the weight of its peak, and of its undershoot.
+GAMMAS = ((6, 1.2), (16, -0.2))
 Contrast = tuple[tuple[str, float], ...]  # conditions and their weights
 
 
 class Event(NamedTuple):
+    """A period of one condition of a task."""
+
     label: str
     onset: float  # seconds from the scan's first frame
     duration: float
 
 
+def impulse_response(seconds: np.ndarray) -> np.ndarray:
+    """The haemodynamic response to an impulse at time 0. Its integral is 1."""
+    densities = (weight * seconds ** (shape - 1) / math.gamma(shape) for shape, weight in GAMMAS)
+    return np.exp(-seconds) * sum(densities)
+
+
 def response(event: Event, seconds: np.ndarray) -> np.ndarray:
-    """The double-gamma response, which levels off at 1. An instant counts as a second."""
+    """The response to an event, which levels off at 1. An instant counts as a second."""
     from scipy.special import gammainc
 
     def step(t: np.ndarray) -> np.ndarray:
-        return 1.2 * gammainc(6, t.clip(0)) - 0.2 * gammainc(16, t.clip(0))
+        return sum((weight * gammainc(shape, t.clip(0)) for shape, weight in GAMMAS), 0 * t)
 
     return step(seconds - event.onset) - step(seconds - event.onset - (event.duration or 1.0))
 
 
 @lru_cache(maxsize=256)
 def regressor(events: tuple[Event, ...], contrast: Contrast, tr: float, frames: int) -> np.ndarray:
+    """Sum the events' responses, weighted by the contrast: (frames,)."""
     weights, seconds = dict(contrast), tr * np.arange(frames)
     responses = (weights[e.label] * response(e, seconds) for e in events if e.label in weights)
     return sum(responses, np.zeros(frames))

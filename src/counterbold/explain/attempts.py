@@ -44,57 +44,62 @@ class EditTask:
 
 @dataclass(frozen=True)
 class Editor:
+    """Runs a fitted method on batches of tasks, and lets the model judge the outcome."""
+
     method: Method
     model: Model
     hardware: Hardware
     seed: int
     standardized: bool
 
-    def batches(self, jobs: Sequence[EditTask]) -> Iterator[list[int]]:
-        return equal_length_batches([job.scan.cost for job in jobs], self.hardware.batch_frames)
+    def batches(self, tasks: Sequence[EditTask]) -> Iterator[list[int]]:
+        """Group the tasks' positions into batches of one length."""
+        return equal_length_batches([task.scan.cost for task in tasks], self.hardware.batch_frames)
 
     def try_strengths(
-        self, jobs: Sequence[EditTask], strengths: Sequence[float]
+        self, tasks: Sequence[EditTask], strengths: Sequence[float]
     ) -> list[Explanation]:
-        """For one batch, keep the first attempt that flips, or else the first that gave numbers."""
-        kept = [self._unchanged(job) for job in jobs]
+        """Edit one batch, keeping the first attempt that flips, or else the first with numbers."""
+        best = [self._unchanged(task) for task in tasks]
         waiting = [
-            i for i, e in enumerate(kept) if e.status == "failed" and e.predicted is not None
+            i for i, e in enumerate(best) if e.status == "failed" and e.predicted is not None
         ]
         for strength in strengths:
             if not waiting:
                 break
-            attempts = halving_on_oom(partial(self._survived, strength), [jobs[i] for i in waiting])
+            attempts = halving_on_oom(
+                partial(self._attempt_safely, strength), [tasks[i] for i in waiting]
+            )
             for i, attempt in zip(waiting, attempts, strict=True):
-                if attempt.status == "flipped" or kept[i].status == "failed":
-                    kept[i] = attempt
-            waiting = [i for i in waiting if kept[i].status != "flipped"]
-        return kept
+                if attempt.status == "flipped" or best[i].status == "failed":
+                    best[i] = attempt
+            waiting = [i for i in waiting if best[i].status != "flipped"]
+        return best
 
-    def once(self, jobs: Sequence[EditTask], strength: float | None) -> list[np.ndarray]:
-        """One pass over any number of jobs, whatever the model then says."""
+    def once(self, tasks: Sequence[EditTask], strength: float | None) -> list[np.ndarray]:
+        """Edit any number of tasks in one pass, whatever the model then says."""
         arrays: dict[int, np.ndarray] = {}
-        for batch in self.batches(jobs):
+        for batch in self.batches(tasks):
             edited = halving_on_oom(
-                lambda own: list(self.edited(own, strength)[0].cpu().numpy()),
-                [jobs[i] for i in batch],
+                lambda part: list(self.edited(part, strength)[0].cpu().numpy()),
+                [tasks[i] for i in batch],
             )
             arrays |= dict(zip(batch, edited, strict=True))
-        return [arrays[i] for i in range(len(jobs))]
+        return [arrays[i] for i in range(len(tasks))]
 
-    def edited(self, jobs: Sequence[EditTask], strength: float | None) -> tuple[Tensor, Tensor]:
-        """One pass within the constraints, and where it gave numbers; elsewhere the original.
+    def edited(self, tasks: Sequence[EditTask], strength: float | None) -> tuple[Tensor, Tensor]:
+        """Edit one batch within the constraints, and say which of its edits are finite.
 
-        Without a strength, the pass has the same noise and no guidance.
+        The others are their originals. Without a strength, the pass has its noise but no guidance.
         """
         device = self.hardware.device
-        scans, free = [job.scan for job in jobs], [job.free for job in jobs]
+        scans, free = [task.scan for task in tasks], [task.free for task in tasks]
         space = EditSpace.of(scans, self.model, self.method.units, self.standardized, free, device)
-        target = torch.tensor([job.goal for job in jobs], device=device)
-        generators = [generator(self.seed, job.scan.digest) for job in jobs]
+        target = torch.tensor([task.goal for task in tasks], device=device)
+        generators = [generator(self.seed, task.scan.digest) for task in tasks]
         with torch.no_grad():
             if strength is None:
-                source = torch.stack([job.logits for job in jobs]).argmax(1).to(device)
+                source = torch.stack([task.logits for task in tasks]).argmax(1).to(device)
                 edited = self.method.reconstruct(space, source, generators)
             else:
                 edited = self.method.edit(space, target, strength, generators)
@@ -103,52 +108,55 @@ class Editor:
         edited[~finite] = space.x[~finite]
         return edited, finite
 
-    def _survived(self, strength: float, jobs: Sequence[EditTask]) -> list[Explanation]:
+    def _attempt_safely(self, strength: float, tasks: Sequence[EditTask]) -> list[Explanation]:
         """A model that raises on one scan's edit fails that scan, and no other."""
         try:
-            return list(self._attempt(jobs, strength))
+            return list(self._attempt(tasks, strength))
         except ModelFailure as error:
-            if len(jobs) > 1:
+            if len(tasks) > 1:
                 raise
-            say(f"The model fails on an edit of {jobs[0].scan.name}. It said: {error.said}")
-            return [self._unchanged(jobs[0])]
+            say(f"The model fails on an edit of {tasks[0].scan.name}. It said: {error.said}")
+            return [self._unchanged(tasks[0])]
 
-    def _attempt(self, jobs: Sequence[EditTask], strength: float) -> Iterator[Explanation]:
-        edited, finite = self.edited(jobs, strength)
-        logits = self.model.bind([job.scan for job in jobs]).logits(edited).cpu()
-        for job, array, scores, usable in zip(jobs, edited.cpu(), logits, finite, strict=True):
+    def _attempt(self, tasks: Sequence[EditTask], strength: float) -> Iterator[Explanation]:
+        edited, finite = self.edited(tasks, strength)
+        logits = self.model.bind([task.scan for task in tasks]).logits(edited).cpu()
+        for task, array, scores, usable in zip(tasks, edited.cpu(), logits, finite, strict=True):
             if not (usable and _answered(scores)):
-                yield self._unchanged(job)
+                yield self._unchanged(task)
                 continue
             yield replace(
-                self._unchanged(job),
-                status="flipped" if reached(scores, job.goal) else "not_flipped",
+                self._unchanged(task),
+                status="flipped" if reached(scores, task.goal) else "not_flipped",
                 strength=strength,
-                probability_after=_probability(scores, job.goal),
+                probability_after=_probability(scores, task.goal),
                 predicted_after=self.model.decision(scores),
                 counterfactual=array.numpy().copy(),
             )
 
-    def _unchanged(self, job: EditTask) -> Explanation:
-        scan, goal, answered = job.scan, job.goal, _answered(job.logits)
-        predicted = self.model.decision(job.logits) if answered else None
-        probability = _probability(job.logits, goal) if answered else None
+    def _unchanged(self, task: EditTask) -> Explanation:
+        """Describe the scan before any edit: already at its target, or else failed so far."""
+        scan, goal = task.scan, task.goal
+        answered = _answered(task.logits)
+        array = scan.array
+        predicted = self.model.decision(task.logits) if answered else None
+        probability = _probability(task.logits, goal) if answered else None
         return Explanation(
             scan=scan.name,
             participant=scan.participant,
             label=scan.label,
             predicted=predicted,
-            target=goal[0] if isinstance(goal, tuple) else self.model.classes[goal],
-            status="already_target" if answered and reached(job.logits, goal) else "failed",
+            target=target_of(goal, self.model),
+            status="already_target" if answered and reached(task.logits, goal) else "failed",
             strength=None,
             probability_before=probability,
             probability_after=probability,
-            original=(array := scan.array),
+            original=array,
             counterfactual=array,
             missing=scan.missing,
             censored=scan.censored,
             run=scan.run,
-            scores=dict(zip(self.model.classes or [""], job.logits.tolist(), strict=True)),
+            scores=dict(zip(self.model.classes or [""], task.logits.tolist(), strict=True)),
             tr=scan.tr,
             events=scan.events,
             unplaced_frames=scan.unplaced_frames,
@@ -161,7 +169,13 @@ def _answered(logits: Tensor) -> bool:
     return bool(logits.softmax(0).isfinite().all())
 
 
+def target_of(goal: Goal, model: Model) -> str | float:
+    """Name a goal as the user would: by its class, or by its value."""
+    return goal[0] if isinstance(goal, tuple) else model.classes[goal]
+
+
 def reached(logits: Tensor, goal: Goal) -> bool:
+    """Whether one scan's logits choose the class, or lie within the tolerance of the value."""
     if isinstance(goal, tuple):
         return abs(float(logits[0]) - goal[0]) <= goal[1]
     return int(logits.argmax()) == goal

@@ -12,26 +12,27 @@ from counterbold.data.explanation import Explanation
 from counterbold.explain.attempts import EditTask, reached
 
 
-def with_way_back(
+def with_back_projection(
     explanations: Sequence[Explanation],
-    jobs: Sequence[EditTask],
+    tasks: Sequence[EditTask],
     projection: Projection,
     model: Model,
 ) -> list[Explanation]:
-    """The flip `survives` if the changed map, drawn again, still gets the target."""
-    maps = [(job.scan.drawn_from or job.scan).with_gaps for job in jobs]
-    pairs = zip(explanations, jobs, maps, strict=True)
-    changes = [projection.back(e.difference, job.free) * np.isfinite(x) for e, job, x in pairs]
-    redrawn = [np.nan_to_num(projection.draw(x + d)) for x, d in zip(maps, changes, strict=True)]
-    logits = model.bind([job.scan for job in jobs]).logits(
-        torch.tensor(np.stack(redrawn), dtype=torch.float32)
-    )
+    """Add each map's change. A flip `survives` if the changed map, drawn again, gets the target."""
+    maps = [(task.scan.drawn_from or task.scan).with_gaps for task in tasks]
+    changes = [
+        projection.back(explanation.difference, task.free) * np.isfinite(x)
+        for explanation, task, x in zip(explanations, tasks, maps, strict=True)
+    ]
+    redrawn = np.stack([projection.draw(x + dx) for x, dx in zip(maps, changes, strict=True)])
+    model = model.bind([task.scan for task in tasks])
+    logits = model.logits(torch.tensor(np.nan_to_num(redrawn), dtype=torch.float32))
     return [
         replace(
-            e,
-            source_original=x,
-            source_difference=change.astype(np.float32),
-            survives=reached(scores, job.goal) if e.status == "flipped" else None,
+            explanation,
+            source_original=maps[i],
+            source_difference=changes[i].astype(np.float32),
+            survives=reached(logits[i], tasks[i].goal) if explanation.status == "flipped" else None,
         )
-        for e, job, x, change, scores in zip(explanations, jobs, maps, changes, logits, strict=True)
+        for i, explanation in enumerate(explanations)
     ]

@@ -1,9 +1,8 @@
 """The explainer: a method, fitted for one model or for one per fold."""
 
 import copy
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, fields, replace
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,116 +10,43 @@ import torch
 
 from counterbold import store
 from counterbold.classifiers.folds import Folds
-from counterbold.classifiers.masker import Masking
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import equal_length_batches
 from counterbold.differences.record import Differences, each_once
-from counterbold.errors import InputError, naming_file, require_choice, require_types
-from counterbold.explain.attempts import Editor
-from counterbold.explain.batches import Batch, Request
-from counterbold.explain.fit import FittedMethod
+from counterbold.errors import InputError, naming_file
+from counterbold.explain.batches import Batch, BatchRunner
+from counterbold.explain.configuration import FILE
 from counterbold.explain.fitting import fit_folds
 from counterbold.explain.result import EditRequest, Result
+from counterbold.explain.state import ExplainerState
 from counterbold.explain.targets import Chosen, frozen_in, one_target_each, require_targets
 from counterbold.explain.training_test import SavedTest
-from counterbold.methods import METHODS, Method
-from counterbold.priors.fractional import FractionalPrior
-from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.trainer import Training
-
-FILE = "explainer.json"
+from counterbold.methods import METHODS
 
 
-class Explainer:
-    """Make one with `counterbold.explainer`."""
+class Explainer(ExplainerState):
+    """Makes counterfactuals with one method. Get one from `explainer` or `load_explainer`."""
 
-    def __init__(
-        self,
-        method: str = "anchored",
-        *,
-        strength: float | None = None,
-        retries: int = 3,
-        prior: str | Path | None = None,
-        tune: int | None = None,
-        **options: Any,
-    ) -> None:
-        require_choice("method", method, METHODS)
-        if retries < 0 or not 0 <= (strength or 0) < math.inf:
-            raise InputError(f"strength and retries must be 0 or more: {strength}, {retries}.")
-        shared = [f.name for f in fields(Training)]
-        own = [f.name for f in fields(METHODS[method].Settings)]
-        for name in options:
-            require_choice(
-                f"{method} option", name, ["strength", "retries", "prior", "tune", *shared, *own]
-            )
-        require_types(Training, options)
-        require_types(METHODS[method].Settings, options)
-        self.name, self.strength, self.retries = method, strength, retries
-        self.prior = None if prior is None else Path(prior).absolute()
-        if not isinstance(tune or 0, int) or (tune or 0) < 0:
-            raise InputError(f"tune is a number of validation scans, not {tune!r}.")
-        self.tune = tune
-        self.training = Training(**{k: v for k, v in options.items() if k in shared})
-        self.settings = METHODS[method].Settings(**{k: v for k, v in options.items() if k in own})
-        self.hardware = Hardware.choose(self.training.device, self.training.precision)
-        self.classifier: Model | Folds | None = None
-        self._fits: list[FittedMethod] = []
-        self.saved_test: SavedTest | None = None  # of a loaded explainer
-
-    @property
-    def fits(self) -> list[FittedMethod]:
-        """One, or one per fold."""
-        if not self._fits:
-            raise InputError("This explainer is not fitted; call fit(cohort, classifier) first.")
-        return self._fits
-
-    @property
-    def training_scans(self) -> Cohort | None:
-        """Of all folds, each once; None if it was loaded without them."""
-        cohorts = [fit.cohort for fit in self.fits if fit.cohort]
-        return each_once(cohorts) if cohorts else None
-
-    @property
-    def saved_differences(self) -> Differences | None:
-        """The test that was saved with it, unless it has since been fitted to other scans."""
-        saved = self.saved_test
-        return saved.differences if saved and saved.is_of(self.fits) else None
-
-    def start(self, cohort: Cohort) -> tuple[Method, list[str]]:
-        """The method before fitting, with the saved prior if one was given, and whom that saw."""
-        method = METHODS[self.name](self.settings)
-        if cohort.kind not in method.kinds:
-            cohort.require_kind(method.kinds[0], f"The method {self.name}")
-        if self.prior is None:
-            return method, []
-        learnt, earlier, _ = FittedMethod.read(store.load(self.prior / FILE, "explainer"), 0)
-        if not FractionalPrior.is_in(learnt):
-            raise InputError(f"{self.prior} holds no trained prior; a diffusion method trains one.")
-        earlier.require_same_units(cohort, f"prior in {self.prior}")
-        method.take_prior(learnt, self.hardware)
-        return method, earlier.people
-
-    @property
-    def prior_digest(self) -> str | None:
-        arrays = self.prior and store.arrays_of(self.prior / FILE, "explainer")
-        return arrays.name if arrays else None
-
-    def check(self, cohort: Cohort, classifier: Model | Folds) -> None:
-        """Try the model, or each fold's, before any long work."""
-        method = METHODS[self.name]
-        for model in Folds.of(classifier).models:
-            if not (model.classes or method.takes_regressors):
-                raise InputError(f"The method {self.name} takes no regressor; use 'anchored'.")
-            model.check(cohort, method.needs_gradients)
+    saved_test: SavedTest | None = None  # of a loaded explainer
 
     @torch.inference_mode(False)
     def fit(
         self, cohort: Cohort, classifier: Model | Folds, checkpoints: str | Path | None = None
     ) -> Self:
-        """Train on nine tenths of the people, and choose the strength on the rest.
+        """Train the method on nine tenths of the people, and choose its strength on the rest.
 
-        checkpoints: a folder in which training is stored as it goes, and from which it continues.
+        Args:
+            cohort: The training scans. With folds, everyone's: each fold takes its own share.
+            classifier: The model to explain: a `Classifier`, a `Regressor`, or one for each fold.
+            checkpoints: A folder where training is stored as it goes, and from which it continues.
+
+        Returns:
+            This explainer, fitted.
+
+        Example:
+            >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
+            >>> explainer = cb.explainer().fit(cohort, cb.train_classifier(cohort))
         """
         folds = []
         for model, scans in Folds.of(classifier).training(cohort):
@@ -147,11 +73,27 @@ class Explainer:
         tolerance: float | None = None,
         folder: str | Path | None = None,
     ) -> Result:
-        """A counterfactual for each scan.
+        """Make a counterfactual for each scan.
 
-        target: a class, one per scan, "all", or None for the runner-up to the prediction.
-        A regressor takes a value, or one per scan, and the `tolerance` around it.
-        folder: where each explanation is stored as it finishes, and found again.
+        Args:
+            cohort: The scans to explain, best those of people whom the model never saw.
+            target: A class, one class for each scan, "all" for every other class, or None for the
+                runner-up to the prediction. For a regressor, a value, or one for each scan.
+            freeze_regions: Regions to keep: names, positions from 0, a slice or a mask.
+            freeze_frames: Frames to keep: positions from 0, a slice or a mask.
+            only_network: One or more of the atlas's networks. All other regions are frozen.
+            fewest_regions: Search for the fewest regions whose edit still changes the decision.
+            tolerance: How near to its target a regressor's prediction must come.
+            folder: Where each explanation is stored as it finishes, and found again.
+
+        Returns:
+            The explanations, in the order of the scans and then of the classes.
+
+        Example:
+            >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
+            >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+            >>> result[0].status, result[0].counterfactual.shape
+            ('flipped', (64, 10))
         """
         if not isinstance(cohort, Cohort):
             raise InputError("explain takes a cohort; for one scan, give cohort[i : i + 1].")
@@ -162,63 +104,142 @@ class Explainer:
         return self._answer(cohort, targets, request, folder)
 
     @torch.inference_mode(False)
+    def edit(self, cohort: Cohort, target: object) -> Cohort:
+        """Pass each scan through the method once, without retries, even if it is at its target.
+
+        Args:
+            cohort: The scans to edit.
+            target: A class, or one for each scan.
+
+        Returns:
+            The same cohort with the edited arrays.
+
+        Example:
+            >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
+            >>> edited = cb.explainer().fit(train, cb.train_classifier(train)).edit(test, "case")
+        """
+        scans = list(cohort)
+        prepared = self._prepared(cohort)
+        for batch in prepared._batches(cohort, target, None):
+            fit = prepared.fits[batch.fold]
+            places, tasks = batch.plan(fit.method.classifier, None, frozen_in(cohort[:1]))
+            edited = self.editor(fit.method, cohort).once(tasks, fit.fitted.strength)
+            for place, task, array in zip(places, tasks, edited, strict=True):
+                scans[place] = replace(task.scan, source=array)
+        return cohort.subset(scans)
+
+    def save(self, folder: str | Path, with_test: bool = True) -> None:
+        """Store the explainer, without its model, for `load_explainer`.
+
+        Args:
+            folder: Where to write. It is created if need be.
+            with_test: Also store where the training people's classes differ, as group statistics.
+                With those, the loaded explainer gives the same findings without their scans.
+
+        Example:
+            >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
+            >>> cb.explainer().fit(cohort, cb.train_classifier(cohort)).save("explainer/")
+        """
+        record = self.to_record(self.fits)
+        try:
+            if with_test:
+                self._save_test(Path(folder))
+        finally:  # the record marks the folder as complete, and must not be lost
+            store.save(Path(folder) / FILE, "explainer", record)
+
+    def describe(self) -> dict[str, Any]:
+        """Report the settings in force, and how training and tuning went in the first fold.
+
+        Returns:
+            JSON values: the method, its strength, and entries that depend on the method.
+
+        Example:
+            >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
+            >>> cb.explainer().fit(cohort, cb.train_classifier(cohort)).describe()["strength"]
+            1.0
+        """
+        first = self.fits[0]
+        description = {"method": self.name, "retries": self.retries, "seed": self.training.seed}
+        if len(self.fits) > 1:
+            description["folds"] = len(self.fits)
+        tuning = {"strength": first.fitted.strength, "trials": first.fitted.trials}
+        return description | tuning | first.method.describe()
+
+    # What follows serves the statistics, the controls and the command line.
+
+    @property
+    def training_scans(self) -> Cohort | None:
+        """The scans of all folds, each once; None if it was loaded without them."""
+        cohorts = [fit.cohort for fit in self.fits if fit.cohort]
+        return each_once(cohorts) if cohorts else None
+
+    @property
+    def saved_differences(self) -> Differences | None:
+        """The test that was saved with it, unless it has since been fitted to other scans."""
+        saved = self.saved_test
+        return saved.differences if saved and saved.is_of(self.fits) else None
+
+    def check(self, cohort: Cohort, classifier: Model | Folds) -> None:
+        """Try the model, or each fold's, before any long work."""
+        method = METHODS[self.name]
+        for model in Folds.of(classifier).models:
+            if not (model.classes or method.takes_regressors):
+                raise InputError(f"The method {self.name} takes no regressor; use 'anchored'.")
+            model.check(cohort, method.needs_gradients)
+
+    @torch.inference_mode(False)
     def answer(self, cohort: Cohort, request: EditRequest) -> Result:
         """Explain some of a result's scans again, as they were asked for then."""
         targets = [request.targets.get(scan.name) for scan in cohort]
         return self._answer(cohort, targets, request, None)
 
-    def _answer(
-        self, cohort: Cohort, targets: list[object], asked: EditRequest, folder: str | Path | None
-    ) -> Result:
-        prepared, frozen = self._prepared(cohort), asked.frozen or frozen_in(cohort)
-        request = Request(prepared, cohort[:0], asked.tolerance, frozen, asked.fewest_regions)
-        answers = request.answered(prepared._batches(cohort, targets, asked.tolerance), folder)
-        return Result(
-            explanations=[explanation for explanation, _ in answers],
-            explainer=prepared,
-            regions=cohort.regions,
-            files=[path for _, path in answers if path],
-            source_regions=cohort.projection.regions if cohort.projection else (),
-            anatomy=cohort.anatomy,
-            cohort=cohort,
-            request=asked,
-        )
-
-    @torch.inference_mode(False)
-    def edit(self, cohort: Cohort, target: object) -> Cohort:
-        """The scans after one pass of the method: without retries, and even if already there."""
-        scans, prepared = list(cohort), self._prepared(cohort)
-        for batch in prepared._batches(cohort, target, None):
-            fit = prepared.fits[batch.fold]
-            places, jobs = batch.planned(fit.method.classifier, None, frozen_in(cohort[:1]))
-            edited = self.editor(fit.method, cohort).once(jobs, fit.fitted.strength)
-            for place, job, array in zip(places, jobs, edited, strict=True):
-                scans[place] = replace(job.scan, source=array)
-        return cohort.subset(scans)
-
     def refitted(
         self, fold: int, model: Model, cohort: Cohort | None = None, seed: int | None = None
     ) -> "Explainer":
-        """One fold's method for another model, other scans of those regions, or another seed.
+        """Fit one fold's method again: for another model, other scans or another seed.
 
         What does not depend on the model, such as a prior, is kept unless the scans are new.
         """
-        twin, fit = copy.copy(self), self.fits[fold]
+        twin = copy.copy(self)
+        fit = self.fits[fold]
         model.are_labels_checked = True  # a control's model is meant to disagree with them
-        twin.training = self.training if seed is None else replace(self.training, seed=seed)
+        if seed is not None:
+            twin.training = replace(self.training, seed=seed)
         if cohort is None and not fit.method.learns_the_model:
-            twin._fits, twin.classifier = [fit.with_model(model)], model
+            twin._fits = [fit.with_model(model)]
+            twin.classifier = model
             return twin
         return twin.fit(cohort or fit.scans, model)
 
+    def _answer(
+        self, cohort: Cohort, targets: list[object], request: EditRequest, folder: str | Path | None
+    ) -> Result:
+        prepared = self._prepared(cohort)
+        frozen = request.frozen or frozen_in(cohort)
+        runner = BatchRunner(
+            prepared, cohort[:0], request.tolerance, frozen, request.fewest_regions
+        )
+        answers = runner.run(prepared._batches(cohort, targets, request.tolerance), folder)
+        return Result(
+            explanations=[answer.explanation for answer in answers],
+            explainer=prepared,
+            regions=cohort.regions,
+            files=[answer.path for answer in answers if answer.path],
+            source_regions=cohort.projection.regions if cohort.projection else (),
+            anatomy=cohort.anatomy,
+            cohort=cohort,
+            request=request,
+        )
+
     def _prepared(self, cohort: Cohort) -> "Explainer":
-        """Try each model on its scans. With a masker, a copy that keeps these scans' scaling."""
+        """Try each model on its scans. With a masker, return a copy that keeps their scaling."""
         self.fits[0].fitted.require_same_units(cohort, "explainer")
         if self.classifier is None:
             raise InputError("This explainer was loaded without its classifier.")
         folds = Folds.of(self.classifier)
         for model, places in zip(folds.models, folds.positions(cohort), strict=True):
-            model.prepare(scans := cohort.subset(cohort[i] for i in places))
+            scans = cohort.subset(cohort[i] for i in places)
+            model.prepare(scans)
             model.check_labels(scans)
         frozen = [model.frozen() for model in folds.models]
         if frozen == folds.models:
@@ -229,28 +250,17 @@ class Explainer:
         return twin
 
     def _batches(self, cohort: Cohort, target: object, tolerance: float | None) -> list[Batch]:
-        targets, batches = one_target_each(cohort, target), []
-        for fold, places in enumerate(Folds.of(self.classifier).positions(cohort)):
-            model, costs = self.fits[fold].method.classifier, [cohort[i].cost for i in places]
-            require_targets((targets[i] for i in places), tolerance, model)
+        targets = one_target_each(cohort, target)
+        batches = []
+        for fold, held_out in enumerate(Folds.of(self.classifier).positions(cohort)):
+            model = self.fits[fold].method.classifier
+            require_targets((targets[i] for i in held_out), tolerance, model)
+            costs = [cohort[i].cost for i in held_out]
             for rows in equal_length_batches(costs, self.hardware.batch_frames):
-                own = [places[row] for row in rows]
-                batches.append(
-                    Batch(fold, own, [cohort[i] for i in own], [targets[i] for i in own])
-                )
+                places = [held_out[row] for row in rows]
+                scans = [cohort[i] for i in places]
+                batches.append(Batch(fold, places, scans, [targets[i] for i in places]))
         return batches
-
-    def save(self, folder: str | Path, with_test: bool = True) -> None:
-        """with_test: also where the training people's classes differ, as group statistics.
-
-        With those, the loaded explainer gives the same findings without their scans.
-        """
-        record = self.to_record(self.fits)
-        try:
-            if with_test:
-                self._save_test(Path(folder))
-        finally:  # it marks the folder as complete, and must not be lost
-            store.save(Path(folder) / FILE, "explainer", record)
 
     def _save_test(self, folder: Path) -> None:
         if scans := self.training_scans:
@@ -258,71 +268,27 @@ class Explainer:
         elif self.saved_test:
             self.saved_test.save(folder)
 
-    def to_record(self, fits: Sequence[FittedMethod]) -> store.Record:
-        records = [fit.to_record() for fit in fits]
-        settings = {"options": self.options(), "fits": [record.settings for record in records]}
-        tensors = {f"{i}.{k}": x for i, own in enumerate(records) for k, x in own.tensors.items()}
-        return store.Record(settings, tensors)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """As if saved and loaded: a job chooses its own hardware, and gets no training scans."""
-        own = {"device": self.training.device, "precision": self.training.precision}
-        return _restored, (self.to_record(self._fits), self.classifier, own | {"prior": self.prior})
-
-    def __copy__(self) -> "Explainer":
-        twin = object.__new__(Explainer)
-        vars(twin).update(vars(self))
-        return twin
-
-    def describe(self) -> dict[str, Any]:
-        """The resolved settings, and the outcome of training and tuning (in the first fold)."""
-        first, folds = self.fits[0], {"folds": len(self.fits)} if self.fits[1:] else {}
-        tuning = {"strength": first.fitted.strength, "trials": first.fitted.trials}
-        driver = {"method": self.name, "retries": self.retries, "seed": self.training.seed}
-        return driver | folds | tuning | first.method.describe()
-
-    def editor(self, method: Method, cohort: Cohort) -> Editor:
-        seed = self.training.seed
-        return Editor(method, method.classifier, self.hardware, seed, cohort.standardized)
-
-    def options(self) -> dict[str, Any]:
-        options = {"method": self.name, "strength": self.strength, "retries": self.retries}
-        options |= {} if self.tune is None else {"tune": self.tune}
-        options |= asdict(self.settings) | asdict(self.training)
-        del options["device"], options["precision"]  # they belong to the machine that loads it
-        return options
-
-    def read_fit(self, record: store.Record, number: int) -> FittedMethod:
-        method = METHODS[self.name](self.settings)
-        learnt, fitted, signature = FittedMethod.read(record, number)
-        method.restore(learnt, self.hardware)
-        stored = store.unnest("masking", learnt.tensors)
-        masking = Masking(**stored) if stored else None
-        return FittedMethod(method, fitted, signature, masking=masking, version=record.version)
-
-
-def _restored(
-    record: store.Record, classifier: Model | Folds | None, more: dict[str, Any]
-) -> Explainer:
-    loaded = Explainer(**record.settings["options"] | more)
-    fits = [loaded.read_fit(record, number) for number in range(len(record.settings["fits"]))]
-    models = [] if classifier is None else Folds.of(classifier).models
-    if models and len(models) != len(fits):
-        raise InputError(f"The explainer has {len(fits)} folds, not {len(models)}.")
-    for fit, model in zip(fits, models, strict=False):
-        fit.attach(model)
-    loaded._fits, loaded.classifier = fits, classifier
-    return loaded
-
 
 def explainer(method: str = "anchored", **options: Any) -> Explainer:
-    """An unfitted explainer.
+    """Make an explainer, which must then be fitted.
 
-    strength: of the edit. If left out, the method's default, or chosen on validation scans.
-    retries: how many other strengths a scan that did not flip is tried at.
-    tune: on how many validation scans; by default 100, or 0 if the method has a good default.
-    prior: the folder of a saved explainer, whose trained prior is used as it is.
-    Also the options of `Training`, and those of the method, such as `DreamrSettings`.
+    Args:
+        method: "anchored", "dreamr", "cag" or another of those in docs/python.md.
+        **options: Any of the following.
+            strength: Of the edit. By default the method's own, or chosen on validation scans.
+            retries: At how many other strengths a scan that did not flip is tried (3).
+            tune: On how many validation scans the strength is chosen. By default 100, or none if
+                the method has a good default.
+            prior: The folder of a saved explainer, whose trained prior is used as it is.
+            preset, minutes, max_steps, seed, device, precision: The options of `Training`.
+            The method's own, such as those of `DreamrSettings`.
+
+    Returns:
+        An unfitted `Explainer`.
+
+    Example:
+        >>> cb.explainer("dreamr", minutes=5, seed=1).name
+        'dreamr'
     """
     return Explainer(method, **options)
 
@@ -334,17 +300,34 @@ def load_explainer(
     precision: str = "auto",
     train: Cohort | None = None,
 ) -> Explainer:
-    """A saved explainer. Without a classifier it can be described, but explains nothing.
+    """Load an explainer that `Explainer.save` stored.
 
-    train: the cohort that it was fitted to, for the controls that use it, and for a null with
-    other options than the defaults.
+    Args:
+        folder: Where it was saved.
+        classifier: The model to explain. With None it can be described, but explains nothing.
+        device: "auto", "cpu", "cuda" or "mps".
+        precision: "auto", "float32", "bfloat16" or "int8".
+        train: The cohort that it was fitted to. Some controls need it, and so does a test with
+            other options than the defaults.
+
+    Returns:
+        The fitted `Explainer`.
+
+    Example:
+        >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
+        >>> classifier = cb.train_classifier(cohort)
+        >>> cb.explainer().fit(cohort, classifier).save("explainer/")
+        >>> cb.load_explainer("explainer/", classifier).name
+        'anchored'
     """
-    record = store.load(Path(folder) / FILE, "explainer")
-    with naming_file(Path(folder) / FILE):
-        loaded = _restored(record, classifier, {"device": device, "precision": precision})
+    path = Path(folder) / FILE
+    record = store.load(path, "explainer")
+    with naming_file(path):
+        loaded = Explainer.restored(record, classifier, {"device": device, "precision": precision})
     loaded.saved_test = SavedTest.find(Path(folder))
     if train is not None:
-        for fit, (_, own) in zip(loaded.fits, Folds.of(classifier).training(train), strict=True):
-            with naming_file(Path(folder) / FILE):
-                fit.remember(own)
+        folds = Folds.of(classifier).training(train)
+        for fit, (_, scans) in zip(loaded.fits, folds, strict=True):
+            with naming_file(path):
+                fit.remember(scans)
     return loaded

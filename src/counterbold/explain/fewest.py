@@ -11,26 +11,32 @@ from counterbold.explain.attempts import Editor, EditTask
 
 
 def with_fewest_regions(
-    editor: Editor, jobs: Sequence[EditTask], unrestricted: Sequence[Explanation]
+    editor: Editor, tasks: Sequence[EditTask], unrestricted: Sequence[Explanation]
 ) -> list[Explanation]:
-    """For one batch. Each result flipped when it was tried, and did not with one region fewer."""
+    """Narrow one batch's edits. Each result flipped, and did not with one region fewer."""
     best = list(unrestricted)
-    change = [np.nan_to_num(explanation.region_change()) for explanation in best]
-    ranks = [np.argsort(np.argsort(-own, kind="stable")) for own in change]
-    too_few = [0] * len(jobs)
+    changes = [np.nan_to_num(explanation.region_change()) for explanation in best]
+    ranks = [np.argsort(np.argsort(-change, kind="stable")) for change in changes]
+    strengths = [explanation.strength or 0.0 for explanation in best]
+    too_few = [0] * len(tasks)
     enough = [
-        int(np.count_nonzero(c)) * (e.status == "flipped")
-        for c, e in zip(change, best, strict=True)
+        int(np.count_nonzero(change)) if explanation.status == "flipped" else 0
+        for change, explanation in zip(changes, best, strict=True)
     ]
-    while waiting := [i for i in range(len(jobs)) if enough[i] - too_few[i] > 1]:
-        # Geometric means, since the answer is usually small.
-        counts = {i: max(too_few[i] + 1, isqrt(max(1, too_few[i]) * enough[i])) for i in waiting}
-        for strength in {unrestricted[i].strength or 0.0 for i in waiting}:
-            own = [i for i in waiting if (unrestricted[i].strength or 0.0) == strength]
-            narrowed = [replace(jobs[i], frozen_regions=ranks[i] >= counts[i]) for i in own]
-            for i, attempt in zip(own, editor.try_strengths(narrowed, [strength]), strict=True):
+    while waiting := [i for i in range(len(tasks)) if enough[i] - too_few[i] > 1]:
+        counts = {i: _between(too_few[i], enough[i]) for i in waiting}
+        for strength in {strengths[i] for i in waiting}:
+            rows = [i for i in waiting if strengths[i] == strength]
+            narrowed = [replace(tasks[i], frozen_regions=ranks[i] >= counts[i]) for i in rows]
+            for i, attempt in zip(rows, editor.try_strengths(narrowed, [strength]), strict=True):
                 if attempt.status == "flipped":
-                    best[i], enough[i] = attempt, counts[i]
+                    best[i] = attempt
+                    enough[i] = counts[i]
                 else:
                     too_few[i] = counts[i]
     return best
+
+
+def _between(too_few: int, enough: int) -> int:
+    """The geometric mean, since the answer is usually small."""
+    return max(too_few + 1, isqrt(max(1, too_few) * enough))

@@ -4,14 +4,15 @@ import time
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.keys import cohort_key
 from counterbold.errors import format_names
-from counterbold.explain.fit import FitInfo, FittedMethod, Signature
+from counterbold.explain.configuration import Configuration
+from counterbold.explain.fit import FitInfo, FittedMethod
+from counterbold.explain.signature import Signature
 from counterbold.explain.strength import TUNING_SCANS, tune_strength
 from counterbold.methods import Method
 from counterbold.runtime import jobs
@@ -19,30 +20,33 @@ from counterbold.runtime.checkpoints import Checkpoints
 from counterbold.runtime.progress import say
 from counterbold.runtime.trainer import Trainer
 
-if TYPE_CHECKING:
-    from counterbold.explain.explainer import Explainer
-
 
 def fit_folds(
-    explainer: "Explainer", folds: Iterable[tuple[Model, Cohort]], folder: str | Path | None
+    explainer: Configuration, folds: Iterable[tuple[Model, Cohort]], folder: str | Path | None
 ) -> list[FittedMethod]:
-    """Jobs leave their work in the checkpoints, where the same code as without jobs finds it."""
-    with Checkpoints.at(folder) as kept:
-        fittings = [FitTask.of(explainer, model, cohort, kept) for model, cohort in folds]
-        if jobs.current_jobs().are_used and (
-            waiting := [own for own in fittings if not own.stored()]
-        ):
-            trains = explainer.training.max_steps != 0
-            count = trains * explainer.start(waiting[0].cohort)[0].parts
-            parts = [(own, part) for own in waiting for part in range(count)]
-            jobs.run_jobs("Training", lambda item: item[0].train(item[1]), parts, trains=True)
-            jobs.run_jobs("Fitting", lambda own: own.fit().fitted, waiting)
-        return [own.fit() for own in fittings]
+    """Fit each fold. Jobs leave their work in the checkpoints, where the last line finds it."""
+    with Checkpoints.at(folder) as checkpoints:
+        tasks = [FitTask.of(explainer, model, cohort, checkpoints) for model, cohort in folds]
+        if jobs.current_jobs().are_used:
+            _fit_in_jobs(explainer, [task for task in tasks if not task.is_done])
+        return [task.fit() for task in tasks]
+
+
+def _fit_in_jobs(explainer: Configuration, tasks: list["FitTask"]) -> None:
+    if not tasks:
+        return
+    method, _ = explainer.start(tasks[0].cohort)
+    count = 0 if explainer.training.max_steps == 0 else method.parts
+    parts = [(task, part) for task in tasks for part in range(count)]
+    jobs.run_jobs("Training", lambda item: FitTask.train(*item), parts, trains=True)
+    jobs.run_jobs("Fitting", lambda task: task.fit().fitted, tasks)
 
 
 @dataclass(frozen=True)
 class FitTask:
-    explainer: "Explainer"
+    """The work of fitting a method for one model."""
+
+    explainer: Configuration
     model: Model
     cohort: Cohort
     signature: Signature
@@ -50,43 +54,41 @@ class FitTask:
 
     @classmethod
     def of(
-        cls, explainer: "Explainer", model: Model, cohort: Cohort, kept: Checkpoints
+        cls, explainer: Configuration, model: Model, cohort: Cohort, checkpoints: Checkpoints
     ) -> "FitTask":
-        """Its checkpoints belong to these scans, these settings, this prior and this model."""
-        if kept.folder:
+        """Narrow the checkpoints to these scans, these settings, this prior and this model."""
+        if checkpoints.folder:
             method = explainer.name, explainer.settings, explainer.prior_digest
-            kept = kept.of(method, cohort_key(cohort), model.classes, model.people)
-        signature = Signature.of(model, cohort)
-        with kept.reserved("models") as stored:
-            known = [Signature(**own) for own in stored.settings["known"]] if stored else []
-            signature = next((own for own in known if own.is_like(signature)), signature)
-            if signature not in known:
-                kept.write("models", store.Record({"known": [*map(asdict, [*known, signature])]}))
-        return cls(explainer, model, cohort, signature, kept.of(asdict(signature)))
+            checkpoints = checkpoints.of(method, cohort_key(cohort), model.classes, model.people)
+        signature = _as_first_seen(Signature.of(model, cohort), checkpoints)
+        return cls(explainer, model, cohort, signature, checkpoints.of(asdict(signature)))
 
     def train(self, part: int) -> None:
+        """Train one of the method's independent parts, into the checkpoints."""
         method, _ = self.explainer.start(self.cohort)
-        method.train_part(part, *self._halves(), self.model, self._trainer())
+        method.train_part(part, *self._train_and_validation(), self.model, self._trainer())
 
     def fit(self) -> FittedMethod:
-        if record := self.stored():
-            fit = self.explainer.read_fit(record, 0)
-            fit.attach(self.model)
-            fit.cohort = self.cohort
-            return fit
-        fit = self._fit()
-        if self.checkpoints.folder:
-            self.checkpoints.write(self._name, self.explainer.to_record([fit]))
-        return fit
+        """Fit the method, or restore it from the checkpoints."""
+        return self.checkpoints.cached(
+            self._name, self._fit, lambda fit: self.explainer.to_record([fit]), self._restore
+        )
 
-    def stored(self) -> store.Record | None:
-        return self.checkpoints.read(self._name)
+    @property
+    def is_done(self) -> bool:
+        return self.checkpoints.read(self._name) is not None
+
+    def _restore(self, record: store.Record) -> FittedMethod:
+        fit = self.explainer.read_fit(record, 0)
+        fit.attach(self.model)
+        fit.cohort = self.cohort
+        return fit
 
     @property
     def _name(self) -> str:
         return store.fingerprint(self.explainer.options())
 
-    def _halves(self) -> tuple[Cohort, Cohort]:
+    def _train_and_validation(self) -> tuple[Cohort, Cohort]:
         return self.cohort.set_aside_validation(self.explainer.training.seed)
 
     def _trainer(self) -> Trainer:
@@ -95,7 +97,8 @@ class FitTask:
     def _fit(self) -> FittedMethod:
         model, cohort = self.model, self.cohort
         method, earlier_people = self.explainer.start(cohort)
-        accuracy, (train, validation) = _remarked_accuracy(model, cohort), self._halves()
+        accuracy = _checked_accuracy(model, cohort)
+        train, validation = self._train_and_validation()
         method.fit(train, validation, model, self._trainer())
 
         started = time.perf_counter()
@@ -128,7 +131,19 @@ class FitTask:
         return tune_strength(explainer.editor(method, validation), validation, n_scans)
 
 
-def _remarked_accuracy(model: Model, cohort: Cohort) -> float | None:
+def _as_first_seen(signature: Signature, checkpoints: Checkpoints) -> Signature:
+    """Take an earlier signature of the same model, so that rounding cannot change a key."""
+    with checkpoints.reserved("models") as record:
+        seen = [Signature(**values) for values in record.settings["known"]] if record else []
+        for earlier in seen:
+            if earlier.is_like(signature):
+                return earlier
+        checkpoints.write("models", store.Record({"known": [*map(asdict, [*seen, signature])]}))
+    return signature
+
+
+def _checked_accuracy(model: Model, cohort: Cohort) -> float | None:
+    """Measure the model's accuracy, and tell the user if it suggests a mistake."""
     accuracy = model.accuracy(cohort)
     if model.classes and cohort.classes and not set(model.classes) & set(cohort.classes):
         say(

@@ -6,8 +6,10 @@ from counterbold.classifiers.model import Model
 from counterbold.data.explanation import Explanation
 
 
-def with_own_probabilities(explanations: Sequence[Explanation], model: Model) -> list[Explanation]:
-    """For one batch. Platt scaling and one-against-rest models differ from that softmax."""
+def with_estimators_probabilities(
+    explanations: Sequence[Explanation], model: Model
+) -> list[Explanation]:
+    """Correct a batch's probabilities, for Platt scaling and one-against-rest models."""
     calibrated = model.by_predict_proba()
     answered = [e for e in explanations if e.probability_before is not None]
     if calibrated is None or not answered:

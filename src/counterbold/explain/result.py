@@ -27,6 +27,14 @@ class EditRequest:
 
 @dataclass(frozen=True, repr=False)
 class Result(Sequence[Explanation]):
+    """A sequence of explanations, which `evaluate`, `summarize`, `challenge` and `report` take.
+
+    Example:
+        >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
+        >>> cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+        Result(8 explanations by anchored, 8 flipped)
+    """
+
     explanations: Sequence[Explanation]
     explainer: "Explainer"
     regions: Sequence[str]
@@ -36,9 +44,7 @@ class Result(Sequence[Explanation]):
     cohort: Cohort | None = None  # the explained scans, unless read from a study's folder
     request: EditRequest = field(default_factory=EditRequest)
     tested_with: Mapping[str, Any] = field(default_factory=dict)  # a study's options of `summarize`
-    checks: RecordCache = field(
-        default_factory=RecordCache, init=False
-    )  # its nulls and controls so far
+    checks: RecordCache = field(default_factory=RecordCache, init=False)  # nulls and controls
 
     @property
     def frozen(self) -> Frozen | None:
@@ -49,7 +55,7 @@ class Result(Sequence[Explanation]):
         return self.request.tolerance
 
     def in_source(self) -> "Result":
-        """On the regions, vertices or voxels that the images were drawn from; else itself."""
+        """Give the result on the maps that the images were drawn from, if they were."""
         if not self.source_regions:
             return self
         explanations = [e.in_source() for e in self]

@@ -1,4 +1,4 @@
-"""From what the user asks for to a list of jobs."""
+"""From what the user asks for to a list of tasks."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,11 +21,17 @@ Frozen = tuple[np.ndarray, list[int]]  # a mask of regions, and frames
 
 
 def one_target_each(cohort: Cohort, target: Any) -> list[object]:
-    several = np.ndim(target) if hasattr(target, "ndim") else isinstance(target, Iterable)
-    targets = list(target) if several and not isinstance(target, str) else [target] * len(cohort)
+    """Repeat a single target for every scan, or check that there is one for each."""
+    targets = list(target) if _is_several(target) else [target] * len(cohort)
     if len(targets) != len(cohort):
         raise InputError(f"There are {len(cohort)} scans but {len(targets)} targets.")
     return targets
+
+
+def _is_several(target: Any) -> bool:
+    if hasattr(target, "ndim"):
+        return target.ndim > 0
+    return isinstance(target, Iterable) and not isinstance(target, str)
 
 
 def frozen_in(
@@ -34,7 +40,7 @@ def frozen_in(
     frames: Chosen = None,
     only_network: str | Iterable[str] | None = None,
 ) -> Frozen:
-    """A mask of the frozen regions (or the pixels that they touch), and the frozen frames."""
+    """Resolve the user's choices. In an image, the pixels that a frozen region touches freeze."""
     named = cohort.projection or cohort
     frozen = np.zeros(len(named.regions), bool)
     frozen[positions("region", regions, len(frozen), named.regions)] = True
@@ -53,7 +59,7 @@ def plan_edits(
     tolerance: float | None,
     frozen: Frozen,
 ) -> list[list[EditTask]]:
-    """Each scan's jobs, in class order."""
+    """List each scan's tasks, in class order."""
     return [
         [EditTask(scan, logits, goal, *frozen) for goal in _goals(target, tolerance, logits, model)]
         for scan, logits, target in zip(cohort, model.scores(cohort), targets, strict=True)
@@ -61,7 +67,7 @@ def plan_edits(
 
 
 def require_targets(targets: Iterable[object], tolerance: float | None, model: Model) -> None:
-    """Before any long work."""
+    """Refuse a target that the model cannot have, before any long work."""
     for target in targets:
         _goals(target, tolerance, torch.zeros(len(model.classes) or 1), model)
 
@@ -85,31 +91,41 @@ def _goals(target: Any, tolerance: float | None, logits: Tensor, model: Model) -
     return [model.index(target)]
 
 
-def _in_networks(own: Sequence[str | None], networks: str | Iterable[str]) -> np.ndarray:
-    known = {name.casefold(): name for name in own if name}
-    if not known:
+def _in_networks(network_of: Sequence[str | None], networks: str | Iterable[str]) -> np.ndarray:
+    in_atlas = {name.casefold(): name for name in network_of if name}
+    if not in_atlas:
         raise InputError("only_network needs scans loaded with an atlas that has networks.")
-    asked = [networks] if isinstance(networks, str) else list(networks)
-    if unknown := [name for name in asked if name.casefold() not in known]:
+    chosen = [networks] if isinstance(networks, str) else list(networks)
+    if unknown := [name for name in chosen if name.casefold() not in in_atlas]:
         raise InputError(
             f"Unknown network {format_names(unknown)}; the atlas has "
-            f"{format_names(known.values(), 30)}."
+            f"{format_names(in_atlas.values(), 30)}."
         )
-    return np.isin([(name or "").casefold() for name in own], [name.casefold() for name in asked])
+    folded = [(name or "").casefold() for name in network_of]
+    return np.isin(folded, [name.casefold() for name in chosen])
 
 
 def positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = ()) -> list[int]:
-    """Positions from 0, given as such, as a slice, as names or as a mask."""
-    chosen = range(count)[chosen] if isinstance(chosen, slice) else chosen
-    chosen = np.asarray(chosen).ravel().tolist() if hasattr(chosen, "ndim") else chosen
-    items = [] if chosen is None else [chosen] if isinstance(chosen, str | int) else list(chosen)
-    is_flags = all(isinstance(item, bool | np.bool_) for item in items)
-    if items and (is_flags or (len(items) == count > 2 and set(items) <= {0, 1})):
+    """Turn positions, names, a slice or a mask into positions from 0 among `count`."""
+    items = _as_list(chosen, count)
+    are_booleans = all(isinstance(item, bool | np.bool_) for item in items)
+    are_zeros_and_ones = len(items) == count > 2 and set(items) <= {0, 1}
+    if items and (are_booleans or are_zeros_and_ones):
         if len(items) != count:
             raise InputError(f"A mask of {what}s needs {count} entries, not {len(items)}.")
         return np.flatnonzero(np.array(items)).tolist()
-    known: dict[int | str, int] = {i: i for i in range(count)}
-    known |= {name: i for i, name in enumerate(names)}
-    if unknown := [item for item in items if item not in known]:
+    position_of: dict[int | str, int] = {i: i for i in range(count)}
+    position_of |= {name: i for i, name in enumerate(names)}
+    if unknown := [item for item in items if item not in position_of]:
         raise InputError(f"Cannot find {what} {format_names(unknown)}: there are {count}, from 0.")
-    return [known[item] for item in items]
+    return [position_of[item] for item in items]
+
+
+def _as_list(chosen: Chosen, count: int) -> list[Any]:
+    if chosen is None:
+        return []
+    if isinstance(chosen, slice):
+        return list(range(count)[chosen])
+    if hasattr(chosen, "ndim"):
+        return np.asarray(chosen).ravel().tolist()
+    return [chosen] if isinstance(chosen, str | int) else list(chosen)

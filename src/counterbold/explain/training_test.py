@@ -19,17 +19,19 @@ MOST_VALUES = 1 << 24  # pairs of classes × features
 
 @dataclass(frozen=True)
 class SavedTest:
+    """Where the training classes differ, so that findings do not need the training scans."""
+
     differences: Differences
     digests: list[str]  # of each fold's training scans
 
     @classmethod
     def of(cls, fits: Sequence[FittedMethod], scans: Cohort, seed: int) -> "SavedTest":
-        """Of every pair of classes, or of none if they are too many."""
+        """Test every pair of classes, or none if they are too many."""
         contrast = default_contrast({scan.events for scan in scans})
-        fields = FeatureSet.of_scans(scans, scans.anatomy.networks, contrast)
+        features = FeatureSet.of_scans(scans, scans.anatomy.networks, contrast)
         classes = fits[0].fitted.classes
         options = PermutationOptions(
-            fields, ignores_time(fits[0].method.classifier, scans), classes, seed
+            features, ignores_time(fits[0].method.classifier, scans), classes, seed
         )
         pairs = list(combinations(sorted(classes), 2)) if classes else [REGRESSION]
         if len(pairs) * options.question(scans).width > MOST_VALUES and len(classes) > 2:
@@ -37,6 +39,7 @@ class SavedTest:
         return cls(Differences.of(scans, options, pairs), [fit.fitted.digest for fit in fits])
 
     def is_of(self, fits: Sequence[FittedMethod]) -> bool:
+        """Whether these methods were fitted to the scans that were tested."""
         return self.digests == [fit.fitted.digest for fit in fits]
 
     def save(self, folder: Path) -> None:
@@ -46,7 +49,8 @@ class SavedTest:
 
     @classmethod
     def find(cls, folder: Path) -> "SavedTest | None":
-        if not (record := store.find(folder / FILE, "test")):
+        record = store.find(folder / FILE, "test")
+        if record is None:
             return None
         differences = replace(record, settings=record.settings["differences"])
         return cls(Differences.from_record(differences), record.settings["digests"])

@@ -1,0 +1,73 @@
+"""Recognising a model by its answers, since a user's model cannot be hashed."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from counterbold.classifiers.model import Model
+from counterbold.data.cohort import Cohort
+from counterbold.data.splits import subsample
+from counterbold.runtime.seeds import generator
+
+BLENDS = 16
+
+
+@dataclass
+class Signature:
+    """A model's logits on seeded noise in the scans' units, to recognise it by.
+
+    A coarse model may give one answer to all noise, so it is also asked about blends of two
+    training scans, whenever those are at hand.
+    """
+
+    shape: list[int]
+    mean: float
+    spread: float
+    logits: list[float]
+    on_blends: list[float]
+
+    @classmethod
+    def of(cls, model: Model, cohort: Cohort) -> "Signature":
+        """Take a model's signature, with noise shaped and scaled like the shortest scan."""
+        x = min(cohort, key=lambda scan: scan.frames).array
+        blank = cls(list(x.shape), float(x.mean()), float(x.std()), [], [])
+        return blank.taken_of(model, cohort)
+
+    def taken_of(self, model: Model, cohort: Cohort | None = None) -> "Signature":
+        """Ask a model the same questions. If it gives the same answers, return this signature."""
+        noise = torch.randn(4, *self.shape, generator=generator("signature"))
+        noise[2:] = 0.8 * noise[2:] + 0.6 * noise[2:, ..., :1]  # two with correlated regions
+        taken = replace(self, logits=_answers(model, self.mean + self.spread * noise))
+        if cohort:
+            chosen = subsample(cohort, BLENDS)
+            x = torch.tensor(np.stack([scan.array[: self.shape[0]] for scan in chosen]))
+            blends = x.lerp(x.roll(len(x) // 2, 0), 0.45).split(4)
+            taken.on_blends = [logit for batch in blends for logit in _answers(model, batch)]
+        return self if self.is_like(taken) else taken
+
+    def is_like(self, other: "Signature") -> bool:
+        """Whether the answers agree, up to the rounding that differs between machines."""
+        ours = self.logits + self.on_blends
+        theirs = other.logits + other.on_blends
+        return len(ours) == len(theirs) and np.allclose(theirs, ours, 1e-3, 1e-4)
+
+    def is_migrated_by(self, other: "Signature", outputs: int) -> bool:
+        """Whether this format 1 signature and a new one are of the same model.
+
+        Format 1 held labels and independent sigmoids where their logarithms now stand.
+        """
+
+        def correspond(stored: list[float], taken: list[float]) -> bool:
+            old, new = (np.reshape(answers, (-1, outputs)) for answers in (stored, taken))
+            is_logarithm = np.allclose(np.exp(new.clip(max=1)), old, 1e-3, 1e-4)
+            return is_logarithm or np.allclose(np.diff(new), np.diff(old), 1e-3, 1e-4)
+
+        parts = (self.logits, other.logits), (self.on_blends, other.on_blends)
+        return outputs > 1 and all(len(a) == len(b) and correspond(a, b) for a, b in parts)
+
+
+def _answers(model: Model, x: torch.Tensor) -> list[float]:
+    exact = torch.backends.cudnn.flags(enabled=False)  # its TF32 would pass for another model
+    with model.explaining_errors("a scan like those of the explainer", x), exact:
+        return model.logits(x).nan_to_num().flatten().tolist()
