@@ -6,7 +6,7 @@ import pytest
 
 import counterbold as cb
 from counterbold.io.atlases.loading import load_atlas
-from counterbold.io.layout.regions import align, named_in_order
+from counterbold.io.layout.regions import align, name_columns
 from counterbold.io.recording import Recording
 from tests.support.files import AFFINE, gifti, nifti, noise, table
 
@@ -231,7 +231,7 @@ def test_glassers_order_is_never_assumed(tmp_path, sides):
     cohort = cb.load(unnamed, atlas=atlas, columns=left_first, standardize=False)
     left_v1 = cohort.regions.index("L_V1_ROI")
     np.testing.assert_allclose(cohort[0].array[:, left_v1], x[:, 0], rtol=1e-6)
-    named = named_in_order(Recording(tmp_path, "b", x, numbers), load_atlas(left_first))
+    named = name_columns(Recording(tmp_path, "b", x, numbers), load_atlas(left_first))
     assert np.array_equal(align([named], cohort.atlas, True).apply(named)[:, left_v1], x[:, 0])
 
 

@@ -27,7 +27,7 @@ FRAMES = {
 
 @pytest.fixture(autouse=True)
 def no_temporary_tables(monkeypatch):
-    monkeypatch.delattr("counterbold.io.parsing.given.temporary_folder")
+    monkeypatch.delattr("counterbold.io.parsing.sources.temporary_folder")
 
 
 @pytest.mark.parametrize("form", FRAMES)

@@ -76,10 +76,10 @@ def test_regions_come_back_as_they_were_and_gaps_stay_gaps(parcelled):
     flat = cb.flatten(parcelled, size=(30, 81))
     gapped, whole = flat[:2]
     np.testing.assert_allclose(
-        flat.projection.back(whole.array, whole.valid), parcelled[1].array, atol=0.01
+        flat.projection.back_project(whole.array, whole.valid), parcelled[1].array, atol=0.01
     )
     lost = gapped.missing & whole.valid
-    assert lost.any() and flat.projection.touched(np.arange(40) == 7)[lost.ravel()].all()
+    assert lost.any() and flat.projection.pixels_covered_by(np.arange(40) == 7)[lost.ravel()].all()
     ones = flat.projection.draw(np.where(np.arange(40) == 7, np.nan, 1))
     np.testing.assert_allclose(ones[gapped.valid], 1)
 
@@ -87,7 +87,7 @@ def test_regions_come_back_as_they_were_and_gaps_stay_gaps(parcelled):
 def test_a_change_of_the_image_can_be_made_on_vertices(vertex_coordinates):
     flat = cb.flatten(on_vertices(vertex_coordinates.T), size=(20, 56))
     change = np.nan_to_num(flat.projection.draw(np.random.default_rng(0).standard_normal(20484)))
-    redrawn = flat.projection.draw(flat.projection.back(change, flat[0].valid))
+    redrawn = flat.projection.draw(flat.projection.back_project(change, flat[0].valid))
     assert np.sqrt(np.nanmean((redrawn - change) ** 2)) < 0.02 * change[flat[0].valid].std()
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import counterbold as cb
 from counterbold import store
-from counterbold.io.writing.export import description
+from counterbold.io.writing.export import dataset_description
 from counterbold.io.writing.outputs import LISTING, NOT_REAL
 from tests.support import files
 from tests.support.files import NAMES, noise, scans, sidecar, table
@@ -148,7 +148,7 @@ def export(folder):
     scans(folder, *written, "tables/regions.tsv", "tables/time.tsv")
     for target in "BC":
         sidecar(folder / f"{name % target}.json", Description=NOT_REAL)
-    (folder / "dataset_description.json").write_text(description())
+    (folder / "dataset_description.json").write_text(dataset_description())
     (folder / LISTING).write_text("\n".join([*written, "tables/regions.tsv", "tables/time.tsv"]))
     return folder
 

@@ -12,7 +12,7 @@ from playwright.sync_api import sync_playwright
 import counterbold as cb
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Atlas, Region, Surface, Volume
-from counterbold.io.writing.export import labels_for, write_table
+from counterbold.io.writing.export import bids_labels, write_table
 from counterbold.io.writing.maps import map_files
 from counterbold.report import glass
 from counterbold.study.compare.comparison import Comparison
@@ -187,7 +187,7 @@ def test_tables_read_back_and_hold_no_formula(exported, result, tmp_path):
 def test_maps_read_back_as_the_table(exported, result):
     rows = cb.summarize(result).regions.query("measure == 'activation'")[:20]
     stem = "from-{}_to-{}_meas-activation_stat-effect".format(
-        *labels_for([*rows.source, *rows.target]).values()
+        *bids_labels([*rows.source, *rows.target]).values()
     )
     expected = rows.effect.to_numpy()
     volume = nib.load(exported / f"maps/{stem}_statmap.nii.gz")
@@ -226,7 +226,12 @@ def test_counterfactuals_read_back_exactly_under_bids_names(exported, result):
         json.loads((exported / "dataset_description.json").read_text())["DatasetType"]
         == "derivative"
     )
-    assert labels_for(["a_b", "ab", "AB", "é"]) == {"AB": "AB", "ab": "ab2", "a_b": "ab3", "é": "x"}
+    assert bids_labels(["a_b", "ab", "AB", "é"]) == {
+        "AB": "AB",
+        "ab": "ab2",
+        "a_b": "ab3",
+        "é": "x",
+    }
 
 
 def test_figures_are_vector_files(exported):

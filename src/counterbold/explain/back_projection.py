@@ -21,7 +21,7 @@ def with_back_projection(
     """Add each map's change. A flip `survives` if the changed map, drawn again, gets the target."""
     maps = [(task.scan.drawn_from or task.scan).with_gaps for task in tasks]
     changes = [
-        projection.back(explanation.difference, task.free) * np.isfinite(x)
+        projection.back_project(explanation.difference, task.free) * np.isfinite(x)
         for explanation, task, x in zip(explanations, tasks, maps, strict=True)
     ]
     redrawn = np.stack([projection.draw(x + dx) for x, dx in zip(maps, changes, strict=True)])

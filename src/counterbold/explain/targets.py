@@ -47,7 +47,7 @@ def frozen_in(
     if only_network is not None:
         frozen |= ~_in_networks(cohort.anatomy.networks, only_network)
     if cohort.projection:
-        frozen = cohort.projection.touched(frozen)
+        frozen = cohort.projection.pixels_covered_by(frozen)
     longest = max((scan.frames for scan in cohort), default=0)
     return frozen, positions("frame", frames, longest)
 

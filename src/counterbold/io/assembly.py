@@ -13,7 +13,7 @@ from counterbold.data.placeholders import blanked, zero_frames
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, format_names
 from counterbold.io.events.blocks import Block
-from counterbold.io.events.finding import Events, Placed
+from counterbold.io.events.finding import Events, PlacedEvents
 from counterbold.io.layout.regions import Alignment
 from counterbold.io.recording import Recording
 from counterbold.io.subjects.addresses import Addresses
@@ -156,7 +156,7 @@ class Assembly:
         try:
             run, note_keys = self.cleaner.read_run(recording)
             if self.cleaner.kind.has_time:
-                placed = self.events.placed(
+                placed = self.events.place(
                     recording, len(run), identity.person, identity.info, addresses
                 )
         except InputError as error:
@@ -184,7 +184,7 @@ class Assembly:
     def _note(self, key: str, name: str) -> None:
         self._names_by_note[key].append(name)
 
-    def _note_timing(self, name: str, placed: Placed) -> None:
+    def _note_timing(self, name: str, placed: PlacedEvents) -> None:
         if placed.start.seconds:
             self._note("shifted", f"{name} ({-placed.start.seconds:+g} s)")
         elif not placed.start.is_stated:
@@ -196,7 +196,9 @@ class Assembly:
         if placed.table.lacks_durations:
             self._note("durations", placed.table.path.name)
 
-    def _blocks(self, identity: Identity, placed: Placed | None, n_frames: int) -> dict[str, Block]:
+    def _blocks(
+        self, identity: Identity, placed: PlacedEvents | None, n_frames: int
+    ) -> dict[str, Block]:
         """Return a run's blocks by the suffix of their names. An uncut run is one block."""
         if not (placed and self.events.label):
             marks = tuple(placed.events) if placed else ()

@@ -16,12 +16,12 @@ from counterbold.errors import InputError, format_names, naming_file, require_ch
 from counterbold.io.arrays.region_cells import join_regions, refuse_conn_numbers
 from counterbold.io.assembly import SCALINGS, Assembly, Cleaner
 from counterbold.io.atlases.in_pipelines import resolve_atlas
-from counterbold.io.atlases.loading import AtlasLike, listed, load_atlas
+from counterbold.io.atlases.loading import AtlasLike, as_atlas_list, load_atlas
 from counterbold.io.discovery.listing import list_files
-from counterbold.io.discovery.non_scans import misfits, odd_files
+from counterbold.io.discovery.non_scans import find_non_scans, oddly_named_files
 from counterbold.io.discovery.pipelines import annotate
 from counterbold.io.discovery.scans import choose_scans
-from counterbold.io.events.finding import Events, cut_runs
+from counterbold.io.events.finding import Events, label_names_events
 from counterbold.io.guesses import note_origin_of_tr, override_tr, print_notes, summarize_notes
 from counterbold.io.images.confounds import STRATEGIES
 from counterbold.io.layout.arranging import Arranger
@@ -34,7 +34,7 @@ from counterbold.io.names.people import subject_in
 from counterbold.io.names.variants import Variants
 from counterbold.io.parsing.cache import cache_folder, read_all
 from counterbold.io.parsing.formats import DENSE, Files, ReadOptions
-from counterbold.io.parsing.given import Source, as_file, number_data_frames
+from counterbold.io.parsing.sources import Source, as_path, number_data_frames
 from counterbold.io.recording import Recording
 from counterbold.io.subjects.addresses import Addresses
 from counterbold.io.subjects.labelling import Identity, Labelling
@@ -134,9 +134,9 @@ def load(
     participants_file = _optional_file(participants, "participants")
     mask_file = _optional_file(mask, "mask")
     events_path = _optional_file(events, "events")
-    atlas_files, select = resolve_atlas(listed(atlas), dict(select or {}), root)
-    network_files = listed(networks)
-    order_files = listed(columns)
+    atlas_files, select = resolve_atlas(as_atlas_list(atlas), dict(select or {}), root)
+    network_files = as_atlas_list(networks)
+    order_files = as_atlas_list(columns)
     parcels = load_atlas(atlas_files, network_files or None) if atlas_files else None
     people = Participants(participants_file, label, roles) if participants_file else None
     not_scans = [
@@ -154,14 +154,14 @@ def load(
     variants = Variants(root, source, set(map(column_key, design_columns)))
     scan_files = choose_scans(listing, variants, select, parcels)
     excluded = listing.excluded
-    table_lists_files = bool(people and people.listed(listing.files, root).applies)
+    table_lists_files = bool(people and people.match_files(listing.files, root).applies)
     may_be_variants = not (table_lists_files or listing.are_counterfactuals)
     if may_be_variants:
         _require_one_variant(listing.files, variants, people)
     if people and people.identifier and not table_lists_files:
         refuse_conn_numbers(listing.files, people.path)
     sidecars = Sidecars()
-    cuts_runs = cut_runs(events_path, label, bool(people and people.label))
+    cuts_runs = label_names_events(events_path, label, bool(people and people.label))
     condition_column = (label or "trial_type") if cuts_runs else None
     timing = Events(events_path, condition_column, lag, sidecars)
     labelling = Labelling(people, None if cuts_runs else label, roles)
@@ -178,10 +178,10 @@ def load(
     arrays = restore_last_regions(join_regions(arrays, stated_kind), n_regions)
 
     # Settle the kind, going by the files that are named like most.
-    suspect_files = odd_files(list(dict.fromkeys(array.path for array in arrays)))
+    suspect_files = oddly_named_files(list(dict.fromkeys(array.path for array in arrays)))
     usual_arrays = [array for array in arrays if array.path not in suspect_files]
     addresses = Addresses(root, usual_arrays)
-    n_table_rows = people.rows_about(usual_arrays[0], addresses) if people else 0
+    n_table_rows = people.count_rows_about(usual_arrays[0], addresses) if people else 0
     if stated_kind:
         scan_kind = stated_kind
         kind_notes = []
@@ -202,7 +202,7 @@ def load(
         variants.require_one_by_name(dict.fromkeys(r.path for r in recordings), are_series=True)
     identities = _identify(recordings, labelling, addresses, excluded)
     identified = {i: recordings[i] for i in identities}
-    for i, reason in misfits(identified, suspect_files, arranger.arrange).items():
+    for i, reason in find_non_scans(identified, suspect_files, arranger.arrange).items():
         excluded.append(Exclusion(recordings[i].where, reason))
         del identities[i]
     _require_some(identities, excluded, source)
@@ -239,7 +239,7 @@ def load(
         settled_roles=_settled_roles(assembly.scans, labelling),
     )
     has_identifiers = bool(people and people.identifier)
-    if not has_identifiers and addresses.leave_people_open(recordings, are_listed=bool(people)):
+    if not has_identifiers and addresses.only_numbers_people(recordings, are_listed=bool(people)):
         return cohort.with_repeated_scans_joined()
     return cohort
 
@@ -254,7 +254,7 @@ def _describe_source(data: object, files: list[Path], root: Path) -> str:
 
 
 def _optional_file(source: Source | None, argument: str) -> Path | None:
-    return None if source is None else as_file(source, argument)
+    return None if source is None else as_path(source, argument)
 
 
 def _without(files: list[Path], other_arguments: Sequence[object]) -> list[Path]:
@@ -341,7 +341,7 @@ def _split_into_scans(
     recordings = []
     for array in arrays:
         try:
-            if array.cell and addresses.only_file and not subject_in(addresses.of(array)):
+            if array.cell and addresses.is_one_file and not subject_in(addresses.of(array)):
                 array = place_in_grid(array, hints.n_table_rows)
             recordings += SPLITTERS[kind.name](array, hints)
         except InputError as error:
@@ -395,7 +395,9 @@ def _cohort_notes(scans: list[Scan], people: Participants | None) -> list[str]:
             f"The TR differs between scans ({format_names(trs)} s); frames are not resampled."
         )
     if people:
-        absent = sorted(set(people.person.values()) - {scan.participant for scan in scans})
+        absent = sorted(
+            set(people.person_by_identifier.values()) - {scan.participant for scan in scans}
+        )
         if absent:
             notes.append(f"People in {people.path.name} without a scan: {format_names(absent)}.")
     return notes

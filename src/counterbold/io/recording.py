@@ -70,7 +70,7 @@ class Recording:
     facts: dict[str, list[str]] | None = None  # with a value for each row or item
     titles: list[str] | None = None  # the names of all items of its stack
     person: str | None = None  # if stored with the data
-    own_facts: dict[str, str] = field(default_factory=dict)  # the facts about this scan alone
+    scan_facts: dict[str, str] = field(default_factory=dict)  # the facts about this scan alone
     notes: list[str] = field(default_factory=list)  # guesses made while reading, for the inventory
     removed_at_start: int = 0  # how many of `removed_frames` came before the first stored frame
 
@@ -110,7 +110,7 @@ class Recording:
         """Add facts about this scan. The fact "sub" becomes its `person`."""
         person = facts.get("sub") or self.person
         others = {key: value for key, value in facts.items() if value and key != "sub"}
-        return replace(self, person=person, own_facts=self.own_facts | others)
+        return replace(self, person=person, scan_facts=self.scan_facts | others)
 
     def as_item(self, index: int, count: int) -> "Recording":
         """Mark it as one of a stack of `count`, with its share of the facts about all items."""

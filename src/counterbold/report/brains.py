@@ -18,7 +18,7 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Surface, Volume
 from counterbold.errors import InputError
 from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
-from counterbold.io.parsing.given import Source
+from counterbold.io.parsing.sources import Source
 from counterbold.report import glass, grid
 from counterbold.report.figures import ACCENT, INK, WIDTH, plain, reach
 

@@ -20,7 +20,7 @@ from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.result import Result
-from counterbold.io.parsing.given import Source
+from counterbold.io.parsing.sources import Source
 from counterbold.report.brains import Brains
 from counterbold.report.group import Key, group_figures
 from counterbold.stats.nulls import summarize

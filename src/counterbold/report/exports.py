@@ -10,8 +10,13 @@ import pandas as pd
 from counterbold.controls.challenge import ControlOptions
 from counterbold.errors import chosen_from
 from counterbold.explain.result import Result
-from counterbold.io.parsing.given import Source
-from counterbold.io.writing.export import as_tsv, counterfactual_files, description, labels_for
+from counterbold.io.parsing.sources import Source
+from counterbold.io.writing.export import (
+    as_tsv,
+    bids_labels,
+    counterfactual_files,
+    dataset_description,
+)
 from counterbold.io.writing.rewriting import Files, replace_export
 from counterbold.report.content import Content
 from counterbold.report.figures import saved
@@ -53,8 +58,8 @@ def write_folder(content: Content, folder: Path, parts: Collection[str]) -> list
 
 
 def _files(content: Content, parts: Collection[str]) -> Files:
-    yield "dataset_description.json", description()
-    label = labels_for(
+    yield "dataset_description.json", dataset_description()
+    label = bids_labels(
         name for direction in content.summary.changes.directions for name in direction
     )
     if "report" in parts:

@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.transforms import Affine2D
 
 from counterbold.data.brain.atlas import Volume
-from counterbold.data.brain.spaces import transformed
+from counterbold.data.brain.spaces import apply_affine
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ def draw_volume(axes: Axes, volume: Volume, painted: np.ndarray, scale: Any) -> 
     voxels = np.argwhere(np.nan_to_num(painted))
     values = painted[tuple(voxels.T)]
     order = np.abs(values).argsort()
-    points, values = transformed(voxels[order], volume.affine), values[order]
+    points, values = apply_affine(voxels[order], volume.affine), values[order]
     steps = np.abs(volume.affine[:3, :3]).sum(1)
     for view in VIEWS:
         if (shown := view.shows(points)).any():

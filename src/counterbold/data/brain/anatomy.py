@@ -9,9 +9,9 @@ from counterbold.data.brain.atlas import Atlas, Part, Surface, Volume
 from counterbold.data.brain.spaces import (
     MNI,
     Space,
+    apply_affine,
     fit_in_mni_brain,
     surface_space,
-    transformed,
     volume_space,
 )
 from counterbold.store import Record
@@ -60,7 +60,7 @@ class Anatomy:
         centres = np.full((len(brain_models), 3), np.nan)
         is_voxel = brain_models.volume_mask
         if is_voxel.any():
-            centres[is_voxel] = transformed(brain_models.voxel[is_voxel], brain_models.affine)
+            centres[is_voxel] = apply_affine(brain_models.voxel[is_voxel], brain_models.affine)
         parts = tuple(split_into_parts(brain_models, labels))
         # Brain models that were read from files know their spaces; others have only a grid.
         space, mesh = getattr(brain_models, "spaces", None) or _infer_spaces(parts, centres, "")

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from counterbold.data.brain.spaces import MNI, Grid, Space, transformed
+from counterbold.data.brain.spaces import MNI, Grid, Space, apply_affine
 from counterbold.store import fingerprint
 
 SIDES = {"l": "l", "lh": "l", "left": "l", "r": "r", "rh": "r", "right": "r"}
@@ -47,7 +47,7 @@ class Volume:
     @property
     def points(self) -> np.ndarray:
         """The (labelled voxels, 3) coordinates in millimetres."""
-        return transformed(np.argwhere(self.labels), self.affine)
+        return apply_affine(np.argwhere(self.labels), self.affine)
 
 
 @dataclass(frozen=True, eq=False)

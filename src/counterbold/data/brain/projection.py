@@ -40,11 +40,11 @@ class Projection:
             pixels = self.weights @ np.nan_to_num(values) / (self.weights @ np.isfinite(values))
         return pixels.reshape(self.shape)
 
-    def touched(self, elements: np.ndarray) -> np.ndarray:
+    def pixels_covered_by(self, elements: np.ndarray) -> np.ndarray:
         """Convert an (elements,) mask to the (pixels,) mask of all that those elements cover."""
         return self.weights @ elements > 0
 
-    def back(self, change: np.ndarray, free: np.ndarray) -> np.ndarray:
+    def back_project(self, change: np.ndarray, free: np.ndarray) -> np.ndarray:
         """Find the (elements,) change whose image is closest to a (height, width) `change`.
 
         Of several that are equally close, it is the smallest. `free` masks the pixels that may

@@ -168,7 +168,7 @@ def is_cut_from(part: Grid, whole: Grid) -> bool:
     return bool(is_aligned and is_inside and has_origin)
 
 
-def transformed(points: np.ndarray, affine: np.ndarray) -> np.ndarray:
+def apply_affine(points: np.ndarray, affine: np.ndarray) -> np.ndarray:
     """Transform (..., 3) points, as from voxels to millimetres, without importing nibabel."""
     return points @ affine[:3, :3].T + affine[:3, 3]
 
@@ -176,7 +176,7 @@ def transformed(points: np.ndarray, affine: np.ndarray) -> np.ndarray:
 def _bounds(grid: Grid) -> np.ndarray:
     """(2, 3): the least and the greatest coordinates of the voxels' centres."""
     corners = np.indices((2, 2, 2)).reshape(3, -1).T * (np.array(grid.shape) - 1)
-    points = transformed(corners, grid.affine)
+    points = apply_affine(corners, grid.affine)
     return np.array([points.min(0), points.max(0)])
 
 

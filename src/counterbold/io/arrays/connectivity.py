@@ -15,7 +15,7 @@ FEWEST_NODES_OF_VECTOR = 8
 MOST_NODES_OF_VECTOR = 1200  # bounds the time of the eigenvalues
 CORNER_NODES = 64  # nodes that suffice to see symmetry
 READ_AT_ONCE = 1 << 20  # numbers; of a larger array on disk, only slices are read
-WAY_OUT = "give the time series that it was computed from"
+CONNECTIVITY_ADVICE = "give the time series that it was computed from"
 MATRIX_NAME = re.compile(r"[^.]*(matrix|correlations|connectome|connectivity)\.", re.IGNORECASE)
 
 Array = np.ndarray | OnDisk
@@ -24,7 +24,7 @@ Array = np.ndarray | OnDisk
 def refuse_connectivity(recording: Recording, instead_of: str) -> None:
     """Raise an InputError if the recording is connectivity. `instead_of` is what was expected."""
     if form := connectivity_form(recording):
-        raise InputError(f"it is {form}, not {instead_of}; {WAY_OUT}")
+        raise InputError(f"it is {form}, not {instead_of}; {CONNECTIVITY_ADVICE}")
 
 
 def connectivity_form(recording: Recording) -> str | None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from counterbold.errors import InputError
-from counterbold.io.arrays.connectivity import FEWEST_NODES, WAY_OUT
+from counterbold.io.arrays.connectivity import CONNECTIVITY_ADVICE, FEWEST_NODES
 from counterbold.io.arrays.metadata_columns import Matrix, are_labels, is_counter, separate_metadata
 from counterbold.io.tables.data_frames import DataFramePath, cells_as_text
 from counterbold.io.tables.text import (
@@ -185,7 +185,7 @@ def _refuse_triangle(lines: list[Line], separator: str | None) -> None:
         return
     steps = np.diff([count_numbers(line) for line in lines[-FEWEST_NODES - 2 :]])[-FEWEST_NODES:]
     if set(steps.tolist()) in ({1}, {-1}):
-        raise InputError(f"it is one triangle of a connectivity matrix; {WAY_OUT}")
+        raise InputError(f"it is one triangle of a connectivity matrix; {CONNECTIVITY_ADVICE}")
 
 
 def _is_data(line: str, separator: str | None) -> bool:

@@ -15,7 +15,7 @@ from counterbold.io.atlases.reconciling import apply_table, regions_of_table
 from counterbold.io.atlases.table import is_table, read_atlas_table, table_beside
 from counterbold.io.images.placement import require_atlases_agree
 from counterbold.io.names.bids import ending, entities, hemisphere, without_hemisphere
-from counterbold.io.parsing.given import Source, as_file, each_of
+from counterbold.io.parsing.sources import Source, as_iterable, as_path
 
 AtlasLike = Atlas | Source | Iterable[Atlas | Source]
 
@@ -48,7 +48,7 @@ def load_atlas(atlas: AtlasLike, networks: AtlasLike | None = None) -> Atlas:
         (['V1', 'M1'], ['Visual', 'Motor'])
         >>> atlas = cb.load_atlas(["cortex.dlabel.nii", "subcortex.nii.gz"])  # doctest: +SKIP
     """
-    atlases = [_read_entry(entry) for entry in _pair_with_tables(listed(atlas))]
+    atlases = [_read_entry(entry) for entry in _pair_with_tables(as_atlas_list(atlas))]
     if not atlases:
         raise InputError("The list of atlases is empty.")
     notes = [note for pair in combinations(atlases, 2) for note in require_atlases_agree(*pair)]
@@ -58,11 +58,13 @@ def load_atlas(atlas: AtlasLike, networks: AtlasLike | None = None) -> Atlas:
     return joined if networks is None else with_networks(joined, load_atlas(networks))
 
 
-def listed(atlas: AtlasLike | None) -> list[Atlas | Path]:
+def as_atlas_list(atlas: AtlasLike | None) -> list[Atlas | Path]:
     """Convert whatever a user gives as an atlas to a list of atlases and files."""
     if atlas is None:
         return []
-    return [item if isinstance(item, Atlas) else as_file(item, "atlas") for item in each_of(atlas)]
+    return [
+        item if isinstance(item, Atlas) else as_path(item, "atlas") for item in as_iterable(atlas)
+    ]
 
 
 def _pair_with_tables(items: list[Atlas | Path]) -> list[_Entry]:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from counterbold.data.cohort import Exclusion
 from counterbold.errors import InputError, format_names
-from counterbold.io.parsing.given import Source, as_file, each_of
+from counterbold.io.parsing.sources import Source, as_iterable, as_path
 
 SKIPPED_FOLDERS = {"sourcedata", "atlases", "figures", "logs", "code", "anat", "fmap", "__MACOSX"}
 
@@ -63,7 +63,7 @@ def _first_and_count(files: Sequence[Path], root: Path) -> str:
 
 def list_files(data: Source | Iterable[Source]) -> Listing:
     """List the files that a folder, a file, a pattern or a list of these stands for."""
-    paths = [path for item in each_of(data) for path in _expand(as_file(item, "data"))]
+    paths = [path for item in as_iterable(data) for path in _expand(as_path(item, "data"))]
     if not paths:
         raise InputError("The list of files is empty.")
     files: list[Path] = []

@@ -10,7 +10,7 @@ from counterbold.errors import InputError
 from counterbold.io.names.bids import ending, stem
 from counterbold.io.names.identifiers import tokens
 from counterbold.io.names.people import words_in
-from counterbold.io.parsing.formats import suspected
+from counterbold.io.parsing.formats import describe_suspect
 from counterbold.io.recording import Recording
 
 
@@ -19,13 +19,13 @@ class _NameForm(NamedTuple):
     ending: str
 
 
-def odd_files(files: Sequence[Path]) -> set[Path]:
+def oddly_named_files(files: Sequence[Path]) -> set[Path]:
     """Return the files whose names suggest that they are no scans.
 
     These are named like a sidecar, or are named unlike most files and either add no new person or
     share no word with the usual name.
     """
-    odd = set(filter(suspected, files))
+    odd = set(filter(describe_suspect, files))
     forms = {file: _name_form(file) for file in files if file not in odd}
     if not forms:
         return set()
@@ -53,7 +53,7 @@ def _numbers(file: Path) -> set[tuple]:
     return {tuple(numbers[: i + 1]) for i in range(len(numbers))}
 
 
-def misfits(
+def find_non_scans(
     recordings: dict[int, Recording], odd: set[Path], arrange: Callable[[list[Recording]], object]
 ) -> dict[int, str]:
     """Find the recordings from `odd` files that lack the regions of the other scans.
@@ -84,7 +84,7 @@ def misfits(
     reasons = {}
     for i, recording in recordings.items():
         if recording.path in odd and _structure(recording) in unfit:
-            guess = suspected(recording.path) or "another kind of file"
+            guess = describe_suspect(recording.path) or "another kind of file"
             reasons[i] = f"it lacks the regions of the scans, and its name suggests {guess}"
     return reasons
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from counterbold.data.brain.atlas import Atlas, Surface
 from counterbold.errors import InputError
-from counterbold.io.arrays.connectivity import WAY_OUT
+from counterbold.io.arrays.connectivity import CONNECTIVITY_ADVICE
 from counterbold.io.arrays.region_cells import CONN_FILE
 from counterbold.io.discovery.listing import Listing
 from counterbold.io.discovery.pipelines import pipeline_of
@@ -26,7 +26,14 @@ from counterbold.io.names.bids import (
 from counterbold.io.names.identifiers import value_key
 from counterbold.io.names.people import words_in
 from counterbold.io.names.variants import VARIANT_KEY, Variants, ask_to_select, entities_in
-from counterbold.io.parsing.formats import CONNECTIVITY, FORMATS, GIFTI, VOLUMES, Files, identify
+from counterbold.io.parsing.formats import (
+    CONNECTIVITY,
+    FORMATS,
+    GIFTI,
+    VOLUMES,
+    Files,
+    describe_non_scan,
+)
 from counterbold.io.writing.outputs import Outputs
 
 # A cohort has one value of each, or its people would differ in their processing.
@@ -71,7 +78,9 @@ def choose_scans(
 
 
 def _keep_readable(listing: Listing, source: str) -> None:
-    non_scans = {file: description for file in listing.files if (description := identify(file))}
+    non_scans = {
+        file: description for file in listing.files if (description := describe_non_scan(file))
+    }
     for file, description in non_scans.items():
         listing.passed_over[f"named as {description.partition(';')[0]}"].append(file)
     listing.files = [file for file in listing.files if file not in non_scans]
@@ -83,7 +92,7 @@ def _keep_readable(listing: Listing, source: str) -> None:
     if not non_scans:
         raise InputError(no_scans)
     if matrices := [file for file in non_scans if non_scans[file] == CONNECTIVITY]:
-        cause = f"{matrices[0]} is {CONNECTIVITY}; {WAY_OUT}."
+        cause = f"{matrices[0]} is {CONNECTIVITY}; {CONNECTIVITY_ADVICE}."
     else:
         file, description = next(iter(non_scans.items()))
         cause = f"{file} is {description}."

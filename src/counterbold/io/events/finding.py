@@ -17,7 +17,7 @@ from counterbold.io.tables.table import read_table
 
 
 @dataclass(frozen=True)
-class Placed:
+class PlacedEvents:
     """A run's events in order, with onsets that count from its first stored frame."""
 
     events: list[Event]
@@ -26,7 +26,7 @@ class Placed:
     table: EventsTable
 
 
-def cut_runs(path: Path | None, label: str | None, label_in_participants: bool) -> bool:
+def label_names_events(path: Path | None, label: str | None, label_in_participants: bool) -> bool:
     """Say whether the label names the events at `path`, which then cut the runs into blocks."""
     if not label_in_participants:
         return path is not None or label == "trial_type"
@@ -58,14 +58,14 @@ class Events:
         if path and not path.is_dir():
             self._read_table(path)  # a faulty table stops the reading at once
 
-    def placed(
+    def place(
         self,
         recording: Recording,
         n_frames: int,
         person: str,
         info: dict[str, str],
         addresses: Addresses,
-    ) -> Placed | None:
+    ) -> PlacedEvents | None:
         """Place a run's events on its frames.
 
         Events that the user did not ask for are still looked for beside a task's scans. If those
@@ -87,7 +87,7 @@ class Events:
         person: str,
         info: dict[str, str],
         addresses: Addresses,
-    ) -> Placed:
+    ) -> PlacedEvents:
         table = self._read_table(self._find_table(recording, addresses))
         if not recording.tr:
             raise InputError("it has no TR, which events need; give --tr SECONDS")
@@ -109,11 +109,11 @@ class Events:
             for event in table.events_of(recording, person, facts, addresses)
         ]
         timeline = Timeline(n_frames, recording.tr)
-        is_part_of_file = recording.key and recording.own_facts
+        is_part_of_file = recording.key and recording.scan_facts
         if is_part_of_file and timeline.frame_at(events[-1].onset) >= n_frames:
             raise InputError("its events run past its end, so they may count from the file's start")
         timeline.require_within(events)
-        return Placed(events, timeline, start, table)
+        return PlacedEvents(events, timeline, start, table)
 
     def _find_table(self, recording: Recording, addresses: Addresses) -> Path:
         if not self.path:

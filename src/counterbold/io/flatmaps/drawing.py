@@ -10,14 +10,14 @@ from scipy import sparse
 from counterbold.data import limits
 from counterbold.data.brain.atlas import Part, Surface, Volume
 from counterbold.data.brain.projection import Projection
-from counterbold.data.brain.spaces import Space, transformed
+from counterbold.data.brain.spaces import Space, apply_affine
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.kinds.base import Cleaned
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, format_shape, require_choice
 from counterbold.io.flatmaps.surfaces import Mesh, depth_points, flat_meshes, pixel_areas
 from counterbold.io.images.placement import HOW_TO_NAME_SPACE
-from counterbold.io.parsing.given import Source
+from counterbold.io.parsing.sources import Source
 
 MIN_COVERAGE = 0.5  # of a hemisphere, for a volume to be drawn on the cortex by default
 
@@ -165,7 +165,7 @@ def _sample_volumes(volumes: list[Volume], half: int) -> np.ndarray:
     points = depth_points(half)
     labels = np.zeros(points.shape[:2], int)
     for volume in volumes:
-        voxels = np.rint(transformed(points, np.linalg.inv(volume.affine))).astype(int)
+        voxels = np.rint(apply_affine(points, np.linalg.inv(volume.affine))).astype(int)
         is_on_grid = ((voxels >= 0) & (voxels < volume.labels.shape)).all(-1)
         to_fill = is_on_grid & (labels == 0)
         labels[to_fill] = volume.labels[tuple(voxels[to_fill].T)]

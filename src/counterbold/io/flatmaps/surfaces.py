@@ -13,7 +13,7 @@ from scipy.spatial import KDTree
 from counterbold.data.brain.atlas import CORTEX, Surface
 from counterbold.data.brain.spaces import BY_NAME, FSAVERAGE, Space, surface_space
 from counterbold.errors import InputError, naming_file
-from counterbold.io.parsing.given import Source, as_file, each_of
+from counterbold.io.parsing.sources import Source, as_iterable, as_path
 
 SIDES = ("left", "right")
 FSAVERAGE_SIZES = (10_242, 40_962, 163_842)  # the larger meshes begin with fsaverage5's vertices
@@ -105,7 +105,7 @@ def _default_meshes(form: str) -> list[Mesh]:
 
 
 def _read_meshes(surfaces: Iterable[Source]) -> list[Mesh]:
-    meshes = [_read_mesh(as_file(surface, "surface")) for surface in each_of(surfaces)]
+    meshes = [_read_mesh(as_path(surface, "surface")) for surface in as_iterable(surfaces)]
     if sorted(mesh.structure for mesh in meshes) != list(CORTEX.values()):
         raise InputError("Give two surfaces, named for the left and the right hemisphere.")
     return sorted(meshes, key=lambda mesh: mesh.structure)

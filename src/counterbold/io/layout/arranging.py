@@ -7,7 +7,7 @@ from counterbold.data.brain.atlas import Atlas
 from counterbold.data.kinds import Kind
 from counterbold.errors import naming_file
 from counterbold.io.layout.blanks import restore_empty_frames
-from counterbold.io.layout.regions import Alignment, align, mark_numbers_as_labels, named_in_order
+from counterbold.io.layout.regions import Alignment, align, mark_numbers_as_labels, name_columns
 from counterbold.io.layout.time_axis import orient
 from counterbold.io.recording import Recording
 
@@ -35,7 +35,7 @@ class Arranger:
             recordings = restore_empty_frames(recordings)
         recordings = mark_numbers_as_labels(recordings)
         if self.column_order:
-            recordings = [named_in_order(r, self.column_order) for r in recordings]
+            recordings = [name_columns(r, self.column_order) for r in recordings]
         return recordings, align(recordings, self.atlas, self.kind.has_time)
 
     def orient_hemisphere(self, recordings: list[Recording]) -> list[Recording]:

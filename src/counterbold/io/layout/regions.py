@@ -65,7 +65,7 @@ def mark_numbers_as_labels(recordings: list[Recording]) -> list[Recording]:
     ]
 
 
-def named_in_order(recording: Recording, order: Atlas) -> Recording:
+def name_columns(recording: Recording, order: Atlas) -> Recording:
     """Give the names of `order` to columns that have none, or only its label numbers."""
     header = _header_for(recording, order)
     if header is None:

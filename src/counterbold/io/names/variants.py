@@ -225,7 +225,7 @@ class Variants:
         for recording, owner in zip(series, owners, strict=True):
             if not recording.item and not recording.cell:
                 occasion = _occasion(self._scan_address(recording))
-                by_occasion[owner, occasion, *recording.own_facts.values()].append(recording)
+                by_occasion[owner, occasion, *recording.scan_facts.values()].append(recording)
         groups = [group for group in by_occasion.values() if len(group) > 1]
         if not groups:
             return []

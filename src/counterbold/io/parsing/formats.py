@@ -67,7 +67,7 @@ class ReadOptions:
     confounds: str = "scrubbing"
 
 
-def identify(path: Path) -> str | None:
+def describe_non_scan(path: Path) -> str | None:
     """Say in words what a file is, if its name shows that it is not a scan."""
     name = path.name.lower()
     if not _ANY_OTHER.search(name):
@@ -75,7 +75,7 @@ def identify(path: Path) -> str | None:
     return next(what for pattern, what in OTHER_FILES.items() if re.search(pattern, name))
 
 
-def suspected(path: Path) -> str | None:
+def describe_suspect(path: Path) -> str | None:
     """Say in words what a file may be, if its name casts doubt on its being a scan."""
     name = path.name.lower()
     return next(

@@ -33,7 +33,7 @@ class Addresses:
         self._prefix = _person_folders(root)
         self._by_file: dict[Path, str] = {}
         self.naming = NamingScheme([self.of(recording) for recording in recordings])
-        self.only_file = len(self._by_file) == 1  # whether one file holds the whole cohort
+        self.is_one_file = len(self._by_file) == 1  # whether one file holds the whole cohort
 
     def relative(self, path: Path) -> Path:
         """Return the path below the cohort's root."""
@@ -54,7 +54,7 @@ class Addresses:
 
     def facts(self, recording: Recording) -> dict[str, str]:
         """Return the scan's entities, and its session, run and task wherever they are written."""
-        return entities(recording.name) | occasions_in(self.of(recording)) | recording.own_facts
+        return entities(recording.name) | occasions_in(self.of(recording)) | recording.scan_facts
 
     def identifier_of(self, recording: Recording, index: IdentifierIndex) -> str | None:
         """Find the scan's person in a table, by the identifier stored with it or by its address."""
@@ -90,7 +90,7 @@ class Addresses:
                 people.append(by_stored.get(recording.person or "") or self._item_name(recording))
         return people
 
-    def leave_people_open(self, recordings: Sequence[Recording], are_listed: bool) -> bool:
+    def only_numbers_people(self, recordings: Sequence[Recording], are_listed: bool) -> bool:
         """Say whether `people` merely numbers some scans, such as a stack's items or scan_1.
 
         `are_listed` says that a table has a row for each scan but no identifiers. Then only

@@ -115,7 +115,7 @@ class Labelling:
         if participants and not person:
             return f"it matches no participant in {participants.path}"
         address = addresses.of_file(recording.path)
-        info = _occasion_entities(address) | entities(recording.name) | recording.own_facts
+        info = _occasion_entities(address) | entities(recording.name) | recording.scan_facts
         info |= {column.lower(): cell for column, cell in row.items() if column and cell}
         is_anonymous_item = recording.item and not recording.person
         if participants and not participants.identifier and is_anonymous_item:

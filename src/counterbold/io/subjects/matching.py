@@ -40,7 +40,7 @@ class RowMatcher:
         self.addresses = addresses
         self.recordings = recordings
         files = {recording.path for recording in recordings}
-        self.listed = participants.listed(files, addresses.root)
+        self.listed = participants.match_files(files, addresses.root)
         self.sites = TableSites(participants)
         self.notes: list[str] = []
         self._link_sessions()
@@ -127,7 +127,7 @@ class RowMatcher:
 
     def _is_whole_cohort(self, recording: Recording) -> bool:
         """Whether the scan is an item of the cohort's only stack, which is not one person's."""
-        if not recording.item or words_in(recording.key or "") or not self.addresses.only_file:
+        if not recording.item or words_in(recording.key or "") or not self.addresses.is_one_file:
             return False
         if self.listed.rows(recording.path):
             return False
@@ -136,7 +136,7 @@ class RowMatcher:
     def _rows_of_scan(self, recording: Recording) -> RowIndices:
         path = recording.path
         # Only its name tells such an array from the others in its file, so `file` cannot.
-        is_named_array = recording.key and not recording.own_facts
+        is_named_array = recording.key and not recording.scan_facts
         if self.listed.rows(path) and not is_named_array:
             return self._rows_of_listed_scan(recording)
         if pipeline_of(path) == "FSL dual regression" and not self.listed.applies:
@@ -181,7 +181,7 @@ class RowMatcher:
                     f"{len(indices)} rows; it needs a row for each, in order."
                 )
         occasions = occasions_in(f"{recording.key or ''}/{recording.title or ''}")
-        return self.rows.agreeing(indices, occasions | recording.own_facts)
+        return self.rows.agreeing(indices, occasions | recording.scan_facts)
 
     def _table_has_any_title(self, recording: Recording) -> bool:
         titles = recording.titles or ()

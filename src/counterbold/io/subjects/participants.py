@@ -33,7 +33,7 @@ class Participants:
         cleaned_rows: The rows without codes for missing values, and with one spelling of each
             person and class.
         row_people: The person of each row. Without identifiers, each row is another person.
-        person: The person behind each identifier.
+        person_by_identifier: The person behind each identifier.
         notes: What was guessed while reading, for the inventory.
     """
 
@@ -42,7 +42,7 @@ class Participants:
     ) -> None:
         self.path = path
         self._given_roles = given_roles or {}
-        self.person: dict[str, str] = {}
+        self.person_by_identifier: dict[str, str] = {}
         expected = [*ID_COLUMNS, *FILE_COLUMNS]
         if label:
             expected.append(label)
@@ -69,7 +69,7 @@ class Participants:
             self._read_rows(fitting[0])
             self.notes.append(f"The column {fitting[0]} is read as the participants' identifiers.")
 
-    def listed(self, files: Collection[Path], root: Path) -> ListedFiles:
+    def match_files(self, files: Collection[Path], root: Path) -> ListedFiles:
         """Match the table's `file` column, if it has one, to these files."""
         cells = self.table.cells(self.file_column) if self.file_column else []
         return ListedFiles(cells, files, root)
@@ -95,14 +95,14 @@ class Participants:
         words = addresses.naming.candidates(addresses.of_file(recording.path))
         return any(map(self.rows.people.resembles, words))
 
-    def rows_about(self, recording: Recording, addresses: Addresses) -> int:
+    def count_rows_about(self, recording: Recording, addresses: Addresses) -> int:
         """Count the rows that could describe the items of the cohort's only file."""
         stored_people = set((recording.facts or {}).get("sub", ()))
         if len(stored_people) == 1 and self.identifier:
             owner: str | None = stored_people.pop()
         else:
             owner = self.owner(recording, addresses)
-        if listed := self.listed([recording.path], addresses.root).rows(recording.path):
+        if listed := self.match_files([recording.path], addresses.root).rows(recording.path):
             return len(listed)
         return len(self.rows.of_person(owner) if owner else self.rows.all)
 
@@ -143,12 +143,14 @@ class Participants:
 
     def forget(self, people: Collection[str]) -> None:
         """Drop people whose scans have no label or another name, lest they seem to have none."""
-        self.person = {
-            identifier: person for identifier, person in self.person.items() if person not in people
+        self.person_by_identifier = {
+            identifier: person
+            for identifier, person in self.person_by_identifier.items()
+            if person not in people
         }
 
     def _has_several_people(self) -> bool:
-        return len(set(self.person.values())) > 1
+        return len(set(self.person_by_identifier.values())) > 1
 
     def _read_rows(self, identifier: str | None) -> None:
         self.notes: list[str] = []
@@ -156,9 +158,11 @@ class Participants:
         self.table = verbatim.with_blanks()
         self.rows = Rows(self.table, (identifier,) if identifier else ())
         self.identifier = self.rows.identifier
-        self.person = people_of(filter(None, self.rows.identifiers))
+        self.person_by_identifier = people_of(filter(None, self.rows.identifiers))
         if self.identifier:
-            self.row_people = [self.person.get(cell, "") for cell in self.rows.identifiers]
+            self.row_people = [
+                self.person_by_identifier.get(cell, "") for cell in self.rows.identifiers
+            ]
         else:
             self.row_people = [str(i) for i in range(len(self.table.rows))]
         self.cleaned_rows = self._clean_rows(verbatim)

@@ -143,7 +143,7 @@ class _Origins:
         self.visit_column = participants.rows.columns.get("ses", "") if participants else ""
         self.table_sites = TableSites(participants) if participants else None
         files = {scan.recording.path for scan in scans}
-        self.listed = participants.listed(files, addresses.root) if participants else None
+        self.listed = participants.match_files(files, addresses.root) if participants else None
         self._dataset_of = cache(self._find_dataset)
 
     def pairs(self) -> list[Pair]:

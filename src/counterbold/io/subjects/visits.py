@@ -144,7 +144,7 @@ def _anyone_has_several_sessions(
     participants: Participants, addresses: Addresses, recordings: Sequence[Recording]
 ) -> bool:
     """Scans whose rows are chosen by a `file` column do not count."""
-    listed = participants.listed({recording.path for recording in recordings}, addresses.root)
+    listed = participants.match_files({recording.path for recording in recordings}, addresses.root)
     sessions_by_person = defaultdict(set)
     for recording in recordings:
         if listed.rows(recording.path):

@@ -37,7 +37,7 @@ def write_table(table: pd.DataFrame, path: Path) -> None:
     write_atomically(path, as_tsv(table))
 
 
-def labels_for(names: Iterable[str]) -> dict[str, str]:
+def bids_labels(names: Iterable[str]) -> dict[str, str]:
     """Map users' names to BIDS labels: letters and digits, numbered where they would coincide."""
     labels = {}
     taken = set()
@@ -54,7 +54,7 @@ def labels_for(names: Iterable[str]) -> dict[str, str]:
     return labels
 
 
-def description() -> str:
+def dataset_description() -> str:
     """Return the text of an export's dataset_description.json."""
     fields = {
         "Name": "Counterfactual explanations",
@@ -90,7 +90,7 @@ def _file_names(explanations: Sequence[Explanation]) -> Iterator[str]:
     subjects = _subject_labels({e.participant for e in explanations})
     stems = [_stem(e.scan, subjects[e.participant]) for e in explanations]
     targets = [e.direction[1] for e in explanations]
-    target_labels = labels_for(targets)
+    target_labels = bids_labels(targets)
     totals = Counter(zip(map(str.lower, stems), targets, strict=True))
     so_far: Counter[tuple[str, str]] = Counter()
     for explanation, stem, target in zip(explanations, stems, targets, strict=True):
@@ -102,9 +102,9 @@ def _file_names(explanations: Sequence[Explanation]) -> Iterator[str]:
 
 def _subject_labels(people: set[str]) -> dict[str, str]:
     """Label each person without a leading "sub-", unless only that tells two people apart."""
-    labels = labels_for(person.removeprefix("sub-") for person in people)
+    labels = bids_labels(person.removeprefix("sub-") for person in people)
     if len(labels) < len(people):
-        return labels_for(people)
+        return bids_labels(people)
     return {person: labels[person.removeprefix("sub-")] for person in people}
 
 

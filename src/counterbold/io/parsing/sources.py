@@ -22,7 +22,7 @@ class InMemory(Protocol):
 Source = str | Path | InMemory
 
 
-def each_of(sources: Any) -> Iterable[Any]:
+def as_iterable(sources: Any) -> Iterable[Any]:
     """Return a collection of sources as it is, and a single source in a list."""
     if _is_source(sources) or isinstance(sources, Mapping) or not isinstance(sources, Iterable):
         return [sources]
@@ -34,7 +34,7 @@ def number_data_frames(sources: Any, argument: str) -> list[Any]:
 
     With a hyphen, the position would be matched to participant 2.
     """
-    items = list(each_of(sources))
+    items = list(as_iterable(sources))
     if len(items) == 1:
         return items
     return [
@@ -55,7 +55,7 @@ def _is_image(value: object) -> bool:
     return hasattr(value, "to_filename")
 
 
-def as_file(source: Any, argument: str) -> Path:
+def as_path(source: Any, argument: str) -> Path:
     """Return the path under which the readers find a source. Errors name it as `argument`.
 
     A data frame stays in memory, behind a `DataFramePath`.
