@@ -32,7 +32,7 @@ def on_connectivity(estimator, cohort, y):
     return make_pipeline(measure, estimator).fit([scan.array for scan in cohort], y)
 
 
-FORMS = {
+OUTPUT_TYPES = {
     "tuple": lambda y: (y, None),
     "mapping": lambda y: {"features": y * 0, "logits": y},
     "attribute": lambda y: SimpleNamespace(logits=y),
@@ -44,11 +44,11 @@ FORMS = {
 }
 
 
-@pytest.mark.parametrize("form", FORMS)
+@pytest.mark.parametrize("form", OUTPUT_TYPES)
 def test_every_form_of_output_gives_the_same_counterfactuals(planted, form):
     model = Coupling(planted[2].regions, gain=8.0)
     plain = explained(planted, cb.Classifier(model, CLASSES))
-    wrapped = explained(planted, cb.Classifier(lambda x: FORMS[form](model(x)), CLASSES))
+    wrapped = explained(planted, cb.Classifier(lambda x: OUTPUT_TYPES[form](model(x)), CLASSES))
     np.testing.assert_allclose(counterfactuals(wrapped), counterfactuals(plain), atol=1e-3)
     assert wrapped[0].probability_after == pytest.approx(plain[0].probability_after, abs=1e-3)
 
@@ -56,8 +56,10 @@ def test_every_form_of_output_gives_the_same_counterfactuals(planted, form):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_probabilities_in_half_precision_are_still_probabilities(planted, dtype):
     classifier = cb.Classifier(lambda x: planted[3].model(x).softmax(1).to(dtype), CLASSES)
-    found, exact = (model.scores(planted[0]).softmax(1) for model in (classifier, planted[3]))
-    torch.testing.assert_close(found, exact, atol=0.01, rtol=0)
+    probabilities, exact = (
+        model.scores(planted[0]).softmax(1) for model in (classifier, planted[3])
+    )
+    torch.testing.assert_close(probabilities, exact, atol=0.01, rtol=0)
 
 
 def test_a_tangent_embedding(planted):

@@ -60,8 +60,8 @@ def test_its_scores_are_its_own_for_any_part_of_the_scans(model, inside_only):
     explainer = cb.explainer().fit(train, cb.Classifier(model))
     for count in (30, 1):
         result = explainer.explain(test[:count])
-        found = [e.scores["house"] - e.scores["face"] for e in result]
-        np.testing.assert_allclose(found, expected[:count], atol=5e-3)
+        margins = [e.scores["house"] - e.scores["face"] for e in result]
+        np.testing.assert_allclose(margins, expected[:count], atol=5e-3)
         assert {e.status for e in result} == {"flipped"}
 
 

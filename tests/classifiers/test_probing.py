@@ -212,14 +212,14 @@ def estimator(method, function):
     ],
 )
 def test_probabilities_are_the_models_own(model):
-    found = cb.Classifier(model, NAMES).scores(COHORT).softmax(1)
-    torch.testing.assert_close(found, X[:, :3].softmax(1), atol=1e-5, rtol=0)
+    probabilities = cb.Classifier(model, NAMES).scores(COHORT).softmax(1)
+    torch.testing.assert_close(probabilities, X[:, :3].softmax(1), atol=1e-5, rtol=0)
 
 
 def test_independent_sigmoids_are_normalised_and_small_logits_are_not():
     sigmoids = X[:, :3].sigmoid()
-    found = cb.Classifier(lambda x: x[:, :3].sigmoid(), NAMES).scores(COHORT).softmax(1)
-    torch.testing.assert_close(found, sigmoids / sigmoids.sum(1, keepdim=True))
+    probabilities = cb.Classifier(lambda x: x[:, :3].sigmoid(), NAMES).scores(COHORT).softmax(1)
+    torch.testing.assert_close(probabilities, sigmoids / sigmoids.sum(1, keepdim=True))
     head = nn.Linear(6, 3)
     head.weight.data, head.bias.data = 0.1 * torch.eye(3, 6), torch.full((3,), 0.5)
     torch.testing.assert_close(
@@ -297,8 +297,8 @@ def test_an_explainer_of_format_1_knows_its_model_of_labels(tmp_path):
 
 
 def test_one_log_probability():
-    found = cb.Classifier(lambda x: x[:, :2].log_softmax(1)[:, 1], "ab").predict(TWO)
-    assert found == named(X[Y < 2, :2])
+    predictions = cb.Classifier(lambda x: x[:, :2].log_softmax(1)[:, 1], "ab").predict(TWO)
+    assert predictions == named(X[Y < 2, :2])
 
 
 def test_z_scores_that_all_lie_deep_inside_one_class_are_refused(planted):
@@ -311,9 +311,11 @@ def test_nan_is_no_decision():
     def model(x):
         return x[:, :3].where(x[:, 5:] < 1, torch.nan)
 
-    found = cb.Classifier(model, NAMES).predict(COHORT)
-    assert [name is None for name in found] == list(MAPS[:, 5] >= 1)
-    assert cb.Regressor(lambda x: model(x)[:, 0]).predict(COHORT).count(None) == found.count(None)
+    predictions = cb.Classifier(model, NAMES).predict(COHORT)
+    assert [name is None for name in predictions] == list(MAPS[:, 5] >= 1)
+    assert cb.Regressor(lambda x: model(x)[:, 0]).predict(COHORT).count(None) == predictions.count(
+        None
+    )
 
 
 @pytest.mark.parametrize(
@@ -384,8 +386,8 @@ def test_a_model_at_chance_is_seldom_taken_for_a_wrong_order(count):
 @given(st.permutations(range(5)))
 def test_any_wrong_order_of_a_good_model_is_found(order):
     names, y = [*"vwxyz"], np.arange(100) % 5
-    found = better_order(names, [names[order[k]] for k in y], y, [str(i) for i in range(100)])
-    assert (found or names) == [names[k] for k in order]
+    better = better_order(names, [names[order[k]] for k in y], y, [str(i) for i in range(100)])
+    assert (better or names) == [names[k] for k in order]
 
 
 def test_numbers_are_ordered_by_value():

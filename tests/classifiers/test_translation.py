@@ -140,18 +140,18 @@ def test_the_tangent_gradient_at_equal_eigenvalues():
 def test_queries_recover_the_slopes_behind_a_threshold():
     weight = torch.cat([torch.tensor([3.0, -2.0, 1.5]), torch.zeros(47)])
     features = torch.randn(100, 50) * torch.linspace(1, 2, 50)
-    found = slopes(lambda f: (f @ weight).sign(), features, torch.Generator().manual_seed(0))
-    assert torch.cosine_similarity(found, weight, 0) > 0.97
+    estimated = slopes(lambda f: (f @ weight).sign(), features, torch.Generator().manual_seed(0))
+    assert torch.cosine_similarity(estimated, weight, 0) > 0.97
 
 
 def test_a_forest_is_asked_about_features_far_more_than_about_scans(planted):
-    train, asked = planted[0], []
+    train, batch_sizes = planted[0], []
 
     def pearson(scans):
-        asked.append(len(scans))
+        batch_sizes.append(len(scans))
         return np.array([np.corrcoef(x.T)[np.triu_indices(20, 1)] for x in scans])
 
     pipeline = make_pipeline(FunctionTransformer(pearson), RandomForestClassifier(10))
     pipeline.fit([scan.array for scan in train], train.labels)
     cb.explainer().fit(train, cb.Classifier(pipeline))
-    assert sum(asked) < 800
+    assert sum(batch_sizes) < 800

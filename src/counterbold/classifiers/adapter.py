@@ -7,15 +7,16 @@ from typing import Any
 from torch import Tensor
 
 from counterbold.classifiers.classes import (
-    HOW_TO_NAME,
+    NAMING_ADVICE,
     class_name,
-    same_among,
+    find_class,
     spelled_as,
 )
 from counterbold.classifiers.estimators import has_two_kinds_of_score
+from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
-from counterbold.classifiers.outputs import FORMS, Output, Reading
-from counterbold.classifiers.probing import find_reading
+from counterbold.classifiers.outputs import OUTPUT_TYPES, Output, OutputFormat
+from counterbold.classifiers.probing import detect_output_format
 from counterbold.data.cohort import Cohort
 from counterbold.errors import (
     InputError,
@@ -24,13 +25,71 @@ from counterbold.errors import (
 )
 
 
-class Classifier(Model):
-    """A PyTorch module, a callable or a scikit-learn estimator.
+class _Wrapper(Model):
+    """A model that users construct, singly or one for each fold."""
 
-    classes: their names, in the order of its outputs; an estimator's own by default.
-    layout: "regions,frames" if the model takes (batch, regions, frames).
-    window: the frames that it takes, if fixed. Its logits are averaged over sliding windows.
-    output: "logits", "probabilities", "log_probabilities" or "labels"; else found out by trying.
+    @classmethod
+    def from_folds(
+        cls, folds: Iterable[tuple[Any, Iterable[object]]], *args: Any, **options: Any
+    ) -> Folds:
+        """Wrap the models of a cross-validation, one for each fold.
+
+        Each person is then explained by the model that never saw them.
+
+        Args:
+            folds: Pairs of a fitted model and the identifiers of the people whom it holds out (in
+                a study of one person, the runs). Each fold needs a separate model object.
+            *args: Passed on to `Classifier` or `Regressor`, after each model.
+            **options: Passed on likewise, such as `classes` or `layout`. A model that is wrapped
+                already is used as it is.
+
+        Returns:
+            The models together. Give this wherever a classifier is taken, with the whole cohort.
+
+        Example:
+            >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
+            >>> first, second = cohort.split(test=0.5)
+            >>> folds = cb.Classifier.from_folds([
+            ...     (cb.train_classifier(first, "connectivity"), second.people),
+            ...     (cb.train_classifier(second, "connectivity"), first.people),
+            ... ])
+            >>> len(folds.predict(cohort))
+            40
+        """
+        folds = list(folds)
+        if len({id(model) for model, _ in folds}) < len(folds):
+            raise InputError("Several folds hold the same model object; fit a clone in each.")
+
+        def wrap(model: Any) -> Model:
+            return model if isinstance(model, Model) else cls(model, *args, **options)
+
+        return Folds([(wrap(model), held_out) for model, held_out in folds])
+
+
+class Classifier(_Wrapper):
+    """Wrap a trained classifier, so that it can be explained. The model is never changed.
+
+    Its device, its dtype and whether it takes tensors or NumPy arrays are found by trying it.
+    Set `people` to the identifiers of those whom it was trained on, which the controls need.
+
+    Args:
+        model: A PyTorch module, a function or a fitted scikit-learn estimator. It takes a batch of
+            series, (batch, frames, regions), or a batch of maps.
+        classes: The classes' names, in the order of the model's outputs. By default an estimator's
+            `classes_`.
+        layout: "frames,regions", or "regions,frames" if the model takes (batch, regions, frames).
+        window: The number of frames that the model takes, if that is fixed. Its logits are then
+            averaged over windows that lie half a window apart.
+        output: What the model returns: "logits", "probabilities", "log_probabilities" or "labels".
+            By default this is found by trying it.
+
+    Example:
+        >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
+        >>> def coupling(x):  # one number for each scan: the logit of the second class
+        ...     return 10 * (x[:, :, 0] * x[:, :, 1]).mean(1)
+        >>> classifier = cb.Classifier(coupling, classes=["control", "case"])
+        >>> len(classifier.predict(cohort))
+        40
     """
 
     def __init__(
@@ -42,36 +101,42 @@ class Classifier(Model):
         output: str | None = None,
     ) -> None:
         super().__init__(model, layout, window)
-        require_choice("output", output or FORMS[0], FORMS)
+        require_choice("output", output or OUTPUT_TYPES[0], OUTPUT_TYPES)
         self.output = output
-        self._reading: Reading | None = None
-        learnt = [class_name(name) for name in getattr(model, "classes_", ())]
-        self.classes = learnt if classes is None else [class_name(name) for name in classes]
+        self._output_format: OutputFormat | None = None
+        fitted_classes = [class_name(name) for name in getattr(model, "classes_", ())]
+        self.classes = fitted_classes if classes is None else [class_name(name) for name in classes]
         self.given_classes = self.classes
-        if set(in_its_order := spelled_as(learnt, self.classes)) == set(self.classes):
-            self.classes = in_its_order  # an estimator knows its own order best
+        in_fitted_order = spelled_as(fitted_classes, self.classes)
+        if set(in_fitted_order) == set(self.classes):
+            self.classes = in_fitted_order  # an estimator knows its order best
         if len(set(self.classes)) < max(2, len(self.classes)):
             raise InputError(
                 f"Expected a fitted model and two or more classes, not {self.classes}."
             )
-        if learnt and len(learnt) != len(self.classes):
+        if fitted_classes and len(fitted_classes) != len(self.classes):
             raise InputError(
-                f"The model has {len(learnt)} classes ({format_names(learnt)}); {HOW_TO_NAME}."
+                f"The model has {len(fitted_classes)} classes ({format_names(fitted_classes)}); "
+                f"{NAMING_ADVICE}."
             )
 
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:
-        own = target.clone()[:, None]
-        return logits.gather(1, own)[:, 0] - logits.scatter(1, own, -math.inf).amax(1)
+        """Subtract the best other logit from the target's. target: (batch,) class positions."""
+        column = target.clone()[:, None]
+        best_rival = logits.scatter(1, column, -math.inf).amax(1)
+        return logits.gather(1, column)[:, 0] - best_rival
 
     def decision(self, logits: Tensor) -> str | None:
         return None if logits.isnan().any() else self.classes[int(logits.argmax())]
 
     def index(self, name: object) -> int:
-        if (known := same_among(name, self.classes)) is None:
+        """Find the position of a class among the outputs, however its name is spelt."""
+        match = find_class(name, self.classes)
+        if match is None:
             raise InputError(
                 f"Unknown class {name!r}; the classifier has {format_names(self.classes)}."
             )
-        return self.classes.index(known)
+        return self.classes.index(match)
 
     def prepare(self, cohort: Cohort, thorough: bool = False) -> None:
         if not self.is_ours:
@@ -79,22 +144,39 @@ class Classifier(Model):
         super().prepare(cohort, thorough)
 
     def by_predict_proba(self) -> Model | None:
-        wrapped = self._wrapped
-        if not (wrapped.steps and has_two_kinds_of_score(wrapped.steps[-1])):
+        steps = self._tensor_model.steps
+        if not steps or not has_two_kinds_of_score(steps[-1]):
             return None
         return Classifier(
-            wrapped.probabilities, self.classes, self.inputs.layout, self.inputs.window
+            self._tensor_model.probabilities, self.classes, self.inputs.layout, self.inputs.window
         )
 
-    def _reader(self, x: Tensor) -> Callable[[Output], Tensor]:
+    def _output_converter(self, x: Tensor) -> Callable[[Output], Tensor]:
         if self.is_ours:
-            return Reading("logits").logits
-        self._reading = self._reading or find_reading(self._wrapped, x.detach(), self.output)
-        return self._reading.logits
+            return OutputFormat("logits").to_logits
+        if self._output_format is None:
+            self._output_format = detect_output_format(self._tensor_model, x.detach(), self.output)
+        return self._output_format.to_logits
 
 
-class Regressor(Model):
-    """A model of one number. Its target is a pair: a value, and the tolerance around it."""
+class Regressor(_Wrapper):
+    """Wrap a trained model of one number, such as age. The model is never changed.
+
+    Explain it with a `target` value and a `tolerance` around that.
+
+    Args:
+        model: A PyTorch module, a function or a fitted scikit-learn estimator. It takes a batch of
+            series, (batch, frames, regions), or a batch of maps, and returns a number for each.
+        layout: "frames,regions", or "regions,frames" if the model takes (batch, regions, frames).
+        window: The number of frames that the model takes, if that is fixed. Its predictions are
+            then averaged over windows that lie half a window apart.
+
+    Example:
+        >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
+        >>> regressor = cb.Regressor(lambda x: 20 + 10 * (x[:, :, 0] * x[:, :, 1]).mean(1))
+        >>> all(10 <= age <= 30 for age in regressor.predict(cohort))
+        True
+    """
 
     def __init__(
         self, model: Any, layout: str = "frames,regions", window: int | None = None
@@ -103,10 +185,11 @@ class Regressor(Model):
         self.classes = []
 
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Subtract the error from the tolerance. target: (batch, 2), a value and a tolerance."""
         return target[:, 1] - (logits[:, 0] - target[:, 0]).abs()
 
     def decision(self, logits: Tensor) -> float | None:
         return float(logits[0]) if logits[0].isfinite() else None
 
-    def _reader(self, x: Tensor) -> Callable[[Output], Tensor]:
+    def _output_converter(self, x: Tensor) -> Callable[[Output], Tensor]:
         return lambda output: output.values

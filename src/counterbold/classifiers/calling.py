@@ -8,19 +8,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from counterbold.classifiers.components import Components
 from counterbold.classifiers.estimators import is_estimator
 from counterbold.classifiers.outputs import Output
-from counterbold.classifiers.parts import Parts
 from counterbold.errors import InputError, ModelFailure, is_out_of_memory
 
-BATCH_SIZES = (*range(1, 33), 40, 48, 50, 64, 100, 128)  # to try, should a model take only one
-MOST_VALUES = 1 << 25  # in a batch of more than two that is only tried
+BATCH_SIZES = (*range(1, 33), 40, 48, 50, 64, 100, 128)  # tried in turn, for a fixed size
+MOST_VALUES = 1 << 25  # in a trial batch of more than two scans
 CPU = torch.device("cpu")
 
 
 @contextmanager
-def failures() -> Iterator[None]:
-    """Tell whatever a model raises from our own errors, and from a lack of memory."""
+def as_model_failure() -> Iterator[None]:
+    """Turn whatever a model raises into a ModelFailure, except our errors and lack of memory."""
     try:
         yield
     except Exception as error:
@@ -31,22 +31,22 @@ def failures() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Convention:
-    """How a model takes its input."""
+class CallingConvention:
+    """The device, dtype, array type and batch size in which a model takes its input."""
 
     device: torch.device = CPU
     dtype: torch.dtype = torch.float32
     takes_numpy: bool = False
     smallest_batch: int = 1
-    is_batch_fixed: bool = False  # at the smallest
+    is_batch_fixed: bool = False  # whether it takes `smallest_batch` scans and no more
 
-    def converted(self, x: Tensor) -> Any:
-        """A copy, in case the model works in place."""
+    def convert(self, x: Tensor) -> Any:
+        """Copy a batch into this convention. It is always a copy, as a model may work in place."""
         copy = x.to(self.device, self.dtype, copy=True, memory_format=torch.contiguous_format)
         return copy.detach().numpy() if self.takes_numpy else copy
 
     def batches(self, x: Tensor) -> list[Tensor]:
-        """The last is filled up with copies of its last scan."""
+        """Split x into batches that the model takes, padding the last with its last scan."""
         *whole, last = x.split(self.smallest_batch) if self.is_batch_fixed else [x]
         lacking = self.smallest_batch - len(last)
         if lacking > 0:
@@ -54,11 +54,13 @@ class Convention:
         return [*whole, last]
 
 
-def _conventions(model: object, weights: list[Tensor]) -> list[Convention]:
-    """The likeliest first. A function around a network may convert the input itself."""
-    arrays = [Convention(CPU, dtype, True) for dtype in (torch.float64, torch.float32)]
+def _candidate_conventions(model: object, weights: list[Tensor]) -> list[CallingConvention]:
+    """List conventions to try, the likeliest first. A function may convert its input itself."""
+    arrays = [
+        CallingConvention(CPU, dtype, takes_numpy=True) for dtype in (torch.float64, torch.float32)
+    ]
     if is_estimator(model):
-        return [*arrays, Convention()]
+        return [*arrays, CallingConvention()]
     devices = [*(weight.device for weight in weights), CPU]
     dtypes = [torch.float32, *(weight.dtype for weight in weights), torch.float64]
     if isinstance(model, nn.Module) and weights:
@@ -66,7 +68,7 @@ def _conventions(model: object, weights: list[Tensor]) -> list[Convention]:
     if not weights and torch.cuda.is_available():  # traced code holds its weights as constants
         devices.append(torch.device("cuda"))
     tensors = [
-        Convention(device, dtype)
+        CallingConvention(device, dtype)
         for device in dict.fromkeys(devices)
         for dtype in dict.fromkeys(dtypes)
     ]
@@ -74,49 +76,55 @@ def _conventions(model: object, weights: list[Tensor]) -> list[Convention]:
 
 
 class Caller:
-    """Finds the model's convention by trying, on the first scans that it is given.
+    """Calls a model in its convention, which is found by trying on the first batch.
 
-    ask: from the converted input to the model's output.
+    run: the function from a converted batch to the model's output.
     """
 
-    def __init__(self, model: object, ask: Callable[[Any], Output], least_batch: int = 1) -> None:
-        self.model, self.ask, self.least_batch = model, ask, least_batch
-        self.parts = Parts.of(model)
-        self._convention: Convention | None = None
-        self._considered: list[Convention] = []
+    def __init__(self, model: object, run: Callable[[Any], Output], min_batch: int = 1) -> None:
+        self.model = model
+        self.run = run
+        self.min_batch = min_batch
+        self.components = Components.of(model)
+        self._convention: CallingConvention | None = None
+        self._candidates: list[CallingConvention] = []
 
     def __call__(self, x: Tensor) -> Output:
         convention = self.convention_for(x)
         outputs = [self._call(convention, batch) for batch in convention.batches(x)]
-        return Output.joined(outputs, len(x))
+        return Output.concatenate(outputs, len(x))
 
-    def convention_for(self, x: Tensor) -> Convention:
+    def convention_for(self, x: Tensor) -> CallingConvention:
+        """Return the model's convention, finding it with x if it is not known yet."""
         if self._convention is None:
             self._convention = self._discover(x.detach())
-            self._considered = _conventions(self.model, self.parts.weights)
+            self._candidates = _candidate_conventions(self.model, self.components.weights)
         return self._convention
 
-    def look_again(self) -> None:
-        """The model may have been moved, converted or refitted since its last use."""
-        called_before, self.parts = self.parts, Parts.of(self.model)
-        self.parts.modules |= called_before.modules
-        self.parts.writes_buffers = called_before.writes_buffers
-        if _conventions(self.model, self.parts.weights) != self._considered:
+    def refresh(self) -> None:
+        """Inspect the model again, in case it was moved, converted or refitted since last used."""
+        previous = self.components
+        self.components = Components.of(self.model)
+        self.components.modules |= previous.modules
+        self.components.writes_buffers = previous.writes_buffers
+        if _candidate_conventions(self.model, self.components.weights) != self._candidates:
             self._convention = None
 
     def avoid_lone_scans(self) -> None:
-        self.least_batch, self._convention = 2, None
+        """From now on, pad a batch of one scan to two."""
+        self.min_batch = 2
+        self._convention = None
 
-    def _call(self, convention: Convention, x: Tensor, watch: bool = False) -> Output:
-        with failures(), self.parts.untouched(watch):
-            return self.ask(convention.converted(x))
+    def _call(self, convention: CallingConvention, x: Tensor, watch: bool = False) -> Output:
+        with as_model_failure(), self.components.keep_unchanged(watch):
+            return self.run(convention.convert(x))
 
-    def _discover(self, x: Tensor) -> Convention:
+    def _discover(self, x: Tensor) -> CallingConvention:
         errors = []
-        for size in BATCH_SIZES[self.least_batch - 1 :]:
+        for size in BATCH_SIZES[self.min_batch - 1 :]:
             if size > 2 and size * x[0].numel() > MOST_VALUES:
                 break
-            tried: list[Convention] = []
+            tried: list[CallingConvention] = []
             # A failed call may have shown further modules, and with them a device or a dtype.
             while convention := self._next_convention(tried):
                 tried.append(convention)
@@ -125,20 +133,20 @@ class Caller:
                 except InputError as error:
                     errors.append(error)
                     continue
-                fixed = not self._takes(convention, x, size + 1)
-                return replace(convention, smallest_batch=size, is_batch_fixed=fixed)
+                is_fixed = not self._accepts(convention, x, size + 1)
+                return replace(convention, smallest_batch=size, is_batch_fixed=is_fixed)
         # If the model ever answered, the fault lies in its output.
-        raise next((e for e in errors if not isinstance(e, ModelFailure)), errors[0])
+        raise next((error for error in errors if not isinstance(error, ModelFailure)), errors[0])
 
-    def _next_convention(self, tried: list[Convention]) -> Convention | None:
-        conventions = _conventions(self.model, self.parts.weights)
+    def _next_convention(self, tried: list[CallingConvention]) -> CallingConvention | None:
+        conventions = _candidate_conventions(self.model, self.components.weights)
         return next((convention for convention in conventions if convention not in tried), None)
 
-    def _try(self, convention: Convention, x: Tensor, size: int) -> None:
+    def _try(self, convention: CallingConvention, x: Tensor, size: int) -> None:
         with torch.no_grad():
             self._call(convention, x[torch.arange(size) % len(x)], watch=True)
 
-    def _takes(self, convention: Convention, x: Tensor, size: int) -> bool:
+    def _accepts(self, convention: CallingConvention, x: Tensor, size: int) -> bool:
         try:
             self._try(convention, x, size)
         except (InputError, RuntimeError, MemoryError) as error:

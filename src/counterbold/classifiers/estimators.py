@@ -1,35 +1,38 @@
-"""Models with scikit-learn's interface."""
+"""Calling models that have scikit-learn's interface."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from torch import nn
+from torch import Tensor, nn
 
 from counterbold.classifiers.outputs import Output, as_numbers, one_hot
 from counterbold.data.brain.atlas import name_key
 from counterbold.data.cohort import numbered
 from counterbold.errors import InputError, format_names
 
-SCORERS = ("decision_function", "predict_proba")
-LEAST_VARIANCE, MOST_VARIANCE = 0.02, 1.2  # of z-scored series; a geometric mean is well under 1
+SCORING_METHODS = ("decision_function", "predict_proba")
+# The range of mean variances of z-scored series. A geometric mean is well under 1.
+LEAST_VARIANCE = 0.02
+MOST_VARIANCE = 1.2
 
 
 def is_estimator(model: object) -> bool:
-    methods = ("predict", *SCORERS)
+    """Whether a model has scikit-learn's methods for predicting, and is no PyTorch module."""
+    methods = ("predict", *SCORING_METHODS)
     return not isinstance(model, nn.Module) and any(hasattr(model, name) for name in methods)
 
 
 def has_two_kinds_of_score(estimator: object) -> bool:
-    """Logistic regression's probabilities are the softmax of its decision function."""
+    """Whether it has a `predict_proba` that may differ from its decision function's softmax."""
     is_logistic = type(estimator).__name__ in ("LogisticRegression", "LogisticRegressionCV")
-    return all(hasattr(estimator, name) for name in SCORERS) and not is_logistic
+    return all(hasattr(estimator, name) for name in SCORING_METHODS) and not is_logistic
 
 
 def steps_of(model: Any) -> list[Any]:
-    """Its transformers and then its last estimator, through searches and nested pipelines.
+    """List a model's transformers and then its last estimator, through searches and pipelines.
 
-    A subclass may do more than its steps do, and stays whole.
+    A subclass of Pipeline may do more than its steps do, so it stays whole.
     """
     name = type(model).__name__
     if name.endswith("SearchCV") and hasattr(model, "best_estimator_"):
@@ -43,14 +46,14 @@ def steps_of(model: Any) -> list[Any]:
     return [inner for step in used for inner in steps_of(step)]
 
 
-def column_names(steps: Sequence[Any]) -> list[str]:
-    """Of the data frame that it was fitted to, if any."""
+def _column_names(steps: Sequence[Any]) -> list[str]:
+    """List the columns of the data frame that the first step was fitted to, if any."""
     return [str(name) for name in getattr(steps[0], "feature_names_in_", ())]
 
 
 def column_order(steps: Sequence[Any], regions: Sequence[str]) -> list[int] | None:
-    """Where each of its columns stands among the regions; None if they go by position."""
-    names = column_names(steps)
+    """Find each of the model's columns among the regions; None if they go by position."""
+    names = _column_names(steps)
     if not names or tuple(regions) == numbered(len(regions)):
         return None
     exact = {name: i for i, name in enumerate(regions)}
@@ -65,8 +68,9 @@ def column_order(steps: Sequence[Any], regions: Sequence[str]) -> list[int] | No
     return places
 
 
-def as_input(steps: Sequence[Any], x: Any) -> Any:
-    names = column_names(steps)
+def with_column_names(steps: Sequence[Any], x: Any) -> Any:
+    """Make x a data frame if the first step was fitted to one of that width."""
+    names = _column_names(steps)
     if not names or np.shape(x)[1:] != (len(names),):
         return x
     import pandas as pd
@@ -74,32 +78,39 @@ def as_input(steps: Sequence[Any], x: Any) -> Any:
     return pd.DataFrame(np.asarray(x), columns=names)
 
 
-def transformed(steps: Sequence[Any], x: Any) -> Any:
-    """What the last step takes."""
-    features = as_input(steps, x)
+def apply_transformers(steps: Sequence[Any], x: Any) -> Any:
+    """Pass x through every step but the last."""
+    features = with_column_names(steps, x)
     for transformer in steps[:-1]:
         features = transformer.transform(features)
     return features
 
 
-def ask_estimator(steps: Sequence[Any], x: Any, classes: Sequence[str]) -> Output:
-    """A classifier's scores and its predictions, which can disagree; a regressor's predictions."""
-    last, count, features = steps[-1], len(x), transformed(steps, x)
-    scorer = next((name for name in SCORERS if hasattr(last, name)), None) if classes else None
-    predicted = None
-    if hasattr(last, "predict"):
-        predicted = last.predict(features)
-        learnt = one_hot(predicted, getattr(last, "classes_", ())) if classes else None
-        predicted = as_numbers(predicted if learnt is None else learnt, count, classes)
-    if scorer is None and predicted is not None:
+def run_estimator(steps: Sequence[Any], x: Any, classes: Sequence[str]) -> Output:
+    """Compute a classifier's scores and predictions, which can disagree, or a regressor's."""
+    last_step = steps[-1]
+    features = apply_transformers(steps, x)
+    predicted = _predictions(last_step, features, len(x), classes)
+    methods = [name for name in SCORING_METHODS if classes and hasattr(last_step, name)]
+    if not methods and predicted is not None:
         return Output(predicted)
-    return Output(
-        as_numbers(getattr(last, scorer or "predict")(features), count, classes), predicted
-    )
+    score = getattr(last_step, methods[0] if methods else "predict")
+    return Output(as_numbers(score(features), len(x), classes), predicted)
+
+
+def _predictions(
+    estimator: Any, features: Any, count: int, classes: Sequence[str]
+) -> Tensor | None:
+    """Call `predict`, if there is one. Labels among its `classes_` are one-hot encoded."""
+    if not hasattr(estimator, "predict"):
+        return None
+    predicted = estimator.predict(features)
+    encoded = one_hot(predicted, getattr(estimator, "classes_", ())) if classes else None
+    return as_numbers(predicted if encoded is None else encoded, count, classes)
 
 
 def require_same_scaling(estimator: Any) -> None:
-    """For z-scored scans. A ConnectivityMeasure remembers the variances that it was fitted to."""
+    """Refuse a ConnectivityMeasure whose stored mean shows that its series were not z-scored."""
     if type(estimator).__name__ != "ConnectivityMeasure" or not hasattr(estimator, "mean_"):
         return
     diagonal = np.diagonal(estimator.mean_)

@@ -12,7 +12,10 @@ from counterbold.errors import InputError, format_names
 
 
 class Folds:
-    """Each model comes with the people whom it never saw or, in a one-person study, the runs."""
+    """The models of a cross-validation; see `Classifier.from_folds`.
+
+    Each comes with the people whom it never saw or, in a study of one person, the runs.
+    """
 
     def __init__(self, folds: Sequence[tuple[Model, Iterable[object]]]) -> None:
         if not folds:
@@ -22,8 +25,8 @@ class Folds:
         for fold, (model, names) in enumerate(zip(self.models, self.held_out, strict=True)):
             if set(spelled_as(model.classes, self.classes)) != set(self.classes):
                 raise InputError(f"The model of fold {fold + 1} has other classes than the first.")
-            if twice := names & set().union(*self.held_out[:fold]):
-                raise InputError(f"Two folds hold out {format_names(sorted(twice))}.")
+            if repeated := names & set().union(*self.held_out[:fold]):
+                raise InputError(f"Two folds hold out {format_names(sorted(repeated))}.")
 
     @property
     def classes(self) -> list[str]:
@@ -31,6 +34,7 @@ class Folds:
 
     @classmethod
     def of(cls, classifier: object) -> "Folds":
+        """Return folds as they are, and a single model as one fold that covers everyone."""
         if isinstance(classifier, Folds):
             return classifier
         if not isinstance(classifier, Model):
@@ -38,59 +42,73 @@ class Folds:
         return _Single([(classifier, ())])
 
     def with_models(self, models: Sequence[Model]) -> "Model | Folds":
+        """Put other models in the same folds. A single model is returned by itself."""
         return Folds(list(zip(models, self.held_out, strict=True)))
 
     def training(self, cohort: Cohort) -> Iterator[tuple[Model, Cohort]]:
-        """Each model, with the scans that it does not hold out."""
+        """Yield each model with the scans that it does not hold out, refusing folds that leak."""
         folds = [self._fold_of(scan) for scan in cohort]
         names = {name for scan in cohort for name in (scan.participant, scan.run, scan.name)}
-        unknown = sorted(set().union(*self.held_out) - names)
-        if unknown and (left := cohort.where(fold is None for fold in folds).people):
+        absent = sorted(set().union(*self.held_out) - names)
+        never_held_out = cohort.where(fold is None for fold in folds).people
+        if absent and never_held_out:
             raise InputError(
-                f"The folds hold out {format_names(unknown, 3)}, whom the cohort lacks, but not "
-                f"{format_names(left, 3)}. Give participants' identifiers, not positions."
+                f"The folds hold out {format_names(absent, 3)}, whom the cohort lacks, but not "
+                f"{format_names(never_held_out, 3)}. Give participants' identifiers, not "
+                "positions."
             )
         self._require_independent(cohort)
         for fold, model in enumerate(self.models):
-            yield model, cohort.where(own != fold for own in folds)
+            yield model, cohort.where(scan_fold != fold for scan_fold in folds)
 
     def positions(self, cohort: Cohort) -> list[list[int]]:
-        """For each fold, where its held-out scans stand in the cohort."""
+        """List, for each fold, the positions in the cohort of the scans that it holds out."""
         folds = [self._fold_of(scan) for scan in cohort]
-        if strangers := cohort.where(fold is None for fold in folds).people:
+        if never_held_out := cohort.where(fold is None for fold in folds).people:
             raise InputError(
-                f"No fold holds out {format_names(strangers)}, so no model can explain them."
+                f"No fold holds out {format_names(never_held_out)}, so no model can explain them."
             )
-        return [[i for i, own in enumerate(folds) if own == k] for k in range(len(self.models))]
+        return [
+            [i for i, scan_fold in enumerate(folds) if scan_fold == fold]
+            for fold in range(len(self.models))
+        ]
 
     def predict(self, cohort: Cohort) -> list[Any]:
+        """Apply to each scan the model that holds it out.
+
+        Args:
+            cohort: Scans of people whom some fold holds out.
+
+        Returns:
+            For each scan, its class's name or a regressor's number; None where the model gives NaN.
+        """
         predicted: dict[int, Any] = {}
-        for model, places in zip(self.models, self.positions(cohort), strict=True):
-            own = model.predict(cohort.subset(cohort[i] for i in places))
-            predicted |= dict(zip(places, own, strict=True))
+        for model, positions in zip(self.models, self.positions(cohort), strict=True):
+            decisions = model.predict(cohort.subset(cohort[i] for i in positions))
+            predicted |= dict(zip(positions, decisions, strict=True))
         return [predicted[i] for i in range(len(cohort))]
 
     def _require_independent(self, cohort: Cohort) -> None:
         """No model may have trained on the person, run or relatives of a scan that it holds out."""
         people = set(cohort.people)
         folds = [self._stated_fold(scan, people) for scan in cohort]
-        if torn := on_several_sides(cohort.people_or_runs, folds):
+        if divided := on_several_sides(cohort.people_or_runs, folds):
             raise InputError(
-                f"The folds part the scans of {format_names(torn)}, or copies of a scan, so a "
+                f"The folds part the scans of {format_names(divided)}, or copies of a scan, so a "
                 "model was trained on what it holds out. Cross-validate with "
                 "cohort.independent_groups as the groups."
             )
-        if torn := on_several_sides(cohort.independent_groups, folds):
+        if divided := on_several_sides(cohort.independent_groups, folds):
             raise InputError(
-                f"The folds part the families of {format_names(torn)} (by "
+                f"The folds part the families of {format_names(divided)} (by "
                 f"{format_names(cohort.roles.columns('family'))}), so a model was trained on "
                 "relatives of people whom it holds out. Cross-validate with "
-                "cohort.independent_groups as the "
-                "groups. If these are no relatives, read the data with roles={'family': None}."
+                "cohort.independent_groups as the groups. If these are no relatives, read the "
+                "data with roles={'family': None}."
             )
 
     def _stated_fold(self, scan: Scan, people: set[str]) -> int | None:
-        """By the scan's own name if a fold lists that, where `_fold_of` prefers its person's."""
+        """Find the fold that lists the scan itself, and only failing that its person or run."""
         by_name = None if scan.name in people else self._first_listing(scan.name)
         return self._fold_of(scan) if by_name is None else by_name
 

@@ -1,4 +1,4 @@
-"""nilearn's decoders, and pipelines that begin with a masker. They take images, not arrays.
+"""Passing maps through the nilearn masker of a decoder or a pipeline, with a gradient.
 
 A masker standardizes across whatever images it is given. Here the scaling is frozen at that of a
 cohort's real scans, as if its owner gave it those, so that no answer depends on a batch or an edit.
@@ -18,7 +18,8 @@ from counterbold.data.brain.anatomy import OUTSIDE_MASK
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError
 
-FEWEST_SCANS, ENOUGH_SCANS = 4, 16  # to take a scaling from: if there is no other, and at all
+ENOUGH_SCANS = 16  # for a cohort to get a scaling of its own
+FEWEST_SCANS = 4  # to take a scaling from, if the training scans' is not known
 CHECKED_SCANS = 4
 MOST_LEFT_OUT = 0.005  # of a smoothing kernel
 ACROSS_SCANS = ("detrend", "low_pass", "high_pass", "runs", "high_variance_confounds")
@@ -26,7 +27,7 @@ VOXEL_MASKERS = ("NiftiMasker", "MultiNiftiMasker", "SurfaceMasker")
 
 
 def split_masker(steps: list[Any]) -> tuple[Any | None, list[Any]]:
-    """The masker that images pass first, and the steps that take its arrays."""
+    """Separate a model's masker, or None, from the steps that take the masker's output."""
     first = steps[0]
     if hasattr(first, "masker_"):
         return first.masker_, steps
@@ -42,7 +43,7 @@ def split_masker(steps: list[Any]) -> tuple[Any | None, list[Any]]:
 
 
 class _Smoothing(torch.autograd.Function):
-    """Of (batch, x, y, z). With mirrored edges its matrix is symmetric, and so its own adjoint."""
+    """Smooths (batch, x, y, z). With mirrored edges it is symmetric, and so its own adjoint."""
 
     @staticmethod
     def forward(context: Any, volumes: Tensor, masker: Any) -> Tensor:
@@ -61,7 +62,7 @@ class _Smoothing(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class Masking:
-    """From a cohort's maps to the masker's output."""
+    """What a masker does to a cohort's maps, with its scaling fixed: smooth, mask and scale."""
 
     voxels: Tensor  # (elements,): their flat places in the masker's grid; empty if already masked
     mean: Tensor  # of the masker's output, before scaling
@@ -69,6 +70,7 @@ class Masking:
 
     @classmethod
     def fit(cls, masker: Any, cohort: Cohort) -> "Masking":
+        """Take the scaling from a cohort, refusing a masker that cannot be reproduced."""
         cohort.require_kind("map", "A model with a nilearn masker")
         identity = cls(torch.zeros(0).long(), torch.zeros(()), torch.ones(()))
         if cohort.space is None and _looks_transformed(masker, cohort):
@@ -76,7 +78,7 @@ class Masking:
         _require_no_cleaning(masker)
         unscaled = replace(identity, voxels=_voxels(masker, cohort))
         unscaled._require_same_output(masker, cohort)
-        unscaled._require_all_that_is_smoothed(masker, cohort)
+        unscaled._require_smoothed_voxels_loaded(masker, cohort)
         if not masker.standardize:
             return unscaled
         if len(cohort) < FEWEST_SCANS:
@@ -91,13 +93,13 @@ class Masking:
         return cls(unscaled.voxels, mean, scale.where(scale > 1e-12, 1))
 
     def __call__(self, masker: Any, x: Tensor) -> Tensor:
-        """(batch, elements) -> (batch, the mask's voxels)."""
+        """Convert maps of (batch, elements) to (batch, the mask's voxels)."""
         x = x.cpu().double()
         if len(self.voxels):
-            volumes, inside = self._volumes(masker, x), torch.from_numpy(_mask(masker))
+            volumes = self._volumes(masker, x)
             if _smooths(masker):
                 volumes = _Smoothing.apply(volumes, masker)
-            x = volumes[:, inside]
+            x = volumes[:, torch.from_numpy(_mask(masker))]
         return (x - self.mean) / self.scale
 
     def _volumes(self, masker: Any, x: Tensor) -> Tensor:
@@ -105,7 +107,7 @@ class Masking:
         flat = x.new_zeros(len(x), int(np.prod(shape))).index_copy(1, self.voxels, x)
         return flat.view(len(x), *shape)
 
-    def _require_all_that_is_smoothed(self, masker: Any, cohort: Cohort) -> None:
+    def _require_smoothed_voxels_loaded(self, masker: Any, cohort: Cohort) -> None:
         """Voxels that were not loaded count as zero, which is right only if they are."""
         left_out = any(note.startswith(OUTSIDE_MASK.rstrip(".")) for note in cohort.notes)
         if not (left_out and len(self.voxels) and _smooths(masker)):
@@ -119,42 +121,46 @@ class Masking:
             )
 
     def _require_same_output(self, masker: Any, cohort: Cohort) -> None:
-        """As the masker's own, before it standardizes."""
+        """Check against the masker's real output, before it standardizes."""
         from nibabel import Nifti1Image
 
         if not len(self.voxels):
             return
-        x, plain = _maps(cohort[:CHECKED_SCANS]), copy.copy(masker)
-        plain.standardize = None
+        x = _maps(cohort[:CHECKED_SCANS])
+        unscaled_masker = copy.copy(masker)
+        unscaled_masker.standardize = None
         images = Nifti1Image(
             self._volumes(masker, x).movedim(0, 3).numpy(), masker.mask_img_.affine
         )
         with warnings.catch_warnings(action="ignore"):
-            expected = np.asarray(plain.transform(images))
+            expected = np.asarray(unscaled_masker.transform(images))
         if not np.allclose(self(masker, x), expected, atol=1e-4 * np.abs(expected).max()):
-            raise InputError(f"The model's masker does more than smooth and scale. {_TRANSFORM}")
+            raise InputError(
+                f"The model's masker does more than smooth and scale. {_TRANSFORM_ADVICE}"
+            )
 
 
 @dataclass
-class Scalings:
-    """Scans keep the scaling of the first cohort that they came in, in any later part of it."""
+class MaskingCache:
+    """Remembers each cohort's `Masking`, so that any later part of it keeps the same scaling."""
 
     by_scans: dict[frozenset[str], Masking] = field(default_factory=dict)
     of_training: Masking | None = None
 
-    def of(self, masker: Any, cohort: Cohort, classes: Sequence[str]) -> Masking:
-        """A few new scans, or those of only some classes, get the training scans' scaling."""
+    def for_cohort(self, masker: Any, cohort: Cohort, classes: Sequence[str]) -> Masking:
+        """Find or fit a masking. A few new scans, or only some classes, get the training scans'."""
         digests = frozenset(scan.digest for scan in cohort)
-        if earlier := [masking for scans, masking in self.by_scans.items() if digests <= scans]:
-            return earlier[0]
-        lacks_classes = set() < set(cohort.classes) < set(classes)
+        for earlier_digests, masking in self.by_scans.items():
+            if digests <= earlier_digests:
+                return masking
+        lacks_classes = bool(cohort.classes) and set(cohort.classes) < set(classes)
         if len(cohort) < ENOUGH_SCANS or lacks_classes:
             return self.of_training or Masking.fit(masker, cohort)
         self.by_scans[digests] = Masking.fit(masker, cohort)
         return self.by_scans[digests]
 
 
-_TRANSFORM = (
+_TRANSFORM_ADVICE = (
     "Transform the images with it, and give the result to Cohort.from_arrays(kind='map') or as a "
     ".npy file."
 )
@@ -173,7 +179,7 @@ def _mask(masker: Any) -> np.ndarray:
 
 
 def _moments(rows: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
-    """The mean and the sample standard deviation of (1, n) rows, one row in memory at a time."""
+    """Compute the mean and standard deviation of (1, n) rows, with one in memory at a time."""
     mean = squares = torch.zeros(())
     for count, (row,) in enumerate(rows, 1):
         change = row - mean
@@ -183,7 +189,7 @@ def _moments(rows: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
 
 
 def _looks_transformed(masker: Any, cohort: Cohort) -> bool:
-    """Arrays skip a masker in nilearn too. Those that are plainly not standardized cannot."""
+    """Whether arrays may be the masker's output already, and so skip it, as in nilearn."""
     if not masker.standardize:
         return True
     mean, spread = _moments(_maps(cohort[i : i + 1]) for i in range(len(cohort)))
@@ -201,26 +207,27 @@ def _require_no_cleaning(masker: Any) -> None:
         if value is not None and value is not False:
             raise InputError(
                 f"The model's masker has {name} set, so its answer for a map depends on the maps "
-                f"around it. {_TRANSFORM}"
+                f"around it. {_TRANSFORM_ADVICE}"
             )
 
 
 def _voxels(masker: Any, cohort: Cohort) -> Tensor:
-    """Where each of the cohort's elements lies in the masker's grid."""
+    """Find the flat position of each of the cohort's elements in the masker's grid."""
     if not hasattr(masker.mask_img_, "affine"):  # a surface
         if _smooths(masker) or len(cohort.regions) != masker.n_elements_:
-            raise InputError(f"The model masks or smooths a surface. {_TRANSFORM}")
+            raise InputError(f"The model masks or smooths a surface. {_TRANSFORM_ADVICE}")
         return torch.zeros(0).long()
-    mask, space = _mask(masker), cohort.space
+    mask = _mask(masker)
+    space = cohort.space
     if space is None and len(cohort.regions) == mask.sum():
         return torch.from_numpy(np.flatnonzero(mask))
-    how = "Save the model's mask_img_, and load images on its grid with that as mask= (--mask)."
+    advice = "Save the model's mask_img_, and load images on its grid with that as mask= (--mask)."
     if space is None or not space.volume_mask.all():
-        raise InputError(f"The model takes the {mask.sum()} voxels of its mask. {how}")
+        raise InputError(f"The model takes the {mask.sum()} voxels of its mask. {advice}")
     same_shape = tuple(space.volume_shape) == mask.shape
     if not (same_shape and np.allclose(space.affine, masker.mask_img_.affine, atol=1e-3)):
-        raise InputError(f"The model's mask lies on another grid than the maps. {how}")
+        raise InputError(f"The model's mask lies on another grid than the maps. {advice}")
     voxels = np.ravel_multi_index(tuple(space.voxel.T), mask.shape)
     if lacking := np.setdiff1d(np.flatnonzero(mask), voxels).size:
-        raise InputError(f"The maps lack {lacking} voxels of the model's mask. {how}")
+        raise InputError(f"The maps lack {lacking} voxels of the model's mask. {advice}")
     return torch.from_numpy(voxels)

@@ -1,4 +1,4 @@
-"""Trying a model before it is used. It is judged by its answers, whatever it is wrapped in."""
+"""Trying a model before it is used: what its output means, and whether it is repeatable."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -10,87 +10,98 @@ import torch
 from torch import Tensor
 
 from counterbold.classifiers.calling import Caller
-from counterbold.classifiers.estimators import SCORERS
+from counterbold.classifiers.estimators import SCORING_METHODS
 from counterbold.classifiers.outputs import (
     LEAST_PROBABILITY,
     LEAST_VOTE_SHARE,
     Output,
-    Reading,
-    form_of,
+    OutputFormat,
+    infer_output_type,
     label_numbers,
     last_operation_of,
 )
-from counterbold.classifiers.wrapped import Wrapped
+from counterbold.classifiers.tensor_model import TensorModel
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, ModelFailure, format_names
 
-READ_SCANS = 8
+FORMAT_SCANS = 8  # from whose outputs the format is detected
 TOLERANCE = 0.02  # as a share of how far the outputs for different scans lie apart
 MOST_VALUES = 1 << 22  # in a batch of more than two scans
 
 
 def batch_of(scans: Sequence[Scan], size: int) -> Tensor:
-    """Different scans, as long as the shortest. Where there are too few, scrambled ones."""
+    """Stack `size` different scans, cut to the shortest. Scrambled ones make up any shortfall."""
     size = max(2, min(size, MOST_VALUES // scans[0].size))
     arrays = [scan.array for scan in scans[:size]]
     length = min(map(len, arrays))
     x = torch.from_numpy(np.stack([array[:length] for array in arrays]))
     while len(x) < size:
-        x = torch.cat([x, scrambled(x).roll(len(x), -1)])
+        x = torch.cat([x, _scramble(x).roll(len(x), -1)])
     return x[:size]
 
 
-def scrambled(x: Tensor) -> Tensor:
-    """Other scans with the same values."""
+def _scramble(x: Tensor) -> Tensor:
+    """Rearrange each scan's values, to make other scans of the same scale."""
     return x.flip(-1).roll(1, 1)
 
 
-def extreme_inputs(x: Tensor) -> list[Tensor]:
-    """Batches of noise, of one signal in all regions, and of large values."""
+def _extreme_inputs(x: Tensor) -> list[Tensor]:
+    """Make batches of noise, of one signal in all regions, and of large values."""
     count = max(2, min(16, MOST_VALUES // x[0].numel()))
     noise = torch.randn(count, *x.shape[1:], generator=torch.Generator().manual_seed(0)).to(x)
     return [noise, noise + 3 * noise[..., :1], 30 * noise]
 
 
-def find_reading(wrapped: Wrapped, x: Tensor, form: str | None) -> Reading:
-    """From a classifier's answers to x and, where those leave doubt, to extreme inputs."""
-    classes, last = wrapped.classes(), wrapped.steps[-1] if wrapped.steps else None
+def detect_output_format(model: TensorModel, x: Tensor, output_type: str | None) -> OutputFormat:
+    """Work out what a classifier returns, from its output for x and, in doubt, extreme inputs.
+
+    output_type: one of OUTPUT_TYPES, if the user has said which.
+    """
+    classes = model.classes()
+    last_step = model.steps[-1] if model.steps else None
 
     @cache
-    def wider() -> Output:
+    def with_extremes() -> Output:
         outputs = [real]
-        for extreme in extreme_inputs(x):
+        for extreme in _extreme_inputs(x):
             with suppress(ModelFailure), torch.no_grad():
-                outputs.append(wrapped(extreme))
-        return Output.joined(outputs)
+                outputs.append(model(extreme))
+        return Output.concatenate(outputs)
 
     def last_operation() -> str:
         with suppress(ModelFailure), torch.inference_mode(False), torch.enable_grad():
-            return last_operation_of(wrapped(x[:1].clone().requires_grad_()).values)
+            return last_operation_of(model(x[:1].clone().requires_grad_()).values)
         return ""
 
     with torch.no_grad():
-        real = wrapped(x[:READ_SCANS])
-    is_declared = form is not None or hasattr(last, "decision_function")
-    form = form or ("logits" if is_declared else form_of(real, wider, last_operation))
-    floor = LEAST_PROBABILITY if last is None else LEAST_VOTE_SHARE
-    reading = Reading(form, least_probability=floor)
-    if form == "labels" and real.values.shape[1] == 1:
-        return replace(reading, labels=_numbers_of_classes(wider().values, classes))
-    only_predicts = last is not None and not any(hasattr(last, name) for name in SCORERS)
-    if real.values.shape[1] == 1 and only_predicts and form == "logits" and not is_declared:
-        raise InputError(_NOT_CLASSES)
-    if real.values.shape[1] == 1 and len(classes) > 2:
-        raise InputError(
-            f"The model must return shape {(len(x), len(classes))} for {format_names(classes)}, or "
-            "labels; it returned one number for each scan."
+        real = model(x[:FORMAT_SCANS])
+    if output_type is None and hasattr(last_step, "decision_function"):
+        output_type = "logits"
+    is_declared = output_type is not None
+    output_type = output_type or infer_output_type(real, with_extremes, last_operation)
+    floor = LEAST_PROBABILITY if last_step is None else LEAST_VOTE_SHARE
+    output_format = OutputFormat(output_type, least_probability=floor)
+
+    if real.values.shape[1] == 1:
+        if output_type == "labels":
+            return replace(
+                output_format, labels=_numbers_of_classes(with_extremes().values, classes)
+            )
+        only_predicts = last_step is not None and not any(
+            hasattr(last_step, name) for name in SCORING_METHODS
         )
+        if only_predicts and output_type == "logits" and not is_declared:
+            raise InputError(_NOT_CLASSES)
+        if len(classes) > 2:
+            raise InputError(
+                f"The model must return shape {(len(x), len(classes))} for "
+                f"{format_names(classes)}, or labels; it returned one number for each scan."
+            )
     if real.predicted is not None and real.predicted.shape[1] == 1:
-        predicted = wider().predicted
-        return replace(
-            reading, labels=() if predicted is None else label_numbers(predicted, classes)
-        )
-    return reading
+        predicted = with_extremes().predicted
+        if predicted is not None:
+            return replace(output_format, labels=label_numbers(predicted, classes))
+    return output_format
 
 
 def _numbers_of_classes(labels: Tensor, classes: list[str]) -> tuple[float, ...]:
@@ -105,9 +116,10 @@ def _numbers_of_classes(labels: Tensor, classes: list[str]) -> tuple[float, ...]
 
 
 def require_independent_answers(caller: Caller, x: Tensor, thorough: bool) -> None:
-    """Scans of x must get the same output in another place and among other scans.
+    """Refuse a model whose output for a scan is random, or depends on the rest of the batch.
 
-    thorough: each of them, and also alone.
+    Half of the scans of x are given again, in another order and among other scans.
+    thorough: do so for both halves, and also give each scan alone.
     """
 
     def answers(batch: Tensor) -> Tensor:
@@ -115,9 +127,10 @@ def require_independent_answers(caller: Caller, x: Tensor, thorough: bool) -> No
 
     expected, agree = _first_answers(caller, x)
     is_even = torch.arange(len(x)) % 2 == 0
-    for kept in (is_even, ~is_even) if thorough else (is_even,):
-        others = x.where(kept.view(-1, *[1] * (x.ndim - 1)), scrambled(x))
-        if not agree(answers(others.flip(0)).flip(0)[kept], expected[kept]):
+    halves = [is_even, ~is_even] if thorough else [is_even]
+    for unchanged in halves:
+        mixed = x.where(unchanged.view(-1, *[1] * (x.ndim - 1)), _scramble(x))
+        if not agree(answers(mixed.flip(0)).flip(0)[unchanged], expected[unchanged]):
             raise InputError(_DEPENDS_ON_BATCH if agree(answers(x), expected) else _IS_RANDOM)
 
     def agree_alone() -> bool:
@@ -130,9 +143,9 @@ def require_independent_answers(caller: Caller, x: Tensor, thorough: bool) -> No
 
 
 def _first_answers(caller: Caller, x: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], bool]]:
-    """The outputs, and a test of whether two outputs are the same up to rounding."""
+    """Return the outputs for x, and a test of whether two outputs differ only by rounding."""
     values = caller(x).values
-    dtypes = {values.dtype, *(weight.dtype for weight in caller.parts.weights)}
+    dtypes = {values.dtype, *(weight.dtype for weight in caller.components.weights)}
     rounding = max(2e-4, 4 * max(torch.finfo(dtype).eps for dtype in dtypes))
     values = values.double().cpu()
     finite = values[values.isfinite().all(1)]

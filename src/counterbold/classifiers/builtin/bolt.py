@@ -21,12 +21,15 @@ from counterbold.runtime.seeds import seeded
 from counterbold.runtime.sharding import shard
 from counterbold.runtime.trainer import ADAMW, Loss, Stage, Trainer
 
-BATCH, CROP = 16, 128
+BATCH = 16
+CROP = 128  # frames
 CROSS_WINDOW_WEIGHT = 0.1
 
 
 @dataclass(frozen=True)
 class BoltRecipe:
+    """The size of a BolT and the schedule of its training, for one preset."""
+
     shape: BoltShape
     epochs: int
     fewest_steps: int
@@ -35,12 +38,13 @@ class BoltRecipe:
     augment: bool
 
     def rate(self, done: float) -> float:
-        """From half the peak to the peak at 30% of training, then down to a twentieth of it."""
+        """Rise from half the peak to the peak at 30% of training, then fall to a twentieth."""
         if done < 0.3:
             return self.peak_rate * (0.5 + 0.5 * done / 0.3)
         return self.peak_rate * (0.05 + 0.95 * math.cos(math.pi / 2 * (done - 0.3) / 0.7) ** 2)
 
     def stage(self, name: str, model: nn.Module, loss: Loss, train: Cohort) -> Stage:
+        """Set up the training of a model by this recipe."""
         steps = max(self.fewest_steps, self.epochs * math.ceil(len(train) / BATCH))
         adamw = partial(ADAMW, weight_decay=self.decay)
         return Stage(name, model, self.shape.width, loss, steps, self.rate, adamw)
@@ -78,7 +82,7 @@ def augment(x: Tensor, y: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class ScaledBolt(nn.Module):
-    """BolT behind the training scans' units, so that it also takes scans that are not z-scored."""
+    """A BolT that first standardizes with the training scans' units, so needs no z-scores."""
 
     mean: Tensor
     spread: Tensor
@@ -90,6 +94,7 @@ class ScaledBolt(nn.Module):
         self.bolt = BoltClassifier(regions, classes, shape)
 
     def standardize(self, x: Tensor) -> Tensor:
+        """Scale (batch, frames, regions) as in training. Gaps, which are zero, stay zero."""
         return Units(self.mean, self.spread).standardize(x, x != 0)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -97,10 +102,11 @@ class ScaledBolt(nn.Module):
 
 
 class Bolt(Builtin):
+    """The built-in classifier "bolt". Its settings hold its shape and how it was trained."""
+
     model: ScaledBolt
 
     def __init__(self, settings: dict[str, Any], hardware: Hardware) -> None:
-        """settings: the classes, regions, people, shape and how it was trained."""
         self.hardware = hardware
         shape = BoltShape.from_settings(settings["shape"])
         with seeded(hardware.device, settings["seed"], "classifier"):
@@ -109,6 +115,7 @@ class Bolt(Builtin):
 
     @classmethod
     def train(cls, cohort: Cohort, name: str, trainer: Trainer) -> "Bolt":
+        """Train on random crops, with a penalty on disagreement between a scan's windows."""
         cohort.require_kind("series", "BolT")
         train, _ = cohort.set_aside_validation(trainer.options.seed)
         preset = trainer.preset(train.total_frames)
@@ -133,9 +140,8 @@ class Bolt(Builtin):
             fit = F.cross_entropy(model.bolt.head(tokens.mean(1)), y)
             return fit + CROSS_WINDOW_WEIGHT * disagreement
 
-        classifier.settings["steps"] = trainer.run(
-            recipe.stage("Classifier", model, loss, train)
-        ).step
+        history = trainer.run(recipe.stage("Classifier", model, loss, train))
+        classifier.settings["steps"] = history.step
         return classifier
 
     def gradient_of(self, score: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:

@@ -1,4 +1,4 @@
-"""The reference classifiers, by name."""
+"""Training and loading the built-in classifiers, by name."""
 
 from collections import Counter
 from pathlib import Path
@@ -35,39 +35,76 @@ def train_classifier(
     weights: str | Path | None = None,
     **options: Any,
 ) -> Builtin:
-    """Train on the cohort's labels. Takes the options of `Training`.
+    """Train a built-in classifier on a cohort's labels.
 
-    The validation tenth is left out, so that an explainer with the same seed tunes its strength
-    on scans that the classifier has not seen.
-    weights: for "vgg16", a folder or file with ImageNet's, or "none"; the hub's by default.
+    A tenth of the people is left out: those on whom an explainer with the same seed tunes its
+    strength, which must be scans that the classifier has not seen.
+
+    Args:
+        cohort: Labelled scans of two or more classes.
+        name: A linear model ("connectivity", "activation", "pattern" or "spectrum") or a network
+            ("bolt" for series, "cnn" for maps, "vgg16" for images). "auto" chooses among the first
+            three linear models by cross-validation.
+        checkpoints: A folder in which a network's training is saved, so that it can resume.
+        weights: For "vgg16" only: a folder or file with ImageNet's weights, or "none" to train
+            from scratch. By default they are downloaded from the Hugging Face hub.
+        **options: The training options: `preset` ("paper" or "compact"), `device`, `precision`,
+            `seed`, and the limits `minutes` and `max_steps`.
+
+    Returns:
+        A `Classifier` that also has `save`, and `settings` that say how it was trained.
+
+    Example:
+        >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
+        >>> classifier = cb.train_classifier(cohort, "connectivity")
+        >>> classifier.classes
+        ['case', 'control']
     """
     require_choice("classifier", name, CLASSIFIERS)
     if weights and name != "vgg16":
         raise InputError(f"Only vgg16 starts from weights; {name} does not.")
     require_classes(cohort, "The cohort")
-    training, given = Training(**options), [weights] if weights else []
+    training = Training(**options)
+    start = {"weights": weights} if weights else {}
 
-    def train(kept: Checkpoints) -> Builtin:
-        trained = CLASSIFIERS[name].train(cohort, name, Trainer(training, kept), *given)
-        trained.machine = training.device, training.precision
-        return trained
+    def train(saved: Checkpoints) -> Builtin:
+        classifier = CLASSIFIERS[name].train(cohort, name, Trainer(training, saved), **start)
+        classifier.machine = training.device, training.precision
+        return classifier
 
-    with Checkpoints.at(checkpoints) as kept:
-        own = kept.of(name, cohort_key(cohort), str(weights))
-        return run_jobs("Training the classifier", train, [own], trains=is_network(name))[0]
+    with Checkpoints.at(checkpoints) as folder:
+        saved = folder.of(name, cohort_key(cohort), str(weights))
+        return run_jobs("Training the classifier", train, [saved], trains=is_network(name))[0]
 
 
 def is_network(name: str) -> bool:
+    """Whether a name is that of a built-in network, rather than a linear or a user's model."""
     return CLASSIFIERS.get(name, Reference) is not Reference
 
 
 def load_classifier(folder: str | Path, device: str = "auto", precision: str = "auto") -> Builtin:
+    """Load a built-in classifier that was stored with its `save` method.
+
+    Args:
+        folder: The folder that was given to `save`.
+        device: Where a network runs, such as "cpu" or "cuda". "auto" takes a GPU if there is one.
+        precision: The precision that a network computes in, as in the training options.
+
+    Returns:
+        The classifier, as `train_classifier` returned it.
+
+    Example:
+        >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
+        >>> cb.train_classifier(cohort, "connectivity").save("classifier")
+        >>> cb.load_classifier("classifier").classes
+        ['case', 'control']
+    """
     record = store.load(Path(folder) / "classifier.json", "classifier")
-    return CLASSIFIERS[record.settings["name"]].restored(record, device, precision)
+    return CLASSIFIERS[record.settings["name"]].from_record(record, device, precision)
 
 
 def require_classes(cohort: Cohort, source: str, fewest: int = 2) -> None:
-    """Refuse labels that no classifier could learn, naming their `source`."""
+    """Refuse labels that no classifier could learn. source: what the message calls the cohort."""
     if unlabelled := [scan.name for scan in cohort if scan.label is None]:
         raise InputError(f"{source} has no label for {format_names(unlabelled)}.")
     if len(cohort.classes) < 2:

@@ -22,7 +22,8 @@ from counterbold.runtime.seeds import seeded
 from counterbold.runtime.sharding import shard
 from counterbold.runtime.trainer import ADAMW, Stage, Trainer
 
-HUB_MODEL, WEIGHTS_FILE = "timm/vgg16.tv_in1k", "model.safetensors"
+HUB_MODEL = "timm/vgg16.tv_in1k"
+WEIGHTS_FILE = "model.safetensors"
 EPOCHS = 50
 
 
@@ -31,6 +32,8 @@ def _maps(cohort: Cohort, rows: Tensor, device: torch.device) -> Tensor:
 
 
 class Convolutional(Builtin):
+    """The built-in classifiers "cnn" and "vgg16"."""
+
     def __init__(self, settings: dict[str, Any], hardware: Hardware) -> None:
         network = Vgg16 if settings["name"] == "vgg16" else CompactCnn
         with seeded(hardware.device, settings["seed"], "classifier"):
@@ -41,9 +44,10 @@ class Convolutional(Builtin):
     def train(
         cls, cohort: Cohort, name: str, trainer: Trainer, weights: str | Path | None = None
     ) -> "Convolutional":
-        """weights: for VGG16, a folder or file with ImageNet's, or "none"; the hub's by default."""
+        """Train the network of that name. For `weights`, see `train_classifier`."""
         cohort.require_kind("map", f"The classifier {name}")
-        shape, seed = cohort[0].missing.shape, trainer.options.seed
+        shape = cohort[0].missing.shape
+        seed = trainer.options.seed
         if name == "vgg16" and len(shape) != 2:
             raise InputError(
                 "VGG16 takes images; draw the maps first (flatten, --draw), or use cnn."
@@ -51,7 +55,8 @@ class Convolutional(Builtin):
         train, _ = cohort.set_aside_validation(seed)
         settings = cls.settings_for(cohort, name) | {"shape": list(shape), "seed": seed}
         classifier = cls(settings, trainer.hardware)
-        labels, model = torch.tensor([classifier.index(y) for y in train.labels]), classifier.model
+        labels = torch.tensor([classifier.index(label) for label in train.labels])
+        model = classifier.model
         if name == "vgg16":
             classifier.settings["pretrained"] = weights != "none"
             if weights != "none":
@@ -89,27 +94,27 @@ def _vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device
         logits = model(_maps(train, rows, device))
         return {"cross-entropy": F.cross_entropy(logits.float(), labels[rows].to(device))}
 
-    steps, sgd = EPOCHS * math.ceil(len(train) / 10), partial(torch.optim.SGD, momentum=0.9)
+    steps = EPOCHS * math.ceil(len(train) / 10)
+    sgd = partial(torch.optim.SGD, momentum=0.9)
     return Stage(
         "Classifier", model, 512, loss, steps, lambda _: 1e-4, optimizer=sgd, clip=math.inf
     )
 
 
 def _compact_stage(model: CompactCnn, train: Cohort, labels: Tensor, device: torch.device) -> Stage:
-    """Mixes pairs of maps, and adds the difference between two maps of one class, and noise."""
+    """Train on mixed pairs of maps, plus noise and the difference of two maps of one class."""
     sample = z_score_maps(_maps(train, torch.tensor(subsample(range(len(train)), 1000)), device))
     model.mean.copy_(sample.sum(0) / (sample != 0).sum(0).clamp(min=1))
     model.spread.copy_((sample - model.mean)[sample != 0].std())
-    balance, classes = 1 / labels.bincount()[labels], model.classes
+    balance = 1 / labels.bincount()[labels]
 
     def loss() -> dict[str, Tensor]:
         rows = balance.multinomial(32, replacement=True)
         peers = (labels[rows, None] == labels).float().multinomial(1)[:, 0]
-        x, peer = (model.standardize(_maps(train, own, device)) for own in (rows, peers))
-        y, share = (
-            F.one_hot(labels[rows], classes).to(x),
-            0.5 * torch.rand(32, 1).to(x),
-        )
+        x = model.standardize(_maps(train, rows, device))
+        peer = model.standardize(_maps(train, peers, device))
+        y = F.one_hot(labels[rows], model.classes).to(x)
+        share = 0.5 * torch.rand(32, 1).to(x)
         mixed = x.flatten(1).lerp(x.flatten(1).roll(1, 0), share).view_as(x)
         noisy = mixed + 0.5 * (x - peer).roll(2, 0) + 2 * torch.randn_like(x)
         z, y = shard(noisy * (x != 0), y.lerp(y.roll(1, 0), share))

@@ -1,4 +1,4 @@
-"""One linear model on families of features: the built-in classifier, the witness and the probe."""
+"""Linear models on families of features, and the ridge regression that fits them."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -18,7 +18,11 @@ PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # relative to a scan's squar
 
 
 class Features(nn.Module):
-    """Some families of features, side by side, as a linear model takes them."""
+    """Computes some families of features side by side, as the input of a linear model.
+
+    frame_weights: (frames, 1), how much each frame counts. Later frames get their mean.
+    scale: a factor for the first family.
+    """
 
     frame_weights: Tensor
 
@@ -29,7 +33,6 @@ class Features(nn.Module):
         frame_weights: Tensor | None = None,
         scale: float = 1.0,
     ) -> None:
-        """frame_weights: (n, 1); later frames get their mean. scale: of the first family."""
         super().__init__()
         self.axes = axes
         self.families = list(families)
@@ -39,7 +42,7 @@ class Features(nn.Module):
         )
 
     def forward(self, z: Tensor) -> Tensor:
-        """Encoded scans (batch, frames, elements) -> (batch, features)."""
+        """Compute (batch, features) from encoded scans of (batch, frames, elements)."""
         weights = crop_or_pad(self.frame_weights, z.shape[1], self.frame_weights.mean())
         # A model gets no mask, so it tells a censored frame by its zeros.
         weights = weights * (z != 0).any(2, keepdim=True)
@@ -70,11 +73,11 @@ class Linear(nn.Module):
         return self.of_encoded(self.features.axes.kind.encode(x))
 
     def of_encoded(self, z: Tensor) -> Tensor:
-        """(batch, frames, elements) -> (batch, outputs)."""
+        """Compute (batch, outputs) from encoded scans of (batch, frames, elements)."""
         # In float64: patterns in raw units can be far larger than their differences.
-        exact = torch.float32 if z.device.type == "mps" else torch.float64
+        dtype = torch.float32 if z.device.type == "mps" else torch.float64
         features = self.features(z.to(self.weight))
-        return (features.to(exact) @ self.weight.to(exact) + self.bias).to(z)
+        return (features.to(dtype) @ self.weight.to(dtype) + self.bias).to(z)
 
     @classmethod
     def restored(cls, settings: dict[str, Any], tensors: dict[str, Tensor]) -> "Linear":
@@ -87,7 +90,7 @@ class Linear(nn.Module):
 
     @classmethod
     def from_format_1(cls, tensors: dict[str, Tensor], regions: int, kind: str) -> "Linear":
-        """Format 1 names no families: a pattern, then connections if frames have weights."""
+        """Rebuild a model of format 1: a pattern, then connections if frames have weights."""
         frame_weights = tensors["features.frame_weights"]
         has_connections = len(frame_weights) > 0
         connections = regions * (regions - 1) // 2 if has_connections else 0
@@ -102,6 +105,8 @@ class Linear(nn.Module):
 
 @dataclass(frozen=True)
 class Ridge:
+    """A fitted ridge regression, and how well it did in cross-validation."""
+
     weight: Tensor  # (features, outputs)
     bias: Tensor
     held_out: Tensor  # (scans, outputs): each scan's outputs from a fit without its group
@@ -109,7 +114,7 @@ class Ridge:
 
 
 def balancing_weights(memberships: Tensor) -> Tensor:
-    """Scan weights of mean 1 that give each class of (scans, classes) the same total."""
+    """Weight the scans so that each class of (scans, classes) has one total, with mean 1."""
     weights = (memberships / memberships.sum(0).clamp(min=1e-9)).sum(1)
     return weights / weights.mean()
 
@@ -121,19 +126,22 @@ def fit_ridge(
     groups: Sequence[str],
     penalties: Sequence[float] = PENALTIES,
 ) -> Ridge:
-    """Weighted ridge regression through the Gram matrix, its penalty chosen by folds of groups.
+    """Fit a weighted ridge regression, choosing its penalty by cross-validation over groups.
 
     The outputs are rescaled to the targets' units, so the penalty only chooses a direction.
     x: (scans, features), which is centred in place. y: (scans, outputs). weights: (scans,).
     """
     share = weights / weights.sum()
-    centre, offset = share @ x, share @ y
-    x, y, root = x.sub_(centre), (y - offset).double(), weights.double().sqrt()[:, None]
+    centre = share @ x
+    offset = share @ y
+    x = x.sub_(centre)
+    y = (y - offset).double()
+    root = weights.double().sqrt()[:, None]
     gram = products.gram(x.T).double()
     unit = float(gram.diagonal().mean()) or 1.0
 
     def duals(rows: Tensor) -> Tensor:
-        """(penalties, rows, outputs)."""
+        """Solve for these rows' dual coefficients: (penalties, rows, outputs)."""
         r = root[rows]
         values, vectors = torch.linalg.eigh(r * gram[rows][:, rows] * r.T)
         shrunk = 1 / (values + unit * torch.tensor(penalties)[:, None])
@@ -141,15 +149,18 @@ def fit_ridge(
 
     folds = torch.tensor(fold_numbers(groups, 5))
     held_out = y.new_zeros(len(penalties), *y.shape)
-    for fold in folds.unique() if len(folds.unique()) > 1 else ():
-        held_out[:, folds == fold] = gram[folds == fold][:, folds != fold] @ duals(folds != fold)
-    fit = (root * held_out * root * y).sum((1, 2)) / (root * held_out).norm(dim=(1, 2)).clamp(
-        min=1e-30
-    )
+    if len(folds.unique()) > 1:
+        for fold in folds.unique():
+            is_test = folds == fold
+            held_out[:, is_test] = gram[is_test][:, ~is_test] @ duals(~is_test)
+    lengths = (root * held_out).norm(dim=(1, 2)).clamp(min=1e-30)
+    fit = (root * held_out * root * y).sum((1, 2)) / lengths
     best = int(fit.argmax())
     dual = duals(torch.ones(len(x), dtype=torch.bool))[best]
     spread = (root * y).norm().clamp(min=1e-30)
-    scale = spread / float((root * held_out[best]).norm() or (root * (gram @ dual)).norm() or 1)
+    # With one group nothing is held out, and the fitted values give the scale.
+    output_spread = (root * held_out[best]).norm() or (root * (gram @ dual)).norm() or 1
+    scale = spread / float(output_spread)
     weight = x.T @ (scale * dual).float()
     bias = offset - (centre.double() @ weight.double()).float()
     return Ridge(weight, bias, (scale * held_out[best]).float() + offset, float(fit[best] / spread))

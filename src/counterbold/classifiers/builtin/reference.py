@@ -1,4 +1,4 @@
-"""The linear reference classifiers, which train in seconds."""
+"""The built-in linear classifiers, which train in seconds, and the choice of their features."""
 
 import math
 from abc import abstractmethod
@@ -30,7 +30,8 @@ from counterbold.runtime.trainer import Trainer
 
 MOST_SCANS = 4000  # the Gram matrix grows with their square
 MOST_VALUES = 1 << 28  # scans × features
-SCREENED_SCANS, SCREENED_VALUES = 1000, 1 << 25  # on which features are chosen
+SCREENED_SCANS = 1000  # on which features are chosen
+SCREENED_VALUES = 1 << 25  # scans × frames × regions, beyond which frames are skipped for that
 SHORT_SHARE = 0.1  # of the scans, which may end before the time-locked pattern does
 LEAST_GAIN = 0.02  # in accuracy, which two families together must add to the better one
 # The families that a linear model can be fitted to, by the name that users call that model.
@@ -41,37 +42,55 @@ AUTOMATIC = ("connectivity", "activation", "pattern")  # what "auto" tries, the 
 
 
 class Builtin(Classifier):
-    """A classifier of ours, which can be stored and knows what it was trained on."""
+    """A classifier that counterbold trained. It can be saved, and knows its training data."""
 
     is_ours = True
     machine = ("auto", "auto")  # the device and the precision, as they were asked for
 
     def __init__(self, model: torch.nn.Module, settings: dict[str, Any]) -> None:
         super().__init__(model.eval().requires_grad_(False), settings["classes"])
-        self.settings, self.regions, self.people = settings, settings["regions"], settings["people"]
+        self.settings = settings
+        self.regions = settings["regions"]
+        self.people = settings["people"]
 
     @staticmethod
     def settings_for(cohort: Cohort, name: str) -> dict[str, Any]:
-        known = {"classes": cohort.classes, "regions": cohort.regions, "people": cohort.people}
-        return {"name": name, "data": cohort.kind, **known}
+        """Collect the settings that every built-in classifier stores about its training data."""
+        return {
+            "name": name,
+            "data": cohort.kind,
+            "classes": cohort.classes,
+            "regions": cohort.regions,
+            "people": cohort.people,
+        }
 
     def save(self, folder: str | Path) -> None:
+        """Store the classifier, so that `load_classifier` can open it.
+
+        Args:
+            folder: Where to write its settings and weights. It is made if need be.
+
+        Example:
+            >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
+            >>> cb.train_classifier(cohort, "connectivity").save("classifier")
+        """
         store.save(Path(folder) / "classifier.json", "classifier", self._record())
 
     @classmethod
     @abstractmethod
     def load(cls, record: store.Record, hardware: Hardware) -> "Builtin":
-        """From what `save` stored."""
+        """Rebuild the classifier from what `save` stored."""
 
     @classmethod
-    def restored(cls, record: store.Record, device: str, precision: str) -> "Builtin":
+    def from_record(cls, record: store.Record, device: str, precision: str) -> "Builtin":
+        """Choose the hardware, and `load` the classifier on it."""
         classifier = cls.load(record, Hardware.choose(device, precision))
         classifier.machine = device, precision
         return classifier
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A job chooses its own hardware."""
-        return self.restored, (self._record(), *self.machine)
+        """Pickle the record rather than the network, so that a job chooses its hardware."""
+        return self.from_record, (self._record(), *self.machine)
 
     def _record(self) -> store.Record:
         return store.Record(self.settings, self.model.state_dict())
@@ -91,7 +110,8 @@ def feature_choices(cohort: Cohort) -> dict[str, Features]:
 
 def named_features(cohort: Cohort, name: str) -> Features:
     """Set up the features of one of the `LINEAR_MODELS`, or say why the scans do not have them."""
-    family, kind = LINEAR_MODELS[name], cohort.scan_kind
+    family = LINEAR_MODELS[name]
+    kind = cohort.scan_kind
     if not family.applies_to(kind):
         raise InputError(f"The {name} classifier takes no {kind.noun} (kind {kind.name!r}).")
     if obstacle := family.obstacle(cohort):
@@ -101,28 +121,30 @@ def named_features(cohort: Cohort, name: str) -> Features:
 
 
 def shared_frames(cohort: Cohort) -> int:
-    """As many as nearly all scans reach, so that a few short ones cost the others nothing."""
+    """Count the frames that nine scans in ten reach, so that a few short ones do no harm."""
     ends = [scan.frames - int(scan.censored[::-1].argmin()) for scan in cohort]
     return int(np.quantile(ends, SHORT_SHARE, method="higher"))
 
 
 def features_of(cohort: Cohort, features: Features) -> torch.Tensor:
-    """Compute (scans, features)."""
+    """Compute the features of each scan: (scans, features)."""
     if features.families == ["connections"]:
         return stack_rows(correlations, cohort)  # which are remembered
     return stack_rows(lambda scan: features(torch.tensor(scan.encoded)[None])[0], cohort)
 
 
 def scans_that_fit(cohort: Cohort, width: int) -> Cohort:
-    """As many scans as a linear fit to `width` features has room for."""
+    """Sample as many scans as a linear fit to `width` features has memory for."""
     return cohort.subset(subsample(cohort, max(100, min(MOST_SCANS, MOST_VALUES // width))))
 
 
 def one_hot_labels(cohort: Cohort, classes: list[str]) -> torch.Tensor:
+    """Encode the cohort's labels as (scans, classes)."""
     return torch.tensor([[label == name for name in classes] for label in cohort.labels]).float()
 
 
 def fit_labels(cohort: Cohort, features: Features, classes: list[str] | None = None) -> Ridge:
+    """Fit a ridge regression from the features to the one-hot labels, with balanced classes."""
     scans = scans_that_fit(cohort, features_of(cohort[:1], features).shape[1])
     y = one_hot_labels(scans, classes or cohort.classes)
     return fit_ridge(
@@ -130,72 +152,77 @@ def fit_labels(cohort: Cohort, features: Features, classes: list[str] | None = N
     )
 
 
-class Validated(NamedTuple):
-    """How features fare on people whom their fit did not see."""
+class _Performance(NamedTuple):
+    """How well features predict the labels of people whom the fit did not see."""
 
-    quality: float
-    error_rate: float
+    quality: float  # the correlation of the scores with the classes
+    error_rate: float  # balanced over the classes
 
 
 def best_features(cohort: Cohort, errors: float = 3.0) -> tuple[str, Features]:
-    """Connectivity, unless a response predicts the labels better, alone or with it.
+    """Choose the features that predict the labels best, and return their name and them.
 
+    Connectivity is the default. A response (activation or pattern) replaces it if it does better
+    in cross-validation, and joins it if both together do clearly better still.
     errors: by how many standard errors a family must beat chance to be considered.
     """
     choices = feature_choices(cohort)
-    plainest, *responses = choices
+    default, *responses = choices
     cohort = cohort.subset(subsample(cohort, SCREENED_SCANS))
     chance = errors / len(cohort) ** 0.5
-    fits = {name: _screened(cohort, choices[name]) for name in responses}
+    fits = {name: _cross_validate_thinned(cohort, choices[name]) for name in responses}
     response = max(fits, key=lambda name: fits[name].quality, default=None)
     if response is None or fits[response].quality <= chance:
-        return plainest, choices[plainest]
-    fits[plainest] = _validated(cohort, choices[plainest])
-    single = response if fits[response].quality > fits[plainest].quality else plainest
+        return default, choices[default]
+    fits[default] = _cross_validate(cohort, choices[default])
+    best_single = response if fits[response].quality > fits[default].quality else default
     # Both together must decide more scans rightly, by a standard error.
-    rate = fits[single].error_rate
-    to_beat = rate - max(LEAST_GAIN, math.sqrt(rate * (1 - rate) / len(cohort)))
-    if fits[plainest].quality > chance and to_beat > 0:
-        scale = _spread(cohort, choices[plainest]) / _spread(cohort, choices[response])
+    error_rate = fits[best_single].error_rate
+    to_beat = error_rate - max(LEAST_GAIN, math.sqrt(error_rate * (1 - error_rate) / len(cohort)))
+    if fits[default].quality > chance and to_beat > 0:
+        scale = _spread(cohort, choices[default]) / _spread(cohort, choices[response])
         families = [*choices[response].families, "connections"]
         both = Features(choices[response].axes, families, scale=scale)
-        if _validated(cohort, both).error_rate < to_beat:
-            return f"{response}+{plainest}", both
-    return single, choices[single]
+        if _cross_validate(cohort, both).error_rate < to_beat:
+            return f"{response}+{default}", both
+    return best_single, choices[best_single]
 
 
-def _validated(cohort: Cohort, features: Features) -> Validated:
+def _cross_validate(cohort: Cohort, features: Features) -> _Performance:
     scans = scans_that_fit(cohort, features_of(cohort[:1], features).shape[1])
-    ridge, truth = fit_labels(scans, features), one_hot_labels(scans, scans.classes)
+    ridge = fit_labels(scans, features)
+    truth = one_hot_labels(scans, scans.classes)
     wrong = (ridge.held_out.argmax(1) != truth.argmax(1)).float()
-    return Validated(ridge.quality, float((balancing_weights(truth) * wrong).mean()))
+    return _Performance(ridge.quality, float((balancing_weights(truth) * wrong).mean()))
 
 
-def _screened(cohort: Cohort, response: Features) -> Validated:
-    """A response lasts many frames, so a large cohort is tried on some of them."""
+def _cross_validate_thinned(cohort: Cohort, response: Features) -> _Performance:
+    """Cross-validate a response. It lasts many frames, so a large cohort uses every nth."""
     frames = response.axes.frames
     step = math.ceil(len(cohort) * frames * cohort[0].missing.size / SCREENED_VALUES)
     if step <= 1:
-        return _validated(cohort, response)
-    kept = slice(0, frames, step)
+        return _cross_validate(cohort, response)
+    every_nth = slice(0, frames, step)
     thinned = cohort.subset(
-        replace(scan, source=scan.array[kept].copy(), censored=scan.censored[kept])
+        replace(scan, source=scan.array[every_nth].copy(), censored=scan.censored[every_nth])
         for scan in cohort
     )
     axes = replace(response.axes, frames=math.ceil(frames / step))
-    return _validated(thinned, Features(axes, response.families))
+    return _cross_validate(thinned, Features(axes, response.families))
 
 
 def _spread(cohort: Cohort, features: Features) -> float:
-    """Of a family as a whole, by which two families get an equal say."""
+    """Measure how much a family varies as a whole, to give two families equal weight."""
     x = features_of(cohort.subset(subsample(cohort, 100)), features)
     return float((x - x.mean(0)).norm().clamp(min=1e-15))
 
 
 class Reference(Builtin):
+    """A ridge regression on one or two families of features."""
+
     @classmethod
     def train(cls, cohort: Cohort, name: str, trainer: Trainer) -> "Reference":
-        """name: one of `feature_choices`, or "auto" for what cross-validates best."""
+        """Fit one of `LINEAR_MODELS`, or for "auto" the features that cross-validate best."""
         train, _ = cohort.set_aside_validation(trainer.options.seed)
         if name == "auto":
             chosen, features = best_features(train, errors=1.0)
@@ -208,10 +235,8 @@ class Reference(Builtin):
         model = Linear(features, sharpness * ridge.weight, sharpness * ridge.bias)
         if chosen in ("connectivity", "pattern"):  # the others are trained again by choosing again
             name = chosen
-        return cls(
-            model,
-            cls.settings_for(cohort, name) | {"features": chosen, "linear": features.describe()},
-        )
+        description = {"features": chosen, "linear": features.describe()}
+        return cls(model, cls.settings_for(cohort, name) | description)
 
     @classmethod
     def load(cls, record: store.Record, hardware: Hardware) -> "Reference":

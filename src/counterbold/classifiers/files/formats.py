@@ -1,4 +1,4 @@
-"""Files of models and weights, told apart by their content."""
+"""Reading files of models and weights, whose format is told by their content."""
 
 import argparse
 import pickle
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from counterbold.errors import InputError
 
-ARCHIVES = {  # by a file inside
+ARCHIVES = {  # the format of a zip file, by the name of a member
     "schema.json": "skops",
     "archive_format": "exported",
     "serialized_exported_program.json": "exported",
@@ -36,13 +36,14 @@ PLAIN_DATA: list[Any] = [
 ]
 
 
-def format_of(path: Path) -> str:
+def detect_format(path: Path) -> str:
+    """Name a file's format: "safetensors", "pickle" or one of those in ARCHIVES."""
     with path.open("rb") as file:
         start = file.read(32)
     if start.startswith(b"PK\3\4"):
         with zipfile.ZipFile(path) as archive:
-            inside = {name.rpartition("/")[2] for name in archive.namelist()}
-        if formats := [kind for name, kind in ARCHIVES.items() if name in inside]:
+            members = {name.rpartition("/")[2] for name in archive.namelist()}
+        if formats := [file_format for name, file_format in ARCHIVES.items() if name in members]:
             return formats[0]
     elif start[4:9] == b"\0\0\0\0{":
         return "safetensors"
@@ -56,15 +57,19 @@ def format_of(path: Path) -> str:
     )
 
 
-def read(path: Path, trust: bool) -> Any:
-    """Whatever the file holds. A pickle's classes may lie beside it or in the working folder."""
-    kind = format_of(path)
-    if kind == "safetensors":
+def read_model_file(path: Path, trust: bool) -> Any:
+    """Load whatever the file holds. A format that can run code needs `trust`.
+
+    A pickle's classes may be defined beside it or in the working folder.
+    """
+    file_format = detect_format(path)
+    if file_format == "safetensors":
         return safetensors.torch.load_file(path)
-    sys.path += [str(path.parent), str(Path.cwd())] if trust else []
+    if trust:
+        sys.path += [str(path.parent), str(Path.cwd())]
     try:
         with path.open("rb") as file:
-            return _read(kind, path, file, trust)
+            return _read(file_format, path, file, trust)
     except (AttributeError, ModuleNotFoundError) as error:
         raise InputError(
             f"it needs code that is not here ({error}); put that in a module in this folder and "
@@ -72,38 +77,38 @@ def read(path: Path, trust: bool) -> Any:
         ) from error
 
 
-def _read(kind: str, path: Path, file: Any, trust: bool) -> Any:
-    if kind == "skops":
+def _read(file_format: str, path: Path, file: Any, trust: bool) -> Any:
+    if file_format == "skops":
         import skops.io
 
-        unknown = skops.io.get_untrusted_types(file=path)
-        _require_trust(trust or not unknown, f"it holds {', '.join(unknown)}, which")
-        return skops.io.load(path, trusted=unknown)
-    if kind == "torch" and not trust:
+        untrusted = skops.io.get_untrusted_types(file=path)
+        _require_trust(trust or not untrusted, f"it holds {', '.join(untrusted)}, which")
+        return skops.io.load(path, trusted=untrusted)
+    if file_format == "torch" and not trust:
         try:
             with torch.serialization.safe_globals(PLAIN_DATA):
                 return torch.load(file, "cpu", weights_only=True)
         except pickle.UnpicklingError:
             _require_trust(trust, "it holds more than tensors, and")
     _require_trust(trust, "this format")
-    if kind == "torch":
+    if file_format == "torch":
         return torch.load(file, "cpu", weights_only=False)
-    if kind == "exported":
+    if file_format == "exported":
         return torch.export.load(file).module()
-    if kind == "torchscript":
+    if file_format == "torchscript":
         return torch.jit.load(file, "cpu")
     import joblib
 
     return joblib.load(path)
 
 
-def _require_trust(granted: bool, what: str) -> None:
-    if not granted:
+def _require_trust(is_trusted: bool, what: str) -> None:
+    if not is_trusted:
         raise InputError(f"{what} can run code when loaded; if you trust the file, add --trust")
 
 
 def tensors_in(content: object, prefix: str = "") -> dict[str, Tensor]:
-    """Each under its path of keys, joined by full stops as a module's are."""
+    """Collect the tensors in nested containers, by their keys joined with full stops."""
     if isinstance(content, Tensor):
         return {prefix.removesuffix("."): content}
     if isinstance(content, nn.Module):

@@ -1,4 +1,4 @@
-"""A user's model from a file or a factory. What can run code loads only with `trust`."""
+"""Loading a user's model from a file, or from a function that makes it (a factory)."""
 
 import importlib
 import re
@@ -12,10 +12,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from counterbold.classifiers.components import Components
 from counterbold.classifiers.estimators import is_estimator
-from counterbold.classifiers.files.formats import format_of, read, tensors_in
+from counterbold.classifiers.files.formats import detect_format, read_model_file, tensors_in
 from counterbold.classifiers.files.weights import load_weights
-from counterbold.classifiers.parts import Parts
 from counterbold.errors import InputError, format_names, naming_file
 
 # Entries beside a model that play no part in its answers.
@@ -25,12 +25,17 @@ BOOKKEEPING = re.compile(
 
 
 def is_factory(source: str) -> bool:
+    """Whether a source has the form module:name or file.py:name, and is not itself a file."""
     module, _, factory = source.rpartition(":")
     return bool(module) and factory.isidentifier() and not Path(source).exists()
 
 
 def load_model(source: str, weights: str | Path | None = None, trust: bool = False) -> Any:
-    """source: module:factory, file.py:factory, or a .pt2, TorchScript, .skops or pickle file."""
+    """Load a model, and then its weights if they are in a separate file.
+
+    source: module:factory, file.py:factory, or a .pt2, TorchScript, .skops or pickle file.
+    trust: allow formats that can run code when loaded.
+    """
     if not (is_factory(source) or Path(source).is_file()):
         raise InputError(
             f"{source} is not a file, module:factory or the name of a built-in classifier."
@@ -47,25 +52,28 @@ def load_model(source: str, weights: str | Path | None = None, trust: bool = Fal
 
 
 def _factory(source: str) -> Callable[[], Any]:
-    """Naming one's own code is asking to run it."""
+    """Import the factory. This needs no `trust`: naming one's code is asking to run it."""
     module, _, name = source.rpartition(":")
     if module.endswith(".py"):
         sys.path.append(str(Path(module).parent))
-        names = runpy.run_path(module)
+        namespace = runpy.run_path(module)
     else:
         sys.path.append(str(Path.cwd()))
-        names = vars(importlib.import_module(module))
-    if not isinstance(names.get(name), type) and _is_model(names.get(name)):
-        return lambda: names[name]
-    if not callable(names.get(name)):
+        namespace = vars(importlib.import_module(module))
+    definition = namespace.get(name)
+    if _is_model(definition) and not isinstance(definition, type):
+        return lambda: definition
+    if not callable(definition):
         raise InputError(f"{module} has no function or class {name}")
-    return names[name]
+    return definition
 
 
 def _from_factory(source: str, must_be_trained: bool) -> Any:
+    """Call the factory. If two calls give different parameters, they are untrained."""
     factory = _factory(source)
     model = factory()
-    if not (must_be_trained and (first := _parameters(model))):
+    first = _parameters(model) if must_be_trained else []
+    if not first:
         return model
     second = _parameters(factory())
     if second and second[0] is first[0]:  # it was made when the file was run
@@ -79,27 +87,27 @@ def _from_factory(source: str, must_be_trained: bool) -> Any:
 
 
 def _parameters(model: object) -> list[nn.Parameter]:
-    modules = Parts.of(model).modules.values()
+    modules = Components.of(model).modules.values()
     return [x for module in modules for x in module.parameters(recurse=False)]
 
 
 def _from_file(path: Path, trust: bool) -> Any:
     weights_only = "it holds weights only; give module:factory, and this file as --weights"
-    if format_of(path) == "safetensors":
+    if detect_format(path) == "safetensors":
         raise InputError(weights_only)
     with warnings.catch_warnings(action="ignore"):
-        content = read(path, trust)
+        content = read_model_file(path, trust)
     if not isinstance(content, Mapping | tuple | list):
         return content
     items = dict(content if isinstance(content, Mapping) else enumerate(content))
-    models = [key for key, item in items.items() if _is_model(item)]
-    pieces = [key for key in items if key in models or not BOOKKEEPING.search(str(key))]
-    if len(pieces) == 1 and models:
-        return items[models[0]]
-    if not models and tensors_in(content):
+    model_keys = [key for key, item in items.items() if _is_model(item)]
+    relevant_keys = [key for key in items if key in model_keys or not BOOKKEEPING.search(str(key))]
+    if len(relevant_keys) == 1 and model_keys:
+        return items[model_keys[0]]
+    if not model_keys and tensors_in(content):
         raise InputError(weights_only)
     raise InputError(
-        f"it holds {format_names(pieces or items)}, and not one model; give a factory that puts "
+        f"it holds {format_names(relevant_keys or items)}, and not one model; give a factory that puts "
         "them together, as file.py:function"
     )
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from counterbold.classifiers.files.formats import read, tensors_in
-from counterbold.classifiers.parts import Parts
+from counterbold.classifiers.components import Components
+from counterbold.classifiers.files.formats import read_model_file, tensors_in
 from counterbold.errors import InputError, format_names
 
 WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel's and torch.compile's
@@ -20,25 +20,26 @@ BOOKKEEPING = re.compile(  # of training and profiling
 
 
 def load_weights(model: object, path: Path, trust: bool) -> None:
+    """Load a checkpoint into the model's network, if exactly one set of weights in it fits."""
     network = _network_in(model)
     with warnings.catch_warnings(action="ignore"):
-        stored = tensors_in(read(path, trust))
+        stored = tensors_in(read_model_file(path, trust))
     names = [name for name in network.state_dict() if not BOOKKEEPING.search(name)]
     stored = {name: x for name, x in stored.items() if not BOOKKEEPING.search(name)}
-    matches = _matches(names, stored) or _matches(names, _unwrapped(stored), bare=True)
+    matches = _matches(names, stored) or _matches(names, _unwrapped(stored), ignore_wrappers=True)
     if not matches:
         raise InputError(
             f"it does not hold the weights of this network: {_mismatch(names, stored)}"
         )
-    usual = {
+    under_usual_keys = {
         prefix: weights for prefix, weights in matches.items() if prefix.startswith(USUAL_KEYS)
     }
-    first, *others = (usual or matches).values()
+    matches = under_usual_keys or matches
+    first, *others = matches.values()
     if not all(torch.equal(first[name], other[name]) for other in others for name in first):
+        prefixes = format_names(prefix.rstrip(".") for prefix in matches)
         raise InputError(
-            "it holds several sets of weights "
-            f"({format_names(key.rstrip('.') for key in usual or matches)}); save the one that you "
-            "mean by itself"
+            f"it holds several sets of weights ({prefixes}); save the one that you mean by itself"
         )
     network.load_state_dict(network.state_dict() | first)
 
@@ -53,11 +54,13 @@ def _mismatch(names: list[str], stored: dict[str, Tensor]) -> str:
 
 def _network_in(model: object) -> nn.Module:
     """The model itself, or the one network that a function or another object holds."""
-    modules = Parts.of(model).modules
-    inner = {id(child) for module in modules.values() for child in module.children()}
-    networks = [m for key, m in modules.items() if key not in inner and m.state_dict()]
     if isinstance(model, nn.Module):
         return model
+    modules = Components.of(model).modules
+    inner = {id(child) for module in modules.values() for child in module.children()}
+    networks = [
+        module for key, module in modules.items() if key not in inner and module.state_dict()
+    ]
     if len(networks) != 1:
         raise InputError(f"the model holds {len(networks)} networks to load it into, and not one")
     return networks[0]
@@ -75,19 +78,23 @@ def _without_shared_start(names: list[str]) -> list[str]:
 
 
 def _matches(
-    names: list[str], stored: dict[str, Tensor], bare: bool = False
+    names: list[str], stored: dict[str, Tensor], ignore_wrappers: bool = False
 ) -> dict[str, dict[str, Tensor]]:
-    """For each prefix that has these names behind it and no others, the weights by name.
+    """Find each prefix that has these names under it and no others, and its weights by name.
 
-    bare: the network's own wrappers count for nothing.
+    ignore_wrappers: first strip the network's names of wrappers and of a start that all share.
     """
-    short = [WRAPPERS.sub("", name) for name in names] if bare else names
-    if bare:
-        short = _without_shared_start(short)
-    prefixes = [key.removesuffix(short[0]) for key in stored if short and key.endswith(short[0])]
+    if not names:
+        return {}
+    suffixes = names
+    if ignore_wrappers:
+        suffixes = _without_shared_start([WRAPPERS.sub("", name) for name in names])
+    prefixes = [key.removesuffix(suffixes[0]) for key in stored if key.endswith(suffixes[0])]
     matches = {}
     for prefix in prefixes:
-        behind = {key.removeprefix(prefix) for key in stored if key.startswith(prefix)}
-        if behind == set(short) and prefix[-1:] in ("", "."):
-            matches[prefix] = {a: stored[prefix + b] for a, b in zip(names, short, strict=True)}
+        under_prefix = {key.removeprefix(prefix) for key in stored if key.startswith(prefix)}
+        if under_prefix == set(suffixes) and prefix[-1:] in ("", "."):
+            matches[prefix] = {
+                name: stored[prefix + suffix] for name, suffix in zip(names, suffixes, strict=True)
+            }
     return matches

@@ -30,7 +30,8 @@ def _ledoit_wolf(x: Tensor, covariance: Tensor, _: Any) -> Tensor:
 def _oracle(x: Tensor, covariance: Tensor, _: Any) -> Tensor:
     """Chen et al. (2010), without the terms in 2 / regions."""
     frames, regions = x.shape[1:]
-    power, level = _mean(covariance.square()), _mean_variance(covariance) ** 2
+    power = _mean(covariance.square())
+    level = _mean_variance(covariance) ** 2
     distance = (frames + 1) * (power - level / regions)
     return ((power + level) / distance.clamp(min=1e-300)).clamp(max=1)
 
@@ -43,8 +44,8 @@ SHRINKAGES: dict[str, Callable[[Tensor, Tensor, Any], Tensor | float]] = {
 }
 
 
-def shrunk_covariance(x: Tensor, estimator: Any) -> Tensor:
-    """(batch, frames, regions) -> (batch, regions, regions)."""
+def _shrunk_covariance(x: Tensor, estimator: Any) -> Tensor:
+    """Estimate (batch, regions, regions) from series of (batch, frames, regions)."""
     if not estimator.assume_centered:
         x = x - x.mean(1, keepdim=True)
     covariance = x.mT @ x / x.shape[1]
@@ -57,21 +58,23 @@ def _nonzero(variance: Tensor) -> Tensor:
     return variance.where(variance > 1e-30, 1)
 
 
-def z_scored(x: Tensor) -> Tensor:
+def _z_score(x: Tensor) -> Tensor:
     return (x - x.mean(1, keepdim=True)) * _nonzero(x.var(1, keepdim=True)).rsqrt()
 
 
 def with_diagonal(matrix: Tensor, value: float) -> Tensor:
+    """Copy a batch of square matrices, with their diagonals set to a value."""
     return matrix.masked_fill(torch.eye(matrix.shape[-1], dtype=torch.bool), value)
 
 
 def as_correlation(covariance: Tensor) -> Tensor:
+    """Scale covariances of (batch, regions, regions) to correlations."""
     scale = _nonzero(covariance.diagonal(dim1=1, dim2=2)).rsqrt()
     return with_diagonal(covariance * scale[:, None] * scale[:, :, None], 1)
 
 
 class _Logarithm(torch.autograd.Function):
-    """Of positive definite matrices. Autograd's way through `eigh` fails at equal eigenvalues."""
+    """The log of positive definite matrices. `eigh`'s gradient fails at equal eigenvalues."""
 
     @staticmethod
     def forward(context: Any, matrix: Tensor) -> Tensor:
@@ -90,8 +93,9 @@ class _Logarithm(torch.autograd.Function):
 
 
 def triangle(matrix: Tensor, lower: bool, diagonal: bool) -> Tensor:
-    """Row by row: (batch, regions, regions) -> (batch, entries)."""
-    size, offset = matrix.shape[-1], int(not diagonal)
+    """Flatten one triangle of (batch, regions, regions), row by row, to (batch, entries)."""
+    size = matrix.shape[-1]
+    offset = 0 if diagonal else 1
     rows, columns = (
         torch.tril_indices(size, size, -offset) if lower else torch.triu_indices(size, size, offset)
     )
@@ -100,8 +104,8 @@ def triangle(matrix: Tensor, lower: bool, diagonal: bool) -> Tensor:
 
 def _matrix(measure: Any, x: Tensor) -> Tensor:
     if measure.kind == "correlation" and getattr(measure, "standardize", True):
-        x = z_scored(x)
-    covariance = shrunk_covariance(x, measure.cov_estimator_)
+        x = _z_score(x)
+    covariance = _shrunk_covariance(x, measure.cov_estimator_)
     match measure.kind:
         case "correlation":
             return as_correlation(covariance)
@@ -116,6 +120,8 @@ def _matrix(measure: Any, x: Tensor) -> Tensor:
 
 
 def connectivity_measure(measure: Any) -> Function:
+    """Translate a fitted ConnectivityMeasure into a function of (batch, frames, regions)."""
+
     def transform(x: Tensor) -> Tensor:
         matrix = _matrix(measure, x)
         if not measure.vectorize:

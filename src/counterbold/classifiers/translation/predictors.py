@@ -18,17 +18,22 @@ ACTIVATIONS: dict[str, Function] = {
 
 
 def _linear(estimator: Any) -> Function:
-    weight, bias = torch.atleast_2d(tensor(estimator.coef_)), tensor(estimator.intercept_).flatten()
+    weight = torch.atleast_2d(tensor(estimator.coef_))
+    bias = tensor(estimator.intercept_).flatten()
     return lambda x: x @ weight.T + bias
 
 
 def _kernel_machine(estimator: Any) -> Function:
     """A support vector machine of two classes or of a number, or kernel ridge regression."""
-    is_ridge = hasattr(estimator, "X_fit_")
-    points = tensor(estimator.X_fit_ if is_ridge else estimator.support_vectors_)
-    gamma = (estimator.gamma or 1 / points.shape[1]) if is_ridge else estimator._gamma
+    if hasattr(estimator, "X_fit_"):  # kernel ridge
+        points = tensor(estimator.X_fit_)
+        gamma = estimator.gamma or 1 / points.shape[1]
+    else:
+        points = tensor(estimator.support_vectors_)
+        gamma = estimator._gamma
     weight = tensor(estimator.dual_coef_).reshape(len(points), 1)
-    bias, lengths = tensor(getattr(estimator, "intercept_", 0)), points.square().sum(1)
+    bias = tensor(getattr(estimator, "intercept_", 0))
+    lengths = points.square().sum(1)
     kernels: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
         "linear": lambda x, dot: dot,
         "poly": lambda x, dot: (gamma * dot + estimator.coef0) ** estimator.degree,
@@ -41,18 +46,18 @@ def _kernel_machine(estimator: Any) -> Function:
 
 def _perceptron(estimator: Any) -> Function:
     pairs = zip(estimator.coefs_, estimator.intercepts_, strict=True)
-    *hidden, last = [(tensor(weight), tensor(bias)) for weight, bias in pairs]
+    *hidden, (last_weight, last_bias) = [(tensor(weight), tensor(bias)) for weight, bias in pairs]
 
     def scores(x: Tensor) -> Tensor:
         for weight, bias in hidden:
             x = ACTIVATIONS[estimator.activation](x @ weight + bias)
-        return x @ last[0] + last[1]
+        return x @ last_weight + last_bias
 
     return scores
 
 
 def candidates(estimator: Any) -> Iterator[Function]:
-    """Functions that may give this estimator's scores. None is trusted before it is checked."""
+    """Yield functions that may give this estimator's scores. The caller must check them."""
     if hasattr(estimator, "coef_"):
         yield _linear(estimator)
     elif hasattr(estimator, "dual_coef_"):

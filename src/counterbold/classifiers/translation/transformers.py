@@ -20,6 +20,7 @@ from counterbold.classifiers.translation.connectivity import (
 
 
 def tensor(values: Any) -> Tensor:
+    """Copy an estimator's dense or sparse array into a float64 tensor."""
     dense = values.toarray() if hasattr(values, "toarray") else values
     return torch.tensor(np.asarray(dense, dtype=float))
 
@@ -38,10 +39,11 @@ def _min_max_scaler(step: Any) -> Function:
 
 def _projection(step: Any) -> Function:
     """PCA, and whatever else multiplies by its `components_`."""
-    components, centred = tensor(step.components_), _scaler(getattr(step, "mean_", None), None)
+    components = tensor(step.components_)
+    centre = _scaler(getattr(step, "mean_", None), None)
     if getattr(step, "whiten", False) is True:
         components = components / tensor(step.explained_variance_).sqrt()[:, None]
-    return lambda x: centred(x) @ components.T
+    return lambda x: centre(x) @ components.T
 
 
 def _selection(step: Any) -> Function:
@@ -72,35 +74,37 @@ def _fisher_z(r: Tensor) -> Tensor:
     return r.clamp(-1 + 1e-7, 1 - 1e-7).atanh()
 
 
-def _same(x: Tensor) -> Tensor:
+def _identity(x: Tensor) -> Tensor:
     return x
 
 
-def _hand_written(shape: torch.Size) -> Iterator[Function]:
-    """What users' own steps usually do, to a batch of this shape."""
+def _common_custom_steps(shape: torch.Size) -> Iterator[Function]:
+    """Yield the functions that users' custom steps usually apply to a batch of this shape."""
     flatten = partial(torch.flatten, start_dim=1)
-    yield from (_same, flatten, _fisher_z)
+    yield from (_identity, flatten, _fisher_z)
     if len(shape) != 3:
         return
     matrices: list[Function] = [lambda x: as_correlation(_covariance(x)), _covariance]
     if shape[1] == shape[2]:
-        matrices.append(_same)
-    halves = product([False, True], repeat=2)
-    vectors: list[Function] = [partial(triangle, lower=a, diagonal=b) for a, b in halves]
-    vectors += [_same, flatten, lambda matrix: with_diagonal(matrix, 0).flatten(1)]
-    for matrix, vector, scale in product(matrices, vectors, (_same, _fisher_z)):
-        yield partial(_chained, (matrix, vector, scale))
+        matrices.append(_identity)
+    triangles = product([False, True], repeat=2)
+    vectors: list[Function] = [
+        partial(triangle, lower=lower, diagonal=diagonal) for lower, diagonal in triangles
+    ]
+    vectors += [_identity, flatten, lambda matrix: with_diagonal(matrix, 0).flatten(1)]
+    for matrix, vector, scale in product(matrices, vectors, (_identity, _fisher_z)):
+        yield partial(_compose, (matrix, vector, scale))
     yield from (partial(torch.mean, dim=1), partial(torch.std, dim=1, correction=0))
 
 
-def _chained(functions: tuple[Function, ...], x: Tensor) -> Tensor:
+def _compose(functions: tuple[Function, ...], x: Tensor) -> Tensor:
     for function in functions:
         x = function(x)
     return x
 
 
 def candidates(step: Any, shape: torch.Size) -> Iterator[Function]:
-    """Functions that may do what this step does. None is trusted before it is checked."""
+    """Yield functions that may do what this step does. The caller must check them."""
     if type(step).__name__ in TRANSFORMERS:
         yield TRANSFORMERS[type(step).__name__](step)
     elif hasattr(step, "get_support"):
@@ -108,4 +112,4 @@ def candidates(step: Any, shape: torch.Size) -> Iterator[Function]:
     elif hasattr(step, "components_"):
         yield _projection(step)
     else:
-        yield from _hand_written(shape)
+        yield from _common_custom_steps(shape)

@@ -1,4 +1,4 @@
-"""The networks and estimators inside a user's model, and calling it without changing them."""
+"""Finding the networks and estimators inside a user's model, and keeping them unchanged."""
 
 import functools
 import inspect
@@ -18,59 +18,63 @@ MOST_OBJECTS = 20_000  # to look at, nearest first
 LONGEST_CONTAINER = 1_000  # a longer one holds data
 
 
-def _referents(thing: Any) -> Iterable[Any]:
-    """What it holds. A library's function does not lead on into the library."""
-    if isinstance(thing, type | ModuleType | Tensor):
+def _referents(item: Any) -> Iterable[Any]:
+    """List the objects that this one refers to, but not the globals of a library's function."""
+    if isinstance(item, type | ModuleType | Tensor):
         return ()
-    if isinstance(thing, dict | list | tuple):
-        items = thing.values() if isinstance(thing, dict) else thing
-        return items if len(thing) <= LONGEST_CONTAINER else ()
-    if isinstance(thing, functools.partial):
-        return thing.func, thing.args, thing.keywords
-    if inspect.ismethod(thing):
-        return thing.__self__, thing.__func__
-    if not inspect.isfunction(thing):
-        return getattr(thing, "__dict__", {}).values()
+    if isinstance(item, dict | list | tuple):
+        items = item.values() if isinstance(item, dict) else item
+        return items if len(item) <= LONGEST_CONTAINER else ()
+    if isinstance(item, functools.partial):
+        return item.func, item.args, item.keywords
+    if inspect.ismethod(item):
+        return item.__self__, item.__func__
+    if not inspect.isfunction(item):
+        return getattr(item, "__dict__", {}).values()
     try:
-        variables = inspect.getclosurevars(thing)
+        variables = inspect.getclosurevars(item)
     except ValueError:  # a variable that is not assigned yet
         return ()
-    in_library = "site-packages" in thing.__code__.co_filename
-    return variables.nonlocals, thing.__defaults__, {} if in_library else variables.globals
+    in_library = "site-packages" in item.__code__.co_filename
+    return variables.nonlocals, item.__defaults__, {} if in_library else variables.globals
 
 
-def reachable(model: object) -> list[Any]:
-    """The model, and whatever it holds in attributes, closures and the globals that it names."""
-    seen, waiting = {id(model): model}, deque([model])
+def _reachable(model: object) -> list[Any]:
+    """List the model and all that it holds in attributes, closures and the globals it names."""
+    seen = {id(model): model}
+    waiting = deque([model])
     while waiting and len(seen) < MOST_OBJECTS:
-        for thing in _referents(waiting.popleft()):
-            if id(thing) not in seen:
-                seen[id(thing)] = thing
-                waiting.append(thing)
+        for item in _referents(waiting.popleft()):
+            if id(item) not in seen:
+                seen[id(item)] = item
+                waiting.append(item)
     return list(seen.values())
 
 
 @dataclass
-class Parts:
+class Components:
+    """The PyTorch modules, scikit-learn estimators and loose tensors that a model holds."""
+
     modules: dict[int, nn.Module] = field(default_factory=dict)  # by id, outermost first
     estimators: list[Any] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
     writes_buffers: bool = False  # even in evaluation mode, as if it was traced in training
 
     @classmethod
-    def of(cls, model: object) -> "Parts":
-        parts = cls()
-        for thing in reachable(model):
-            if isinstance(thing, nn.Module):
-                parts._add(thing)
-            elif isinstance(thing, Tensor):
-                parts.tensors.append(thing)
-            elif hasattr(type(thing), "get_params") and hasattr(thing, "__dict__"):
-                parts.estimators.append(thing)
-        return parts
+    def of(cls, model: object) -> "Components":
+        """Search a model for its components."""
+        components = cls()
+        for item in _reachable(model):
+            if isinstance(item, nn.Module):
+                components._add(item)
+            elif isinstance(item, Tensor):
+                components.tensors.append(item)
+            elif hasattr(type(item), "get_params") and hasattr(item, "__dict__"):
+                components.estimators.append(item)
+        return components
 
     def _add(self, module: nn.Module) -> list[nn.Module]:
-        """Returns it and its submodules, as far as they are new."""
+        """Add a module and its submodules, and return those that were new."""
         if id(module) in self.modules:
             return []
         added = [inner for inner in module.modules() if id(inner) not in self.modules]
@@ -79,22 +83,22 @@ class Parts:
 
     @property
     def weights(self) -> list[Tensor]:
-        """Floating-point parameters, then buffers, then other tensors."""
+        """The floating-point parameters, then the buffers, then the loose tensors."""
         modules = self.modules.values()
         parameters = [x for module in modules for x in module.parameters(recurse=False)]
         tensors = [*parameters, *_buffers(modules), *self.tensors]
         return [x for x in tensors if x.is_floating_point()]
 
     @contextmanager
-    def untouched(self, watch: bool = False) -> Iterator[None]:
-        """Evaluation mode for the block; afterwards each part is as it was.
+    def keep_unchanged(self, watch: bool = False) -> Iterator[None]:
+        """Put the modules in evaluation mode, and restore every component when the block ends.
 
-        watch: also take in any module that gets called, and notice whether buffers are written.
+        watch: also add any other module that gets called, and notice whether buffers are written.
         """
         with ExitStack() as undo:
 
             def protect(modules: list[nn.Module]) -> None:
-                _evaluate(modules, undo)
+                _set_eval_mode(modules, undo)
                 if watch or self.writes_buffers:
                     buffers = _buffers(modules)
                     undo.callback(self._restore, buffers, [x.clone() for x in buffers])
@@ -105,7 +109,7 @@ class Parts:
 
             protect(list(self.modules.values()))
             for estimator in self.estimators:
-                _keep_attributes(estimator, undo)
+                _restore_attributes_later(estimator, undo)
             if self.estimators:
                 undo.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
             if watch:
@@ -122,7 +126,7 @@ class Parts:
 
 @functools.cache
 def _thread_pools() -> Any:
-    """NumPy's, SciPy's and torch's idle threads spin, so calls in turn starve each other."""
+    """Return a controller to limit BLAS, whose idle threads spin and so starve torch's."""
     import scipy.linalg  # noqa: F401 (only libraries that are loaded are found)
     from threadpoolctl import ThreadpoolController
 
@@ -134,7 +138,7 @@ def _buffers(modules: Iterable[nn.Module]) -> list[Tensor]:
     return [x for x in buffers if x.layout == torch.strided and not (x.is_meta or x.is_quantized)]
 
 
-def _evaluate(modules: list[nn.Module], undo: ExitStack) -> None:
+def _set_eval_mode(modules: list[nn.Module], undo: ExitStack) -> None:
     for module in modules:
         if getattr(module, "training", False):  # frozen TorchScript has no mode
             undo.callback(setattr, module, "training", True)
@@ -150,9 +154,10 @@ def _is_recurrent(module: nn.Module) -> bool:
     return isinstance(module, nn.RNNBase)
 
 
-def _keep_attributes(estimator: Any, undo: ExitStack) -> None:
-    """Some change as they transform, as the covariance estimator of a ConnectivityMeasure does."""
-    attributes, before = vars(estimator), dict(vars(estimator))
+def _restore_attributes_later(estimator: Any, undo: ExitStack) -> None:
+    """Undo what an estimator writes to itself when it is used, as a ConnectivityMeasure does."""
+    attributes = vars(estimator)
+    before = dict(attributes)
 
     def restore() -> None:
         attributes.update(before)

@@ -1,0 +1,197 @@
+"""Computing a model's logits for a batch of scans, and their gradient."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from counterbold.classifiers.calling import as_model_failure
+from counterbold.classifiers.inputs import INPUTS, Inputs
+from counterbold.classifiers.outputs import Output, as_logits
+from counterbold.classifiers.probing import batch_of
+from counterbold.classifiers.tensor_model import Setup, TensorModel
+from counterbold.data.scan import Scan
+from counterbold.data.windows import equal_length_batches
+from counterbold.errors import (
+    ModelFailure,
+    format_shape,
+)
+from counterbold.runtime.memory import halving_on_oom
+
+
+class Scorer(ABC):
+    """A model as a function from scans to logits. `Model` adds the decisions and the checks.
+
+    A batch x is (batch, ...): the arrays of scans of one shape, such as (batch, frames, regions).
+    """
+
+    classes: list[str]  # empty for a regressor
+    reopen: Callable[[], Any] | None = None  # loads the model, if it came from a file
+    context: Tensor | None = None  # (scans, k): what it takes beside the scans that it is bound to
+
+    def __init__(self, model: Any, layout: str, window: int | None) -> None:
+        self.inputs = Inputs(INPUTS["arrays"](), layout, window)
+        self.wiring = Setup()
+        self.model = model
+
+    @property
+    def model(self) -> Any:
+        """The module, function or estimator, as the user gave it."""
+        return self._tensor_model.model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._tensor_model = TensorModel(model, lambda: self.classes, self.wiring)
+        self._was_probed = False
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out a model that a job can load from its file, since not all can be pickled."""
+        return vars(self) | {"_tensor_model": None if self.reopen else self.model}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self.model = self.reopen() if self.reopen else state["_tensor_model"]
+
+    def bind(self, scans: Sequence[Scan]) -> Self:
+        """Return the model as it answers for these scans, and for edits of them.
+
+        A batch then holds the same number of arrays for each scan, in the scans' order.
+        """
+        return self._with_context(self.inputs.context(scans))
+
+    def for_rows(self, rows: Tensor | slice) -> Self:
+        """Narrow a bound model to some of its scans."""
+        if self.context is None:
+            return self
+        index = rows if isinstance(rows, slice) else rows.cpu()
+        return self._with_context(self.context[index])
+
+    def _with_context(self, context: Tensor | None) -> Self:
+        if context is None:
+            return self
+        bound = object.__new__(type(self))
+        vars(bound).update(vars(self), context=context)
+        return bound
+
+    @abstractmethod
+    def _output_converter(self, x: Tensor) -> Callable[[Output], Tensor]:
+        """Return the function from the model's output to logits, or to one prediction.
+
+        x: a batch in the form that the model takes, in case it has to be tried first.
+        """
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Compute `logits`, with a gradient if the model has one. Windows are averaged."""
+        windows = self.inputs(x)
+        to_logits = self._output_converter(windows)
+        needs_gradient = x.requires_grad and torch.is_grad_enabled()
+        if self._tensor_model.steps and needs_gradient:
+            scores = self._tensor_model.translated_scores(windows)
+            logits = as_logits(scores) if self.classes else scores
+        else:
+            logits = to_logits(self._tensor_model(windows))
+        return logits.unflatten(0, (len(x), -1)).mean(1).to(x)
+
+    def logits(self, x: Tensor) -> Tensor:
+        """Compute (batch, classes), or a regressor's (batch, 1), without a gradient."""
+        with torch.no_grad():
+            return self.forward(x)
+
+    def scores(self, scans: Sequence[Scan]) -> Tensor:
+        """Compute the logits of scans of any lengths: (scans, classes), or (scans, 1)."""
+        logits = torch.empty(len(scans), len(self.classes) or 1)
+        for batch in equal_length_batches([scan.cost for scan in scans], 4096):
+            rows = halving_on_oom(self._scores, [scans[i] for i in batch])
+            logits[batch] = torch.stack(rows)
+        return logits
+
+    def _scores(self, scans: Sequence[Scan]) -> list[Tensor]:
+        x = torch.from_numpy(np.stack([scan.array for scan in scans]))
+        with self.explaining_errors(scans[0].name, x):
+            return list(self.bind(scans).logits(x))
+
+    @contextmanager
+    def explaining_errors(self, name: str, x: Tensor) -> Iterator[None]:
+        """Add the scan's name, the batch's shape and advice to any failure of the model."""
+        try:
+            yield
+        except ModelFailure as error:
+            hint = (
+                f"Is its layout {self.inputs.layout!r}? If it takes a fixed length, give its "
+                "window; if it takes another shape, wrap it in one that reshapes."
+            )
+            raise ModelFailure(
+                f"The model fails on {name} (a batch of {len(x)}, each "
+                f"{format_shape(x.shape[1:])}). {hint} It said: {error.said}",
+                error.said,
+            ) from error.__cause__
+
+    def with_hidden(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """Compute the logits and the hidden features, which are (batch, features).
+
+        Those are the input of the model's last linear layer, or x itself if it has none.
+        """
+        modules = self.model.modules() if isinstance(self.model, torch.nn.Module) else ()
+        linear_layers = [module for module in modules if type(module) is torch.nn.Linear]
+        layer_inputs = [x]
+        hooks = [
+            layer.register_forward_pre_hook(lambda _, args: layer_inputs.append(args[0]))
+            for layer in linear_layers[-1:]
+        ]
+        try:
+            logits = self.forward(x)
+        finally:
+            for hook in hooks:
+                hook.remove()
+        hidden = layer_inputs[-1] if len(layer_inputs[-1]) % len(x) == 0 else x
+        hidden = hidden.reshape(len(x), -1).to(x)
+        return (logits, hidden) if x.requires_grad else (logits.detach(), hidden.detach())
+
+    def gradient_of(self, score: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:
+        """Differentiate `score(logits)`, which is (batch,), with respect to x.
+
+        hidden: call `score(logits, hidden_features)` instead; see `with_hidden`.
+        """
+        with torch.inference_mode(False), torch.enable_grad():
+            x = x.detach().clone().requires_grad_()
+            outputs = self.with_hidden(x) if hidden else (self.forward(x),)
+            total = score(*outputs).sum()
+            with as_model_failure():
+                return torch.autograd.grad(total, x)[0]
+
+    def input_loss(self, loss: Callable[..., Tensor], x: Tensor, hidden: bool = False) -> Tensor:
+        """Compute a loss of the logits whose gradient reaches whatever made x, not the model."""
+        values = []
+
+        def record_loss(*outputs: Tensor) -> Tensor:
+            values.append(loss(*outputs))
+            return values[0]
+
+        with torch.autocast(x.device.type, enabled=False):
+            gradient = self.gradient_of(record_loss, x, hidden)
+        # This has the loss's value, and its gradient with respect to x alone.
+        return values[0].detach() + (gradient * (x - x.detach())).sum()
+
+    def gives_gradients(self, scans: Sequence[Scan]) -> bool:
+        """Whether the model has a gradient, judged by trying it on these scans."""
+        return self._gradient_if_any(scans, 2) is not None
+
+    def has_slope(self, scans: Sequence[Scan]) -> bool:
+        """Whether the model has a gradient that is not zero everywhere, as a threshold's is."""
+        gradient = self._gradient_if_any(scans, 4)
+        return gradient is not None and bool(gradient.nan_to_num(0, 0, 0).any())
+
+    def _gradient_if_any(self, scans: Sequence[Scan], size: int) -> Tensor | None:
+        def score(logits: Tensor) -> Tensor:
+            """Unequal weights, since one logit may be constant, and so may their sum."""
+            return logits @ torch.arange(1, logits.shape[1] + 1).to(logits).square()
+
+        try:
+            gradient = self.bind(scans[:1]).gradient_of(score, batch_of(scans, size))
+        except ModelFailure:
+            return None
+        return gradient if gradient.isfinite().any() else None
