@@ -75,10 +75,11 @@ def detect_output_format(model: TensorModel, x: Tensor, output_type: str | None)
 
     with torch.no_grad():
         real = model(x[:FORMAT_SCANS])
-    if output_type is None and hasattr(last_step, "decision_function"):
-        output_type = "logits"
-    is_declared = output_type is not None
-    output_type = output_type or infer_output_type(real, with_extremes, last_operation)
+    is_declared = output_type is not None or hasattr(last_step, "decision_function")
+    if not output_type:
+        output_type = (
+            "logits" if is_declared else infer_output_type(real, with_extremes, last_operation)
+        )
     floor = LEAST_PROBABILITY if last_step is None else LEAST_VOTE_SHARE
     output_format = OutputFormat(output_type, least_probability=floor)
 

@@ -107,8 +107,8 @@ def _from_file(path: Path, trust: bool) -> Any:
     if not model_keys and tensors_in(content):
         raise InputError(weights_only)
     raise InputError(
-        f"it holds {format_names(relevant_keys or items)}, and not one model; give a factory that puts "
-        "them together, as file.py:function"
+        f"it holds {format_names(relevant_keys or items)}, and not one model; give a factory "
+        "that puts them together, as file.py:function"
     )
 
 
