@@ -22,6 +22,7 @@ from sklearn.svm import SVC
 from torch import nn
 
 import counterbold as cb
+from counterbold import store
 from counterbold.classifiers.classes import better_order, in_order
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:", "ignore::torch.jit.TracerWarning")
@@ -285,6 +286,11 @@ def test_an_estimators_probabilities_are_those_of_its_predict_proba(estimator):
 def test_an_explainer_of_format_1_knows_its_model_of_labels(tmp_path):
     model = SimpleNamespace(predict=lambda x: x[:, :3].argmax(1))
     cb.explainer().fit(COHORT, cb.Classifier(model, NAMES)).save(tmp_path)
+    stored = store.load(tmp_path / "explainer.json", "explainer")
+    for name in stored.tensors:
+        if name.endswith("frame_weights"):  # format 1 has none for maps
+            stored.tensors[name] = torch.ones(0, 1)
+    store.save(tmp_path / "explainer.json", "explainer", stored)
     record = json.loads((tmp_path / "explainer.json").read_text()) | {"format_version": 1}
     signature = record["settings"]["fits"][0]["signature"]
     signature |= {

@@ -126,7 +126,8 @@ def test_a_step_that_is_not_what_its_name_says_is_not_trusted():
     pipeline = make_pipeline(measure(), StandardScaler(), LogisticRegression()).fit(SCANS, Y)
     translation = translate(steps_of(pipeline), torch.tensor(SCANS[:3]), is_classifier=True)
     assert (len(translation.transformers), len(translation.remaining)) == (1, 2)
-    assert not cb.Classifier(pipeline).gives_gradients(torch.tensor(SCANS[:3]))
+    cohort = cb.Cohort.from_arrays(SCANS[:3], standardize=False)
+    assert not cb.Classifier(pipeline).gives_gradients(cohort)
 
 
 def test_the_tangent_gradient_at_equal_eigenvalues():
