@@ -72,7 +72,8 @@ def test_a_classifier_of_something_that_no_witness_sees_leaves_the_class_differe
         arrays = [scan.array.copy() for scan in cohort]
         for x, label in zip(arrays, cohort.labels, strict=True):
             noise = np.random.default_rng(int(1e6 * abs(x[0, 0]))).standard_normal(len(x))
-            x[:, 0] += (label == "control") * 1.5 * noise
+            if label == "control":
+                x[:, 0] += 1.5 * noise
         return cb.Cohort.from_arrays(arrays, cohort.labels)
 
     def smoothness(x):
@@ -95,7 +96,8 @@ def test_a_bolts_edits_lie_in_the_planted_regions_and_transfer(effect):
     train, test = cohort.split(0.3)
     classifier = cb.train_classifier(train, "bolt", max_steps=200, device="cpu")
     result = anchored(train, classifier).explain(test)
-    is_planted, table = np.isin(range(40), truth.regions), cb.evaluate(result)
+    is_planted = np.isin(range(40), truth.regions)
+    table = cb.evaluate(result)
     assert np.mean([roc_auc_score(is_planted, e.region_change()) for e in result]) >= 0.98
     assert statuses(result) == {"flipped"}
     assert table.transfer.mean() >= 0.95
@@ -119,10 +121,11 @@ def test_strength_runs_from_the_boundary_to_a_typical_member(planted):
 
 def test_a_scan_takes_few_gradients(planted):
     train, test, truth, _ = planted
-    model, scans_differentiated = Coupling(truth.regions), []
+    model = Coupling(truth.regions)
+    scans_differentiated = []
     explainer = anchored(train, cb.Classifier(model, CLASSES))
     model.register_forward_hook(
-        lambda _, x, y: scans_differentiated.append(len(y) * y.requires_grad)
+        lambda _, x, y: scans_differentiated.append(len(y) if y.requires_grad else 0)
     )
     explainer.explain(test)
     assert scans_differentiated and sum(scans_differentiated) <= len(test)
@@ -164,11 +167,11 @@ def test_a_trained_prior_gives_other_directions_and_is_saved(explainer, fitted, 
     cb.explainer("dreamr", max_steps=40, gaussian_start=False, phases=0, strength=1.0).fit(
         train, classifier
     ).save(tmp_path / "prior")
-    through = anchored(train, classifier, prior=tmp_path / "prior")
-    result = through.explain(test)
-    assert (statuses(result), through.describe()["prior"]) == ({"flipped"}, "fractional")
+    with_prior = anchored(train, classifier, prior=tmp_path / "prior")
+    result = with_prior.explain(test)
+    assert (statuses(result), with_prior.describe()["prior"]) == ({"flipped"}, "fractional")
     assert np.abs(counterfactuals(result) - counterfactuals(explainer.explain(test))).max() > 0.01
-    through.save(tmp_path / "model")
+    with_prior.save(tmp_path / "model")
     again = cb.load_explainer(tmp_path / "model", classifier, device="cpu").explain(test)
     assert np.array_equal(counterfactuals(again), counterfactuals(result))
 
@@ -235,8 +238,8 @@ def test_a_regressor_lands_within_its_tolerance(planted, method, gradient, tmp_p
     result = explainer.explain(test, target=42.0, tolerance=0.5)
     assert statuses(result) <= {"flipped", "already_target"}
     assert np.abs(np.asarray(age(torch.tensor(counterfactuals(result)))) - 42).max() <= 0.5
-    own = explainer.explain(test, target=regressor.predict(test), tolerance=0.1)
-    assert statuses(own) == {"already_target"}
+    at_prediction = explainer.explain(test, target=regressor.predict(test), tolerance=0.1)
+    assert statuses(at_prediction) == {"already_target"}
     assert set(cb.summarize(result).regions.source) == {"lower", "higher"}
     assert "reached the target" in cb.report(result, tmp_path / "r.html").html
     with pytest.raises(cb.InputError, match="a tolerance above 0"):
@@ -261,7 +264,7 @@ def test_the_tangent_is_the_constraints_derivative(seed):
 
 
 @given(st.integers(0, 1000), st.sampled_from([4, 30]))
-def test_an_even_edit_solves_its_equation(seed, frames):
+def test_a_preconditioned_edit_solves_its_equation(seed, frames):
     torch.manual_seed(seed)
     z, gradient = torch.randn(2, 1, frames, 6, dtype=torch.float64)
     z = z - z.mean(1, keepdim=True)
@@ -270,14 +273,16 @@ def test_an_even_edit_solves_its_equation(seed, frames):
     torch.testing.assert_close(solved, gradient)
 
 
-def test_usage_recovers_a_known_pattern_and_connections():
-    pattern, links = torch.randn(50, 6), torch.randn(15)
-    matrix = from_edges(links, 6)
+def test_sensitivity_recovers_a_known_pattern_and_connections():
+    pattern, connections = torch.randn(50, 6), torch.randn(15)
+    matrix = from_edges(connections, 6)
     model = cb.Regressor(lambda x: (x * (pattern + x @ matrix / 2)).sum((1, 2)))
     free = torch.ones(1, 50, 6, dtype=torch.bool)
     scans = [
         EditSpace.around(x, free, Series(), model, UNITS, False) for x in torch.randn(100, 1, 50, 6)
     ]
-    usage = sensitivity_from_gradients(scans, lambda y: y[:, 0])
-    found = torch.cat([usage.pattern.flatten(), usage.connections / 50])
-    assert torch.cosine_similarity(found, torch.cat([pattern.flatten(), links]), 0) > 0.999
+    sensitivity = sensitivity_from_gradients(scans, lambda y: y[:, 0])
+    recovered = torch.cat([sensitivity.pattern.flatten(), sensitivity.connections / 50])
+    assert (
+        torch.cosine_similarity(recovered, torch.cat([pattern.flatten(), connections]), 0) > 0.999
+    )

@@ -30,18 +30,18 @@ def test_integrated_gradients_sum_to_the_change_from_the_baseline(planted):
         nn.Sequential(nn.Flatten(), nn.Linear(1280, 9), nn.Tanh(), nn.Linear(9, 2)), CLASSES
     )
     for baseline, start in ((None, 0 * train[0].array), (train[:1], train[0].array)):
-        (found,) = cb.attribute(
+        (attribution,) = cb.attribute(
             "integrated_gradients", classifier, test[:1], "case", baseline=baseline
         )
         low, high = classifier.logits(torch.tensor(np.stack([start, test[0].array])))[:, 1]
-        assert found.sum() == pytest.approx(float(high - low), abs=1e-4)
+        assert attribution.sum() == pytest.approx(float(high - low), abs=1e-4)
 
 
 def test_occlusion_is_zero_on_patches_that_the_model_ignores(linear):
     classifier, weight, scans = linear
-    found = cb.attribute("occlusion", classifier, scans, "case")[0]
-    assert np.abs(found[:, 0]).max() < 1e-6 and np.abs(found[40:]).max() < 1e-6
-    assert found[0, 1] == pytest.approx((weight[1] * scans[0].array)[:16, 1].sum(), abs=1e-5)
+    attribution = cb.attribute("occlusion", classifier, scans, "case")[0]
+    assert np.abs(attribution[:, 0]).max() < 1e-6 and np.abs(attribution[40:]).max() < 1e-6
+    assert attribution[0, 1] == pytest.approx((weight[1] * scans[0].array)[:16, 1].sum(), abs=1e-5)
 
 
 def test_rise_is_flat_for_a_constant_model(planted):
@@ -57,8 +57,12 @@ def test_grad_cam_is_not_negative_and_follows_time_only(planted):
         cb.Classifier(conv, CLASSES, "regions,frames"),
         cb.train_classifier(planted[0], "bolt", max_steps=2),
     ):
-        found = np.array(cb.attribute("grad_cam", classifier, planted[1][:4]))
-        assert found.min() >= 0 and found.max() > 0 and (found == found[..., :1]).all()
+        attribution = np.array(cb.attribute("grad_cam", classifier, planted[1][:4]))
+        assert (
+            attribution.min() >= 0
+            and attribution.max() > 0
+            and (attribution == attribution[..., :1]).all()
+        )
     with pytest.raises(cb.InputError, match="name of a layer"):
         cb.attribute("grad_cam", planted[3], planted[1])
 
@@ -70,8 +74,8 @@ def test_planted_regions_rank_first_and_gaps_get_nothing(planted, method):
     sizes = cb.attribute(method, classifier, cases).regions.magnitude
     assert roc_auc_score(np.isin(range(20), truth.regions), sizes) == 1
     scans = ragged()[1:4]
-    for scan, found in zip(scans, cb.attribute(method, classifier, scans), strict=True):
-        assert found.shape == scan.array.shape and not found[~scan.valid].any()
+    for scan, attribution in zip(scans, cb.attribute(method, classifier, scans), strict=True):
+        assert attribution.shape == scan.array.shape and not attribution[~scan.valid].any()
 
 
 def test_grad_cam_follows_the_rows_of_a_map_through_a_linear_layer():
@@ -79,5 +83,5 @@ def test_grad_cam_follows_the_rows_of_a_map_through_a_linear_layer():
     for weight in model.parameters():
         nn.init.ones_(weight)
     maps = cb.Cohort.from_arrays([[[1, 2], [0, -1], [4, 1]]], kind="map")
-    (found,) = cb.attribute("grad_cam", cb.Classifier(model, CLASSES), maps, layer="0")
-    assert found.tolist() == [[3, 3], [0, 0], [5, 5]]
+    (attribution,) = cb.attribute("grad_cam", cb.Classifier(model, CLASSES), maps, layer="0")
+    assert attribution.tolist() == [[3, 3], [0, 0], [5, 5]]

@@ -35,19 +35,24 @@ def fit(planted, method, classifier=None, **options):
     return brief(method, **options).fit(planted[0], classifier or planted[3])
 
 
+def first_scan(method, planted):
+    return EditSpace.of(planted[1][:1], method.classifier, method.units, True)
+
+
 def edit(explainer, planted, strength=1.0, seed=0, target=None):
     """One scan, straight through the method."""
     x = torch.tensor(planted[1][0].array)[None]
     target = planted[3].logits(x).argmin(1) if target is None else torch.tensor([target])
     with torch.no_grad():
-        method, noise = explainer.fits[0].method, [torch.Generator().manual_seed(seed)]
-        space = EditSpace.of(planted[1][:1], method.classifier, method.units, True)
-        return method.edit(space, target, strength, noise), x
+        method = explainer.fits[0].method
+        noise = [torch.Generator().manual_seed(seed)]
+        return method.edit(first_scan(method, planted), target, strength, noise), x
 
 
-def logged(monkeypatch, owner, name):
+def record_calls(monkeypatch, owner, name):
     """The arguments and the result of each call."""
-    calls, function = [], getattr(owner, name)
+    calls = []
+    function = getattr(owner, name)
 
     def logging(*arguments, **options):
         calls.append((*arguments, function(*arguments, **options)))
@@ -85,25 +90,23 @@ def test_inversion_undoes_sampling():
 def test_dime_runs_a_whole_chain_for_each_step_and_shows_only_clean_signals(planted, monkeypatch):
     explainer = fit(planted, "dime", tau=6, window=64)
     method = explainer.fits[0].method
-    calls, shown = (
-        logged(monkeypatch, method.prior, "denoise"),
-        logged(monkeypatch, method.classifier, "gradient_of"),
-    )
+    calls = record_calls(monkeypatch, method.prior, "denoise")
+    shown = record_calls(monkeypatch, method.classifier, "gradient_of")
     _, x = edit(explainer, planted)
     assert len(calls) == 6 * 7 // 2 and len(shown) == 6
     sampled = [method.prior.units.restore(z) for _, t, z in calls if t == method.settings.times[1]]
-    for (_, given, *_), clean in zip(shown, [x, *sampled], strict=False):
-        torch.testing.assert_close(given, clean, atol=1e-4, rtol=0)
+    for (_, shown_scan, *_), clean in zip(shown, [x, *sampled], strict=False):
+        torch.testing.assert_close(shown_scan, clean, atol=1e-4, rtol=0)
 
 
 def test_diffscm_has_no_noise_and_returns_the_scan_better_with_finer_steps(planted, monkeypatch):
     errors = []
     for steps in (10, 40):
         explainer = fit(planted, "diffscm", steps=steps, tau=steps // 2, window=64)
-        calls = logged(monkeypatch, explainer.fits[0].method.prior, "denoise")
-        made, x = edit(explainer, planted, 0.0)
+        calls = record_calls(monkeypatch, explainer.fits[0].method.prior, "denoise")
+        edited, x = edit(explainer, planted, 0.0)
         assert len(calls) == steps
-        errors.append(float((made - x).square().mean()))
+        errors.append(float((edited - x).square().mean()))
     assert errors[1] < errors[0] / 3 and errors[1] < 0.03
     assert torch.equal(edit(explainer, planted, seed=1)[0], edit(explainer, planted, seed=2)[0])
 
@@ -113,11 +116,11 @@ def test_dvce_ignores_the_scale_of_the_gradient_and_calls_the_denoiser_once_a_st
 ):
     explainer = fit(planted, "dvce", window=64)
     method = explainer.fits[0].method
-    calls = logged(monkeypatch, method.prior.teachers[0], "forward")
+    calls = record_calls(monkeypatch, method.prior.teachers[0], "forward")
     before, _ = edit(explainer, planted)
     assert len(calls) == method.settings.tau
     gradient = method.classifier.gradient_of
-    monkeypatch.setattr(method.classifier, "gradient_of", lambda *given: 1e-3 * gradient(*given))
+    monkeypatch.setattr(method.classifier, "gradient_of", lambda *args: 1e-3 * gradient(*args))
     torch.testing.assert_close(edit(explainer, planted)[0], before, atol=1e-3, rtol=0)
 
 
@@ -142,9 +145,9 @@ def test_the_cone_holds_the_gradient_within_its_angle():
 def test_a_second_classifier_guides_and_is_saved(planted, tmp_path, method, option):
     explainer = fit(planted, method, **option)
     explainer.save(tmp_path)
-    made = edit(explainer, planted)[0]
-    assert torch.equal(edit(cb.load_explainer(tmp_path, planted[3], "cpu"), planted)[0], made)
-    assert not torch.equal(edit(fit(planted, method), planted)[0], made)
+    edited = edit(explainer, planted)[0]
+    assert torch.equal(edit(cb.load_explainer(tmp_path, planted[3], "cpu"), planted)[0], edited)
+    assert not torch.equal(edit(fit(planted, method), planted)[0], edited)
 
 
 def test_the_three_chains_share_one_prior_and_refuse_dreamrs(
@@ -177,9 +180,9 @@ def test_each_of_dreamrs_ablations_trains_and_samples_as_it_says(
     fit(planted, "dreamr", max_steps=0, window=64, gaussian_start=False, **option).save(tmp_path)
     explainer = cb.load_explainer(tmp_path, planted[3], "cpu")
     prior = explainer.fits[0].method.prior
-    made = logged(monkeypatch, prior, "denoise")
+    denoised = record_calls(monkeypatch, prior, "denoise")
     assert edit(explainer, planted)[0].isfinite().all()
-    assert (len(prior.history), len(made)) == (stages, calls)
+    assert (len(prior.history), len(denoised)) == (stages, calls)
     assert type(prior.students[0]).__name__ == (
         "UnetDenoiser" if "backbone" in option else "BoltDenoiser"
     )
@@ -210,25 +213,20 @@ def test_dives_terms_add_up_to_the_kl_divergence():
 def test_dive_gives_several_candidates_each_within_its_mask(planted):
     assert float(similarity(torch.eye(4)[None])) == 0
     assert float(similarity(torch.ones(1, 4, 3))) == pytest.approx(12)
-    method, x = (
-        fit(planted, "dive", fisher=True).fits[0].method,
-        torch.tensor(planted[1][0].array)[None],
-    )
-    made, shifts = method.candidates(
-        x, planted[3].logits(x).argmin(1), 1.0, x != 0, torch.Generator()
-    )
+    method = fit(planted, "dive", fisher=True).fits[0].method
+    space = first_scan(method, planted)
+    target = planted[3].logits(space.x).argmin(1)
+    edited, shifts = method.candidates(space, target, 1.0, torch.Generator())
     masks = method.networks["coder"].masks
-    assert made.shape == (3, 64, 20) and (masks.sum(0) == 1).all()
+    assert edited.shape == (3, 64, 20) and (masks.sum(0) == 1).all()
     assert not (shifts * (1 - masks)).any() and shifts.flatten(1).any(1).all()
 
 
 def test_latentshift_takes_one_gradient_and_tries_latents_on_one_line(planted, monkeypatch):
     explainer = fit(planted, "latentshift")
     method = explainer.fits[0].method
-    gradients, tried = (
-        logged(monkeypatch, method.classifier, "gradient_of"),
-        logged(monkeypatch, method.networks["coder"], "decode"),
-    )
+    gradients = record_calls(monkeypatch, method.classifier, "gradient_of")
+    tried = record_calls(monkeypatch, method.networks["coder"], "decode")
     edit(explainer, planted)
     shifts = unit(torch.cat([z - tried[0][0] for z, *_ in tried[1:]])).detach()
     assert len(gradients) == 1 and len(shifts) > 2
@@ -241,15 +239,13 @@ def test_chexplain_shifts_along_shared_orthonormal_directions_without_a_gradient
 ):
     explainer = fit(planted, "chexplain", window=64)
     method = explainer.fits[0].method
-    generator, directions = (
-        method.networks["generator"],
-        method.networks["generator"].directions(20),
-    )
+    generator = method.networks["generator"]
+    directions = generator.directions(20)
     torch.testing.assert_close(directions @ directions.T, torch.eye(20), atol=1e-5, rtol=0)
     monkeypatch.setattr(method.classifier, "gradient_of", None)
-    styles = logged(monkeypatch, generator, "forward")
+    styles = record_calls(monkeypatch, generator, "forward")
     _, x = edit(explainer, planted, 2.0)
-    w = method.networks["encoder"](method.scene(x, x != 0).z)
+    w = method.networks["encoder"](first_scan(method, planted).start)
     for shifted, label, _ in styles:
         assert float((directions @ (shifted - w)[0]).abs().max()) == pytest.approx(10, abs=1e-3)
         assert label == planted[3].logits(x).argmax(1)
@@ -258,10 +254,12 @@ def test_chexplain_shifts_along_shared_orthonormal_directions_without_a_gradient
 def test_dartagnans_branches_share_weights_and_noise_and_never_see_their_own_output(
     planted, monkeypatch
 ):
-    seen = logged(monkeypatch, Autoencoder, "encode")
+    encoded = record_calls(monkeypatch, Autoencoder, "encode")
     explainer = fit(planted, "dartagnan", window=64)
     real = torch.tensor(np.stack([scan.array for scan in planted[0]]))
-    assert all(torch.cdist(x.flatten(1), real.flatten(1)).amin(1).max() < 0.1 for _, x, *_ in seen)
+    assert all(
+        torch.cdist(x.flatten(1), real.flatten(1)).amin(1).max() < 0.1 for _, x, *_ in encoded
+    )
     source = int(planted[3].scores(planted[1][:1]).argmax())
     assert torch.equal(
         edit(explainer, planted, 1.0, target=source)[0], edit(explainer, planted, 0.0)[0]
@@ -309,8 +307,10 @@ def test_swap_takes_whole_regions_of_one_training_scan_and_is_caught_as_a_copy(p
         .explain(test)
     )
     assert statuses(result) == {"flipped"}
-    for e, made in zip(result, counterfactuals(result), strict=True):
-        taken = np.flatnonzero(np.abs(e.difference).max(0) > 1e-4)
-        assert set(taken) <= set(truth.regions)
-        assert any(np.allclose(scan.array[:, taken], made[:, taken], atol=1e-4) for scan in train)
+    for e, edited in zip(result, counterfactuals(result), strict=True):
+        swapped = np.flatnonzero(np.abs(e.difference).max(0) > 1e-4)
+        assert set(swapped) <= set(truth.regions)
+        assert any(
+            np.allclose(scan.array[:, swapped], edited[:, swapped], atol=1e-4) for scan in train
+        )
     assert cb.challenge(result, "copies").outcome[0] == "failed"

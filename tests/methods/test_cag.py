@@ -8,15 +8,16 @@ from sklearn.metrics import roc_auc_score
 import counterbold as cb
 from counterbold import store
 from counterbold.data.units import unit_range
-from counterbold.methods.generative import cag_losses as adversarial
-from counterbold.methods.generative.cag import PRESETS, gan_shape
+from counterbold.methods.generative import cag_losses
+from counterbold.methods.generative.cag import PRESETS
+from counterbold.methods.generative.cag_layouts import MapLayout
 from counterbold.networks.convolutional import Vgg16
 from counterbold.networks.stargan import Critic, GanShape, Generator
 from counterbold.runtime import trainer
 from tests.support import literal_gan
 from tests.support.scans import blobs, counterfactuals, statuses
 
-WEIGHTS = adversarial.Weights(penalty=10, domain=1, cycle=10, classifier=1)
+WEIGHTS = cag_losses.Weights(penalty=10, domain=1, cycle=10, classifier=1)
 
 
 def cag(cohort, classifier, **options):
@@ -36,27 +37,31 @@ def blob():
     ("size", "modern"), [((1, 18, 29), False), ((1, 16, 24), True), ((5, 1, 37), True)]
 )
 def test_the_losses_and_their_gradients_equal_plain_stargans(loss, size, modern):
-    spatial, shape = (size[1] > 1, True), GanShape((4, 6, 8), 1, (4, 8), modern, modern, True)
-    networks = torch.nn.ModuleList(
-        [Generator(size[0], 3, spatial, shape), Critic(size[0], 3, spatial, shape, size[1:])]
-    )
+    spatial = (size[1] > 1, True)
+    shape = GanShape((4, 6, 8), 1, (4, 8), modern, modern, True)
+    generator = Generator(size[0], 3, spatial, shape)
+    critic = Critic(size[0], 3, spatial, shape, size[1:])
+    networks = torch.nn.ModuleList([generator, critic])
     for weight in networks.parameters():
         weight.data += 0.1 * torch.randn_like(weight)
-    x, classes = torch.rand(4, *size), torch.tensor([0, 1, 2, 0])
-    batch = adversarial.Batch(x, x > 0.1, classes, classes.flip(0), lambda y: y.square().mean())
-    found = []
-    for module in (adversarial, literal_gan):
+    x = torch.rand(4, *size)
+    classes = torch.tensor([0, 1, 2, 0])
+    batch = cag_losses.Batch(x, x > 0.1, classes, classes.flip(0), lambda y: y.square().mean())
+    results = []
+    for module in (cag_losses, literal_gan):
         torch.manual_seed(1)
         terms = getattr(module, loss)(*networks, batch, WEIGHTS)
         total = sum(terms.values()) if isinstance(terms, dict) else terms
-        trained = networks[loss == "critic_loss"].parameters()
-        found.append((total, *torch.autograd.grad(total, list(trained))))
-    torch.testing.assert_close(*found, atol=2e-4, rtol=1e-3)
+        trained = (critic if loss == "critic_loss" else generator).parameters()
+        results.append((total, *torch.autograd.grad(total, list(trained))))
+    torch.testing.assert_close(*results, atol=2e-4, rtol=1e-3)
 
 
 def test_the_paper_networks_have_the_papers_sizes():
-    shape = gan_shape(PRESETS["paper"], "paper", "map", (50, 140))
-    generator, sizes = Generator(1, 7, (True, True), shape), []
+    paper = PRESETS["paper"]
+    shape = MapLayout((50, 140)).gan_shape("paper", paper.blocks, paper.residual, paper.conditional)
+    generator = Generator(1, 7, (True, True), shape)
+    sizes = []
     for layer in (*generator.down, *generator.up):
         layer.register_forward_hook(lambda _, x, y: sizes.append(tuple(y.shape[1:])))
     x = torch.rand(1, 1, 50, 140)
@@ -124,7 +129,8 @@ def test_the_paper_preset_trains_with_five_critic_steps(blob):
 
 def test_interrupted_training_continues_to_the_same_end(blob, tmp_path, monkeypatch):
     train, test, _, classifier = blob
-    unbroken, step = cag(train, classifier, max_steps=9), trainer.Trainer.step
+    unbroken = cag(train, classifier, max_steps=9)
+    step = trainer.Trainer.step
     monkeypatch.setattr(trainer, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(trainer, "CHECKPOINT_SHARE", 1e9)
     explainer = cb.explainer(
@@ -150,7 +156,8 @@ def test_other_shapes_and_bad_settings_are_refused(blob):
 
 
 def test_vgg16_starts_from_a_folder_or_the_hub(blob, tmp_path, monkeypatch):
-    trunk, file = Vgg16((32, 32), 2).features.state_dict(), tmp_path / "model.safetensors"
+    trunk = Vgg16((32, 32), 2).features.state_dict()
+    file = tmp_path / "model.safetensors"
     safetensors.torch.save_file(
         store.nest("features", trunk) | {"head.fc.bias": torch.ones(1)}, file
     )

@@ -84,7 +84,8 @@ def test_variances_follow_frequency_at_other_lengths():
 
 @pytest.mark.parametrize("step", [2, 16, 128])
 def test_a_student_that_outputs_the_target_lands_on_the_teachers_two_steps(step):
-    t, half = torch.tensor([step, 256, 512, 1024]), step // 2
+    t = torch.tensor([step, 256, 512, 1024])
+    half = step // 2
     x = torch.randn(4, 6, 3, dtype=torch.float64)
     teacher = x
     for now in (t, t - half):
@@ -101,7 +102,8 @@ def algorithm_1(denoise, gradient, x, start, strength, step=128, span=256):
         top = min(start, fraction * span)
         guidance = gradient(sample(denoise, x, top, step))
         for t in range(top, (fraction - 1) * span, -step):
-            clean, u = denoise(x, t), t - step
+            clean = denoise(x, t)
+            u = t - step
             gamma = strength * SIGMA[t] ** 2 / ALPHA[t] ** 2
             gamma *= ALPHA[u] - ALPHA[t] * SIGMA[u] / SIGMA[t]
             x = ALPHA[u] * clean + SIGMA[u] * (x - ALPHA[t] * clean) / SIGMA[t] + gamma * guidance
@@ -124,9 +126,14 @@ def test_cost_of_a_counterfactual(refresh, calls, gradients):
     log = []
 
     def denoise(x, t):
-        return log.append("denoise") or x
+        log.append("denoise")
+        return x
 
-    guide = nested(denoise, lambda x: log.append("gradient") or x)
+    def gradient(x):
+        log.append("gradient")
+        return x
+
+    guide = nested(denoise, gradient)
     guided_sample(denoise, guide, torch.zeros(1, 2, 2), 512, 128, range(0, 1024, refresh), 1.0)
     assert (log.count("denoise"), log.count("gradient")) == (calls, gradients)
 

@@ -14,7 +14,8 @@ def learning_figures(regions, frames, **options):
     train, test = cohort.split()
     explainer = cb.explainer("dreamr", gaussian_start=False, strength=1.0, device="cpu", **options)
     prior = explainer.fit(train, cb.Classifier(Coupling([0, 1]), "ab")).fits[0].method.prior
-    start, step = explainer.settings.delta_t, prior.design.step
+    start = explainer.settings.delta_t
+    step = prior.design.step
     clean = torch.tensor(np.stack([scan.array for scan in test]))
     noise = torch.randn(clean.shape, generator=torch.Generator().manual_seed(0))
 
@@ -38,7 +39,7 @@ def learning_figures(regions, frames, **options):
 
 
 def sliced_wasserstein(a, b):
-    """Between the distributions of frames, over random directions."""
+    """Measure the distance between two distributions of frames, along random directions."""
     directions = torch.randn(a.shape[-1], 200, generator=torch.Generator().manual_seed(0))
     directions /= directions.norm(dim=0)
     a, b = ((x.flatten(0, 1) @ directions).sort(0).values for x in (a, b))

@@ -20,10 +20,11 @@ class Activation:
     """A task response, up in cases and down in controls."""
 
     def __init__(self, regions, task=TASK):
-        self.regions, self.task = regions, task
+        self.regions = regions
+        self.task = task
 
-    def plant(self, x, case, rng):
-        x[:, self.regions] += (0.4 if case else -0.4) * self.task
+    def plant(self, x, is_case, rng):
+        x[:, self.regions] += (0.4 if is_case else -0.4) * self.task
 
     def __call__(self, x):
         return (x[..., self.regions] * torch.tensor(self.task).to(x)).mean((1, 2))
@@ -33,12 +34,13 @@ class Coupling:
     """In cases, each group of regions shares a signal during `frames`."""
 
     def __init__(self, groups, frames=slice(None)):
-        self.groups, self.frames = groups, frames
+        self.groups = groups
+        self.frames = frames
 
-    def plant(self, x, case, rng):
+    def plant(self, x, is_case, rng):
         for group in self.groups:
             signal = _slow_signals(rng, FRAMES, len(group))
-            x[self.frames, group] += 1.2 * (signal[:, :1] if case else signal)[self.frames]
+            x[self.frames, group] += 1.2 * (signal[:, :1] if is_case else signal)[self.frames]
 
     def __call__(self, x):
         pairs = np.array([(a, b) for group in self.groups for a in group for b in group if a < b])
@@ -61,12 +63,14 @@ TWINS = {
 
 
 def cohort_with(used, unused, seed, people=240, unused_follows_class=True):
+    """Simulate a cohort with both kinds of evidence planted in it."""
     rng = np.random.default_rng(seed)
     base, _ = cb.simulate("none", people=people, regions=REGIONS, frames=FRAMES, seed=seed)
     arrays = [scan.array.astype(float) for scan in base]
     for x, label in zip(arrays, base.labels, strict=True):
-        used.plant(x, label == "case", rng)
-        unused.plant(x, label == "case" if unused_follows_class else rng.random() < 0.5, rng)
+        is_case = label == "case"
+        used.plant(x, is_case, rng)
+        unused.plant(x, is_case if unused_follows_class else rng.random() < 0.5, rng)
     return cb.Cohort.from_arrays(arrays, base.labels)
 
 
@@ -81,6 +85,7 @@ def class_means(evidence, cohort):
 
 
 def exact(used, unused, train, seed):
+    """Build a classifier that thresholds the used evidence midway between the classes."""
     low, high = class_means(used, train)
     return cb.Classifier(lambda x: 8 * (used(x) - (low + high) / 2) / (high - low), CLASSES)
 
@@ -107,12 +112,10 @@ class Learner(torch.nn.Module):
 
 
 def learnt(used, unused, train, seed):
-    """Trained where the other evidence is there, but says nothing about the class."""
+    """Train a network on a cohort where the unused evidence says nothing about the class."""
     cohort = cohort_with(used, unused, seed + 1000, people=1200, unused_follows_class=False)
-    x, y = (
-        stacked(s.array for s in cohort),
-        torch.tensor([s.label == "case" for s in cohort]).float(),
-    )
+    x = stacked(scan.array for scan in cohort)
+    y = torch.tensor([scan.label == "case" for scan in cohort]).float()
     torch.manual_seed(seed)
     model = Learner()
     optimizer = torch.optim.Adam(model.parameters(), 2e-3, weight_decay=0.01)
@@ -140,7 +143,11 @@ CLASSIFIERS = {
 
 
 def twin_ratio(twin, side, build, seed=0, method="anchored"):
-    """Unused ÷ used shift, each as a share of its gap between the classes; and the flip rate."""
+    """Return how far edits shift the unused evidence relative to the used, and the flip rate.
+
+    Each shift is a share of that evidence's gap between the classes.
+    side: which of the twin's two kinds is used. build: one of `CLASSIFIERS`.
+    """
     used, unused = TWINS[twin][side], TWINS[twin][1 - side]
     train, test = cohort_with(used, unused, seed).split(0.25)
     classifier = build(used, unused, train, seed)

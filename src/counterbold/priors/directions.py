@@ -1,4 +1,8 @@
-"""Plausible directions: a gradient passed through Cov[x₀ | x_t] at t = T/2. No noise is added."""
+"""Turning a gradient into a direction in which real scans vary.
+
+The gradient is multiplied by Cov[x₀ | x_t] at t = T/2: the covariance of the plausible scans around
+this one, which is the denoiser's Jacobian up to a factor. No noise is added.
+"""
 
 from dataclasses import dataclass
 
@@ -14,7 +18,7 @@ from counterbold.features.family import have_frame_times
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import ALPHA, T
-from counterbold.priors.training import Pieces
+from counterbold.priors.training import CohortWindows
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.products import gram, product
@@ -22,24 +26,30 @@ from counterbold.store import Record
 
 MIDPOINT = T // 2
 WINDOW = 512  # frames; bounds the cosine basis
-MOST_SCANS, MAP_MODES = 2000, 200
+MOST_SCANS = 2000
+MAP_MODES = 200  # the most principal components of maps
 KAPPA = 20.0  # the price of changing the series, against that of changing its connectivity
 
 
 def _series_prior(train: Cohort, units: Units) -> GaussianPrior:
-    """Where frames were taken out at unknown times, no two are known to be neighbours. If that is
-    common, all frequencies get the same variance, so that nothing spreads from frame to frame."""
+    """Fit a Gaussian prior to series.
+
+    Where frames were taken out at unknown times, no two are known to be neighbours. If that is
+    common, all frequencies get the same variance, so that nothing spreads from frame to frame.
+    """
     is_timed = have_frame_times(train)
     if is_timed:
         train = train.where(not scan.unplaced_frames for scan in train)
     frames = min(128, max(scan.frames for scan in train))
-    prior = GaussianPrior.fit(Pieces(train, frames, units), frames, units.mean.device)
-    return prior if is_timed else GaussianPrior(prior.modes, prior.variances.mean(0, keepdim=True))
+    prior = GaussianPrior.fit(CohortWindows(train, frames, units), frames, units.mean.device)
+    if is_timed:
+        return prior
+    return GaussianPrior(prior.modes, prior.variances.mean(0, keepdim=True))
 
 
 @dataclass
 class Directions:
-    """Works on (batch, frames, regions) in standard units; a map is one frame."""
+    """The covariance of real scans, for points (batch, frames, regions) in standard units."""
 
     units: Units
     gaussian: GaussianPrior
@@ -50,10 +60,14 @@ class Directions:
 
     @classmethod
     def fit(cls, train: Cohort, decided: Tensor) -> "Directions":
-        """decided: (scans,) classes. Maps vary as they do within a class, or every difference
-        between the classes would count as plausible and come along with any edit."""
+        """Fit a Gaussian to the training scans. decided: (scans,), the model's class for each.
+
+        For maps it is the variation within a class. Otherwise every difference between the classes
+        would count as plausible, and come along with any edit.
+        """
         rows = subsample(range(len(train)), MOST_SCANS)
-        train, decided = train.subset(train[i] for i in rows), decided[rows]
+        train = train.subset(train[i] for i in rows)
+        decided = decided[rows]
         units = Units.of(train)
         if train.scan_kind.has_time:
             return cls(units, _series_prior(train, units))
@@ -70,19 +84,21 @@ class Directions:
 
     @classmethod
     def from_prior(cls, record: Record, hardware: Hardware, window: int | None) -> "Directions":
+        """Use the trained prior that is stored in a diffusion method's record."""
         prior = FractionalPrior.from_record(record, hardware)
         if len(prior.teachers) <= prior.design.fraction(MIDPOINT):
             raise InputError(f"The saved prior must be trained with delta_t={MIDPOINT} or more.")
         gaussian = GaussianPrior(record.tensors["modes"], record.tensors["variances"])
-        kept = Record(record.settings, prior.to_record().tensors)
-        return cls(prior.units, gaussian, 0.0, prior, kept, window)
+        prior_record = Record(record.settings, prior.to_record().tensors)
+        return cls(prior.units, gaussian, 0.0, prior, prior_record, window)
 
     def along(self, gradient: Tensor, z: Tensor) -> Tensor:
-        """The denoiser's Jacobian at z, applied to `gradient`, up to a factor."""
+        """Apply the denoiser's Jacobian at z to `gradient`, up to a factor."""
         if self.gaussian.modes.device != z.device:
             self.gaussian = GaussianPrior(self.gaussian.modes.to(z), self.gaussian.variances)
         if z.shape[1] == 1:
-            modes, variances = self.gaussian.modes, self.gaussian.variances.to(z)
+            modes = self.gaussian.modes
+            variances = self.gaussian.variances.to(z)
             floor = self.rest / (1 + self.rest)
             excess = variances / (1 + variances) - floor
             return floor * gradient + gradient @ modes * excess @ modes.T
@@ -90,17 +106,18 @@ class Directions:
         if self.trained is None:
             return plain
         learnt = self._through_teacher(self.trained, gradient, z)
-        agreement = [(gradient * p).sum((1, 2), keepdim=True) for p in (learnt, plain)]
-        return torch.where(agreement[0] > 0.1 * agreement[1], learnt, plain)
+        # A network's Jacobian need not be positive, so its direction may fail to raise the score.
+        learnt_gain = (gradient * learnt).sum((1, 2), keepdim=True)
+        plain_gain = (gradient * plain).sum((1, 2), keepdim=True)
+        return torch.where(learnt_gain > 0.1 * plain_gain, learnt, plain)
 
     def _through_teacher(self, prior: FractionalPrior, gradient: Tensor, z: Tensor) -> Tensor:
         denoise = prior.denoiser(prior.teachers[prior.design.fraction(MIDPOINT)], 1)
         with torch.enable_grad():
             noisy = (float(ALPHA[MIDPOINT]) * z.to(prior.hardware.device)).requires_grad_()
             pieces = denoise(cut_windows(noisy, self.window or prior.design.window), MIDPOINT)
-            return torch.autograd.grad(
-                merge_windows(pieces, z.shape[1]), noisy, gradient.to(noisy)
-            )[0].to(z)
+            clean = merge_windows(pieces, z.shape[1])
+            return torch.autograd.grad(clean, noisy, gradient.to(noisy))[0].to(z)
 
     def to_record(self) -> Record:
         tensors = self.units.tensors()
@@ -133,12 +150,13 @@ class Preconditioner:
             z = (z - z.sum(1, keepdim=True) / frames).where(measured, 0) / frames.sqrt()
             # On the CPU, since not every device has it.
             variances, self.modes = (y.to(z) for y in torch.linalg.eigh(gram(z).cpu()))
-            self.courses, self.one = product(z, self.modes), variances[:, None] + KAPPA
-            self.both = self.one + variances[:, :, None]
+            self.courses = product(z, self.modes)
+            self.mode_cost = variances[:, None] + KAPPA  # λⱼ + κ
+            self.pair_cost = self.mode_cost + variances[:, :, None]  # λᵢ + λⱼ + κ
 
     def __call__(self, gradient: Tensor) -> Tensor:
         if self.is_map:
             return gradient
         g = product(gradient, self.modes)
-        excess = product(self.courses, product(self.courses.mT, g) / self.both)
-        return product((g - excess) / self.one, self.modes.mT)
+        excess = product(self.courses, product(self.courses.mT, g) / self.pair_cost)
+        return product((g - excess) / self.mode_cost, self.modes.mT)

@@ -19,29 +19,37 @@ from counterbold.runtime.hardware import Hardware
 
 @dataclass(frozen=True)
 class PriorDesign:
+    """The choices that fix a prior's networks and the times that each of them serves."""
+
     shape: BoltShape
     window: int  # frames that a network sees at once
-    fractions: int  # F
-    phases: int  # P
-    gaussian_start: bool
+    fractions: int  # F: the parts of the diffusion process, each with its own network
+    phases: int  # P: of distillation, each of which doubles the step
+    gaussian_start: bool  # whether the networks only correct a Gaussian denoiser
     backbone: str = "bolt"
     cuts: tuple[int, ...] = ()  # between the fractions, if they are unequal
     direct: bool = False  # distil to the last step size in one phase
 
     def network(self, regions: int) -> Network:
-        return (BoltDenoiser if self.backbone == "bolt" else UnetDenoiser)(regions, self.shape)
+        """Make an untrained network for one fraction."""
+        if self.backbone == "bolt":
+            return BoltDenoiser(regions, self.shape)
+        return UnetDenoiser(regions, self.shape)
 
     @property
     def step(self) -> int:
-        """k, the step size after the last phase."""
+        """The size of a sampling step after the last phase: the paper's k."""
         return 2**self.phases
 
     @property
     def ends(self) -> tuple[int, ...]:
-        """Fraction f, from 0, serves the times above ends[f] up to ends[f + 1]."""
-        return (0, *self.cuts, T) if self.cuts else tuple(range(0, T + 1, T // self.fractions))
+        """The fractions' bounds. Fraction f, from 0, serves ends[f] < t ≤ ends[f + 1]."""
+        if self.cuts:
+            return (0, *self.cuts, T)
+        return tuple(range(0, T + 1, T // self.fractions))
 
     def fraction(self, t: int) -> int:
+        """Find the fraction, from 0, that serves time t."""
         return bisect_left(self.ends, t) - 1
 
 
@@ -54,15 +62,16 @@ class FractionalPrior:
     units: Units
     gaussian: GaussianPrior
     teachers: list[Network] = field(default_factory=list)  # undistilled, by fraction
-    students: list[Network] = field(default_factory=list)
+    students: list[Network] = field(default_factory=list)  # distilled, by fraction
     history: list[dict[str, Any]] = field(default_factory=list)  # a row per training stage
     _frozen: dict[int, FrozenDenoiser] = field(default_factory=dict, init=False, repr=False)
 
     def denoiser(self, network: Network, step: int) -> NetworkDenoiser:
+        """Wrap one of the networks as a denoiser for steps of this size."""
         return NetworkDenoiser(network, self.gaussian if self.design.gaussian_start else None, step)
 
     def denoise(self, x: Tensor, t: Time) -> Tensor:
-        """The distilled estimate of x₀ in one window, at one time for the batch."""
+        """Estimate x₀ with the distilled network, from windows x that share one time t."""
         fraction = self.design.fraction(int(t))
         if fraction not in self._frozen:
             student = self.denoiser(self.students[fraction], self.design.step)
@@ -81,16 +90,18 @@ class FractionalPrior:
 
     @staticmethod
     def is_in(record: store.Record) -> bool:
+        """Whether a method's record holds a fractional prior."""
         return "design" in record.settings
 
     @classmethod
     def from_record(cls, record: store.Record, hardware: Hardware) -> "FractionalPrior":
-        settings, tensors = record.settings, record.tensors
+        settings = record.settings
+        tensors = record.tensors
         shape = BoltShape.from_settings(settings["design"]["shape"])
         cuts = tuple(settings["design"].get("cuts", ()))
         design = PriorDesign(**settings["design"] | {"shape": shape, "cuts": cuts})
 
-        def networks(role: str) -> list[Network]:
+        def load_networks(role: str) -> list[Network]:
             with torch.device("meta"):
                 empty = [design.network(len(tensors["mean"])) for _ in range(settings["trained"])]
             for f, network in enumerate(empty):
@@ -102,7 +113,7 @@ class FractionalPrior:
             hardware,
             Units.from_tensors(tensors),
             GaussianPrior(tensors["modes"].to(hardware.device), tensors["variances"]),
-            networks("teacher"),
-            networks("student" if design.phases else "teacher"),
+            load_networks("teacher"),
+            load_networks("student" if design.phases else "teacher"),
             settings["history"],
         )

@@ -1,6 +1,7 @@
-"""Training the fractional prior (Eq. 6) and distilling it in phases (Eqs. 7, 8)."""
+"""Training the fractional prior and distilling it in phases (Eqs. 6 to 8 of the DreaMR paper)."""
 
 import copy
+import math
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import pairwise
@@ -23,29 +24,34 @@ from counterbold.runtime.seeds import seeded
 from counterbold.runtime.sharding import shard
 from counterbold.runtime.trainer import Stage, Trainer
 
-CLIP = 6.0
+CLIP = 6.0  # of training inputs, in standard units
 BATCH = 8
 VALIDATION_BATCHES = 6
-ROUNDING = 1e-9  # what distillation finds when the Gaussian, already exact, is all there is
+ROUNDING = 1e-9  # an error this small means that the Gaussian is all there is to distil
 PHASE_COST = 5 / 3  # of a distillation step, which also runs the teacher twice
 
 
 @dataclass(frozen=True)
 class PriorRecipe:
+    """How long and how fast to train each teacher, and each phase of its distillation."""
+
     teacher_steps: int
     teacher_rate: float
     phase_steps: int
     phase_rate: float
-    anneal: bool
-    patience: int | None
-    loss: str = "v"  # L1 on v, or the squared error of the "noise"
+    anneal: bool  # warm the rate up, and then let it fall to 0
+    patience: int | None  # validations without a gain before a stage stops
+    loss: str = "v"  # L1 on v, or the squared_error error of the "noise"
 
     def rate(self, peak: float, done: float) -> float:
-        return peak * min(1, 0.1 + 20 * done) * (1 - done) if self.anneal else peak
+        """Give the learning rate once the share `done` of a stage is over."""
+        if not self.anneal:
+            return peak
+        return peak * min(1, 0.1 + 20 * done) * (1 - done)
 
 
 @dataclass(frozen=True)
-class Pieces:
+class CohortWindows:
     """The windows of a cohort, in standard units. Can be passed over more than once."""
 
     cohort: Cohort
@@ -61,15 +67,17 @@ class Pieces:
 
 
 def untrained_prior(train: Cohort, design: PriorDesign, hardware: Hardware) -> FractionalPrior:
-    """The units and the Gaussian, which need no optimiser."""
+    """Fit the parts of a prior that need no optimiser: the units and the Gaussian."""
     units = Units.of(train)
     frames = min(design.window, max(scan.frames for scan in train))
-    gaussian = GaussianPrior.fit(Pieces(train, frames, units), frames, hardware.device)
+    gaussian = GaussianPrior.fit(CohortWindows(train, frames, units), frames, hardware.device)
     return FractionalPrior(design, hardware, units, gaussian)
 
 
 @dataclass(frozen=True)
 class PriorTraining:
+    """Trains a prior's networks, one fraction at a time."""
+
     prior: FractionalPrior
     recipe: PriorRecipe
     train: Cohort
@@ -84,19 +92,28 @@ class PriorTraining:
             self.prior.students.append(student)
 
     def fraction(self, fraction: int, t: int) -> tuple[Network, Network]:
-        """The teacher and the student of one of those; they depend on no other fraction."""
-        prior, recipe, device = self.prior, self.recipe, self.trainer.hardware.device
-        design, phase_cost = prior.design, PHASE_COST * recipe.phase_steps
-        total = (design.fraction(t) + 1) * (recipe.teacher_steps + design.phases * phase_cost)
-        phases = [0, design.phases] if design.direct and design.phases else range(design.phases + 1)
+        """Train one fraction's teacher and its student. They depend on no other fraction.
+
+        t: the highest time that is needed, which decides how the time budget is shared.
+        """
+        recipe = self.recipe
+        design = self.prior.design
+        device = self.trainer.hardware.device
+        phase_cost = PHASE_COST * recipe.phase_steps
+        total_cost = (design.fraction(t) + 1) * (recipe.teacher_steps + design.phases * phase_cost)
+        phases = list(range(design.phases + 1))
+        if design.direct and design.phases:
+            phases = [0, design.phases]
         with seeded(device, self.trainer.options.seed, "denoiser", fraction):
-            first = network = design.network(len(prior.units.mean)).to(device)
-        self._fit(network, None, fraction, 0, 1, recipe.teacher_steps / total)
-        for last, phase in pairwise(phases):
-            teacher, network = prior.denoiser(network, 2**last), copy.deepcopy(network)
-            share = (phase - last) * phase_cost / total
-            self._fit(network, teacher, fraction, phase, 2 ** (phase - last), share)
-        return first, network
+            undistilled = design.network(len(self.prior.units.mean)).to(device)
+        self._fit(undistilled, None, fraction, 0, 1, recipe.teacher_steps / total_cost)
+        student = undistilled
+        for previous, phase in pairwise(phases):
+            teacher = self.prior.denoiser(student, 2**previous)
+            student = copy.deepcopy(student)
+            share = (phase - previous) * phase_cost / total_cost
+            self._fit(student, teacher, fraction, phase, 2 ** (phase - previous), share)
+        return undistilled, student
 
     def _fit(
         self,
@@ -104,45 +121,59 @@ class PriorTraining:
         teacher: Denoiser | None,
         fraction: int,
         phase: int,
-        parts: int,
+        teacher_calls: int,
         budget_share: float,
     ) -> None:
-        """Teach `network` the clean signal, or what its teacher does in `parts` steps."""
-        recipe, ends, step = self.recipe, self.prior.design.ends, 2**phase
+        """Teach `network` the clean signal, or to do in one step what takes `teacher_calls`."""
+        recipe = self.recipe
+        ends = self.prior.design.ends
+        step = 2**phase
         student = self.prior.denoiser(network, step)
         times = torch.arange(ends[fraction] + step, ends[fraction + 1] + 1, step)
 
-        def misses(denoise: Denoiser, cohort: Cohort) -> tuple[Tensor, Tensor]:
+        def residuals(denoise: Denoiser, cohort: Cohort) -> tuple[Tensor, Tensor]:
             """Errors in x₀ on a random batch, zero in missing regions, and the batch's σ."""
             scans = [cohort[i] for i in torch.randint(len(cohort), (BATCH,)).tolist()]
-            clean, present = self._crops(scans)
+            clean, is_measured = self._crops(scans)
             spread_evenly = (torch.arange(BATCH) + torch.rand(())) / BATCH
             t = times[(spread_evenly * len(times)).long().clamp(max=len(times) - 1)]
             x = diffuse(clean, torch.randn(clean.shape).to(clean), t)
-            x, t, clean, present = shard(x, t, clean, present)
+            x, t, clean, is_measured = shard(x, t, clean, is_measured)
             with torch.no_grad():
-                goal = distillation_target(teacher, x, t, step, parts) if teacher else clean
-            return (denoise(x, t) - goal) * present, noise_levels(t, x)[1]
+                goal = distillation_target(teacher, x, t, step, teacher_calls) if teacher else clean
+            return (denoise(x, t) - goal) * is_measured, noise_levels(t, x)[1]
 
-        def squared(miss: Tensor, sigma: Tensor) -> Tensor:
-            """Of the noise if that is what is trained, else of x₀."""
-            return (miss.square() * (1 / sigma**2 - 1 if recipe.loss == "noise" else 1)).mean()
+        def squared_error(residual: Tensor, sigma: Tensor) -> Tensor:
+            """Measure it on the noise if that is what is trained, and else on x₀."""
+            if recipe.loss == "noise":
+                return (residual.square() * (1 / sigma**2 - 1)).mean()
+            return residual.square().mean()
 
         def loss() -> Tensor:
-            miss, sigma = misses(student, self.train)
-            return squared(miss, sigma) if recipe.loss == "noise" else (miss / sigma).abs().mean()
+            residual, sigma = residuals(student, self.train)
+            if recipe.loss == "noise":
+                return squared_error(residual, sigma)
+            return (residual / sigma).abs().mean()
 
         def error(denoise: Denoiser = student) -> float:
-            count = VALIDATION_BATCHES if parts <= 2 else 1
-            return fmean(float(squared(*misses(denoise, self.validation))) for _ in range(count))
+            count = VALIDATION_BATCHES if teacher_calls <= 2 else 1
+            batches = (residuals(denoise, self.validation) for _ in range(count))
+            return fmean(float(squared_error(*batch)) for batch in batches)
 
-        peak = recipe.phase_rate if phase else recipe.teacher_rate
+        name = f"Prior, fraction {fraction + 1}"
+        if phase == 0:
+            peak = recipe.teacher_rate
+            steps = recipe.teacher_steps
+        else:
+            name += f", distillation {phase}"
+            peak = recipe.phase_rate
+            steps = recipe.phase_steps * int(math.log2(teacher_calls))
         stage = Stage(
-            name=f"Prior, fraction {fraction + 1}" + (f", distillation {phase}" if phase else ""),
+            name=name,
             model=network,
             width=network.shape.width,
             loss=loss,
-            steps=recipe.phase_steps * (parts.bit_length() - 1) if phase else recipe.teacher_steps,
+            steps=steps,
             rate=lambda done: recipe.rate(peak, done),
             error=error,
             patience=recipe.patience,
@@ -150,16 +181,15 @@ class PriorTraining:
             budget_share=budget_share,
         )
         row = {"fraction": fraction + 1, "phase": phase, **asdict(self.trainer.run(stage))}
-        if not phase and row["step"]:
+        if phase == 0 and row["step"]:
             with self.trainer.validating(stage):
                 row["gaussian_error"] = error(self.prior.gaussian.denoise)
         self.prior.history.append(row)
 
     def _crops(self, scans: list[Scan]) -> tuple[Tensor, Tensor]:
-        """A batch in standard units, and its measured regions (batch, 1, regions)."""
+        """Crop a batch in standard units, and mark its measured regions (batch, 1, regions)."""
         device = self.trainer.hardware.device
-        present = torch.tensor(np.stack([~scan.missing for scan in scans]), device=device)[:, None]
-        crops = self.prior.units.standardize(
-            random_crops(scans, self.prior.design.window).to(device)
-        )
-        return crops.clamp(-CLIP, CLIP) * present, present
+        is_measured = torch.tensor(np.stack([~scan.missing for scan in scans]), device=device)
+        is_measured = is_measured[:, None]
+        x = random_crops(scans, self.prior.design.window).to(device)
+        return self.prior.units.standardize(x, is_measured).clamp(-CLIP, CLIP), is_measured

@@ -28,8 +28,17 @@ PAPER_SHAPE = BoltShape(800, heads=40, head_size=20, window=50, stride=40, keys=
 
 @dataclass(frozen=True)
 class PriorSettings:
-    window: int | None = None  # frames that the denoiser sees at once
-    gaussian_start: bool | None = None  # on, except in the paper preset
+    """The options that every diffusion method has.
+
+    Attributes:
+        window: The frames that the denoiser sees at once. By default 128, or 600 in the paper
+            preset if every scan is that long.
+        gaussian_start: Whether the denoiser is a Gaussian one plus a network that learns the
+            remainder. By default it is, except in the paper preset.
+    """
+
+    window: int | None = None
+    gaussian_start: bool | None = None
 
     def __post_init__(self) -> None:
         if self.window is not None and self.window < 8:
@@ -42,15 +51,21 @@ class PriorSettings:
 
     @property
     def highest_time(self) -> int:
+        """The noisiest time that sampling needs a denoiser for."""
         return T
 
 
 @dataclass(frozen=True)
 class ChainSettings(PriorSettings):
-    """Of the methods that take many small steps with one undistilled U-Net."""
+    """The options of a `Chain`, besides those of `PriorSettings`.
 
-    steps: int = 200  # that the linear schedule is subsampled to
-    tau: int = 100  # the step that sampling starts from
+    Attributes:
+        steps: The number of steps that DDPM's linear schedule is cut into.
+        tau: The step that sampling starts from. A higher one adds more noise.
+    """
+
+    steps: int = 200
+    tau: int = 100
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,51 +74,67 @@ class ChainSettings(PriorSettings):
 
     @property
     def times(self) -> list[int]:
-        """Of the steps 0 to τ."""
+        """The prior's times that have the same noise as the steps 0 to tau."""
         return linear_times(self.steps, self.tau)
 
 
+def _compact_shape(regions: int, gaussian_start: bool) -> BoltShape:
+    width = 128
+    if not gaussian_start:
+        # On its own, a network must carry every region's noise from its input to its output.
+        width = max(width, 32 * math.ceil(1.25 * regions / 32))
+    return BoltShape(width, heads=4, head_size=32, window=50, stride=40, keys=(90, 50))
+
+
 class Diffusion(Method):
+    """A method that regenerates a series with a diffusion prior. Write `recipe` and `sample`."""
+
     kinds = ("series",)
     needs_gradients = True
 
     prior: FractionalPrior
-    second: GuidanceClassifier | None = None
-    preset: str | None = None
+    guidance_classifier: GuidanceClassifier | None = None
+    preset: str | None = None  # None until there is a prior
 
     @property
-    def second_up_to(self) -> int | None:
-        """The noise to train a second classifier on; 0 for an adversarial one, None for none."""
+    def guidance_noise(self) -> int | None:
+        """The highest time at which a second classifier learns to guide, or None if none is used.
+
+        At 0 it sees no noise, and is trained adversarially.
+        """
         return None
 
     @abstractmethod
     def recipe(self, train: Cohort) -> PriorRecipe:
-        """For its prior."""
+        """Say how to train the prior on these scans."""
 
     def take_prior(self, record: store.Record, hardware: Hardware) -> None:
         self.restore(record, hardware)
-        self.second = None
+        self.guidance_classifier = None
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         self.classifier = classifier
         self._training(train, validation, trainer).extend_to(self.settings.highest_time)
-        self._train_second(train, classifier, trainer)
+        self._train_guidance_classifier(train, classifier, trainer)
 
     @property
     def parts(self) -> int:
-        return len(self._lacking) + (self.second_up_to is not None)
+        if self.guidance_noise is None:
+            return len(self._missing_fractions)
+        return len(self._missing_fractions) + 1
 
     def train_part(
         self, part: int, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer
     ) -> None:
-        lacking, training = self._lacking, self._training(train, validation, trainer)
-        if part < len(lacking):
-            training.fraction(lacking[part], self.settings.highest_time)
+        missing = self._missing_fractions
+        training = self._training(train, validation, trainer)
+        if part < len(missing):
+            training.fraction(missing[part], self.settings.highest_time)
         else:
-            self._train_second(train, classifier, trainer)
+            self._train_guidance_classifier(train, classifier, trainer)
 
     @property
-    def _lacking(self) -> range:
+    def _missing_fractions(self) -> range:
         """The fractions that sampling needs, and that no saved prior has."""
         design = PriorDesign(PAPER_SHAPE, 0, gaussian_start=False, **self.settings.design)
         saved = len(self.prior.students) if self.preset else 0
@@ -116,32 +147,35 @@ class Diffusion(Method):
             self.units = self.prior.units
         return PriorTraining(self.prior, self.recipe(train), train, validation, trainer)
 
-    def _train_second(self, train: Cohort, classifier: Model, trainer: Trainer) -> None:
-        if (up_to := self.second_up_to) is not None:
-            labels, count = classes_of(train, classifier), len(classifier.classes)
-            self.second = GuidanceClassifier.trained(
-                self.prior, train, labels, count, up_to, trainer
+    def _train_guidance_classifier(
+        self, train: Cohort, classifier: Model, trainer: Trainer
+    ) -> None:
+        up_to = self.guidance_noise
+        if up_to is not None:
+            labels = classes_of(train, classifier)
+            self.guidance_classifier = GuidanceClassifier.fit(
+                self.prior, train, labels, len(classifier.classes), up_to, trainer
             )
 
     def _design(self, train: Cohort) -> PriorDesign:
-        settings, paper = self.settings, self.preset == "paper"
-        gaussian_start = not paper if settings.gaussian_start is None else settings.gaussian_start
-        long_scans = min(scan.frames for scan in train) >= 600
-        window = settings.window or (600 if paper and long_scans else 128)
-        # On its own, a network must carry every region's noise from its input to its output.
-        width = 128 if gaussian_start else max(128, 32 * math.ceil(1.25 * len(train.regions) / 32))
-        compact = BoltShape(width, heads=4, head_size=32, window=50, stride=40, keys=(90, 50))
+        settings = self.settings
+        gaussian_start = settings.gaussian_start
+        if gaussian_start is None:
+            gaussian_start = self.preset != "paper"
+        if self.preset == "paper":
+            shape = PAPER_SHAPE
+            window = 600 if min(scan.frames for scan in train) >= 600 else 128
+        else:
+            shape = _compact_shape(len(train.regions), gaussian_start)
+            window = 128
         return PriorDesign(
-            PAPER_SHAPE if paper else compact,
-            window,
-            gaussian_start=gaussian_start,
-            **settings.design,
+            shape, settings.window or window, gaussian_start=gaussian_start, **settings.design
         )
 
     def edit(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        """A noised series is not z-scored, so only the finished sample is."""
+        """Sample without keeping regions z-scored, since a noised series is not."""
         return self.sample(replace(space, standardized=False), target, strength, generators)
 
     @abstractmethod
@@ -150,12 +184,16 @@ class Diffusion(Method):
     ) -> Tensor:
         """Regenerate the space's scans under the model's guidance, and return their arrays."""
 
-    def denoiser(self, space: EditSpace, inner: Denoiser | None = None) -> Denoiser:
-        """Of whole scans, through windows. What is not free replaces the estimate."""
+    def denoiser(self, space: EditSpace, of_window: Denoiser | None = None) -> Denoiser:
+        """Make a denoiser of whole scans, whose estimate keeps the entries that are not free.
+
+        of_window: the denoiser to apply to each window; by default, the prior's.
+        """
+        denoise_window = of_window or self.prior.denoise
 
         def denoise(noisy: Tensor, t: Time) -> Tensor:
             pieces = in_batches(
-                lambda batch: (inner or self.prior.denoise)(batch, t),
+                lambda batch: denoise_window(batch, t),
                 self.prior.hardware.batch_frames,
                 cut_windows(noisy, self.window),
             )
@@ -165,6 +203,7 @@ class Diffusion(Method):
 
     @property
     def window(self) -> int:
+        """The frames that the denoiser sees at once."""
         return self.settings.window or self.prior.design.window
 
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
@@ -172,18 +211,21 @@ class Diffusion(Method):
 
     def to_record(self) -> store.Record:
         record = self.prior.to_record()
-        second = store.nest("second", self.second.state_dict()) if self.second else {}
-        return store.Record(record.settings | {"preset": self.preset}, record.tensors | second)
+        tensors = record.tensors
+        if self.guidance_classifier:
+            tensors = tensors | store.nest("second", self.guidance_classifier.state_dict())
+        return store.Record(record.settings | {"preset": self.preset}, tensors)
 
     def restore(self, record: store.Record, hardware: Hardware) -> None:
         self.preset = record.settings["preset"]
         self.prior = FractionalPrior.from_record(record, hardware)
         self.units = self.prior.units
-        self.second = GuidanceClassifier.stored_in(record, hardware.device)
-        wanted = self.settings.design | {"gaussian_start": self.settings.gaussian_start}
-        for name, asked in wanted.items():
-            if asked is not None and asked != (saved := getattr(self.prior.design, name)):
-                raise InputError(f"The saved prior has {name}={saved}, not {asked}.")
+        self.guidance_classifier = GuidanceClassifier.from_record(record, hardware.device)
+        design = self.settings.design | {"gaussian_start": self.settings.gaussian_start}
+        for name, requested in design.items():
+            saved = getattr(self.prior.design, name)
+            if requested is not None and requested != saved:
+                raise InputError(f"The saved prior has {name}={saved}, not {requested}.")
 
     def describe(self) -> dict[str, Any]:
         design = self.prior.design
@@ -196,14 +238,24 @@ class Diffusion(Method):
         }
 
     def compact_recipe(self) -> PriorRecipe:
+        """Give the compact preset's recipe for the prior."""
         # With the Gaussian start there may be nothing left to learn, so a stage may end early.
         patience = 3 if self.prior.design.gaussian_start else None
-        return PriorRecipe(1500, 2e-3, 150, 5e-4, anneal=True, patience=patience)
+        return PriorRecipe(
+            teacher_steps=1500,
+            teacher_rate=2e-3,
+            phase_steps=150,
+            phase_rate=5e-4,
+            anneal=True,
+            patience=patience,
+        )
 
 
 class Chain(Diffusion):
-    epochs: ClassVar[int] = 200  # of the paper preset, as is the rate
-    rate: ClassVar[float] = 5e-5
+    """A diffusion method that takes many small steps with one undistilled U-Net."""
+
+    epochs: ClassVar[int] = 200  # in the paper preset
+    rate: ClassVar[float] = 5e-5  # in the paper preset
 
     def recipe(self, train: Cohort) -> PriorRecipe:
         if self.preset == "paper":

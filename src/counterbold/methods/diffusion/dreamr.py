@@ -43,47 +43,65 @@ CHOICES = {
 
 @dataclass(frozen=True)
 class DreamrSettings(PriorSettings):
-    delta_t: int = 512  # ΔT: how far the scan is noised, of 1024
+    """The options of DreaMR, besides those of `PriorSettings`. The last five are ablations.
+
+    Attributes:
+        delta_t: ΔT, the time that the scan is noised to, out of 1024.
+        fractions: F, the parts of the diffusion process that each get their own denoiser.
+        phases: P, the phases of distillation. Sampling takes steps of 2^P.
+        refresh: Take a new gradient in each "fraction" (Algorithm 1) or at each "step".
+        guide: Show the classifier the whole "scan" or each "window". By default the scan,
+            except in the paper preset.
+        backbone: The denoiser's network, "bolt" or "unet".
+        estimate: Take the gradient at a "nested" unguided sample, at the denoiser's "one_shot"
+            estimate, or from a second classifier that is trained on "noisy" scans.
+        distillation: Double the step in "phases", or go "direct" to the last step size.
+        start: Start from the scan plus "noise", or from its DDIM "inversion".
+        cuts: The times between unequal fractions, such as "128/256/512", in place of `fractions`.
+    """
+
+    delta_t: int = 512
     fractions: int = 4
     phases: int = 7
-    refresh: str = "fraction"  # a new gradient per "fraction" (Algorithm 1) or per "step"
-    guide: str | None = None  # the whole "scan", or each "window" (the paper preset)
+    refresh: str = "fraction"
+    guide: str | None = None
     backbone: str = "bolt"
-    estimate: str = "nested"  # where the gradient is taken; "noisy" trains a classifier for that
-    distillation: str = "phases"  # or "direct", to the last step size at once
-    start: str = "noise"  # or DDIM "inversion"
-    cuts: str | int | None = None  # between unequal fractions, such as "128/256/512"
+    estimate: str = "nested"
+    distillation: str = "phases"
+    start: str = "noise"
+    cuts: str | int | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
         for name, choices in CHOICES.items():
             require_choice(name, getattr(self, name), choices)
         step = 2**self.phases
-        if (
-            self.fractions < 1
-            or self.phases < 0
-            or T % (step * (1 if self.cuts else self.fractions))
-        ):
+        divisor = step if self.cuts else step * self.fractions
+        if self.fractions < 1 or self.phases < 0 or T % divisor:
             raise InputError(
                 f"fractions × 2^phases must divide {T}; got {self.fractions} × 2^{self.phases}."
             )
         if not 0 < self.delta_t < T or self.delta_t % step:
             raise InputError(f"delta_t must be a multiple of {step} below {T}, not {self.delta_t}.")
-        if self.cuts and (
-            not re.fullmatch(r"\d+(/\d+)*", str(self.cuts))
-            or any(a >= b or b % step for a, b in pairwise((0, *self.design["cuts"], T)))
-        ):
+        if self.cuts and not self._has_valid_cuts(step):
             raise InputError(f"cuts are rising multiples of {step} below {T}, unlike {self.cuts}.")
+
+    def _has_valid_cuts(self, step: int) -> bool:
+        if not re.fullmatch(r"\d+(/\d+)*", str(self.cuts)):
+            return False
+        ends = (0, *self.design["cuts"], T)
+        return all(low < high and high % step == 0 for low, high in pairwise(ends))
 
     @property
     def design(self) -> dict[str, Any]:
         cuts = tuple(map(int, str(self.cuts).split("/"))) if self.cuts else ()
-        shape = {
+        return {
             "fractions": len(cuts) + 1 if cuts else self.fractions,
             "cuts": cuts,
             "phases": self.phases,
+            "backbone": self.backbone,
+            "direct": self.distillation == "direct",
         }
-        return shape | {"backbone": self.backbone, "direct": self.distillation == "direct"}
 
     @property
     def highest_time(self) -> int:
@@ -91,7 +109,7 @@ class DreamrSettings(PriorSettings):
 
 
 def guidance_scale(t: int, u: int) -> float:
-    """γ / s in Eq. 15."""
+    """Compute γ / s of Eq. 15: the gradient's weight at strength 1, in a step from t to u."""
     return float((SIGMA[t] / ALPHA[t]) ** 2 * (ALPHA[u] - ALPHA[t] * SIGMA[u] / SIGMA[t]))
 
 
@@ -104,7 +122,11 @@ def guided_sample(
     refresh_at: Container[int],
     strength: float,
 ) -> Tensor:
-    """Algorithm 1, from the noisy x at time `start`. guide: (x_t, t, x̂₀) -> G."""
+    """Run the paper's Algorithm 1: guided DDIM from the noisy x at time `start` down to 0.
+
+    guide: gives the gradient from x_t, t and the estimate of x₀. It is called at `start` and at
+    the times in `refresh_at`; the steps in between reuse its last answer.
+    """
     guidance = torch.zeros_like(x)
     for t in range(start, 0, -step):
         clean = denoise(x, t)
@@ -115,11 +137,16 @@ def guided_sample(
 
 
 def nested_estimate(denoise: Denoiser, x: Tensor, t: int, clean: Tensor, step: int) -> Tensor:
-    """x̄₀, by unguided sampling. Its first call is the guided step's, so that is made once."""
+    """Estimate x₀ by unguided sampling from x at time t.
+
+    clean: the denoiser's output at (x, t), which the guided step has computed already.
+    """
     return sample(denoise, ddim_step(x, clean, t, t - step), t - step, step)
 
 
 class Dreamr(Diffusion):
+    """Noise a scan, and regenerate it in a few guided steps with a distilled prior."""
+
     Settings = DreamrSettings
     description = (
         "DreaMR (Bedel and Çukur, 2023), which noises a scan and regenerates it with a distilled "
@@ -131,13 +158,20 @@ class Dreamr(Diffusion):
     settings: DreamrSettings
 
     @property
-    def second_up_to(self) -> int | None:
+    def guidance_noise(self) -> int | None:
         return self.settings.delta_t if self.settings.estimate == "noisy" else None
 
     def recipe(self, train: Cohort) -> PriorRecipe:
         if self.preset == "paper":
             epoch = math.ceil(len(train) / BATCH)
-            return PriorRecipe(100 * epoch, 2e-4, 10 * epoch, 2e-4, anneal=False, patience=None)
+            return PriorRecipe(
+                teacher_steps=100 * epoch,
+                teacher_rate=2e-4,
+                phase_steps=10 * epoch,
+                phase_rate=2e-4,
+                anneal=False,
+                patience=None,
+            )
         return self.compact_recipe()
 
     def sample(
@@ -160,22 +194,24 @@ class Dreamr(Diffusion):
     def _regenerate(
         self, space: EditSpace, noise: Tensor, target: Tensor, strength: float
     ) -> Tensor:
-        settings, design = self.settings, self.prior.design
-        denoise, start, step = self.denoiser(space), settings.delta_t, design.step
+        settings = self.settings
+        start = settings.delta_t
+        step = self.prior.design.step
+        denoise = self.denoiser(space)
 
         def guide(noisy: Tensor, t: int, clean: Tensor) -> Tensor:
-            if self.second:
-                return float(ALPHA[t]) * self.second.gradient(noisy, t, target) * space.free
+            if self.guidance_classifier:
+                gradient = self.guidance_classifier.gradient(noisy, t, target)
+                return float(ALPHA[t]) * gradient * space.free
             if settings.estimate == "nested":
                 clean = nested_estimate(denoise, noisy, t, clean, step)
             return space.gradient(partial(log_probability, target=target), space.constrain(clean))
 
-        refresh_at = design.ends if settings.refresh == "fraction" else range(T)
-        noisy = (
-            diffuse(space.start, noise, start)
-            if settings.start == "noise"
-            else invert(denoise, space.start, start, step)
-        )
+        refresh_at = self.prior.design.ends if settings.refresh == "fraction" else range(T)
+        if settings.start == "noise":
+            noisy = diffuse(space.start, noise, start)
+        else:
+            noisy = invert(denoise, space.start, start, step)
         return space.arrays(guided_sample(denoise, guide, noisy, start, step, refresh_at, strength))
 
     @property

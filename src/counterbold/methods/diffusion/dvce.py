@@ -18,44 +18,56 @@ from counterbold.runtime.seeds import noise_like
 
 @dataclass(frozen=True)
 class DvceSettings(ChainSettings):
-    c_c: float = 0.1  # of the classifier, at strength 1
-    c_d: float = 0.15  # of the distance
-    cone: float = 0.0  # θ in degrees; above 0, an adversarially trained classifier is added
+    """The options of DVCE, besides those of `ChainSettings`.
+
+    Attributes:
+        c_c: The weight of the classifier's normalised gradient, at strength 1.
+        c_d: The weight of the normalised gradient of the L1 distance from the scan.
+        cone: An angle in degrees. Above 0, a second classifier is trained adversarially, and the
+            gradient is turned by this angle towards that classifier's.
+    """
+
+    c_c: float = 0.1
+    c_d: float = 0.15
+    cone: float = 0.0
 
 
 def cone_projection(g: Tensor, robust: Tensor, degrees: float) -> Tensor:
     """Turn g by that angle towards the robust model's gradient, if they differ by more."""
-    u, r, theta = unit(g), unit(robust), math.radians(degrees)
+    u, r = unit(g), unit(robust)
+    theta = math.radians(degrees)
     turned = u + math.tan(theta) * unit(r - dot(r, u) * u)
     return torch.where(dot(r, u) < math.cos(theta), turned, u)
 
 
 class Dvce(Chain):
+    """Denoise step by step, pulled towards the target class and back towards the scan."""
+
     Settings = DvceSettings
     description = "DVCE (Augustin et al., 2022), a diffusion with normalised guidance"
     strength_grid = tuple(2.0**power for power in range(-3, 6))
     epochs = 100
 
     @property
-    def second_up_to(self) -> int | None:
+    def guidance_noise(self) -> int | None:
         return 0 if self.settings.cone else None
 
     def sample(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        settings, x = self.settings, space.x
+        settings = self.settings
         denoise = self.denoiser(space, self.prior.denoiser(self.prior.teachers[0], 1))
         score = partial(log_probability, target=target)
-        z = diffuse(space.start, noise_like(x, generators), settings.times[-1])
+        z = diffuse(space.start, noise_like(space.x, generators), settings.times[-1])
         for t, u in pairwise(settings.times[::-1]):
-            clean, back, *_ = torch.func.vjp(lambda noisy, t=t: denoise(noisy, t), z)
-            towards = back(space.gradient(score, clean))[0]
-            if self.second:
-                robust = back(self.second.gradient(clean, 0, target))[0]
+            clean, backpropagate, *_ = torch.func.vjp(lambda noisy, t=t: denoise(noisy, t), z)
+            towards = backpropagate(space.gradient(score, clean))[0]
+            if self.guidance_classifier:
+                robust = backpropagate(self.guidance_classifier.gradient(clean, 0, target))[0]
                 towards = cone_projection(towards, robust, settings.cone)
-            away, noise = back(soft_sign(clean - space.start))[0], estimate_noise(z, clean, t)
-            g = dot(noise, noise).sqrt() * (
-                strength * settings.c_c * unit(towards) - settings.c_d * unit(away)
-            )
-            z = ancestral_step(z, clean, t, u, noise_like(x, generators), g)
+            away = backpropagate(soft_sign(clean - space.start))[0]
+            direction = strength * settings.c_c * unit(towards) - settings.c_d * unit(away)
+            noise = estimate_noise(z, clean, t)
+            guidance = dot(noise, noise).sqrt() * direction
+            z = ancestral_step(z, clean, t, u, noise_like(space.x, generators), guidance)
         return space.arrays(z)

@@ -1,6 +1,6 @@
-"""A second classifier, for guidance only: trained on noised scans, or adversarially.
+"""A second classifier that only guides sampling, trained on noised or adversarial scans.
 
-It has the compact BolT's recipe, and a budget of its own.
+It is trained as the compact BolT classifier is, within a time budget of its own.
 """
 
 import torch
@@ -24,22 +24,24 @@ RADIUS = 0.05  # RMS of an adversarial step
 
 
 class GuidanceClassifier(BoltClassifier):
-    """Takes the prior's units, and the noise level as one more region."""
+    """A BolT that takes points in the prior's units, and the noise level as one more region."""
 
     def __init__(self, regions: int, classes: int) -> None:
         super().__init__(regions + 1, classes, RECIPE.shape)
 
     def logits(self, z: Tensor, t: Time) -> Tensor:
-        return self(torch.cat([z, noise_levels(t, z)[1].expand(len(z), z.shape[1], 1)], 2))
+        """Classify points z (batch, frames, regions) that are noised to time t."""
+        _, sigma = noise_levels(t, z)
+        return self(torch.cat([z, sigma.expand(len(z), z.shape[1], 1)], 2))
 
     def gradient(self, z: Tensor, t: Time, target: Tensor) -> Tensor:
-        """∇ log p(target | z, t)."""
+        """Compute ∇ log p(target | z, t)."""
         with torch.enable_grad():
             z = z.detach().requires_grad_()
             return torch.autograd.grad(log_probability(self.logits(z, t), target).sum(), z)[0]
 
     @classmethod
-    def trained(
+    def fit(
         cls,
         prior: FractionalPrior,
         train: Cohort,
@@ -48,7 +50,7 @@ class GuidanceClassifier(BoltClassifier):
         up_to: int,
         trainer: Trainer,
     ) -> "GuidanceClassifier":
-        """On scans noised up to that time or, if it is 0, on adversarial ones."""
+        """Train one on scans noised up to the time `up_to` or, if that is 0, adversarially."""
         device = trainer.hardware.device
         with seeded(device, trainer.options.seed, "second"):
             model = cls(len(prior.units.mean), classes).to(device)
@@ -56,12 +58,11 @@ class GuidanceClassifier(BoltClassifier):
         def loss() -> Tensor:
             rows = balanced_rows(labels, BATCH)
             x = random_crops([train[i] for i in rows.tolist()], CROP).to(device)
-            z, y = augment(
-                prior.units.standardize(x, x != 0), F.one_hot(labels[rows], classes).to(x)
-            )
+            one_hot = F.one_hot(labels[rows], classes).to(x)
+            z, y = augment(prior.units.standardize(x, x != 0), one_hot)
             t = torch.randint(up_to + 1, (BATCH,))
             z, t, y = shard(diffuse(z, torch.randn(z.shape).to(z), t), t, y)
-            if not up_to:
+            if up_to == 0:
                 z = z - RADIUS * z[0].numel() ** 0.5 * unit(model.gradient(z, t, y.argmax(1)))
             return F.cross_entropy(model.logits(z, t), y)
 
@@ -69,8 +70,10 @@ class GuidanceClassifier(BoltClassifier):
         return model
 
     @classmethod
-    def stored_in(cls, record: store.Record, device: torch.device) -> "GuidanceClassifier | None":
-        if not (weights := store.unnest("second", record.tensors)):
+    def from_record(cls, record: store.Record, device: torch.device) -> "GuidanceClassifier | None":
+        """Load the one that is stored in a method's record, if there is one."""
+        weights = store.unnest("second", record.tensors)
+        if not weights:
             return None
         with torch.device("meta"):
             model = cls(len(record.tensors["mean"]), len(weights["head.bias"]))

@@ -4,6 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any, ClassVar
 
 import torch
@@ -25,48 +26,74 @@ from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.trainer import Loss, Stage, Trainer
 
-COMPACT_STEPS, STARTING_BATCHES = 4000, 32
-PERCEIVED = 4  # scans of a batch that the classifier is asked about; it costs more than the rest
-COUNTS = ("width", "latent", "candidates", "steps", "styles", "directions", "kept", "references")
+COMPACT_STEPS = 4000
+STARTING_BATCHES = 32  # to fit an autoencoder's linear start to
+PERCEPTUAL_SCANS = 4  # of a batch; asking the classifier costs more than the rest of a step
+COUNTS = ("width", "latent", "candidates", "steps", "styles", "directions", "weights", "references")
+LEAST_VALUES = dict.fromkeys(COUNTS, 1) | {"window": 8}  # of the settings; otherwise 0
 Draw = Callable[[], tuple[EditSpace, Tensor]]  # a random batch of crops, and their classes
 
 
 @dataclass(frozen=True)
 class NetworkSettings:
-    window: int | None = None  # frames of a training crop
-    width: int | None = None  # of the hidden layers
+    """The options that every autoencoder and GAN here has. None leaves the choice to the preset.
+
+    Attributes:
+        window: The frames in a training crop.
+        width: The channels in the hidden layers.
+        rate: Adam's learning rate.
+    """
+
+    window: int | None = None
+    width: int | None = None
     rate: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            least = 8 if name == "window" else name in COUNTS
-            if value is not None and not least <= value < math.inf:
+            if value is not None and not LEAST_VALUES.get(name, 0) <= value < math.inf:
                 raise InputError(f"{name} cannot be {value}.")
 
 
 @dataclass(frozen=True)
 class Recipe:
-    epochs: int  # in the DreaMR paper, as are the next two
+    """How a method is trained. `epochs`, `rate` and `batch` are those of the DreaMR paper."""
+
+    epochs: int
     rate: float
     batch: int
     compact_rate: float
-    betas: tuple[float, float] = (0.9, 0.999)
+    betas: tuple[float, float] = (0.9, 0.999)  # Adam's
 
 
-def hidden_error(space: EditSpace, made: Tensor, with_kl: bool = False) -> Tensor:
-    """L1 between the classifier's hidden features, relative to their size; and KL of its output."""
-    rows = torch.arange(min(PERCEIVED, len(made)), device=made.device)
+def learning_rate(peak: float, preset: str, done: float) -> float:
+    """Keep the paper preset's rate constant; let the compact one fall to 0 in the second half."""
+    if preset == "paper":
+        return peak
+    return peak * min(1, 2 * (1 - done))
+
+
+def perceptual_error(space: EditSpace, decoded: Tensor, with_kl: bool = False) -> Tensor:
+    """Compare the classifier's hidden features of decoded points with those of the scans, by L1.
+
+    The error is relative to the features' size. with_kl: add the KL divergence of its outputs.
+    """
+    rows = torch.arange(min(PERCEPTUAL_SCANS, len(decoded)), device=decoded.device)
     space = space[rows]
-    wanted, original = space.model.with_hidden(space.x)
+    real_logits, real_hidden = space.model.with_hidden(space.x)
 
     def loss(logits: Tensor, hidden: Tensor) -> Tensor:
-        kl = F.kl_div(logits.log_softmax(1), wanted.softmax(1), reduction="batchmean")
-        return F.l1_loss(hidden, original) / original.abs().mean().clamp(min=1e-12) + with_kl * kl
+        error = F.l1_loss(hidden, real_hidden) / real_hidden.abs().mean().clamp(min=1e-12)
+        if not with_kl:
+            return error
+        kl = F.kl_div(logits.log_softmax(1), real_logits.softmax(1), reduction="batchmean")
+        return error + kl
 
-    return space.model.input_loss(loss, space.arrays(made[rows]), hidden=True)
+    return space.model.input_loss(loss, space.arrays(decoded[rows]), hidden=True)
 
 
 class GenerativeMethod(Method):
+    """A method that trains networks on crops of series. Write `build`, `losses` and `edit`."""
+
     kinds = ("series",)
     needs_gradients = True
     parts = 1
@@ -77,51 +104,57 @@ class GenerativeMethod(Method):
 
     @abstractmethod
     def build(self) -> dict[str, nn.Module]:
-        """The networks, from `plan`."""
+        """Make the untrained networks, by name, at the sizes in `plan`."""
 
     @abstractmethod
     def losses(self, draw: Draw, trainer: Trainer) -> Sequence[Loss]:
-        """They take turns."""
+        """List the losses, which take one training step each in turn."""
 
     def classes(self, cohort: Cohort) -> Tensor:
-        """(scans,): what the networks are conditioned on."""
+        """Give the classes (scans,) that the networks are conditioned on."""
         return classes_of(cohort, self.classifier)
 
     def error(self, draw: Draw) -> Callable[[], float] | None:
-        """On validation scans, if the best weights can be told by one."""
+        """Give the validation error that picks the best weights, or None to keep the last."""
         return None
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
-        self.classifier, self.units = classifier, Units.of(train)
+        self.classifier = classifier
+        self.units = Units.of(train)
         preset = trainer.preset(train.total_frames)
-        paper, recipe, regions = preset == "paper", self.recipe, len(train.regions)
+        recipe = self.recipe
+        if preset == "paper":
+            width = max(512, len(train.regions))
+            peak_rate = recipe.rate
+            updates = recipe.epochs * math.ceil(len(train) / recipe.batch)
+        else:
+            width = 128
+            peak_rate = recipe.compact_rate
+            updates = COMPACT_STEPS
         self.plan = {
             "preset": preset,
-            "regions": regions,
+            "regions": len(train.regions),
             "classes": len(classifier.classes),
             "frames": crop_length(train, self.settings.window, classifier),
-            "width": self.settings.width or max(512 if paper else 128, regions * paper),
+            "width": self.settings.width or width,
         }
         with seeded(trainer.hardware.device, trainer.options.seed, "networks"):
             self.networks = nn.ModuleDict(self.build()).to(trainer.hardware.device)
-            draw = self._drawing(train, trainer)
+            draw = self._batches_of(train, trainer)
             for network in self.networks.values():
-                if isinstance(network, Autoencoder) and not paper:
-                    network.start_from(
-                        torch.cat([draw()[0].start for _ in range(STARTING_BATCHES)])
-                    )
+                if isinstance(network, Autoencoder) and preset != "paper":
+                    batches = [draw() for _ in range(STARTING_BATCHES)]
+                    network.start_from(torch.cat([space.start for space, _ in batches]))
         turns = self.losses(draw, trainer)
-        peak = self.settings.rate or (recipe.rate if paper else recipe.compact_rate)
-        updates = recipe.epochs * math.ceil(len(train) / recipe.batch) if paper else COMPACT_STEPS
         stage = Stage(
-            "Networks",
-            self.networks,
-            3 * self.plan["width"],  # of the matrices that its convolutions amount to
-            turns,
-            updates * min(2, len(turns)),
-            lambda done: peak * (1 if paper else min(1, 2 * (1 - done))),
-            lambda weights: torch.optim.Adam(weights, betas=recipe.betas, fused=True),
-            error=self.error(self._drawing(validation, trainer)),
+            name="Networks",
+            model=self.networks,
+            width=3 * self.plan["width"],  # as a matrix, a kernel is 3 times as wide
+            loss=turns,
+            steps=updates * min(2, len(turns)),  # a GAN's update is a step of each network
+            rate=partial(learning_rate, self.settings.rate or peak_rate, preset),
+            optimizer=partial(torch.optim.Adam, betas=recipe.betas, fused=True),
+            error=self.error(self._batches_of(validation, trainer)),
         )
         history = trainer.run(stage)
         self.plan |= {
@@ -130,8 +163,9 @@ class GenerativeMethod(Method):
             "curves": history.mean_curves(),
         }
 
-    def _drawing(self, cohort: Cohort, trainer: Trainer) -> Draw:
-        classes, device = self.classes(cohort), trainer.hardware.device
+    def _batches_of(self, cohort: Cohort, trainer: Trainer) -> Draw:
+        classes = self.classes(cohort)
+        device = trainer.hardware.device
 
         def draw() -> tuple[EditSpace, Tensor]:
             rows = balanced_rows(classes, self.recipe.batch)
@@ -146,29 +180,32 @@ class GenerativeMethod(Method):
 
         return draw
 
-    def critic(self) -> Critic:
+    def build_critic(self) -> Critic:
+        """Make the network that tells real crops from generated ones, and names their class."""
         widths = (self.plan["width"],) * min(4, int(math.log2(self.plan["frames"])))
         shape = GanShape((), 0, widths, residual=False, conditional=False, bounded=False)
         return Critic(self.plan["regions"], self.plan["classes"], (False, True), shape, None)
 
-    def judged(self, z: Tensor) -> tuple[Tensor, Tensor]:
-        """The critic's score (batch,) and class logits."""
+    def criticise(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the critic's score of realness (batch,) and its class logits for points z."""
         scores, logits = self.networks["critic"](z.mT[:, :, None])
         return scores.mean((1, 2, 3)), logits
 
     def to_record(self) -> store.Record:
-        kept = {k: x for k, x in self.networks.state_dict().items() if not k.startswith("critic.")}
-        return store.Record(self.plan, self.units.tensors() | store.nest("networks", kept))
+        state = self.networks.state_dict()
+        weights = {name: x for name, x in state.items() if not name.startswith("critic.")}
+        return store.Record(self.plan, self.units.tensors() | store.nest("networks", weights))
 
     def restore(self, record: store.Record, hardware: Hardware) -> None:
-        self.plan, self.units = record.settings, Units.from_tensors(record.tensors)
+        self.plan = record.settings
+        self.units = Units.from_tensors(record.tensors)
         with seeded(hardware.device):
-            self.networks = nn.ModuleDict(
-                {k: own for k, own in self.build().items() if k != "critic"}
-            )
+            networks = self.build()
+        networks.pop("critic", None)
+        self.networks = nn.ModuleDict(networks)
         self.networks.load_state_dict(store.unnest("networks", record.tensors))
         self.networks.to(hardware.device).eval().requires_grad_(False)
 
     def describe(self) -> dict[str, Any]:
-        known = ("preset", "width", "trained_steps", "kept_step", "curves")
-        return asdict(self.settings) | {name: self.plan[name] for name in known}
+        names = ("preset", "width", "trained_steps", "kept_step", "curves")
+        return asdict(self.settings) | {name: self.plan[name] for name in names}

@@ -1,13 +1,14 @@
-"""CAG, the counterfactual activation generator (Matsui et al., 2022): one StarGAN for all classes,
-with the explained classifier among its losses."""
+"""CAG, the counterfactual activation generator (Matsui et al., 2022).
+
+One StarGAN serves all classes, and the explained classifier is among its losses.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,34 +17,51 @@ from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.kinds.constraints import SameMoments
-from counterbold.data.units import Units, unit_range
+from counterbold.data.units import Units
 from counterbold.data.windows import balanced_rows
 from counterbold.errors import InputError
 from counterbold.methods.base import Generators, Method, classes_of
+from counterbold.methods.generative.base import learning_rate
+from counterbold.methods.generative.cag_layouts import LAYOUTS, Layout
 from counterbold.methods.generative.cag_losses import Batch, Weights, critic_loss, generator_loss
-from counterbold.methods.generative.crops import crop_length, crops
 from counterbold.methods.space import EditSpace
-from counterbold.networks.stargan import Critic, GanShape, Generator
+from counterbold.networks.stargan import Critic, Generator
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.sharding import shard
 from counterbold.runtime.trainer import Stage, Trainer
 
-FRAMES_PER_MAP = 200  # a map's worth in choosing the preset
+LEAST_VALUES = {"window": 8, "batch": 2, "updates": 1, "critic_steps": 1}  # otherwise 0
 
 
 @dataclass(frozen=True)
 class CagSettings:
-    """None takes the preset's value."""
+    """The options of CAG. One that is None takes the preset's value.
 
-    window: int | None = None  # frames of a series' training crops
+    Attributes:
+        window: The frames in a training crop of a series.
+        lambda_gp: The weight of the critic's gradient penalty.
+        lambda_cls: The weight of the class losses that the critic judges.
+        lambda_rec: The weight of the cycle loss: going to the target and back restores the scan.
+        lambda_c: The weight of the explained classifier's loss.
+        beta1: Adam's first decay rate.
+        updates: The number of updates of the generator.
+        critic_steps: The critic's updates for each of the generator's.
+        batch: The scans in a batch.
+        rate: Adam's learning rate.
+        blocks: The residual blocks in the middle of the generator.
+        residual: Whether the generator adds its output to its input.
+        conditional: Whether its normalisations depend on the target. For series they always do.
+    """
+
+    window: int | None = None
     lambda_gp: float = 10.0
     lambda_cls: float = 1.0
     lambda_rec: float = 10.0
     lambda_c: float = 1.0
     beta1: float = 0.5
-    updates: int | None = None  # of the generator
-    critic_steps: int | None = None  # for each of them
+    updates: int | None = None
+    critic_steps: int | None = None
     batch: int | None = None
     rate: float | None = None
     blocks: int | None = None
@@ -52,8 +70,9 @@ class CagSettings:
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
-            least = {"window": 8, "batch": 2, "updates": 1, "critic_steps": 1}.get(name, 0)
-            if value is not None and not least <= value < (1 if name == "beta1" else math.inf):
+            least = LEAST_VALUES.get(name, 0)
+            limit = 1 if name == "beta1" else math.inf
+            if value is not None and not least <= value < limit:
                 raise InputError(f"{name} cannot be {value}.")
 
 
@@ -71,34 +90,17 @@ PRESETS = {
         updates=2000, critic_steps=2, batch=16, rate=3e-4, blocks=2, residual=True, conditional=True
     ),
 }
-COMPACT_SERIES: dict[str, Any] = {"critic_steps": 1, "batch": 8, "rate": 1e-3}
-IMAGE_WIDTHS: dict[str, tuple[tuple[int, ...], tuple[int, ...]]] = {
-    "paper": ((64, 128, 256, 256), (64, 128, 256, 512, 1024)),
-    "compact": ((8, 16, 32, 64), (16, 32, 64, 128)),
-}
-
-
-def gan_shape(settings: Any, preset: str, kind: str, size: Sequence[int]) -> GanShape:
-    """size: of one map, or the shortest crop of a series."""
-    widths, critic = IMAGE_WIDTHS[preset]
-    wide = max(256 if preset == "paper" else 64, size[-1] if kind == "series" else 128)
-    if kind == "series":
-        widths, critic = (wide,) * 3, (wide,) * min(4, int(math.log2(size[0])))
-    elif len(size) == 1 or min(size) < 4:
-        widths, critic = (wide,), (wide,) * 2
-    else:
-        critic = critic[: int(math.log2(min(size)))]
-    conditional = settings.conditional or kind == "series"  # long windows erase the label planes
-    return GanShape(widths, settings.blocks, critic, settings.residual, conditional, kind == "map")
 
 
 class Cag(Method):
+    """Train a generator G(x, t) that turns a scan x into one of class t in a single pass."""
+
     Settings = CagSettings
     description = (
         "CAG (Matsui et al., 2022), a StarGAN (Choi et al., 2018) trained with the model among its "
         "losses"
     )
-    kinds = ("map", "series")
+    kinds = tuple(LAYOUTS)
     needs_gradients = True
     learns_the_model = True
     tuned_in_comparisons = True
@@ -106,6 +108,7 @@ class Cag(Method):
 
     settings: CagSettings
     generator: Generator
+    layout: Layout
     plan: dict[str, Any]  # the data's kind and size, the preset, and the resolved settings
     hardware: Hardware
 
@@ -114,149 +117,120 @@ class Cag(Method):
         self.plan |= {"steps": history.step, "curves": history.mean_curves()}
 
     def prepare(self, train: Cohort, classifier: Model, trainer: Trainer) -> Stage:
-        """Build the networks, and the stage that takes turns between them."""
-        self.classifier, self.hardware, self.units = (
-            classifier,
-            trainer.hardware,
-            Units.of(train),
-        )
-        preset = trainer.preset(train.total_frames or FRAMES_PER_MAP * len(train))
-        given = {name: value for name, value in asdict(self.settings).items() if value is not None}
-        if (preset, train.kind) == ("compact", "series"):
-            given = COMPACT_SERIES | given
-        settings: Any = replace(PRESETS[preset], **given)
-        size = list(train[0].missing.shape)
-        if train.kind == "series":
-            settings = replace(settings, window=crop_length(train, settings.window, classifier))
-            size = [settings.window, *size]
+        """Build the networks, and the training stage in which they take turns."""
+        self.classifier = classifier
+        self.hardware = trainer.hardware
+        self.units = Units.of(train)
+        self.layout = LAYOUTS[train.kind].for_training(train, self.settings.window, classifier)
+        preset = trainer.preset(self.layout.total_frames(train))
+        settings = self._resolve_settings(preset)
         self.plan = {
             "preset": preset,
             "kind": train.kind,
-            "size": size,
+            "size": list(self.layout.size),
             "settings": asdict(settings),
+            "classes": len(classifier.classes),
         }
-        self.plan |= {"classes": len(classifier.classes)}
         with seeded(self.hardware.device, trainer.options.seed, "gan"):
-            self.generator, critic = self._networks()
+            self.generator, critic = self._build_networks()
         classes = classes_of(train, classifier)
         weights = Weights(
             settings.lambda_gp, settings.lambda_cls, settings.lambda_rec, settings.lambda_c
         )
 
-        def turn(loss: Any) -> dict[str, Tensor]:
+        def turn(loss: Callable[..., dict[str, Tensor]]) -> dict[str, Tensor]:
             return loss(self.generator, critic, self.batch(train, classes), weights)
 
-        def rate(done: float) -> float:
-            return settings.rate * (1 if preset == "paper" else min(1, 2 * (1 - done)))
-
-        turns = [partial(turn, critic_loss)] * settings.critic_steps + [
-            partial(turn, generator_loss)
-        ]
-        # One Adam serves both: it passes over the weights that got no gradient in a turn.
-        adam = partial(torch.optim.Adam, betas=(settings.beta1, 0.999), fused=True)
-        both = nn.ModuleList([self.generator, critic])
+        turns = [partial(turn, critic_loss)] * settings.critic_steps
+        turns.append(partial(turn, generator_loss))
         return Stage(
-            "Generator",
-            both,
-            self._width,
-            turns,
-            settings.updates * len(turns),
-            rate,
-            adam,
-            math.inf,
+            name="Generator",
+            model=nn.ModuleList([self.generator, critic]),
+            width=9 * self.generator.shape.widths[-1],  # as a matrix, a kernel is 3 × 3 as wide
+            loss=turns,
+            steps=settings.updates * len(turns),
+            rate=partial(learning_rate, settings.rate, preset),
+            # One Adam serves both: it passes over the weights that got no gradient in a turn.
+            optimizer=partial(torch.optim.Adam, betas=(settings.beta1, 0.999), fused=True),
+            clip=math.inf,
         )
 
-    def _networks(self) -> tuple[Generator, Critic]:
-        kind, size, classes = self.plan["kind"], self.plan["size"], self.plan["classes"]
-        shape = gan_shape(CagSettings(**self.plan["settings"]), self.plan["preset"], kind, size)
-        _, channels, height, width = self._channels(torch.empty(0, *size)).shape
-        spatial, whole = (height > 1, width > 1), (height, width) if kind == "map" else None
-        networks = (
-            Generator(channels, classes, spatial, shape),
-            Critic(channels, classes, spatial, shape, whole),
+    def _resolve_settings(self, preset: str) -> Any:
+        """Fill in the options that the user left open."""
+        defaults = PRESETS[preset]
+        if preset == "compact":
+            defaults = replace(defaults, **self.layout.compact_settings)
+        chosen = {name: value for name, value in asdict(self.settings).items() if value is not None}
+        return replace(defaults, **chosen | self.layout.resolved_settings)
+
+    def _build_networks(self) -> tuple[Generator, Critic]:
+        layout = self.layout
+        settings = self.plan["settings"]
+        classes = self.plan["classes"]
+        shape = layout.gan_shape(
+            self.plan["preset"], settings["blocks"], settings["residual"], settings["conditional"]
         )
-        for network in networks:
+        _, channels, height, width = layout.to_channels(torch.empty(0, *layout.size)).shape
+        spatial = (height > 1, width > 1)
+        fixed_size = (height, width) if layout.has_fixed_size else None
+        generator = Generator(channels, classes, spatial, shape)
+        critic = Critic(channels, classes, spatial, shape, fixed_size)
+        for network in (generator, critic):
             network.to(self.hardware.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        return networks
-
-    @property
-    def _width(self) -> int:
-        """Of the matrices that its convolutions amount to."""
-        return 9 * self.generator.shape.widths[-1]
+        return generator, critic
 
     def batch(self, train: Cohort, classes: Tensor) -> Batch:
-        """Classes are drawn equally often, and targets are the batch's own, shuffled."""
-        settings, device = self.plan["settings"], self.hardware.device
-        rows = balanced_rows(classes, settings["batch"])
+        """Draw a batch with equal chances for all classes. Its targets are its classes, shuffled.
+
+        classes: (scans,), of the training scans.
+        """
+        layout = self.layout
+        rows = balanced_rows(classes, self.plan["settings"]["batch"])
         scans = [train[i] for i in rows.tolist()]
-        if train.kind == "series":
-            x = crops(scans, settings["window"]).to(device)
-            mask = x != 0
-        else:
-            x, mask = (
-                torch.from_numpy(np.stack(a)).to(device)
-                for a in zip(*((s.array, s.valid) for s in scans), strict=True)
-            )
-        own, targets = classes[rows].to(device), classes[rows[torch.randperm(len(rows))]].to(device)
-        x, mask, own, targets, positions = shard(x, mask, own, targets, torch.arange(len(x)))
+        x, mask = layout.stack(scans)
+        sources = classes[rows]
+        targets = sources[torch.randperm(len(rows))]
+        on_device = (tensor.to(self.hardware.device) for tensor in (x, mask, sources, targets))
+        x, mask, sources, targets, positions = shard(*on_device, torch.arange(len(x)))
         model = self.classifier.bind(scans).for_rows(positions)
-        low, span = self._scaling(x, mask)
+        offset, scale = layout.scaling(x, mask, self.units)
 
         def classifier_loss(fake: Tensor) -> Tensor:
-            shown = (self._like(fake, x) * span + low) * mask
-            shown = SameMoments(x, mask).project(shown) if train.standardized else shown
-            return model.input_loss(partial(F.cross_entropy, target=targets), shown)
+            arrays = (layout.from_channels(fake) * scale + offset) * mask
+            if train.standardized:
+                arrays = SameMoments(x, mask).project(arrays)
+            return model.input_loss(partial(F.cross_entropy, target=targets), arrays)
 
-        return Batch(
-            self._channels((x - low) / span * mask),
-            self._channels(mask),
-            own,
-            targets,
-            classifier_loss,
-        )
-
-    def _scaling(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The networks see a map between 0 and 1, and a series in standard units."""
-        if self.plan["kind"] == "map":
-            return unit_range(x, mask)
-        return self.units.to(x)
-
-    def _channels(self, x: Tensor) -> Tensor:
-        if self.plan["kind"] == "series":
-            return x.mT[:, :, None]
-        return (
-            x[:, None] if x.ndim == 3 and min(x.shape[1:]) >= 4 else x.flatten(1)[..., None, None]
-        )
-
-    def _like(self, y: Tensor, x: Tensor) -> Tensor:
-        return y[:, :, 0].mT if self.plan["kind"] == "series" else y.reshape(x.shape)
+        scaled = layout.to_channels((x - offset) / scale * mask)
+        return Batch(scaled, layout.to_channels(mask), sources, targets, classifier_loss)
 
     def edit(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        """x + strength × (G(x, t) − x)."""
+        """Return x + strength × (G(x, t) − x)."""
         x = space.x
         mask = space.valid.view_as(x)
-        low, span = self._scaling(x, mask)
-        fake = self.generator(self._channels((x - low) / span * mask), target)
-        return x.lerp(self._like(fake, x) * span + low, strength)
+        offset, scale = self.layout.scaling(x, mask, self.units)
+        fake = self.generator(self.layout.to_channels((x - offset) / scale * mask), target)
+        return x.lerp(self.layout.from_channels(fake) * scale + offset, strength)
 
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
         return self.edit(space, source, 1.0, generators)
 
     def to_record(self) -> store.Record:
-        return store.Record(
-            self.plan, self.units.tensors() | store.nest("generator", self.generator.state_dict())
-        )
+        weights = store.nest("generator", self.generator.state_dict())
+        return store.Record(self.plan, self.units.tensors() | weights)
 
     def restore(self, record: store.Record, hardware: Hardware) -> None:
-        self.plan, self.hardware = record.settings, hardware
+        self.plan = record.settings
+        self.hardware = hardware
         self.units = Units.from_tensors(record.tensors)
+        self.layout = LAYOUTS[self.plan["kind"]](tuple(self.plan["size"]))
         with seeded(hardware.device):
-            self.generator = self._networks()[0].eval().requires_grad_(False)
-        self.generator.load_state_dict(store.unnest("generator", record.tensors))
+            generator, _ = self._build_networks()
+        generator.load_state_dict(store.unnest("generator", record.tensors))
+        self.generator = generator.eval().requires_grad_(False)
 
     def describe(self) -> dict[str, Any]:
-        return self.plan["settings"] | {
-            name: self.plan[name] for name in ("preset", "steps", "curves")
-        }
+        outcome = {name: self.plan[name] for name in ("preset", "steps", "curves")}
+        return self.plan["settings"] | outcome

@@ -1,4 +1,8 @@
-"""CAG's two losses (Matsui et al., 2022), for maps and series alike."""
+"""CAG's two losses (Matsui et al., 2022), for every kind of scan.
+
+x is a real scan of class c, and x′ = G(x, t) its counterfactual for the target t. The critic gives
+a score of realness D_s and class logits D_c. C is the explained classifier; CE is cross-entropy.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -25,6 +29,8 @@ class Batch:
 
 @dataclass(frozen=True)
 class Weights:
+    """The weights of the losses' terms."""
+
     penalty: float  # λ_gp
     domain: float  # λ_cls
     cycle: float  # λ_rec
@@ -34,17 +40,18 @@ class Weights:
 def critic_loss(
     generator: Generator, critic: Critic, batch: Batch, weights: Weights
 ) -> dict[str, Tensor]:
-    """L_D = −W + λ_gp GP + λ_cls CE(D_c(x), c)."""
+    """L_D = D_s(x′) − D_s(x) + λ_gp (‖∇D_s‖ − 1)² + λ_cls CE(D_c(x), c), term by term."""
     critic.requires_grad_(True)
     with torch.no_grad():
         fake = generator(batch.x, batch.targets) * batch.mask
     scores, logits = critic(torch.cat([batch.x, fake]))
     real_scores, fake_scores = scores.chunk(2)
-    between = fake.lerp(batch.x, shard_noise(lambda n: torch.rand(n, 1, 1, 1), len(fake)).to(fake))
+    mixing = shard_noise(lambda n: torch.rand(n, 1, 1, 1), len(fake)).to(fake)
+    wasserstein = fake_scores.mean() - real_scores.mean()
+    gradient_norms = critic.slope(fake.lerp(batch.x, mixing)).flatten(1).norm(dim=1)
     return {
-        "critic: Wasserstein": fake_scores.mean() - real_scores.mean(),
-        "critic: penalty": weights.penalty
-        * (critic.slope(between).flatten(1).norm(dim=1) - 1).square().mean(),
+        "critic: Wasserstein": wasserstein,
+        "critic: penalty": weights.penalty * (gradient_norms - 1).square().mean(),
         "critic: class": weights.domain * F.cross_entropy(logits[: len(fake)], batch.classes),
     }
 
@@ -56,11 +63,11 @@ def generator_loss(
     critic.requires_grad_(False)
     fake = generator(batch.x, batch.targets) * batch.mask
     scores, logits = critic(fake)
-    back = generator(fake, batch.classes) * batch.mask
+    cycled = generator(fake, batch.classes) * batch.mask
     terms = {
         "generator: Wasserstein": -scores.mean(),
         "generator: class": weights.domain * F.cross_entropy(logits, batch.targets),
-        "generator: cycle": weights.cycle * F.l1_loss(back, batch.x),
+        "generator: cycle": weights.cycle * F.l1_loss(cycled, batch.x),
     }
     if weights.classifier:
         terms["generator: classifier"] = weights.classifier * batch.classifier_loss(fake)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import cycle, islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -19,19 +20,33 @@ from counterbold.methods.generative.base import (
     GenerativeMethod,
     NetworkSettings,
     Recipe,
-    hidden_error,
+    perceptual_error,
 )
 from counterbold.methods.space import EditSpace
 from counterbold.networks.stylegan import StyleEncoder, StyleGenerator
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.trainer import Loss, Trainer
 
-R1_WEIGHT, R1_EVERY, PATH_WEIGHT, PATH_EVERY, MIXING = 10.0, 16, 2.0, 4, 0.9
-SHIFT, SCALES = 5.0, (16, 4, 1)  # d, and the multiples that directions are ranked at
+# StyleGAN2's two penalties: their weights, and the updates from one use to the next.
+R1_WEIGHT, R1_EVERY = 10.0, 16
+PATH_WEIGHT, PATH_EVERY = 2.0, 4
+MIXING = 0.9  # the chance that a sampled scan mixes two styles
+SHIFT = 5.0  # d, the length of a shift at strength 1
+SCALES = (16, 4, 1)  # the multiples of d at which directions are ranked
 
 
 @dataclass(frozen=True)
 class ChexplainSettings(NetworkSettings):
+    """The options of CheXplain, besides those of `NetworkSettings`.
+
+    Attributes:
+        lambda_adv: The weight of the generator's adversarial loss.
+        styles: The length of a style vector.
+        directions: The eigenvectors to rank, each with both signs.
+        kept: The best directions to keep for each class.
+        references: The training scans to rank them on.
+    """
+
     lambda_adv: float = 1.0
     styles: int = 512
     directions: int = 64  # with the original's 20 and 8, no direction led to some classes
@@ -39,7 +54,18 @@ class ChexplainSettings(NetworkSettings):
     references: int = 48
 
 
+class _Fakes(NamedTuple):
+    """Generated crops: a batch's reconstructions, then half as many from random styles."""
+
+    points: Tensor  # (crops, frames, regions)
+    labels: Tensor  # (crops,)
+    encoded_styles: Tensor  # (batch, styles)
+    sampled_styles: Tensor  # (batch / 2, layers, styles)
+
+
 class Chexplain(GenerativeMethod):
+    """Encode a scan as a style, and try directions that all scans share until one flips it."""
+
     Settings = ChexplainSettings
     description = "CheXplain (Atad et al., 2022), shifts along a StyleGAN's eigenvectors"
     recipe = Recipe(epochs=200, rate=2e-4, batch=16, compact_rate=1e-3, betas=(0.0, 0.99))
@@ -48,143 +74,151 @@ class Chexplain(GenerativeMethod):
 
     def build(self) -> dict[str, nn.Module]:
         plan, settings = self.plan, self.settings
-        size, depth = (plan["regions"], plan["frames"]), 8 if plan["preset"] == "paper" else 2
+        size = (plan["regions"], plan["frames"])
+        depth = 8 if plan["preset"] == "paper" else 2  # of the mapping network
         generator = StyleGenerator(*size, plan["classes"], plan["width"], settings.styles, depth)
         generator.register_buffer("path_length", torch.zeros(()))
         generator.register_buffer(
             "ranked", torch.zeros(plan["classes"], settings.kept, settings.styles)
         )
         encoder = StyleEncoder(*size, plan["width"], settings.styles)
-        return {"generator": generator, "encoder": encoder, "critic": self.critic()}
+        return {"generator": generator, "encoder": encoder, "critic": self.build_critic()}
 
     def classes(self, cohort: Cohort) -> Tensor:
         return self.classifier.scores(cohort).argmax(1)
 
     def losses(self, draw: Draw, trainer: Trainer) -> Sequence[Loss]:
-        return [
-            partial(loss, draw, i % every == 0)
-            for i in range(R1_EVERY)
-            for loss, every in ((self._critic_loss, R1_EVERY), (self._generator_loss, PATH_EVERY))
-        ]
+        turns: list[Loss] = []
+        for update in range(R1_EVERY):
+            turns.append(partial(self._critic_loss, draw, update % R1_EVERY == 0))
+            turns.append(partial(self._generator_loss, draw, update % PATH_EVERY == 0))
+        return turns
 
     def _realness(self, z: Tensor, label: Tensor) -> Tensor:
-        scores, logits = self.judged(z)
+        scores, logits = self.criticise(z)
         return scores + logits.gather(1, label[:, None])[:, 0]
 
-    def _fakes(self, space: EditSpace, label: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Mixed styles for half a batch; the scans' own styles; and what both generate."""
-        generator, count = self.networks["generator"], len(label) // 2
-        first, second = generator.mapping(
-            torch.randn(2, count, 1, generator.styles).to(space.start)
-        )
+    def _generate(self, space: EditSpace, label: Tensor) -> _Fakes:
+        generator = self.networks["generator"]
+        count = len(label) // 2
+        noise = torch.randn(2, count, 1, generator.styles).to(space.start)
+        first, second = generator.mapping(noise)
         layers = len(generator.layers) + 1
-        crossing = torch.randint(1, layers, (count, 1)) + layers * (torch.rand(count, 1) > MIXING)
-        sampled = first.where((torch.arange(layers) < crossing).to(first.device)[..., None], second)
-        own = self.networks["encoder"](space.start)
-        styles = torch.cat([own[:, None].expand(-1, layers, -1), sampled])
-        return sampled, own, generator(styles, torch.cat([label, label[:count]]))
+        crossover = torch.randint(1, layers, (count, 1))
+        is_unmixed = torch.rand(count, 1) > MIXING
+        takes_first = (torch.arange(layers) < crossover) | is_unmixed
+        sampled = first.where(takes_first.to(first.device)[..., None], second)
+        encoded = self.networks["encoder"](space.start)
+        styles = torch.cat([encoded[:, None].expand(-1, layers, -1), sampled])
+        labels = torch.cat([label, label[:count]])
+        return _Fakes(generator(styles, labels), labels, encoded, sampled)
 
-    def _critic_loss(self, draw: Draw, penalised: bool) -> dict[str, Tensor]:
+    def _critic_loss(self, draw: Draw, with_penalty: bool) -> dict[str, Tensor]:
         space, label = draw()
         self.networks["critic"].requires_grad_(True)
         with torch.no_grad():
-            fakes = self._fakes(space, label)[2]
-        z = space.start.requires_grad_(penalised)
-        real, made = self._realness(z, label), self._realness(fakes, label.repeat(2)[: len(fakes)])
-        terms = {"critic": F.softplus(-real).mean() + F.softplus(made).mean()}
-        if penalised:
-            slope = torch.autograd.grad(real.sum(), z, create_graph=True)[0]
-            terms["R1"] = R1_WEIGHT / 2 * R1_EVERY * slope.square().sum((1, 2)).mean()
+            fakes = self._generate(space, label)
+        z = space.start.requires_grad_(with_penalty)
+        real_scores = self._realness(z, label)
+        fake_scores = self._realness(fakes.points, fakes.labels)
+        terms = {"critic": F.softplus(-real_scores).mean() + F.softplus(fake_scores).mean()}
+        if with_penalty:
+            gradient = torch.autograd.grad(real_scores.sum(), z, create_graph=True)[0]
+            terms["R1"] = R1_WEIGHT / 2 * R1_EVERY * gradient.square().sum((1, 2)).mean()
         return terms
 
-    def _generator_loss(self, draw: Draw, penalised: bool) -> dict[str, Tensor]:
+    def _generator_loss(self, draw: Draw, with_penalty: bool) -> dict[str, Tensor]:
         space, label = draw()
         self.networks["critic"].requires_grad_(False)
-        sampled, own, fakes = self._fakes(space, label)
-        again = fakes[: len(label)] * space.free
+        fakes = self._generate(space, label)
+        decoded = fakes.points[: len(label)] * space.free
+        scores = self._realness(fakes.points, fakes.labels)
         terms = {
-            "adversarial": self.settings.lambda_adv
-            * F.softplus(-self._realness(fakes, label.repeat(2)[: len(fakes)])).mean(),
-            "absolute error": F.l1_loss(again, space.start),
-            "style error": F.l1_loss(self._frozen_encoder(again), own.detach()),
-            "perceptual error + KL": hidden_error(space, again, with_kl=True),
+            "adversarial": self.settings.lambda_adv * F.softplus(-scores).mean(),
+            "absolute error": F.l1_loss(decoded, space.start),
+            "style error": F.l1_loss(self._frozen_encoder(decoded), fakes.encoded_styles.detach()),
+            "perceptual error + KL": perceptual_error(space, decoded, with_kl=True),
         }
-        return terms | (
-            {"path length": self._path_penalty(sampled[:4], label[:4])} if penalised else {}
-        )
+        if with_penalty:
+            terms["path length"] = self._path_penalty(fakes.sampled_styles[:4], label[:4])
+        return terms
 
     def _frozen_encoder(self, z: Tensor) -> Tensor:
-        """Trained on the style error, the encoder would answer it by giving one w to all."""
+        """Encode without training the encoder, which would learn to give all scans one style."""
         encoder = self.networks["encoder"]
         return torch.func.functional_call(encoder, encoder.state_dict(), z)
 
     def _path_penalty(self, w: Tensor, label: Tensor) -> Tensor:
+        """Penalise styles w at which a step changes the output more or less than usual."""
         generator = self.networks["generator"]
-        made = generator(w, label)
-        probe = torch.randn(made.shape).to(made) / made[0].numel() ** 0.5
-        slope = torch.autograd.grad(made, w, probe, create_graph=True)[0]
-        lengths = slope.square().sum(2).mean(1).sqrt()
+        generated = generator(w, label)
+        probe = torch.randn(generated.shape).to(generated) / generated[0].numel() ** 0.5
+        gradient = torch.autograd.grad(generated, w, probe, create_graph=True)[0]
+        lengths = gradient.square().sum(2).mean(1).sqrt()
         generator.path_length.lerp_(lengths.detach().mean().float(), 0.01)
         return PATH_WEIGHT * PATH_EVERY * (lengths - generator.path_length.clone()).square().mean()
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         super().fit(train, validation, classifier, trainer)
-        if trainer.options.max_steps != 0:
-            with (
-                seeded(trainer.hardware.device, trainer.options.seed, "references"),
-                torch.no_grad(),
-            ):
-                self._rank_directions(
-                    self._drawing(train, trainer), min(len(train), self.settings.references)
-                )
+        if trainer.options.max_steps == 0:
+            return
+        references = min(len(train), self.settings.references)
+        with seeded(trainer.hardware.device, trainer.options.seed, "references"), torch.no_grad():
+            self._rank_directions(self._batches_of(train, trainer), references)
 
     def _rank_directions(self, draw: Draw, references: int) -> None:
-        """For each class, by the gain in its probability among scans of other classes."""
+        """Rank directions for each class by how much they raise its probability in other scans."""
         generator = self.networks["generator"]
         directions = generator.directions(self.settings.directions)
-        signed, gains = torch.cat([directions, -directions]), generator.ranked.new_zeros(())
+        signed = torch.cat([directions, -directions])
+        gains = generator.ranked.new_zeros(())
         # A direction that is idle at d may work further out, where the retries go.
         for scale in islice(cycle(SCALES), math.ceil(references / self.recipe.batch)):
             space, label = draw()
             shifts = torch.cat([0 * signed[:1], scale * SHIFT * signed])
-            made = (self.shifted(space, label, v.expand(len(label), -1)) for v in shifts)
-            p = torch.stack([space.model.logits(own).softmax(1) for own in made])
+            shifted = (self._shift(space, label, v.expand(len(label), -1)) for v in shifts)
+            p = torch.stack([space.model.logits(arrays).softmax(1) for arrays in shifted])
             gains = gains + ((p[1:] - p[0]) * (1 - F.one_hot(label, p.shape[2]))).sum(1)
-        # Where both signs help, a direction only disturbs; it comes after those that point.
+        # A direction that helps with both signs only disturbs the scan, so its gain does not count.
         both_help = (gains.view(2, len(directions), -1) > 0).all(0).repeat(2, 1)
         order = gains.masked_fill(both_help, 0).argsort(dim=0, descending=True, stable=True)
         best = signed[order[: self.settings.kept].T]
         generator.ranked[:, : best.shape[1]] = best
 
-    def shifted(self, space: EditSpace, label: Tensor, shift: Tensor) -> Tensor:
-        """G(Enc(x) + shift, label), window by window. shift: (batch, styles)."""
-        frames, window = space.x.shape[1], self.plan["frames"]
+    def _shift(self, space: EditSpace, label: Tensor, shift: Tensor) -> Tensor:
+        """Compute G(Enc(x) + shift, label), window by window. shift: (batch, styles)."""
+        frames = space.x.shape[1]
+        window = self.plan["frames"]
         pieces = cut_windows(crop_or_pad(space.start, max(frames, window)), window)
-        each = len(pieces) // len(label)
-        w = self.networks["encoder"](pieces) + shift.repeat_interleave(each, 0)
-        made = self.networks["generator"](w, label.repeat_interleave(each))
-        return space.arrays(merge_windows(made, max(frames, window))[:, :frames])
+        per_scan = len(pieces) // len(label)
+        w = self.networks["encoder"](pieces) + shift.repeat_interleave(per_scan, 0)
+        generated = self.networks["generator"](w, label.repeat_interleave(per_scan))
+        return space.arrays(merge_windows(generated, max(frames, window))[:, :frames])
 
     def edit(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        """The first of the target's directions that flips; the conditioning label stays."""
-        model, x, ranked = space.model, space.x, self.networks["generator"].ranked
-        source, found, rows = (
-            model.logits(x).argmax(1),
-            x.clone(),
-            torch.arange(len(x), device=x.device),
-        )
+        """Take the first of the target's directions that flips, or else the first of all.
+
+        The generator stays conditioned on the scan's predicted class.
+        """
+        model = space.model
+        ranked = self.networks["generator"].ranked
+        source = model.logits(space.x).argmax(1)
+        counterfactuals = space.x.clone()
+        rows = torch.arange(len(space), device=space.x.device)  # the scans that have not flipped
         for rank in range(ranked.shape[1]):
-            made = self.shifted(
-                space[rows], source[rows], strength * SHIFT * ranked[target[rows], rank]
-            )
-            flips = model.margin(model.for_rows(rows).logits(made), target[rows]) > 0
-            kept = flips | (rank == 0)
-            found[rows[kept]] = made[kept]
-            if not len(rows := rows[~flips]):
+            shift = strength * SHIFT * ranked[target[rows], rank]
+            arrays = self._shift(space[rows], source[rows], shift)
+            flips = model.margin(model.for_rows(rows).logits(arrays), target[rows]) > 0
+            if rank == 0:
+                counterfactuals[rows] = arrays
+            else:
+                counterfactuals[rows[flips]] = arrays[flips]
+            rows = rows[~flips]
+            if not len(rows):
                 break
-        return found
+        return counterfactuals
 
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
-        return self.shifted(space, source, space.x.new_zeros(len(space), self.settings.styles))
+        return self._shift(space, source, space.x.new_zeros(len(space), self.settings.styles))

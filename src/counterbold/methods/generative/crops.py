@@ -16,15 +16,18 @@ SHORTER = 0.1  # the share of the scans that may be shorter than a crop
 
 
 def crop_length(train: Cohort, window: int | None, classifier: Model) -> int:
-    """Scans of one length stay whole, since the classifier may rely on their timing."""
+    """Choose the frames in a training crop, and check that the classifier takes that length.
+
+    Scans of one length stay whole, since the classifier may rely on their timing.
+    """
     lengths = {scan.frames for scan in train}
-    if len(lengths) == 1 and (window or max(lengths)) >= max(lengths):
+    if len(lengths) == 1 and (window is None or window >= max(lengths)):
         return max(lengths)
     window = window or max(CROP, classifier.inputs.window or 0)
-    longest = [
+    longest_spans = [
         max(stop - start for start, stop in uncensored_spans(scan, window)) for scan in train
     ]
-    frames = min(window, int(np.quantile(longest, SHORTER, method="higher")))
+    frames = min(window, int(np.quantile(longest_spans, SHORTER, method="higher")))
     x = crop_or_pad(torch.tensor(train[0].array), frames)[None]
     with classifier.explaining_errors(f"a training crop of {frames} frames", x):
         classifier.bind(train[:1]).logits(x)
@@ -32,8 +35,14 @@ def crop_length(train: Cohort, window: int | None, classifier: Model) -> int:
 
 
 def crops(scans: Sequence[Scan], frames: int) -> Tensor:
-    """(scans, frames, regions). A stretch that is too short ends in zeros, like censored frames."""
-    whole = [
-        torch.tensor(s.array) if s.frames == frames else random_crops([s], frames)[0] for s in scans
-    ]
-    return torch.stack([crop_or_pad(x, frames) for x in whole])
+    """Take a random crop of each scan, giving (scans, frames, regions).
+
+    A stretch that is too short ends in zeros, like censored frames.
+    """
+
+    def crop(scan: Scan) -> Tensor:
+        if scan.frames == frames:
+            return torch.tensor(scan.array)
+        return crop_or_pad(random_crops([scan], frames)[0], frames)
+
+    return torch.stack([crop(scan) for scan in scans])

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from statistics import fmean
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -23,18 +24,38 @@ VALIDATION_BATCHES = 6
 
 @dataclass(frozen=True)
 class DartagnanSettings(NetworkSettings):
-    latent: int = 192  # channels, at every fourth frame
+    """The options of D'artagnan, besides those of `NetworkSettings`.
+
+    Attributes:
+        latent: The channels that the twin network keeps at every fourth frame.
+        lambda_adv: The weight of the critic's loss on counterfactuals.
+        lambda_expert: The weight of the explained classifier's loss on them.
+        lambda_distance: The weight of their L1 distance from the scan.
+    """
+
+    latent: int = 192
     lambda_adv: float = 1.0
     lambda_expert: float = 1.0
     lambda_distance: float = 1.0
 
 
 def exogenous(noise: Tensor) -> Tensor:
-    """U."""
+    """Turn Gaussian noise into U, the factors between 0 and 2 that multiply the latent."""
     return 1 + torch.fmod(0.25 * noise, 1)
 
 
+class _Twins(NamedTuple):
+    """A training batch, another class for each of its scans, and the two branches' outputs."""
+
+    space: EditSpace
+    target: Tensor
+    factual: Tensor
+    counterfactual: Tensor
+
+
 class Dartagnan(GenerativeMethod):
+    """Train one network to return a scan given its class, and a counterfactual given another."""
+
     Settings = DartagnanSettings
     description = "D'artagnan (Reynaud et al., 2022), a twin network with an adversarial loss"
     recipe = Recipe(epochs=100, rate=1e-4, batch=8, compact_rate=1e-3, betas=(0.5, 0.999))
@@ -46,71 +67,77 @@ class Dartagnan(GenerativeMethod):
         twin = Autoencoder(
             plan["regions"], plan["width"], self.settings.latent, classes=plan["classes"]
         )
-        return {"twin": twin, "critic": self.critic()}
+        return {"twin": twin, "critic": self.build_critic()}
 
-    def branch(self, z: Tensor, label: Tensor, u: Tensor) -> Tensor:
-        """G(x, label, U)."""
+    def _branch(self, z: Tensor, label: Tensor, u: Tensor) -> Tensor:
+        """Compute G(z, label, U): encode, multiply the latent by U, and decode."""
         twin = self.networks["twin"]
         return twin.decode(twin.encode(z, label) * u, z.shape[1], label)
 
     def _like_latent(self, z: Tensor) -> Tensor:
         return z.new_empty(len(z), self.settings.latent, math.ceil(z.shape[1] / STRIDE))
 
-    def _twins(self, draw: Draw) -> tuple[EditSpace, Tensor, Tensor, Tensor]:
-        """A batch, other classes for it, and its factual and counterfactual branches."""
-        (space, label), count = draw(), self.plan["classes"]
-        target = (label + torch.randint(1, count, label.shape).to(label)) % count
-        u = exogenous(torch.randn(self._like_latent(space.start).shape).to(space.start))
-        both = self.branch(
-            space.start.repeat(2, 1, 1), torch.cat([label, target]), u.repeat(2, 1, 1)
-        )
-        factual, fake = (own * space.free for own in both.chunk(2))
-        return space, target, factual, fake
+    def _draw_twins(self, draw: Draw) -> _Twins:
+        space, label = draw()
+        n_classes = self.plan["classes"]
+        target = (label + torch.randint(1, n_classes, label.shape).to(label)) % n_classes
+        z = space.start
+        u = exogenous(torch.randn(self._like_latent(z).shape).to(z))
+        both = self._branch(z.repeat(2, 1, 1), torch.cat([label, target]), u.repeat(2, 1, 1))
+        factual, counterfactual = both.chunk(2)
+        return _Twins(space, target, factual * space.free, counterfactual * space.free)
 
     def losses(self, draw: Draw, trainer: Trainer) -> Sequence[Loss]:
-        settings, critic = self.settings, self.networks["critic"]
+        settings = self.settings
+        critic = self.networks["critic"]
 
-        def of_critic() -> dict[str, Tensor]:
+        def critic_loss() -> dict[str, Tensor]:
             critic.requires_grad_(True)
             with torch.no_grad():
-                space, _, _, fake = self._twins(draw)
-            real, made = self.judged(torch.cat([space.start, fake]))[0].chunk(2)
-            return {"critic": (real - 1).abs().mean() + made.abs().mean()}
+                space, _, _, counterfactual = self._draw_twins(draw)
+            scores, _ = self.criticise(torch.cat([space.start, counterfactual]))
+            real_scores, fake_scores = scores.chunk(2)
+            return {"critic": (real_scores - 1).abs().mean() + fake_scores.abs().mean()}
 
-        def of_twin() -> dict[str, Tensor]:
+        def twin_loss() -> dict[str, Tensor]:
             critic.requires_grad_(False)
-            space, target, factual, fake = self._twins(draw)
+            space, target, factual, counterfactual = self._draw_twins(draw)
             ramp = 1 / (1 + math.exp(3 - EPOCHS * trainer.done))
             expert = space.model.input_loss(
-                partial(F.cross_entropy, target=target), space.arrays(fake)
+                partial(F.cross_entropy, target=target), space.arrays(counterfactual)
             )
+            scores, _ = self.criticise(counterfactual)
             return {
                 "factual": F.l1_loss(factual, space.start),
-                "adversarial": ramp * settings.lambda_adv * (self.judged(fake)[0] - 1).abs().mean(),
+                "adversarial": ramp * settings.lambda_adv * (scores - 1).abs().mean(),
                 "expert": ramp * settings.lambda_expert * expert,
-                "distance": ramp * settings.lambda_distance * F.l1_loss(fake, space.start),
+                "distance": ramp
+                * settings.lambda_distance
+                * F.l1_loss(counterfactual, space.start),
             }
 
-        return [of_critic, of_twin]
+        return [critic_loss, twin_loss]
 
     def error(self, draw: Draw) -> Callable[[], float]:
-        """The expert and distance losses. It soon learns to flip only the training scans."""
+        """Use the expert and distance losses, since it soon learns to flip only training scans."""
 
-        def one() -> float:
-            space, target, _, fake = self._twins(draw)
-            with torch.autocast(fake.device.type, enabled=False):
-                expert = F.cross_entropy(space.model.logits(space.arrays(fake)), target)
-            return float(expert + F.l1_loss(fake, space.start))
+        def batch_error() -> float:
+            space, target, _, counterfactual = self._draw_twins(draw)
+            with torch.autocast(counterfactual.device.type, enabled=False):
+                expert = F.cross_entropy(space.model.logits(space.arrays(counterfactual)), target)
+            return float(expert + F.l1_loss(counterfactual, space.start))
 
-        return lambda: fmean(one() for _ in range(VALIDATION_BATCHES))
+        return lambda: fmean(batch_error() for _ in range(VALIDATION_BATCHES))
 
     def edit(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        """The counterfactual branch at strength 1, and the factual one at 0."""
+        """Blend the factual branch, at strength 0, with the counterfactual one, at strength 1."""
         source = space.model.logits(space.x).argmax(1)
         u = exogenous(noise_like(self._like_latent(space.x), generators))
-        factual, counterfactual = (self.branch(space.start, label, u) for label in (source, target))
+        factual, counterfactual = (
+            self._branch(space.start, label, u) for label in (source, target)
+        )
         return space.arrays(factual.lerp(counterfactual, strength))
 
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
