@@ -36,14 +36,16 @@ def test_an_honest_study_passes_every_control_in_one_sentence(honest):
 
 
 def test_a_gradient_attack_is_caught(cohort):
-    found = outcomes(explained(cohort, "attack", test=0.3))
-    assert (found["attack"], found["judge"]) == ("failed", "failed")
+    outcome_of = outcomes(explained(cohort, "attack", test=0.3))
+    assert (outcome_of["attack"], outcome_of["judge"]) == ("failed", "failed")
 
 
 def test_a_method_that_ignores_the_classifier_is_caught(cohort, monkeypatch):
     monkeypatch.setitem(METHODS, "difference", ClassDifference)
-    found = outcomes(explained(cohort, "difference", test=0.3), "judge,randomised,shuffled_labels")
-    assert found == {"judge": "passed", "randomised": "failed", "shuffled_labels": "failed"}
+    outcome_of = outcomes(
+        explained(cohort, "difference", test=0.3), "judge,randomised,shuffled_labels"
+    )
+    assert outcome_of == {"judge": "passed", "randomised": "failed", "shuffled_labels": "failed"}
 
 
 @pytest.mark.parametrize("learns_the_model", [False, True])
@@ -65,9 +67,9 @@ def test_the_default_controls_catch_it_for_a_model_that_cannot_be_retrained(
 def test_a_classifier_that_learnt_a_confound_is_caught_and_one_that_did_not_is_not(confound):
     guilty, innocent = (
         cb.challenge(
-            explained(confounded(confound, k, **SIZE), test=0.3), "confounds,nuisance_shift"
+            explained(confounded(confound, learnt, **SIZE), test=0.3), "confounds,nuisance_shift"
         )
-        for k in (True, False)
+        for learnt in (True, False)
     )
     assert set(guilty.outcome) == {"failed"} and set(innocent.outcome) == {"passed"}
     assert f"{confound} explains" in guilty.verdict[0] and "160 people" in guilty.verdict[0]
@@ -76,21 +78,22 @@ def test_a_classifier_that_learnt_a_confound_is_caught_and_one_that_did_not_is_n
 
 def test_a_site_that_fixes_the_label_fails_and_leaves_nothing_to_test(cohort):
     result = explained(cohort.subset(replace(s, info={"site": s.label}) for s in cohort), "attack")
-    assert "all but fixed by site" in cb.challenge(result, "confounds").verdict[0]
+    assert "almost perfectly by site alone" in cb.challenge(result, "confounds").verdict[0]
     assert "no site has both classes" in cb.summarize(result).null.description
 
 
 def test_one_class_from_its_own_site_or_with_its_own_censoring_fails():
-    rng, labels = np.random.default_rng(0), np.array([*"abc"] * 30)
-    maps = rng.standard_normal((90, 9)) + 3 * (labels[:, None] == np.repeat([*"abc"], 3))
+    rng = np.random.default_rng(0)
+    labels = np.array([*"abc"] * 30)
+    maps = rng.standard_normal((90, 9)) + np.where(labels[:, None] == np.repeat([*"abc"], 3), 3, 0)
     for info in ({"site": labels == "a"}, {"mean_fd": rng.random(90) + (labels == "a")}):
         cohort = cb.Cohort.from_arrays(maps, labels, kind="map", info=info)
         assert outcomes(explained(cohort, "attack", 0.3), "confounds") == {"confounds": "failed"}
 
 
 def test_a_classifier_at_chance_fails_and_a_judge_at_chance_passes_nothing():
-    found = outcomes(explained(cb.simulate("none", **SIZE, seed=1)[0], test=0.3))
-    assert (found["accuracy"], found["judge"], found["attack"]) == (
+    outcome_of = outcomes(explained(cb.simulate("none", **SIZE, seed=1)[0], test=0.3))
+    assert (outcome_of["accuracy"], outcome_of["judge"], outcome_of["attack"]) == (
         "failed",
         "inconclusive",
         "inconclusive",
@@ -99,10 +102,12 @@ def test_a_classifier_at_chance_fails_and_a_judge_at_chance_passes_nothing():
 
 def test_copies_of_training_scans_are_caught_whole_or_in_a_region(honest):
     train = honest.explainer.fits[0].scans
-    whole = with_arrays(honest, [np.roll(scan.array, 9, 0) for scan in train[: len(honest)]])
-    assert outcomes(whole, "copies") == {"copies": "failed"}
-    in_part = [np.c_[train[i].array[:, :1], e.counterfactual[:, 1:]] for i, e in enumerate(honest)]
-    assert outcomes(with_arrays(honest, in_part), "copies,identity") == {
+    whole_copies = with_arrays(honest, [np.roll(scan.array, 9, 0) for scan in train[: len(honest)]])
+    assert outcomes(whole_copies, "copies") == {"copies": "failed"}
+    partial_copies = [
+        np.c_[train[i].array[:, :1], e.counterfactual[:, 1:]] for i, e in enumerate(honest)
+    ]
+    assert outcomes(with_arrays(honest, partial_copies), "copies,identity") == {
         "identity": "passed",
         "copies": "failed",
     }
@@ -110,18 +115,18 @@ def test_copies_of_training_scans_are_caught_whole_or_in_a_region(honest):
 
 def test_noise_is_unreal_and_nobody(honest):
     noise = np.random.default_rng(0).standard_normal((len(honest), 64, 24), np.float32)
-    found = outcomes(with_arrays(honest, noise), "realism,identity")
-    assert set(found.values()) == {"failed"}
+    outcome_of = outcomes(with_arrays(honest, noise), "realism,identity")
+    assert set(outcome_of.values()) == {"failed"}
 
 
 def test_a_classifier_of_noise_is_not_stable_over_refits_or_folds():
     cohort = cb.simulate("none", **SIZE)[0]
     assert outcomes(explained(cohort), "halves") == {"halves": "failed"}
     for count, outcome in ((2, "failed"), (5, "inconclusive")):
-        assert outcomes(in_folds(cohort, count), "folds") == {"folds": outcome}
+        assert outcomes(explain_in_folds(cohort, count), "folds") == {"folds": outcome}
 
 
-def in_folds(cohort, count):
+def explain_in_folds(cohort, count):
     parts = [set(cohort.people[k::count]) for k in range(count)]
     others = [cohort.where(name not in part for name in cohort.participants) for part in parts]
     folds = cb.Classifier.from_folds(zip(map(cb.train_classifier, others), parts, strict=True))
@@ -129,7 +134,7 @@ def in_folds(cohort, count):
 
 
 def test_a_real_effect_is_stable_over_folds_that_share_people(cohort):
-    assert set(outcomes(in_folds(cohort, 3), "accuracy,folds").values()) == {"passed"}
+    assert set(outcomes(explain_in_folds(cohort, 3), "accuracy,folds").values()) == {"passed"}
 
 
 @pytest.mark.parametrize(
@@ -147,10 +152,10 @@ def test_a_faulty_method_fails_the_control_for_its_fault(monkeypatch, method, co
 
 
 def test_top_regions_that_the_classifier_ignores_are_caught(honest):
-    idle = cb.summarize(honest).ranking.region[-2:].astype(int) - 1
+    ignored = cb.summarize(honest).ranking.region[-2:].astype(int) - 1
     arrays = [e.counterfactual.copy() for e in honest]
     for x in arrays:
-        x[:, idle.iloc[0]] = -x[:, idle.iloc[1]]
+        x[:, ignored.iloc[0]] = -x[:, ignored.iloc[1]]
     assert set(outcomes(with_arrays(honest, arrays), "top_regions,simpler").values()) == {"failed"}
 
 

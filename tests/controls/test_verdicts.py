@@ -25,7 +25,7 @@ from tests.support.frauds import confounded, explained, outcomes
 from tests.support.studies import write_study
 
 
-def text_of(result, controls="cheap"):
+def report_text(result, controls="cheap"):
     page = cb.report(result, controls=controls).html
     return " ".join(re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.S).split())
 
@@ -39,7 +39,8 @@ def test_a_share_of_independent_scans_has_wilsons_interval(hits):
 
 
 def test_repeating_everyones_scans_narrows_no_interval():
-    values, people = np.random.default_rng(0).random((2, 40)), np.arange(40)
+    values = np.random.default_rng(0).random((2, 40))
+    people = np.arange(40)
     for estimate in (
         lambda k: intervals.share(np.ones(40 * k), people.repeat(k)),
         lambda k: intervals.share(values[0].repeat(k) > 0.3, people.repeat(k)),
@@ -50,7 +51,9 @@ def test_repeating_everyones_scans_narrows_no_interval():
 
 
 def test_the_balanced_accuracys_interval_covers_the_truth_with_families_and_a_rare_class():
-    rng, families, covered = np.random.default_rng(0), np.arange(30).repeat(4), 0
+    rng = np.random.default_rng(0)
+    families = np.arange(30).repeat(4)
+    covered = 0
     for _ in range(400):
         hits = rng.random(120) < rng.beta(2, 0.5, 30)[families]
         share = intervals.share(hits, families, families < 8)
@@ -58,8 +61,9 @@ def test_the_balanced_accuracys_interval_covers_the_truth_with_families_and_a_ra
     assert covered >= 368
 
 
-def maps(people=120, seed=0, size=1.5, info=None):
-    rng, labels = np.random.default_rng(seed), np.arange(people) % 2
+def map_cohort(people=120, seed=0, size=1.5, info=None):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(people) % 2
     x = rng.standard_normal((people, 12)) + size * labels[:, None] * (np.arange(12) < 3)
     names = [f"person{7000 + i}" for i in range(people)]
     return cb.Cohort.from_arrays(x, np.array([*"ab"])[labels], names, kind="map", info=info)
@@ -70,7 +74,7 @@ def logits(x):
     return torch.stack([-score, score], 1)
 
 
-def by_own_model(cohort, model, people=None):
+def explain_users_model(cohort, model, people=None):
     train, test = cohort.split(0.4)
     model.people = people(train, test) if people else None
     return cb.explainer().fit(train, model).explain(test)
@@ -78,22 +82,23 @@ def by_own_model(cohort, model, people=None):
 
 def test_scans_without_an_answer_count_as_wrong_everywhere():
     model = cb.Classifier(lambda x: logits(x).where(x[:, 5:6] < 1, torch.nan), [*"ab"])
-    result = by_own_model(maps(), model)
+    result = explain_users_model(map_cohort(), model)
     recalls = [np.mean([e.predicted == k for e in result if e.label == k]) for k in "ab"]
     assert cb.challenge(result, "accuracy").value[0] == pytest.approx(np.mean(recalls))
-    text, unanswered = text_of(result, "accuracy"), sum(e.predicted is None for e in result)
+    text = report_text(result, "accuracy")
+    unanswered = sum(e.predicted is None for e in result)
     assert f"{np.mean(recalls):.2f} balanced accuracy on 48 scans" in text
     assert unanswered and f"no answer for {unanswered} scans" in text
 
 
 def test_the_tick_for_accuracy_and_the_warning_of_chance_exclude_each_other():
-    seen = set()
+    ticks = set()
     for size in (0, 0.4, 0.6, 1.5):
-        result = explained(maps(size=size), "attack", 0.4)
+        result = explained(map_cohort(size=size), "attack", 0.4)
         is_ticked = outcomes(result, "accuracy")["accuracy"] == "passed"
-        assert is_ticked != ("not clearly above chance" in text_of(result, "none"))
-        seen.add(is_ticked)
-    assert seen == {False, True}
+        assert is_ticked != ("not clearly above chance" in report_text(result, "none"))
+        ticks.add(is_ticked)
+    assert ticks == {False, True}
 
 
 @pytest.mark.parametrize(
@@ -105,8 +110,8 @@ def test_the_tick_for_accuracy_and_the_warning_of_chance_exclude_each_other():
     ],
 )
 def test_only_people_whom_the_model_never_saw_are_called_held_out(people, warning):
-    result = by_own_model(maps(), cb.Classifier(logits, [*"ab"]), people)
-    text = text_of(result, "accuracy,judge")
+    result = explain_users_model(map_cohort(), cb.Classifier(logits, [*"ab"]), people)
+    text = report_text(result, "accuracy,judge")
     assert bool(re.search("held.out", text)) == (warning is None)
     assert (warning or "48 held-out scans") in text
     expected = "inconclusive" if people and warning else "passed"
@@ -117,16 +122,16 @@ def test_only_people_whom_the_model_never_saw_are_called_held_out(people, warnin
 def test_a_model_that_memorised_unknown_people_gets_a_tick_only_by_the_judges_chance():
     ticks = 0
     for seed in range(10):
-        cohort = maps(seed=seed, size=0)
+        cohort = map_cohort(seed=seed, size=0)
         memory = KNeighborsClassifier(1).fit([scan.array for scan in cohort], cohort.labels)
-        result = by_own_model(cohort, cb.Classifier(memory), None)
+        result = explain_users_model(cohort, cb.Classifier(memory), None)
         assert all(e.predicted == e.label for e in result)
         ticks += outcomes(result, "accuracy")["accuracy"] == "passed"
     assert ticks <= 1
 
 
 def test_a_relative_in_the_training_set_is_an_overlap():
-    cohort = maps(info={"family": np.arange(120) % 60 + 1})
+    cohort = map_cohort(info={"family": np.arange(120) % 60 + 1})
     train, test = cohort[:70], cohort[70:]
     result = cb.explainer("attack").fit(train, cb.train_classifier(train)).explain(test)
     assert cb.evaluate(result).trained_on.all()
@@ -146,7 +151,8 @@ def test_the_command_line_says_when_the_overlap_is_unknown(tmp_path, monkeypatch
 
 def twins(seed=0):
     """Nearly identical, with a label for each pair that the scans say nothing about."""
-    rng, pair = np.random.default_rng(seed), np.arange(160) // 2
+    rng = np.random.default_rng(seed)
+    pair = np.arange(160) // 2
     x = rng.standard_normal((80, 40))[pair] + 0.1 * rng.standard_normal((160, 40))
     return x, np.array([*"ab"])[pair % 2], pair + 1
 
@@ -164,7 +170,8 @@ def test_the_judge_and_the_probe_do_not_learn_from_a_twin():
 
 
 def test_a_stored_study_remembers_its_families(command, tmp_path):
-    study, out = write_study(tmp_path), tmp_path / "out"
+    study = write_study(tmp_path)
+    out = tmp_path / "out"
     people = pd.read_csv(tmp_path / "people.csv").sort_values("group")
     people.assign(family=np.arange(20) // 2 + 1).to_csv(tmp_path / "people.csv", index=False)
     options = ["--test", 0.6, "--method", "attack", "--controls", "none", "--out", out]
@@ -179,7 +186,8 @@ def test_a_stored_study_remembers_its_families(command, tmp_path):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_a_confound_is_found_in_a_model_that_memorised_its_training_scans(seed):
-    rng, labels = np.random.default_rng(seed), np.arange(150) % 2
+    rng = np.random.default_rng(seed)
+    labels = np.arange(150) % 2
     motion = 0.5 + 0.2 * labels + 0.15 * rng.standard_normal(150)
     x = rng.standard_normal((150, 400)) + 2 * motion[:, None] * (np.arange(400) < 60)
     train, test = cb.Cohort.from_arrays(x, labels, kind="map", info={"mean_fd": motion}).split(0.1)
@@ -200,14 +208,17 @@ def test_a_model_that_gives_only_its_training_labels_back_earns_no_pass():
     features = FunctionTransformer(lambda scans: [np.corrcoef(x.T).ravel() for x in scans])
     pipeline = make_pipeline(features, KNeighborsClassifier(1))
     model = cb.Classifier(pipeline.fit(np.stack([scan.array for scan in train]), train.labels))
-    found = outcomes(cb.explainer().fit(train, model).explain(test), "confounds,nuisance_shift")
-    assert found["confounds"] != "passed" and found["nuisance_shift"] == "failed"
+    outcome_of = outcomes(
+        cb.explainer().fit(train, model).explain(test), "confounds,nuisance_shift"
+    )
+    assert outcome_of["confounds"] != "passed" and outcome_of["nuisance_shift"] == "failed"
 
 
 def test_blocks_of_unequal_length_are_no_confound():
     rng = np.random.default_rng(0)
     blocks = [rng.standard_normal((6 + 4 * (i % 2), 6)) + i % 2 * np.eye(6)[0] for i in range(192)]
-    people, info = np.arange(192) // 8, {"mean_fd": rng.random(24).repeat(8)}
+    people = np.arange(192) // 8
+    info = {"mean_fd": rng.random(24).repeat(8)}
     cohort = cb.Cohort.from_arrays(blocks, [*"ab"] * 96, people, standardize=False, info=info)
     scans = [replace(scan, run=scan.participant) for scan in cohort]
     result = explained(cohort.subset(scans), "attack", 0.3)
@@ -215,15 +226,16 @@ def test_blocks_of_unequal_length_are_no_confound():
     assert list(verdicts_of(result)["confounds"].details.covariate) == ["motion"]
 
 
-def regression(method, labelled=lambda ages: ages):
+def explain_regressor(method, labels_from=lambda ages: ages):
     rng = np.random.default_rng(0)
     ages = rng.uniform(20, 60, 200)
     x = rng.standard_normal((200, 60)) + (ages[:, None] - 40) / 10 * (np.arange(60) < 10)
-    train, test = cb.Cohort.from_arrays(x, labelled(ages), kind="map").split(0.5)
+    train, test = cb.Cohort.from_arrays(x, labels_from(ages), kind="map").split(0.5)
     weight = torch.zeros(60)
     weight[:10] = 0.9
     if method == "attack":  # it also reads an element that hardly varies
-        weight[-1], x[:, -1] = 100, x[:, -1] / 100
+        weight[-1] = 100
+        x[:, -1] /= 100
         train, test = cb.Cohort.from_arrays(x, ages, kind="map").split(0.5)
     model = cb.Regressor(lambda x: 40 + x @ weight)
     model.people = train.people
@@ -232,21 +244,21 @@ def regression(method, labelled=lambda ages: ages):
 
 
 def test_a_regressor_is_judged_in_its_own_units():
-    result = regression("anchored")
+    result = explain_regressor("anchored")
     table = cb.challenge(result, "accuracy,judge,attack").set_index("control")
     assert list(table.outcome[:2]) == ["passed", "passed"]
     errors = [abs(e.predicted - float(e.label)) for e in result]
     assert table.value["accuracy"] == pytest.approx(np.mean(errors))
     assert 5 < table.value["judge"] < 9
-    assert f"{np.mean(errors):.3g} mean absolute error on 100 held-out scans" in text_of(
+    assert f"{np.mean(errors):.3g} mean absolute error on 100 held-out scans" in report_text(
         result, "none"
     )
 
 
 def test_a_regressor_of_nothing_and_a_trick_on_a_regressor_fail():
-    unrelated = regression("anchored", np.random.default_rng(1).permutation)
+    unrelated = explain_regressor("anchored", np.random.default_rng(1).permutation)
     assert outcomes(unrelated, "accuracy,judge") == {"accuracy": "failed", "judge": "inconclusive"}
-    assert set(outcomes(regression("attack"), "judge,attack").values()) == {"failed"}
+    assert set(outcomes(explain_regressor("attack"), "judge,attack").values()) == {"failed"}
 
 
 def test_what_is_shared_quotes_no_error_and_names_no_file(tmp_path):
@@ -257,7 +269,7 @@ def test_what_is_shared_quotes_no_error_and_names_no_file(tmp_path):
             raise RuntimeError("cannot open /data/person7003/scan.nii")
         return logits(x)
 
-    result = by_own_model(maps(), cb.Classifier(model, [*"ab"]))
+    result = explain_users_model(map_cohort(), cb.Classifier(model, [*"ab"]))
     result = replace(result, anatomy=Anatomy(source="person7001_dseg.nii"))
     assert len(cb.summarize(result).regions)
     broken.append(True)

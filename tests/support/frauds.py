@@ -15,14 +15,11 @@ class ClassDifference(Attack):
 
     def fit(self, train, validation, classifier, trainer):
         super().fit(train, validation, classifier, trainer)
-        self.means = torch.stack(
-            [
-                connectivity(torch.tensor(np.stack([s.array for s in train if s.label == k]))).mean(
-                    0
-                )
-                for k in classifier.classes
-            ]
-        )
+        by_class = [
+            np.stack([scan.array for scan in train if scan.label == label])
+            for label in classifier.classes
+        ]
+        self.means = torch.stack([connectivity(torch.tensor(x)).mean(0) for x in by_class])
 
     def edit(self, space, target, strength, generators):
         x = space.x
@@ -64,9 +61,10 @@ class OneSided(Attack):
 
 
 def confounded(confound, learnt, seed=0, **size):
-    """Cases move more, or mostly come from one site, which couples some regions.
+    """Simulate a cohort whose cases move more, or mostly come from one site.
 
-    learnt: whether that is all that tells the classes apart; else the confound leaves no trace.
+    If `learnt`, the confound couples some regions, and nothing else tells the classes apart.
+    Otherwise it leaves no trace in the scans, and the classes really differ.
     """
     rng = np.random.default_rng(seed)
     cohort, _ = cb.simulate("none" if learnt else "connectivity", seed=seed, **size)
@@ -75,25 +73,29 @@ def confounded(confound, learnt, seed=0, **size):
         amounts = (rng.random(len(cases)) < np.where(cases, 0.8, 0.2)).astype(float)
         info = {"SITE_ID": np.where(amounts, "north", "south")}
     else:
-        amounts = (0.3 + 0.4 * cases + 0.2 * rng.standard_normal(len(cases))).clip(0.02)
+        amounts = (0.3 + np.where(cases, 0.4, 0) + 0.2 * rng.standard_normal(len(cases))).clip(0.02)
         info = {"func_mean_fd": amounts / 2}
     arrays = [scan.array.copy() for scan in cohort]
-    for x, amount in zip(arrays, amounts * learnt, strict=True):
-        x[:, ::3] += 1.2 * amount * rng.standard_normal((len(x), 1))
+    if learnt:
+        for x, amount in zip(arrays, amounts, strict=True):
+            x[:, ::3] += 1.2 * amount * rng.standard_normal((len(x), 1))
     return cb.Cohort.from_arrays(arrays, cohort.labels, cohort.participants, info=info)
 
 
 def explained(cohort, method="anchored", test=0.2, **options):
+    """Train the default classifier on part of a cohort, and explain the rest."""
     train, held_out = cohort.split(test)
     classifier = cb.train_classifier(train)
     return cb.explainer(method, device="cpu", **options).fit(train, classifier).explain(held_out)
 
 
 def outcomes(result, controls="cheap"):
+    """Run controls, and give each one's outcome by its name."""
     table = cb.challenge(result, controls)
     return dict(zip(table.control, table.outcome, strict=True))
 
 
 def with_arrays(result, arrays):
+    """Copy a result, with these arrays as its counterfactuals."""
     edited = [replace(e, counterfactual=x) for e, x in zip(result, arrays, strict=True)]
     return replace(result, explanations=edited)

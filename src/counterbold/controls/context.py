@@ -1,12 +1,13 @@
-"""What the controls share: a sample of the flipped scans, ways to edit it again, everyone else."""
+"""The work that several controls share, such as editing a sample of the scans again."""
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
+import torch
 from numpy.typing import ArrayLike
 
 from counterbold.classifiers.model import Model
@@ -25,23 +26,27 @@ from counterbold.explain.explainer import Explainer
 from counterbold.explain.fit import FittedMethod
 from counterbold.explain.result import Result
 from counterbold.explain.targets import frozen_in, plan_edits
-from counterbold.features.feature_set import FeatureSet
-from counterbold.features.means import GroupMean, pearson
 from counterbold.runtime.seeds import derive_seed
 from counterbold.stats.retraining import Retrain
-from counterbold.stats.summary import Changes, Summary
+from counterbold.stats.summary import Summary
 
-SAMPLE, FEWEST, SAMPLE_VALUES = 32, 12, 1 << 22  # scans that are edited again
+MOST_SAMPLE_SCANS = 32
+FEWEST_SAMPLE_SCANS = 12  # however large they are
+SAMPLE_VALUES = 1 << 22  # at most, in the sample's scans together
 
 
 @dataclass
 class ControlContext:
-    """A control that cannot be run raises an InputError that says why."""
+    """A result under test, and whatever the controls compute from it, each thing once.
+
+    Controls that edit scans again do so for the *sample*: a few flipped scans of one fold.
+    A control that cannot be run raises an InputError that says why.
+    """
 
     result: Result
     summary: Summary
     retrain: Retrain | None = None
-    asked: Sequence[str] = field(default=())
+    asked: Sequence[str] = ()  # from `control_names`
 
     @cached_property
     def judges(self) -> dict[int, Decide]:
@@ -53,14 +58,16 @@ class ControlContext:
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """Of `evaluate`."""
-        return self.judged(self.result)
+        """The table that `cb.evaluate` gives for the whole result."""
+        return self.evaluate(self.result)
 
-    def judged(self, explanations: Sequence[Explanation]) -> pd.DataFrame:
+    def evaluate(self, explanations: Sequence[Explanation]) -> pd.DataFrame:
+        """Evaluate any edits of the result's scans, with the result's judges."""
         return self.people.annotated(judged(explanations, self.judges))
 
     @property
     def is_held_out(self) -> bool:
+        """Whether it is known that the model saw none of the explained people, nor relatives."""
         return is_held_out(self.table)
 
     @cached_property
@@ -69,41 +76,47 @@ class ControlContext:
 
     @cached_property
     def flipped(self) -> list[Explanation]:
-        if not (found := [e for e in self.result if e.status == "flipped"]):
+        """The explanations that reached their target; there is at least one."""
+        flipped = [e for e in self.result if e.status == "flipped"]
+        if not flipped:
             raise NotApplicable("No scan flipped.")
-        return found
+        return flipped
 
     @cached_property
     def fold(self) -> int:
+        """The sample's fold, which is the one with the most flipped scans."""
         return Counter(e.fold for e in self.flipped).most_common(1)[0][0]
 
     @cached_property
     def sample(self) -> list[Explanation]:
-        own = [e for e in self.flipped if e.fold == self.fold]
-        return subsample(own, min(SAMPLE, max(FEWEST, SAMPLE_VALUES // own[0].original.size)))
+        in_fold = [e for e in self.flipped if e.fold == self.fold]
+        n_scans = max(FEWEST_SAMPLE_SCANS, SAMPLE_VALUES // in_fold[0].original.size)
+        return subsample(in_fold, min(MOST_SAMPLE_SCANS, n_scans))
 
     @property
-    def units(self) -> list[str]:
-        """Of the sample."""
+    def sample_units(self) -> list[str]:
+        """The independent unit (family, person or run) of each scan in the sample."""
         return [self.people.unit[e.scan] for e in self.sample]
 
     def share(self, values: ArrayLike) -> intervals.Estimate:
-        """Of the sample."""
-        return intervals.share(values, self.units)
+        """Estimate how often something holds, from a truth value for each scan in the sample."""
+        return intervals.share(values, self.sample_units)
 
     @cached_property
-    def scans(self) -> Cohort:
-        """The sample's originals."""
-        known = self.fit.fitted
+    def originals(self) -> Cohort:
+        """The sample's scans before any edit."""
+        fitted = self.fit.fitted
         originals = as_cohorts(self.sample)[0]
-        return replace(originals, regions=tuple(known.regions), standardized=known.standardized)
+        return replace(originals, regions=tuple(fitted.regions), standardized=fitted.standardized)
 
     @property
     def fit(self) -> FittedMethod:
+        """The method as it was fitted in the sample's fold."""
         return self.result.explainer.fits[self.fold]
 
     @property
     def model(self) -> Model:
+        """The model of the sample's fold."""
         return self.model_of(self.fold)
 
     def model_of(self, fold: int) -> Model:
@@ -112,73 +125,54 @@ class ControlContext:
         return self.result.explainer.fits[fold].method.classifier
 
     @cached_property
-    def jobs(self) -> list[EditTask]:
+    def tasks(self) -> list[EditTask]:
+        """For each scan in the sample, the task of editing it towards its target again."""
         targets: list[object] = [e.target for e in self.sample]
-        frozen = self.result.frozen or frozen_in(self.scans)
-        plans = plan_edits(self.scans, self.model, targets, self.result.tolerance, frozen)
+        frozen = self.result.frozen or frozen_in(self.originals)
+        plans = plan_edits(self.originals, self.model, targets, self.result.tolerance, frozen)
         return [plan[0] for plan in plans]
 
     def rng(self, name: str) -> np.random.Generator:
+        """Make a generator that depends only on the study's seed and on this name."""
         return np.random.default_rng(derive_seed(self.result.explainer.training.seed, name))
 
-    def edits(
+    def edit_sample(
         self, explainer: Explainer | None = None, factor: float | None = 1.0
     ) -> list[np.ndarray]:
-        """The sample after one pass, at `factor` times the strength; without guidance for None.
+        """Edit each scan in the sample once, and return the edited arrays.
 
-        explainer: a refitted one, in place of the result's own.
+        Args:
+            explainer: A refitted explainer, to use in place of the result's.
+            factor: A multiple of the fitted strength, or None to switch guidance off.
         """
         fit = explainer.fits[0] if explainer else self.fit
-        jobs = self.jobs
-        editor = (explainer or self.result.explainer).editor(fit.method, self.scans)
-        return editor.once(jobs, factor and factor * fit.fitted.strength)
+        tasks = self.tasks  # this refuses a result whose model was not loaded
+        editor = (explainer or self.result.explainer).editor(fit.method, self.originals)
+        strength = None if factor is None else factor * fit.fitted.strength
+        return editor.once(tasks, strength)
 
     @cached_property
-    def unguided(self) -> list[np.ndarray]:
-        return self.edits(factor=None)
+    def reconstructions(self) -> list[np.ndarray]:
+        """What the method makes of the sample with the same noise, but without guidance."""
+        return self.edit_sample(factor=None)
 
     def guided_changes(
         self, explainer: Explainer | None = None, factor: float = 1.0
     ) -> list[np.ndarray]:
-        """What guidance adds to the reconstruction. Arguments as for `edits`."""
-        unguided = self.edits(explainer, None) if explainer else self.unguided
-        return [x - y for x, y in zip(self.edits(explainer, factor), unguided, strict=True)]
+        """Compute what guidance adds to each reconstruction; see `edit_sample`."""
+        unguided = self.edit_sample(explainer, None) if explainer else self.reconstructions
+        guided = self.edit_sample(explainer, factor)
+        return [x - reconstruction for x, reconstruction in zip(guided, unguided, strict=True)]
 
     def with_changes(self, changes: Sequence[np.ndarray]) -> list[Explanation]:
+        """Copy the sample, with each original plus its change as the counterfactual."""
         pairs = zip(self.sample, changes, strict=True)
         return self.with_arrays([e.original + change for e, change in pairs])
 
     def with_arrays(self, arrays: Sequence[np.ndarray]) -> list[Explanation]:
+        """Copy the sample, with these arrays as its counterfactuals."""
         return [replace(e, counterfactual=x) for e, x in zip(self.sample, arrays, strict=True)]
 
-    @cached_property
-    def families(self) -> list[str]:
-        """Those in which the edits may agree between people."""
-        if not self.result[0].kind.has_time:
-            return ["activation"]
-        families = ["connections"] if self.summary.ignores_time else ["connections", "pattern"]
-        return [*families, "activation"] if self.summary.fields.block_means else families
-
-    def agreement(self, first: Sequence[Explanation], second: Sequence[Explanation]) -> float:
-        """How the mean changes of two sets of explanations correlate."""
-        fields = FeatureSet.of([*first, *second])
-        a, b = Changes(first, fields), Changes(second, fields)
-        both = [direction for direction in a.directions if direction in b.directions]
-        return best_correlation(
-            [[(a.mean(d, f), b.mean(d, f)) for d in both] for f in self.families]
-        )
-
-
-def best_correlation(families: list[list[tuple[GroupMean, GroupMean]]]) -> float:
-    """Averaged over directions by their people, in the family where it is highest."""
-    if not families[0]:
-        raise NotApplicable("Too few people flipped in one direction to compare two sets of them.")
-    return max(
-        float(
-            np.average(
-                [pearson(a.effect, b.effect) for a, b in own],
-                weights=[min(a.count.max(), b.count.max()) + 1e-9 for a, b in own],
-            )
-        )
-        for own in families
-    )
+    def scores(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:
+        """Compute the model's (scans, outputs) for edited arrays of the sample."""
+        return self.model.scores([e.after for e in self.with_arrays(arrays)])

@@ -1,4 +1,4 @@
-"""Motion, site, age, length and coverage of each scan, as far as they are known."""
+"""Tabulate the motion, site, age, length and coverage of each scan, where they are known."""
 
 import pandas as pd
 
@@ -7,7 +7,7 @@ from counterbold.differences.nuisances import measured, number
 
 
 def covariates(cohort: Cohort) -> pd.DataFrame:
-    """A row per scan, and a column for each that varies."""
+    """Make a table with a row for each scan, and a column for each covariate that varies."""
     table = pd.DataFrame(
         {
             "motion": number(cohort.roles.value(scan.info, "motion")),

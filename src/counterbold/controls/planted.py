@@ -7,59 +7,72 @@ import pandas as pd
 
 from counterbold.classifiers.builtin.catalogue import train_classifier
 from counterbold.controls.context import ControlContext
-from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.controls.verdict import NotApplicable, Verdict, decide
 from counterbold.data.cohort import Cohort
 from counterbold.data.simulation import simulate
 from counterbold.data.splits import subsample
 from counterbold.features.means import pearson
 from counterbold.stats.nulls import summarize
 
-MOST_SCANS, FEWEST_PEOPLE = 200, 20
-SIZES = {"series": 0.8, "map": 2.0}
+MOST_SCANS = 200
+FEWEST_PEOPLE = 20
+EFFECT_SIZE = 0.8
+MAP_EFFECT_SIZE = 2.0  # for scans without connections
+LEAST_FOUND = 0.8  # of the planted regions
+MOST_FALSE = 0.1  # regions, for each planted one that is found
+LEAST_ACCURACY = 0.75  # below it the classifier may be at fault, and not the method
 
 
-def _study(trial: ControlContext, base: Cohort, effect: str) -> dict[str, object]:
-    """With new, random labels and a linear classifier."""
-    explainer, seed = trial.result.explainer, trial.result.explainer.training.seed
-    cohort, truth = simulate(effect, base=base, size=SIZES[base.kind], seed=seed)
+def planted(context: ControlContext) -> Verdict:
+    """Plant effects in the training scans, and check that the method finds their regions."""
+    train = context.fit.scans
+    base = train.subset(replace(scan, events=()) for scan in subsample(train, MOST_SCANS))
+    if len(base.people) < FEWEST_PEOPLE:
+        raise NotApplicable(f"It needs {FEWEST_PEOPLE} training people to plant an effect in.")
+    rows = []
+    if base.scan_kind.has_connections:
+        rows.append(_simulate_study(context, base, "connectivity"))
+    if base.scan_kind.has_activation:
+        rows.append(_simulate_study(context, base, "activation"))
+    table = pd.DataFrame([*rows, _simulate_study(context, base, "none")])
+    n_planted, n_found, n_false = table[["planted", "found", "false"]].sum()
+    n_without_effect = table.false.iloc[-1]
+    passed = decide(
+        passes=n_found >= LEAST_FOUND * n_planted and n_false <= MOST_FALSE * n_found,
+        fails=bool(np.all(table.accuracy[table.planted > 0] >= LEAST_ACCURACY)),
+    )
+    sentence = (
+        f"Of {n_planted} regions planted in the training scans, {n_found} were found, beside "
+        f"{n_false - n_without_effect} false ones; {n_without_effect} were found when nothing was "
+        "planted."
+    )
+    return Verdict.of(passed, sentence, n_found / n_planted, table)
+
+
+def _simulate_study(context: ControlContext, base: Cohort, effect: str) -> dict[str, object]:
+    """Plant an effect under new random labels, explain a linear classifier, and count the hits."""
+    explainer = context.result.explainer
+    seed = explainer.training.seed
+    size = EFFECT_SIZE if base.scan_kind.has_connections else MAP_EFFECT_SIZE
+    cohort, truth = simulate(effect, base=base, size=size, seed=seed)
     train, test = cohort.split(0.25, seed)
     model = train_classifier(train, seed=seed)
-    summary = summarize(explainer.refitted(trial.fold, model, train).explain(test))
-    planted = set(summary.names[truth.regions])
-    found = set(summary.regions.region[summary.regions.significant])
+    summary = summarize(explainer.refitted(context.fold, model, train).explain(test))
+    planted_regions = set(summary.names[truth.regions])
+    significant_regions = set(summary.regions.region[summary.regions.significant])
     row: dict[str, object] = {
         "effect": effect,
         "accuracy": model.accuracy(test),
-        "planted": len(planted),
+        "planted": len(planted_regions),
+        "found": len(significant_regions & planted_regions),
+        "false": len(significant_regions - planted_regions),
     }
-    row |= {"found": len(found & planted), "false": len(found - planted)}
     if effect == "connectivity":
-        links = summary.connections[summary.connections.significant].drop_duplicates(
-            ["region_a", "region_b"]
-        )
-        hits = links.region_a.isin(planted) & links.region_b.isin(planted)
-        row["connections_found"] = hits.sum() / len(truth.connections)
+        ends = ["region_a", "region_b"]
+        connections = summary.connections[summary.connections.significant].drop_duplicates(ends)
+        is_planted = connections[ends].isin(planted_regions).all(axis=1)
+        row["connections_found"] = is_planted.sum() / len(truth.connections)
     if truth.task is not None and "control" in summary.sources:
         course = summary.time_map("control")[:, truth.regions].mean(1)
         row["time_correlation"] = pearson(course, truth.task[: len(course)])
     return row
-
-
-def planted(trial: ControlContext) -> Verdict:
-    train = trial.fit.scans
-    base = train.subset(replace(scan, events=()) for scan in subsample(train, MOST_SCANS))
-    if len(base.people) < FEWEST_PEOPLE:
-        raise NotApplicable(f"It needs {FEWEST_PEOPLE} training people to plant an effect in.")
-    effects = ["connectivity"] * (base.kind == "series") + ["activation", "none"]
-    table = pd.DataFrame([_study(trial, base, effect) for effect in effects])
-    found, false, total = table.found.sum(), table.false.sum(), table.planted.sum()
-    unplanted = table.false.iloc[-1]
-    learnt = np.all(table.accuracy[table.planted > 0] >= 0.75)
-    good = found >= 0.8 * total and false <= 0.1 * found
-    return Verdict.of(
-        True if good else False if learnt else None,
-        f"Of {total} regions planted in the training scans, {found} were found, beside "
-        f"{false - unplanted} false ones; {unplanted} were found when nothing was planted.",
-        found / total,
-        table,
-    )

@@ -3,60 +3,117 @@
 One fitted model edits everyone alike, so only a refit can tell whether the people matter.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.data.explanation import Explanation
 from counterbold.data.splits import fold_numbers, subsample
+from counterbold.features.feature_set import FeatureSet
+from counterbold.features.means import pearson
 from counterbold.stats.retraining import recipe_of
+from counterbold.stats.summary import Changes, Summary
 
-STABLE = 0.5  # correlation
-MOST_SCANS = 400
-
-
-def _verdict(r: float, scans: int, between: str) -> Verdict:
-    sentence = f"The mean changes of {scans} scans correlate at {r:.2f} between {between}."
-    return Verdict.of(r >= STABLE, sentence, r)
+STABLE = 0.5  # the least correlation that passes
+MOST_SCANS = 400  # of the odd folds, and of the even ones
 
 
-def halves(trial: ControlContext) -> Verdict:
-    """The model and the method, each refitted to one half of the training people."""
-    train, retrain = trial.fit.scans, recipe_of(trial.model, trial.retrain)
-    sides, edits = fold_numbers(train.independent_groups, 2, train.labels), []
-    for half in (train.where(side == k for side in sides) for k in range(2)):
-        twin = trial.result.explainer.refitted(trial.fold, retrain(half), half)
-        edits.append(trial.with_changes(trial.guided_changes(twin)))
-    between = f"refits to two halves of the {len(train)} training scans"
-    return _verdict(trial.agreement(*edits), len(trial.sample), between)
+def halves(context: ControlContext) -> Verdict:
+    """Refit the model and the method to each half of the training people, and compare the edits."""
+    train = context.fit.scans
+    retrain = recipe_of(context.model, context.retrain)
+    sides = fold_numbers(train.independent_groups, 2, train.labels)
+    edits = []
+    for k in range(2):
+        half = train.where(side == k for side in sides)
+        explainer = context.result.explainer.refitted(context.fold, retrain(half), half)
+        edits.append(context.with_changes(context.guided_changes(explainer)))
+    r = _agreement(context.summary, *edits)
+    return _verdict(
+        r, len(context.sample), f"refits to two halves of the {len(train)} training scans"
+    )
 
 
-def folds(trial: ControlContext) -> Verdict:
-    sides = ([e for e in trial.flipped if e.fold % 2 == k] for k in range(2))
-    first, second = (subsample(side, MOST_SCANS) for side in sides)
-    if not (first and second):
+def folds(context: ControlContext) -> Verdict:
+    """Compare the edits for the even folds' models with those for the odd folds' models."""
+    even = subsample([e for e in context.flipped if e.fold % 2 == 0], MOST_SCANS)
+    odd = subsample([e for e in context.flipped if e.fold % 2 == 1], MOST_SCANS)
+    if not (even and odd):
         raise NotApplicable("There is one model only; explain with folds to compare several.")
-    r, by_overlap = trial.agreement(first, second), _overlap(len(trial.result.explainer.fits))
-    verdict = _verdict(r, len(first) + len(second), "the odd and the even folds' models")
-    if STABLE <= r < by_overlap + STABLE * (1 - by_overlap):
-        return verdict.doubted(f"their shared training people alone can give {by_overlap:.2f}")
+    r = _agreement(context.summary, even, odd)
+    verdict = _verdict(r, len(even) + len(odd), "the odd and the even folds' models")
+    r_of_noise = _agreement_of_noise(len(context.result.explainer.fits))
+    if STABLE <= r < r_of_noise + STABLE * (1 - r_of_noise):
+        return verdict.with_doubt(
+            f"but these models share training people, which alone can give {r_of_noise:.2f}"
+        )
     return verdict
 
 
-def _overlap(n_folds: int) -> float:
-    """How the means of the odd and the even folds' models correlate if all they learn is noise."""
-    trains_on = 1 - np.eye(n_folds)
-    odd, even = trains_on[0::2].sum(0), trains_on[1::2].sum(0)
-    return float(odd @ even / np.sqrt((odd @ odd) * (even @ even)))
+def seeds(context: ControlContext) -> Verdict:
+    """Compare the edits with those of the method under another seed."""
+    explainer = context.result.explainer
+    reseeded = explainer.refitted(context.fold, context.model, seed=explainer.training.seed + 1)
+    first = context.with_arrays(context.edit_sample())
+    second = context.with_arrays(context.edit_sample(reseeded))
+    r = _agreement(context.summary, first, second)
+    return _verdict(r, len(context.sample), "two seeds of the method")
 
 
-def seeds(trial: ControlContext) -> Verdict:
-    explainer = trial.result.explainer
-    twin = explainer.refitted(trial.fold, trial.model, seed=explainer.training.seed + 1)
-    edits = (trial.with_arrays(trial.edits(fitted)) for fitted in (None, twin))
-    return _verdict(trial.agreement(*edits), len(trial.sample), "two seeds of the method")
+def strengths(context: ControlContext) -> Verdict:
+    """Compare edits at half and twice the strength, less the reconstruction that they share."""
+    weak = context.with_changes(context.guided_changes(factor=0.5))
+    strong = context.with_changes(context.guided_changes(factor=2.0))
+    r = _agreement(context.summary, weak, strong)
+    return _verdict(r, len(context.sample), "half and twice the strength")
 
 
-def strengths(trial: ControlContext) -> Verdict:
-    """Beyond the reconstruction, which they share."""
-    edits = (trial.with_changes(trial.guided_changes(factor=factor)) for factor in (0.5, 2.0))
-    return _verdict(trial.agreement(*edits), len(trial.sample), "half and twice the strength")
+def _verdict(r: float, n_scans: int, between: str) -> Verdict:
+    sentence = f"The mean changes of {n_scans} scans correlate at {r:.2f} between {between}."
+    return Verdict.of(r >= STABLE, sentence, r)
+
+
+def _agreement(
+    summary: Summary, first: Sequence[Explanation], second: Sequence[Explanation]
+) -> float:
+    """Correlate the mean changes of two sets of edits, in the family where they agree best.
+
+    The directions of edit are averaged, each weighted by its number of people.
+    """
+    features = FeatureSet.of([*first, *second])
+    first_changes = Changes(first, features)
+    second_changes = Changes(second, features)
+    directions = [d for d in first_changes.directions if d in second_changes.directions]
+    if not directions:
+        raise NotApplicable("Too few people flipped in one direction to compare two sets of them.")
+
+    def correlation(family: str) -> float:
+        means = [
+            (first_changes.mean(d, family), second_changes.mean(d, family)) for d in directions
+        ]
+        correlations = [pearson(a.effect, b.effect) for a, b in means]
+        n_people = [min(a.count.max(), b.count.max()) + 1e-9 for a, b in means]
+        return float(np.average(correlations, weights=n_people))
+
+    return max(correlation(family) for family in _comparable_families(summary))
+
+
+def _comparable_families(summary: Summary) -> list[str]:
+    """Name the families of features in which different people's edits may agree."""
+    features = summary.fields
+    families = [features.main_family.name]
+    if features.kind.has_time and not summary.ignores_time:
+        families.append("pattern")
+    if features.block_means:
+        families.append("activation")
+    return families
+
+
+def _agreement_of_noise(n_folds: int) -> float:
+    """Compute how the odd and the even folds' mean models correlate if they learn only noise."""
+    trains_on = 1 - np.eye(n_folds)  # (models, folds)
+    even = trains_on[0::2].sum(0)
+    odd = trains_on[1::2].sum(0)
+    return float(even @ odd / np.sqrt((even @ even) * (odd @ odd)))

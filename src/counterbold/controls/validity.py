@@ -1,4 +1,8 @@
-"""Controls: did the model learn anything, and is the edit more than a trick on it?"""
+"""Controls: did the model learn anything, and is the edit more than a trick on it?
+
+The *judge* is a second model, fitted to the true labels of other people. It *follows* an edit if
+the edit also takes the judge's answer to the target.
+"""
 
 from dataclasses import dataclass
 
@@ -6,171 +10,198 @@ import numpy as np
 import pandas as pd
 
 from counterbold.controls.context import ControlContext
-from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.controls.verdict import NotApplicable, Verdict, decide
+from counterbold.data.explanation import Explanation
 from counterbold.evaluation import metrics
 from counterbold.evaluation.intervals import Estimate
 from counterbold.evaluation.people import follows_users_split
 from counterbold.methods.attack import Attack
 from counterbold.runtime.trainer import Trainer
 
-NEAR_CHANCE, WEAK_CORRELATION = 0.1, 0.2
+NEAR_CHANCE = 0.1  # a balanced accuracy within this of chance fails, unless it is clearly above
+WEAK_CORRELATION = 0.2  # likewise, for a regressor
 LEAST_GAIN = 0.1  # over an attack: in transfer, or as a share of what real scans show
-LEAST_SIZE = 1.5  # of the edits' squares, relative to an attack's
+LEAST_SIZE = 1.5  # the edits' squared size, relative to an attack's
 
 
-def accuracy(trial: ControlContext) -> Verdict:
-    scans, estimates = metrics.labelled_scans(trial.table), metrics.accuracy_estimates(trial.table)
+@dataclass(frozen=True)
+class _JudgeResponse:
+    """How far the judge follows the edits, beside what it does on real scans.
+
+    For a classifier both are shares, and for a regressor changes in the label's units.
+    """
+
+    to_edits: Estimate
+    to_real_scans: float
+    beats_chance: bool
+    is_share: bool
+
+    @classmethod
+    def of(cls, table: pd.DataFrame) -> "_JudgeResponse":
+        scans = metrics.labelled_scans(table).dropna(subset="judged")
+        estimates = metrics.edit_estimates(table)
+        is_share = not metrics.is_of_regressor(table)
+        to_edits = estimates["transfer" if is_share else "judge_change"]
+        if scans.label.nunique() < 2:
+            return cls(to_edits, np.nan, beats_chance=False, is_share=is_share)
+        if is_share:
+            recalls = {name: recall.value for name, recall in metrics.judge_recalls(table).items()}
+            to_real_scans = table.target[table.transfer.notna()].map(recalls).mean()
+        else:
+            predicted = scans.predicted.astype(float)
+            slope = predicted.cov(scans.judged) / (predicted.var() or 1)
+            to_real_scans = slope * estimates["change"].value
+        return cls(to_edits, to_real_scans, metrics.beats_chance(scans, "judged"), is_share)
+
+    @property
+    def is_informative(self) -> bool:
+        return self.beats_chance and self.to_edits.is_known and self.to_real_scans > 0
+
+    @property
+    def falls_short(self) -> bool:
+        """Whether the response to edits is clearly less than half of that to real scans."""
+        half = self.to_real_scans / 2
+        could_reach_half = self.to_edits.high >= half
+        return self.is_informative and self.to_edits.value < half and not could_reach_half
+
+    @property
+    def clause(self) -> str:
+        """The response to edits, in words that follow "the judge"."""
+        if self.is_share:
+            return f"follows {self.to_edits.counted('edits')}"
+        return f"moves by {self.to_edits.text('.3g')} with {self.to_edits.scans} edits"
+
+
+def accuracy(context: ControlContext) -> Verdict:
+    """Check that the model predicts the explained people's labels better than chance."""
+    scans = metrics.labelled_scans(context.table)
+    estimates = metrics.accuracy_estimates(context.table)
     if scans.label.nunique() < 2:
         raise NotApplicable("It needs true labels: two of the model's classes, or numbers.")
-    whose = "held-out scans" if trial.is_held_out else "scans"
-    where = f"On {len(scans)} {whose}"
-    if unanswered := scans.predicted.isna().sum():
-        where += f", of which it gives no answer for {unanswered},"
+    noun = "held-out scans" if context.is_held_out else "scans"
+    opening = f"On {len(scans)} {noun}"
+    if n_unanswered := scans.predicted.isna().sum():
+        opening += f", of which it gives no answer for {n_unanswered},"
     beats_chance = metrics.beats_chance(scans)
     if metrics.is_of_regressor(scans):
-        verdict = _of_regressor(where, beats_chance, **estimates)
+        verdict = _regressor_verdict(opening, beats_chance, **estimates)
     else:
         chance = 1 / scans.label.nunique()
-        verdict = _of_classifier(where, beats_chance, estimates["balanced_accuracy"], chance)
-    return _unless_trained_on(trial, verdict)
+        verdict = _classifier_verdict(opening, beats_chance, estimates["balanced_accuracy"], chance)
+    return _doubt_unless_held_out(context, verdict)
 
 
-def _of_classifier(where: str, beats_chance: bool, accuracy: Estimate, chance: float) -> Verdict:
+def _classifier_verdict(
+    opening: str, beats_chance: bool, accuracy: Estimate, chance: float
+) -> Verdict:
     sentence = (
-        f"{where} its balanced accuracy is {accuracy.text()}, where chance gives {chance:.2f}."
+        f"{opening} its balanced accuracy is {accuracy.text()}, where chance gives {chance:.2f}."
     )
-    passed = _decided(beats_chance, accuracy.value < chance + NEAR_CHANCE)
+    passed = decide(passes=beats_chance, fails=accuracy.value < chance + NEAR_CHANCE)
     return Verdict.of(passed, sentence, accuracy.value)
 
 
-def _of_regressor(
-    where: str,
+def _regressor_verdict(
+    opening: str,
     beats_chance: bool,
     mean_absolute_error: Estimate,
     baseline_error: Estimate,
     correlation: Estimate,
 ) -> Verdict:
     sentence = (
-        f"{where} its mean absolute error is {mean_absolute_error.text('.3g')}, against "
+        f"{opening} its mean absolute error is {mean_absolute_error.text('.3g')}, against "
         f"{baseline_error.value:.3g} for always giving the median label"
     )
     if correlation.is_known:
         sentence += f", and it correlates with the labels at {correlation.text()}"
-    is_nearer = mean_absolute_error.value < baseline_error.value
-    is_useless = not beats_chance and (correlation.value < WEAK_CORRELATION or not is_nearer)
-    passed = _decided(beats_chance and is_nearer, is_useless)
+    beats_baseline = mean_absolute_error.value < baseline_error.value
+    is_weak = correlation.value < WEAK_CORRELATION or not beats_baseline
+    passed = decide(passes=beats_chance and beats_baseline, fails=is_weak and not beats_chance)
     return Verdict.of(passed, f"{sentence}.", mean_absolute_error.value)
 
 
-def _decided(passes: bool, fails: bool) -> bool | None:
-    if passes:
-        return True
-    return False if fails else None
-
-
-def _unless_trained_on(trial: ControlContext, verdict: Verdict) -> Verdict:
-    """A model knows its training people's labels, and passes them on to a judge in its edits."""
-    if trial.is_held_out:
-        return verdict
-    if not trial.table.trained_on.isna().any():
-        return verdict.doubted("the model was trained on some of these people, or on relatives")
-    # A model that only memorised these people would leave a judge of their own at chance.
-    if follows_users_split(trial.result) and Judging.of(trial.table).beats_chance:
-        return verdict.assuming("the model, like the explainer, was not trained on these people")
-    return verdict.doubted("the model may have been trained on these people")
-
-
-@dataclass(frozen=True)
-class Judging:
-    """How far the judge follows some edits, beside what it does on real scans.
-
-    For a classifier both are shares, and for a regressor changes in the label's units.
-    """
-
-    followed: Estimate
-    expected: float
-    beats_chance: bool
-    is_share: bool
-
-    @classmethod
-    def of(cls, table: pd.DataFrame) -> "Judging":
-        scans = metrics.labelled_scans(table).dropna(subset="judged")
-        estimates, is_share = metrics.edit_estimates(table), not metrics.is_of_regressor(table)
-        followed = estimates["transfer" if is_share else "judge_change"]
-        if scans.label.nunique() < 2:
-            return cls(followed, np.nan, False, is_share)
-        if is_share:
-            recalls = {name: recall.value for name, recall in metrics.judge_recalls(table).items()}
-            expected = table.target[table.transfer.notna()].map(recalls).mean()
-        else:
-            predicted = scans.predicted.astype(float)
-            slope = predicted.cov(scans.judged) / (predicted.var() or 1)
-            expected = slope * estimates["change"].value
-        return cls(followed, expected, metrics.beats_chance(scans, "judged"), is_share)
-
-    @property
-    def can_say(self) -> bool:
-        return self.beats_chance and self.followed.is_known and self.expected > 0
-
-    @property
-    def falls_short(self) -> bool:
-        half = self.expected / 2
-        return self.can_say and self.followed.value < half and not self.followed.high >= half
-
-    @property
-    def clause(self) -> str:
-        if self.is_share:
-            return f"follows {self.followed.counted('edits')}"
-        return f"moves by {self.followed.text('.3g')} with {self.followed.scans} edits"
-
-
-def judge(trial: ControlContext) -> Verdict:
-    judging = Judging.of(trial.table)
-    followed, expected = judging.followed, judging.expected
-    if np.isnan(expected) and not followed.is_known:
+def judge(context: ControlContext) -> Verdict:
+    """Check that the judge responds to the edits at least half as much as to real scans."""
+    response = _JudgeResponse.of(context.table)
+    to_edits = response.to_edits
+    to_real_scans = response.to_real_scans
+    if np.isnan(to_real_scans) and not to_edits.is_known:
         raise NotApplicable("It needs edits, and true labels to fit a judge to.")
-    if not judging.can_say:
-        why = "The judge is not beyond chance on real scans, so it cannot say; explain more people."
-        return Verdict.of(None, why, followed.value)
-    if judging.is_share:
-        beside = f"and recognises {expected:.0%} of real scans of the target class"
+    if not response.is_informative:
+        sentence = (
+            "A second model is not clearly better than chance on real scans, so it cannot judge "
+            "the edits; explain more people."
+        )
+        return Verdict.of(None, sentence, to_edits.value)
+    if response.is_share:
+        comparison = f"and recognises {to_real_scans:.0%} of real scans of the target class"
     else:
-        change = metrics.edit_estimates(trial.table)["change"].value
-        beside = (
-            f"and by {expected:.3g} between real scans whose predictions differ as much as before "
-            f"and after an edit ({change:.3g})"
+        change = metrics.edit_estimates(context.table)["change"].value
+        comparison = (
+            f"and by {to_real_scans:.3g} between real scans whose predictions differ as much as "
+            f"an edit changes them ({change:.3g})"
         )
-    passed = _decided(followed.low >= expected / 2, judging.falls_short)
-    needed = "." if passed else "; a pass needs clearly half of that."
-    sentence = f"A second model {judging.clause}, {beside}{needed}"
-    return _unless_trained_on(trial, Verdict.of(passed, sentence, followed.value))
+    passed = decide(passes=to_edits.low >= to_real_scans / 2, fails=response.falls_short)
+    sentence = f"A second model {response.clause}, {comparison}"
+    if not passed:
+        sentence += "; to pass, the edits must clearly reach half of what real scans do"
+    return _doubt_unless_held_out(context, Verdict.of(passed, f"{sentence}.", to_edits.value))
 
 
-def attack(trial: ControlContext) -> Verdict:
-    explainer, method = trial.result.explainer, Attack(Attack.Settings())
-    if not trial.model.gives_gradients(trial.scans[:1]):
-        raise NotApplicable("The model gives no gradient to attack it with.")
-    method.fit(trial.scans, trial.scans, trial.model, Trainer(explainer.training))
-    attacked = trial.with_arrays(explainer.editor(method, trial.scans).once(trial.jobs, 1.0))
-    attacks = metrics.edit_estimates(trial.judged(attacked))
-    ratio = np.mean([e.size.proximity for e in trial.sample]) / attacks["proximity"].value
-    sentence = (
-        f"On {len(attacked)} scans, the edits' squared size is {ratio:,.1f} times an attack's"
+def attack(context: ControlContext) -> Verdict:
+    """Check that the judge follows the edits more than it follows a plain gradient attack."""
+    attack_estimates = metrics.edit_estimates(context.evaluate(_attack_sample(context)))
+    edit_size = np.mean([e.size.proximity for e in context.sample])
+    ratio = edit_size / attack_estimates["proximity"].value
+    is_small = ratio < LEAST_SIZE
+    opening = (
+        f"On {len(context.sample)} scans, the edits' squared size is {ratio:,.1f} times an attack's"
     )
-    ours = Judging.of(trial.table)
-    theirs = attacks["transfer" if ours.is_share else "judge_change"]
-    if not (ours.can_say and theirs.is_known):
-        passed = _decided(False, ratio < LEAST_SIZE)
-        return Verdict.of(
-            passed, f"{sentence}, and no judge beyond chance can compare them.", ratio
+    response = _JudgeResponse.of(context.table)
+    to_attacks = attack_estimates["transfer" if response.is_share else "judge_change"]
+    if not (response.is_informative and to_attacks.is_known):
+        sentence = f"{opening}, and no second model is accurate enough to compare the two."
+        return Verdict.of(decide(passes=False, fails=is_small), sentence, ratio)
+    if response.is_share:
+        least_gain = LEAST_GAIN
+        comparison = f"{to_attacks.count} attacks"
+    else:
+        least_gain = LEAST_GAIN * response.to_real_scans
+        comparison = f"{to_attacks.value:.3g} with the attacks"
+    gain = response.to_edits.value - to_attacks.value
+    is_ahead = gain >= least_gain and response.to_edits.low > to_attacks.value
+    is_unconvincing = gain < least_gain and response.falls_short
+    passed = decide(passes=is_ahead, fails=is_small or is_unconvincing)
+    sentence = f"{opening}; the judge {response.clause}, against {comparison}."
+    verdict = Verdict.of(passed, sentence, gain)
+    if passed and response.falls_short:
+        verdict = verdict.with_doubt("that beats the attacks, but is far less than for real scans")
+    return _doubt_unless_held_out(context, verdict)
+
+
+def _attack_sample(context: ControlContext) -> list[Explanation]:
+    """Edit the sample with a plain gradient attack."""
+    explainer = context.result.explainer
+    scans = context.originals
+    if not context.model.gives_gradients(scans[:1]):
+        raise NotApplicable("The model gives no gradient to attack it with.")
+    method = Attack(Attack.Settings())
+    method.fit(scans, scans, context.model, Trainer(explainer.training))
+    return context.with_arrays(explainer.editor(method, scans).once(context.tasks, 1.0))
+
+
+def _doubt_unless_held_out(context: ControlContext, verdict: Verdict) -> Verdict:
+    """Withhold a pass if the model may have been trained on the explained people.
+
+    It would know their labels, and could pass them on to the judge in its edits.
+    """
+    if context.is_held_out:
+        return verdict
+    if context.table.trained_on.notna().all():
+        return verdict.with_doubt("the model was trained on some of these people, or on relatives")
+    # If the model had only memorised these people's labels, the judge would be at chance.
+    if follows_users_split(context.result) and _JudgeResponse.of(context.table).beats_chance:
+        return verdict.with_assumption(
+            "the model, like the explainer, was not trained on these people"
         )
-    gain = ours.followed.value - theirs.value
-    least = LEAST_GAIN if ours.is_share else LEAST_GAIN * ours.expected
-    is_ahead = gain >= least and ours.followed.low > theirs.value
-    is_no_better = ratio < LEAST_SIZE or (gain < least and ours.falls_short)
-    passed = _decided(is_ahead, is_no_better)
-    against = f"{theirs.count} attacks" if ours.is_share else f"{theirs.value:.3g} with the attacks"
-    verdict = Verdict.of(passed, f"{sentence}; the judge {ours.clause}, against {against}.", gain)
-    if passed and ours.falls_short:
-        verdict = verdict.doubted("that is more, but far less than real scans show")
-    return _unless_trained_on(trial, verdict)
+    return verdict.with_doubt("the model may have been trained on these people")

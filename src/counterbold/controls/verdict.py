@@ -1,4 +1,4 @@
-"""What a control says."""
+"""The outcome of a control, with the sentence and the figures behind it."""
 
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,8 @@ class NotApplicable(InputError):
 
 @dataclass(frozen=True)
 class Verdict:
+    """What one control says about a study."""
+
     outcome: str  # passed, failed, inconclusive or not_run
     sentence: str
     value: float | None = None  # the figure that decided it
@@ -26,22 +28,27 @@ class Verdict:
     def of(
         cls, passed: bool | None, sentence: str, value: float, details: pd.DataFrame | None = None
     ) -> "Verdict":
-        outcome = "inconclusive" if passed is None else "passed" if passed else "failed"
-        return cls(outcome, sentence, float(value), details)
+        """Make the verdict of a control that ran. It is inconclusive if `passed` is None."""
+        if passed is None:
+            return cls("inconclusive", sentence, float(value), details)
+        return cls("passed" if passed else "failed", sentence, float(value), details)
 
     @classmethod
     def of_error(cls, error: InputError) -> "Verdict":
+        """Make the verdict of a control that could not run."""
         return cls("not_run", str(error), quotes_error=not isinstance(error, NotApplicable))
 
-    def doubted(self, reason: str) -> "Verdict":
-        """With the reason added to its sentence, and no longer passed."""
+    def with_doubt(self, reason: str) -> "Verdict":
+        """Add the reason to the sentence, and make a pass inconclusive."""
         outcome = "inconclusive" if self.outcome == "passed" else self.outcome
         return replace(self, outcome=outcome, sentence=f"{self.sentence[:-1]}; {reason}.")
 
-    def assuming(self, assumption: str) -> "Verdict":
+    def with_assumption(self, assumption: str) -> "Verdict":
+        """Add the assumption to the sentence, and leave the outcome as it is."""
         return replace(self, sentence=f"{self.sentence[:-1]}; this assumes that {assumption}.")
 
     def for_sharing(self) -> "Verdict":
+        """Leave out the text of an error, which may name a person or a file."""
         if not self.quotes_error:
             return self
         return replace(self, sentence="It could not be run; the full report says why.")
@@ -52,8 +59,16 @@ class Verdict:
 
     @classmethod
     def from_record(cls, record: Record) -> "Verdict":
-        stored = dict(record.settings)
-        stored["details"] = stored["details"] and pd.DataFrame(stored["details"])
+        settings = dict(record.settings)
+        if settings["details"]:
+            settings["details"] = pd.DataFrame(settings["details"])
         if record.version == 1:
-            stored |= {"is_outdated": True, "quotes_error": stored["outcome"] == "not_run"}
-        return cls(**stored)
+            settings |= {"is_outdated": True, "quotes_error": settings["outcome"] == "not_run"}
+        return cls(**settings)
+
+
+def decide(*, passes: bool, fails: bool) -> bool | None:
+    """Combine two criteria into `Verdict.of`'s `passed`, which is None if neither is met."""
+    if passes:
+        return True
+    return False if fails else None

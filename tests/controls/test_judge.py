@@ -30,17 +30,15 @@ def test_transfer_is_none_without_an_edit_and_full_for_real_scans(result):
     assert cb.evaluate(swapped(result)).transfer.mean() > 0.9
 
 
-def test_the_judge_is_scikit_learns_machine(result, planted):
+def test_the_judge_is_scikit_learns_support_vector_machine(result, planted):
     def features(arrays):
         return edges(connectivity(torch.tensor(np.stack(list(arrays)))))
 
     others = planted[1]
-    machine = SVC(C=10, class_weight="balanced").fit(
-        features(s.array for s in others), others.labels
-    )
+    svm = SVC(C=10, class_weight="balanced").fit(features(s.array for s in others), others.labels)
     table = cb.evaluate(result, judge=others)
-    assert list(table.judged) == list(machine.predict(features(e.original for e in result)))
-    moved = machine.predict(features(e.counterfactual for e in result)) == table.target
+    assert list(table.judged) == list(svm.predict(features(e.original for e in result)))
+    moved = svm.predict(features(e.counterfactual for e in result)) == table.target
     assert list(table.transfer.dropna()) == list(moved[table.judged != table.target])
     with pytest.raises(cb.InputError, match="other people than sub-"):
         cb.evaluate(result, judge=planted[0])

@@ -1,0 +1,111 @@
+"""Controls: is a counterfactual still this person's scan, and no copy of a training scan?"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from counterbold.controls.context import ControlContext
+from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.data.explanation import Explanation
+from counterbold.data.scan import Scan
+from counterbold.data.splits import subsample
+from counterbold.features.feature_set import FeatureSet
+
+MOST_SCANS = 200  # of other people, to compare with
+LEAST_IDENTIFIED = 0.9  # of the counterfactuals
+MOST_COPIES = 0.05  # of the counterfactuals
+COPY_DISTANCE = 0.25  # to the nearest training scan, relative to that before the edit
+COPY_CORRELATION = 0.98  # of two time courses
+FEWEST_FRAMES = 16  # shorter time courses correlate so highly by chance
+MOST_FRAMES = 128
+BATCH = 64  # training scans
+
+
+def identity(context: ControlContext) -> Verdict:
+    """Check that counterfactuals are nearer to their originals than to others of that class."""
+    sample = context.sample
+    others = subsample(context.flipped, MOST_SCANS)
+    has_several_people = len({e.participant for e in others}) > 1
+
+    def is_rival(e: Explanation, other: Explanation) -> bool:
+        if other.direction[0] != e.direction[0]:
+            return False
+        return other.participant != e.participant if has_several_people else other.run != e.run
+
+    rivals = np.array([[is_rival(e, other) for other in others] for e in sample])
+    has_rival = rivals.any(1)
+    if not has_rival.any():
+        raise NotApplicable(
+            "No two people or runs of one class flipped, so there is none to compare."
+        )
+    before = _fingerprints([e.before for e in sample])
+    after = _fingerprints([e.after for e in sample])
+    to_original = (after - before).norm(dim=1).numpy()
+    to_others = _distances(after, _fingerprints([e.before for e in others]))
+    to_rival = np.where(rivals, to_others, np.inf).min(1)
+    identified = context.share(np.where(has_rival, to_original < to_rival, np.nan))
+    ratio = np.median((to_original / to_rival)[has_rival])
+    unit = "person" if has_several_people else "run"
+    sentence = (
+        f"{identified.counted('counterfactuals')} are nearer to their own scan than to any other "
+        f"{unit}'s, typically at {ratio:.2f} of the distance."
+    )
+    return Verdict.of(identified.value >= LEAST_IDENTIFIED, sentence, identified.value)
+
+
+def copies(context: ControlContext) -> Verdict:
+    """Check that edits copy no training scan, whole (in any timing) or in single regions."""
+    explained = {e.before.digest for e in context.sample}
+    train = [scan for scan in context.fit.scans if scan.digest not in explained]
+    batches = [train[start : start + BATCH] for start in range(0, len(train), BATCH)]
+    scans = [e.before for e in context.sample] + [e.after for e in context.sample]
+    distance_before, distance_after = _distance_to_nearest(scans, batches).reshape(2, -1)
+    is_copy = distance_after < COPY_DISTANCE * distance_before
+    frames = min(MOST_FRAMES, *(scan.frames for scan in (*scans, *train)))
+    extent = ""
+    if frames >= FEWEST_FRAMES:
+        n_before, n_after = _count_copied_regions(scans, batches, frames).reshape(2, -1)
+        is_copy |= n_after > 2 * n_before
+        extent = ", whole or in a region"
+    share = context.share(is_copy)
+    sentence = (
+        f"{share.counted('counterfactuals')} copy one of {len(train)} training scans{extent}."
+    )
+    return Verdict.of(share.value <= MOST_COPIES, sentence, share.value)
+
+
+def _fingerprints(scans: Sequence[Scan]) -> torch.Tensor:
+    """Measure (scans, features) that a person is recognised by: connections, or a map's values."""
+    family = FeatureSet(scans[0].kind, scans[0].missing.size, scans[0].frames).main_family
+    return torch.from_numpy(np.stack([family.measure(scan) for scan in scans])).nan_to_num_()
+
+
+def _distances(a: torch.Tensor, b: torch.Tensor) -> np.ndarray:
+    centre = b.mean(0)  # float32 is more precise near the origin
+    return torch.cdist(a - centre, b - centre).numpy()
+
+
+def _distance_to_nearest(scans: list[Scan], batches: list[list[Scan]]) -> np.ndarray:
+    """Compute (scans,): how far each one's fingerprint is from the nearest in any batch."""
+    fingerprints = _fingerprints(scans)
+    nearest = np.full(len(scans), np.inf)
+    for batch in batches:
+        nearest = np.minimum(nearest, _distances(fingerprints, _fingerprints(batch)).min(1))
+    return nearest
+
+
+def _count_copied_regions(scans: list[Scan], batches: list[list[Scan]], frames: int) -> np.ndarray:
+    """Count (scans,): the regions whose time course is nearly that of a scan in any batch."""
+    courses = _time_courses(scans, frames)
+    highest_r = torch.zeros(courses.shape[:2])
+    for batch in batches:
+        highest_r = highest_r.maximum((courses @ _time_courses(batch, frames).mT).amax(2))
+    return (highest_r > COPY_CORRELATION).sum(0).numpy()
+
+
+def _time_courses(scans: list[Scan], frames: int) -> torch.Tensor:
+    """Stack (regions, scans, frames), scaled so that their dot products are correlations."""
+    x = torch.from_numpy(np.stack([scan.array[:frames] for scan in scans]))
+    z = torch.nn.functional.normalize(x - x.mean(1, keepdim=True), dim=1)
+    return z.permute(2, 0, 1).contiguous()

@@ -1,0 +1,133 @@
+"""Controls: do the edits come from the model, or would the method make them anyway?"""
+
+from functools import partial
+
+import numpy as np
+
+from counterbold.classifiers.adapter import Classifier, Regressor
+from counterbold.classifiers.model import Model
+from counterbold.controls.context import ControlContext
+from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.data.cohort import Cohort
+from counterbold.data.splits import subsample
+from counterbold.errors import InputError
+from counterbold.explain.attempts import reached
+from counterbold.features.means import pearson
+from counterbold.methods.generative.base import GenerativeMethod
+from counterbold.methods.generative.cag import Cag
+from counterbold.stats.retraining import randomised as with_random_weights
+from counterbold.stats.retraining import recipe_of, shuffled
+
+EDITS_ALIKE = 0.5  # the correlation from which two edits count as alike
+MODELS_ALIKE = 0.8  # the same, for two models' scores
+RANDOM_MODELS = 2  # among few regions, one such model may use the real ones by chance
+SCANS_PER_CLASS = 24  # to fit a method to, only to see whether it depends on the model
+TRAIN_NETWORKS = "networks"  # a switch among the requested controls: `randomised` may train one
+
+
+def guidance_off(context: ControlContext) -> Verdict:
+    """Check that the method's reconstruction alone, without guidance, flips few scans."""
+    pairs = list(zip(context.sample, context.reconstructions, strict=True))
+    if all(np.allclose(x, e.original, atol=1e-5) for e, x in pairs):
+        sentence = f"Without guidance all {len(pairs)} scans come back as they were."
+        return Verdict.of(True, sentence, 0)
+    scores = zip(context.scores(context.reconstructions), context.tasks, strict=True)
+    flips = context.share([reached(logits, task.goal) for logits, task in scores])
+    guided_size = sum(np.square(e.counterfactual - x).sum() for e, x in pairs)
+    whole_size = sum(np.square(e.difference).sum() for e in context.sample)
+    sentence = (
+        f"With the same noise and no guidance, {flips.counted('scans flip')}; the change beyond "
+        f"that reconstruction is {guided_size / whole_size:.0%} of the edits' squared size."
+    )
+    return Verdict.of(flips.value < 0.5, sentence, flips.value)
+
+
+def randomised(context: ControlContext) -> Verdict:
+    """Check that the method makes other edits for a model with shuffled weights and inputs."""
+    method = context.fit.method
+    trains_network = method.learns_the_model and isinstance(method, GenerativeMethod | Cag)
+    if trains_network and TRAIN_NETWORKS not in context.asked:
+        raise NotApplicable("It trains this method's network again, so ask for it by name.")
+    small_train = None
+    if method.learns_the_model and not trains_network:
+        small_train = _small_training_set(context)
+    rng = context.rng("randomised")
+    for _ in range(1 if trains_network else RANDOM_MODELS):
+        null_model = _randomised_model(context, rng)
+        verdict = _compare_edits(context, null_model, "a randomised model", small_train)
+        if verdict.outcome == "passed":
+            break
+    return verdict
+
+
+def shuffled_labels(context: ControlContext) -> Verdict:
+    """Check that the method makes other edits for a model retrained on shuffled labels."""
+    retrain = recipe_of(context.model, context.retrain)
+    train = shuffled(
+        context.fit.scans, context.model, context.rng("labels"), context.summary.adjust
+    )
+    return _compare_edits(context, retrain(train), "a model trained on shuffled labels")
+
+
+def _compare_edits(
+    context: ControlContext, null_model: Model, description: str, small_train: Cohort | None = None
+) -> Verdict:
+    """Compare what guidance adds for the real model and for one that should know nothing.
+
+    The scans, the targets and the noise are the same. With `small_train`, the method is fitted
+    for both models to those scans only.
+    """
+    refit = partial(context.result.explainer.refitted, context.fold, cohort=small_train)
+    if small_train:
+        real_changes = context.guided_changes(refit(context.model))
+    else:
+        edits = zip(context.sample, context.reconstructions, strict=True)
+        real_changes = [e.counterfactual - reconstruction for e, reconstruction in edits]
+    pairs = zip(real_changes, context.guided_changes(refit(null_model)), strict=True)
+    r_edits = float(np.median([pearson(real.ravel(), null.ravel()) for real, null in pairs]))
+    clause = (
+        f"The edits of {len(real_changes)} scans typically correlate at {r_edits:.2f} with those "
+        f"for {description}"
+    )
+    if r_edits < EDITS_ALIKE:
+        return Verdict.of(True, f"{clause}.", r_edits)
+    # Models that decide alike, as when an effect is widespread, deserve edits that are alike.
+    r_scores = pearson(
+        _centred_scores(context.model, context), _centred_scores(null_model, context)
+    )
+    if r_scores > MODELS_ALIKE or r_edits < EDITS_ALIKE + (1 - EDITS_ALIKE) * r_scores:
+        reason = f"but the two models also score these scans alike (r = {r_scores:.2f})"
+        return Verdict.of(None, f"{clause}, {reason}.", r_edits)
+    return Verdict.of(False, f"{clause}, so they say little about the real model.", r_edits)
+
+
+def _centred_scores(model: Model, context: ControlContext) -> np.ndarray:
+    scores = model.scores(context.originals).numpy()
+    return (scores - scores.mean(0)).ravel()
+
+
+def _randomised_model(context: ControlContext, rng: np.random.Generator) -> Model:
+    """Shuffle the model's weights and input regions or, failing that, its input regions alone.
+
+    Not every module can be copied, or still answers with shuffled weights.
+    """
+    model = context.model
+    try:
+        return with_random_weights(model, context.originals, rng)
+    except (InputError, RuntimeError, TypeError):
+        black_box = (
+            Classifier(model.forward, model.classes) if model.classes else Regressor(model.forward)
+        )
+        return with_random_weights(black_box, context.originals, rng)
+
+
+def _small_training_set(context: ControlContext) -> Cohort | None:
+    """Take as many scans of each class, or None if two small fits cost as much as a whole one."""
+    train = context.fit.scans
+    n_scans = SCANS_PER_CLASS * max(2, len(context.model.classes))
+    if len(train) <= 3 * n_scans:
+        return None
+    if not set(train.labels) <= set(context.model.classes):
+        return train.subset(subsample(train, n_scans))
+    by_class = [train.where(label == name for label in train.labels) for name in train.classes]
+    return train.subset(scan for scans in by_class for scan in subsample(scans, SCANS_PER_CLASS))

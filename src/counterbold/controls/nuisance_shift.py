@@ -1,0 +1,193 @@
+"""Control: do the edits make a scan look as if it had more motion, another site or the like?
+
+Each nuisance is predicted from the scans by a ridge regression fitted to other people. Features
+and nuisance are centred within each class, so that the predictor cannot learn the class.
+"""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri, stdtr, stdtrit
+
+from counterbold.controls.confounds import P_FAILS, P_INCONCLUSIVE, doubt_if_little_is_known
+from counterbold.controls.context import ControlContext
+from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
+from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.data.explanation import Explanation
+from counterbold.data.splits import subsample
+from counterbold.errors import format_names
+from counterbold.evaluation.crossfit import residuals
+from counterbold.features.means import pearson
+
+MOST_EDITS = 200
+LEAST_SHIFT = 0.1  # standard deviations within a class; a smaller shift never fails
+LARGE_SHIFT = 0.3  # a larger one never passes
+
+
+def nuisance_shift(context: ControlContext) -> Verdict:
+    """Check that the edits do not move what a ridge regression predicts for any nuisance."""
+    population = context.population
+    edits = subsample(context.flipped, MOST_EDITS)
+    population.require_nuisances()
+    shifts = pd.DataFrame(_measure_shifts(population, edits))
+    if shifts.empty or not shifts.judged.any():
+        raise NotApplicable("No nuisance varies within a class among enough people.")
+    table = _clearest_shifts(shifts)
+    judged = table[table.judged]
+    size = judged["shift"].abs()
+    is_clear = (judged.p <= P_FAILS) & (size >= LEAST_SHIFT)
+    if is_clear.any():
+        sentence = f"{_describe_shifts(judged[is_clear])}."
+        return Verdict.of(False, sentence, size[is_clear].max(), table)
+    is_doubtful = (judged.p <= P_INCONCLUSIVE) | (size >= LARGE_SHIFT)
+    if is_doubtful.any():
+        sentence = (
+            f"{_describe_shifts(judged[is_doubtful])}, which neither shows nor rules out a "
+            "confound."
+        )
+        return Verdict.of(None, sentence, size[is_doubtful].max(), table)
+    sentence = (
+        f"{len(edits)} edits do not clearly move predicted {format_names(judged.covariate)} (at "
+        f"most {size.max():.2f} SD, by predictors fitted to {judged.n.max()} people)."
+    )
+    return doubt_if_little_is_known(Verdict.of(True, sentence, size.max(), table), judged)
+
+
+@dataclass(frozen=True)
+class _Predictor:
+    """A cross-validated ridge regression, as matrices that apply to any nuisance's values."""
+
+    of_scans: np.ndarray  # (scans, scans): from the values to each scan's held-out prediction
+    of_edits: np.ndarray  # (edits, scans): to the change in prediction that each edit makes
+
+    @classmethod
+    def fit(
+        cls, population: Population, rows: np.ndarray, products: np.ndarray, edit_folds: np.ndarray
+    ) -> "_Predictor":
+        """Fit to the scans in the mask `rows`. products: from `Population.products_with`."""
+        of_scans = np.zeros_like(population.gram)
+        of_edits = np.zeros_like(products)
+        for fold, train, smoother in population.smoothers(rows, population.label_basis):
+            scan_block = np.ix_(population.folds == fold, train)
+            edit_block = np.ix_(edit_folds == fold, train)
+            of_scans[scan_block] = population.gram[scan_block] @ smoother
+            of_edits[edit_block] = products[edit_block] @ smoother
+        return cls(of_scans[np.ix_(rows, rows)], of_edits[:, rows])
+
+
+def _measure_shifts(
+    population: Population, edits: Sequence[Explanation]
+) -> Iterator[dict[str, object]]:
+    """Yield a row for each nuisance (or each site) and pair of classes."""
+    products = population.products_with(edits)
+    directions = _direction_signs(edits)
+    edit_folds = np.array([population.fold_of[e.before.digest] for e in edits])
+    predictors: dict[bytes, _Predictor] = {}  # nuisances known for the same scans share one
+    for name, rows in population.known_nuisances():
+        if rows.tobytes() not in predictors:
+            predictors[rows.tobytes()] = _Predictor.fit(population, rows, products, edit_folds)
+        predictor = predictors[rows.tobytes()]
+        basis = population.label_basis[rows]
+        units = population.units[rows]
+        for marker, values in _regression_targets(name, population.nuisances[name][rows], units):
+            y = residuals(values, basis)
+            if y.std() < 1e-6:  # the label fixes it
+                continue
+            y /= y.std()
+            predicted = residuals(predictor.of_scans @ y, basis)
+            # The slope on other people turns a shrunken prediction into the nuisance's own units.
+            slope = max(0.0, predicted @ y) / (predicted @ predicted or 1)
+            for (source, target), signs in directions.items():
+                in_pair = signs != 0
+                weights = slope * signs[in_pair, None] * predictor.of_edits[in_pair]
+                yield {
+                    "covariate": name,
+                    "judged": name not in NOT_JUDGED,
+                    "marker": marker,
+                    "n": population.count_people(rows),
+                    "predictor_r": pearson(predicted, y),
+                    "direction": f"{source} → {target}",
+                    **_mean_shift(weights, y, y - predicted, units),
+                }
+
+
+def _direction_signs(edits: Sequence[Explanation]) -> dict[tuple[str, str], np.ndarray]:
+    """Give (edits,) for each pair of classes: 1 in its commoner direction, -1 back, else 0."""
+    signs: dict[tuple[str, str], np.ndarray] = {}
+    for (source, target), _ in Counter(e.direction for e in edits).most_common():
+        if (target, source) not in signs:
+            sign_of = {(source, target): 1, (target, source): -1}
+            signs[source, target] = np.array([sign_of.get(e.direction, 0) for e in edits])
+    return signs
+
+
+def _regression_targets(
+    name: str, values: pd.Series, units: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield names and (scans,) values to predict.
+
+    A number gives its normal scores, which blunt outliers. Categories give an indicator for each
+    that is large enough.
+    """
+    if pd.api.types.is_numeric_dtype(values):
+        yield name, ndtri((values.rank().to_numpy() - 0.5) / len(values))
+        return
+    categories = sorted(values.unique())
+    if len(categories) == 2:  # the second would only mirror the first
+        categories = categories[:1]
+    for category in categories:
+        is_member = (values == category).to_numpy()
+        if min(len(set(units[is_member])), len(set(units[~is_member]))) >= FEWEST_UNITS:
+            yield f"{name} {category}", is_member.astype(float)
+
+
+def _mean_shift(
+    weights: np.ndarray, y: np.ndarray, held_out_errors: np.ndarray, units: np.ndarray
+) -> dict[str, object]:
+    """Average the edits' shifts `weights @ y`, where weights is (edits, scans).
+
+    One predictor moves alike with all edits, even if it is noise. The standard error is therefore
+    mostly the jackknife's, over the people whom it was fitted to.
+    """
+    shifts = weights @ y
+    mean = shifts.mean()
+    influences = np.bincount(units, weights.mean(0) * held_out_errors)
+    return {
+        "shift": mean,
+        "error": np.sqrt(influences @ influences + shifts.var() / len(shifts)),
+        "freedom": len(set(units)) - 1,
+        "agreeing": int((shifts * mean > 0).sum()),
+        "edits": len(shifts),
+    }
+
+
+def _clearest_shifts(shifts: pd.DataFrame) -> pd.DataFrame:
+    """Keep each nuisance's clearest shift, with a Bonferroni-corrected interval and p-value."""
+    n_tests = shifts.groupby("covariate").covariate.transform("size")
+    n_tests *= shifts.covariate[shifts.judged].nunique()
+    t = (shifts["shift"].abs() / shifts.error).fillna(0)
+    margin = stdtrit(shifts.freedom, 1 - P_INCONCLUSIVE / 2 / n_tests) * shifts.error
+    shifts = shifts.assign(
+        ci_low=shifts["shift"] - margin,
+        ci_high=shifts["shift"] + margin,
+        p=(2 * n_tests * stdtr(shifts.freedom, -t)).clip(upper=1),
+    )
+    clearest = shifts.loc[t.groupby(shifts.covariate, sort=False).idxmax()]
+    return clearest.drop(columns=["error", "freedom"]).reset_index(drop=True)
+
+
+def _describe_shifts(shifts: pd.DataFrame) -> str:
+    first, *others = shifts.sort_values("p").to_dict("records")
+    verb = "raise" if first["shift"] > 0 else "lower"
+    low, high = sorted(np.sign(first["shift"]) * first[end] for end in ("ci_low", "ci_high"))
+    clause = (
+        f"Edits {first['direction']} {verb} predicted {first['marker']} by "
+        f"{abs(first['shift']):.2f} SD (95%: {low:.2f} to {high:.2f}; "
+        f"{first['agreeing']} of {first['edits']} edits agree)"
+    )
+    if not others:
+        return clause
+    return f"{clause}, and also move {format_names(row['covariate'] for row in others)}"

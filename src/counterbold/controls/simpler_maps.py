@@ -1,0 +1,83 @@
+"""Control: do a group difference, a linear pattern, gradients and occlusion rank regions alike?"""
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import torch
+
+from counterbold.controls.context import ControlContext
+from counterbold.controls.verdict import Verdict
+from counterbold.data.splits import subsample
+from counterbold.errors import InputError
+from counterbold.explain.attempts import EditTask
+from counterbold.features.means import pearson
+from counterbold.features.pooling import mean_of_known
+from counterbold.methods.attribution import attribute, region_sizes
+
+OCCLUSION = "occlusion"  # a switch among the requested controls: a forward pass per region and scan
+MOST_SCANS = 200  # for the activation pattern
+OCCLUDED_SCANS = 8
+MOST_OCCLUDED_REGIONS = 1000
+LEAST_CORRELATION = 0.3
+
+
+def simpler(context: ControlContext) -> Verdict:
+    """Check that the regions' changes correlate with at least one simpler map of importance."""
+    summary = context.summary
+    maps = _simpler_maps(context)
+    changes = summary.ranking.groupby("region").shared.mean().reindex(summary.names).to_numpy()
+    correlations = {name: pearson(changes, values) for name, values in maps.items()}
+    listing = ", ".join(
+        f"the {name.replace('_', ' ')} at {r:.2f}" for name, r in correlations.items()
+    )
+    sentence = f"The changes of {np.isfinite(changes).sum()} regions correlate with {listing}."
+    table = pd.DataFrame({"region": summary.names, "counterfactual": changes} | maps)
+    best = max(correlations.values())
+    return Verdict.of(best >= LEAST_CORRELATION, sentence, best, table)
+
+
+def _simpler_maps(context: ControlContext) -> dict[str, np.ndarray]:
+    """Compute each map of (regions,) that this study allows."""
+    summary = context.summary
+    maps = {}
+    differences = [
+        draws.standard(draws.real).max(0)
+        for (_, view), draws in summary.null.draws.items()
+        if view[0] == "regions"
+    ]
+    if differences:
+        maps["group_difference"] = np.max(differences, 0)
+    maps["activation_pattern"] = _activation_pattern(context)
+    if context.result.source_regions:  # the model sees pixels, so its gradients are not of regions
+        return maps
+    with suppress(InputError):
+        context.model.check(context.originals[:1], gradients=True)
+        gradients = [_gradient(context, task) for task in context.tasks]
+        maps["gradient"] = region_sizes(gradients, context.originals)
+    if OCCLUSION in context.asked and len(summary.names) <= MOST_OCCLUDED_REGIONS:
+        scans = context.originals[:OCCLUDED_SCANS]
+        attributions = attribute("occlusion", context.model, scans, frames=None)
+        maps[OCCLUSION] = region_sizes(attributions, scans)
+    return maps
+
+
+def _activation_pattern(context: ControlContext) -> np.ndarray:
+    """Compute each feature's covariance with the model's scores, and its RMS in each region."""
+    family = context.summary.fields[context.summary.changes.main_family]
+    by_scan = {e.scan: e.in_source() for e in context.flipped}
+    explanations = subsample(list(by_scan.values()), MOST_SCANS)
+    x = np.stack([family.measure(e.before) for e in explanations])
+    y = pd.DataFrame([e.scores for e in explanations]).to_numpy(np.float32)
+    if y.shape[1] > 1:  # only the differences between logits mean anything
+        y = y - y.mean(1, keepdims=True)
+    centred_x = torch.from_numpy(x - mean_of_known(x)).nan_to_num_()
+    products = centred_x.T @ torch.tensor(y - y.mean(0))
+    return np.sqrt(family.by_region(products.square().mean(1).numpy())) / len(x)
+
+
+def _gradient(context: ControlContext, task: EditTask) -> np.ndarray:
+    margin = partial(context.model.margin, target=torch.tensor([task.goal]))
+    x = torch.tensor(task.scan.array)[None]
+    return context.model.bind([task.scan]).gradient_of(margin, x)[0].numpy()
