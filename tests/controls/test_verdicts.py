@@ -139,7 +139,7 @@ def test_a_relative_in_the_training_set_is_an_overlap():
 
 def test_the_command_line_says_when_the_overlap_is_unknown(tmp_path, monkeypatch, capsys):
     (tmp_path / "model.py").write_text(
-        "from tests.models import Coupling\ndef make():\n    return Coupling([0, 1])\n"
+        "from tests.support.models import Coupling\ndef make():\n    return Coupling([0, 1])\n"
     )
     study = [*write_study(tmp_path), "--classifier", f"{tmp_path / 'model.py'}:make"]
     study += ["--classes", "control,case", "--out", tmp_path / "out", "--controls", "accuracy"]
