@@ -4,6 +4,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from sklearn.linear_model import RidgeClassifier
 
 import counterbold as cb
 from counterbold.controls.challenge import control_names
@@ -46,6 +47,18 @@ def test_a_method_that_ignores_the_classifier_is_caught(cohort, monkeypatch):
         explained(cohort, "difference", test=0.3), "judge,randomised,shuffled_labels"
     )
     assert outcome_of == {"judge": "passed", "randomised": "failed", "shuffled_labels": "failed"}
+
+
+@pytest.mark.parametrize(("regions", "seed"), [(12, 0), (12, 3), (12, 6), (100, 0), (100, 1)])
+def test_an_honest_study_of_a_strong_effect_passes_with_shuffled_labels(regions, seed):
+    """These studies' first shuffle correlates with the true labels at 0.33."""
+    labels = np.arange(60) % 2
+    maps = np.random.default_rng(seed).standard_normal((60, regions))
+    maps[labels == 1, :2] += 3
+    train, test = cb.Cohort.from_arrays(maps, labels, kind="map").split()
+    ridge = RidgeClassifier().fit([scan.array for scan in train], np.array(train.labels, int))
+    result = cb.explainer("anchored").fit(train, cb.Classifier(ridge)).explain(test)
+    assert outcomes(result, "shuffled_labels") == {"shuffled_labels": "passed"}
 
 
 @pytest.mark.parametrize("learns_the_model", [False, True])
