@@ -95,29 +95,31 @@ def test_it_agrees_with_nilearn_where_both_apply():
     x += np.outer(sex, rng.standard_normal(40))
     cohort = cb.Cohort.from_arrays(x, labels, range(400), kind="map", info={"sex": sex})
     null = null_of(cohort, permutations=4999, adjust=("sex",))
-    theirs = permuted_ols(
+    reference = permuted_ols(
         labels[:, None], x, sex[:, None], n_perm=4999, random_state=0, output_type="dict"
     )
     ((key, draws),) = null.draws.items()
-    np.testing.assert_allclose(draws.real[0] - draws.real[1], theirs["t"][0], rtol=0.1, atol=0.02)
-    ours, p = null.p_of_differences(*key).min(0), 10 ** -theirs["logp_max_t"][0]
-    assert np.abs(ours - p).max() < 0.1 and 5 < np.sum(p < 0.05) < 35
-    assert np.sum((ours <= 0.05) != (p <= 0.05)) <= 1
+    np.testing.assert_allclose(
+        draws.real[0] - draws.real[1], reference["t"][0], rtol=0.1, atol=0.02
+    )
+    actual, p = null.p_of_differences(*key).min(0), 10 ** -reference["logp_max_t"][0]
+    assert np.abs(actual - p).max() < 0.1 and 5 < np.sum(p < 0.05) < 35
+    assert np.sum((actual <= 0.05) != (p <= 0.05)) <= 1
 
 
 def test_a_feature_with_gaps_is_fitted_where_it_was_measured():
     rng = np.random.default_rng(0)
     cohort = maps(np.arange(80) % 2, mean_fd=rng.random(80), site=[*"ppqq"] * 20)
     units = PermutationUnits.of(cohort)
-    design = Design.of(units, Nuisances.of(cohort).table([scans[0] for scans in units.scans]))
+    design = Design.of(units, Nuisances.of(cohort).table(units.all_scans))
     x = 100 + rng.standard_normal((80, 3)) + 20 * design.basis[:, :3]
     x[:30, 0] = x[::3, 1] = np.nan
     terms = np.c_[np.eye(2)[units.strata], design.basis]
-    for values, ours in zip(x.T, design.residuals(x.astype(np.float32)).T, strict=True):
-        known = ~np.isnan(values)
-        fitted = terms[known] @ np.linalg.lstsq(terms[known], values[known])[0]
-        np.testing.assert_allclose(ours[known], values[known] - fitted, atol=0.03)
-        assert not ours[~known].any()
+    for values, actual in zip(x.T, design.residuals(x.astype(np.float32)).T, strict=True):
+        is_measured = ~np.isnan(values)
+        fitted = terms[is_measured] @ np.linalg.lstsq(terms[is_measured], values[is_measured])[0]
+        np.testing.assert_allclose(actual[is_measured], values[is_measured] - fitted, atol=0.03)
+        assert not actual[~is_measured].any()
 
 
 def test_age_and_any_column_are_added_by_name():
@@ -234,10 +236,11 @@ def test_labels_to_retrain_on_keep_their_ties_to_motion_and_relatives():
         scans = with_shuffled_labels(cohort, ["0", "1"], adjust, np.random.default_rng(0))
         return pd.Series(scans.labels, scans.participants)[cohort.participants].to_numpy(int)
 
-    kept, free = shuffled(None), shuffled(("none",))
-    assert (kept[::2] == kept[1::2]).all() and (free[::2] == free[1::2]).all()
-    assert np.corrcoef(kept, fd)[0, 1] > 0.25 > abs(np.corrcoef(free, fd)[0, 1])
-    assert np.mean(kept != real) > 0.2
+    adjusted = shuffled(None)
+    unadjusted = shuffled(("none",))
+    assert (adjusted[::2] == adjusted[1::2]).all() and (unadjusted[::2] == unadjusted[1::2]).all()
+    assert np.corrcoef(adjusted, fd)[0, 1] > 0.25 > abs(np.corrcoef(unadjusted, fd)[0, 1])
+    assert np.mean(adjusted != real) > 0.2
 
 
 def test_a_nuisance_that_is_rarely_known_gives_no_finding():

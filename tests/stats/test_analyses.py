@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import counterbold as cb
-from counterbold.evaluation.analyses import strongest
+from counterbold.evaluation.analyses import largest_changes
 from counterbold.evaluation.findings import Findings
 from counterbold.methods.attack import Attack
 from counterbold.report.findings import injection_figures
@@ -20,7 +20,9 @@ def analyses(monkeypatch):
     cohort = cb.Cohort.from_arrays(np.tile(arrays, (5, 1)), "abc" * 5, kind="map")
     test = cb.Cohort.from_arrays(arrays[[0, 0, 1, 2]], "babc", kind="map")
     steps = torch.tensor(arrays * np.tile([1.5, 1], 5)).float()
-    monkeypatch.setattr(Attack, "edit", lambda _, x, target, *__: x + steps.to(x)[target])
+    monkeypatch.setattr(
+        Attack, "edit", lambda _, space, target, *__: space.x + steps.to(space.x)[target]
+    )
     monkeypatch.setattr(cb.Cohort, "set_aside_validation", lambda self, seed: (self, self))
     classifier = cb.Classifier(lambda x: 3 * x[:, :6].unflatten(1, (3, 2)).sum(2), "abc")
     return cb.analyse(cb.explainer("attack", retries=0).fit(cohort, classifier), test, cohort)
@@ -43,8 +45,8 @@ def test_the_percentile_test_keeps_the_largest_changes(analyses):
     table = analyses.percentile_test()
     assert list(table.assigned) == [3, 3, 3, 3, 3, 0, 1, 1, 1, 1, 1, 0]
     change, valid = np.array([-4.0, 1, 2, 3, 9]), np.array([True] * 4 + [False])
-    assert list(strongest(change, valid, 50, signed=False)[:4]) == [-4, 0, 0, 3]
-    assert list(strongest(change, valid, 50, signed=True)[:4]) == [0, 0, 2, 3]
+    assert list(largest_changes(change, valid, 50, signed=False)[:4]) == [-4, 0, 0, 3]
+    assert list(largest_changes(change, valid, 50, signed=True)[:4]) == [0, 0, 2, 3]
 
 
 def test_the_difference_of_averages_crosses_half_way(analyses):
@@ -78,12 +80,12 @@ def test_they_run_on_series_of_any_length_and_are_stored(planted, tmp_path):
     analyses = cb.analyse(explainer, test, train)
     with pytest.raises(cb.InputError, match="series of one length"):
         analyses.injection_test()
-    found = Findings().add(analyses)
-    found.save(tmp_path / "findings.json")
+    findings = Findings().add(analyses)
+    findings.save(tmp_path / "findings.json")
     assert (
         Findings.load(tmp_path / "findings.json")
         .tables["percentile_test"]
-        .equals(found.tables["percentile_test"])
+        .equals(findings.tables["percentile_test"])
     )
     assert (
         "Percentile test" in cb.report(explainer.explain(test), tmp_path / "r.html", analyses).html

@@ -12,9 +12,11 @@ TABLES = ("regions", "connections", "networks", "time")
 
 
 def assert_same(first, second, **options):
-    ours, theirs = (cb.summarize(result, **options) for result in (first, second))
-    assert ours.null.description == theirs.null.description and ours.regions.significant.any()
-    assert all(getattr(ours, name).equals(getattr(theirs, name)) for name in TABLES)
+    expected, actual = (cb.summarize(result, **options) for result in (first, second))
+    assert (
+        expected.null.description == actual.null.description and expected.regions.significant.any()
+    )
+    assert all(getattr(expected, name).equals(getattr(actual, name)) for name in TABLES)
 
 
 @pytest.fixture(scope="module")
@@ -54,8 +56,8 @@ def test_other_options_need_the_training_scans(saved, options):
     folder, classifier, train, test, result = saved
     with pytest.raises(cb.InputError, match="train="):
         _ = cb.summarize(cb.load_explainer(folder, classifier).explain(test), **options).regions
-    whole = cb.load_explainer(folder, classifier, "cpu", train=train)
-    assert_same(result, whole.explain(test), **options)
+    with_scans = cb.load_explainer(folder, classifier, "cpu", train=train)
+    assert_same(result, with_scans.explain(test), **options)
     with pytest.raises(cb.InputError, match="not fitted to"):
         cb.load_explainer(folder, classifier, train=test)
 

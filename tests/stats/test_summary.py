@@ -106,8 +106,8 @@ def test_activation_is_the_change_in_the_task_contrast():
     edit = np.c_[faces + houses, houses - faces, 0 * faces].astype(np.float32)
     scans = [replace(explanation(x, x + edit), events=events, tr=2.0)]
     for contrast, row, effect in ((None, 0, 1), ({"faces": 1, "houses": -1}, 1, -1)):
-        found = summary_of(scans, contrast=contrast).regions.query("measure == 'activation'")
-        assert found.effect.iloc[row] == pytest.approx(effect, abs=1e-4)
+        rows = summary_of(scans, contrast=contrast).regions.query("measure == 'activation'")
+        assert rows.effect.iloc[row] == pytest.approx(effect, abs=1e-4)
     assert default_contrast([(Event("b", 0, 10), Event("a", 10, 10))]) == (("a", 1), ("b", -1))
     with pytest.raises(cb.InputError, match="Unknown condition 'cats'"):
         summary_of(scans, contrast={"cats": 1})

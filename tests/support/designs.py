@@ -28,7 +28,7 @@ ROWS = {
 ARTEFACTS = {
     "linear": lambda fd: 5 * fd,
     "square": lambda fd: 20 * fd**2,
-    "step": lambda fd: 1.5 * (fd > 0.22),
+    "step": lambda fd: np.where(fd > 0.22, 1.5, 0.0),
     "valley": lambda fd: 2 * np.abs(np.log(fd / 0.15)),
     "wave": lambda fd: 1 + np.sin(25 * fd),
 }
@@ -36,6 +36,8 @@ ARTEFACTS = {
 
 @dataclass(frozen=True)
 class Study:
+    """The design of a simulated cohort: which nuisances go with its label, and how strongly."""
+
     kind: str = "series"
     regressor: bool = False
     unequal: bool = False  # a quarter are cases, whose families are also larger
@@ -53,11 +55,15 @@ class Study:
         family, score = self._families(rng)
         n = len(family)
         labels = np.round(50 + 10 * score, 2) if self.regressor else score.astype(int)
-        lean = 0.5 * score if self.regressor else score - 0.5  # about ±0.5
-        fd = np.exp(-1.65 + 0.4 * (self.tie * lean + rng.standard_normal(n)))
-        is_northern = rng.random(n) < 1 / (1 + np.exp(-2.8 * lean))  # 80% or 20%
-        site = (is_northern + 2 * rng.integers(2, size=n))[family.searchsorted(family)]
-        frames = np.exp(4.3 - 0.7 * lean + 0.35 * rng.standard_normal(n)).clip(20, 300).astype(int)
+        centred_label = 0.5 * score if self.regressor else score - 0.5  # the label, at about ±0.5
+        fd = np.exp(-1.65 + 0.4 * (self.tie * centred_label + rng.standard_normal(n)))
+        is_northern = rng.random(n) < 1 / (1 + np.exp(-2.8 * centred_label))  # 80% or 20%
+        site = (is_northern.astype(int) + 2 * rng.integers(2, size=n))[family.searchsorted(family)]
+        frames = (
+            np.exp(4.3 - 0.7 * centred_label + 0.35 * rng.standard_normal(n))
+            .clip(20, 300)
+            .astype(int)
+        )
 
         shape = (REGIONS, REGIONS) if self.kind == "series" else (REGIONS,)
         traits = 0.5 * rng.standard_normal((n, *shape))
@@ -66,7 +72,7 @@ class Study:
         if self.sites:
             traits += rng.standard_normal((4, *shape))[site]
         artefact = ARTEFACTS[self.motion](fd) if self.motion else np.zeros(n)
-        signal = self.effect * (lean + 0.5)
+        signal = self.effect * (centred_label + 0.5)
         make = self._series if self.kind == "series" else self._map
         scans = [
             make(rng, *person) for person in zip(traits, artefact, signal, frames, strict=True)
@@ -95,8 +101,11 @@ class Study:
         return family, np.where(is_discordant, rng.permutation(scores), scores[family])
 
     def _series(self, rng, trait, artefact, signal, frames):
-        frames, memory = (frames, 0.9) if self.length else (FRAMES, 0.5)
-        noise = lfilter([1], [1, -memory], rng.standard_normal((frames + 20, REGIONS + 1)), 0)[20:]
+        frames = frames if self.length else FRAMES
+        autocorrelation = 0.9 if self.length else 0.5
+        noise = lfilter(
+            [1], [1, -autocorrelation], rng.standard_normal((frames + 20, REGIONS + 1)), 0
+        )[20:]
         networks = np.eye(REGIONS) + 0.35 * np.kron(np.eye(4), np.ones((4, 4)))
         x = noise[:, 1:] @ (networks + 0.25 * trait)
         x[:, MOVING] += artefact * rng.standard_normal((frames, 1))
@@ -121,10 +130,10 @@ def null_of(cohort, regressor=False, seed=0, **options):
     """The test of the classes alone, which needs neither a model nor an explainer."""
     classes = [] if regressor else cohort.classes
     pair = REGRESSION if regressor else tuple(classes)
-    fields = FeatureSet.of_scans(cohort, (), ())
-    question = PermutationOptions(fields, True, classes, seed, **options).question(cohort)
-    comparison = question.compare(cohort, pair)
-    draws = {(pair, view): drawn for view, drawn in comparison.draws.items()}
+    features = FeatureSet.of_scans(cohort, (), ())
+    test = PermutationOptions(features, True, classes, seed, **options).question(cohort)
+    comparison = test.compare(cohort, pair)
+    draws = {(pair, view): view_draws for view, view_draws in comparison.draws.items()}
     return Null("surrogate", comparison.account.obstacle, True, draws)
 
 
@@ -133,7 +142,7 @@ def differing(null):
     return {
         int(region)
         for pair, view in null.draws
-        if view[0] == "regions"
+        if view.table == "regions"
         for region in np.flatnonzero(null.p_of_differences(pair, view).min(0) <= ALPHA)
     }
 

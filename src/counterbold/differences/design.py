@@ -8,55 +8,67 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from counterbold.differences.regression import Gaps, averaging, centred, membership
+from counterbold.differences.regression import Gaps, averaging_matrix, centred
 from counterbold.differences.units import PermutationUnits
+from counterbold.features.pooling import membership
 
-FREEDOM_PER_TERM = 4  # degrees of freedom, of which each term of a curve takes one
+FREEDOM_PER_TERM = 4  # a curve gets at most one term for so many degrees of freedom
 MOST_TERMS = 10  # of one curve
-RICH_TERMS = 4  # where a curve can have so many, interactions are fitted too
-SLOPE_UNITS = 15  # a site of so many has slopes of its own
-ROUNDING = 1e-6
+RICH_TERMS = 4  # where a curve can have so many terms, interactions are fitted too
+SLOPE_UNITS = 15  # a site with so many units has slopes of its own
+ROUNDING = 1e-6  # a smaller singular value counts as zero
 
 
 @dataclass(frozen=True)
 class Design:
+    """The design matrix of the nuisances, with a row for each unit."""
+
     units: PermutationUnits
     terms: dict[str, np.ndarray]  # each nuisance's (units, terms), centred within the strata
     interactions: np.ndarray  # (units, pairs of measurements), likewise
 
     @classmethod
     def of(cls, units: PermutationUnits, table: pd.DataFrame) -> "Design":
-        """table: of `Nuisances`, for the units' scans in turn. A unit has its scans' mean."""
-        sizes = [len(scans) for scans in units.scans]
-        over_scans = averaging(np.repeat(np.arange(len(sizes)), sizes))
-        strata_of_scans = np.repeat(units.strata, sizes)
-        varying = [name for name in table if _varies_within(table[name], strata_of_scans)]
-        freedom = len(sizes) - len(units.members)
+        """Build the design from `Nuisances.table` of `units.all_scans`.
+
+        A unit with several scans gets the mean of their terms.
+        """
+        counts = units.scan_counts
+        scan_strata = np.repeat(units.strata, counts)
+        varying = [name for name in table if _varies_within(table[name], scan_strata)]
+        freedom = len(units.scans) - len(units.members)
         affordable = freedom // (FREEDOM_PER_TERM * (len(varying) or 1))
-        count = min(affordable, round(freedom ** (1 / 3)) + 1, MOST_TERMS)
-        sites = np.where(np.repeat(units.is_repeated, sizes), -1, strata_of_scans)
-        large = np.flatnonzero(np.bincount(units.strata) >= SLOPE_UNITS)
-        in_sites = sites[:, None] == large
-        terms = {name: _terms(table[name], count, in_sites) for name in varying}
-        products = _products(table[varying if count >= RICH_TERMS else []])
+        n_terms = min(affordable, round(freedom ** (1 / 3)) + 1, MOST_TERMS)
 
-        def of_units(x: np.ndarray) -> np.ndarray:
-            return centred(over_scans @ x, units.strata)
+        scan_sites = np.where(np.repeat(units.is_repeated, counts), -1, scan_strata)
+        large_sites = np.flatnonzero(np.bincount(units.strata) >= SLOPE_UNITS)
+        is_at_site = scan_sites[:, None] == large_sites
+        unit_means = averaging_matrix(np.repeat(np.arange(len(counts)), counts))
 
-        return cls(units, {name: of_units(x) for name, x in terms.items()}, of_units(products))
+        def per_unit(x: np.ndarray) -> np.ndarray:
+            return centred(unit_means @ x, units.strata)
+
+        terms = {name: per_unit(_terms(table[name], n_terms, is_at_site)) for name in varying}
+        interacting = varying if n_terms >= RICH_TERMS else []
+        return cls(units, terms, per_unit(_products(table[interacting])))
 
     @cached_property
     def basis(self) -> np.ndarray:
-        """(units, terms), orthonormal."""
+        """An orthonormal basis of all the terms: (units, rank)."""
         return _orthonormal(np.hstack([*self.terms.values(), self.interactions]))
 
     @property
-    def freedom(self) -> int:
+    def degrees_of_freedom(self) -> int:
+        """How many are left after fitting the strata's means and the terms."""
         return len(self.units.scans) - len(self.units.members) - self.basis.shape[1]
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
-        """Of each column of (units, columns), fitted where it is not NaN, and 0 where it is."""
-        basis, strata = self.basis.astype(values.dtype), self.units.strata
+        """Regress the nuisances out of each column of (units, columns).
+
+        A column is fitted where it is not NaN, and its residual is 0 where it is.
+        """
+        basis = self.basis.astype(values.dtype)
+        strata = self.units.strata
         if np.isnan(values).any():
             return Gaps.of(values, strata).residuals(values, basis)
         residuals = centred(values, strata)
@@ -65,15 +77,18 @@ class Design:
         return residuals
 
     def unexplained(self, labels: np.ndarray, name: str | None = None) -> float:
-        """The share of the labels' variance within strata that all nuisances, or one, leave."""
+        """Compute the share of the labels' variance within strata that the nuisances leave.
+
+        This is 1 − adjusted R², for the nuisance `name` or else for all together.
+        """
         basis = _orthonormal(self.terms[name]) if name else self.basis
         y = centred(labels[:, None], self.units.strata)
         freedom = len(y) - len(self.units.members)
-        left = 1 - np.square(basis.T @ y).sum() / np.square(y).sum()
-        return float(left * freedom / max(1, freedom - basis.shape[1]))
+        share = 1 - np.square(basis.T @ y).sum() / np.square(y).sum()
+        return float(share * freedom / max(1, freedom - basis.shape[1]))
 
-    def decorrelated(self, values: Any) -> Any:
-        """With each cluster's rows rotated into their sum and their contrasts.
+    def decorrelate(self, values: Any) -> Any:
+        """Rotate each cluster's rows of (units, columns) into their sum and their contrasts.
 
         These are uncorrelated however alike relatives are, so errors can be summed row by row.
         """
@@ -85,9 +100,9 @@ class Design:
     def leverage(self) -> np.ndarray:
         """(units,): the share of each decorrelated row's variance that the fit takes up."""
         strata = self.units.strata
-        means = membership(strata).T / np.sqrt(np.bincount(strata))
-        of_means = self.decorrelated(means).power(2).sum(1)
-        return of_means + np.square(self.decorrelated(self.basis)).sum(1)
+        means = membership(strata, strata.max() + 1).T / np.sqrt(np.bincount(strata))
+        leverage_of_means = self.decorrelate(means).power(2).sum(1)
+        return leverage_of_means + np.square(self.decorrelate(self.basis)).sum(1)
 
     @cached_property
     def _rotation(self) -> Any:
@@ -97,24 +112,24 @@ class Design:
         sizes = np.bincount(clusters)
         if sizes.max() == 1:
             return None
-        by_size = {size: sparse.coo_array(helmert(size, full=True)) for size in set(sizes)}
-        rotation = sparse.block_diag([by_size[size] for size in sizes], "csc")
+        blocks = {size: sparse.coo_array(helmert(size, full=True)) for size in set(sizes)}
+        rotation = sparse.block_diag([blocks[size] for size in sizes], "csc")
         return rotation[:, clusters.argsort(kind="stable").argsort()].tocsr()
 
 
 def _orthonormal(terms: np.ndarray) -> np.ndarray:
-    vectors, sizes, _ = np.linalg.svd(terms, full_matrices=False)
-    return vectors[:, sizes > ROUNDING]
+    vectors, singular_values, _ = np.linalg.svd(terms, full_matrices=False)
+    return vectors[:, singular_values > ROUNDING]
 
 
 def _varies_within(values: pd.Series, strata: np.ndarray) -> bool:
     return values.groupby(strata).nunique(dropna=False).max() > 1
 
 
-def _terms(values: pd.Series, count: int, in_sites: np.ndarray) -> np.ndarray:
+def _terms(values: pd.Series, count: int, is_at_site: np.ndarray) -> np.ndarray:
     """(scans, terms): a mean for each category, or about `count` terms of a curve.
 
-    in_sites: (scans, sites), for those that get a slope of their own.
+    is_at_site: (scans, sites), for those that get a slope of their own.
     """
     if values.dtype == "category" or values.nunique() <= count + 1:
         return pd.get_dummies(values, dummy_na=True).to_numpy(float)
@@ -124,7 +139,7 @@ def _terms(values: pd.Series, count: int, in_sites: np.ndarray) -> np.ndarray:
     if count > 1:
         columns.append(_splines(ranks, count))
     if count >= RICH_TERMS:
-        columns.append(np.where(in_sites, ranks[:, None], 0))
+        columns.append(np.where(is_at_site, ranks[:, None], 0))
     return np.nan_to_num(np.hstack(columns))
 
 

@@ -1,4 +1,4 @@
-"""Blocks whose lengths the task sets are compared over equal frames."""
+"""Cutting scans to one length, where a task gave its conditions different lengths."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
@@ -14,28 +14,33 @@ from counterbold.data.scan import Scan
 
 
 def has_designed_lengths(cohort: Cohort) -> bool:
-    """Whether the scans were cut from runs, or most are of people who have several labels."""
+    """Tell whether a task set the scans' lengths.
+
+    It did if they were cut from runs, or if most are of people who have several labels.
+    """
     labels_of = defaultdict(set)
     for scan in cohort:
         labels_of[scan.participant].add(scan.label)
-    repeated = sum(len(labels_of[scan.participant]) > 1 for scan in cohort)
-    return any(scan.first_frame for scan in cohort) or 2 * repeated > len(cohort)
+    n_repeated = sum(len(labels_of[scan.participant]) > 1 for scan in cohort)
+    are_cut_from_runs = any(scan.first_frame for scan in cohort)
+    return are_cut_from_runs or 2 * n_repeated > len(cohort)
 
 
 def with_equal_frames(cohort: Cohort, strata: Sequence[Hashable]) -> Cohort:
-    """The scans of each stratum, cut to one length. Those that are shorter are left out."""
+    """Cut the scans of each stratum to one length, and leave out those that are shorter."""
     members = defaultdict(list)
     for scan, stratum in zip(cohort, strata, strict=True):
         members[stratum].append(scan)
-    kept = []
+    cut_scans = []
     for scans in members.values():
         frames = _common_length(scans)
-        kept += [_cut(s, frames, cohort.standardized) for s in scans if _fills(s, frames)]
-    return cohort.subset(kept)
+        long_enough = [scan for scan in scans if _is_long_enough(scan, frames)]
+        cut_scans += [_cut(scan, frames, cohort.standardized) for scan in long_enough]
+    return cohort.subset(cut_scans)
 
 
 def _common_length(scans: list[Scan]) -> int:
-    """The one that leaves the most frames beside those of the commonest label."""
+    """The length that keeps the most frames, not counting those of the commonest label."""
 
     def frames_left(frames: int) -> int:
         counts = Counter(scan.label for scan in scans if scan.frames >= frames)
@@ -44,7 +49,7 @@ def _common_length(scans: list[Scan]) -> int:
     return max(sorted({scan.frames for scan in scans}), key=frames_left)
 
 
-def _fills(scan: Scan, frames: int) -> bool:
+def _is_long_enough(scan: Scan, frames: int) -> bool:
     if scan.frames <= frames:
         return scan.frames == frames
     return int((~scan.censored[:frames]).sum()) >= min(frames, FEWEST_FRAMES)
@@ -55,7 +60,7 @@ def _cut(scan: Scan, frames: int, standardize: bool) -> Scan:
         return scan
     first_frames = partial(_first_frames, scan, frames, standardize)
     cut = replace(scan, source=first_frames, censored=scan.censored[:frames])
-    vars(cut)["digest"] = scan.digest  # by which copies are known
+    vars(cut)["digest"] = scan.digest  # so that copies are still recognised
     return cut
 
 

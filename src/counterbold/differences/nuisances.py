@@ -1,4 +1,4 @@
-"""What `adjust` names, and its value in each scan."""
+"""The nuisance variables that `adjust` names, and their values in each scan."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -21,23 +21,26 @@ NONE, DEFAULT = "none", "default"
 
 
 def number(cell: str | None) -> float:
-    """NaN for text."""
+    """Read a table's cell or a label as a number. Text and blanks give NaN."""
     value = text.number(cell or "")
     return math.nan if value is None else value
 
 
-def as_adjust(given: str | Iterable[str] | None) -> Adjust:
-    """In one spelling and order, to be part of a key."""
-    if given is None:
+def as_adjust(adjust: str | Iterable[str] | None) -> Adjust:
+    """Bring a user's `adjust` into one spelling and order, so that it can be part of a key."""
+    if adjust is None:
         return None
-    if not isinstance(given, Iterable):
-        raise InputError(f'adjust takes names, such as ["site", "age"], or []; not {given!r}.')
-    names = split_names(given if isinstance(given, str) else list(map(str, given)))
-    ordered = tuple(sorted({name.lower() for name in names})) or (NONE,)
-    return None if ordered == (DEFAULT,) else ordered
+    if not isinstance(adjust, Iterable):
+        raise InputError(f'adjust takes names, such as ["site", "age"], or []; not {adjust!r}.')
+    names = split_names(adjust if isinstance(adjust, str) else list(map(str, adjust)))
+    ordered = tuple(sorted({name.lower() for name in names}))
+    if ordered == (DEFAULT,):
+        return None
+    return ordered or (NONE,)
 
 
 def measured(scan: Scan) -> dict[str, float]:
+    """Compute the nuisances that a scan itself shows: its censoring, length and coverage."""
     acquired = scan.frames + scan.removed_frames
     return {
         "censoring": (scan.censored.sum() + scan.removed_frames) / (acquired or 1),
@@ -48,6 +51,8 @@ def measured(scan: Scan) -> dict[str, float]:
 
 @dataclass(frozen=True)
 class Nuisances:
+    """The variables that a test allows for."""
+
     places: tuple[str, ...]  # the columns that are a site or a scanner
     others: tuple[str, ...]  # "motion", some of `MEASURED`, and columns
     roles: Roles
@@ -55,26 +60,34 @@ class Nuisances:
 
     @classmethod
     def of(cls, cohort: Cohort, adjust: Adjust = None) -> "Nuisances":
-        """Names such as age are added to the defaults. Any default, or "none", replaces them."""
+        """Find the nuisances that `adjust` means in this cohort.
+
+        A name such as "age" is added to the defaults. Naming a default, or "none", replaces them.
+        """
         roles = cohort.roles
         all_places = roles.columns("site", "scanner")
-        names = [part for name in adjust or () for part in _meanings(name, cohort)]
-        choices = {NONE, *DEFAULTS, *all_places, *roles.columns("motion")} & set(names)
-        if DEFAULT in names or not choices:
+        names = [part for name in adjust or () for part in _resolve_name(name, cohort)]
+        chooses_defaults = {NONE, *DEFAULTS, *all_places, *roles.columns("motion")} & set(names)
+        if DEFAULT in names or not chooses_defaults:
             names = [*all_places, "motion", *MEASURED, *names]
         names = [name for name in dict.fromkeys(names) if name not in (NONE, DEFAULT)]
-        kept = [name for name in names if not _is_label(name, cohort)]
-        label = roles.label if kept != names else None
-        if label in all_places:  # nor can the label be had back under another name
-            kept = [n for n in kept if n not in all_places or not _fixes_label(n, cohort)]
-        places = tuple(name for name in all_places if name in kept)
-        return cls(places, tuple(name for name in kept if name not in places), roles, label)
+
+        nuisances = [name for name in names if not _is_label(name, cohort)]
+        label = roles.label if nuisances != names else None
+        if label in all_places:
+            # If the label is the site, a scanner that gives it away is no nuisance either.
+            aliases = [name for name in all_places if _determines_label(name, cohort)]
+            nuisances = [name for name in nuisances if name not in aliases]
+        places = tuple(name for name in all_places if name in nuisances)
+        others = tuple(name for name in nuisances if name not in places)
+        return cls(places, others, roles, label)
 
     def place_of(self, scan: Scan) -> tuple[str, ...]:
+        """Look up the scan's value in each column that is a site or a scanner."""
         return tuple(group_key(scan.info.get(column, "")) for column in self.places)
 
     def table(self, scans: Sequence[Scan]) -> pd.DataFrame:
-        """A row per scan, and a column of numbers or categories for each nuisance that varies."""
+        """Tabulate the nuisances that vary, as numbers or categories, with a row for each scan."""
         table = pd.DataFrame(map(measured, scans)).filter(self.others)
         for name in self.others:
             if name == "motion":
@@ -82,11 +95,11 @@ class Nuisances:
             elif name not in MEASURED:
                 table[name] = _numbers_or_categories([scan.info.get(name, "") for scan in scans])
         if self.places:
-            table["site"] = pd.Categorical(_known_places(list(map(self.place_of, scans))))
+            table["site"] = pd.Categorical(_place_names(list(map(self.place_of, scans))))
         return table.loc[:, table.nunique(dropna=False) > 1]
 
 
-def _meanings(name: str, cohort: Cohort) -> list[str]:
+def _resolve_name(name: str, cohort: Cohort) -> list[str]:
     """What one name in `adjust` stands for."""
     roles = cohort.roles
     if name in (NONE, DEFAULT, *MEASURED):
@@ -107,32 +120,36 @@ def _meanings(name: str, cohort: Cohort) -> list[str]:
 
 def _is_label(name: str, cohort: Cohort) -> bool:
     """Any measure of motion counts as the label if another is."""
-    roles, motion = cohort.roles, ["motion", *cohort.roles.columns("motion")]
-    if not roles.label or roles.label not in (motion if name in motion else [name]):
+    roles = cohort.roles
+    motion_names = ["motion", *roles.columns("motion")]
+    synonyms = motion_names if name in motion_names else [name]
+    if not roles.label or roles.label not in synonyms:
         return False
     return holds_labels(roles.label, [scan.info for scan in cohort], cohort.labels)
 
 
-def _fixes_label(column: str, cohort: Cohort) -> bool:
-    pairs = {(group_key(s.info[column]), s.label) for s in cohort if s.info.get(column) and s.label}
+def _determines_label(column: str, cohort: Cohort) -> bool:
+    scans = [scan for scan in cohort if scan.info.get(column) and scan.label]
+    pairs = {(group_key(scan.info[column]), scan.label) for scan in scans}
     return len(pairs) == len(dict(pairs))
 
 
 def _numbers_or_categories(cells: list[str]) -> np.ndarray | pd.Categorical:
     numbers = np.array([number(cell) for cell in cells])
-    if 2 * np.isfinite(numbers).sum() > sum(map(bool, cells)):
+    filled_cells = [cell for cell in cells if cell]
+    if np.isfinite(numbers).sum() > len(filled_cells) / 2:
         return np.where(np.isfinite(numbers), numbers, np.nan)
     return pd.Categorical([group_key(cell) or None for cell in cells])
 
 
-def _known_places(places: list[tuple[str, ...]]) -> list[str | None]:
-    """A blank cell leaves the place unknown if it might stand for what others' rows hold."""
+def _place_names(places: list[tuple[str, ...]]) -> list[str | None]:
+    """Name each scan's place. It is None if a blank cell might stand for what other rows hold."""
 
     def is_within(place: tuple[str, ...], fuller: tuple[str, ...]) -> bool:
         cells = zip(place, fuller, strict=True)
         return place != fuller and all(cell in ("", other) for cell, other in cells)
 
     distinct = set(places)
-    partial = [place for place in distinct if not all(place)]
-    unknown = {place for place in partial if any(is_within(place, other) for other in distinct)}
+    incomplete = [place for place in distinct if not all(place)]
+    unknown = {place for place in incomplete if any(is_within(place, other) for other in distinct)}
     return [None if place in unknown else "/".join(place) for place in places]

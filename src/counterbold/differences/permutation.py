@@ -1,8 +1,8 @@
-"""The permutation test of one pair of classes, or of a regressor's labels.
+"""The statistics of the permutation test, for the real labels and for shuffled ones.
 
-The label and the features are both freed of the nuisances, and the label's residuals are permuted
-(Smith's procedure; Winkler et al., 2014). The difference of the class means is also the edit of a
-nearest-mean classifier, so the same matrix product gives the edits for shuffled labels.
+The nuisances are regressed out of the label and the features, and the label's residuals are
+permuted (Smith's procedure; Winkler et al., 2014). The difference of the class means is also the
+edit of a nearest-mean classifier, so the same matrix product gives the edits for shuffled labels.
 """
 
 from collections.abc import Iterator
@@ -15,119 +15,129 @@ from counterbold.differences.units import PermutationUnits
 from counterbold.differences.views import (
     NullDraws,
     View,
-    counted,
-    rise_and_fall,
+    histogram,
+    pool_by_sign,
     rms,
     share_bins,
 )
+from counterbold.features.family import Family
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.pooling import mean_of_known
 
 CHUNK_VALUES = 1 << 21
-LEAST_RESIDUAL = 1e-4  # of a feature's squares; less would be rounding
-MOST_LEVERAGE, MOST_DILUTION = 0.9, 4.0
+LEAST_RESIDUAL = 1e-4  # as a share of a feature's squares; less would be rounding
+MOST_LEVERAGE = 0.9
+MOST_DILUTION = 4.0
 
 
 def permuted_labels(
     design: Design, labels: np.ndarray, count: int, rng: np.random.Generator
 ) -> torch.Tensor:
-    """(1 + count, units): the labels' residuals, and then those of their permutations."""
+    """Permute the labels' residuals `count` times: (1 + count, units), with the real ones first."""
     real = design.residuals(labels[:, None])
     units = design.units
     donors = units.donors(units.strata, count, rng).T
     # A family's label keeps its weight in a family of another size.
     sizes = np.bincount(units.clusters)[units.clusters]
     permuted = design.residuals(real[donors, 0] * np.sqrt(sizes[donors] / sizes[:, None]))
-    return torch.tensor(design.decorrelated(np.hstack([real, permuted])).T).float()
+    return torch.tensor(design.decorrelate(np.hstack([real, permuted])).T).float()
 
 
-def draws_of(
-    design: Design, labels: np.ndarray, y: torch.Tensor, fields: FeatureSet, views: list[View]
-) -> Iterator[tuple[View, NullDraws]]:
-    """y: the `permuted_labels` of these labels."""
+def draw_nulls(
+    design: Design, labels: np.ndarray, y: torch.Tensor, features: FeatureSet, views: list[View]
+) -> dict[View, NullDraws]:
+    """Compute each view's statistics for the real labels and for every permutation.
+
+    labels: (units,), as numbers. y: their `permuted_labels`.
+    """
     count = len(y) - 1
     inflation = torch.tensor((1 - design.leverage.clip(max=MOST_LEVERAGE)) ** -2).float()
-    sizes: dict[str, np.ndarray] = {}  # of each permutation's edit, by family
-    for family in dict.fromkeys(family for _, family in views):
-        x = features_of(design.units, fields, family)
-        unadjusted = _slopes(x, labels)
+    edit_sizes: dict[str, np.ndarray] = {}  # by family: the RMS of each permutation's edit
+    draws: dict[View, NullDraws] = {}
+    for family in dict.fromkeys(view.family for view in views):
+        x = _measure_units(design.units, features[family])
+        unadjusted_slopes = _slopes(x, labels)
         for chunk in _chunks(x):
-            chunk[:] = design.decorrelated(design.residuals(np.ascontiguousarray(chunk)))
-        parts = torch.arange(count).split(max(16, CHUNK_VALUES // x.shape[1]))
-        batches = [y[:1], *(y[1 + part] for part in parts)]
-        contrasts = contrasts_of(x, batches, inflation, design.units.has_relatives)
-        difference, t = next(contrasts)
-        draws = {
-            view: NullDraws.begun(fields, view, t, count) for view in views if view[1] == family
-        }
+            chunk[:] = design.decorrelate(design.residuals(np.ascontiguousarray(chunk)))
+        batches = torch.arange(count).split(max(16, CHUNK_VALUES // x.shape[1]))
+        labellings = [y[:1], *(y[1 + batch] for batch in batches)]
+        statistics = _differences_and_t(x, labellings, inflation, design.units.has_relatives)
+
+        difference, t = next(statistics)
+        family_views = [view for view in views if view.family == family]
+        draws |= {view: NullDraws.allocate(features, view, t, count) for view in family_views}
         # A real model also learns the nuisances, which dilutes the share of all else in its edit.
-        dilution = max(1, rms(unadjusted)[0] / rms(difference / float(y[0] @ y[0]))[0])
-        sizes[family] = np.empty(count, np.float32)
-        for part, (difference, t) in zip(map(np.asarray, parts), contrasts, strict=True):
-            sizes[family][part] = rms(difference) * min(dilution, MOST_DILUTION)
-            size = sizes[fields[family].whole][part]
-            for view, drawn in draws.items():
-                drawn.strongest[part] = rise_and_fall(fields, view, t).max((0, 1))
-                drawn.shares[:] += counted(share_bins(fields, view, difference, size))
-        yield from draws.items()
+        adjusted_slopes = difference / float(y[0] @ y[0])
+        dilution = min(max(1, rms(unadjusted_slopes)[0] / rms(adjusted_slopes)[0]), MOST_DILUTION)
+
+        edit_sizes[family] = np.empty(count, np.float32)
+        for batch, (difference, t) in zip(map(np.asarray, batches), statistics, strict=True):
+            edit_sizes[family][batch] = rms(difference) * dilution
+            size = edit_sizes[features[family].whole][batch]
+            for view in family_views:
+                draws[view].strongest[batch] = pool_by_sign(features, view, t).max((0, 1))
+                draws[view].shares[:] += histogram(share_bins(features, view, difference, size))
+    return draws
 
 
-def contrasts_of(
-    x: np.ndarray, batches: list[torch.Tensor], inflation: torch.Tensor, has_relatives: bool = False
+def _differences_and_t(
+    x: np.ndarray, labellings: list[torch.Tensor], inflation: torch.Tensor, has_relatives: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Σ yx, and Σ yx / √Σ wy²x², as (features, labellings) for each batch of labels' residuals.
+    """Σ yx and t = Σ yx / √Σ wy²x², as (features, batch), for each batch of labels' residuals y.
 
     With that error, a small class that is merely noisier does not seem to differ. The `inflation`
     w = 1 / (1 - leverage)² makes up for what the nuisances' fit takes from each residual (HC3).
 
     Among families a few units weigh most, and an error that holds the effect itself would cap t
-    near the threshold. There x − by, with b the label's slope, stands for x in it. Elsewhere that
-    only makes the test less exact.
+    near the threshold. With relatives, x − by therefore replaces x in the error, where b is the
+    label's slope. Without relatives that would only make the test less exact.
     """
-    chunks = list(map(torch.from_numpy, _chunks(x)))
+    transposed = torch.from_numpy(x).T
+    chunks = [torch.from_numpy(chunk) for chunk in _chunks(x)]
     power = torch.cat([chunk.square().sum(0) for chunk in chunks])
     is_constant = (power <= 1e-10 * power.median())[:, None]
-    for y in batches:
-        difference, weights = torch.from_numpy(x).T @ y.T, y.square() * inflation
-        squares = torch.cat([chunk.square().T @ weights.T for chunk in chunks])
+    for y in labellings:
+        difference = transposed @ y.T
+        weights = y.square() * inflation
+        variance = torch.cat([chunk.square().T @ weights.T for chunk in chunks])
         if has_relatives:
             slope = difference / y.square().sum(1).clamp(min=1e-30)
-            cross, of_labels = torch.from_numpy(x).T @ (weights * y).T, (weights * y**2).sum(1)
-            residual = squares - 2 * slope * cross + slope**2 * of_labels
-            squares = residual.maximum(LEAST_RESIDUAL * squares)
-        t = difference * squares.clamp_(min=1e-37).rsqrt_()
+            cross_term = transposed @ (weights * y).T
+            label_term = (weights * y**2).sum(1)
+            residual = variance - 2 * slope * cross_term + slope**2 * label_term
+            variance = residual.maximum(LEAST_RESIDUAL * variance)
+        t = difference * variance.clamp_(min=1e-37).rsqrt_()
         yield difference.numpy(), t.masked_fill_(is_constant, 0).numpy()
 
 
-def features_of(units: PermutationUnits, fields: FeatureSet, family: str) -> np.ndarray:
-    """(units, features), with NaN where one was not measured."""
-    measure = fields[family].measure
-    x = np.empty((len(units.scans), len(measure(units.scans[0][0]))), np.float32)
+def _measure_units(units: PermutationUnits, family: Family) -> np.ndarray:
+    """(units, features): the mean of each unit's scans, with NaN where none was measured."""
+    x = np.empty((len(units.scans), len(family.measure(units.scans[0][0]))), np.float32)
     for row, scans in enumerate(units.scans):
-        values = [measure(scan) for scan in scans]
-        x[row] = mean_of_known(np.stack(values)) if values[1:] else values[0]
+        values = [family.measure(scan) for scan in scans]
+        x[row] = mean_of_known(np.stack(values)) if len(values) > 1 else values[0]
     return x
 
 
 def _slopes(x: np.ndarray, labels: np.ndarray) -> np.ndarray:
-    """(features, 1): on the labels alone."""
+    """(features, 1): each feature's slope on the labels, without the nuisances in the model."""
     y = (labels - labels.mean()).astype(np.float32)
     return np.concatenate([_covariation(y, chunk) for chunk in _chunks(x)])[:, None] / (y @ y)
 
 
 def _covariation(y: np.ndarray, x: np.ndarray) -> np.ndarray:
     """Σ yx for centred y, with each feature's mean in its gaps."""
-    sums = y @ x
-    if np.isnan(sums).any():
-        is_known = ~np.isnan(x)
+    products = y @ x
+    if np.isnan(products).any():
+        is_measured = ~np.isnan(x)
         weights = np.stack([y, np.ones_like(y)])
-        sums, totals = weights @ np.where(is_known, x, 0)
-        of_labels, counts = weights @ is_known.astype(x.dtype)
-        sums -= of_labels * totals / counts.clip(min=1)
-    return sums
+        products, feature_sums = weights @ np.where(is_measured, x, 0)
+        label_sums, counts = weights @ is_measured.astype(x.dtype)
+        products -= label_sums * feature_sums / counts.clip(min=1)
+    return products
 
 
 def _chunks(x: np.ndarray) -> list[np.ndarray]:
-    """Views of some features each, so that x is never held twice."""
+    """Slices of some features each, so that x is never held twice."""
     width = max(1, CHUNK_VALUES // len(x))
     return [x[:, start : start + width] for start in range(0, x.shape[1], width)]

@@ -1,4 +1,4 @@
-"""Whose labels can be exchanged: a person's own, or those of the families at a site."""
+"""Which labels a permutation may exchange: a person's own, or those of families at one site."""
 
 import math
 from collections import defaultdict
@@ -15,13 +15,20 @@ from counterbold.differences.nuisances import Nuisances, number
 
 
 class Stratum(NamedTuple):
+    """A set of scans within which labels are shuffled: one person's, or one site's."""
+
     is_person: bool
     name: tuple[str, ...]  # a person's, or a value of each column that is a site or a scanner
 
 
 def strata_of(cohort: Cohort, nuisances: Nuisances) -> list[Stratum]:
-    """One per scan. Someone with several labels swaps them among their own scans."""
-    people, labels_of = cohort.people_or_runs, defaultdict(set)
+    """Find each scan's stratum.
+
+    Someone with several labels swaps them among their own scans. Everyone else swaps with people at
+    the same site.
+    """
+    people = cohort.people_or_runs
+    labels_of = defaultdict(set)
     for scan, person in zip(cohort, people, strict=True):
         labels_of[person].add(scan.label)
     return [
@@ -34,7 +41,10 @@ def strata_of(cohort: Cohort, nuisances: Nuisances) -> list[Stratum]:
 
 @dataclass(frozen=True)
 class PermutationUnits:
-    """A unit is the scans of one person, or of one person's run, that have one label."""
+    """The units whose labels are shuffled. A unit is one person's scans that have one label.
+
+    In a one-person study, each run takes the place of a person.
+    """
 
     scans: list[list[Scan]]
     strata: np.ndarray  # (units,): labels move only within one
@@ -44,16 +54,17 @@ class PermutationUnits:
 
     @classmethod
     def of(
-        cls, cohort: Cohort, most: int = 1 << 30, nuisances: Nuisances | None = None
+        cls, cohort: Cohort, most_units: int = 1 << 30, nuisances: Nuisances | None = None
     ) -> "PermutationUnits":
-        """most: units, roughly."""
+        """Group the scans into units. Past about `most_units`, a subset of the people is used."""
         rows_of: dict[str, dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
         for row, (scan, person) in enumerate(zip(cohort, cohort.people_or_runs, strict=True)):
             rows_of[person][str(scan.label)].append(row)
-        units_each = math.ceil(sum(map(len, rows_of.values())) / (len(rows_of) or 1)) or 1
+        n_units = sum(len(rows_by_label) for rows_by_label in rows_of.values())
+        units_per_person = math.ceil(n_units / len(rows_of)) if rows_of else 1
         units = [
             rows_of[person][label]
-            for person in subsample(sorted(rows_of), most // units_each)
+            for person in subsample(sorted(rows_of), most_units // units_per_person)
             for label in sorted(rows_of[person])
         ]
         stratum_of = strata_of(cohort, nuisances or Nuisances.of(cohort))
@@ -65,8 +76,22 @@ class PermutationUnits:
         else:
             within = "site" if len(set(strata)) > 1 else ""
         scans = [[cohort[row] for row in rows] for rows in units]
-        families = _numbered([family_of[rows[0]] for rows in units])
-        return cls(scans, _numbered(strata), families, is_repeated, within)
+        families = _sorted_codes([family_of[rows[0]] for rows in units])
+        return cls(scans, _sorted_codes(strata), families, is_repeated, within)
+
+    @property
+    def all_scans(self) -> list[Scan]:
+        """The scans of one unit after another."""
+        return [scan for scans in self.scans for scan in scans]
+
+    @property
+    def scan_counts(self) -> list[int]:
+        """How many scans each unit has."""
+        return [len(scans) for scans in self.scans]
+
+    @property
+    def n_people(self) -> int:
+        return len({scans[0].participant for scans in self.scans})
 
     @property
     def labels(self) -> list[str]:
@@ -74,71 +99,82 @@ class PermutationUnits:
 
     @property
     def members(self) -> list[np.ndarray]:
+        """The positions of the units in each stratum."""
         return members_of(self.strata)
 
     @property
     def is_comparable(self) -> np.ndarray:
-        """(units,): whether its stratum has another label."""
-        labels, comparable = np.array(self.labels), np.zeros(len(self.scans), bool)
+        """Whether each unit's stratum has another label too: (units,)."""
+        labels = np.array(self.labels)
+        comparable = np.zeros(len(self.scans), bool)
         for rows in self.members:
             comparable[rows] = len(set(labels[rows])) > 1
         return comparable
 
     @property
-    def can_move(self) -> bool:
+    def can_shuffle(self) -> bool:
+        """Whether any stratum has two different labels."""
         return bool(self.is_comparable.any())
 
     @property
     def has_relatives(self) -> bool:
-        return len(set(self.families)) < len({scans[0].participant for scans in self.scans})
+        return len(set(self.families)) < self.n_people
 
     @property
     def clusters(self) -> np.ndarray:
-        """(units,): the person where they have several labels, and otherwise the family."""
-        return _numbered(np.where(self.is_repeated, -1 - self.strata, self.families).tolist())
+        """Number the groups that move together: a family, or a person who has several labels."""
+        return _sorted_codes(np.where(self.is_repeated, -1 - self.strata, self.families).tolist())
 
     def where(self, keep: np.ndarray) -> "PermutationUnits":
+        """Select the units that a mask marks."""
         scans = [self.scans[row] for row in np.flatnonzero(keep)]
-        strata, families = (_numbered(x[keep].tolist()) for x in (self.strata, self.families))
+        strata = _sorted_codes(self.strata[keep].tolist())
+        families = _sorted_codes(self.families[keep].tolist())
         return PermutationUnits(scans, strata, families, self.is_repeated[keep], self.within)
 
     def donors(self, blocks: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """(count, units): whose label each unit takes in each permutation.
+        """Draw `count` permutations, as (count, units): the unit whose label each unit takes.
 
-        Clusters change places within the blocks of their first units, and each is also shuffled
-        in itself (Winkler et al., 2015). One that is larger than its donor repeats the labels.
+        Clusters change places within `blocks` (units,), going by their first unit, and each is also
+        shuffled in itself (Winkler et al., 2015). One larger than its donor repeats the labels.
         """
         clusters = self.clusters
-        by_cluster, sizes = clusters.argsort(kind="stable"), np.bincount(clusters)
-        starts = sizes.cumsum() - sizes
-        ranks = by_cluster.argsort() - starts[clusters]
-        # Relatives who each have several labels swap them alike.
-        alike = np.where(self.is_repeated, self.families, -1 - clusters) * len(clusters) + ranks
-        lots = rng.random((count, len(clusters)))[:, _numbered(alike.tolist())]
-        shuffled = (clusters + lots).argsort(1)
-        donor = permutations_within(blocks[by_cluster[starts]], count, rng)[:, clusters]
-        return np.take_along_axis(shuffled, starts[donor] + ranks % sizes[donor], 1)
+        sizes = np.bincount(clusters)
+        by_cluster = clusters.argsort(kind="stable")
+        starts = sizes.cumsum() - sizes  # of each cluster, in that order
+        ranks = by_cluster.argsort() - starts[clusters]  # of each unit, in its cluster
+        # Relatives who each have several labels share their sort keys, and so swap them alike.
+        key_owners = np.where(self.is_repeated, self.families, -1 - clusters)
+        key_columns = _sorted_codes((key_owners * len(clusters) + ranks).tolist())
+        sort_keys = rng.random((count, len(clusters)))[:, key_columns]
+        shuffled = (clusters + sort_keys).argsort(1)
+        donor_clusters = permutations_within(blocks[by_cluster[starts]], count, rng)[:, clusters]
+        positions = starts[donor_clusters] + ranks % sizes[donor_clusters]
+        return np.take_along_axis(shuffled, positions, 1)
 
 
-def _numbered(values: Sequence[Hashable]) -> np.ndarray:
+def _sorted_codes(values: Sequence[Hashable]) -> np.ndarray:
     numbers = {value: i for i, value in enumerate(sorted(set(values)))}  # type: ignore[type-var]
     return np.array([numbers[value] for value in values], int)
 
 
 def members_of(strata: np.ndarray) -> list[np.ndarray]:
+    """List the positions of each stratum's units, given each unit's stratum."""
     order = strata.argsort(kind="stable")
     return np.split(order, np.flatnonzero(np.diff(strata[order])) + 1)
 
 
 def permutations_within(strata: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """(count, units): permutations that keep each unit in its stratum."""
-    moved = np.empty((count, len(strata)), int)
-    moved[:, strata.argsort(kind="stable")] = (strata + rng.random(moved.shape)).argsort(1)
-    return moved
+    """Draw permutations that keep each unit in its stratum: (count, units)."""
+    permutations = np.empty((count, len(strata)), int)
+    permutations[:, strata.argsort(kind="stable")] = (
+        strata + rng.random(permutations.shape)
+    ).argsort(1)
+    return permutations
 
 
 def with_labels(cohort: Cohort, classes: Iterable[str] | None) -> Cohort:
-    """The scans of those classes or, without any, those labelled with a number."""
+    """Select the scans of these classes or, given None, those labelled with a number."""
     if classes is None:
         return cohort.where(math.isfinite(number(label)) for label in cohort.labels)
     wanted = set(classes)

@@ -2,76 +2,109 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.pooling import mean_of_known
 
-BINS, BINS_PER_OCTAVE = 2048, 64  # of shares, around 1
-View = tuple[str, str]  # a table, and the family of features that its rows pool
-Pair = tuple[str, str]  # classes, in sorted order
-REGRESSION: Pair = ("higher", "lower")
+BINS, BINS_PER_OCTAVE = 2048, 64  # of the histogram of shares: logarithmic, with 1 in the middle
+Pair = tuple[str, str]  # two classes, in sorted order
+REGRESSION: Pair = ("higher", "lower")  # stands for the classes of a regressor
 
 
-def views(fields: FeatureSet, uses_time: bool) -> list[View]:
+class View(NamedTuple):
+    """One family of features as it is tested in one table, such as the spectrum in `regions`."""
+
+    table: str
+    family: str
+
+
+def list_views(features: FeatureSet, uses_time: bool) -> list[View]:
     """List what is tested. Each family comes after its `whole`."""
-    families = fields.families.values()
-    return [(table, family.name) for family in families for table in family.tables(uses_time)]
+    return [
+        View(table, family.name)
+        for family in features.families.values()
+        for table in family.tables(uses_time)
+    ]
 
 
-def rise_and_fall(fields: FeatureSet, view: View, values: np.ndarray) -> np.ndarray:
-    """(features, n) -> (2, rows, n): the 4-norm of each row's positive and negative features.
+def pool_by_sign(features: FeatureSet, view: View, values: np.ndarray) -> np.ndarray:
+    """Give each row of a table one size for its positive values and one for its negative values.
 
-    That norm finds a few strong features among many idle ones, as a mean would not.
+    values: (features, n). The result is (2, rows, n), with the positive side first.
     """
-    (table, family), sides = view, []
-    for side in (values.clip(min=0), np.negative(values).clip(min=0)):
-        if table in ("regions", "time") and family != "activation":
-            np.square(np.square(side, out=side), out=side)
-            if table == "time":
-                side = mean_of_known(side.reshape(fields.frames, fields.regions, -1), 1)
-            else:
-                side = fields[family].by_region(side)
-            side = np.sqrt(np.sqrt(side))
-        sides.append(side)
-    return np.stack(sides)
+    rises, falls = values.clip(min=0), np.negative(values).clip(min=0)
+    has_one_feature_a_row = view.table not in ("regions", "time") or view.family == "activation"
+    if has_one_feature_a_row:
+        return np.stack([rises, falls])
+    return np.stack([_quartic_mean(features, view, side) for side in (rises, falls)])
+
+
+def _quartic_mean(features: FeatureSet, view: View, values: np.ndarray) -> np.ndarray:
+    """(mean of x⁴)^¼ over each row's features. It overwrites `values`.
+
+    A few large features stand out in it, whereas a plain mean would drown them in the small ones.
+    """
+    powers = np.square(np.square(values, out=values), out=values)
+    if view.table == "time":
+        means = mean_of_known(powers.reshape(features.frames, features.regions, -1), 1)
+    else:
+        means = features[view.family].by_region(powers)
+    return np.sqrt(np.sqrt(means))
 
 
 def rms(change: np.ndarray) -> np.ndarray:
-    """(features, n) -> (n,)."""
+    """Take the root mean square of each column of (features, n). It is never 0."""
     return np.sqrt(np.einsum("fn,fn->n", change, change) / len(change)).clip(min=1e-30)
 
 
-def share_bins(fields: FeatureSet, view: View, change: np.ndarray, size: np.ndarray) -> np.ndarray:
-    """The bin of each `rise_and_fall` of changes (features, n), as a share of their `size`."""
-    shares = (rise_and_fall(fields, view, change) / size).clip(min=1e-30)
+def share_bins(
+    features: FeatureSet, view: View, change: np.ndarray, size: np.ndarray
+) -> np.ndarray:
+    """Find the histogram bin of each row's share, which is its change over the edit's size.
+
+    change: (features, n), for n edits. size: (n,), their RMS. The result is (2, rows, n).
+    """
+    shares = (pool_by_sign(features, view, change) / size).clip(min=1e-30)
     return (np.log2(shares) * BINS_PER_OCTAVE + BINS / 2).clip(0, BINS - 1).astype(np.int16)
 
 
-def counted(bins: np.ndarray) -> np.ndarray:
+def histogram(bins: np.ndarray) -> np.ndarray:
+    """Count how often each of the `BINS` occurs among some `share_bins`."""
     return np.bincount(bins.ravel(), minlength=BINS)
 
 
 @dataclass(frozen=True)
 class NullDraws:
-    """Of one view and one pair of classes."""
+    """The real statistics and their null distributions, for one view and one pair of classes."""
 
-    real: np.ndarray  # (2, rows): how far the second class lies above and below the first
-    strongest: np.ndarray  # (permutations,): the largest of those under shuffled labels
-    shares: np.ndarray  # (BINS,): how often each occurred there
+    real: np.ndarray  # (2, rows): how far the second class lies above and below the first, as t
+    strongest: np.ndarray  # (permutations,): the largest of those under each shuffle of the labels
+    shares: np.ndarray  # (BINS,): the histogram of the rows' shares, over all shuffles
 
     @classmethod
-    def begun(cls, fields: FeatureSet, view: View, t: np.ndarray, permutations: int) -> "NullDraws":
-        """With room for the permutations. t: (features, 1), for the real labels."""
-        real = rise_and_fall(fields, view, t)[..., 0]
+    def allocate(
+        cls, features: FeatureSet, view: View, t: np.ndarray, permutations: int
+    ) -> "NullDraws":
+        """Pool the real labels' t of (features, 1), and make room for the permutations."""
+        real = pool_by_sign(features, view, t)[..., 0]
         return cls(real, np.empty(permutations), np.zeros(BINS, int))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], prefix: str) -> "NullDraws":
+        """Undo `to_arrays`."""
         return cls(*(arrays[f"{prefix}.{name}"] for name in ("real", "strongest", "shares")))
 
+    def to_arrays(self, prefix: str) -> dict[str, np.ndarray]:
+        """Name the arrays for a record, each as PREFIX.FIELD."""
+        return {f"{prefix}.{name}": array for name, array in vars(self).items()}
+
     def standard(self, values: np.ndarray) -> np.ndarray:
-        """On a scale that all views share. The real labels count as one more permutation."""
-        low, middle, high = np.percentile([self.real.max(), *self.strongest], [10, 50, 90])
-        return (values - middle) / max(high - low, 1e-6 * middle, 1e-30)
+        """Put statistics on a scale that all views share, by the median and spread of the maxima.
+
+        The real labels count as one more permutation.
+        """
+        low, median, high = np.percentile([self.real.max(), *self.strongest], [10, 50, 90])
+        return (values - median) / max(high - low, 1e-6 * median, 1e-30)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,17 +23,25 @@ TABLES = (
     "loss_curves",
 )
 NEED_ONE_SHAPE = ("difference_of_averages", "injection_test")
-Picture = tuple[list[str], np.ndarray]  # titles, and the arrays under them; NaN where not measured
+
+
+class Picture(NamedTuple):
+    """A row of panels, each of which shows a scan or a change."""
+
+    titles: list[str]
+    arrays: np.ndarray  # (panels, ...), with NaN where nothing was measured
 
 
 @dataclass
 class Findings:
+    """The tables and pictures of the analyses that were run, by name."""
+
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     pictures: dict[str, Picture] = field(default_factory=dict)
 
     def add(self, analyses: Analyses, only: Collection[str] | None = None) -> "Findings":
         """Run the analyses that are named, or all that suit the data."""
-        possible = [n for n in NAMES if analyses.have_one_shape or n not in NEED_ONE_SHAPE]
+        possible = [name for name in NAMES if analyses.have_one_shape or name not in NEED_ONE_SHAPE]
         for name in only or possible:
             require_choice("analysis", name, NAMES)
             if name in TABLES:
@@ -42,28 +51,29 @@ class Findings:
         return self
 
     def for_sharing(self) -> "Findings":
+        """Copy it without the scans' names, and without the pictures, which show single scans."""
         tables = self.tables.items()
         return Findings(
             {name: table.drop(columns="scan", errors="ignore") for name, table in tables}
         )
 
     def save(self, path: Path) -> None:
-        tables = {name: own.to_dict("split", index=False) for name, own in self.tables.items()}
-        titles = {name: own for name, (own, _) in self.pictures.items()}
-        arrays = {name: own for name, (_, own) in self.pictures.items()}
+        tables = {name: table.to_dict("split", index=False) for name, table in self.tables.items()}
+        titles = {name: picture.titles for name, picture in self.pictures.items()}
+        arrays = {name: picture.arrays for name, picture in self.pictures.items()}
         record = store.Record.of_arrays({"tables": tables, "titles": titles}, arrays)
         store.save(path, "findings", record)
 
     @classmethod
     def load(cls, path: Path) -> "Findings":
         record = store.load(path, "findings")
-        tables = {name: pd.DataFrame(**own) for name, own in record.settings["tables"].items()}
+        tables = {name: pd.DataFrame(**rows) for name, rows in record.settings["tables"].items()}
         titles = record.settings["titles"]
-        return cls(tables, {name: (titles[name], x) for name, x in record.arrays.items()})
+        return cls(tables, {name: Picture(titles[name], x) for name, x in record.arrays.items()})
 
 
 def _picture(valid: np.ndarray, panels: dict[str, np.ndarray]) -> Picture:
-    return list(panels), np.where(valid, np.stack(list(panels.values())), np.nan)
+    return Picture(list(panels), np.where(valid, np.stack(list(panels.values())), np.nan))
 
 
 def _panels(e: Explanation) -> dict[str, np.ndarray]:
@@ -79,18 +89,18 @@ def _why_not(analyses: Analyses) -> Picture | None:
 
 
 def _why_wrong(analyses: Analyses) -> Picture | None:
-    for e in analyses.why_wrong():
-        panels = _panels(e)
-        if analyses.have_one_shape:
-            panels["Δ Class mean − original"] = (
-                analyses.class_means[e.fold][str(e.label)] - e.original
-            )
-        return _picture(e.before.valid, panels)
-    return None
+    e = next(iter(analyses.why_wrong()), None)
+    if e is None:
+        return None
+    panels = _panels(e)
+    if analyses.have_one_shape:
+        class_mean = analyses.class_means[e.fold][str(e.label)]
+        panels["Δ Class mean − original"] = class_mean - e.original
+    return _picture(e.before.valid, panels)
 
 
 def _exaggeration(analyses: Analyses) -> Picture:
-    x = [own[0].array for own in analyses.exaggerate(analyses.test[:1])]
+    x = [iterate[0].array for iterate in analyses.exaggerate(analyses.test[:1])]
     scan = analyses.test[0]
     panels = {f"{scan.name}: {scan.label}": x[0]} | {f"Iteration {n}": x[n] for n in (1, 3, 5, 8)}
     return _picture(scan.valid, panels | {"Δ Texture: iteration 8 − 3": x[8] - x[3]})

@@ -8,14 +8,41 @@ import numpy as np
 
 from counterbold.data.cohort import Cohort
 from counterbold.data.columns.roles import ROLES
+from counterbold.data.kinds import KINDS
 from counterbold.errors import format_names, format_shape
+
+MOST_MISSING_LISTED = 1000  # regions
+EXPECTED_ROLES = ("site", "motion", "family")  # the text also says if these have no column
 
 
 def inventory(cohort: Cohort) -> dict[str, Any]:
-    """People, runs, lengths, TR, gaps, classes, roles, notes and exclusions, as JSON values."""
+    """Describe a cohort as `counterbold inspect` does, to check that it was read as you meant.
+
+    Args:
+        cohort: What `load` returned, or any other cohort.
+
+    Returns:
+        A dictionary of JSON values.
+
+        - Size: "kind", "scans", "participants", "runs", "regions", the regions' "shape", and
+          "frames" (the shortest and the longest scan).
+        - Timing: "tr" (each distinct one, in seconds) and "scans_without_tr".
+        - Anatomy: the "atlas", and its "networks" with their numbers of regions.
+        - Gaps: "missing_regions" (how many scans lack each), "scans_with_missing_regions",
+          "censored_frames" and "scans_with_censored_frames". "missingness_by_class_p" tests
+          whether lacking a region depends on the class; it is None if there is nothing to test.
+        - Labels: "classes" with their numbers of scans, and the columns that have "roles".
+        - Reading: "copies" (groups of identical scans), "notes", and the files "excluded".
+
+    Example:
+        >>> cohort, _ = cb.simulate(people=10, regions=8, frames=40)
+        >>> cb.inventory(cohort)["classes"]
+        {'case': 5, 'control': 5}
+    """
     lengths = [scan.frames for scan in cohort]
     lacking = sum((scan.missing.ravel() for scan in cohort), np.zeros(len(cohort.regions), int))
-    commonest = np.argsort(-lacking, kind="stable")[: min(np.count_nonzero(lacking), 1000)]
+    n_listed = min(np.count_nonzero(lacking), MOST_MISSING_LISTED)
+    commonest = np.argsort(-lacking, kind="stable")[:n_listed]
     atlas = cohort.atlas
     return {
         "kind": cohort.kind,
@@ -24,35 +51,35 @@ def inventory(cohort: Cohort) -> dict[str, Any]:
         "runs": len({scan.run or scan.name for scan in cohort}),
         "regions": len(cohort.regions),
         "shape": list(cohort[0].missing.shape),
-        "frames": [min(lengths), max(lengths)] if cohort.kind == "series" else [1, 1],
+        "frames": [min(lengths), max(lengths)] if cohort.scan_kind.has_time else [1, 1],
         "tr": sorted({round(scan.tr, 3) for scan in cohort if scan.tr}),
         "scans_without_tr": sum(not scan.tr for scan in cohort),
         "atlas": atlas and atlas.source,
         "networks": dict(Counter(filter(None, atlas.networks if atlas else []))),
         "scans_with_missing_regions": sum(bool(scan.missing.any()) for scan in cohort),
         "missing_regions": {cohort.regions[i]: int(lacking[i]) for i in commonest},
-        "missingness_by_class_p": missingness_p(cohort),
+        "missingness_by_class_p": _missingness_p(cohort),
         "censored_frames": sum(int(scan.censored.sum()) + scan.removed_frames for scan in cohort),
         "scans_with_censored_frames": sum(
-            bool(s.censored.any() or s.removed_frames) for s in cohort
+            bool(scan.censored.any() or scan.removed_frames) for scan in cohort
         ),
         "classes": dict(sorted(Counter(label for label in cohort.labels if label).items())),
         "roles": {role: cohort.roles.columns(role) for role in ROLES},
-        "copies": copies(cohort),
+        "copies": _copies(cohort),
         "notes": list(cohort.notes),
         "excluded": [asdict(exclusion) for exclusion in cohort.excluded],
     }
 
 
-def copies(cohort: Cohort) -> list[list[str]]:
+def _copies(cohort: Cohort) -> list[list[str]]:
     """Groups of scans that hold the same data."""
-    holders = defaultdict(list)
+    names_by_digest = defaultdict(list)
     for scan in cohort:
-        holders[scan.digest].append(scan.name)
-    return [names for names in holders.values() if len(names) > 1]
+        names_by_digest[scan.digest].append(scan.name)
+    return [names for names in names_by_digest.values() if len(names) > 1]
 
 
-def missingness_p(cohort: Cohort) -> float | None:
+def _missingness_p(cohort: Cohort) -> float | None:
     """Chi-squared test of whether a person's lacking a region depends on their class."""
     lacks: dict[tuple[str, str | None], bool] = defaultdict(bool)
     for scan in cohort:
@@ -70,38 +97,39 @@ def missingness_p(cohort: Cohort) -> float | None:
 
 
 def as_text(summary: dict[str, Any]) -> str:
-    def counted(name: str) -> str:
+    """Write an `inventory` as the lines that `counterbold inspect` prints."""
+
+    def with_counts(name: str) -> str:
         return format_names((f"{key} ({count})" for key, count in summary[name].items()), 12)
 
     def in_scans(what: str) -> str:
         return f"in {summary[f'scans_with_{what}']} of {summary['scans']} scans"
 
-    is_series, p = summary["kind"] == "series", summary["missingness_by_class_p"]
+    kind = KINDS[summary["kind"]]
+    heading = "Series" if kind.has_time else kind.noun.capitalize()
     rows = {
-        "Series" if is_series else "Maps": str(summary["scans"]),
+        heading: str(summary["scans"]),
         "People": str(summary["participants"]),
         "Runs": str(summary["runs"]),
         "Regions": format_shape(summary["shape"]),
         "Atlas": summary["atlas"],
-        "Networks": counted("networks"),
-        "Classes": counted("classes"),
+        "Networks": with_counts("networks"),
+        "Classes": with_counts("classes"),
     }
     for role, columns in summary["roles"].items():
-        is_expected = role in ("site", "motion", "family")
-        rows[f"{role.capitalize()} column"] = format_names(columns) or (
-            "none" if is_expected else ""
-        )
-    if is_series:
+        if columns or role in EXPECTED_ROLES:
+            rows[f"{role.capitalize()} column"] = format_names(columns) or "none"
+    if kind.has_time:
+        trs = [f"{tr:g} s" for tr in summary["tr"]]
+        if summary["scans_without_tr"]:
+            trs.append(f"unknown for {summary['scans_without_tr']}")
         rows["Frames"] = " to ".join(map(str, sorted(set(summary["frames"]))))
-        unknown = (
-            [f"unknown for {summary['scans_without_tr']}"] if summary["scans_without_tr"] else []
-        )
-        rows["TR"] = format_names([*(f"{tr:g} s" for tr in summary["tr"]), *unknown], 12)
+        rows["TR"] = format_names(trs, 12)
         rows["Censored frames"] = f"{summary['censored_frames']}, {in_scans('censored_frames')}"
-    rows["Missing regions"] = f"{in_scans('missing_regions')}: {counted('missing_regions')}".strip(
-        ": "
-    )
-    if p is not None:
+    rows["Missing regions"] = in_scans("missing_regions")
+    if summary["missing_regions"]:
+        rows["Missing regions"] += f": {with_counts('missing_regions')}"
+    if (p := summary["missingness_by_class_p"]) is not None:
         warning = "; a classifier could use this" if p < 0.05 else ""
         rows["Missing by class"] = f"p = {p:.2g}{warning}"
     rows["Identical scans"] = format_names(" = ".join(names) for names in summary["copies"])

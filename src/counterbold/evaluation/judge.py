@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-import torch
 
 from counterbold.classifiers.builtin.linear import Features
 from counterbold.classifiers.builtin.reference import (
@@ -21,59 +20,90 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError, format_names, require_choice
 from counterbold.evaluation import metrics
-from counterbold.evaluation.crossfit import as_cohorts, by_folds, labelled, numbers, ridge_smoother
+from counterbold.evaluation.crossfit import (
+    as_cohorts,
+    cross_validation_splits,
+    labelled_once,
+    numbers,
+)
+from counterbold.evaluation.judge_models import Ridges, Round, SupportVectors
 from counterbold.evaluation.people import People
 from counterbold.explain.result import Result
 
 Judge = Cohort | Model | Folds | str | None
 Decide = Callable[[Cohort], list]  # a class, a number or None for each scan or edit
-Rounds = Sequence[tuple[set[str] | None, list[int]]]
-BATCH = 128
 
 
 def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame:
-    """A row per explanation: who, from which class to which, its status, distances and transfer.
+    """Measure how far each edit goes, and whether an independent judge is convinced by it.
 
-    judge: a model, or labelled scans of other people to fit one to. By default the explained
-    people judge each other; "connectivity", "activation" or "pattern" then fixes the features.
-    `transfer` is 1 if the judge puts the counterfactual in the target class and 0 if not. It is
-    NaN where the judge had the original there already, or where there is no judge.
-    For a regressor, `change` and `judge_change` are each prediction's move towards the target.
+    docs/metrics.md defines every column.
+
+    Args:
+        result: What `explain` returned, or any explanations.
+        judge: The second model. By default one is fitted to the explained people, by
+            cross-validation; "connectivity", "activation" or "pattern" then fixes its features.
+            Or give a `Cohort` of other people to fit it to, or a model of your own.
+
+    Returns:
+        A row for each explanation, with `scan`, `participant`, `label`, `predicted`, `target`,
+        `status` and four distances. `judged` is the judge's answer for the original. `transfer`
+        is 1 if it puts the counterfactual in the target class and 0 if not; it is NaN if it had
+        the original there already, or if no judge could be fitted. For a regressor, `change` and
+        `judge_change` say how far each model's prediction moved towards the target.
+
+    Example:
+        >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
+        >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+        >>> table = cb.evaluate(result)
+        >>> len(table) == len(result)
+        True
+        >>> by_target = table.groupby("target")[["proximity", "transfer"]].mean()
     """
     result = result if isinstance(result, Sequence) else list(result)
     return People.of(result).annotated(judged(result, judges_for(result, judge)))
 
 
 def judges_for(explanations: Sequence[Explanation], judge: Judge = None) -> dict[int, Decide]:
-    """One for each fold, since its people are unseen by one model only."""
+    """Fit a judge for each fold of the classifier, by the fold's number.
+
+    Folds cannot share one, since each fold's people are unseen by one model only.
+    """
     if not isinstance(judge, Judge):
         raise InputError("A judge is a Cohort, a counterbold.Classifier, or the name of features.")
     if isinstance(explanations, Result) and isinstance(judge, Cohort):
-        _require_strangers(judge, explanations.cohort)
-    folds, unit_of = {e.fold for e in explanations}, People.of(explanations).unit
+        _require_no_relatives(judge, explanations.cohort)
+    folds = {e.fold for e in explanations}
+    unit_of = People.of(explanations).unit
     return {
-        fold: _judge([e for e in explanations if e.fold == fold], judge, len(folds), unit_of)
+        fold: _fit_judge([e for e in explanations if e.fold == fold], judge, len(folds), unit_of)
         for fold in folds
     }
 
 
 def judged(explanations: Sequence[Explanation], judges: dict[int, Decide]) -> pd.DataFrame:
-    table, verdicts = metrics.evaluate(explanations), np.full((2, len(explanations)), None)
+    """Tabulate the explanations' distances, and what the judges of `judges_for` make of them."""
+    table = metrics.distance_table(explanations)
+    before = np.full(len(explanations), None)
+    after = np.full(len(explanations), None)
     for fold in judges.keys() & {e.fold for e in explanations}:
-        own = [i for i, e in enumerate(explanations) if e.fold == fold]
-        verdicts[:, own] = [*map(judges[fold], as_cohorts([explanations[i] for i in own]))]
+        rows = [i for i, e in enumerate(explanations) if e.fold == fold]
+        originals, counterfactuals = as_cohorts([explanations[i] for i in rows])
+        before[rows] = judges[fold](originals)
+        after[rows] = judges[fold](counterfactuals)
     if len(table) and metrics.is_of_regressor(table):
-        return _with_changes(table, explanations, *verdicts.astype(float))
-    table["judged"], after = verdicts
-    counts = table.judged.notna() & (table.judged != table.target)
-    moved = (table.target == after).astype(float)
-    return table.assign(transfer=moved.where(counts & (table.status != "already_target")))
+        return _with_changes(table, explanations, before.astype(float), after.astype(float))
+    table["judged"] = before
+    could_move = table.judged.notna() & (table.judged != table.target)
+    was_edited = table.status != "already_target"
+    arrived = (table.target == after).astype(float)
+    return table.assign(transfer=arrived.where(could_move & was_edited))
 
 
 def _with_changes(
     table: pd.DataFrame, explanations: Sequence[Explanation], before: np.ndarray, after: np.ndarray
 ) -> pd.DataFrame:
-    """before, after: the judge's predictions."""
+    """Add a regressor's columns. before, after: the judge's predictions."""
     predicted, edited = np.array([(e.predicted, e.predicted_after) for e in explanations], float).T
     side = np.sign(table.target.to_numpy() - predicted)
     return table.assign(
@@ -84,22 +114,22 @@ def _with_changes(
     )
 
 
-def _require_strangers(judge: Cohort, explained: Cohort | None) -> None:
+def _require_no_relatives(judge: Cohort, explained: Cohort | None) -> None:
     if explained is None or set(judge.people) & set(explained.people):
-        return
+        return  # `_require_other_people` refuses the same people
     families = explained.subset([*explained, *judge]).families
-    theirs = set(families[len(explained) :])
-    related = explained.where(family in theirs for family in families[: len(explained)])
+    judges_families = set(families[len(explained) :])
+    related = explained.where(family in judges_families for family in families[: len(explained)])
     if related:
         raise InputError(
             f"The judge must not be fitted to relatives of {format_names(related.people)}."
         )
 
 
-def _judge(
-    explanations: Sequence[Explanation], judge: Judge, judges: int, unit_of: Mapping[str, str]
+def _fit_judge(
+    explanations: Sequence[Explanation], judge: Judge, n_judges: int, unit_of: Mapping[str, str]
 ) -> Decide:
-    """judges: how many share the memory."""
+    """Fit the judge of one fold. n_judges: how many such share the memory."""
     is_regressor = not isinstance(explanations[0].target, str)
     if isinstance(judge, Model | Folds):
         if is_regressor == bool(judge.classes):
@@ -108,24 +138,33 @@ def _judge(
             )
         return judge.predict
     originals, edited = as_cohorts(explanations)
-    known = labelled(judge if isinstance(judge, Cohort) else originals)
+    train = labelled_once(judge if isinstance(judge, Cohort) else originals)
     if is_regressor:
-        known = known.where(np.isfinite(numbers(known)))
-    if len(known.classes) < 2 or not (is_regressor or set(known.classes) & set(edited.classes)):
+        train = train.where(np.isfinite(numbers(train)))
+    knows_a_target = is_regressor or bool(set(train.classes) & set(edited.classes))
+    if len(train.classes) < 2 or not knows_a_target:
         return lambda scans: [None] * len(scans)
-    features = _features(_split_at_median(known) if is_regressor else known, judge)
-    known = scans_that_fit(known, judges * features_of(known[:1], features).shape[1])
-    fit = Ridges if is_regressor else SupportVectors
+    features = _choose_features(_split_at_median(train) if is_regressor else train, judge)
+    train = scans_that_fit(train, n_judges * features_of(train[:1], features).shape[1])
     if isinstance(judge, Cohort):
-        if len(known.people) > 1 and (seen := set(known.people) & set(originals.people)):
-            raise InputError(
-                f"The judge must be fitted to other people than {format_names(sorted(seen))}."
-            )
-        return fit(known, features, [(None, list(range(len(known))))])
-    rounds = by_folds(originals, known, unit_of)
-    return fit(
-        known, features, [({originals[i].name for i in own}, others) for own, others in rounds]
-    )
+        _require_other_people(train, originals)
+        rounds = [Round(names=None, train_rows=list(range(len(train))))]
+    else:
+        rounds = [
+            Round({originals[i].name for i in split.test_rows}, split.train_rows)
+            for split in cross_validation_splits(originals, train, unit_of)
+        ]
+    if is_regressor:
+        return Ridges(train, features, rounds)
+    return SupportVectors(train, features, rounds)
+
+
+def _require_other_people(train: Cohort, explained: Cohort) -> None:
+    in_both = set(train.people) & set(explained.people)
+    if in_both and len(train.people) > 1:
+        raise InputError(
+            f"The judge must be fitted to other people than {format_names(sorted(in_both))}."
+        )
 
 
 def _split_at_median(cohort: Cohort) -> Cohort:
@@ -134,79 +173,8 @@ def _split_at_median(cohort: Cohort) -> Cohort:
     return cohort.subset(replace(scan, label=str(upper)) for scan, upper in pairs)
 
 
-def _features(known: Cohort, judge: Judge) -> Features:
+def _choose_features(train: Cohort, judge: Judge) -> Features:
     if not isinstance(judge, str):
-        return best_features(known)[1]
+        return best_features(train)[1]
     require_choice("judge", judge, LINEAR_MODELS)
-    return named_features(known, judge)
-
-
-class SupportVectors:
-    """SVC(C=10, class_weight="balanced") for each round, all from one matrix of distances."""
-
-    def __init__(self, known: Cohort, features: Features, rounds: Rounds) -> None:
-        """rounds: the names of the scans to judge (None for all), and the known scans to fit to."""
-        from sklearn.svm import SVC
-
-        x, labels = features_of(known, features), np.array(known.labels)
-        variances, means = (own.double().numpy() for own in torch.var_mean(x, 1, correction=0))
-        self.features, self.centre = features, x.mean(0)
-        self.x = x.sub_(self.centre)
-        self.lengths = torch.linalg.vector_norm(x, dim=1).square()
-        distances, self.machines = self._distances(x), []
-        self.own = dict(zip(known, distances, strict=True))
-        for names, rows in rounds:
-            if len(set(labels[rows])) > 1:
-                gamma = 1 / (x.shape[1] * (variances[rows].mean() + means[rows].var()) or 1)
-                machine = SVC(C=10, class_weight="balanced", kernel="precomputed")
-                machine.fit(np.exp(-gamma * distances[np.ix_(rows, rows)]), labels[rows])
-                self.machines.append((names, rows, gamma, machine))
-
-    def __call__(self, scans: Cohort) -> list[str | None]:
-        found, new = dict(self.own), scans.where(scan not in self.own for scan in scans)
-        for part in (new[i : i + BATCH] for i in range(0, len(new), BATCH)):
-            x = features_of(part, self.features).sub_(self.centre)
-            found |= dict(zip(part, self._distances(x), strict=True))
-        distances, decided = np.array([found[scan] for scan in scans]), np.full(len(scans), None)
-        for names, rows, gamma, machine in self.machines:
-            if own := [i for i, scan in enumerate(scans) if names is None or scan.name in names]:
-                decided[own] = machine.predict(
-                    np.exp(-gamma * distances[np.ix_(own, rows)])
-                ).tolist()
-        return decided.tolist()
-
-    def _distances(self, x: torch.Tensor) -> np.ndarray:
-        lengths = torch.linalg.vector_norm(x, dim=1, keepdim=True).square()
-        return (lengths + self.lengths - 2 * (x @ self.x.T)).double().numpy()
-
-
-class Ridges:
-    """A regressor's judge: a ridge regression for each round, as for `SupportVectors`."""
-
-    def __init__(self, known: Cohort, features: Features, rounds: Rounds) -> None:
-        x, y = features_of(known, features), numbers(known)
-        self.features, self.centre = features, x.mean(0)
-        gram = (x.sub_(self.centre) @ x.T).double().numpy()
-        self.fits = []
-        for names, rows in rounds:
-            if len(rows) > 2:
-                block = gram[np.ix_(rows, rows)]
-                dual = _unshrunken(ridge_smoother(block, np.ones((len(rows), 1))), y[rows])
-                weight = torch.tensor(dual).float() @ x[rows]
-                self.fits.append((names, weight, y[rows].mean() - (block @ dual).mean()))
-
-    def __call__(self, scans: Cohort) -> list[float]:
-        predicted = np.full(len(scans), np.nan)
-        for names, weight, bias in self.fits:
-            for i, scan in enumerate(scans):
-                if names is None or scan.name in names:
-                    x = features_of(scans[i : i + 1], self.features)[0] - self.centre
-                    predicted[i] = float(x @ weight) + bias
-        return predicted.tolist()
-
-
-def _unshrunken(smoother: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Dual weights, scaled up until the labels rise one to one with leave-one-out predictions."""
-    dual, y = smoother @ y, y - y.mean()
-    left_out = y * len(y) / (len(y) - 1) - dual / smoother.diagonal()  # beyond the others' mean
-    return dual * max(1.0, (left_out @ y) / (left_out @ left_out or 1))
+    return named_features(train, judge)

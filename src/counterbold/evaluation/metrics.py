@@ -20,23 +20,25 @@ IDENTITY = ("scan", "participant", "label", "predicted", "target", "status")
 DISTANCES = ("proximity", "sparsity", "fc_proximity", "fc_sparsity")
 
 
-def distances(explanation: Explanation) -> dict[str, float]:
-    found = {"proximity": explanation.size.proximity, "sparsity": explanation.size.sparsity}
-    if not explanation.kind.has_connections:
-        return found
-    before, after = correlations(explanation.before), correlations(explanation.after)
-    if explanation.missing.any():
-        before, after = (x[measured_edges(explanation.before)] for x in (before, after))
-    return found | {
+def _distances(e: Explanation) -> dict[str, float]:
+    distances = {"proximity": e.size.proximity, "sparsity": e.size.sparsity}
+    if not e.kind.has_connections:
+        return distances
+    before, after = correlations(e.before), correlations(e.after)
+    if e.missing.any():
+        is_measured = measured_edges(e.before)
+        before, after = before[is_measured], after[is_measured]
+    std = (before - before.mean()).square().mean().sqrt()
+    return distances | {
         "fc_proximity": proximity(after - before),
-        "fc_sparsity": sparsity(after - before, (before - before.mean()).square().mean().sqrt()),
+        "fc_sparsity": sparsity(after - before, std),
     }
 
 
-def evaluate(result: Iterable[Explanation]) -> pd.DataFrame:
-    """A row per explanation: who, from which class to which, its status and its distances."""
+def distance_table(result: Iterable[Explanation]) -> pd.DataFrame:
+    """Tabulate each explanation's classes, status and distances. `evaluate` adds the judge."""
     explanations = list(result)
-    rows = [{name: getattr(e, name) for name in IDENTITY} | distances(e) for e in explanations]
+    rows = [{name: getattr(e, name) for name in IDENTITY} | _distances(e) for e in explanations]
     table = pd.DataFrame(rows, columns=[*IDENTITY, *DISTANCES])
     if any(e.source_original is not None for e in explanations):
         table["survives"] = pd.Series([e.survives for e in explanations], dtype=float)
@@ -45,21 +47,22 @@ def evaluate(result: Iterable[Explanation]) -> pd.DataFrame:
 
 
 def units(table: pd.DataFrame) -> pd.Series:
-    """For each row, what is independent of the others: its person, family, or one person's run."""
+    """Name each row's independent unit: its family, its person, or one person's run."""
     return table.unit if "unit" in table else table.participant
 
 
 def is_held_out(table: pd.DataFrame) -> bool:
-    """Whether it is known that the model was trained on none of these people, nor on relatives."""
+    """Tell whether the model is known to have seen none of these people, nor their relatives."""
     return "trained_on" not in table or bool((table.trained_on == 0).all())
 
 
 def is_of_regressor(table: pd.DataFrame) -> bool:
+    """Tell whether a table from `evaluate` has numbers, not classes, as its targets."""
     return pd.api.types.is_numeric_dtype(table.target)
 
 
 def labelled_scans(table: pd.DataFrame) -> pd.DataFrame:
-    """Each scan once, if its label is one of the model's classes or, for a regressor, a number."""
+    """Select one row for each scan whose label is a class of the model, or a regressor's number."""
     scans = table.drop_duplicates("scan")
     if is_of_regressor(table):
         labels = pd.to_numeric(scans.label, errors="coerce")
@@ -68,45 +71,47 @@ def labelled_scans(table: pd.DataFrame) -> pd.DataFrame:
     return scans[scans.label.isin(classes)]
 
 
-def balanced_accuracy(scans: pd.DataFrame, decided: str = "predicted") -> Estimate:
-    """Of `labelled_scans`. A scan without an answer counts as wrong."""
-    return intervals.share(scans.label == scans[decided], units(scans), scans.label)
+def balanced_accuracy(scans: pd.DataFrame, column: str = "predicted") -> Estimate:
+    """Estimate it for a column of answers in `labelled_scans`. No answer counts as a wrong one."""
+    return intervals.share(scans.label == scans[column], units(scans), scans.label)
 
 
-def absolute_error(scans: pd.DataFrame, predicted: pd.Series | float) -> Estimate:
-    """Of a regressor's `labelled_scans`. One without an answer counts as given the median label."""
+def _absolute_error(scans: pd.DataFrame, predicted: pd.Series | float) -> Estimate:
+    """The mean error over `labelled_scans`. One without an answer is given the median label."""
     guesses = pd.Series(predicted, scans.index, dtype=float).fillna(scans.label.median())
     return intervals.mean((scans.label - guesses).abs(), units(scans))
 
 
-def label_correlation(scans: pd.DataFrame, decided: str = "predicted") -> Estimate:
-    """Of the same scans, counted in the same way."""
-    guesses = scans[decided].astype(float).fillna(scans.label.median())
+def _label_correlation(scans: pd.DataFrame, column: str = "predicted") -> Estimate:
+    """The correlation over `labelled_scans`. One without an answer is given the median label."""
+    guesses = scans[column].astype(float).fillna(scans.label.median())
     return intervals.correlation(scans.label, guesses, units(scans))
 
 
 def accuracy_estimates(table: pd.DataFrame) -> dict[str, Estimate]:
+    """Estimate a classifier's balanced accuracy, or a regressor's errors and correlation."""
     scans = labelled_scans(table)
     if not is_of_regressor(table):
         return {"balanced_accuracy": balanced_accuracy(scans)}
     return {
-        "mean_absolute_error": absolute_error(scans, scans.predicted),
-        "baseline_error": absolute_error(scans, scans.label.median()),
-        "correlation": label_correlation(scans),
+        "mean_absolute_error": _absolute_error(scans, scans.predicted),
+        "baseline_error": _absolute_error(scans, scans.label.median()),
+        "correlation": _label_correlation(scans),
     }
 
 
-def beats_chance(table: pd.DataFrame, decided: str = "predicted") -> bool:
-    """Whether the model's interval, or the judge's, lies above chance."""
+def beats_chance(table: pd.DataFrame, column: str = "predicted") -> bool:
+    """Tell whether the 95% interval of the model, or with "judged" the judge, lies above chance."""
     scans = labelled_scans(table)
     if scans.label.nunique() < 2:
         return False
     if is_of_regressor(table):
-        return bool(label_correlation(scans, decided).low > 0)
-    return bool(balanced_accuracy(scans, decided).low > 1 / scans.label.nunique())
+        return bool(_label_correlation(scans, column).low > 0)
+    return bool(balanced_accuracy(scans, column).low > 1 / scans.label.nunique())
 
 
 def judge_recalls(table: pd.DataFrame) -> dict[str, Estimate]:
+    """Estimate, for each class, the share of its real scans that the judge gets right."""
     scans = labelled_scans(table).dropna(subset="judged")
     return {
         str(label): intervals.share(rows.judged == label, units(rows))
@@ -115,8 +120,12 @@ def judge_recalls(table: pd.DataFrame) -> dict[str, Estimate]:
 
 
 def edit_estimates(table: pd.DataFrame) -> dict[str, Estimate]:
-    """Failures count against the flip rate, and distances are means over flipped scans."""
-    attempted, flipped = table[table.status != "already_target"], table[table.status == "flipped"]
+    """Estimate the flip rate, the distances and transfer from a table of `evaluate`.
+
+    Failures count against the flip rate, and distances are means over the flipped scans.
+    """
+    attempted = table[table.status != "already_target"]
+    flipped = table[table.status == "flipped"]
     estimates = {"flip_rate": intervals.share(attempted.status == "flipped", units(attempted))}
     for name in DISTANCES:
         size = intervals.mean(flipped[name], units(flipped))
@@ -124,19 +133,20 @@ def edit_estimates(table: pd.DataFrame) -> dict[str, Estimate]:
     estimates["transfer"] = intervals.share(attempted.transfer, units(attempted))
     if "survives" in table:
         estimates["survives"] = intervals.share(flipped.survives, units(flipped))
-    for name in ("change", "judge_change") if "change" in table else ():
-        estimates[name] = intervals.mean(attempted[name], units(attempted))
+    if "change" in table:
+        for name in ("change", "judge_change"):
+            estimates[name] = intervals.mean(attempted[name], units(attempted))
     return estimates
 
 
 def cohort_figures(table: pd.DataFrame) -> dict[str, Any]:
-    """`edit_estimates`, as JSON values."""
+    """Give the `edit_estimates` and the count of each status, as JSON values."""
     counts = {"explanations": len(table), "statuses": table.status.value_counts().to_dict()}
     return counts | _as_json(edit_estimates(table))
 
 
 def accuracy_figures(table: pd.DataFrame) -> dict[str, Any]:
-    """How well the model and the judge do on the real scans, as JSON values."""
+    """Give the model's and the judge's performance on the real scans, as JSON values."""
     estimates = accuracy_estimates(table)
     figures = {"held_out": is_held_out(table)} | _as_json(estimates)
     figures["unanswered"] = int(labelled_scans(table).predicted.isna().sum())
@@ -151,12 +161,12 @@ def accuracy_figures(table: pd.DataFrame) -> dict[str, Any]:
 def _as_json(estimates: dict[str, Estimate]) -> dict[str, Any]:
     figures: dict[str, Any] = {}
     for name, estimate in estimates.items():
-        figures[name] = _finite(estimate.value)
-        figures[f"{name}_low"] = _finite(estimate.low)
-        figures[f"{name}_high"] = _finite(estimate.high)
+        figures[name] = _finite_or_none(estimate.value)
+        figures[f"{name}_low"] = _finite_or_none(estimate.low)
+        figures[f"{name}_high"] = _finite_or_none(estimate.high)
         figures[f"{name}_n"] = estimate.scans
     return figures
 
 
-def _finite(value: float) -> float | None:
+def _finite_or_none(value: float) -> float | None:
     return float(value) if math.isfinite(value) else None

@@ -20,7 +20,7 @@ from counterbold.store import Record
 
 @dataclass(frozen=True)
 class People:
-    """Each field has an entry for each explained scan, by its name."""
+    """What is known of the person behind each explained scan. Each field goes by scan name."""
 
     unit: dict[str, str]  # what every fold keeps together: a family, a person or a person's run
     trained_on: dict[str, bool | None] = field(default_factory=dict)  # None where unknown
@@ -28,18 +28,26 @@ class People:
 
     @classmethod
     def of(cls, result: Iterable[Explanation]) -> "People":
+        """Work it out from the scans or, if a stored study lacks them, read what it stored."""
         if not isinstance(result, Result):
-            return cls(_units(as_cohorts(listed)[0]) if (listed := list(result)) else {})
+            explanations = list(result)
+            return cls(_units(as_cohorts(explanations)[0]) if explanations else {})
         if not result:
             return cls({})
         stored = result.checks.records.get("people")
-        return cls(**stored.settings) if stored and result.cohort is None else _found_in(result)
+        if stored and result.cohort is None:
+            return cls(**stored.settings)
+        return _from_scans(result)
 
     def keep_with(self, result: Result) -> None:
+        """Store it among the result's checks, for use when the scans are not at hand."""
         result.checks.put("people", Record(asdict(self)))
 
     def annotated(self, table: pd.DataFrame) -> pd.DataFrame:
-        """With `unit` unless everyone is their own, and `trained_on` unless nobody was."""
+        """Add the columns `unit` and `trained_on` to a table of scans, where they say something.
+
+        `unit` is left out if it is always the person, and `trained_on` if everyone was held out.
+        """
         unit = table.scan.map(self.unit)
         if (unit != table.participant).any():
             table = table.assign(unit=unit)
@@ -49,7 +57,7 @@ class People:
 
 
 def everyone(result: Result) -> Cohort:
-    """The explained scans and, if at hand, the training scans; each once, as the model sees it."""
+    """Collect the explained and any training scans at hand, each once and as the model sees it."""
     explained = result.cohort or as_cohorts(result)[0]
     trained = [scan for fit in result.explainer.fits for scan in fit.cohort or ()]
     scans = {(scan.participant, scan.digest): scan for scan in (*trained, *explained)}
@@ -57,8 +65,9 @@ def everyone(result: Result) -> Cohort:
 
 
 def follows_users_split(result: Result) -> bool:
-    """Whether the user gave `fit` and `explain` different people, as with a model's own split."""
-    fit, classifier = result.explainer.fits[0], result.explainer.classifier
+    """Tell whether the user gave `fit` and `explain` different people, as in a model's split."""
+    fit = result.explainer.fits[0]
+    classifier = result.explainer.classifier
     if result.cohort is None or not isinstance(classifier, Model) or classifier.is_split_random:
         return False
     return not any(_were_trained_on(result.cohort, fit.cohort, fit.fitted.people))
@@ -68,9 +77,10 @@ def _units(cohort: Cohort) -> dict[str, str]:
     return {scan.name: unit for scan, unit in zip(cohort, cohort.independent_groups, strict=True)}
 
 
-def _found_in(result: Result) -> People:
+def _from_scans(result: Result) -> People:
     explained = result.cohort or as_cohorts(result)[0]
-    trained_on, by_site = dict[str, bool | None](), dict[str, str]()
+    trained_on: dict[str, bool | None] = {}
+    by_site: dict[str, str] = {}
     for fold, fit in enumerate(result.explainer.fits):
         names = {e.scan for e in result if e.fold == fold}
         scans = explained.where(scan.name in names for scan in explained)
@@ -83,12 +93,14 @@ def _found_in(result: Result) -> People:
 
 
 def _training_people(result: Result, fold: int) -> Sequence[str] | None:
-    """A model of a fold is taken to have seen all whom it does not hold out."""
+    """Whom a fold's model was trained on. If it does not say, all who are not in that fold."""
     explainer = result.explainer
-    fitted, classifier = explainer.fits[fold].fitted, explainer.classifier
+    fitted = explainer.fits[fold].fitted
+    classifier = explainer.classifier
     model: Model | None = Folds.of(classifier).models[fold] if classifier else None
     people = fitted.model_people if model is None else model.people
-    if people is None and (isinstance(classifier, Folds) or explainer.fits[1:]):
+    has_folds = isinstance(classifier, Folds) or len(explainer.fits) > 1
+    if people is None and has_folds:
         explained = {e.participant for e in result if e.fold == fold}
         return [person for person in fitted.people if person not in explained]
     return people
@@ -97,14 +109,15 @@ def _training_people(result: Result, fold: int) -> Sequence[str] | None:
 def _were_trained_on(
     scans: Cohort, train: Cohort | None, people: Sequence[str] | None
 ) -> list[bool | None]:
-    """Themselves, a relative or a copy; in a one-person study, their run."""
+    """Whether the model saw each scan's person, a relative or a copy; for one person, its run."""
     if people is None:
         return [None] * len(scans)
-    named = set(map(str, people))
-    trained = [scan for scan in train or () if scan.participant in named]
+    training_people = set(map(str, people))
+    trained = [scan for scan in train or () if scan.participant in training_people]
     groups = scans.subset([*scans, *trained]).independent_groups
-    explained_groups, seen = groups[: len(scans)], set(groups[len(scans) :])
-    if len(named | set(scans.people)) > 1:
+    explained_groups = groups[: len(scans)]
+    seen = set(groups[len(scans) :])
+    if len(training_people | set(scans.people)) > 1:
         pairs = zip(scans.participants, explained_groups, strict=True)
-        seen |= {group for person, group in pairs if person in named}
+        seen |= {group for person, group in pairs if person in training_people}
     return [group in seen for group in explained_groups]

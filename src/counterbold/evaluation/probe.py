@@ -14,7 +14,12 @@ from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.explanation import Explanation
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError
-from counterbold.evaluation.crossfit import as_cohorts, by_folds, labelled
+from counterbold.evaluation.crossfit import (
+    Split,
+    as_cohorts,
+    cross_validation_splits,
+    labelled_once,
+)
 from counterbold.evaluation.people import People
 from counterbold.explain.targets import positions
 
@@ -25,13 +30,27 @@ def probe(
     regions: Iterable[int | str] | None = None,
     tested: Sequence[Cohort] | None = None,
 ) -> dict[str, float]:
-    """How well a linear model of the counterfactuals and their targets classifies real scans.
+    """Fit a linear model to the counterfactuals and their targets, and test it on real scans.
 
-    real: fit it to the real scans instead. regions: use only these, by name, position or mask.
-    tested: other people's labelled scans, for each fold. By default its people test each other.
+    It does well only if the edits carry the evidence that tells the real classes apart. Edits that
+    carry none score below chance, since each target opposes its scan's class.
+
+    Args:
+        result: A classifier's explanations of scans with true labels of two or more classes.
+        real: Fit to the real scans and their labels instead, for comparison.
+        regions: Use only these regions, given by name, by position or as a mask.
+        tested: Other people's labelled scans to test on, as one cohort for each fold of the
+            classifier. By default the explained people test each other, by cross-validation.
+
+    Returns:
+        The "accuracy", macro "f1", "balanced_accuracy" and "auc" on the real scans.
+
+    Example:
+        >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
+        >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+        >>> sorted(cb.probe(result))
+        ['accuracy', 'auc', 'balanced_accuracy', 'f1']
     """
-    from sklearn.metrics import f1_score, roc_auc_score
-
     result = result if isinstance(result, Sequence) else list(result)
     explanations = [e for e in result if e.label is not None and isinstance(e.target, str)]
     if len({e.label for e in explanations}) < 2:
@@ -40,52 +59,61 @@ def probe(
         )
     unit_of = People.of(result).unit
     names = tuple(getattr(result, "regions", numbered(explanations[0].missing.size)))
-    kept = None if regions is None else positions("region", regions, len(names), names)
-    everyone = _only(labelled(as_cohorts(explanations)[0]), kept)
+    columns = None if regions is None else positions("region", regions, len(names), names)
+    everyone = _only_regions(labelled_once(as_cohorts(explanations)[0]), columns)
     _, features = best_features(everyone)
-    classes = sorted({*everyone.classes, *(k for own in tested or () for k in own.classes)})
-    labels, scores = list[str | None](), []
-    for fold in sorted({e.fold for e in explanations}):  # other folds' models saw these people
-        originals, edited = (
-            _only(own, kept) for own in as_cohorts([e for e in explanations if e.fold == fold])
-        )
-        fitted = labelled(originals) if real else edited
-        scans = _only(labelled(tested[fold]), kept) if tested else labelled(originals)
-        rounds = (
-            [(list(range(len(scans))), list(range(len(fitted))))]
-            if tested
-            else by_folds(scans, fitted, unit_of)
-        )
-        x, y, groups = (
-            features_of(fitted, features),
-            one_hot_labels(fitted, classes),
-            [unit_of[scan.name] for scan in fitted],
-        )
-        for held_out, others in rounds:
-            if not others:
+    tested_classes = [name for cohort in tested or () for name in cohort.classes]
+    classes = sorted({*everyone.classes, *tested_classes})
+
+    labels: list[str | None] = []
+    scores = []
+    # Each fold is probed on its own, since the other folds' models saw its people.
+    for fold in sorted({e.fold for e in explanations}):
+        cohorts = as_cohorts([e for e in explanations if e.fold == fold])
+        originals, counterfactuals = (_only_regions(cohort, columns) for cohort in cohorts)
+        train = labelled_once(originals) if real else counterfactuals
+        if tested:
+            test = _only_regions(labelled_once(tested[fold]), columns)
+            splits = [Split(list(range(len(test))), list(range(len(train))))]
+        else:
+            test = labelled_once(originals)
+            splits = cross_validation_splits(test, train, unit_of)
+        x, y = features_of(train, features), one_hot_labels(train, classes)
+        for test_rows, rows in splits:
+            if not rows:
                 raise InputError("The probe needs the scans of several people, or of several runs.")
-            ridge = fit_ridge(
-                x[others], y[others], balancing_weights(y[others]), [groups[i] for i in others]
-            )
-            own = scans.subset(scans[i] for i in held_out)
-            scores.append(features_of(own, features) @ ridge.weight + ridge.bias)
-            labels += own.labels
-    found, truth = torch.cat(scores), np.array(labels)[:, None] == classes
-    predicted, occur = [classes[i] for i in found.argmax(1).tolist()], truth.any(0) & ~truth.all(0)
+            units = [unit_of[train[i].name] for i in rows]
+            ridge = fit_ridge(x[rows], y[rows], balancing_weights(y[rows]), units)
+            held_out = test.subset(test[i] for i in test_rows)
+            scores.append(features_of(held_out, features) @ ridge.weight + ridge.bias)
+            labels += held_out.labels
+    return _performance(labels, torch.cat(scores), classes)
+
+
+def _performance(
+    labels: list[str | None], scores: torch.Tensor, classes: list[str]
+) -> dict[str, float]:
+    """scores: (scans, classes)."""
+    from sklearn.metrics import f1_score, roc_auc_score
+
+    predicted = [classes[i] for i in scores.argmax(1).tolist()]
+    is_class = np.array(labels)[:, None] == classes
+    has_auc = is_class.any(0) & ~is_class.all(0)
+    auc = roc_auc_score(is_class[:, has_auc], scores[:, has_auc]) if has_auc.any() else np.nan
     return {
         "accuracy": fmean(a == b for a, b in zip(labels, predicted, strict=True)),
         "f1": float(f1_score(labels, predicted, average="macro")),
         "balanced_accuracy": balanced_accuracy(labels, predicted) or 0.0,
-        "auc": float(roc_auc_score(truth[:, occur], found[:, occur])) if occur.any() else np.nan,
+        "auc": float(auc),
     }
 
 
-def _only(cohort: Cohort, kept: list[int] | None) -> Cohort:
-    if kept is None:
+def _only_regions(cohort: Cohort, columns: list[int] | None) -> Cohort:
+    if columns is None:
         return cohort
 
-    def narrowed(scan: Scan) -> Scan:
-        array = scan.array[:, kept] if scan.frames else scan.array.ravel()[kept]
-        return replace(scan, source=array, missing=scan.missing.ravel()[kept])
+    def select(scan: Scan) -> Scan:
+        array = scan.array[:, columns] if scan.kind.has_time else scan.array.ravel()[columns]
+        return replace(scan, source=array, missing=scan.missing.ravel()[columns])
 
-    return replace(cohort.subset(map(narrowed, cohort)), regions=numbered(len(kept)))
+    return replace(cohort.subset(map(select, cohort)), regions=numbered(len(columns)))

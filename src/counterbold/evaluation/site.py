@@ -8,7 +8,10 @@ from counterbold.data.cohort import Cohort
 
 
 def site_only_accuracy(cohort: Cohort, held_out: Iterable[Cohort]) -> float | None:
-    """Balanced accuracy of giving each site the class that its other scans over-represent."""
+    """Compute the balanced accuracy of `guesses_by_site` on each held-out part of a cohort.
+
+    It is None without classes or sites.
+    """
     if not cohort.classes or not any(cohort.sites):
         return None
     labels, predicted = [], []
@@ -21,7 +24,9 @@ def site_only_accuracy(cohort: Cohort, held_out: Iterable[Cohort]) -> float | No
 
 
 def guesses_by_site(train: Cohort, test: Cohort) -> list[str]:
-    totals, classes = Counter(train.labels), train.classes
+    """Give each test scan the class that is most over-represented at its site in `train`."""
+    totals = Counter(train.labels)
+    classes = train.classes
     at_site = Counter(zip(train.sites, train.labels, strict=True))
     return [
         max(classes, key=lambda label: at_site[site, label] / totals[label]) for site in test.sites

@@ -1,4 +1,4 @@
-"""The mean over people of what `Fields` measures in their scans."""
+"""Means over people of what is measured in their explanations."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
@@ -14,16 +14,20 @@ from counterbold.features.pooling import mean_of_known
 
 @dataclass(frozen=True)
 class GroupMean:
-    """Over people, of their own means. Those of different people add up."""
+    """Each feature's mean over people, each of whom counts once, with the mean of their scans.
 
-    count: np.ndarray
-    total: np.ndarray
-    squares: np.ndarray
+    It is kept as sums, so that those of separate groups of people can be added with `+`.
+    """
+
+    count: np.ndarray  # (features,): the people in whom each was measured
+    total: np.ndarray  # the sum of their values
+    squares: np.ndarray  # and of the squares of those
 
     @classmethod
     def of(
         cls, explanations: Iterable[Explanation], measure: Callable[[Explanation], np.ndarray]
     ) -> "GroupMean":
+        """Average a measure, which gives (features,) for an explanation, with NaN in the gaps."""
         return cls.of_each(explanations, lambda e: {"": measure(e)})[""]
 
     @classmethod
@@ -32,19 +36,24 @@ class GroupMean:
         explanations: Iterable[Explanation],
         measures: Callable[[Explanation], dict[str, np.ndarray]],
     ) -> dict[str, "GroupMean"]:
-        """Of several measures, in one pass."""
-        people, sums = defaultdict(list), dict[str, torch.Tensor]()
+        """Average several measures in one pass. `measures` gives them by name."""
+        by_person = defaultdict(list)
         for explanation in explanations:
-            people[explanation.participant].append(explanation)
-        for scans in people.values():
-            first, *others = map(measures, scans)
-            for name, own in first.items():
-                own = mean_of_known(np.stack([own, *(o[name] for o in others)])) if others else own
+            by_person[explanation.participant].append(explanation)
+        sums: dict[str, torch.Tensor] = {}
+        for persons_explanations in by_person.values():
+            first, *others = map(measures, persons_explanations)
+            for name, values in first.items():
+                if others:
+                    values = mean_of_known(np.stack([values, *(other[name] for other in others)]))
                 if name not in sums:
-                    sums[name] = torch.zeros(3, len(own), dtype=torch.float64)
-                _add(sums[name], own)
-        found = {name: own.numpy() for name, own in sums.items()}
-        return {k: cls(len(people) - gaps.astype(int), *rest) for k, (gaps, *rest) in found.items()}
+                    sums[name] = torch.zeros(3, len(values), dtype=torch.float64)
+                _accumulate(sums[name], values)
+        means = {}
+        for name, rows in sums.items():
+            gaps, total, squares = rows.numpy()
+            means[name] = cls(len(by_person) - gaps.astype(int), total, squares)
+        return means
 
     def __add__(self, other: "GroupMean") -> "GroupMean":
         return GroupMean(
@@ -52,21 +61,25 @@ class GroupMean:
         )
 
     def of_at_least(self, people: int) -> "GroupMean":
+        """Withhold the features that were measured in fewer people. Their mean becomes NaN."""
+        is_enough = self.count >= people
         return GroupMean(
-            *(own * (self.count >= people) for own in (self.count, self.total, self.squares))
+            *(np.where(is_enough, x, 0) for x in (self.count, self.total, self.squares))
         )
 
     @property
     def effect(self) -> np.ndarray:
+        """The mean of each feature; NaN where nobody has it."""
         with np.errstate(invalid="ignore"):
             return self.total / self.count
 
     def columns(self) -> dict[str, np.ndarray]:
-        """With the 95% t interval."""
+        """Give a table's columns: the mean, its 95% t interval and the number of people."""
         mean, count = self.effect, self.count
         with np.errstate(invalid="ignore", divide="ignore"):
             error = np.sqrt(np.maximum(0, self.squares / count - mean**2) / (count - 1))
-        margin = stdtrit(np.arange(-1, count.max(initial=0)), 0.975)[count] * error
+        critical_t_by_count = stdtrit(np.arange(-1, count.max(initial=0)), 0.975)
+        margin = critical_t_by_count[count] * error
         return {
             "effect": mean,
             "ci_low": mean - margin,
@@ -75,8 +88,8 @@ class GroupMean:
         }
 
 
-def _add(sums: torch.Tensor, values: np.ndarray) -> None:
-    """sums: (3, features), of the gaps, the values and their squares."""
+def _accumulate(sums: torch.Tensor, values: np.ndarray) -> None:
+    """Add one person's values to sums of (3, features): the gaps, the values and their squares."""
     x = torch.from_numpy(values).double()
     if np.isnan(values).any():
         sums[0] += x.isnan()
@@ -86,7 +99,7 @@ def _add(sums: torch.Tensor, values: np.ndarray) -> None:
 
 
 def pearson(a: np.ndarray, b: np.ndarray) -> float:
-    """Pearson's, where both are known; 0 if either is constant."""
+    """Correlate two vectors where both are finite. The result is 0 if either is constant."""
     both = np.isfinite(a) & np.isfinite(b)
     if both.sum() < 2:
         return 0.0

@@ -1,4 +1,4 @@
-"""In words: whose labels were shuffled, what was allowed for, and what could not be tested."""
+"""The test in words: who was tested, what was allowed for, and what could not be tested."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -7,8 +7,11 @@ from counterbold.differences.comparison import Account
 from counterbold.differences.views import Pair
 
 
-def description(accounts: Mapping[Pair, Account], permutations: int, whose: str) -> str:
-    """whose: which scans were tested, such as "training"."""
+def describe_test(accounts: Mapping[Pair, Account], permutations: int, tested_scans: str) -> str:
+    """Write the paragraph that says how the pairs of classes were tested.
+
+    tested_scans: "training" or "explained".
+    """
     tested = [account for account in accounts.values() if not account.obstacle]
     pairs_by_obstacle = defaultdict(list)
     for pair, account in accounts.items():
@@ -16,50 +19,53 @@ def description(accounts: Mapping[Pair, Account], permutations: int, whose: str)
             pairs_by_obstacle[account.obstacle].append(" against ".join(pair))
     if not tested:
         return f"Nothing is tested, since {', and '.join(pairs_by_obstacle)}."
-    sentences = [_shuffling(tested, permutations), f"The test used the {whose} scans."]
-    sentences += [*_allowances(tested), *_omissions(tested)]
+    sentences = [
+        _describe_shuffling(tested, permutations),
+        f"The test used the {tested_scans} scans.",
+    ]
+    sentences += [*_describe_adjustments(tested), *_describe_omissions(tested)]
     for obstacle, pairs in pairs_by_obstacle.items():
-        sentences.append(f"Nothing is tested for {in_words(pairs)}, since {obstacle}.")
+        sentences.append(f"Nothing is tested for {_join_with_and(pairs)}, since {obstacle}.")
     return " ".join(sentences)
 
 
-def in_words(names: Iterable[str]) -> str:
+def _join_with_and(names: Iterable[str]) -> str:
     *first, last = dict.fromkeys(names)
     return f"{', '.join(first)} and {last}" if first else last
 
 
-def _shuffling(accounts: list[Account], permutations: int) -> str:
-    people = _counted(account.people for account in accounts)
+def _describe_shuffling(accounts: list[Account], permutations: int) -> str:
+    people = _count_or_range(account.people for account in accounts)
     who = "one person" if people == "1" else f"{people} people"
     clauses = [f"The labels of {who} were shuffled {permutations} times"]
     if strata := [account.within for account in accounts if account.within]:
-        clauses.append(f"within each {in_words(strata)}")
+        clauses.append(f"within each {_join_with_and(strata)}")
     if any(account.has_relatives for account in accounts):
         clauses.append("with relatives moving together")
-    if accounts[1:]:
+    if len(accounts) > 1:
         clauses.append("for each pair of classes")
     return ", ".join(clauses) + "."
 
 
-def _allowances(accounts: list[Account]) -> Iterable[str]:
+def _describe_adjustments(accounts: list[Account]) -> Iterable[str]:
     if adjusted := [name for account in accounts for name in account.adjusted]:
-        yield f"It allows for {in_words(adjusted)}."
+        yield f"It allows for {_join_with_and(adjusted)}."
     if any(account.is_cut for account in accounts):
         yield "Scans whose length the design sets were compared over equal frames."
     if label := accounts[0].label:
         yield f"The label itself is {label}, which is therefore no nuisance."
 
 
-def _omissions(accounts: list[Account]) -> Iterable[str]:
+def _describe_omissions(accounts: list[Account]) -> Iterable[str]:
     for name in dict.fromkeys(name for account in accounts for name in account.unknown):
-        scans = _counted(account.unknown.get(name, 0) for account in accounts)
+        scans = _count_or_range(account.unknown.get(name, 0) for account in accounts)
         yield f"Scans without a value of {name} were left out ({scans})."
     if any(account.unmatched for account in accounts):
-        people = _counted(account.unmatched for account in accounts)
+        people = _count_or_range(account.unmatched for account in accounts)
         yield f"People with nobody of another label to be compared with were left out ({people})."
 
 
-def _counted(counts: Iterable[int]) -> str:
+def _count_or_range(counts: Iterable[int]) -> str:
     """One count, or their range over the pairs of classes."""
     ordered = sorted(set(counts))
-    return f"{ordered[0]} to {ordered[-1]}" if ordered[1:] else str(ordered[0])
+    return f"{ordered[0]} to {ordered[-1]}" if len(ordered) > 1 else str(ordered[0])

@@ -1,4 +1,4 @@
-"""`summarize`: the tables of mean changes, tested against a null."""
+"""`summarize`: choosing the null distribution, and the people on whom it is drawn."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -13,9 +13,9 @@ from counterbold.differences.record import (
     PERMUTATIONS,
     Differences,
     PermutationOptions,
+    count_labelled_people,
     each_once,
     ignores_time,
-    labelled_people,
 )
 from counterbold.differences.views import Pair
 from counterbold.errors import InputError, require_choice
@@ -23,7 +23,7 @@ from counterbold.evaluation.crossfit import as_cohorts
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.result import Result
 from counterbold.features.feature_set import FeatureSet
-from counterbold.stats.accounts import description
+from counterbold.stats.accounts import describe_test
 from counterbold.stats.refit import refit_null
 from counterbold.stats.retraining import Retrain
 from counterbold.stats.significance import Null, pair_of
@@ -46,80 +46,98 @@ def summarize(
     *,
     adjust: str | Iterable[str] | None = None,
 ) -> Summary:
-    """The flipped scans' mean changes, with their tests. docs/findings.md has the rules in full.
+    """Average the changes of the flipped scans over people, and test where they are significant.
+
+    docs/findings.md explains the tables and the test.
 
     Args:
-        result: From `explain`. Images are summarized on the maps that they were drawn from. One
-            from `load_result` keeps its study's options unless others are given.
-        null: "surrogate" refits a linear stand-in to shuffled labels; "refit" the model and the
-            method.
-        permutations: How often the labels are shuffled.
-        contrast: Weights of the events' conditions, for `activation`; by default the task against
-            the baseline.
-        retrain: For "refit", a function from a cohort to a new model, for your own PyTorch one.
-        adjust: What the classes must differ beyond. By default "site", "motion", "length",
-            "censoring" and "coverage", as far as they are known. Naming any of these chooses among
-            them; "age", "sex" and other columns are added; [] turns it off.
+        result: What `explain` returned. Images are summarized on the maps that they were drawn
+            from. A result from `load_result` keeps its study's options unless you give others.
+        null: What is fitted to shuffled labels. "surrogate" fits a nearest-mean classifier, which
+            takes seconds. "refit" trains the model and the method again for every permutation.
+        permutations: How often the labels are shuffled, from 19 to 100,000.
+        contrast: The weight of each condition of the events, for the measure `activation`, such
+            as {"faces": 1, "houses": -1}. By default it is the task against the baseline.
+        retrain: A function that takes a cohort and returns a newly trained model. "refit" needs
+            it for a model that is neither built in nor from scikit-learn.
+        adjust: The nuisance variables that the test allows for. By default they are "site",
+            "motion", "length", "censoring" and "coverage", as far as they are known. Naming any
+            of these chooses among them; "age", "sex" and other columns are added; [] means none.
 
     Returns:
-        The tables `regions`, `connections`, `networks` and `time`, each computed when it is first
-        read. `null.description` says who was tested and what was allowed for.
+        A `Summary` with the tables `regions`, `connections`, `networks`, `time`, `ranking` and
+        `hubs`, each computed when it is first read. Its `null.description` says who was tested
+        and what was allowed for.
 
     Example:
-        >>> summarize(result, adjust=["age", "sex"]).regions.query("significant")
+        >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
+        >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+        >>> summary = cb.summarize(result, permutations=99)
+        >>> findings = summary.regions.query("significant")
+        >>> summary.null.name
+        'surrogate'
     """
-    if (null, permutations, contrast, adjust) == (NULLS[0], PERMUTATIONS, None, None):
+    has_default_options = (null, permutations, contrast, adjust) == (
+        "surrogate",
+        PERMUTATIONS,
+        None,
+        None,
+    )
+    if has_default_options:
         stored = result.tested_with
-        null, permutations = stored.get("null", null), stored.get("permutations", permutations)
-        contrast, adjust = stored.get("contrast"), stored.get("adjust")
+        null = stored.get("null", null)
+        permutations = stored.get("permutations", permutations)
+        contrast = stored.get("contrast")
+        adjust = stored.get("adjust")
     require_null(null, permutations)
-    names = as_adjust(adjust)
-    if names and result.cohort:
-        Nuisances.of(known_scans(result), names)  # to refuse an unknown name now
-    source = result.in_source()
-    fields = FeatureSet.of(source, result.anatomy.networks, _contrast(result, contrast))
-    changes = Changes(source, fields)
-    key = fingerprint(permutations, fields.contrast, *names or ())
+    nuisance_names = as_adjust(adjust)
+    if nuisance_names and result.cohort:
+        Nuisances.of(known_scans(result), nuisance_names)  # to refuse an unknown name now
+    in_source = result.in_source()
+    features = FeatureSet.of(in_source, result.anatomy.networks, _contrast(result, contrast))
+    changes = Changes(in_source, features)
+    key = fingerprint(permutations, features.contrast, *nuisance_names or ())
     # No key can tell what a function does, so nothing that `retrain` made is used again.
-    refit_shelf = RecordCache() if retrain else result.checks
+    refit_cache = RecordCache() if retrain else result.checks
 
-    def kept(shelf: RecordCache, name: str, make: Callable[[], Null]) -> Null:
-        return Null.from_record(shelf.get(f"null-{name}-{key}", lambda: make().to_record()))
+    def cached(cache: RecordCache, name: str, make: Callable[[], Null]) -> Null:
+        return Null.from_record(cache.get(f"null-{name}-{key}", lambda: make().to_record()))
 
     def surrogate() -> Null:
-        make = partial(_surrogate, result, changes, permutations, names)
-        return kept(result.checks, "surrogate", make)
+        make = partial(_surrogate_null, result, changes, permutations, nuisance_names)
+        return cached(result.checks, "surrogate", make)
 
     def refit() -> Null:
-        return kept(
-            refit_shelf,
-            "refit",
-            lambda: refit_null(result, fields, surrogate(), names, retrain, refit_shelf),
-        )
+        def make() -> Null:
+            return refit_null(result, features, surrogate(), nuisance_names, retrain, refit_cache)
 
-    summary = Summary(changes, source.regions, refit if null == "refit" else surrogate)
-    summary.made_from, summary.adjust = result.explanations, names
+        return cached(refit_cache, "refit", make)
+
+    summary = Summary(changes, in_source.regions, refit if null == "refit" else surrogate)
+    summary.made_from = result.explanations
+    summary.adjust = nuisance_names
     return summary
 
 
 def require_null(null: str, permutations: int) -> None:
+    """Refuse an unknown null, or a number of permutations that is out of range."""
     require_choice("null", null, NULLS)
     if not 19 <= permutations <= 100_000:
         raise InputError(f"permutations must lie between 19 and 100,000, not {permutations}.")
 
 
-def _contrast(result: Result, given: Mapping[str, float] | None) -> Contrast:
+def _contrast(result: Result, weights: Mapping[str, float] | None) -> Contrast:
     designs = {e.events for e in result}
-    if not given:
+    if not weights:
         return default_contrast(designs)
     conditions = sorted({event.label for events in designs for event in events})
-    for name in given:
+    for name in weights:
         require_choice("condition", name, conditions)
-    return tuple((name, float(weight)) for name, weight in sorted(given.items()))
+    return tuple((name, float(weight)) for name, weight in sorted(weights.items()))
 
 
 def known_scans(result: Result) -> Cohort:
-    """The explained scans and, if they are at hand, the training scans; each once."""
+    """Collect the explained scans and, if they are at hand, the training scans, each once."""
     trained = [fit.cohort for fit in result.explainer.fits if fit.cohort]
     return each_once([*trained, _explained_scans(result)])
 
@@ -128,7 +146,7 @@ def _explained_scans(result: Result) -> Cohort:
     return each_once([result.cohort or as_cohorts(result.in_source())[0]])
 
 
-def _surrogate(result: Result, changes: Changes, permutations: int, adjust: Adjust) -> Null:
+def _surrogate_null(result: Result, changes: Changes, permutations: int, adjust: Adjust) -> Null:
     if not changes.directions:
         return Null("none", "Nothing is tested, since no scan flipped.", None, {})
     pairs = sorted({pair_of(direction) for direction in changes.directions})
@@ -137,19 +155,22 @@ def _surrogate(result: Result, changes: Changes, permutations: int, adjust: Adju
         classes = explainer.fits[0].fitted.classes
     else:
         classes = sorted({name for pair in pairs for name in pair})
-    seed, timeless = explainer.training.seed, _ignores_time(result)
-    options = PermutationOptions(changes.fields, timeless, classes, seed, permutations, adjust)
-    differences, whose = _differences(result, options, pairs)
+    seed = explainer.training.seed
+    ignores_order = _ignores_time(result)
+    options = PermutationOptions(changes.fields, ignores_order, classes, seed, permutations, adjust)
+    differences, tested_scans = _differences(result, options, pairs)
     comparisons = {pair: differences.comparisons[pair] for pair in pairs}
     accounts = {pair: comparison.account for pair, comparison in comparisons.items()}
     draws = {
-        (pair, view): drawn
+        (pair, view): view_draws
         for pair, comparison in comparisons.items()
-        for view, drawn in comparison.draws.items()
+        for view, view_draws in comparison.draws.items()
     }
     adjusted = dict.fromkeys(name for account in accounts.values() for name in account.adjusted)
-    how = description(accounts, permutations, whose)
-    return Null("surrogate" if draws else "none", how, timeless, draws, tuple(adjusted))
+    description = describe_test(accounts, permutations, tested_scans)
+    return Null(
+        "surrogate" if draws else "none", description, ignores_order, draws, tuple(adjusted)
+    )
 
 
 def _ignores_time(result: Result) -> bool | None:
@@ -157,32 +178,37 @@ def _ignores_time(result: Result) -> bool | None:
     if explainer.classifier is not None:
         model = Folds.of(explainer.classifier).models[0]
         return ignores_time(model, [e.before for e in result])
-    saved = explainer.fits and explainer.saved_differences
-    return saved.ignores_time if saved else None
+    if explainer.fits and explainer.saved_differences:
+        return explainer.saved_differences.ignores_time
+    return None
 
 
 def _differences(
     result: Result, options: PermutationOptions, pairs: Sequence[Pair]
 ) -> tuple[Differences, str]:
-    """Of the training people, or of the explained ones if they are more; and which it is.
+    """Test the training people, or the explained ones if they are more, and say which it was.
 
-    Never of both: an explainer can save a finished test of its people, but a test that others could
-    join later would have to hold each person's features.
+    The two are never pooled. An explainer can save a finished test of its people, but a test that
+    others could join later would have to hold each person's features.
     """
-    explainer, explained = result.explainer, _explained_scans(result)
+    explainer = result.explainer
+    explained = _explained_scans(result)
     if not explainer.fits:
         return Differences.of(explained, options, pairs), "explained"
-    if labelled_people(explained, options.classes) > _training_people(explainer, options.classes):
+    n_explained = count_labelled_people(explained, options.classes)
+    if n_explained > _count_training_people(explainer, options.classes):
         if not result.cohort:
             raise InputError(NEEDS_DATA)
         return Differences.of(explained, options, pairs), "explained"
 
-    saved, scans = explainer.saved_differences, explainer.training_scans
+    saved = explainer.saved_differences
+    scans = explainer.training_scans
     if saved and not scans and saved.scans_key == unordered_key(explained):
         scans = explained  # folds explain everyone whom they were fitted to
-    is_current = saved and (not scans or saved.scans_key == unordered_key(scans))
-    if saved and is_current and saved.answers(options, pairs):
-        return saved, "training"
+    if saved and saved.covers(options, pairs):
+        is_current = not scans or saved.scans_key == unordered_key(scans)
+        if is_current:
+            return saved, "training"
     if scans:
         return Differences.of(scans, options, pairs), "training"
     if not result.cohort:
@@ -194,10 +220,10 @@ def _differences(
     )
 
 
-def _training_people(explainer: Explainer, classes: Sequence[str]) -> float:
-    """Those with a label, or else an upper bound. In a one-person study, the runs."""
+def _count_training_people(explainer: Explainer, classes: Sequence[str]) -> float:
+    """Count those with a label, or else give an upper bound. In a one-person study, count runs."""
     if scans := explainer.training_scans:
-        return labelled_people(scans, classes)
+        return count_labelled_people(scans, classes)
     if saved := explainer.saved_differences:
         return saved.people
     people = {person for fit in explainer.fits for person in fit.fitted.people}

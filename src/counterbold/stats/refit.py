@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from counterbold.classifiers.folds import Folds
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.differences.nuisances import Adjust
-from counterbold.differences.views import BINS, View, counted
+from counterbold.differences.views import BINS, View, histogram
 from counterbold.errors import InputError, Interrupted
 from counterbold.explain.explainer import Explainer
 from counterbold.explain.result import EditRequest, Result
@@ -26,79 +27,92 @@ from counterbold.store import Record, RecordCache, fingerprint
 
 def refit_null(
     result: Result,
-    fields: FeatureSet,
+    features: FeatureSet,
     surrogate: Null,
     adjust: Adjust,
     retrain: Retrain | None,
-    shelf: RecordCache,
+    cache: RecordCache,
 ) -> Null:
-    """The surrogate null, with the shares of whole studies. `shelf` keeps each round as it ends."""
+    """Replace the surrogate's shares by those of whole studies that are fitted to shuffled labels.
+
+    The first test stays as it is. Each round is saved in `cache` as soon as it ends.
+    """
     if not surrogate.draws:
         return surrogate
     if result.cohort is None or result.explainer.classifier is None:
         raise InputError("The refit null needs the data and the model; use `counterbold check`.")
     count = len(next(iter(surrogate.draws.values())).strongest)
     views = list(dict.fromkeys(view for _, view in surrogate.draws))
-    explained = {e.scan for e in result}
-    rounds = Rounds(
+    explained_names = {e.scan for e in result}
+    refitter = _Refitter(
         explainer=result.explainer,
         training=[fit.scans for fit in result.explainer.fits],
-        explained=result.cohort.where(scan.name in explained for scan in result.cohort),
+        explained=result.cohort.where(scan.name in explained_names for scan in result.cohort),
         request=result.request,
-        fields=fields,
+        features=features,
         views=views,
         adjust=adjust,
         retrain=retrain,
-        shelf=RecordCache(folder=shelf.folder),  # a job needs none of the other records
+        cache=RecordCache(folder=cache.folder),  # a job needs none of the other records
     )
-    key = fingerprint(fields.contrast, adjust)
-    names = {f"round-{number}-{key}": number for number in range(count)}
-    waiting = [(name, number) for name, number in names.items() if name not in shelf.records]
-    made = run_jobs("Refitting to shuffled labels", rounds.kept, waiting, size=lambda _: 1)
-    shelf.records |= {name: record for (name, _), record in zip(waiting, made, strict=True)}
-    total = np.sum([shelf.records[name].arrays["shares"] for name in names], 0)
+    key = fingerprint(features.contrast, adjust)
+    rounds = [_Round(f"round-{number}-{key}", number) for number in range(count)]
+    waiting = [round_ for round_ in rounds if round_.name not in cache.records]
+    records = run_jobs("Refitting to shuffled labels", refitter.run, waiting, size=lambda _: 1)
+    cache.records |= {round_.name: record for round_, record in zip(waiting, records, strict=True)}
+    shares = np.sum([cache.records[round_.name].arrays["shares"] for round_ in rounds], 0)
     draws = {
-        key: replace(own, shares=total[views.index(key[1])]) for key, own in surrogate.draws.items()
+        (pair, view): replace(surrogate_draws, shares=shares[views.index(view)])
+        for (pair, view), surrogate_draws in surrogate.draws.items()
     }
     return replace(surrogate, name="refit", draws=draws)
 
 
+class _Round(NamedTuple):
+    name: str  # of its record
+    number: int
+
+
 @dataclass(frozen=True)
-class Rounds:
-    """All that a job needs for a round, which is not the real explanations."""
+class _Refitter:
+    """All that a job needs for a round. It leaves out the real explanations, which are large."""
 
     explainer: Explainer
     training: list[Cohort]  # of each fold
     explained: Cohort
     request: EditRequest
-    fields: FeatureSet
+    features: FeatureSet
     views: list[View]
     adjust: Adjust
     retrain: Retrain | None
-    shelf: RecordCache
+    cache: RecordCache
 
-    def kept(self, named: tuple[str, int]) -> Record:
-        return self.shelf.get(named[0], partial(self._shares, named[1]))
+    def run(self, round_: _Round) -> Record:
+        """Repeat the study with one shuffle of the labels, unless its histograms are cached."""
+        return self.cache.get(round_.name, partial(self._shares, round_.number))
 
     def _shares(self, number: int) -> Record:
         with quietly(), jobs(1):
-            changes = Changes(self._explanations(number), self.fields)
+            changes = Changes(self._explanations(number), self.features)
         shares = np.zeros((len(self.views), BINS), int)
         for direction in changes.directions:
-            shares += [counted(changes.share_bins(direction, view)) for view in self.views]
+            shares += [histogram(changes.share_bins(direction, view)) for view in self.views]
         return Record.of_arrays({}, {"shares": shares})
 
     def _explanations(self, number: int) -> Iterator[Explanation]:
         explainer, explained = self.explainer, self.explained
         rng = np.random.default_rng(derive_seed(explainer.training.seed, "refit", number))
-        for fold, places in enumerate(Folds.of(explainer.classifier).positions(explained)):
-            fit, scans = explainer.fits[fold], explained.subset(explained[i] for i in places)
-            fit.cohort, real = self.training[fold], fit.method.classifier
-            model = recipe_of(real, self.retrain)(shuffled(fit.scans, real, rng, self.adjust))
+        for fold, positions in enumerate(Folds.of(explainer.classifier).positions(explained)):
+            fit = explainer.fits[fold]
+            fit.cohort = self.training[fold]
+            real_model = fit.method.classifier
+            scans = explained.subset(explained[i] for i in positions)
+            train = recipe_of(real_model, self.retrain)
+            model = train(shuffled(fit.scans, real_model, rng, self.adjust))
             try:
-                twin = explainer.refitted(fold, model)
+                refitted = explainer.refitted(fold, model)
             except Interrupted:
                 raise
             except InputError:  # a method may refuse a model that learnt nothing
                 continue
-            yield from twin.answer(scans, self.request).in_source()
+            yield from refitted.answer(scans, self.request).in_source()

@@ -21,67 +21,86 @@ from counterbold.stats.shuffling import with_shuffled_labels
 Retrain = Callable[[Cohort], Model]
 
 
-def recipe_of(model: Model, given: Retrain | None = None) -> Retrain:
-    """How to train a model like this one on other labels."""
-    if given:
-        return given
+def recipe_of(model: Model, retrain: Retrain | None = None) -> Retrain:
+    """Return a function that trains a model like this one on a cohort: `retrain`, if given."""
+    if retrain:
+        return retrain
     if isinstance(model, Builtin):
-        known = model.settings
-        options: dict[str, Any] = {
-            name: known[name] for name in ("preset", "seed") if name in known
-        }
-        options["device"], options["precision"] = model.machine
-        options |= {"max_steps": known["steps"]} if "steps" in known else {}
-        options |= {"weights": "none"} if known.get("pretrained") is False else {}
-        return lambda cohort: train_classifier(cohort, known["name"], **options)
+        options = _training_options(model)
+        return lambda cohort: train_classifier(cohort, model.settings["name"], **options)
     if hasattr(model.model, "get_params") and model.inputs.window is None:
-        return lambda cohort: _cloned(model, cohort)
+        return lambda cohort: _fit_clone(model, cohort)
     raise InputError("This needs retrain=, a function from a cohort to a newly trained model.")
 
 
-def _cloned(model: Model, cohort: Cohort) -> Model:
+def _training_options(model: Builtin) -> dict[str, Any]:
+    settings = model.settings
+    options: dict[str, Any] = {
+        name: settings[name] for name in ("preset", "seed") if name in settings
+    }
+    options["device"], options["precision"] = model.machine
+    if "steps" in settings:
+        options["max_steps"] = settings["steps"]
+    if settings.get("pretrained") is False:
+        options["weights"] = "none"
+    return options
+
+
+def _fit_clone(model: Model, cohort: Cohort) -> Model:
+    """Fit a new scikit-learn estimator with the model's parameters."""
     from sklearn.base import clone
 
-    turned = model.inputs.layout == "regions,frames" and cohort[0].array.ndim == 2
-    scans = [(scan.array.T if turned else scan.array).astype(float) for scan in cohort]
-    x = np.stack(scans) if len({scan.shape for scan in scans}) == 1 else scans
-    y = cohort.labels if model.classes else [number(label) for label in cohort.labels]
-    wrap = Classifier if model.classes else Regressor
-    return wrap(clone(model.model).fit(x, np.array(y)), layout=model.inputs.layout)
+    layout = model.inputs.layout
+    arrays = [scan.array.astype(float) for scan in cohort]
+    if layout == "regions,frames" and arrays[0].ndim == 2:
+        arrays = [array.T for array in arrays]
+    have_one_shape = len({array.shape for array in arrays}) == 1
+    x = np.stack(arrays) if have_one_shape else arrays
+    if model.classes:
+        return Classifier(clone(model.model).fit(x, np.array(cohort.labels)), layout=layout)
+    y = np.array([number(label) for label in cohort.labels])
+    return Regressor(clone(model.model).fit(x, y), layout=layout)
 
 
 def shuffled(
     cohort: Cohort, model: Model, rng: np.random.Generator, adjust: Adjust = None
 ) -> Cohort:
+    """Shuffle the labels of the scans that this model could be trained on."""
     return with_shuffled_labels(cohort, model.classes, adjust, rng)
 
 
 def randomised(model: Model, sample: Cohort, rng: np.random.Generator) -> Model:
-    """A copy whose weight matrices are shuffled, if it has any, and whose input regions are too.
+    """Copy a model, with its weight matrices, if it has any, and its input regions shuffled.
 
-    The latter works for any model, and amounts to shuffling its first layer. Its outputs are
-    shifted and scaled to lie as the model's own do, so that it still makes decisions.
+    Shuffling the regions works for any model, and amounts to shuffling its first layer. The outputs
+    are shifted and scaled to match the model's on `sample`, so that the copy still makes decisions.
     """
-    twin = copy.copy(model)
+    scrambled = copy.copy(model)
     if isinstance(model.model, torch.nn.Module):
-        twin.model = copy.deepcopy(model.model)
-        for name, weight in twin.model.state_dict().items():
+        scrambled.model = copy.deepcopy(model.model)
+        for name, weight in scrambled.model.state_dict().items():
             if weight.ndim > 1 and weight.is_floating_point() and "weight" in name:
                 weight.copy_(weight.flatten()[rng.permutation(weight.numel())].view(weight.shape))
-    order, units = torch.tensor(rng.permutation(len(sample.regions))), Units.of(sample)
+    order = torch.tensor(rng.permutation(len(sample.regions)))
+    units = Units.of(sample)
     kind = sample.scan_kind
     shift, scale = torch.tensor(0.0), torch.tensor(1.0)
 
     def scores(x: Tensor) -> Tensor:
         encoded = kind.encode(x)
-        moved = units.restore(units.standardize(encoded, encoded != 0)[..., order])
-        return twin.forward(kind.decode(moved, x)) * scale.to(x) + shift.to(x)
+        reordered = units.restore(units.standardize(encoded, encoded != 0)[..., order])
+        return scrambled.forward(kind.decode(reordered, x)) * scale.to(x) + shift.to(x)
 
-    random = Classifier(scores, model.classes) if model.classes else Regressor(scores)
-    real, found = model.scores(sample), random.scores(sample)
-    spreads = [(own - own.mean(0)).square().mean().sqrt() for own in (real, found)]
-    if not spreads[1] > 1e-6 * found.abs().max():
+    random_model = Classifier(scores, model.classes) if model.classes else Regressor(scores)
+    real_scores = model.scores(sample)
+    random_scores = random_model.scores(sample)
+    if not _spread(random_scores) > 1e-6 * random_scores.abs().max():
         raise InputError("With random weights, the model gives one answer for all scans.")
-    scale = spreads[0] / spreads[1]
-    shift = real.median(0).values - scale * found.median(0).values
-    return random
+    # `scores` reads these two from now on.
+    scale = _spread(real_scores) / _spread(random_scores)
+    shift = real_scores.median(0).values - scale * random_scores.median(0).values
+    return random_model
+
+
+def _spread(scores: Tensor) -> Tensor:
+    return (scores - scores.mean(0)).square().mean().sqrt()

@@ -10,26 +10,26 @@ from counterbold.data.cohort import Cohort
 from counterbold.differences.design import Design
 from counterbold.differences.nuisances import Adjust, Nuisances, number
 from counterbold.differences.regression import centred
-from counterbold.differences.units import (
-    PermutationUnits,
-    members_of,
-    with_labels,
-)
+from counterbold.differences.units import PermutationUnits, members_of, with_labels
 from counterbold.errors import InputError
 
-SUBCLASSES, FEWEST_IN_SUBCLASS = 5, 12
+SUBCLASSES = 5  # of one stratum, at most
+FEWEST_IN_SUBCLASS = 12  # families
 
 
 def with_shuffled_labels(
     cohort: Cohort, classes: Sequence[str], adjust: Adjust, rng: np.random.Generator
 ) -> Cohort:
-    """The scans of these classes or, without any, those labelled with a number."""
+    """Shuffle whole labels among families for whom the nuisances predict a similar one.
+
+    Only scans of these classes are returned or, if there are none, those labelled with a number.
+    """
     cohort = with_labels(cohort, classes or None)
     nuisances = Nuisances.of(cohort, adjust)
     units = PermutationUnits.of(cohort, nuisances=nuisances)
-    if not units.can_move:
+    if not units.can_shuffle:
         raise InputError("The training scans have no labels that could be shuffled.")
-    design = Design.of(units, nuisances.table([scan for scans in units.scans for scan in scans]))
+    design = Design.of(units, nuisances.table(units.all_scans))
     if classes:
         labels = pd.get_dummies(units.labels).to_numpy(float)
     else:
@@ -59,5 +59,6 @@ def _subclasses(design: Design, labels: np.ndarray) -> np.ndarray:
     for rows in members_of(strata):
         families = len(set(design.units.families[rows]))
         count = np.clip(families // FEWEST_IN_SUBCLASS, 1, SUBCLASSES)
-        subclasses[rows] += predicted[rows].argsort(kind="stable").argsort() * count // len(rows)
+        ranks = predicted[rows].argsort(kind="stable").argsort()
+        subclasses[rows] += ranks * count // len(rows)
     return subclasses

@@ -30,60 +30,77 @@ from counterbold.store import Record
 ALPHA = 0.05
 
 
-def edit_bins(fields: FeatureSet, view: View, mean: Callable[[str], np.ndarray]) -> np.ndarray:
-    """(2, rows): `share_bins` of the mean edit, which is given by family."""
-    own, total = (
-        np.nan_to_num(mean(f)).astype(np.float32)[:, None] for f in (view[1], fields[view[1]].whole)
-    )
-    return share_bins(fields, view, own, rms(total))[..., 0]
+def edit_bins(
+    features: FeatureSet, view: View, mean_change: Callable[[str], np.ndarray]
+) -> np.ndarray:
+    """Find the `share_bins` of the real mean edit, as (2, rows).
+
+    mean_change: gives the edit's (features,) in the family of that name.
+    """
+
+    def column(family: str) -> np.ndarray:
+        return np.nan_to_num(mean_change(family)).astype(np.float32)[:, None]
+
+    size = rms(column(features[view.family].whole))
+    return share_bins(features, view, column(view.family), size)[..., 0]
 
 
 @dataclass(frozen=True)
 class Null:
-    name: str  # for the tables
-    description: str
+    """The null distributions of a summary's tests, and the p-values that follow from them."""
+
+    name: str  # "surrogate", "refit" or "none"
+    description: str  # who was tested, what was allowed for and who was left out
     ignores_time: bool | None  # None without a classifier to ask
     draws: dict[tuple[Pair, View], NullDraws]
     adjusted: tuple[str, ...] = ()  # the nuisances that were regressed out
 
     def p_of_differences(self, direction: tuple[str, str], view: View) -> np.ndarray:
-        """(2, rows): of the first test, for a rise and for a fall."""
+        """Compute the first test's p-values, as (2, rows): for a rise, and for a fall.
+
+        direction: the edit's source and target. A rise means that the target class lies higher.
+        """
         draws = self.draws[pair_of(direction), view]
         real = draws.real if direction == pair_of(direction) else draws.real[::-1]
-        return _exceeded(draws.standard(real), self._strongest[view[0]])
+        return _permutation_p(draws.standard(real), self._maxima[view.table])
 
     def p_values(self, direction: tuple[str, str], view: View, bins: np.ndarray) -> np.ndarray:
-        """(2, rows): of both tests. bins: from `edit_bins`."""
+        """Compute the larger of the two tests' p-values, as (2, rows). bins: from `edit_bins`."""
         # The tested scans may have more frames than the explained ones, or fewer.
-        tested, differ = self.p_of_differences(direction, view), np.ones(bins.shape)
-        rows = min(len(tested[0]), len(differ[0]))
-        differ[:, :rows] = tested[:, :rows]
-        shares = self.draws[pair_of(direction), view].shares
-        as_large = (1 + shares[::-1].cumsum()[::-1]) / (1 + shares.sum())
-        differs = differ <= ALPHA
-        if view[1] == "activation" and differs.any():
+        p_tested = self.p_of_differences(direction, view)
+        rows = min(p_tested.shape[1], bins.shape[1])
+        p_difference = np.ones(bins.shape)
+        p_difference[:, :rows] = p_tested[:, :rows]
+        differs = p_difference <= ALPHA
+
+        if view.family == "activation" and differs.any():
             # Regions that change together dilute each other's share, so they stand out together.
             peak = bins[differs].max()
-            bins = np.where(bins >= peak - BINS_PER_OCTAVE, np.maximum(bins, peak), bins)
-        return np.maximum(differ, 1 - (1 - as_large[bins]) ** max(1, differs.sum()))
+            is_half_of_peak = bins >= peak - BINS_PER_OCTAVE
+            bins = np.where(is_half_of_peak, np.maximum(bins, peak), bins)
+        counts = self.draws[pair_of(direction), view].shares
+        p_by_bin = (1 + counts[::-1].cumsum()[::-1]) / (1 + counts.sum())
+        p_share = 1 - (1 - p_by_bin[bins]) ** max(1, differs.sum())  # Šidák
+        return np.maximum(p_difference, p_share)
 
     def views_of(self, direction: tuple[str, str], table: str) -> list[View]:
-        return [v for pair, v in self.draws if pair == pair_of(direction) and v[0] == table]
+        """List the views in which this table was tested for this direction."""
+        return [
+            view for pair, view in self.draws if pair == pair_of(direction) and view.table == table
+        ]
 
     @cached_property
-    def _strongest(self) -> dict[str, np.ndarray]:
+    def _maxima(self) -> dict[str, np.ndarray]:
         """Each table's maxima over its rows, measures and directions."""
         by_table = defaultdict(list)
-        for (_, (table, _)), draws in self.draws.items():
-            by_table[table].append(draws.standard(draws.strongest))
-        return {table: np.max(own, 0) for table, own in by_table.items()}
+        for (_, view), draws in self.draws.items():
+            by_table[view.table].append(draws.standard(draws.strongest))
+        return {table: np.max(maxima, 0) for table, maxima in by_table.items()}
 
     def to_record(self) -> Record:
-        arrays = {
-            f"{i}.{name}": x
-            for i, draws in enumerate(self.draws.values())
-            for name, x in vars(draws).items()
-        }
+        arrays: dict[str, np.ndarray] = {}
+        for i, draws in enumerate(self.draws.values()):
+            arrays |= draws.to_arrays(str(i))
         named = [self.name, self.description, self.ignores_time]
         settings = {"named": named, "keys": list(self.draws), "adjusted": self.adjusted}
         return Record.of_arrays(settings, arrays)
@@ -92,7 +109,7 @@ class Null:
     def from_record(cls, record: Record) -> "Null":
         arrays = record.arrays
         draws = {
-            (tuple(pair), tuple(view)): NullDraws.from_arrays(arrays, str(i))
+            (tuple(pair), View(*view)): NullDraws.from_arrays(arrays, str(i))
             for i, (pair, view) in enumerate(record.settings["keys"])
         }
         name, description, ignores_time = record.settings["named"]
@@ -101,10 +118,11 @@ class Null:
 
 
 def pair_of(direction: tuple[str, str]) -> Pair:
+    """Sort a source and a target, since both directions share one test."""
     return min(direction), max(direction)
 
 
-def _exceeded(values: np.ndarray, maxima: np.ndarray) -> np.ndarray:
+def _permutation_p(values: np.ndarray, maxima: np.ndarray) -> np.ndarray:
     """The permutation p-value of each; a maximum that ties, up to rounding, counts against it."""
     below = np.searchsorted(np.sort(maxima), values - 1e-3)
     return (1 + len(maxima) - below) / (1 + len(maxima))

@@ -1,8 +1,8 @@
-"""What changed, for each direction of change. The person is the unit."""
+"""The tables of what the edits change, averaged over people, for each source and target."""
 
 import copy
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -19,14 +19,69 @@ from counterbold.features.means import GroupMean
 from counterbold.features.pooling import mean_of_known
 from counterbold.stats.significance import ALPHA, Null, edit_bins
 
-Direction = tuple[str, str]
+Direction = tuple[str, str]  # a source class and a target class
+Block = dict[str, Any]  # some rows of a table, by column
 ESTIMATES = ["effect", "ci_low", "ci_high", "n_people", "p_corrected", "significant", "null"]
-TOP_SHARE = 0.05
-MEANS_SHARE, SAMPLED_SCANS = 0.5, 100
+TOP_SHARE = 0.05  # of the connections, which `hubs` counts
+MEANS_SHARE = 0.5  # of an edit, above which it mostly raises and lowers whole blocks
+SAMPLED_SCANS = 100  # on which that is measured
 
 
-def by_direction(explanations: Iterable[Explanation]) -> dict[Direction, list[Explanation]]:
-    """The flipped ones."""
+class Changes:
+    """The flipped scans' mean changes in each direction and family of features.
+
+    Each is computed once, as the sum of two halves of the people.
+    """
+
+    def __init__(self, explanations: Iterable[Explanation], features: FeatureSet) -> None:
+        self.directions = _flipped_by_direction(explanations)
+        self.fields = features
+        self.fewest_people = 1  # a mean of fewer is withheld
+        self._halves: dict[tuple[Direction, str], list[GroupMean]] = {}
+
+    def halves(self, direction: Direction, family: str) -> list[GroupMean]:
+        """Average a family's changes in two halves of the people; a single person is one half."""
+        if (direction, family) not in self._halves:
+            measures = partial(self.fields.changes, family)
+            halves = _split_people(self.directions[direction])
+            means = [GroupMean.of_each(half, measures) for half in halves]
+            for name in means[0]:  # one pass may give several families
+                self._halves[direction, name] = [of_half[name] for of_half in means]
+        return self._halves[direction, family]
+
+    def mean(self, direction: Direction, family: str) -> GroupMean:
+        """Average a family's changes over all the people."""
+        first, *others = self.halves(direction, family)
+        return sum(others, first).of_at_least(self.fewest_people)
+
+    def share_bins(self, direction: Direction, view: View) -> np.ndarray:
+        """Bin each row's share of the mean edit: (2, rows), for its rises and its falls."""
+        return edit_bins(self.fields, view, lambda family: self.mean(direction, family).effect)
+
+    @cached_property
+    def main_family(self) -> str:
+        """The family that ranks the regions.
+
+        For series it is the connections, unless the edits mostly raise and lower whole blocks.
+        """
+        flipped = [e for explanations in self.directions.values() for e in explanations]
+        if self.fields.block_means and flipped:
+            shares = [_share_in_means(e) for e in subsample(flipped, SAMPLED_SCANS)]
+            if np.mean(shares) > MEANS_SHARE:
+                return "activation"
+        return self.fields.main_family.name
+
+    def shared(self, mean: GroupMean) -> np.ndarray:
+        """Size the change that people share: the RMS of each region's mean changes, (regions,).
+
+        mean: of the `main_family`. Noise that differs between people cancels in it.
+        """
+        return np.sqrt(self.fields[self.main_family].by_region(mean.effect**2))
+
+
+def _flipped_by_direction(
+    explanations: Iterable[Explanation],
+) -> dict[Direction, list[Explanation]]:
     groups = defaultdict(list)
     for explanation in explanations:
         if explanation.status == "flipped":
@@ -34,63 +89,46 @@ def by_direction(explanations: Iterable[Explanation]) -> dict[Direction, list[Ex
     return dict(sorted(groups.items()))
 
 
-class Changes:
-    """Mean changes of the flipped scans, each computed once, for two halves of the people."""
-
-    def __init__(self, explanations: Iterable[Explanation], fields: FeatureSet) -> None:
-        self.directions, self.fields = by_direction(explanations), fields
-        self.fewest = 1  # people, below which a mean is withheld
-        self._halves: dict[tuple[Direction, str], list[GroupMean]] = {}
-
-    def halves(self, direction: Direction, family: str) -> list[GroupMean]:
-        """Only one, if there is one person."""
-        if (direction, family) not in self._halves:
-            own, changes = self.directions[direction], partial(self.fields.changes, family)
-            half = fold_numbers([e.participant for e in own], 2)
-            parts = (
-                [e for e, h in zip(own, half, strict=True) if h == k] for k in sorted(set(half))
-            )
-            means = [GroupMean.of_each(part, changes) for part in parts]
-            self._halves |= {(direction, name): [m[name] for m in means] for name in means[0]}
-        return self._halves[direction, family]
-
-    def mean(self, direction: Direction, family: str) -> GroupMean:
-        first, *others = self.halves(direction, family)
-        return sum(others, first).of_at_least(self.fewest)
-
-    def share_bins(self, direction: Direction, view: View) -> np.ndarray:
-        return edit_bins(self.fields, view, lambda family: self.mean(direction, family).effect)
-
-    @cached_property
-    def main_family(self) -> str:
-        """Connections, unless the edits mostly raise and lower whole blocks."""
-        if not self.fields.kind.has_time:
-            return self.fields.main_family.name
-        flipped = [e for scans in self.directions.values() for e in scans]
-        if self.fields.block_means and flipped:
-            shares = [_share_in_means(e) for e in subsample(flipped, SAMPLED_SCANS)]
-            return "activation" if np.mean(shares) > MEANS_SHARE else "connections"
-        return "connections"
-
-    def shared(self, mean: GroupMean) -> np.ndarray:
-        """(regions,): the RMS of a region's mean changes, in which resampling noise cancels."""
-        return np.sqrt(self.fields[self.main_family].by_region(mean.effect**2))
+def _split_people(explanations: list[Explanation]) -> list[list[Explanation]]:
+    halves = defaultdict(list)
+    numbers = fold_numbers([e.participant for e in explanations], 2)
+    for explanation, number in zip(explanations, numbers, strict=True):
+        halves[number].append(explanation)
+    return [halves[number] for number in sorted(halves)]
 
 
 def _share_in_means(e: Explanation) -> float:
-    """Of an edit's sum of squares."""
+    """The share of an edit's sum of squares that lies in the regions' means over time."""
     change = e.difference[~e.censored]
     return float(np.square(change.mean(0)).mean() / (np.square(change).mean() or 1))
 
 
 class Summary:
-    """Tables of the flipped scans' mean changes, each computed when it is first read."""
+    """Tables of the flipped scans' mean changes, as `summarize` returns them.
+
+    Each table is computed when it is first read. Scans are averaged within each person first.
+    `regions`, `connections`, `networks` and `time` all have these columns:
+
+    - `source`, `target`: the class that the scans left, and the one that they were sent to.
+    - `effect`, `ci_low`, `ci_high`: the mean change over `n_people`, and its 95% t interval.
+    - `p_corrected`, `significant`: the outcome of the permutation tests; see docs/findings.md.
+    - `null`: "surrogate" or "refit", or "none" for a row that was not tested.
+
+    Example:
+        >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
+        >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+        >>> summary = cb.summarize(result)
+        >>> summary.sources
+        ['case', 'control']
+    """
 
     def __init__(self, changes: Changes, names: Sequence[str], null: Callable[[], Null]) -> None:
-        self.changes, self.fields, self._null = changes, changes.fields, null
+        self.changes = changes
+        self.fields = changes.fields
+        self.names = np.array(names, dtype=object)  # of the regions
         self.made_from: object = None  # the result's explanations
         self.adjust: Adjust = None  # as it was asked for
-        self.names = np.array(names, dtype=object)
+        self._make_null = null
 
     @property
     def contrast(self) -> str:
@@ -99,169 +137,289 @@ class Summary:
 
     @cached_property
     def null(self) -> Null:
-        return self._null()
-
-    def of_at_least(self, people: int) -> "Summary":
-        """Without the directions and the values that fewer people stand behind."""
-        changes = copy.copy(self.changes)
-        groups, changes.fewest = changes.directions.items(), people
-        changes.directions = {
-            d: own for d, own in groups if len({e.participant for e in own}) >= people
-        }
-        return Summary(changes, list(self.names), lambda: self.null)
+        """The permutation test. Its `description` says who was tested and what was allowed for."""
+        return self._make_null()
 
     @property
     def ignores_time(self) -> bool | None:
         """Whether shuffling the frames leaves the classifier's scores as they are."""
         return self.null.ignores_time
 
+    @property
+    def sources(self) -> list[str]:
+        """The classes from which any scan flipped."""
+        return sorted({source for source, _ in self.changes.directions})
+
     @cached_property
     def regions(self) -> pd.DataFrame:
-        """A row per direction, region and measure: magnitude, connectivity and activation."""
-        fields = self.fields
+        """The change in each region.
 
-        def blocks(direction: Direction, own: list[Explanation]) -> Iterable[dict[str, Any]]:
-            means = {"magnitude": (GroupMean.of(own, Explanation.region_change), "")}
-            if fields.kind.has_connections:
-                means["connectivity"] = self.changes.mean(direction, "coupling"), "connections"
-            if fields.has_activation:
-                means["activation"] = self.changes.mean(direction, "activation"), "activation"
-            for name, (mean, family) in means.items():
-                tested = self._tested(direction, "regions", family, mean)
-                yield {"region": self.names, "measure": name} | tested
+        Returns:
+            A row for each direction, `region` and `measure`, with the columns listed under
+            `Summary`. "magnitude" is the RMS change in standard deviations, "connectivity" the
+            mean change in Fisher z with the other regions, and "activation" the change in a map,
+            a task contrast or a block's mean. A measure that the scans lack has no rows.
+
+        Example:
+            >>> summary.regions.query("measure == 'connectivity' and significant")  # doctest: +SKIP
+        """
+
+        def blocks(direction: Direction) -> Iterator[Block]:
+            def block(measure: str, mean: GroupMean, family: str | None) -> Block:
+                estimates = self._estimates(direction, "regions", family, mean)
+                return {"region": self.names, "measure": measure} | estimates
+
+            changes = self.changes
+            magnitude = GroupMean.of(changes.directions[direction], Explanation.region_change)
+            yield block("magnitude", magnitude, None)
+            if self.fields.kind.has_connections:
+                yield block("connectivity", changes.mean(direction, "coupling"), "connections")
+            if self.fields.has_activation:
+                yield block("activation", changes.mean(direction, "activation"), "activation")
 
         return self._table(blocks, ["region", "measure", *ESTIMATES])
 
     @cached_property
     def connections(self) -> pd.DataFrame:
-        """A row per direction and pair of regions: the change in Fisher z."""
-        a, b = pairs(len(self.names) if self.fields.kind.has_connections else 0)
-        return self._pairs("connections", {"region_a": self.names[a], "region_b": self.names[b]})
+        """The change in each connection, in Fisher z.
+
+        Returns:
+            A row for each direction and pair of regions (`region_a`, `region_b`), with the columns
+            listed under `Summary`. It is empty for maps.
+
+        Example:
+            >>> summary.connections.nlargest(10, "effect")  # doctest: +SKIP
+        """
+        first, second = self._region_pairs
+        names = {"region_a": self.names[first], "region_b": self.names[second]}
+        return self._table_of_pairs("connections", names)
 
     @cached_property
     def networks(self) -> pd.DataFrame:
-        """A row per direction and pair of networks: the mean change of their connections.
+        """The mean change of the connections between each two of the atlas's networks.
 
-        For maps, a row per network, with its mean change.
+        Returns:
+            A row for each direction and pair of networks (`network_a`, `network_b`), with the
+            columns listed under `Summary`. For maps, each network pairs only with itself, and has
+            the mean change of its regions. It is empty if the atlas names no networks.
+
+        Example:
+            >>> summary.networks.query("network_a == network_b")  # doctest: +SKIP
         """
-        names, (a, b) = np.array(self.fields.network_names, object), self.fields.network_pairs
-        return self._pairs("networks", {"network_a": names[a], "network_b": names[b]})
+        networks = np.array(self.fields.network_names, object)
+        first, second = self.fields.network_pairs
+        names = {"network_a": networks[first], "network_b": networks[second]}
+        return self._table_of_pairs("networks", names)
 
     @cached_property
     def time(self) -> pd.DataFrame:
-        """A row per direction, frame and measure: magnitude, and the signed mean over regions."""
-        fields = self.fields
+        """The change in each frame, counted from the start of the scans.
 
-        def signed(e: Explanation) -> np.ndarray:
+        Returns:
+            A row for each direction, `frame` and `measure`, with the columns listed under
+            `Summary`. "magnitude" is the RMS over regions, and "activation" their signed mean.
+            `seconds` is NaN unless the scans share one TR. It is empty for maps.
+
+        Example:
+            >>> summary.time.query("measure == 'magnitude'").effect.max()  # doctest: +SKIP
+        """
+        time_locked = self.fields.time_locked
+
+        def magnitude(e: Explanation) -> np.ndarray:
+            return time_locked(e.before, e.size.by_frame)
+
+        def activation(e: Explanation) -> np.ndarray:
             mean = e.difference.sum(1) / (~e.missing).sum()
-            return fields.time_locked(e.before, np.where(e.censored, np.nan, mean))
+            return time_locked(e.before, np.where(e.censored, np.nan, mean))
 
-        def blocks(direction: Direction, own: list[Explanation]) -> Iterable[dict[str, Any]]:
-            frame, trs = np.arange(fields.frames), {e.tr for e in own}
-            when = {"frame": frame, "seconds": frame * ((len(trs) == 1 and trs.pop()) or np.nan)}
-            size = GroupMean.of(own, lambda e: fields.time_locked(e.before, e.size.by_frame))
-            yield when | {"measure": "magnitude"} | self._tested(direction, "time", "", size)
-            tested = self._tested(direction, "time", "pattern", GroupMean.of(own, signed))
-            yield when | {"measure": "activation"} | tested
+        def blocks(direction: Direction) -> Iterator[Block]:
+            if not self.fields.kind.has_time:
+                return
+            explanations = self.changes.directions[direction]
+            frames = np.arange(self.fields.frames)
+            times = {"frame": frames, "seconds": frames * _common_tr(explanations)}
 
-        columns = ["frame", "seconds", "measure", *ESTIMATES]
-        table = self._table(blocks if fields.kind.has_time else lambda *_: (), columns)
+            def block(measure: str, mean: GroupMean, family: str | None) -> Block:
+                estimates = self._estimates(direction, "time", family, mean)
+                return times | {"measure": measure} | estimates
+
+            yield block("magnitude", GroupMean.of(explanations, magnitude), None)
+            yield block("activation", GroupMean.of(explanations, activation), "pattern")
+
+        table = self._table(blocks, ["frame", "seconds", "measure", *ESTIMATES])
         return table[table.n_people > 0].reset_index(drop=True)
 
     @cached_property
     def ranking(self) -> pd.DataFrame:
-        """Each direction's regions by their `shared` change, and their rank in each half."""
+        """The regions in order of the change that people share, largest first. It is not tested.
+
+        Returns:
+            A row for each `source`, `target` and `region`. `shared` is the RMS of the mean changes
+            in the region's connections. For maps, and for edits that mostly raise and lower whole
+            blocks, it is the size of the mean change in activation. `rank_a` and `rank_b` are the
+            region's ranks in two halves of the people, and NaN if there is only one person.
+
+        Example:
+            >>> summary.ranking.groupby(["source", "target"]).head(5)  # doctest: +SKIP
+        """
         changes = self.changes
 
-        def blocks(direction: Direction, _: object) -> Iterable[dict[str, Any]]:
+        def ranks(half: GroupMean) -> np.ndarray:
+            shared = changes.shared(half.of_at_least(changes.fewest_people))
+            return pd.Series(shared).rank(ascending=False, method="min").to_numpy()
+
+        def blocks(direction: Direction) -> Iterator[Block]:
             shared = changes.shared(changes.mean(direction, changes.main_family))
-            halves = [
-                changes.shared(half.of_at_least(changes.fewest))
-                for half in changes.halves(direction, changes.main_family)
-            ]
-            ranks = [
-                pd.Series(own).rank(ascending=False, method="min").to_numpy() for own in halves
-            ]
-            first, second = ranks if ranks[1:] else [np.full(len(shared), np.nan)] * 2
-            found = {"region": self.names, "shared": shared, "rank_a": first, "rank_b": second}
-            yield {name: own[np.argsort(-shared, kind="stable")] for name, own in found.items()}
+            halves = changes.halves(direction, changes.main_family)
+            if len(halves) == 2:
+                rank_a, rank_b = map(ranks, halves)
+            else:
+                rank_a = rank_b = np.full(len(shared), np.nan)
+            columns = {"region": self.names, "shared": shared, "rank_a": rank_a, "rank_b": rank_b}
+            order = np.argsort(-shared, kind="stable")
+            yield {name: values[order] for name, values in columns.items()}
 
         return self._table(blocks, ["region", "shared", "rank_a", "rank_b"])
 
     @cached_property
     def hubs(self) -> pd.DataFrame:
-        """For each source class, how many of the top 5% of connections each region has.
+        """How many of the most changed connections meet in each region. It is not tested.
 
-        These are the connections with the largest absolute mean change, averaged over targets.
+        Returns:
+            A row for each `source` and `region`. `connections` counts those among the top 5% by
+            absolute mean change, averaged over the source's targets. It is empty for maps.
+
+        Example:
+            >>> summary.hubs.nlargest(5, "connections")  # doctest: +SKIP
         """
-        (a, b), tables = pairs(len(self.names) if self.fields.kind.has_connections else 0), []
-        for source in self.sources if len(a) else ():
-            size = np.nan_to_num(self._over_targets(source, "connections", np.abs))
-            top = np.argsort(-size, kind="stable")[: max(1, round(TOP_SHARE * len(size)))]
-            counts = np.bincount(np.r_[a[top], b[top]], np.tile(size[top] > 0, 2), len(self.names))
-            columns = {"source": source, "region": self.names, "connections": counts.astype(int)}
+        first, second = self._region_pairs
+        sources = self.sources if len(first) else []
+        tables = []
+        for source in sources:
+            sizes = np.nan_to_num(mean_of_known(np.abs(self._by_target(source, "connections"))))
+            top = np.argsort(-sizes, kind="stable")[: max(1, round(TOP_SHARE * len(sizes)))]
+            top = top[sizes[top] > 0]
+            counts = np.bincount(np.r_[first[top], second[top]], minlength=len(self.names))
+            columns = {"source": source, "region": self.names, "connections": counts}
             tables.append(pd.DataFrame(columns))
-        return _joined(tables, ["source", "region", "connections"])
-
-    @property
-    def sources(self) -> list[str]:
-        return sorted({source for source, _ in self.changes.directions})
+        return _concatenate(tables, ["source", "region", "connections"])
 
     def time_map(self, source: str) -> np.ndarray:
-        """(frames, regions): the mean change of one class's scans, averaged over its targets."""
-        mean = self._over_targets(source, "pattern", np.asarray).reshape(-1, len(self.names))
+        """Average the change of one class's series in each frame and region.
+
+        Args:
+            source: One of `sources`. Its targets count equally.
+
+        Returns:
+            An array of (frames, regions), as long as that class's longest scan.
+
+        Example:
+            >>> summary.time_map("control").shape  # doctest: +SKIP
+            (40, 8)
+        """
+        mean = mean_of_known(self._by_target(source, "pattern")).reshape(-1, len(self.names))
         return mean[: max(len(e.censored) for e in self.scans_of(source))]
 
     def scans_of(self, source: str) -> list[Explanation]:
-        return [
-            e for (own, _), scans in self.changes.directions.items() if own == source for e in scans
-        ]
+        """List the explanations that the tables average for one class.
 
-    def _over_targets(self, source: str, family: str, form: Callable[..., Any]) -> np.ndarray:
-        own = [direction for direction in self.changes.directions if direction[0] == source]
-        return mean_of_known(np.stack([form(self.changes.mean(d, family).effect) for d in own]))
+        Args:
+            source: One of `sources`.
 
-    def _pairs(self, table: str, names: dict[str, np.ndarray]) -> pd.DataFrame:
-        def blocks(direction: Direction, _: object) -> Iterable[dict[str, Any]]:
-            if all(map(len, names.values())):
+        Returns:
+            Those that flipped from it, to any target.
+
+        Example:
+            >>> {e.status for e in summary.scans_of("control")}  # doctest: +SKIP
+            {'flipped'}
+        """
+        directions = self.changes.directions
+        return [e for direction in self._directions_from(source) for e in directions[direction]]
+
+    def of_at_least(self, people: int) -> "Summary":
+        """Withhold whatever is averaged over too few people to be shared.
+
+        Args:
+            people: How many must stand behind each direction and each value.
+
+        Returns:
+            A summary without the directions of fewer people, and with NaN for such values.
+
+        Example:
+            >>> summary.of_at_least(5).regions  # doctest: +SKIP
+        """
+        changes = copy.copy(self.changes)
+        changes.fewest_people = people
+        changes.directions = {
+            direction: explanations
+            for direction, explanations in self.changes.directions.items()
+            if len({e.participant for e in explanations}) >= people
+        }
+        return Summary(changes, list(self.names), lambda: self.null)
+
+    @property
+    def _region_pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        return pairs(len(self.names) if self.fields.kind.has_connections else 0)
+
+    def _directions_from(self, source: str) -> list[Direction]:
+        return [direction for direction in self.changes.directions if direction[0] == source]
+
+    def _by_target(self, source: str, family: str) -> np.ndarray:
+        """(targets, features): the mean change towards each of a class's targets."""
+        directions = self._directions_from(source)
+        return np.stack([self.changes.mean(direction, family).effect for direction in directions])
+
+    def _table_of_pairs(self, table: str, names: dict[str, np.ndarray]) -> pd.DataFrame:
+        """The table of the family of the same name. names: its two columns of names."""
+
+        def blocks(direction: Direction) -> Iterator[Block]:
+            if all(len(column) for column in names.values()):
                 mean = self.changes.mean(direction, table)
-                yield names | self._tested(direction, table, table, mean)
+                yield names | self._estimates(direction, table, table, mean)
 
         return self._table(blocks, [*names, *ESTIMATES])
 
-    def _tested(
-        self, direction: Direction, table: str, family: str, mean: GroupMean
-    ) -> dict[str, Any]:
-        """A signed effect is tested in its family and on its side; a magnitude in any."""
-        found = [
+    def _estimates(
+        self, direction: Direction, table: str, family: str | None, mean: GroupMean
+    ) -> Block:
+        """The columns of `ESTIMATES`.
+
+        A signed effect is tested in its `family`, on the side of its sign. A magnitude, whose
+        family is None, takes the smallest p-value of all the table's families and both sides.
+        """
+        p_by_view = [
             self.null.p_values(direction, view, self.changes.share_bins(direction, view))
             for view in self.null.views_of(direction, table)
-            if family in ("", view[1])
+            if family in (None, view.family)
         ]
-        mean = mean.of_at_least(self.changes.fewest)
+        mean = mean.of_at_least(self.changes.fewest_people)
         effect = mean.effect
         p = np.full(len(effect), np.nan)
-        if found:
-            rise, fall = np.min(found, 0)
+        if p_by_view:
+            rise, fall = np.min(p_by_view, 0)
             p = np.where(effect > 0, rise, fall) if family else np.minimum(rise, fall)
             p[np.isnan(effect)] = np.nan
-        name = self.null.name if found else "none"
-        return mean.columns() | {"p_corrected": p, "significant": p <= ALPHA, "null": name}
+        null_name = self.null.name if p_by_view else "none"
+        return mean.columns() | {"p_corrected": p, "significant": p <= ALPHA, "null": null_name}
 
     def _table(
-        self,
-        blocks: Callable[[Direction, list[Explanation]], Iterable[dict[str, Any]]],
-        columns: list[str],
+        self, blocks: Callable[[Direction], Iterable[Block]], columns: list[str]
     ) -> pd.DataFrame:
         tables = [
             pd.DataFrame({"source": source, "target": target} | block)
-            for (source, target), own in self.changes.directions.items()
-            for block in blocks((source, target), own)
+            for source, target in self.changes.directions
+            for block in blocks((source, target))
         ]
-        return _joined(tables, ["source", "target", *columns])
+        return _concatenate(tables, ["source", "target", *columns])
 
 
-def _joined(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
+def _common_tr(explanations: list[Explanation]) -> float:
+    """NaN unless all have the same."""
+    tr, *others = {e.tr for e in explanations}
+    return tr if tr and not others else np.nan
+
+
+def _concatenate(tables: list[pd.DataFrame], columns: list[str]) -> pd.DataFrame:
     if tables:
         return pd.concat(tables, ignore_index=True)
     empty = pd.DataFrame(columns=columns)
