@@ -11,10 +11,10 @@ import counterbold as cb
 from counterbold.evaluation.frechet import Fid, fmri_distances, frechet_distance, inception
 from counterbold.runtime.memory import TensorMemory
 from counterbold.runtime.trainer import Trainer
-from counterbold.study.compare import comparison
-from counterbold.study.compare.entries import entries
+from counterbold.study.compare import scoring
+from counterbold.study.compare.entries import parse_entries
 from counterbold.study.compare.page import latex, markdown
-from counterbold.study.compare.paired_tests import against, holm, over_folds
+from counterbold.study.compare.paired_tests import holm, means_over_folds, paired_tests
 from counterbold.study.compare.protocol import protocol_folds
 
 QUICK = {"classifier": "connectivity", "folds": 2, "max_steps": 3, "device": "cpu"}
@@ -40,10 +40,14 @@ def test_folds_part_the_families_into_training_validation_test_and_judge(study):
 
 
 def test_the_judge_shares_nobody_with_the_models(study, tmp_path, monkeypatch):
-    judges, judges_for = [], comparison.judges_for
-    monkeypatch.setattr(
-        comparison, "judges_for", lambda *given: judges.append(given[1]) or judges_for(*given)
-    )
+    judges = []
+    judges_for = scoring.judges_for
+
+    def record_cohort(explanations, independent):
+        judges.append(independent)
+        return judges_for(explanations, independent)
+
+    monkeypatch.setattr(scoring, "judges_for", record_cohort)
     scans = cb.compare(study[0], tmp_path, "swap", **QUICK | {"folds": 1}).scans
     classifier = cb.load_classifier(next(tmp_path.glob(".work/*/classifier")))
     swap = cb.load_explainer(next(tmp_path.glob(".work/*/swap_*")), None)
@@ -60,25 +64,30 @@ def test_a_prior_that_saw_the_test_people_is_refused(fitted, planted, tmp_path):
 
 
 def test_specs_sweep_and_share_options():
-    rows = entries("dreamr:fractions=1|2,scans=4 cag swap", "series", {"gaussian_start": False})
+    rows = parse_entries(
+        "dreamr:fractions=1|2,scans=4 cag swap", "series", {"gaussian_start": False}
+    )
     assert [(row.name, row.options, row.scans) for row in rows] == [
         ("dreamr:fractions=1", {"gaussian_start": False, "fractions": 1}, 4),
         ("dreamr:fractions=2", {"gaussian_start": False, "fractions": 2}, 4),
         ("cag", {"tune": 100}, None),
         ("swap", {}, None),
     ]
-    ablations = entries("ablations", "series", {"gaussian_start": True})
+    ablations = parse_entries("ablations", "series", {"gaussian_start": True})
     assert len(ablations) == 13 and not any(row.options["gaussian_start"] for row in ablations)
-    assert [row.name for row in entries("all", "map", {})] == ["anchored", "cag", "swap", "attack"]
+    assert [row.name for row in parse_entries("all", "map", {})] == [
+        "anchored",
+        "cag",
+        "swap",
+        "attack",
+    ]
     with pytest.raises(cb.InputError, match="Unknown option 'tau'"):
-        entries("cag", "series", {"tau": 3})
+        parse_entries("cag", "series", {"tau": 3})
 
 
 def test_the_frechet_distance_is_the_textbooks():
-    a, b = (
-        torch.randn(50, 6, dtype=torch.float64),
-        torch.randn(70, 6, dtype=torch.float64) @ torch.randn(6, 6).double() + 1,
-    )
+    a = torch.randn(50, 6, dtype=torch.float64)
+    b = torch.randn(70, 6, dtype=torch.float64) @ torch.randn(6, 6).double() + 1
     first, second = np.cov(a.T), np.cov(b.T)
     expected = float((a.mean(0) - b.mean(0)).square().sum()) + np.trace(
         first + second - 2 * linalg.sqrtm(first @ second).real
@@ -97,7 +106,7 @@ def test_distances_between_sets_are_zero_without_edits_and_large_for_noise(fitte
         )
     )
     for measure in (fmri_distances, fid):
-        none, ours, worst = (np.array(list(measure(own).values())) for own in (same, result, noise))
+        none, ours, worst = (np.array(list(measure(x).values())) for x in (same, result, noise))
         assert len(none) == 2 and (none < 1e-3 * worst).all() and (ours < worst).all()
 
 
@@ -133,12 +142,12 @@ def test_tests_pair_people_and_folds_give_the_spread():
         "status": "flipped"
     }
     scans = pd.concat(
-        pd.DataFrame(people | rest | {"method": k, "proximity": own})
-        for k, own in (("x", 0), ("y", gaps.repeat(2)))
+        pd.DataFrame(people | rest | {"method": k, "proximity": proximity})
+        for k, proximity in (("x", 0), ("y", gaps.repeat(2)))
     )
-    (row,) = against(scans, "x").itertuples()
+    (row,) = paired_tests(scans, "x").itertuples()
     assert (row.n_people, row.difference, row.p) == (6, gaps.mean(), stats.wilcoxon(gaps).pvalue)
-    table = over_folds(scans).set_index("method")
+    table = means_over_folds(scans).set_index("method")
     assert table.proximity_sd["y"] == pytest.approx(np.std([2, 8.5 / 3], ddof=1))
     assert holm(pd.Series([0.04, 0.01, 0.03])).sort_index().tolist() == pytest.approx(
         [0.06, 0.03, 0.06]
@@ -152,20 +161,18 @@ def test_names_stay_text_in_markdown_and_latex():
 
 
 def test_tensor_memory_counts_what_is_alive_at_once():
-    given = torch.zeros(1000)
+    existing = torch.zeros(1000)
     with TensorMemory() as memory:
         for _ in range(3):
-            (given.view(10, 100).add_(1) + 1).exp()
+            (existing.view(10, 100).add_(1) + 1).exp()
     assert memory.peak == 8000
 
 
 def test_the_probe_by_subset_finds_the_evidence_only_where_it_lies(planted):
     train, _, truth, classifier = planted
     result = cb.explainer().fit(train, classifier).explain(train)
-    inside, outside = (
-        cb.probe(result, regions=own)
-        for own in (truth.regions, np.setdiff1d(range(20), truth.regions))
-    )
+    inside = cb.probe(result, regions=truth.regions)
+    outside = cb.probe(result, regions=np.setdiff1d(range(20), truth.regions))
     assert inside["accuracy"] > 0.9 and inside["f1"] > 0.9 and outside["accuracy"] < 0.6
 
 
@@ -214,15 +221,19 @@ def test_a_comparison_continues_and_shares_its_scans_and_its_prior(study, tmp_pa
         *("table.tsv", "table.md", "table.tex", "tests.tsv", "scans.tsv", "attributions.tsv"),
         *("transfer.svg", "maps.svg", "report.html"),
     }
-    stages, run, saves, save = [], Trainer.run, [], cb.Explanation.save
+    stages, saves = [], []
+    run = Trainer.run
+    save = cb.Explanation.save
 
-    def interrupted(*given):
-        saves.append(given)
+    def interrupted(*arguments):
+        saves.append(arguments)
         if len(saves) in (3, 9, 20):
             raise KeyboardInterrupt
-        save(*given)
+        save(*arguments)
 
-    monkeypatch.setattr(Trainer, "run", lambda *given: stages.append(given) or run(*given))
+    monkeypatch.setattr(
+        Trainer, "run", lambda *arguments: stages.append(arguments) or run(*arguments)
+    )
     monkeypatch.setattr(cb.Explanation, "save", interrupted)
     for _ in range(3):
         with pytest.raises(KeyboardInterrupt):
@@ -230,8 +241,28 @@ def test_a_comparison_continues_and_shares_its_scans_and_its_prior(study, tmp_pa
     broken = cb.compare(cohort, tmp_path / "b", METHODS, **options)
     assert (len(stages), len(saves)) == (2, 30 + 3)
     pd.testing.assert_frame_equal(
-        *(own.scans.drop(columns="ms_per_scan") for own in (unbroken, broken)), atol=1e-2
+        *(comparison.scans.drop(columns="ms_per_scan") for comparison in (unbroken, broken)),
+        atol=1e-2,
     )
+
+
+def test_damaged_records_of_runs_are_made_again_but_a_damaged_model_is_refused(study, tmp_path):
+    def compare():
+        options = QUICK | {"folds": 1, "attributions": ["gradient"]}
+        return cb.compare(study[0], tmp_path, "attack", **options).scans.drop(columns="ms_per_scan")
+
+    def damage(pattern):
+        (path,) = tmp_path.glob(f".work/fold-*/{pattern}")
+        path.write_text("{")
+
+    before = compare()
+    damage("attack_*/explained-all.json")
+    damage("gradient.json")
+    pd.testing.assert_frame_equal(compare(), before)
+    damage("attack_*/explained-all.json")
+    damage("attack_*/explainer.json")
+    with pytest.raises(cb.InputError, match=r"explainer\.json is damaged"):
+        compare()
 
 
 def test_the_command_repeats_over_atlases_and_refuses_before_training(command, study, tmp_path):
@@ -247,27 +278,13 @@ def test_the_command_repeats_over_atlases_and_refuses_before_training(command, s
             index=False,
         )
     out = tmp_path.with_name("compared")
-    given = [
-        "compare",
-        tmp_path,
-        "--label",
-        "task",
-        "--each-atlas",
-        "A",
-        "--each-atlas",
-        "B",
-        "--classifier",
-        "connectivity",
-        "--folds",
-        1,
-        "--out",
-        out,
-    ]
+    arguments = ["compare", tmp_path, "--label", "task", "--each-atlas", "A", "--each-atlas", "B"]
+    arguments += ["--classifier", "connectivity", "--folds", 1, "--out", out]
     assert (
-        "Unknown dime option 'tau_'" in command(*given, "--method", "dime:tau_=3")[1]
+        "Unknown dime option 'tau_'" in command(*arguments, "--method", "dime:tau_=3")[1]
         and not out.exists()
     )
-    assert command(*given, "--method", "attack", "--method", "swap")[0] == 0
+    assert command(*arguments, "--method", "attack", "--method", "swap")[0] == 0
     scans = pd.read_csv(out / "scans.tsv", sep="\t")
     assert scans.groupby(["atlas", "method"]).participant.agg(tuple).nunique() == 1
     assert set(scans.atlas) == {"A", "B"} and "| Atlas | Method |" in (out / "table.md").read_text()

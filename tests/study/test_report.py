@@ -15,11 +15,13 @@ from counterbold.data.brain.atlas import Atlas, Region, Surface, Volume
 from counterbold.io.writing.export import bids_labels, write_table
 from counterbold.io.writing.maps import map_files
 from counterbold.report import glass
-from counterbold.study.compare.comparison import Comparison
+from counterbold.report.page import render
+from counterbold.report.preparation import prepare_content
 from counterbold.study.compare.page import COLUMNS, comparison_files
+from counterbold.study.compare.scoring import Scores
 from tests.support.frauds import explained
 
-NASTY = "=../</script><img src=x onerror=alert(1)>$\\x$"
+MARKUP = "=../</script><img src=x onerror=alert(1)>$\\x$"
 CORTEX = "CIFTI_STRUCTURE_CORTEX_"
 
 
@@ -34,7 +36,7 @@ def atlas_of(names):
     ]
     labels = [*range(300, 200, -10), *range(1, 11)]
     regions = (
-        Region(k, name, f"{NASTY}{k % 3}", (k % 50, k % 30, 0))
+        Region(k, name, f"{MARKUP}{k % 3}", (k % 50, k % 30, 0))
         for k, name in zip(labels, names, strict=True)
     )
     return Atlas(tuple(regions), (Volume(volume, affine), *halves))
@@ -42,16 +44,16 @@ def atlas_of(names):
 
 @pytest.fixture(scope="module")
 def result():
-    """Every name is hostile."""
+    """Every name holds text that a page, a path or a spreadsheet could take for code."""
     cohort, _ = cb.simulate("activation", people=48, regions=20, frames=48, planted=4, size=1.5)
-    names = tuple(f"{NASTY}{i}" for i in range(20))
+    names = tuple(f"{MARKUP}{i}" for i in range(20))
     scans = (
         replace(
             s,
-            name=f"{NASTY}{s.name}_task-x",
-            participant=f"{NASTY}{s.participant}",
-            label=NASTY + s.label,
-            events=tuple(e._replace(label=NASTY) for e in s.events),
+            name=f"{MARKUP}{s.name}_task-x",
+            participant=f"{MARKUP}{s.participant}",
+            label=MARKUP + s.label,
+            events=tuple(e._replace(label=MARKUP) for e in s.events),
             missing=np.arange(20) == 0,
             source=s.array * (np.arange(20) > 0),
         )
@@ -80,13 +82,13 @@ def test_the_page_works_in_a_browser_without_errors_or_requests(exported, result
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(
             viewport={"width": width, "height": 800}
         )
-        trouble, requests = [], []
+        errors, requests = [], []
         for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: trouble.append(what))
+            page.on(event, lambda what: errors.append(what))
         page.on("request", lambda request: requests.append(request.url))
         page.goto((exported / "report.html").as_uri())
         assert page.locator("#scan-choice option").count() == 12
-        assert NASTY in page.locator("#scan-choice option").first.text_content()
+        assert MARKUP in page.locator("#scan-choice option").first.text_content()
         assert page.evaluate("document.documentElement.scrollWidth") <= width
         assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 500)")
 
@@ -100,7 +102,7 @@ def test_the_page_works_in_a_browser_without_errors_or_requests(exported, result
         assert len({original, counterfactual, difference}) == 3
         page.fill("#scan-slider", "0")
         assert panels()[:3] == [original, original, difference]
-    assert not trouble
+    assert not errors
     assert [url for url in requests if not url.startswith("data:")] == [
         (exported / "report.html").as_uri()
     ]
@@ -114,14 +116,13 @@ def comparison_page(people, folds):
     rows = rows.assign(proximity=sizes, sparsity=sizes / 2, fc_proximity=sizes / 9, fc_sparsity=50)
     rows = rows.assign(region_auc=0.5, ms_per_scan=12_000)
     pooled = dict.fromkeys(COLUMNS.keys() - {*rows, "scans", "flip_rate"}, 123.4)
-    comparison = Comparison(
-        "latentshift",
+    scores = Scores(
         [rows],
         [pooled | {"atlas": "CC200", "method": "latentshift"}],
         example={"scan": np.eye(3)},
         facts={"kind": "series", "folds": folds},
     )
-    return dict(comparison_files(comparison))["report.html"]
+    return dict(comparison_files(scores.to_comparison("latentshift")))["report.html"]
 
 
 def test_a_comparison_counts_its_folds_and_names_what_they_divide():
@@ -165,6 +166,16 @@ def test_the_page_has_its_parts_and_shows_in_a_notebook(exported, fitted, plante
 def test_a_report_needs_no_flipped_scan(fitted, planted):
     _, test, _, classifier = planted
     assert "No scan flipped" in cb.report(fitted.explain(test, classifier.predict(test))).html
+
+
+def test_rendering_runs_no_test_and_no_model(fitted, planted, monkeypatch):
+    result = fitted.explain(planted[1])
+    content = prepare_content(result, None, "none", None)
+    assert "null" in vars(content.summary)  # the permutations have been run
+    stored = dict(result.checks.records)
+    monkeypatch.setattr(cb.Classifier, "scores", lambda *_: pytest.fail("The model was called."))
+    assert "shuffled" in render(content)
+    assert result.checks.records.keys() == stored.keys()
 
 
 def read(path):
@@ -258,7 +269,7 @@ def test_a_group_only_export_holds_nobody_and_replaces_a_full_one(exported, resu
 
 
 def test_the_contrast_is_named_and_another_results_summary_is_refused(exported, result):
-    assert f"task contrast +1 {NASTY}" in (exported / "methods.txt").read_text()
+    assert f"task contrast +1 {MARKUP}" in (exported / "methods.txt").read_text()
     assert "The contrast +1 =../" in (exported / "report.html").read_text()
     with pytest.raises(cb.InputError, match="of another result"):
         cb.report(result[:9], summary=cb.summarize(result))

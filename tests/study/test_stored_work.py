@@ -17,7 +17,7 @@ from counterbold.data.task import Event
 from counterbold.explain.explainer import Explainer
 from counterbold.io.parsing import cache as caching
 from counterbold.runtime.trainer import Training
-from counterbold.study.compare.entries import entries
+from counterbold.study.compare.entries import parse_entries
 from counterbold.study.compare.method_runs import Fold
 from tests.support.files import nifti, noise, sidecar, table
 from tests.support.frauds import explained
@@ -125,8 +125,8 @@ def test_a_row_is_run_with_its_own_precision_and_saved_prior(cohort, tmp_path):
     quick = "dreamr:delta_t=256,phases=7,strength=8,retries=0,scans=1,gaussian_start=false"
 
     def edit(more):
-        (entry,) = entries(f"{quick},{more}", "series", {})
-        return fold.bout(entry).explanations[0].difference
+        (entry,) = parse_entries(f"{quick},{more}", "series", {})
+        return fold.method_run(entry).explanations[0].difference
 
     edits = [edit("precision=float32"), edit("precision=bfloat16")]
     for seed in (1, 2):
@@ -184,7 +184,7 @@ def test_the_refit_null_follows_retrain(cohort):
 
     def shares(result, retrain):
         draws = cb.summarize(result, "refit", 19, retrain=retrain).null.draws
-        return store.fingerprint([own.shares for own in draws.values()])
+        return store.fingerprint([draw.shares for draw in draws.values()])
 
     recipes = [fixed_model([0, 1, 2]), None, fixed_model([5, 6])]
     fresh = [shares(replace(used), retrain) for retrain in recipes]
@@ -265,8 +265,8 @@ READING_CHANGES = {
 @pytest.mark.parametrize("change", READING_CHANGES)
 def test_the_readers_cache_follows_every_file(tmp_path, monkeypatch, change):
     def loaded(**options):
-        given = {"atlas": tmp_path / "atlas.nii", "mask": tmp_path / "mask.nii"}
-        return annotated_key(cb.load(tmp_path / "scans", **given, **options))
+        files = {"atlas": tmp_path / "atlas.nii", "mask": tmp_path / "mask.nii"}
+        return annotated_key(cb.load(tmp_path / "scans", **files, **options))
 
     monkeypatch.setattr(caching, "SETTLED_NS", -(10**9))
     nifti(tmp_path / f"scans/{BOLD}.nii", noise(6, 2, 2, 12), tr=2.0)

@@ -43,13 +43,13 @@ def test_an_interrupted_run_continues_to_the_same_end(command, study, tmp_path, 
     work = []
 
     def interrupting(function, at):
-        def counted(*arguments):
+        def count_and_call(*arguments):
             work.append(function.__name__)
             if work.count(function.__name__) in at:
                 raise KeyboardInterrupt
             return function(*arguments)
 
-        return counted
+        return count_and_call
 
     monkeypatch.setattr(trainer.Trainer, "step", interrupting(trainer.Trainer.step, {4, 10}))
     monkeypatch.setattr(cb.Explanation, "save", interrupting(cb.Explanation.save, {3}))
@@ -156,14 +156,10 @@ def test_inspect_needs_neither_labels_nor_torch(study):
     (study[0] / "sub-099_rest.npy").write_text("broken")
     arguments = [sys.executable, "-c", code, "inspect", study[0], "--json"]
     done = subprocess.run(arguments, capture_output=True, text=True, check=True)
-    found = json.loads(done.stdout)
-    assert [found[key] for key in ("scans", "participants", "regions", "frames")] == [
-        20,
-        20,
-        8,
-        [40, 42],
-    ]
-    assert found["excluded"][0]["file"].endswith("sub-099_rest.npy")
+    inventory = json.loads(done.stdout)
+    sizes = [inventory[key] for key in ("scans", "participants", "regions", "frames")]
+    assert sizes == [20, 20, 8, [40, 42]]
+    assert inventory["excluded"][0]["file"].endswith("sub-099_rest.npy")
     assert done.stderr.endswith("False\n")
 
 

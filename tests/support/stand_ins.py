@@ -9,8 +9,9 @@ from tests.support.files import at, nifti, noise, table
 
 
 def write(root):
-    for part in (abide, multitask, hcp, haxby, schaefer):
-        part(root)
+    """Write a stand-in for every data set under `root`, and return `root`."""
+    for write_data_set in (abide, multitask, hcp, haxby, schaefer):
+        write_data_set(root)
     return root
 
 
@@ -38,15 +39,15 @@ def multitask(root):
 
 def hcp(root):
     workspace.maps(root)
-    places = {
+    new_paths = {
         "betas.npy": "hcp/task_betas.npy",
         "betas.tsv": "hcp/task_betas.tsv",
         "Glasser.dlabel.nii": "atlases/glasser/Glasser.dlabel.nii",
         "L.flat.surf.gii": "atlases/fsLR32k/mesh.L.flat.surf.gii",
         "R.flat.surf.gii": "atlases/fsLR32k/mesh.R.flat.surf.gii",
     }
-    for name, place in places.items():
-        (root / name).rename(at(root / place))
+    for name, new_path in new_paths.items():
+        (root / name).rename(at(root / new_path))
 
 
 def haxby(root):

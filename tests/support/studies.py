@@ -10,7 +10,7 @@ QUICK += ["--set", "delta_t=256", "--strength", "64"]
 
 
 def write_study(root):
-    """Returns the arguments that name its files."""
+    """Write 20 people's series and their table, and return the arguments that name them."""
     cohort, _ = cb.simulate(people=20, regions=8, frames=44)
     (root / "scans").mkdir()
     for i, scan in enumerate(cohort):
@@ -21,9 +21,12 @@ def write_study(root):
 
 
 def assert_same_study(first, second, tolerance=0.0):
+    """Compare the explanations in two studies' folders and, without a tolerance, their tables."""
     for a, b in zip(cb.load_result(first), cb.load_result(second), strict=True):
         assert (a.scan, a.target, a.status) == (b.scan, b.target, b.status)
         np.testing.assert_allclose(a.counterfactual, b.counterfactual, atol=tolerance, rtol=0)
+    if tolerance:  # the text of the tables may then differ in its last digits
+        return
     tables = ["scans.tsv", "results/tables/regions.tsv", "results/tables/controls.tsv"]
-    for name in [] if tolerance else [*tables, "metrics.json"]:
+    for name in [*tables, "metrics.json"]:
         assert (first / name).read_text() == (second / name).read_text()

@@ -10,12 +10,14 @@ import counterbold as cb
 from tests.support import files
 from tests.support.files import nifti, noise, table
 
-REGIONS, VERTICES = 12, 10242
+REGIONS = 12
+VERTICES = 10242  # of a hemisphere of fsaverage5
 NAMES = [f"7Networks_LH_{network}_{i}" for network in ("Vis", "Default") for i in range(1, 7)]
 LABELS = np.arange(1, REGIONS + 1).repeat(2).reshape(-1, 1, 1) * np.ones((1, 4, 4), int)
 
 
 def series(root):
+    """Write 40 people's time series and their table, and the files of `abide` and `pipelines`."""
     cohort, _ = cb.simulate(people=40, regions=REGIONS, frames=40, planted=4, size=1.5)
     people = pd.DataFrame(
         {"participant_id": cohort.participants, "site": ["A", "A", "B", "B"] * 10}
@@ -32,7 +34,7 @@ def series(root):
 
 
 def abide(root, cohort):
-    """As nilearn's fetcher leaves it, which then downloads nothing."""
+    """Write ABIDE as nilearn's fetcher leaves it, so that the fetcher downloads nothing."""
     raters = ["rater_1", *(f"{kind}_rater_{i}" for kind in ("anat", "func") for i in (2, 3))]
     numbers = 50001 + np.arange(len(cohort))
     people = {"SUB_ID": numbers, "FILE_ID": [f"Pitt_{n:07}" for n in numbers], "SITE_ID": "PITT"}
@@ -46,6 +48,7 @@ def abide(root, cohort):
 
 
 def pipelines(root, x):
+    """Write one series, (frames, regions), as XCP-D and fMRIPrep would, with events and atlases."""
     run = "sub-001/func/sub-001_task-rest"
     table(root / f"derivatives/xcp_d/{run}_seg-4S456Parcels_stat-mean_timeseries.tsv", x, NAMES)
     bold = f"derivatives/fmriprep/{run}_space-MNI152NLin2009cAsym_desc-preproc_bold.nii.gz"
@@ -60,12 +63,13 @@ def pipelines(root, x):
 
 
 def maps(root):
-    """Three tasks of ten people, on 20 patches of fsaverage5."""
+    """Write maps of three tasks of ten people, on 20 patches of fsaverage5."""
     tasks = np.arange(60) % 3
     np.save(root / "betas.npy", noise(60, 20) + 4 * np.eye(20)[tasks])
     rows = {"participant_id": np.arange(60) // 6, "task": np.array(["wm", "motor", "story"])[tasks]}
     table(root / "betas.tsv", rows)
-    flat, patches = datasets.load_fsaverage()["flat"].parts, []
+    flat = datasets.load_fsaverage()["flat"].parts
+    patches = []
     for side, half in (("lh", "left"), ("rh", "right")):
         mesh = flat[half]
         patches.append(1 + mesh.coordinates[:, 0].argsort().argsort() * 10 // VERTICES)

@@ -1,4 +1,8 @@
-"""Figures, the HTML page and the exports."""
+"""The report on a result: figures, an HTML page and exported files.
+
+`report` and `export` first run the tests and controls (`preparation`). All other modules here only
+read that outcome, from a `Content`. The package imports this file at once, so it must stay light.
+"""
 
 import html
 from collections.abc import Iterable
@@ -14,14 +18,26 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Report:
-    """Shows itself in a notebook."""
+    """The page that `report` returns. A notebook displays it.
+
+    Args:
+        html: The whole page, with its images and script inside it.
+        path: The file that it was written to, or None.
+
+    Example:
+        >>> train, test = cb.simulate(people=20, regions=8, frames=32)[0].split()
+        >>> model = cb.train_classifier(train, "connectivity")
+        >>> page = cb.report(cb.explainer().fit(train, model).explain(test), controls="none")
+        >>> page.html.startswith("<!DOCTYPE html>"), page.path
+        (True, None)
+    """
 
     html: str = field(repr=False)
     path: Path | None = None
 
     def _repr_html_(self) -> str:
-        frame = 'sandbox="allow-scripts" style="width: 100%; height: 900px; border: 0"'
-        return f'<iframe {frame} srcdoc="{html.escape(self.html)}"></iframe>'
+        attributes = 'sandbox="allow-scripts" style="width: 100%; height: 900px; border: 0"'
+        return f'<iframe {attributes} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
 def report(
@@ -34,22 +50,37 @@ def report(
     surfaces: Iterable[str | Path] | None = None,
     group_only: bool = False,
 ) -> Report:
-    """One self-contained HTML page, written to `path` if there is one.
+    """Test a result, run its controls, and describe it on one HTML page that opens offline.
 
-    analyses: from `analyse`; they are all run and drawn.
-    controls: as for `challenge`. Those that were run on the result before are shown too.
-    summary: from `summarize`, for another null or contrast.
-    surfaces: a mesh for each hemisphere, for a surface atlas that is not on fsaverage.
-    group_only: leave out all that is one person's.
+    Args:
+        result: The explanations, from `Explainer.explain` or `load_result`.
+        path: The file to write. With None, the page is only returned.
+        analyses: The value of `analyse`. All its analyses are run and added to the page.
+        controls: The controls to run: "cheap", "all", "none", or names, as for `challenge`. Any
+            that were run on this result before are shown too.
+        summary: The value of `summarize` for this result, to use another null or task contrast.
+        surfaces: A mesh file for each hemisphere, for a surface atlas that is not on fsaverage.
+        group_only: Leave out single scans, names, and means of fewer than three people.
+
+    Returns:
+        A `Report`, with the page in `html`. A notebook displays it.
+
+    Example:
+        >>> train, test = cb.simulate(people=20, regions=8, frames=32)[0].split()
+        >>> model = cb.train_classifier(train, "connectivity")
+        >>> result = cb.explainer().fit(train, model).explain(test)
+        >>> cb.report(result, "report.html", controls="accuracy").path.name
+        'report.html'
     """
-    from counterbold.evaluation.findings import Findings
-    from counterbold.report.content import Content
     from counterbold.report.page import render
+    from counterbold.report.preparation import prepare_content
     from counterbold.store import write_atomically
 
-    content = Content.of(result, summary, controls, surfaces)
-    content.findings = Findings().add(analyses) if analyses else None
-    page = render(content.for_sharing() if group_only else content)
-    if path is not None:
-        write_atomically(Path(path), page)
-    return Report(page, None if path is None else Path(path))
+    content = prepare_content(result, summary, controls, surfaces, analyses)
+    if group_only:
+        content = content.for_sharing()
+    page = render(content)
+    if path is None:
+        return Report(page)
+    write_atomically(Path(path), page)
+    return Report(page, Path(path))

@@ -1,12 +1,11 @@
-"""Values of regions on a surface, a glass brain, their own grid, markers or else a profile."""
+"""Drawing a value for each region on a brain, in the best way that the atlas allows."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
@@ -20,15 +19,26 @@ from counterbold.errors import InputError
 from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
 from counterbold.io.parsing.sources import Source
 from counterbold.report import glass, grid
-from counterbold.report.figures import ACCENT, INK, WIDTH, plain, reach
+from counterbold.report.figures import BLUE, RED, WIDTH, colour_limit, despine
 
-VIEW = (260, 400)  # pixels
-HEIGHT, BAR = 2.6, (0.91, 0.15, 0.012, 0.7)
-MOST_BARS = 1000
+SURFACE_PIXELS = (400, 260)  # the width and height of one view of a hemisphere
+ROW_HEIGHT = 2.6  # inches
+COLOUR_BAR = (0.91, 0.15, 0.012, 0.7)  # its position in the figure
+MOST_VECTOR_BARS = 1000  # a longer profile is saved as pixels
+
+DrawRow = Callable[[Axes, np.ndarray, Any], None]  # takes the axes, the values and a colour scale
+
+
+class _SurfaceView(NamedTuple):
+    mesh: Mesh
+    vertex: np.ndarray  # (height, width): the one that each pixel shows, or −1
+    light: np.ndarray  # (height, width): each pixel's brightness
 
 
 @dataclass(frozen=True)
 class Brains:
+    """Draws values on a surface, a glass brain, a volume's own grid, markers, or else a profile."""
+
     anatomy: Anatomy
     shape: tuple[int, ...]  # of a map or a frame
     meshes: list[Mesh]
@@ -37,6 +47,7 @@ class Brains:
     def of(
         cls, anatomy: Anatomy, shape: tuple[int, ...], surfaces: Iterable[Source] | None
     ) -> "Brains":
+        """Read the meshes: the files in `surfaces`, or else fsaverage's if the atlas fits it."""
         cortex = [part for part in anatomy.parts if isinstance(part, Surface)]
         if surfaces and not cortex:
             raise InputError("Surfaces are for an atlas or for maps that lie on a surface.")
@@ -44,16 +55,19 @@ class Brains:
 
     @property
     def volumes(self) -> list[Volume]:
+        """The parts of the anatomy that are voxels."""
         return [part for part in self.anatomy.parts if isinstance(part, Volume)]
 
     @property
     def has_coordinates(self) -> bool:
+        """Whether any region has a position in MNI space."""
         return bool(np.isfinite(self.anatomy.coordinates).any())
 
     @property
     def advice(self) -> str:
-        """What would give a better picture."""
-        anatomy, sentences = self.anatomy, []
+        """Sentences that tell the user what would give a better picture; often none."""
+        anatomy = self.anatomy
+        sentences = []
         if len(self.volumes) < len(anatomy.parts) and not self.meshes:
             sentences.append(
                 "To draw them on the cortex, give the atlas's meshes (--surface, or surfaces=)."
@@ -63,13 +77,17 @@ class Brains:
                 f"The voxels are in {anatomy.space.describe()}, so they are drawn on their own "
                 "grid, turned as its header says."
             )
-        if not (anatomy.parts or self.has_coordinates or self.shape[1:]):
+        if not (anatomy.parts or self.has_coordinates or self._is_image):
             sentences.append("To draw them on a brain, give an atlas.")
         return " ".join(sentences)
 
-    def _rows(self) -> list[Callable[[Axes, np.ndarray, Any], None]]:
-        """The ways to draw a figure's rows."""
-        rows: list[Callable[[Axes, np.ndarray, Any], None]] = []
+    @property
+    def _is_image(self) -> bool:
+        return len(self.shape) > 1
+
+    def _rows(self) -> list[DrawRow]:
+        """A function to draw each row of a figure."""
+        rows: list[DrawRow] = []
         if self.meshes:
             rows.append(self._on_surface)
         if self.volumes and self.anatomy.space.is_mni:
@@ -80,53 +98,56 @@ class Brains:
             return rows
         if self.has_coordinates:
             return [self._as_markers]
-        return [self._as_image if self.shape[1:] else self._as_profile]
+        return [self._as_image if self._is_image else self._as_profile]
 
     def figure(self, values: np.ndarray, label: str, signed: bool = True) -> Figure:
-        end = reach(values)
-        scale = ScalarMappable(
-            Normalize(-end * signed, end), colormaps["RdBu_r" if signed else "Reds"]
-        )
+        """Draw `values`, (regions,). Unless `signed`, the colour scale starts at zero."""
+        limit = colour_limit(values)
+        if signed:
+            scale = ScalarMappable(Normalize(-limit, limit), "RdBu_r")
+        else:
+            scale = ScalarMappable(Normalize(0, limit), "Reds")
         rows = self._rows()
-        figure, tall = Figure(figsize=(WIDTH, HEIGHT * len(rows))), 1 / len(rows)
-        for i, draw in enumerate(rows, 1):
-            draw(figure.add_axes((0, 1 - i * tall, 0.9, tall)), values, scale)
+        figure = Figure(figsize=(WIDTH, ROW_HEIGHT * len(rows)))
+        height = 1 / len(rows)
+        for number, draw in enumerate(rows, 1):
+            draw(figure.add_axes((0, 1 - number * height, 0.9, height)), values, scale)
         if rows == [self._as_profile]:
             figure.axes[0].set_ylabel(label)
         else:
-            figure.colorbar(scale, figure.add_axes(BAR), label=label)
+            figure.colorbar(scale, figure.add_axes(COLOUR_BAR), label=label)
         return figure
 
     def connectome(self, first: np.ndarray, second: np.ndarray, values: np.ndarray) -> Figure:
-        """These connections, between the centres of their regions."""
-        ends, end = self.anatomy.coordinates[np.c_[first, second]], reach(values)
-        figure, scale = (
-            Figure(figsize=(WIDTH, HEIGHT)),
-            ScalarMappable(Normalize(-end, end), "RdBu_r"),
-        )
-        axes, nodes = figure.add_axes((0, 0, 0.9, 1)), ends.reshape(-1, 3)
+        """Draw a line for each value, between the regions with the indices `first` and `second`."""
+        ends = self.anatomy.coordinates[np.c_[first, second]]
+        nodes = ends.reshape(-1, 3)
+        limit = colour_limit(values)
+        scale = ScalarMappable(Normalize(-limit, limit), "RdBu_r")
+        figure = Figure(figsize=(WIDTH, ROW_HEIGHT))
+        axes = figure.add_axes((0, 0, 0.9, 1))
         glass.draw_lines(axes, ends[::-1], scale.to_rgba(values[::-1]))
         glass.draw_markers(axes, nodes, np.full(len(nodes), 10), np.full(len(nodes), "0.25"))
-        glass.outline(axes)
-        figure.colorbar(scale, figure.add_axes(BAR), label="Δ Fisher z")
+        glass.draw_outline(axes)
+        figure.colorbar(scale, figure.add_axes(COLOUR_BAR), label="Δ Fisher z")
         return figure
 
     def _in_glass(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
         for part in self.volumes:
             glass.draw_volume(axes, part, self.anatomy.paint(values, part), scale)
-        glass.outline(axes)
+        glass.draw_outline(axes)
 
     def _on_own_grid(self, volume: Volume, axes: Axes, values: np.ndarray, scale: Any) -> None:
         grid.draw_volume(axes, volume, self.anatomy.paint(values, volume), scale)
 
     def _as_markers(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
-        known = np.flatnonzero(np.isfinite(self.anatomy.coordinates[:, 0] + values))
-        known = known[np.abs(values[known]).argsort()]
-        sizes = 8 + 70 * np.abs(values[known]) / scale.norm.vmax
+        drawable = np.flatnonzero(np.isfinite(self.anatomy.coordinates[:, 0] + values))
+        drawable = drawable[np.abs(values[drawable]).argsort()]
+        sizes = 8 + 70 * np.abs(values[drawable]) / scale.norm.vmax
         glass.draw_markers(
-            axes, self.anatomy.coordinates[known], sizes, scale.to_rgba(values[known])
+            axes, self.anatomy.coordinates[drawable], sizes, scale.to_rgba(values[drawable])
         )
-        glass.outline(axes)
+        glass.draw_outline(axes)
 
     def _on_surface(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
         images = []
@@ -142,14 +163,17 @@ class Brains:
             images.append(np.where(vertex[..., None] < 0, 1, colours[vertex] * light[..., None]))
         axes.imshow(np.hstack(images))
         axes.set_axis_off()
-        for place, side, align in ((0.01, "L", "left"), (0.99, "R", "right")):
-            axes.text(place, 0.95, side, ha=align, transform=axes.transAxes)
+        for x, side, align in ((0.01, "L", "left"), (0.99, "R", "right")):
+            axes.text(x, 0.95, side, ha=align, transform=axes.transAxes)
 
     @cached_property
-    def _views(self) -> list[tuple[Mesh, np.ndarray, np.ndarray]]:
+    def _views(self) -> list[_SurfaceView]:
         """Each hemisphere from the left and from the right, or a flat one from above."""
-        sides = {True: [0], False: [-1, 1]}
-        return [(mesh, *_seen(mesh, side)) for mesh in self.meshes for side in sides[mesh.is_flat]]
+        views = []
+        for mesh in self.meshes:
+            sides = [0] if mesh.is_flat else [-1, 1]
+            views += [_render_mesh(mesh, side) for side in sides]
+        return views
 
     def _as_image(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
         axes.imshow(values.reshape(self.shape), scale.cmap, scale.norm, interpolation="nearest")
@@ -157,24 +181,29 @@ class Brains:
 
     def _as_profile(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
         axes.set_position((0.08, 0.2, 0.9, 0.75))
-        edges, known = np.arange(len(values) + 1) + 0.5, np.nan_to_num(values)
-        for part, colour in ((known.clip(min=0), ACCENT), (known.clip(max=0), INK)):
-            axes.stairs(part, edges, fill=True, color=colour, rasterized=len(values) > MOST_BARS)
-        plain(axes).set(xlabel="Region, in the data's order", xlim=edges[[0, -1]])
+        edges = np.arange(len(values) + 1) + 0.5
+        heights = np.nan_to_num(values)
+        rasterized = len(values) > MOST_VECTOR_BARS
+        for bars, colour in ((heights.clip(min=0), RED), (heights.clip(max=0), BLUE)):
+            axes.stairs(bars, edges, fill=True, color=colour, rasterized=rasterized)
+        despine(axes).set(xlabel="Region, in the data's order", xlim=edges[[0, -1]])
 
 
-def _seen(mesh: Mesh, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """For each pixel, a vertex (−1 for none) and its light. Faces are drawn in their numbers."""
-    points = mesh.points
-    across = (
-        np.c_[points, 0 * points[:, 0]] if mesh.is_flat else points[:, [1, 2, 0]] * [side, 1, side]
-    )
-    corners = across[mesh.faces]
+def _render_mesh(mesh: Mesh, side: int) -> _SurfaceView:
+    """Find what each pixel shows from the left (−1) or the right (1).
+
+    Each face is drawn, back to front, in a colour that spells its number, which is then read back.
+    """
+    if mesh.is_flat:
+        points = np.c_[mesh.points, np.zeros_like(mesh.points[:, 0])]
+    else:
+        points = mesh.points[:, [1, 2, 0]] * [side, 1, side]  # across, up, towards the viewer
+    corners = points[mesh.faces]
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     light = 0.45 + 0.55 * np.abs(normals[:, 2]) / np.linalg.norm(normals, axis=1).clip(min=1e-12)
     order = corners[:, :, 2].mean(1).argsort()
     codes = ((order[:, None] + 1) >> np.array([0, 8, 16]) & 255) / 255
-    canvas = FigureCanvasAgg(Figure(figsize=VIEW[::-1], dpi=1, facecolor="black"))
+    canvas = FigureCanvasAgg(Figure(figsize=SURFACE_PIXELS, dpi=1, facecolor="black"))
     axes = canvas.figure.add_axes((0.02, 0.02, 0.96, 0.96), aspect="equal")
     axes.add_collection(
         PolyCollection(corners[order, :, :2], facecolors=codes, linewidths=0, antialiased=False)
@@ -183,4 +212,4 @@ def _seen(mesh: Mesh, side: int) -> tuple[np.ndarray, np.ndarray]:
     axes.margins(0)
     canvas.draw()
     face = np.asarray(canvas.buffer_rgba())[..., :3].astype(int) @ [1, 1 << 8, 1 << 16] - 1
-    return np.where(face < 0, -1, mesh.faces[face, 0]), light[face]
+    return _SurfaceView(mesh, np.where(face < 0, -1, mesh.faces[face, 0]), light[face])

@@ -1,4 +1,4 @@
-"""A dozen single scans as bytes, for the page's script to draw and to blend."""
+"""The data of the page's browser of single scans, which `browser.js` draws."""
 
 import base64
 import math
@@ -6,94 +6,130 @@ from collections import defaultdict
 from typing import Any
 
 import numpy as np
-import torch
+from matplotlib import colormaps
 
 from counterbold.data.explanation import Explanation
+from counterbold.data.scan import Scan
 from counterbold.data.splits import round_robin
 from counterbold.explain.result import Result
 from counterbold.features.connectivity import correlations, from_edges
-from counterbold.report.figures import reach
+from counterbold.report.figures import colour_limit
 
-SCANS = 12
-MOST_ROWS, MOST_COLUMNS = 400, 300
-MISSING = -128
-MIDDLE_FIRST = [i / 2**k for k in range(1, 6) for i in range(1, 2**k, 2)]
+MOST_SCANS = 12
+# The most rows and columns of a panel. A larger array is thinned.
+SQUARE_SIZE = (400, 400)
+SERIES_SIZE = (400, 300)
+VECTOR_SIZE = (1, 2000)
+TRACE_SIZE = (1, 1200)
+MISSING = -128  # the byte for a gap
+QUANTILES = [i / 2**k for k in range(1, 6) for i in range(1, 2**k, 2)]  # 1/2, 1/4, 3/4, 1/8...
+
+Panel = dict[str, Any]
 
 
-def chosen(result: Result) -> list[Explanation]:
-    """Each direction and status in turn, evenly from the smallest edit to the largest."""
+def browser_data(result: Result) -> dict[str, Any] | None:
+    """Return a dozen scans and a colour table as JSON values, or None if nothing was edited."""
+    scans = [_scan_data(e, list(result.regions)) for e in _choose_examples(result)]
+    if not scans:
+        return None
+    colours = colormaps["RdBu_r"](np.linspace(0, 1, 255), bytes=True).tolist()
+    return {"scans": scans, "colours": colours}
+
+
+def _choose_examples(result: Result) -> list[Explanation]:
+    """Take each direction and status in turn, evenly from the smallest edit to the largest."""
     groups = defaultdict(list)
     for e in result:
         if e.is_edited:
             groups[e.status, e.direction].append(e)
-    picks = []
-    for _, own in sorted(groups.items(), key=lambda group: (group[0][0], -len(group[1]))):
-        ordered = sorted(own, key=lambda e: e.size.proximity)
-        places = (int(share * len(own)) for share in MIDDLE_FIRST)
-        picks.append([ordered[i] for i in dict.fromkeys(places)])
-    return round_robin(picks)[:SCANS]
+    examples = []
+    for group in sorted(groups.values(), key=lambda group: (group[0].status, -len(group))):
+        by_size = sorted(group, key=lambda e: e.size.proximity)
+        positions = dict.fromkeys(int(quantile * len(group)) for quantile in QUANTILES)
+        examples.append([by_size[i] for i in positions])
+    return round_robin(examples)[:MOST_SCANS]
 
 
-def entry(e: Explanation, regions: list[str]) -> dict[str, Any]:
-    told = {"name": e.scan, "status": e.status, "outcome": _outcome(e)}
-    told |= {"source": e.direction[0], "target": e.direction[1]}
-    both = np.stack([e.before.with_gaps, e.after.with_gaps])
-    if not e.kind.has_time:
-        both = (both - np.nanmedian(both[0])).reshape(2, -1, both.shape[-1])
-        most, is_image = (
-            (MOST_ROWS, MOST_ROWS if e.original.ndim == 2 else 2000),
-            e.original.ndim == 2,
-        )
-        return told | {"panels": [_panel("Map, about its median", both, most, square=is_image)]}
-    kept, top = e.original[~e.censored], int(np.nanargmax(e.size.by_region))
-    both = ((both - kept.mean(0)) / np.where(e.missing, 1, kept.std(0))).mT
-    matrices = np.stack([_matrix(correlations(scan), e.missing) for scan in (e.before, e.after)])
-    panels = [
-        _panel("Series (regions down, frames across)", both, (MOST_ROWS, MOST_COLUMNS)),
-        _panel("Correlations", matrices, (MOST_ROWS, MOST_ROWS), square=True),
-    ]
-    title = f"The region that changed most ({regions[top]})"
-    return told | {
-        "panels": panels,
-        "trace": _panel(title, both[:, [top]], (1, 1200), percentile=100),
+def _scan_data(e: Explanation, regions: list[str]) -> dict[str, Any]:
+    source, target = e.direction
+    caption = {
+        "name": e.scan,
+        "status": e.status,
+        "outcome": _outcome(e),
+        "source": source,
+        "target": target,
     }
+    pair = np.stack([e.before.with_gaps, e.after.with_gaps])
+    if e.kind.has_time:
+        return caption | _series_panels(e, pair, regions)
+    return caption | {"panels": [_map_panel(pair)]}
 
 
 def _outcome(e: Explanation) -> str:
     if isinstance(e.target, str):
-        way = f"from {e.probability_before:.2f} to {e.probability_after:.2f}"
-        return f"The probability of {e.target} went {way}."
-    way = f"from {e.predicted:.4g} to {e.predicted_after:.4g}"
-    return f"The prediction went {way}, for a target of {e.target:.4g}."
+        change = f"from {e.probability_before:.2f} to {e.probability_after:.2f}"
+        return f"The probability of {e.target} went {change}."
+    change = f"from {e.predicted:.4g} to {e.predicted_after:.4g}"
+    return f"The prediction went {change}, for a target of {e.target:.4g}."
 
 
-def _matrix(values: torch.Tensor, missing: np.ndarray) -> np.ndarray:
-    return np.where(missing | missing[:, None], np.nan, from_edges(values, len(missing)).numpy())
+def _map_panel(pair: np.ndarray) -> Panel:
+    is_image = pair[0].ndim == 2
+    centred = (pair - np.nanmedian(pair[0])).reshape(2, -1, pair.shape[-1])
+    max_size = SQUARE_SIZE if is_image else VECTOR_SIZE
+    return _panel("Map, about its median", centred, max_size, square=is_image)
+
+
+def _series_panels(e: Explanation, pair: np.ndarray, regions: list[str]) -> dict[str, Any]:
+    uncensored = e.original[~e.censored]
+    z_scores = ((pair - uncensored.mean(0)) / np.where(e.missing, 1, uncensored.std(0))).mT
+    matrices = np.stack([_correlation_matrix(scan) for scan in (e.before, e.after)])
+    top_region = int(np.nanargmax(e.size.by_region))
+    trace_title = f"The region that changed most ({regions[top_region]})"
+    return {
+        "panels": [
+            _panel("Series (regions down, frames across)", z_scores, SERIES_SIZE),
+            _panel("Correlations", matrices, SQUARE_SIZE, square=True),
+        ],
+        "trace": _panel(trace_title, z_scores[:, [top_region]], TRACE_SIZE, percentile=100),
+    }
+
+
+def _correlation_matrix(scan: Scan) -> np.ndarray:
+    matrix = from_edges(correlations(scan), len(scan.missing)).numpy()
+    return np.where(scan.missing | scan.missing[:, None], np.nan, matrix)
 
 
 def _panel(
     title: str,
-    both: np.ndarray,
-    most: tuple[int, int],
+    pair: np.ndarray,
+    max_size: tuple[int, int],
     square: bool = False,
     percentile: float = 99.8,
-) -> dict[str, Any]:
-    """both: (2, rows, columns). The change has its own scale, or rounding would lose it."""
-    steps = [math.ceil(size / limit) for size, limit in zip(both.shape[1:], most, strict=True)]
-    before, after = both[:, :: steps[0], :: steps[1]]
-    panel = {
-        "title": title + "; thinned to fit" * (max(steps) > 1),
+) -> Panel:
+    """Pack (2, rows, columns): the original and the counterfactual.
+
+    The change is sent on a scale of its own, or rounding to bytes would lose it.
+    """
+    steps = [math.ceil(size / limit) for size, limit in zip(pair.shape[1:], max_size, strict=True)]
+    before, after = pair[:, :: steps[0], :: steps[1]]
+    if max(steps) > 1:
+        title += "; thinned to fit"
+    return {
+        "title": title,
         "shape": before.shape,
         "square": square,
-    }
-    return panel | {
-        "original": _bytes(before, percentile),
-        "change": _bytes(after - before, percentile),
+        "original": _quantize(before, percentile),
+        "change": _quantize(after - before, percentile),
     }
 
 
-def _bytes(values: np.ndarray, percentile: float) -> dict[str, Any]:
-    end = reach(values, percentile)
-    end = end if end > 1e-3 * reach(values) else reach(values)  # an edit of a few entries
-    levels = np.nan_to_num(np.rint(values / end * 127).clip(-127, 127), nan=MISSING).astype(np.int8)
-    return {"end": end, "levels": base64.b64encode(levels.tobytes()).decode()}
+def _quantize(values: np.ndarray, percentile: float) -> dict[str, Any]:
+    """Round to signed bytes, where ±127 stands for ±`limit`."""
+    limit = colour_limit(values, percentile)
+    largest = colour_limit(values)
+    if limit <= 1e-3 * largest:  # an edit of a few entries
+        limit = largest
+    levels = np.rint(values / limit * 127).clip(-127, 127)
+    as_bytes = np.nan_to_num(levels, nan=MISSING).astype(np.int8).tobytes()
+    return {"limit": limit, "levels": base64.b64encode(as_bytes).decode()}

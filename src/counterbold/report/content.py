@@ -1,6 +1,5 @@
-"""All that a page or an export says about a result."""
+"""Everything that a page or an export says about a result. Nothing here runs a test or a model."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -8,93 +7,71 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from counterbold.controls.challenge import (
-    ControlOptions,
-    control_names,
-    run_controls,
-    verdict_table,
-    verdicts_of,
-)
-from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.result import Result
-from counterbold.io.parsing.sources import Source
 from counterbold.report.brains import Brains
-from counterbold.report.group import Key, group_figures
-from counterbold.stats.nulls import summarize
+from counterbold.report.group import FigureKey, group_figures
 from counterbold.stats.summary import Summary
 
-FEWEST_PEOPLE = 3  # behind any figure that is shared
+FEWEST_PEOPLE = 3  # behind any number that is shared
 
 
 @dataclass
 class Content:
+    """A result, with the finished outcome of its tests and controls."""
+
     result: Result
     summary: Summary
-    scans: pd.DataFrame  # of `evaluate`
+    scans: pd.DataFrame  # a row per explanation, as `evaluate` returns it
+    site_guesses: dict[str, str]  # by scan name, the class that its site alone suggests
+    verdicts: dict[str, Verdict]  # of the controls that were tried
+    controls: pd.DataFrame  # a row for every control, tried or not
     brains: Brains
-    verdicts: dict[str, Verdict]
-    study: dict[str, Any] = field(default_factory=dict)  # what a study's folder knows
-    findings: Findings | None = None
+    study: dict[str, Any] = field(default_factory=dict)  # the facts in a study's folder
+    findings: Findings | None = None  # of `analyse`
     group_only: bool = False
 
-    @classmethod
-    def of(
-        cls,
-        result: Result,
-        summary: Summary | None,
-        controls: ControlOptions,
-        surfaces: Iterable[Source] | None,
-    ) -> "Content":
-        if summary and summary.made_from is not result.explanations:
-            raise InputError("This summary is of another result.")
-        trial = ControlContext(result, summary or summarize(result), asked=control_names(controls))
-        content = cls.after(trial, surfaces)  # which refuses bad surfaces before the long work
-        run_controls(trial)
-        return replace(content, verdicts=verdicts_of(result))
-
-    @classmethod
-    def after(cls, trial: ControlContext, surfaces: Iterable[Source] | None) -> "Content":
-        if not len(result := trial.result):
-            raise InputError("The result has no explanations.")
-        brains = Brains.of(result.anatomy, result[0].in_source().missing.shape, surfaces)
-        return cls(result, trial.summary, trial.table, brains, verdicts_of(result))
-
     def for_sharing(self) -> "Content":
-        """Without names, errors' texts, single scans, and means of fewer than three people."""
+        """Leave out names, error messages, single scans, and means of fewer than three people."""
         summary = self.summary.of_at_least(FEWEST_PEOPLE)
         if not summary.changes.directions:
             raise InputError(
                 f"There is no group to share: no direction has {FEWEST_PEOPLE} people who flipped."
             )
         anatomy = replace(self.result.anatomy, source="")  # its files may be named after someone
-        result = replace(self.result, anatomy=anatomy)
-        result.checks.records = self.result.checks.records
+        verdicts = {name: verdict.for_sharing() for name, verdict in self.verdicts.items()}
+        sentences = [
+            verdicts[name].sentence if name in verdicts else sentence
+            for name, sentence in zip(self.controls.control, self.controls.verdict, strict=True)
+        ]
         return replace(
             self,
-            result=result,
+            result=replace(self.result, anatomy=anatomy),
             summary=summary,
-            verdicts={name: verdict.for_sharing() for name, verdict in self.verdicts.items()},
-            findings=self.findings and self.findings.for_sharing(),
+            verdicts=verdicts,
+            controls=self.controls.assign(verdict=sentences),
+            findings=self.findings.for_sharing() if self.findings else None,
             group_only=True,
         )
 
     @cached_property
-    def figures(self) -> dict[Key, Figure]:
-        simpler = self.details.get("simpler")
-        return group_figures(self.summary, self.brains, simpler, self.study.get("planted", ()))
-
-    @property
-    def controls(self) -> pd.DataFrame:
-        return verdict_table(self.verdicts)
+    def figures(self) -> dict[FigureKey, Figure]:
+        """The figures of the group's mean changes."""
+        simpler_maps = self.details.get("simpler")
+        planted = self.study.get("planted", ())
+        return group_figures(self.summary, self.brains, simpler_maps, planted)
 
     @cached_property
     def details(self) -> dict[str, pd.DataFrame]:
-        """The tables of the controls that have one."""
-        found = {k: own.details for k, own in self.verdicts.items() if own.details is not None}
-        if self.group_only and "simpler" in found:
-            known = self.summary.ranking.dropna(subset="shared").region
-            found["simpler"] = found["simpler"][found["simpler"].region.isin(known)]
-        return found
+        """The table of each control that has one, by the control's name."""
+        tables = {
+            name: verdict.details
+            for name, verdict in self.verdicts.items()
+            if verdict.details is not None
+        }
+        if self.group_only and "simpler" in tables:
+            shareable = self.summary.ranking.dropna(subset="shared").region
+            tables["simpler"] = tables["simpler"][tables["simpler"].region.isin(shareable)]
+        return tables

@@ -1,72 +1,85 @@
-"""What all figures share, and panels of single arrays."""
+"""The colours, labels and saving that all figures share, and panels of single arrays."""
 
 import base64
 import io
+import math
 import warnings
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-INK, ACCENT = "#33608c", "#c4502d"  # a fall and a rise
-FOUND, FAINT = "#4d3a86", "#b4bec8"  # significant, and not
+BLUE = "#33608c"  # curves, and values below zero
+RED = "#c4502d"  # values above zero
+PURPLE = "#4d3a86"  # significant
+GREY = "#b4bec8"  # not significant
 WIDTH = 11  # inches
 
 
-def reach(values: np.ndarray, percentile: float = 100) -> float:
-    """The end of a symmetric colour scale."""
-    known = np.abs(values[np.isfinite(values)])
-    return max(float(np.percentile(known, percentile)) if known.size else 0, 1e-9)
+def colour_limit(values: np.ndarray, percentile: float = 100) -> float:
+    """Return the end of a symmetric colour scale: a percentile of the finite values' sizes."""
+    sizes = np.abs(values[np.isfinite(values)])
+    limit = float(np.percentile(sizes, percentile)) if sizes.size else 0
+    return max(limit, 1e-9)
 
 
-def short(name: object, most: int = 36) -> str:
-    """Users' text for a label: cut in the middle, and never read as mathematics."""
+def as_label(name: object, max_length: int = 36) -> str:
+    """Fit a user's text into a label: cut in the middle, and never typeset as mathematics."""
     text = " ".join(str(name).split())
-    text = text if len(text) <= most else f"{text[: most // 2 - 1]}…{text[-(most // 2) :]}"
+    if len(text) > max_length:
+        half = max_length // 2
+        text = f"{text[: half - 1]}…{text[-half:]}"
     return text.replace("$", r"\$")
 
 
-def plain(axes: Axes) -> Axes:
+def despine(axes: Axes) -> Axes:
+    """Hide the top and right borders, and return the axes."""
     axes.spines[["top", "right"]].set_visible(False)
     return axes
 
 
-def panels_figure(titles: list[str], arrays: np.ndarray, to_scale: bool = True) -> str:
-    """Images, or curves for vectors. Those whose titles begin with Δ get their own scale."""
+def panels_figure(titles: list[str], arrays: np.ndarray, square_pixels: bool = True) -> Figure:
+    """Draw (panels, height, width) as images, or (panels, regions) as curves.
+
+    Images share the colour scale of the first. A change, whose title begins with Δ, has its own.
+    """
     columns = 2 if len(titles) == 4 else 3
-    rows, ratio = -(-len(titles) // columns), arrays.shape[1] / arrays.shape[-1]
-    height = 9.5 / columns * min(ratio, 1) + 0.5 if arrays.ndim == 3 and to_scale else 2.6
+    rows = math.ceil(len(titles) / columns)
+    height = 2.6
+    if arrays.ndim == 3 and square_pixels:
+        height = 9.5 / columns * min(arrays.shape[1] / arrays.shape[2], 1) + 0.5
     figure = Figure(figsize=(WIDTH, rows * height), layout="constrained")
     low, high = np.nanpercentile(arrays[0], [0.5, 99.5])
-    for place, (title, array) in enumerate(zip(titles, arrays, strict=True), 1):
-        axes = figure.add_subplot(rows, columns, place)
-        axes.set_title(short(title.removeprefix("Δ "), 60), fontsize=9)
+    for position, (title, array) in enumerate(zip(titles, arrays, strict=True), 1):
+        axes = figure.add_subplot(rows, columns, position)
+        axes.set_title(as_label(title.removeprefix("Δ "), 60), fontsize=9)
         if array.ndim == 1:
-            axes.plot(array, color=INK, linewidth=0.8)
+            axes.plot(array, color=BLUE, linewidth=0.8)
             continue
-        changed = title.startswith("Δ ")
-        end = reach(array, 99.5) if changed else max(-low, high)
-        colours, *ends = ("RdBu_r", -end, end) if changed or low < 0 else ("viridis", low, high)
-        drawn = axes.imshow(
-            array,
-            colours,
-            vmin=ends[0],
-            vmax=ends[1],
-            interpolation="nearest",
-            aspect="equal" if to_scale else "auto",
-        )
-        axes.set(xticks=[], yticks=[], facecolor="0.6")
-        figure.colorbar(drawn, ax=axes, shrink=0.8, aspect=12)
-    return address(figure)
+        image = axes.imshow(array, "RdBu_r", interpolation="nearest")
+        if title.startswith("Δ "):
+            limit = colour_limit(array, 99.5)
+            image.set_clim(-limit, limit)
+        elif low < 0:
+            limit = max(-low, high)
+            image.set_clim(-limit, limit)
+        else:
+            image.set(cmap="viridis", clim=(low, high))
+        aspect = "equal" if square_pixels else "auto"
+        axes.set(xticks=[], yticks=[], facecolor="0.6", aspect=aspect)
+        figure.colorbar(image, ax=axes, shrink=0.8, aspect=12)
+    return figure
 
 
-def saved(figure: Figure, form: str) -> bytes:
+def figure_bytes(figure: Figure, file_format: str) -> bytes:
+    """Return the content of a "png", "svg" or "pdf" file of the figure."""
     file = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(file, format=form, dpi=100 if form == "png" else 200)
+        figure.savefig(file, format=file_format, dpi=100 if file_format == "png" else 200)
     return file.getvalue()
 
 
-def address(figure: Figure) -> str:
-    return "data:image/png;base64," + base64.b64encode(saved(figure, "png")).decode()
+def data_url(figure: Figure) -> str:
+    """Return a URL that holds the figure as a PNG, so that a page needs no other file."""
+    return "data:image/png;base64," + base64.b64encode(figure_bytes(figure, "png")).decode()

@@ -1,4 +1,4 @@
-"""A glass brain, from the left, behind, the right and above, side by side in one pair of axes.
+"""Drawing a glass brain from the left, behind, the right and above, in one pair of axes.
 
 The outlines are nilearn's. They are read once, since drawing them anew takes a second a figure.
 """
@@ -19,16 +19,20 @@ from counterbold.data.brain.spaces import apply_affine
 
 @dataclass(frozen=True)
 class View:
+    """One of the four projections of the brain, and its position in the figure."""
+
     name: str  # as nilearn calls it
-    axes: tuple[int, int]
-    sign: int
+    axes: tuple[int, int]  # of MNI space, which run across and up
+    sign: int  # −1 mirrors the view
     shift: tuple[int, int]  # millimetres
-    side: int = 0  # the hemisphere that it shows, if only one
+    side: int = 0  # −1 or 1 to show only the left or the right hemisphere
 
     def project(self, points: np.ndarray) -> np.ndarray:
+        """Turn MNI coordinates, (..., 3), into the figure's, (..., 2)."""
         return points[..., self.axes] * [self.sign, 1] + self.shift
 
     def shows(self, points: np.ndarray) -> np.ndarray:
+        """Mark the points, (..., 3), that lie in a hemisphere which this view shows."""
         return points[..., 0] * self.side >= 0
 
 
@@ -44,25 +48,24 @@ VIEWS = (
 def _outlines() -> tuple[list[Any], list[Any], list[float]]:
     from nilearn.plotting import plot_glass_brain
 
-    figure, paths, colours, widths = Figure(), [], [], []
+    figure = Figure()
+    paths, colours, widths = [], [], []
     display = plot_glass_brain(
         None, figure=figure, axes=figure.add_axes((0, 0, 1, 1)), display_mode="lyrz"
     )
     for view in VIEWS:
-        axes, place = (
-            display.axes[view.name].ax,
-            Affine2D().scale(view.sign, 1).translate(*view.shift),
-        )
+        axes = display.axes[view.name].ax
+        placement = Affine2D().scale(view.sign, 1).translate(*view.shift)
         for patch in axes.patches:
-            paths.append(
-                patch.get_path().transformed(patch.get_transform() - axes.transData + place)
-            )
+            transform = patch.get_transform() - axes.transData + placement
+            paths.append(patch.get_path().transformed(transform))
             colours.append(patch.get_edgecolor())
             widths.append(0.7 * patch.get_linewidth())
     return paths, colours, widths
 
 
-def outline(axes: Axes) -> None:
+def draw_outline(axes: Axes) -> None:
+    """Draw the brain's contours in all views, and fit the axes around them."""
     paths, colours, widths = _outlines()
     lines = PathCollection(
         paths, facecolors="none", edgecolors=colours, linewidths=widths, zorder=2
@@ -77,39 +80,44 @@ def outline(axes: Axes) -> None:
 
 
 def draw_volume(axes: Axes, volume: Volume, painted: np.ndarray, scale: Any) -> None:
-    """Each line of sight shows its value of the greatest size."""
+    """Draw the values `painted`, which have the shape of the volume.
+
+    Each line of sight shows its value of the greatest size.
+    """
     voxels = np.argwhere(np.nan_to_num(painted))
     values = painted[tuple(voxels.T)]
     order = np.abs(values).argsort()
-    points, values = apply_affine(voxels[order], volume.affine), values[order]
-    steps = np.abs(volume.affine[:3, :3]).sum(1)
+    points = apply_affine(voxels[order], volume.affine)
+    values = values[order]
+    voxel_size = np.abs(volume.affine[:3, :3]).sum(1)
     for view in VIEWS:
-        if (shown := view.shows(points)).any():
-            places, step = view.project(points[shown]), steps[list(view.axes)]
-            pixels = np.rint((places - places.min(0)) / step).astype(int)
-            image = np.full(pixels.max(0) + 1, np.nan)
-            image[tuple(pixels.T)] = values[shown]  # the last, and so the greatest, stays
-            low = places.min(0) - step / 2
-            (left, bottom), (right, top) = low, low + step * image.shape
-            axes.imshow(
-                image.T,
-                scale.cmap,
-                scale.norm,
-                extent=(left, right, bottom, top),
-                origin="lower",
-                interpolation="nearest",
-            )
+        is_visible = view.shows(points)
+        if not is_visible.any():
+            continue
+        positions = view.project(points[is_visible])
+        pixel_size = voxel_size[list(view.axes)]
+        pixels = np.rint((positions - positions.min(0)) / pixel_size).astype(int)
+        image = np.full(pixels.max(0) + 1, np.nan)
+        image[tuple(pixels.T)] = values[is_visible]  # the last, and so the greatest, stays
+        corner = positions.min(0) - pixel_size / 2
+        left, bottom = corner
+        right, top = corner + pixel_size * image.shape
+        extent = (left, right, bottom, top)
+        axes.imshow(
+            image.T, scale.cmap, scale.norm, extent=extent, origin="lower", interpolation="nearest"
+        )
 
 
 def draw_markers(axes: Axes, points: np.ndarray, sizes: np.ndarray, colours: np.ndarray) -> None:
+    """Draw a dot at each of the MNI coordinates `points`, (dots, 3)."""
     for view in VIEWS:
-        shown = view.shows(points)
-        across, up = view.project(points[shown]).T
+        is_visible = view.shows(points)
+        across, up = view.project(points[is_visible]).T
         axes.scatter(
             across,
             up,
-            s=sizes[shown],
-            c=colours[shown],
+            s=sizes[is_visible],
+            c=colours[is_visible],
             zorder=4,
             edgecolors="0.4",
             linewidths=0.3,
@@ -117,10 +125,13 @@ def draw_markers(axes: Axes, points: np.ndarray, sizes: np.ndarray, colours: np.
 
 
 def draw_lines(axes: Axes, ends: np.ndarray, colours: np.ndarray) -> None:
-    """ends: (lines, 2, 3)."""
+    """Draw lines between the MNI coordinates `ends`, (lines, 2, 3)."""
     for view in VIEWS:
-        shown = view.shows(ends).all(1)
+        is_visible = view.shows(ends).all(1)
         lines = LineCollection(
-            list(view.project(ends[shown])), colors=colours[shown], linewidths=1.3, zorder=3
+            list(view.project(ends[is_visible])),
+            colors=colours[is_visible],
+            linewidths=1.3,
+            zorder=3,
         )
         axes.add_collection(lines, autolim=False)

@@ -12,261 +12,311 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.splits import round_robin
 from counterbold.data.task import Event
 from counterbold.features.family import pairs
+from counterbold.features.feature_set import FeatureSet
 from counterbold.report.brains import Brains
-from counterbold.report.figures import FAINT, FOUND, INK, WIDTH, plain, reach, short
+from counterbold.report.figures import BLUE, GREY, PURPLE, WIDTH, as_label, colour_limit, despine
 from counterbold.report.places import place_names
 from counterbold.stats.summary import Direction, Summary
 
-Key = tuple[str, ...]  # what it shows, then its source and target classes if it has them
-MOST_DIRECTIONS, MOST_CLASSES, MOST_NETWORKS = 6, 8, 30
-TOP_REGIONS, TOP_CONNECTIONS = 15, 60
-UNITS = {"connectivity": "Δ mean Fisher z", "activation": "Δ activation"}
+FigureKey = tuple[str, ...]  # what it shows, then its source and target classes if it has them
+MOST_DIRECTIONS = 6
+MOST_CLASSES = 8
+MOST_NETWORKS = 30
+TOP_REGIONS = 15
+TOP_CONNECTIONS = 60
+AXIS_LABELS = {"connectivity": "Δ mean Fisher z", "activation": "Δ activation"}
 
 
-def commonest(summary: Summary) -> list[Direction]:
-    """Each source's commonest direction first, then each one's next."""
-    sizes = {direction: len(own) for direction, own in summary.changes.directions.items()}
-    ordered = sorted(sizes, key=lambda direction: -sizes[direction])
-    by_source = [[d for d in ordered if d[0] == k] for k in dict.fromkeys(d[0] for d in ordered)]
-    return round_robin(by_source)[:MOST_DIRECTIONS]
+def commonest_directions(summary: Summary) -> list[Direction]:
+    """Choose the directions to draw: each source class's commonest first, then each one's next."""
+    explanations = summary.changes.directions
+    by_source: dict[str, list[Direction]] = {}
+    for direction in sorted(explanations, key=lambda direction: -len(explanations[direction])):
+        by_source.setdefault(direction[0], []).append(direction)
+    return round_robin(by_source.values())[:MOST_DIRECTIONS]
 
 
 def rows_of(table: pd.DataFrame, direction: Direction) -> pd.DataFrame:
-    return table[(table.source == direction[0]) & (table.target == direction[1])]
+    """Select the rows of a summary's table that belong to one direction of change."""
+    source, target = direction
+    return table[(table.source == source) & (table.target == target)]
 
 
 def signed_measure(summary: Summary) -> str:
-    """Activation, unless there is no task or the edits leave its contrast alone."""
+    """Choose the measure whose rises and falls are drawn on the brain.
+
+    It is "activation", unless there is no task or the edits leave the task's contrast alone.
+    Then it is "connectivity".
+    """
     if summary.changes.main_family == "activation":
         return "activation"
-    hits = summary.regions.groupby("measure").significant.sum()
-    if "connectivity" not in hits or "activation" not in hits:
-        return "connectivity" if "connectivity" in hits else "activation"
-    return (
-        "connectivity"
-        if summary.ignores_time or hits.connectivity > 2 * hits.activation
-        else "activation"
-    )
+    n_significant = summary.regions.groupby("measure").significant.sum()
+    if "connectivity" not in n_significant:
+        return "activation"
+    if "activation" not in n_significant or summary.ignores_time:
+        return "connectivity"
+    if n_significant.connectivity > 2 * n_significant.activation:
+        return "connectivity"
+    return "activation"
 
 
 def group_figures(
-    summary: Summary, brains: Brains, simpler: pd.DataFrame | None, planted: Collection[str]
-) -> dict[Key, Figure]:
-    found: dict[Key, Figure] = {}
-    for direction in commonest(summary):
-        regions, measure = rows_of(summary.regions, direction), signed_measure(summary)
-        signed = regions[regions.measure == measure]
-        found["brain", *direction] = brains.figure(signed.effect.to_numpy(), UNITS[measure])
-        found["regions", *direction] = _regions(
-            rows_of(summary.ranking, direction),
-            regions,
-            measure,
-            planted,
-            summary.changes.main_family == "connections",
-            brains.anatomy,
-        )
-        links, networks = (
-            rows_of(own, direction) for own in (summary.connections, summary.networks)
-        )
-        if len(links):
-            found["matrix", *direction] = _matrices(summary, links, networks)
-        elif len(networks):
-            found["networks", *direction] = _network_means(networks)
-        if len(links) and (figure := _connectome(brains, links)):
-            found["connectome", *direction] = figure
-    for source in summary.sources[:MOST_CLASSES] if summary.fields.frames else ():
-        if len(counts := summary.hubs[summary.hubs.source == source].connections):
-            found["hubs", source] = brains.figure(
-                counts.to_numpy(float), "Top connections", signed=False
-            )
-        if not summary.ignores_time and (events := shared_events(summary, source)) is not None:
-            found["time", source] = _time(summary, source, events)
-    if simpler is not None and len(summary.changes.directions):
-        found["simpler",] = _side_by_side(simpler)
-    return found
+    summary: Summary, brains: Brains, simpler_maps: pd.DataFrame | None, planted: Collection[str]
+) -> dict[FigureKey, Figure]:
+    """Draw every figure that the summary has something to show in.
+
+    simpler_maps: the table of the control `simpler`. planted: the regions with a known effect.
+    """
+    figures: dict[FigureKey, Figure] = {}
+    for direction in commonest_directions(summary):
+        for subject, figure in _direction_figures(summary, direction, brains, planted).items():
+            figures[subject, *direction] = figure
+    for source in summary.sources[:MOST_CLASSES]:
+        for subject, figure in _class_figures(summary, source, brains).items():
+            figures[subject, source] = figure
+    if simpler_maps is not None and summary.changes.directions:
+        figures[("simpler",)] = _simpler_maps_figure(simpler_maps)
+    return figures
 
 
-def shared_events(summary: Summary, source: str) -> tuple[Event, ...] | None:
-    """In frames; None if the scans' events fall on different frames."""
+def _direction_figures(
+    summary: Summary, direction: Direction, brains: Brains, planted: Collection[str]
+) -> dict[str, Figure]:
+    measure = signed_measure(summary)
+    regions = rows_of(summary.regions, direction)
+    connections = rows_of(summary.connections, direction)
+    networks = rows_of(summary.networks, direction)
+    effects = regions.effect[regions.measure == measure].to_numpy()
+    figures = {
+        "brain": brains.figure(effects, AXIS_LABELS[measure]),
+        "regions": _top_regions_figure(summary, direction, planted, brains.anatomy),
+    }
+    if len(connections):
+        figures["matrix"] = _matrices_figure(summary.fields, connections, networks)
+        if connectome := _connectome_figure(brains, connections):
+            figures["connectome"] = connectome
+    elif len(networks):
+        figures["networks"] = _network_means_figure(networks)
+    return figures
+
+
+def _class_figures(summary: Summary, source: str, brains: Brains) -> dict[str, Figure]:
+    """The figures of one class's scans, over all their targets."""
+    kind = summary.fields.kind
+    figures = {}
+    if kind.has_connections:
+        counts = summary.hubs.connections[summary.hubs.source == source].to_numpy(float)
+        if len(counts):
+            figures["hubs"] = brains.figure(counts, "Top connections", signed=False)
+    if kind.has_time and not summary.ignores_time:
+        events = _shared_events(summary, source)
+        if events is not None:
+            figures["time"] = _time_figure(summary, source, events)
+    return figures
+
+
+def _shared_events(summary: Summary, source: str) -> tuple[Event, ...] | None:
+    """The events of a class's scans, in frames; None if they differ by more than a frame."""
     timings = {(e.events, e.tr or 1.0) for e in summary.scans_of(source)}
     designs = [
-        tuple(Event(k, on / tr, length / tr) for k, on, length in own) for own, tr in timings
+        tuple(Event(label, onset / tr, duration / tr) for label, onset, duration in events)
+        for events, tr in timings
     ]
-    first = min(designs)
-    if any([e.label for e in own] != [e.label for e in first] for own in designs):
+    label_orders = {tuple(event.label for event in design) for design in designs}
+    if len(label_orders) > 1:
         return None
-    onsets = np.array([[e.onset for e in own] for own in designs])
-    return first if np.ptp(onsets, axis=0).max(initial=0) <= 1 else None
+    onsets = np.array([[event.onset for event in design] for design in designs])
+    return min(designs) if np.ptp(onsets, axis=0).max(initial=0) <= 1 else None
 
 
-def _regions(
-    ranking: pd.DataFrame,
-    regions: pd.DataFrame,
-    measure: str,
-    planted: Collection[str],
-    by_connections: bool,
-    anatomy: Anatomy,
+def _top_regions_figure(
+    summary: Summary, direction: Direction, planted: Collection[str], anatomy: Anatomy
 ) -> Figure:
-    top = ranking.dropna(subset="shared").head(TOP_REGIONS)[::-1]
+    """The size of each top region's change, beside its signed change with an interval."""
+    regions = rows_of(summary.regions, direction)
+    top = rows_of(summary.ranking, direction).dropna(subset="shared").head(TOP_REGIONS)[::-1]
     figure = Figure(figsize=(WIDTH, 1.3 + 0.22 * len(top)), layout="constrained")
-    left, right = map(plain, figure.subplots(1, 2, sharey=True))
-    significant = top.region.isin(regions.region[regions.significant])
-    left.barh(range(len(top)), top.shared, color=np.where(significant, FOUND, FAINT))
-    places = zip(top.region, place_names(top.region, anatomy), strict=True)
-    names = [short(place) + (" (planted)" if name in planted else "") for name, place in places]
-    left.set_yticks(range(len(top)), names, fontsize=9)
-    left.set_xlabel(
-        "RMS of its connections' mean changes" if by_connections else "Size of the mean change"
-    )
+    left, right = map(despine, figure.subplots(1, 2, sharey=True))
+
+    is_significant = top.region.isin(regions.region[regions.significant])
+    left.barh(range(len(top)), top.shared, color=np.where(is_significant, PURPLE, GREY))
+    labels = [
+        f"{as_label(place)} (planted)" if name in planted else as_label(place)
+        for name, place in zip(top.region, place_names(top.region, anatomy), strict=True)
+    ]
+    left.set_yticks(range(len(top)), labels, fontsize=9)
+    if summary.changes.main_family == "connections":
+        left.set_xlabel("RMS of its connections' mean changes")
+    else:
+        left.set_xlabel("Size of the mean change")
+
+    measure = signed_measure(summary)
     signed = regions[regions.measure == measure].drop_duplicates("region").set_index("region")
-    _intervals(right, signed.loc[top.region], UNITS[measure])
-    _legend(figure)
+    _draw_intervals(right, signed.loc[top.region], AXIS_LABELS[measure])
+    _add_significance_legend(figure)
     return figure
 
 
-def _intervals(axes: Axes, rows: pd.DataFrame, label: str) -> None:
-    colours = np.where(rows.significant, FOUND, FAINT)
+def _draw_intervals(axes: Axes, rows: pd.DataFrame, label: str) -> None:
+    colours = np.where(rows.significant, PURPLE, GREY)
     axes.axvline(0, color="0.3", linewidth=0.6)
     axes.hlines(range(len(rows)), rows.ci_low, rows.ci_high, colors=colours.tolist())
     axes.scatter(rows.effect, range(len(rows)), c=colours, s=22)
-    axes.set_xlabel(label + ", with its 95% interval" * bool(rows.ci_low.notna().any()))
+    if rows.ci_low.notna().any():
+        label += ", with its 95% interval"
+    axes.set_xlabel(label)
 
 
-def _legend(figure: Figure) -> None:
-    keys = [Patch(color=FOUND, label="significant"), Patch(color=FAINT, label="not significant")]
+def _add_significance_legend(figure: Figure) -> None:
+    keys = [Patch(color=PURPLE, label="significant"), Patch(color=GREY, label="not significant")]
     figure.legend(handles=keys, loc="outside upper right", ncols=2, frameon=False, fontsize=9)
 
 
-def _network_means(rows: pd.DataFrame) -> Figure:
-    rows = rows.head(MOST_NETWORKS)[::-1]
+def _network_means_figure(networks: pd.DataFrame) -> Figure:
+    rows = networks.head(MOST_NETWORKS)[::-1]
     figure = Figure(figsize=(WIDTH, 1.3 + 0.25 * len(rows)), layout="constrained")
-    axes = plain(figure.subplots())
-    _intervals(axes, rows, UNITS["activation"])
-    axes.set_yticks(range(len(rows)), [short(name) for name in rows.network_a])
-    _legend(figure)
+    axes = despine(figure.subplots())
+    _draw_intervals(axes, rows, AXIS_LABELS["activation"])
+    axes.set_yticks(range(len(rows)), [as_label(name) for name in rows.network_a])
+    _add_significance_legend(figure)
     return figure
 
 
-def _square(values: np.ndarray, places: tuple[np.ndarray, ...], size: int) -> np.ndarray:
+def _symmetric_matrix(values: pd.Series, indices: tuple[np.ndarray, ...], size: int) -> np.ndarray:
     matrix = np.zeros((size, size))
-    matrix[places] = matrix[places[::-1]] = values
+    matrix[indices] = matrix[indices[::-1]] = values.to_numpy()
     return matrix
 
 
-def _matrices(summary: Summary, links: pd.DataFrame, networks: pd.DataFrame) -> Figure:
+def _matrices_figure(
+    features: FeatureSet, connections: pd.DataFrame, networks: pd.DataFrame
+) -> Figure:
     """All connections below the diagonal and the significant ones above; then the networks."""
-    fields, names = summary.fields, summary.fields.network_names
-    order, starts = _by_network(summary)
-    figure, by_network = Figure(figsize=(WIDTH, 4.8)), len(starts) > 0
-    effect, kept = (
-        _square(own.to_numpy(), pairs(fields.regions), fields.regions)[np.ix_(order, order)]
-        for own in (links.effect, links.significant)
+    names = features.network_names
+    order, starts = _order_by_network(features)
+    has_networks = len(starts) > 0
+    figure = Figure(figsize=(WIDTH, 4.8))
+
+    effect, significant = (
+        _symmetric_matrix(column, pairs(features.regions), features.regions)[np.ix_(order, order)]
+        for column in (connections.effect, connections.significant)
     )
-    shown = np.where(np.tri(len(effect), dtype=bool) | (kept > 0), effect, 0 * effect)
-    axes = _matrix(figure, 0.07 if by_network else 0.28, shown, reach(effect, 99.9))
+    is_shown = np.tri(len(effect), dtype=bool) | (significant > 0) | np.isnan(effect)
+    left = 0.07 if has_networks else 0.28
+    axes = _add_matrix(figure, left, np.where(is_shown, effect, 0), colour_limit(effect, 99.9))
     axes.set_title("Regions: all below, significant above", fontsize=10)
     axes.axline((1, 1), slope=1, color="0.5", linewidth=0.5)
-    if not by_network:
+    if not has_networks:
         axes.set(xlabel="Region", ylabel="Region")
         return figure
-    _mark_networks(axes, names, starts, columns=True)
-    effect = _square(networks.effect.to_numpy(), fields.network_pairs, len(names))
-    axes = _matrix(figure, 0.58, effect, reach(effect))
+    _mark_networks(axes, names, starts, on_columns=True)
+
+    effect = _symmetric_matrix(networks.effect, features.network_pairs, len(names))
+    axes = _add_matrix(figure, 0.58, effect, colour_limit(effect))
     axes.set_title("Networks: a dot is significant", fontsize=10)
-    a, b = (own[networks.significant.to_numpy()] + 1 for own in fields.network_pairs)
+    a, b = (indices[networks.significant.to_numpy()] + 1 for indices in features.network_pairs)
     axes.scatter(np.r_[a, b], np.r_[b, a], s=18, c="white", edgecolors="black", linewidths=0.8)
-    _mark_networks(axes, names, np.arange(len(names) + 1), columns=True)
+    _mark_networks(axes, names, np.arange(len(names) + 1), on_columns=True)
     return figure
 
 
-def _matrix(figure: Figure, left: float, values: np.ndarray, end: float) -> Axes:
-    axes, size = figure.add_axes((left, 0.17, 0.33, 0.756), facecolor="0.7"), len(values) + 0.5
-    drawn = axes.imshow(
+def _add_matrix(figure: Figure, left: float, values: np.ndarray, limit: float) -> Axes:
+    axes = figure.add_axes((left, 0.17, 0.33, 0.756), facecolor="0.7")
+    edge = len(values) + 0.5  # rows and columns count from 1
+    image = axes.imshow(
         values,
         "RdBu_r",
-        vmin=-end,
-        vmax=end,
-        extent=(0.5, size, size, 0.5),
+        vmin=-limit,
+        vmax=limit,
+        extent=(0.5, edge, edge, 0.5),
         interpolation="nearest",
     )
-    bar = figure.colorbar(drawn, figure.add_axes((left + 0.337, 0.3, 0.01, 0.5)))
+    bar = figure.colorbar(image, figure.add_axes((left + 0.337, 0.3, 0.01, 0.5)))
     bar.ax.set_title("Δz", fontsize=9)
     bar.ax.tick_params(labelsize=8)
     return axes
 
 
-def _by_network(summary: Summary) -> tuple[np.ndarray, np.ndarray]:
-    """An order of the regions, and where each network starts in it."""
-    fields, names = summary.fields, summary.fields.network_names
+def _order_by_network(features: FeatureSet) -> tuple[np.ndarray, np.ndarray]:
+    """An order of the regions, and where each network starts in it (empty if none are marked)."""
+    names = features.network_names
     if not 0 < len(names) <= MOST_NETWORKS:
-        return np.arange(fields.regions), np.zeros(0)
-    codes = np.array([names.index(name) if name else len(names) for name in fields.network_of])
+        return np.arange(features.regions), np.zeros(0)
+    codes = np.array([names.index(name) if name else len(names) for name in features.network_of])
     return codes.argsort(kind="stable"), np.searchsorted(np.sort(codes), range(len(names) + 1))
 
 
-def _mark_networks(axes: Axes, names: list[str], starts: np.ndarray, columns: bool) -> None:
-    middles, labels = (starts[:-1] + starts[1:]) / 2 + 0.5, [short(name, 12) for name in names]
+def _mark_networks(axes: Axes, names: list[str], starts: np.ndarray, on_columns: bool) -> None:
+    middles = (starts[:-1] + starts[1:]) / 2 + 0.5
+    borders = starts[1:-1] + 0.5
+    labels = [as_label(name, 12) for name in names]
     axes.set_yticks(middles, labels, fontsize=7)
-    axes.hlines(starts[1:-1] + 0.5, *axes.get_xlim(), "0.4", linewidths=0.4)
-    if columns:
+    axes.hlines(borders, *axes.get_xlim(), "0.4", linewidths=0.4)
+    if on_columns:
         axes.set_xticks(middles, labels, fontsize=7, rotation=90)
-        axes.vlines(starts[1:-1] + 0.5, *axes.get_ylim(), "0.4", linewidths=0.4)
+        axes.vlines(borders, *axes.get_ylim(), "0.4", linewidths=0.4)
 
 
-def _connectome(brains: Brains, links: pd.DataFrame) -> Figure | None:
+def _connectome_figure(brains: Brains, connections: pd.DataFrame) -> Figure | None:
+    """The largest significant changes or, if none is significant, the largest."""
     if not brains.has_coordinates:
         return None
     first, second = pairs(len(brains.anatomy.coordinates))
-    placed = np.isfinite(brains.anatomy.coordinates[:, 0])
-    size = links.effect.abs().fillna(0) * (links.significant if links.significant.any() else 1)
-    size = size.to_numpy() * placed[first] * placed[second]
-    top = np.argsort(-size)[: min(TOP_CONNECTIONS, np.count_nonzero(size))]
-    return (
-        brains.connectome(first[top], second[top], links.effect.to_numpy()[top])
-        if len(top)
-        else None
-    )
+    has_position = np.isfinite(brains.anatomy.coordinates[:, 0])
+    is_candidate = has_position[first] & has_position[second]
+    if connections.significant.any():
+        is_candidate &= connections.significant.to_numpy(bool)
+    sizes = np.where(is_candidate, connections.effect.abs().fillna(0), 0)
+    top = np.argsort(-sizes)[: min(TOP_CONNECTIONS, np.count_nonzero(sizes))]
+    if not len(top):
+        return None
+    return brains.connectome(first[top], second[top], connections.effect.to_numpy()[top])
 
 
-def _time(summary: Summary, source: str, events: tuple[Event, ...]) -> Figure:
-    change, (order, starts) = summary.time_map(source), _by_network(summary)
-    figure, end = Figure(figsize=(WIDTH, 4.4)), reach(change, 99.8)
+def _time_figure(summary: Summary, source: str, events: tuple[Event, ...]) -> Figure:
+    """The mean change by region and frame, below its RMS over the regions."""
+    change = summary.time_map(source)  # (frames, regions)
+    order, starts = _order_by_network(summary.fields)
+    limit = colour_limit(change, 99.8)
+    figure = Figure(figsize=(WIDTH, 4.4))
     below = figure.add_axes((0.08, 0.11, 0.82, 0.6), facecolor="0.7", xlabel="Frame")
-    above = plain(figure.add_axes((0.08, 0.74, 0.82, 0.18), sharex=below, ylabel="RMS"))
-    extent = -0.5, len(change) - 0.5, len(order) + 0.5, 0.5
-    drawn = below.imshow(
-        change.T[order], "RdBu_r", vmin=-end, vmax=end, aspect="auto", extent=extent
+    above = despine(figure.add_axes((0.08, 0.74, 0.82, 0.18), sharex=below, ylabel="RMS"))
+    extent = (-0.5, len(change) - 0.5, len(order) + 0.5, 0.5)
+    image = below.imshow(
+        change.T[order], "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", extent=extent
     )
-    figure.colorbar(drawn, figure.add_axes((0.91, 0.15, 0.012, 0.5)), label="Mean change")
-    above.plot(np.sqrt(np.square(np.nan_to_num(change)).mean(1)), color=INK, linewidth=1)
+    figure.colorbar(image, figure.add_axes((0.91, 0.15, 0.012, 0.5)), label="Mean change")
+    above.plot(np.sqrt(np.square(np.nan_to_num(change)).mean(1)), color=BLUE, linewidth=1)
     above.tick_params(labelbottom=False)
     above.set(xlim=extent[:2], ylim=(0, None))
-    for i, name in enumerate(dict.fromkeys(event.label for event in events)):
-        spans = [(event.onset, max(event.duration, 0.5)) for event in events if event.label == name]
-        above.broken_barh(
-            spans,
-            above.get_ylim(),
-            color=f"C{i + 1}",
-            alpha=0.25,
-            linewidth=0,
-            label=" " + short(name, 16),
-        )
     if events:
+        _shade_events(above, events)
         figure.legend(loc="upper center", ncols=8, frameon=False, fontsize=9)
     if len(starts):
-        _mark_networks(below, summary.fields.network_names, starts, columns=False)
+        _mark_networks(below, summary.fields.network_names, starts, on_columns=False)
     else:
         below.set_ylabel("Region")
     return figure
 
 
-def _side_by_side(table: pd.DataFrame) -> Figure:
-    """Each map's profile over the regions, from its least to its greatest."""
+def _shade_events(axes: Axes, events: tuple[Event, ...]) -> None:
+    for number, name in enumerate(dict.fromkeys(event.label for event in events), 1):
+        spans = [(event.onset, max(event.duration, 0.5)) for event in events if event.label == name]
+        label = " " + as_label(name, 16)  # a legend would skip a name that begins with _
+        axes.broken_barh(
+            spans, axes.get_ylim(), color=f"C{number}", alpha=0.25, linewidth=0, label=label
+        )
+
+
+def _simpler_maps_figure(table: pd.DataFrame) -> Figure:
+    """A row of regions for each map, coloured from that map's least value to its greatest."""
     maps = table.drop(columns="region").astype(float)
+    n_regions, n_maps = maps.shape
     scaled = (maps - maps.min()) / (maps.max() - maps.min())
-    figure = Figure(figsize=(WIDTH, 0.8 + 0.35 * maps.shape[1]), layout="constrained")
-    axes, extent = figure.subplots(), (0.5, len(maps) + 0.5, maps.shape[1] - 0.5, -0.5)
+    figure = Figure(figsize=(WIDTH, 0.8 + 0.35 * n_maps), layout="constrained")
+    axes = figure.subplots()
+    extent = (0.5, n_regions + 0.5, n_maps - 0.5, -0.5)
     axes.imshow(scaled.T.to_numpy(), "Reds", aspect="auto", interpolation="nearest", extent=extent)
-    axes.set_yticks(range(maps.shape[1]), [name.replace("_", " ") for name in maps])
+    axes.set_yticks(range(n_maps), [name.replace("_", " ") for name in maps])
     axes.set(xlabel="Region, in the data's order", facecolor="0.7")
     return figure

@@ -1,4 +1,4 @@
-"""What goes on the page."""
+"""Filling in the templates of the report's page."""
 
 from collections import defaultdict
 from dataclasses import replace
@@ -7,209 +7,249 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import Environment, PackageLoader
-from matplotlib import colormaps
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader
 
-from counterbold.controls.challenge import DEFAULT_CONTROL_OPTIONS
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.errors import format_names
 from counterbold.evaluation import metrics
 from counterbold.evaluation.intervals import Estimate
-from counterbold.evaluation.people import People
 from counterbold.explain.result import Result
-from counterbold.report import browser
+from counterbold.report.browser import browser_data
 from counterbold.report.content import Content
-from counterbold.report.figures import address
-from counterbold.report.findings import drawn
-from counterbold.report.group import MOST_CLASSES, TOP_REGIONS, commonest, rows_of, signed_measure
+from counterbold.report.figures import data_url
+from counterbold.report.findings import analysis_sections
+from counterbold.report.group import (
+    MOST_CLASSES,
+    commonest_directions,
+    rows_of,
+    signed_measure,
+)
 from counterbold.report.places import place_names
 from counterbold.report.record import methods_paragraph, provenance, references
 from counterbold.stats.summary import Direction, Summary
 
-MOST_ROWS = 2000
+MOST_LISTED_SCANS = 2000
 SITE_MARGIN = 0.05  # in balanced accuracy, within which the site does as well as the model
 MARKS = {"passed": "✓", "failed": "✗", "inconclusive": "?", "not_run": "–"}
 
 
-def templates() -> Environment:
-    pages = Environment(loader=PackageLoader("counterbold.report", "."), autoescape=True)
-    pages.filters["figure"] = _figure
-    return pages
+def templates(*other_loaders: BaseLoader) -> Environment:
+    """Return the report's templates and any others. They escape all text that they are given."""
+    loader = ChoiceLoader([*other_loaders, PackageLoader("counterbold.report")])
+    environment = Environment(loader=loader, autoescape=True)
+    environment.filters["number"] = _format_number
+    return environment
 
 
 def render(content: Content) -> str:
-    result, summary, table = content.result, content.summary, content.scans
-    fitted, directions = [fit.fitted for fit in result.explainer.fits], _directions(content)
-    edits = metrics.edit_estimates(table)
-    return (
-        templates()
-        .get_template("page.html")
-        .render(
-            study=content.study,
-            group_only=content.group_only,
-            model=_accuracy(content),
-            edits=edits,
-            edit_size=_edit_size(edits["proximity"]),
-            recalls={} if metrics.is_of_regressor(table) else metrics.judge_recalls(table),
-            explanations=len(table),
-            families=metrics.units(table).nunique(),
-            scans=table.scan.nunique(),
-            people=table.participant.nunique(),
-            regions=len(summary.names),
-            drawn=bool(result.source_regions) and fitted[0].shape,
-            maps=fitted[0].kind == "map",
-            classes=fitted[0].classes,
-            from_scratch=getattr(result.explainer.classifier, "settings", {}).get("pretrained")
-            is False,
-            one_person=len({*fitted[0].people, *table.participant}) == 1,
-            seen_by_classifier=_trained_on(table),
-            seen_by_explainer=_seen_by_explainer(result),
-            directions=list(directions.values()),
-            shown=[directions[own] for own in commonest(summary)],
-            sources=summary.sources[:MOST_CLASSES],
-            measure=signed_measure(summary),
-            contrast=summary.contrast,
-            null=summary.null,
-            ignores_time=summary.ignores_time,
-            significant_frames=0
-            if summary.ignores_time
-            else summary.time.frame[summary.time.significant].nunique(),
-            advice=content.brains.advice,
-            has_connectome=content.brains.has_coordinates,
-            pictures={key: address(figure) for key, figure in content.figures.items()},
-            controls=content.controls.to_dict("records"),
-            marks=MARKS,
-            is_outdated=any(verdict.is_outdated for verdict in content.verdicts.values()),
-            unchecked=_unchecked(content.details),
-            details=content.details,
-            found=content.findings
-            and drawn(content.findings, len(fitted[0].classes), fitted[0].kind == "series"),
-            paragraph=methods_paragraph(content),
-            references=references(content),
-            record=provenance(content),
-            method=result.explainer.describe(),
-            **({} if content.group_only else _individuals(content)),
-        )
+    """Return the report as one HTML page."""
+    page = templates().get_template("page.html")
+    return page.render(
+        **_about_the_data(content),
+        **_about_the_changes(content),
+        **_about_the_controls(content),
+        **_about_single_scans(content),
+        study=content.study,
+        group_only=content.group_only,
+        model=_accuracy(content),
+        pictures={key: data_url(figure) for key, figure in content.figures.items()},
+        analyses=_analyses(content),
+        paragraph=methods_paragraph(content),
+        references=references(content),
+        record=provenance(content),
+        method=content.result.explainer.describe(),
     )
 
 
-def _individuals(content: Content) -> dict[str, Any]:
+def _about_the_data(content: Content) -> dict[str, Any]:
     result = content.result
-    rows = content.scans[["scan", "label", "predicted", "target", "status", "proximity"]][
-        :MOST_ROWS
-    ]
-    scans = [browser.entry(e, list(result.regions)) for e in browser.chosen(result)]
-    colours = colormaps["RdBu_r"](np.linspace(0, 1, 255), bytes=True).tolist()
+    table = content.scans
+    fitted = result.explainer.fits[0].fitted
+    model_settings = getattr(result.explainer.classifier, "settings", {})
     return {
-        "rows": rows.assign(hash=[e.before.digest for e in result[:MOST_ROWS]]),
-        "browser": scans and {"scans": scans, "colours": colours},
+        "kind": result[0].kind,
+        "classes": fitted.classes,
+        "explanations": len(table),
+        "families": metrics.units(table).nunique(),
+        "scans": table.scan.nunique(),
+        "people": table.participant.nunique(),
+        "regions": len(content.summary.names),
+        "image_shape": fitted.shape if result.source_regions else None,
+        "from_scratch": model_settings.get("pretrained") is False,
+        "one_person": len({*fitted.people, *table.participant}) == 1,
+        "seen_by_classifier": _seen_by_classifier(table),
+        "seen_by_explainer": _seen_by_explainer(result),
     }
 
 
-def _trained_on(table: pd.DataFrame) -> int | None:
-    """How many of the people the model was trained on, or on their relatives; None if unknown."""
+def _about_the_changes(content: Content) -> dict[str, Any]:
+    summary = content.summary
+    table = content.scans
+    directions = _directions(content)
+    edits = metrics.edit_estimates(table)
+    significant_frames = 0
+    if not summary.ignores_time:
+        significant_frames = summary.time.frame[summary.time.significant].nunique()
+    return {
+        "edits": edits,
+        "edit_size": _edit_size(edits["proximity"]),
+        "recalls": {} if metrics.is_of_regressor(table) else metrics.judge_recalls(table),
+        "directions": list(directions.values()),
+        "drawn_directions": [directions[key] for key in commonest_directions(summary)],
+        "sources": summary.sources[:MOST_CLASSES],
+        "measure": signed_measure(summary),
+        "contrast": summary.contrast,
+        "null": summary.null,
+        "ignores_time": summary.ignores_time,
+        "significant_frames": significant_frames,
+        "advice": content.brains.advice,
+        "has_connectome": content.brains.has_coordinates,
+    }
+
+
+def _about_the_controls(content: Content) -> dict[str, Any]:
+    return {
+        "controls": content.controls.to_dict("records"),
+        "marks": MARKS,
+        "is_outdated": any(verdict.is_outdated for verdict in content.verdicts.values()),
+        "unchecked": _unchecked_confounds(content.details),
+        "details": content.details,
+    }
+
+
+def _about_single_scans(content: Content) -> dict[str, Any]:
+    if content.group_only:
+        return {}
+    columns = ["scan", "label", "predicted", "target", "status", "proximity"]
+    rows = content.scans[columns][:MOST_LISTED_SCANS]
+    hashes = [e.before.digest for e in content.result[:MOST_LISTED_SCANS]]
+    return {"rows": rows.assign(hash=hashes), "browser": browser_data(content.result)}
+
+
+def _analyses(content: Content) -> dict[str, Any]:
+    if not content.findings:
+        return {}
+    classes = content.result.explainer.fits[0].fitted.classes
+    return analysis_sections(content.findings, len(classes), content.result[0].kind.has_time)
+
+
+def _seen_by_classifier(table: pd.DataFrame) -> int | None:
+    """Count the people whom the model was trained on, or on their relatives; None if unknown."""
     if metrics.is_held_out(table):
         return 0
-    return (
-        None if table.trained_on.isna().any() else table.participant[table.trained_on > 0].nunique()
-    )
+    if table.trained_on.isna().any():
+        return None
+    return table.participant[table.trained_on > 0].nunique()
 
 
 def _seen_by_explainer(result: Result) -> int:
-    seen = [set(fit.fitted.people) for fit in result.explainer.fits]
-    return len({e.participant for e in result if e.participant in seen[e.fold]})
+    people_by_fold = [set(fit.fitted.people) for fit in result.explainer.fits]
+    return len({e.participant for e in result if e.participant in people_by_fold[e.fold]})
 
 
 def _accuracy(content: Content) -> dict[str, Any]:
-    """The model's figures, the site's beside them, and what they leave in doubt."""
-    scans, figures = (
-        metrics.labelled_scans(content.scans),
-        metrics.accuracy_estimates(content.scans),
-    )
-    about = {
+    """The model's accuracy, that of the site alone, and the warnings that they call for."""
+    scans = metrics.labelled_scans(content.scans)
+    n_labels = scans.label.nunique()
+    estimates = metrics.accuracy_estimates(content.scans)
+    accuracy = estimates | {
         "unanswered": scans.predicted.isna().sum(),
-        "is_at_chance": scans.label.nunique() > 1 and not metrics.beats_chance(content.scans),
+        "is_at_chance": n_labels > 1 and not metrics.beats_chance(content.scans),
     }
     if metrics.is_of_regressor(scans) or not len(scans):
-        return figures | about
-    site = Estimate(content.study.get("site_only_balanced_accuracy") or np.nan, scans=len(scans))
-    if guesses := People.of(content.result).by_site:
-        site = metrics.balanced_accuracy(scans.assign(by_site=scans.scan.map(guesses)), "by_site")
-    is_telling = not site.low <= 1 / scans.label.nunique()
-    is_cleared = content.verdicts.get("confounds", DEFAULT_CONTROL_OPTIONS).outcome == "passed"
-    is_as_good = site.value > figures["balanced_accuracy"].value - SITE_MARGIN
-    return (
-        figures
-        | about
-        | {"site": site, "may_be_site": is_telling and is_as_good and not is_cleared}
-    )
+        return accuracy
+    site = _site_accuracy(content, scans)
+    site_is_at_chance = site.low <= 1 / n_labels
+    site_is_as_good = site.value > estimates["balanced_accuracy"].value - SITE_MARGIN
+    confounds = content.verdicts.get("confounds")
+    is_cleared = confounds is not None and confounds.outcome == "passed"
+    may_be_site = site_is_as_good and not site_is_at_chance and not is_cleared
+    return accuracy | {"site": site, "may_be_site": may_be_site}
 
 
-def _unchecked(details: dict[str, pd.DataFrame]) -> list[str]:
-    """Of motion and site, those that the controls of confounds had to do without."""
+def _site_accuracy(content: Content, scans: pd.DataFrame) -> Estimate:
+    if content.site_guesses:
+        with_guesses = scans.assign(by_site=scans.scan.map(content.site_guesses))
+        return metrics.balanced_accuracy(with_guesses, "by_site")
+    return Estimate(content.study.get("site_only_balanced_accuracy") or np.nan, scans=len(scans))
+
+
+def _unchecked_confounds(details: dict[str, pd.DataFrame]) -> list[str]:
+    """Name motion and site if the controls of confounds had to do without them."""
     tables = [details[name] for name in ("confounds", "nuisance_shift") if name in details]
+    if not tables:
+        return []
     checked = {name for table in tables for name in table.covariate}
-    return [name for name in ("motion", "site") if tables and name not in checked]
+    return [name for name in ("motion", "site") if name not in checked]
 
 
 def _edit_size(proximity: Estimate) -> Estimate:
-    """In standard deviations."""
+    """Turn proximity, 100 × the mean squared change, into an RMS in standard deviations."""
     value, low, high = np.sqrt([proximity.value, proximity.low, proximity.high]) / 10
     return replace(proximity, value=value, low=low, high=high)
 
 
 def _directions(content: Content) -> dict[Direction, dict[str, Any]]:
-    groups, flipped = defaultdict(list), content.summary.changes.directions
-    for i, e in enumerate(content.result):
+    """The metrics of each direction of change and, if any scan flipped, its main findings."""
+    rows_by_direction = defaultdict(list)
+    for row, e in enumerate(content.result):
         if e.status != "already_target" and e.predicted is not None:
-            groups[e.direction].append(i)
-    return {
-        direction: {"source": direction[0], "target": direction[1]}
-        | metrics.edit_estimates(content.scans.iloc[own])
-        | (
-            _findings(content.summary, content.result.anatomy, direction)
-            if direction in flipped
-            else {}
-        )
-        for direction, own in sorted(groups.items())
-        if direction in flipped or not content.group_only
-    }
+            rows_by_direction[e.direction].append(row)
+    directions = {}
+    for direction, rows in sorted(rows_by_direction.items()):
+        is_summarized = direction in content.summary.changes.directions
+        if content.group_only and not is_summarized:
+            continue
+        values: dict[str, Any] = {"source": direction[0], "target": direction[1]}
+        values |= metrics.edit_estimates(content.scans.iloc[rows])
+        if is_summarized:
+            values |= _main_findings(content.summary, content.result.anatomy, direction)
+        directions[direction] = values
+    return directions
 
 
-def _findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> dict[str, Any]:
-    regions, ranking = rows_of(summary.regions, direction), rows_of(summary.ranking, direction)
-    significant, top = (
-        set(regions.region[regions.significant]),
-        ranking.dropna(subset="shared").head(TOP_REGIONS),
-    )
-    named = ranking.region[ranking.region.isin(significant)] if significant else top.region[:3]
+def _main_findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> dict[str, Any]:
+    regions = rows_of(summary.regions, direction)
+    ranking = rows_of(summary.ranking, direction)
+    significant = set(regions.region[regions.significant])
+    if significant:
+        leading = ranking.region[ranking.region.isin(significant)]
+    else:
+        leading = ranking.dropna(subset="shared").region[:3]
     signed = regions[regions.measure == signed_measure(summary)]
-    rises = named.isin(signed.region[signed.effect > 0])
+    rises = leading.isin(signed.region[signed.effect > 0])
+    names_by_verb = {"rises": leading[rises], "falls": leading[~rises]}
     return {
         "people": regions.n_people.max(),
         "tested": regions.p_corrected.notna().any(),
         "significant": len(significant),
-        "links": int(rows_of(summary.connections, direction).significant.sum()),
+        "connections": int(rows_of(summary.connections, direction).significant.sum()),
         "leading": {
-            word: _listed(own, anatomy)
-            for word, own in (("rises", named[rises]), ("falls", named[~rises]))
-            if len(own)
+            verb: _list_regions(names, anatomy)
+            for verb, names in names_by_verb.items()
+            if len(names)
         },
     }
 
 
-def _listed(names: pd.Series, anatomy: Anatomy) -> str:
+def _list_regions(names: pd.Series, anatomy: Anatomy) -> str:
     if anatomy.is_dense:
         places = place_names(names[:3], anatomy)
         return format_names([*places, *names[3:]], 3)
     if not names.iloc[0].isdigit():
         return format_names(names)
-    return f"{'regions' if len(names) > 1 else 'region'} {format_names(names)}"
+    noun = "regions" if len(names) > 1 else "region"
+    return f"{noun} {format_names(names)}"
 
 
-def _figure(value: object, form: str = ".2f") -> str:
+def _format_number(value: object, spec: str = ".2f") -> str:
+    """Format any cell of a table. A missing value becomes a dash."""
     if isinstance(value, bool):
         return "yes" if value else "no"
-    if isinstance(value, str) or (isinstance(value, Integral) and form.endswith("g")):
+    if isinstance(value, str):
         return str(value)
-    return format(value, form) if isinstance(value, Real) and pd.notna(value) else "–"
+    if isinstance(value, Integral) and spec.endswith("g"):  # a count is never rounded
+        return str(value)
+    if isinstance(value, Real) and pd.notna(value):
+        return format(value, spec)
+    return "–"

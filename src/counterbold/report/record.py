@@ -3,8 +3,11 @@
 import platform
 from importlib.metadata import version
 
+import pandas as pd
+
 from counterbold.methods import METHODS
 from counterbold.report.content import Content
+from counterbold.stats.summary import Summary
 from counterbold.store import fingerprint
 
 LIBRARIES = (
@@ -46,26 +49,42 @@ REFERENCES = {
 
 
 def methods_paragraph(content: Content) -> str:
-    explainer, table, null = content.result.explainer, content.scans, content.summary.null
-    fit, tried = explainer.fits[0], table[table.status != "already_target"]
-    name = getattr(getattr(fit.method, "classifier", None), "settings", {}).get("name")
-    model = MODELS.get(name or "", "the classifier" if fit.fitted.classes else "the regressor")
-    run = content.controls[content.controls.outcome != "not_run"]
-    outcomes = [
-        f"{', '.join(own.control).replace('_', ' ')} ({k})" for k, own in run.groupby("outcome")
-    ]
+    """Describe the model, the method, the tests and the controls in a paragraph for a paper."""
     sentences = [
+        *_explanation_sentences(content),
+        *_test_sentences(content.summary),
+        *_control_sentences(content.controls),
+        "Proximity and sparsity follow DreaMR (Bedel and Çukur, 2023).",
+        "The results describe the model, not a cause in the brain.",
+    ]
+    return " ".join(sentences)
+
+
+def _explanation_sentences(content: Content) -> list[str]:
+    explainer = content.result.explainer
+    table = content.scans
+    fit = explainer.fits[0]
+    classifier = getattr(fit.method, "classifier", None)
+    builtin_name = getattr(classifier, "settings", {}).get("name") or ""
+    model = MODELS.get(builtin_name, "the classifier" if fit.fitted.classes else "the regressor")
+    scans = f"{table.scan.nunique()} scans of {table.participant.nunique()} people"
+    if len(explainer.fits) > 1:
+        scans += f", each by the model of the one of {len(explainer.fits)} folds that held it out"
+    attempts = table[table.status != "already_target"]
+    return [
         f"We explained {model} with counterbold {version('counterbold')}.",
-        f"For {table.scan.nunique()} scans of {table.participant.nunique()} people"
-        + f", each by the model of the one of {len(explainer.fits)} folds that held it out"
-        * (len(explainer.fits) > 1)
-        + f", we made counterfactuals by {METHODS[explainer.name].description}, at strength "
-        f"{fit.fitted.strength:g} with up to {explainer.retries} retries; "
-        f"{(tried.status == 'flipped').sum()} of {len(tried)} reached their target.",
+        f"For {scans}, we made counterfactuals by {METHODS[explainer.name].description}, at "
+        f"strength {fit.fitted.strength:g} with up to {explainer.retries} retries; "
+        f"{(attempts.status == 'flipped').sum()} of {len(attempts)} reached their target.",
         "Their changes were averaged within each person and then over people, for each direction "
         "of change, with 95% t intervals.",
     ]
-    if contrast := content.summary.contrast:
+
+
+def _test_sentences(summary: Summary) -> list[str]:
+    null = summary.null
+    sentences = []
+    if contrast := summary.contrast:
         sentences += [f"Activation was the slope on the task contrast {contrast}."]
     if null.draws:
         refitted = (
@@ -89,34 +108,45 @@ def methods_paragraph(content: Content) -> str:
             "procedure; Winkler et al., 2014) in exchangeability blocks (Winkler et al., 2015), "
             "with a statistic that is robust to unequal variances.",
         ]
-    sentences += [null.description, *[f"The controls were {'; '.join(outcomes)}."] * bool(outcomes)]
-    sentences += ["Proximity and sparsity follow DreaMR (Bedel and Çukur, 2023)."]
-    return " ".join([*sentences, "The results describe the model, not a cause in the brain."])
+    return [*sentences, null.description]
+
+
+def _control_sentences(controls: pd.DataFrame) -> list[str]:
+    outcomes = [
+        f"{', '.join(rows.control).replace('_', ' ')} ({outcome})"
+        for outcome, rows in controls.groupby("outcome")
+        if outcome != "not_run"
+    ]
+    return [f"The controls were {'; '.join(outcomes)}."] if outcomes else []
 
 
 def references(content: Content) -> list[str]:
+    """List the works that the methods paragraph cites."""
     paragraph = methods_paragraph(content)
     return [full for cited, full in REFERENCES.items() if cited in paragraph]
 
 
 def versions() -> str:
+    """Name the versions of Python and of the libraries that affect the results."""
     libraries = (f"{name} {version(name)}" for name in LIBRARIES)
     return ", ".join([f"Python {platform.python_version()}", *libraries])
 
 
 def provenance(content: Content) -> dict[str, object]:
-    result, fits = content.result, content.result.explainer.fits
-    known = {
+    """Return the versions, the seed and the hashes of the inputs, by their headings."""
+    result = content.result
+    fits = result.explainer.fits
+    entries = {
         "versions": versions(),
         "seed": result.explainer.training.seed,
         "hash of all scans and labels": content.study.get("digest"),
         "hash of the training scans": " ".join(fit.fitted.digest for fit in fits).strip(),
         "hash of the explained scans": fingerprint([e.before.digest for e in result]),
         "hash of the model's answers": fingerprint(
-            [(f.present or f.signature).logits for f in fits]
+            [(fit.present or fit.signature).logits for fit in fits]
         ),
         "hash of the regions' names": fingerprint(list(content.summary.names)),
         "task contrast": content.summary.contrast,
         "atlas": result.anatomy.source,
     }
-    return {name: value for name, value in known.items() if value not in (None, "")}
+    return {name: value for name, value in entries.items() if value not in (None, "")}

@@ -1,4 +1,4 @@
-"""A study's nulls and controls, which need the data, and its report, which does not."""
+"""Testing a study's result, storing the outcome, and reading it back for the report."""
 
 import json
 from collections.abc import Sequence
@@ -21,71 +21,98 @@ from counterbold.explain.result import EditRequest, Result
 from counterbold.io.writing.export import as_tsv
 from counterbold.io.writing.rewriting import update_files
 from counterbold.report.content import Content
-from counterbold.report.exports import write_folder
+from counterbold.report.files import write_folder
 from counterbold.report.page import render
+from counterbold.report.preparation import brains_for, gather_content
 from counterbold.runtime.progress import say
 from counterbold.stats.nulls import require_null, summarize
-from counterbold.study import folder, models
+from counterbold.study import folder, layout, models
 from counterbold.study.analysing import stored_findings
-from counterbold.study.folder import ANATOMY, CHECKS, COUNTERFACTUALS, INDEX, MODELS
+from counterbold.study.layout import ANATOMY, CHECKS, COUNTERFACTUALS, INDEX, MODELS
+from counterbold.study.locking import locked
 from counterbold.study.settings import Checks, Machine
 
 
 def require_checks(checks: Checks) -> None:
+    """Refuse unknown controls or a bad null before any long work."""
     control_names(checks.controls)
     require_null(checks.null or "surrogate", checks.permutations or 199)
 
 
 def check(out: Path, result: Result, checks: Checks) -> ControlContext:
-    """Store the result's index, then each null and control as it finishes.
+    """Run the permutation test and the controls, and store each as it finishes.
 
-    The null stays as it was last asked for. Other edits, training scans, events or participants
-    tables get a folder of their own.
+    Any option of the test that `checks` leaves unset stays as it was last time.
     """
-    files, (regions, frames) = [path.name for path in result.files], result.frozen or ([], [])
-    cohorts = [result.cohort, *(fit.cohort for fit in result.explainer.fits)]
-    data = [annotated_key(cohort) for cohort in cohorts if cohort]
-    key = store.fingerprint([files, [e.status for e in result], data])
-    earlier = last.settings["null"] if (last := store.find(out / INDEX, "result")) else {}
-    asked = {name: value for name, value in asdict(checks).items() if value and name != "controls"}
-    index: dict[str, Any] = {
-        "files": files,
-        "regions": result.regions,
-        "source": result.source_regions,
-        "checks": key,
-    }
-    index |= {"frozen": [[bool(own) for own in regions], frames], "null": earlier}
-    summary = summarize(result, **earlier | asked)
+    last_index = store.find(out / INDEX, "result")
+    last_options = last_index.settings["null"] if last_index else {}
+    new_options = {name: value for name, value in asdict(checks).items() if value}
+    new_options.pop("controls", None)
+    options = last_options | new_options
+    summary = summarize(result, **options)
+
+    index = _index(result)
     store.save(out / ANATOMY, "anatomy", result.anatomy.to_record())
-    store.save(out / INDEX, "result", store.Record(index))
-    result.checks.folder = out / CHECKS / key
+    store.save(out / INDEX, "result", store.Record(index | {"null": last_options}))
+    result.checks.folder = out / CHECKS / index["checks"]
     result.checks.read(result.checks.folder)
     say("Testing the edits.")
     say(summary.null.description)
-    store.save(out / INDEX, "result", store.Record(index | {"null": earlier | asked}))
-    trial = ControlContext(result, summary, asked=control_names(checks.controls))
-    run_controls(trial)
-    return trial
+    # The index names the new null only now that it is stored, so a kill leaves a whole study.
+    store.save(out / INDEX, "result", store.Record(index | {"null": options}))
+    context = ControlContext(result, summary, asked=control_names(checks.controls))
+    run_controls(context)
+    return context
+
+
+def _index(result: Result) -> dict[str, Any]:
+    """What `load_result` needs beside the explanations' own files.
+
+    Other edits, training scans, events or participants tables get another folder of checks.
+    """
+    files = [path.name for path in result.files]
+    frozen_regions, frozen_frames = result.frozen or ([], [])
+    cohorts = [result.cohort, *(fit.cohort for fit in result.explainer.fits)]
+    cohort_keys = [annotated_key(cohort) for cohort in cohorts if cohort]
+    return {
+        "files": files,
+        "regions": result.regions,
+        "source": result.source_regions,
+        "checks": store.fingerprint([files, [e.status for e in result], cohort_keys]),
+        "frozen": [list(map(bool, frozen_regions)), frozen_frames],
+    }
 
 
 def load_result(out: str | Path) -> Result:
-    """The explanations that `counterbold run` left in a folder, with their nulls and controls.
+    """Load the explanations of a study that the command line made, with its tests and controls.
 
-    Neither the data nor a user's model is loaded.
+    Neither the data nor a user's own model is loaded, so they need not be at hand.
+
+    Args:
+        out: The folder that was given to `counterbold run` as `--out`.
+
+    Returns:
+        A `Result`, for `summarize`, `evaluate`, `report` or `export`.
+
+    Example:
+        >>> result = cb.load_result("study/")  # doctest: +SKIP
+        >>> cb.summarize(result).regions.query("significant")  # doctest: +SKIP
     """
     out = Path(out)
-    if (out / folder.SETTINGS).exists() and not (out / INDEX).exists():
+    if (out / layout.SETTINGS).exists() and not (out / INDEX).exists():
         raise InputError(f"The study in {out} is not explained yet; run `counterbold explain`.")
     index = store.load(out / INDEX, "result").settings
     settings, facts = folder.read(out)
-    ours = models.is_builtin(settings)
-    classifier = models.load_builtin(facts["held_out"], out, Machine()) if ours else None
+    classifier = None
+    if models.is_builtin(settings):
+        classifier = models.load_builtin(facts["held_out"], out, Machine())
+    frozen_regions, frozen_frames = index["frozen"]
     files = [out / COUNTERFACTUALS / name for name in index["files"]]
     explanations = load_explanations(files)
     explainer = load_explainer(out / MODELS, classifier)
     request = EditRequest(
         targets={e.scan: settings.asked.get("target") for e in explanations},
-        frozen=(np.array(index["frozen"][0]), index["frozen"][1]),
+        frozen=(np.array(frozen_regions), frozen_frames),
         tolerance=settings.asked.get("tolerance"),
         fewest_regions=settings.asked.get("fewest_regions", False),
     )
@@ -103,7 +130,7 @@ def load_result(out: str | Path) -> Result:
     return result
 
 
-def _stored_trial(out: Path) -> ControlContext:
+def _stored_context(out: Path) -> ControlContext:
     result = load_result(out)
     if not any(name.startswith("null-") for name in result.checks.records):
         raise InputError(f"The study in {out} is not tested yet; run `counterbold explain`.")
@@ -113,16 +140,22 @@ def _stored_trial(out: Path) -> ControlContext:
 def content_of(
     out: Path, surfaces: Sequence[str] | None = None, trial: ControlContext | None = None
 ) -> Content:
-    trial, (settings, facts) = trial or _stored_trial(out), folder.read(out)
-    known = [path for path in settings.drawing.get("surfaces", ()) if Path(path).exists()]
-    content = Content.after(trial, surfaces or known or None)
+    """Gather what a study's report shows, from a check that has just run or else from its folder.
+
+    surfaces: meshes to draw on, in place of any that the study was given.
+    """
+    context = trial or _stored_context(out)
+    settings, facts = folder.read(out)
+    if not surfaces:
+        surfaces = [path for path in settings.drawing.get("surfaces", ()) if Path(path).exists()]
+    content = gather_content(context, brains_for(context.result, surfaces or None))
     return replace(content, study=facts, findings=stored_findings(out))
 
 
 def report(
     out: Path, surfaces: Sequence[str] | None = None, trial: ControlContext | None = None
 ) -> dict[str, Any]:
-    """Write the tables, the maps and the page of an explained study. Returns its cohort figures."""
+    """Write an explained study's tables, maps and page, and return the content of metrics.json."""
     content = content_of(out, surfaces, trial)
     regions = content.summary.regions
     metrics = {
@@ -134,11 +167,11 @@ def report(
         "method": content.result.explainer.describe(),
     }
     files = {
-        folder.SCANS: as_tsv(content.scans),
-        folder.METRICS: json.dumps(metrics, indent=1),
-        folder.REPORT: render(content),
+        layout.SCANS: as_tsv(content.scans),
+        layout.METRICS: json.dumps(metrics, indent=1),
+        layout.REPORT: render(content),
     }
-    with folder.locked(out):
+    with locked(out):
         update_files(out, files.items())
-        write_folder(content, out / folder.RESULTS, ("tables", "maps"))
+        write_folder(content, out / layout.RESULTS, ("tables", "maps"))
     return metrics

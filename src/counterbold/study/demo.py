@@ -17,19 +17,22 @@ from counterbold.store import write_atomically
 from counterbold.study import stages
 from counterbold.study.settings import Checks, Machine, Settings
 
-PEOPLE, REGIONS = 200, 40
+PEOPLE = 200
+REGIONS = 40
 
 
 def demo(out: Path, machine: Machine) -> dict[str, Any]:
+    """Run the demo in `out`, compare its findings with the truth, and return its metrics."""
     cohort, truth = simulate("connectivity", people=PEOPLE, regions=REGIONS, frames=96, planted=6)
-    data, rng = (out / "data").resolve(), np.random.default_rng(0)
+    data = (out / "data").resolve()
+    rng = np.random.default_rng(0)
     names = _write_atlas(data)
     for scan in cohort:
         series = pd.DataFrame(scan.array.astype(float).round(4), columns=names)
         _write_new(data / "timeseries" / f"{scan.name}.tsv", as_tsv(series).encode())
-    people = {"participant_id": cohort.participants, "group": cohort.labels}
-    people |= {"site": rng.choice(["A", "B"], PEOPLE).tolist()}
-    table = pd.DataFrame(people).assign(mean_fd=rng.gamma(4, 0.04, PEOPLE).round(3))
+    table = pd.DataFrame({"participant_id": cohort.participants, "group": cohort.labels})
+    table["site"] = rng.choice(["A", "B"], PEOPLE).tolist()
+    table["mean_fd"] = rng.gamma(4, 0.04, PEOPLE).round(3)
     _write_new(data / "participants.tsv", as_tsv(table).encode())
 
     source = {
@@ -40,26 +43,29 @@ def demo(out: Path, machine: Machine) -> dict[str, Any]:
     }
     planted = [names[i] for i in truth.regions]
     metrics = stages.run(Settings(source), out, machine, Checks("all"), planted=planted)
-    found = sorted(metrics["significant_regions"])
-    say(f"Planted:     {', '.join(sorted(planted))}\nSignificant: {', '.join(found)}")
+    significant = sorted(metrics["significant_regions"])
+    say(f"Planted:     {', '.join(sorted(planted))}\nSignificant: {', '.join(significant)}")
     return metrics
 
 
 def _write_atlas(folder: Path) -> list[str]:
-    """Made-up patches of fsaverage5's cortex. Returns their names."""
-    rows, each = [], REGIONS // 2
+    """Write an atlas of made-up patches of fsaverage5's cortex, and return their names."""
+    per_side = REGIONS // 2
+    rows = []
     for half, (side, mesh) in enumerate(zip("LR", flat_meshes(None), strict=True)):
-        flat, labels = mesh.points[mesh.used].astype(float), np.zeros(len(mesh.points), np.int32)
-        seeds = flat[np.linspace(0, len(flat) - 1, each).astype(int)]
-        labels[mesh.used] = half * each + 1 + kmeans2(flat, seeds, minit="matrix")[1]
+        first_label = half * per_side + 1
+        flat_points = mesh.points[mesh.used].astype(float)
+        seeds = flat_points[np.linspace(0, len(flat_points) - 1, per_side).astype(int)]
+        _, patches = kmeans2(flat_points, seeds, minit="matrix")
+        labels = np.zeros(len(mesh.points), np.int32)
+        labels[mesh.used] = first_label + patches
         image = gifti.GiftiImage(darrays=[gifti.GiftiDataArray(labels, "label", encoding="B64BIN")])
         _write_new(folder / f"atlas.{side}.label.gii", image.to_bytes())
         points = depth_points(half)[2]
-        for label in range(half * each + 1, (half + 1) * each + 1):
+        for label in range(first_label, first_label + per_side):
             network = f"Network {1 + (label - 1) * NETWORKS // REGIONS}"
-            rows.append(
-                (label, f"{side}{label:02}", network, *points[labels == label].mean(0).round())
-            )
+            centre = points[labels == label].mean(0).round()
+            rows.append((label, f"{side}{label:02}", network, *centre))
     table = pd.DataFrame(rows, columns=["index", "name", "network", "x", "y", "z"])
     _write_new(folder / "atlas.tsv", as_tsv(table).encode())
     return list(table.name)

@@ -1,4 +1,4 @@
-"""A study's cohort: read, and drawn as images where that is asked for or the models want them."""
+"""Reading a study's cohort, and flattening its maps into images where they are needed."""
 
 from typing import Any
 
@@ -11,23 +11,31 @@ IMAGE_CLASSIFIERS = ("cnn", "vgg16")
 
 
 def require_labels(source: dict[str, Any]) -> None:
+    """Refuse arguments of `load` that would give the scans no labels."""
     if not {"label", "events"} & source.keys():
         raise InputError("Give --label: a column of --participants, or a BIDS entity such as task.")
 
 
 def read_cohort(settings: Settings) -> Cohort:
-    """A user's own model gets images only when asked, since it may take the maps as they are."""
+    """Load the scans, as images if the user asks for that or a built-in model works on images.
+
+    A user's own model gets images only on request, since it may take the maps as they are.
+    """
     from counterbold.io.flatmaps.drawing import can_be_drawn, flatten
 
     cohort = load(**settings.source)
-    wanted = settings.classifier in IMAGE_CLASSIFIERS or (
-        settings.method == "cag" and settings.classifier in ("auto", "pattern")
-    )
-    only_shown = cohort.kind == "series" and set(settings.drawing) == {"surfaces"}
-    if (
-        not only_shown
-        and settings.drawing.get("onto") != "none"
-        and (settings.drawing or (wanted and can_be_drawn(cohort)))
-    ):
-        return flatten(cohort, **settings.drawing)
+    arguments = settings.drawing
+    if arguments.get("onto") == "none":
+        return cohort
+    kind = cohort.scan_kind
+    if set(arguments) == {"surfaces"} and (kind.has_time or kind.has_connections):
+        return cohort  # the meshes are only for the report's figures
+    if arguments or (_prefers_images(settings) and can_be_drawn(cohort)):
+        return flatten(cohort, **arguments)
     return cohort
+
+
+def _prefers_images(settings: Settings) -> bool:
+    if settings.classifier in IMAGE_CLASSIFIERS:
+        return True
+    return settings.method == "cag" and settings.classifier in ("auto", "pattern")

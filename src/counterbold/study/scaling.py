@@ -1,4 +1,6 @@
-"""Whether a user's model was trained on z-scored series, which nothing in its file need say."""
+"""Checking that a user's model was trained on z-scored series, which its file need not say."""
+
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,33 +13,47 @@ from counterbold.io.load import load
 from counterbold.runtime.progress import quietly
 from counterbold.study.settings import Settings
 
-TRIAL_SCANS = 4
-LEAST_T = 2.0  # standard errors, by which the files' own units must decide more scans rightly
+FIRST_SCANS = 4  # on which to see whether the scaling matters at all
+LEAST_T = 2.0  # standard errors, by which the files' own values must decide more scans rightly
 
 
 def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> None:
-    """Unless a scaling was asked for, refuse z-scores if the files' units fit clearly better."""
+    """Refuse to z-score by default if the model is clearly better on the files' own values."""
+    if "standardize" in settings.source or not cohort.scan_kind.has_time:
+        return
     scaled = cohort.subset(subsample([s for s in cohort if s.label in model.classes], SAMPLE))
-    if "standardize" in settings.source or cohort.kind != "series" or not scaled.classes[1:]:
+    if len(scaled.classes) < 2:
         return
     with quietly():
-        by_name = {scan.name: scan for scan in load(**settings.source, standardize=False)}
-    unscaled = cohort.subset(by_name.get(scan.name, scan) for scan in scaled)
+        unscaled_by_name = {scan.name: scan for scan in load(**settings.source, standardize=False)}
+    unscaled = cohort.subset(unscaled_by_name.get(scan.name, scan) for scan in scaled)
     try:
-        first, second = (model.scores(scans[:TRIAL_SCANS]) for scans in (scaled, unscaled))
-        if first.allclose(second, rtol=0.01, atol=1e-3):
+        if _scores_alike(model, scaled[:FIRST_SCANS], unscaled[:FIRST_SCANS]):
             return
-        decisions = [[*map(model.decision, model.scores(scans))] for scans in (scaled, unscaled)]
-    except ModelFailure:  # so it does not take the files' units
+        on_scaled = [model.decision(scores) for scores in model.scores(scaled)]
+        on_unscaled = [model.decision(scores) for scores in model.scores(unscaled)]
+    except ModelFailure:  # so it does not take the files' own values
         return
-    hits = np.array(decisions, object) == np.array(scaled.labels, object)
-    gains = np.bincount(
-        np.unique(scaled.independent_groups, return_inverse=True)[1], hits[1] * 1 - hits[0]
-    )
-    if gains.sum() > LEAST_T * np.sqrt(np.square(gains).sum()):
-        z_scored, as_stored = (balanced_accuracy(scaled.labels, decided) for decided in decisions)
+    labels = scaled.labels
+    gains = [
+        int(new == label) - int(old == label)
+        for label, old, new in zip(labels, on_scaled, on_unscaled, strict=True)
+    ]
+    if _is_clear_gain(gains, scaled.independent_groups):
         raise InputError(
-            f"The balanced accuracy of {settings.classifier} is {z_scored:.2f} on z-scored series "
-            f"and {as_stored:.2f} on the files' own values. Give --no-standardize if it was "
-            "trained on those, or else --standardize run."
+            f"The balanced accuracy of {settings.classifier} is "
+            f"{balanced_accuracy(labels, on_scaled):.2f} on z-scored series and "
+            f"{balanced_accuracy(labels, on_unscaled):.2f} on the files' own values. Give "
+            "--no-standardize if it was trained on those, or else --standardize run."
         )
+
+
+def _scores_alike(model: Model, first: Cohort, second: Cohort) -> bool:
+    return model.scores(first).allclose(model.scores(second), rtol=0.01, atol=1e-3)
+
+
+def _is_clear_gain(gains: Sequence[float], groups: Sequence[str]) -> bool:
+    """A paired test of the scans' gains, summed within each independent group."""
+    group_gains = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
+    standard_error = np.sqrt(np.square(group_gains).sum())  # if there were no true gain
+    return bool(group_gains.sum() > LEAST_T * standard_error)

@@ -1,4 +1,4 @@
-"""What a study was asked to do. Light to import, since the command line is built from it."""
+"""The options of a study. The command line is built from them, so they import nothing heavy."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,33 +6,43 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-JOBS = ".jobs"  # in a study's folder
+from counterbold.study.layout import JOBS
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What a study reads, trains and explains. They are stored in its folder."""
+
     source: dict[str, Any]  # the arguments of `load`
     classifier: str = "auto"  # a built-in's name, a file or module:factory
     method: str = "anchored"
-    test: float = 0.2
+    test: float = 0.2  # the share of the people to hold out
     folds: int | None = None
     split: str | None = None  # a column of the participants table
     drawing: dict[str, Any] = field(default_factory=dict)  # the arguments of `flatten`
-    model: dict[str, Any] = field(
-        default_factory=dict
-    )  # a user's: weights, classes, layout, window
+    model: dict[str, Any] = field(default_factory=dict)  # weights, classes, layout, window, output
     training: dict[str, Any] = field(default_factory=dict)  # preset, seed, minutes, max_steps
     options: dict[str, Any] = field(default_factory=dict)  # of the explainer
     asked: dict[str, Any] = field(default_factory=dict)  # the arguments of `explain`
 
     @property
     def has_model_per_fold(self) -> bool:
+        """Whether the user gave a pattern of files, with one model for each fold."""
         return "{fold}" in self.classifier + self.model.get("weights", "")
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether the model predicts a number. Only then does a target have a tolerance."""
+        return "tolerance" in self.asked
+
+    @property
+    def seed(self) -> int:
+        return self.training.get("seed", 0)
 
 
 @dataclass(frozen=True)
 class Checks:
-    """May be added to when a study continues. None keeps what was asked for last."""
+    """The controls and the permutation test to run. None keeps the study's last choice."""
 
     controls: str = "cheap"
     null: str | None = None
@@ -43,7 +53,7 @@ class Checks:
 
 @dataclass(frozen=True)
 class Machine:
-    """May differ when a study continues."""
+    """Where the models run. This may differ when a study continues."""
 
     device: str = "auto"
     precision: str = "auto"
@@ -51,14 +61,16 @@ class Machine:
 
 @dataclass(frozen=True)
 class Computing:
+    """The machine, and how the work is spread over jobs."""
+
     machine: Machine
     jobs: dict[str, Any]  # the arguments of `jobs`
 
     @contextmanager
     def at(self, out: Path) -> Iterator[Machine]:
-        """Hold the folder, and spread the work."""
+        """Lock the folder `out`, and spread the work inside this context over the jobs."""
         from counterbold.runtime.jobs import jobs
-        from counterbold.study.folder import locked
+        from counterbold.study.locking import locked
 
         with jobs(**self.jobs, folder=out / JOBS), locked(out):
             yield self.machine

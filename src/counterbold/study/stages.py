@@ -1,11 +1,13 @@
-"""Fit, explain and report. Each stage stores what it finishes, and skips what is stored."""
+"""The stages of a study. Each stores what it finishes, and skips what is already stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 from counterbold.classifiers.builtin.catalogue import require_classes
 from counterbold.classifiers.files.loading import is_factory
+from counterbold.classifiers.folds import Folds
+from counterbold.classifiers.model import Model
 from counterbold.controls.context import ControlContext
 from counterbold.data.cohort import Cohort
 from counterbold.differences.nuisances import Nuisances, as_adjust
@@ -20,9 +22,18 @@ from counterbold.runtime.progress import say
 from counterbold.study import folder, models
 from counterbold.study.analysing import run_analyses, stored_findings
 from counterbold.study.checking import check, report, require_checks
-from counterbold.study.facts import refresh, require_same_groups, table_facts
-from counterbold.study.folder import COUNTERFACTUALS, FIXED
-from counterbold.study.partition import partition
+from counterbold.study.facts import refresh_facts, require_same_groups, table_facts
+from counterbold.study.folder import FIXED_FACTS
+from counterbold.study.layout import COUNTERFACTUALS
+from counterbold.study.locking import locked
+from counterbold.study.partition import (
+    HeldOut,
+    held_out_scans,
+    partition,
+    scan_names,
+    training_scans,
+    without_scans,
+)
 from counterbold.study.reading import read_cohort, require_labels
 from counterbold.study.settings import Checks, Machine, Settings
 
@@ -35,14 +46,15 @@ def run(
     trust: bool = False,
     **facts: Any,
 ) -> dict[str, Any]:
+    """Fit, explain and report, and return the content of metrics.json."""
     require_checks(checks)
-    with folder.locked(out):
+    with locked(out):
         cohort, explainer = fit(settings, out, machine, trust, checks.adjust, **facts)
-        trial = _explain(out, cohort, explainer, checks)
+        context = _explain(out, cohort, explainer, checks)
         if settings.method == "cag" and cohort.classes and not stored_findings(out):
             with jobs(1):  # they edit a few maps at a time
                 run_analyses(out, cohort, explainer, machine)
-        return report(out, trial=trial)
+        return report(out, trial=context)
 
 
 def fit(
@@ -53,32 +65,32 @@ def fit(
     adjust: str | Iterable[str] | None = None,
     **facts: Any,
 ) -> tuple[Cohort, Explainer]:
-    """Check everything, also the `adjust` of the tests to come, then train the models."""
-    explainer, classifier = models.new_explainer(settings, machine), None
-    if models.is_builtin(settings):
-        _check_builtin(settings)
+    """Read the data and check every option, then train the models.
+
+    adjust: the nuisances of the later tests, so that a wrong name is refused before any training.
+    facts: anything more to store with the study, such as the demo's planted regions.
+    """
+    explainer = models.new_explainer(settings, machine)
+    is_builtin = models.is_builtin(settings)
+    if is_builtin:
+        _check_builtin_options(settings)
     with before_inventory():
         cohort = read_cohort(settings)
-    if models.is_builtin(settings):
+    if is_builtin:
         require_classes(cohort, _label_origin(settings), fewest=3)
-    groups = partition(cohort, settings, seen=set(explainer.start(cohort)[1]))
-    held_out = {fold: [scan.name for scan in scans] for fold, scans in groups.items()}
+    _, prior_people = explainer.start(cohort)
+    held_out = scan_names(partition(cohort, settings, set(prior_people)))
     say(as_text(inventory(cohort)))
-    if models.is_builtin(settings):
-        classes, origin = cohort.classes, f"{_label_origin(settings)}, without the held-out people,"
-        for names in held_out.values():
-            require_classes(models.without(cohort, names), origin)
-    else:
-        classifier = models.load_own(settings, cohort, held_out, trust)
-        models.try_own(settings, classifier, cohort, held_out)
-        explainer.check(cohort, classifier)
-        classes = classifier.classes
-    _check_asked(settings.asked, cohort, classes)
+
+    user_model = _check_classifier(settings, cohort, held_out, explainer, trust)
+    classes = cohort.classes if user_model is None else user_model.classes
+    _check_explain_args(settings.asked, cohort, classes)
     if adjust:
         Nuisances.of(cohort, as_adjust(adjust))
-    Brains.of(cohort.anatomy, (), settings.drawing.get("surfaces"))
-    is_held_out = models.is_builtin(settings) or settings.split
-    say(f"{'Holding out' if is_held_out else 'Choosing'} {sum(map(len, groups.values()))} scans.")
+    Brains.of(cohort.anatomy, (), settings.drawing.get("surfaces"))  # refuses bad meshes
+
+    verb = "Holding out" if is_builtin or settings.split else "Choosing"
+    say(f"{verb} {sum(map(len, held_out.values()))} scans.")
     facts |= {
         "digest": cohort.digest,
         "label": settings.source.get("label"),
@@ -86,69 +98,91 @@ def fit(
         "prior": explainer.prior_digest,
         **table_facts(settings, cohort, held_out),
     }
-    with folder.locked(out):
+    with locked(out):
         require_same_groups(out, cohort)
         folder.claim(out, settings, facts)
-        return cohort, models.fit_all(settings, cohort, held_out, classifier, out, machine)
+        return cohort, models.fit_all(settings, cohort, held_out, user_model, out, machine)
 
 
 def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> ControlContext:
     """Explain the held-out people of a fitted study, and test what changed."""
     require_checks(checks)
-    with folder.locked(out):
-        return _explain(out, *_reopen(out, machine, trust), checks)
+    with locked(out):
+        cohort, explainer = _reopen(out, machine, trust)
+        return _explain(out, cohort, explainer, checks)
 
 
 def analyse(
     out: Path, machine: Machine, trust: bool, only: list[str] | None, replicates: int
 ) -> dict[str, Any]:
     """Run the CAG paper's analyses on a fitted study, and report them."""
-    with folder.locked(out):
+    with locked(out):
         cohort, explainer = _reopen(out, machine, trust)
         run_analyses(out, cohort, explainer, machine, only, replicates)
         return report(out, trial=_explain(out, cohort, explainer, Checks()))
 
 
 def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer]:
+    """Read a fitted study's data and models again, and make sure that the data are the same."""
     settings, facts = folder.read(out)
     if is_factory(settings.classifier) and not trust:
         raise InputError(
             f"The study in {out} runs {settings.classifier}; if you trust it, add --trust."
         )
     cohort = read_cohort(settings)
-    named = set().union(*facts["held_out"].values())
-    folder.require_same(out, FIXED["digest"], facts["digest"], cohort.digest)
-    folder.require_same(out, FIXED["held_out"], named, named & {scan.name for scan in cohort})
-    refresh(out, cohort)
+    held_out = facts["held_out"]
+    names = set().union(*held_out.values())
+    folder.require_same(out, FIXED_FACTS["digest"], facts["digest"], cohort.digest)
+    folder.require_same(out, FIXED_FACTS["held_out"], names, names & {scan.name for scan in cohort})
+    refresh_facts(out, cohort)
     if models.is_builtin(settings):
-        classifier = models.load_builtin(facts["held_out"], out, machine)
+        classifier = models.load_builtin(held_out, out, machine)
     else:
-        classifier = models.load_own(settings, cohort, facts["held_out"], trust)
-    train = models.without(cohort, facts["held_out"].get("", []))
-    return cohort, models.load_fitted(out, classifier, train, machine)
+        classifier = models.load_user_model(settings, cohort, held_out, trust)
+    return cohort, models.load_fitted(out, classifier, training_scans(cohort, held_out), machine)
 
 
 def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) -> ControlContext:
     settings, facts = folder.read(out)
-    test = models.held(cohort, facts["held_out"])
+    test = held_out_scans(cohort, facts["held_out"])
     say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
     result = explainer.explain(test, **settings.asked, folder=out / COUNTERFACTUALS)
     return check(out, result, checks)
 
 
 def _label_origin(settings: Settings) -> str:
-    origin = next(filter(None, map(settings.source.get, ("events", "participants", "data"))))
-    return f"The label {settings.source.get('label', 'trial_type')!r} of {origin}"
+    """The subject of a message about the labels: their column and their file."""
+    source = settings.source
+    file = source.get("events") or source.get("participants") or source["data"]
+    return f"The label {source.get('label', 'trial_type')!r} of {file}"
 
 
-def _check_builtin(settings: Settings) -> None:
+def _check_builtin_options(settings: Settings) -> None:
     require_labels(settings.source)
-    own = [name for name in settings.model if (name, settings.classifier) != ("weights", "vgg16")]
-    for what in own + ["tolerance"] * ("tolerance" in settings.asked):
-        raise InputError(f"The option for {what} goes with a --classifier of your own.")
+    allowed = ["weights"] if settings.classifier == "vgg16" else []
+    misplaced = [name for name in settings.model if name not in allowed]
+    if settings.is_regression:
+        misplaced.append("tolerance")
+    if misplaced:
+        raise InputError(f"The option for {misplaced[0]} goes with a --classifier of your own.")
 
 
-def _check_asked(asked: dict[str, Any], cohort: Cohort, classes: list[str]) -> None:
-    frozen_in(cohort, *map(asked.get, ("freeze_regions", "freeze_frames", "only_network")))
+def _check_classifier(
+    settings: Settings, cohort: Cohort, held_out: HeldOut, explainer: Explainer, trust: bool
+) -> Model | Folds | None:
+    """Make sure that a built-in classifier can be trained, or try the user's and return it."""
+    if models.is_builtin(settings):
+        origin = f"{_label_origin(settings)}, without the held-out people,"
+        for names in held_out.values():
+            require_classes(without_scans(cohort, names), origin)
+        return None
+    user_model = models.load_user_model(settings, cohort, held_out, trust)
+    models.check_user_model(settings, user_model, cohort, held_out)
+    explainer.check(cohort, user_model)
+    return user_model
+
+
+def _check_explain_args(arguments: dict[str, Any], cohort: Cohort, classes: Sequence[str]) -> None:
+    frozen_in(cohort, *map(arguments.get, ("freeze_regions", "freeze_frames", "only_network")))
     if classes:
-        require_choice("target", asked.get("target", "all"), [*classes, "all"])
+        require_choice("target", arguments.get("target", "all"), [*classes, "all"])

@@ -11,7 +11,7 @@ from counterbold.errors import InputError, require_choice
 from counterbold.explain.strength import TUNING_SCANS
 from counterbold.methods import METHODS
 
-DRIVERS = ("strength", "retries", "tune", "scans")  # options of every method
+COMMON_OPTIONS = ("strength", "retries", "tune", "scans")  # of every method
 ABLATIONS = (
     "backbone=unet",
     "estimate=one_shot|noisy",
@@ -25,72 +25,79 @@ ABLATIONS = (
 
 @dataclass(frozen=True)
 class Entry:
-    name: str
+    """One row of a comparison: a method with its options."""
+
+    name: str  # in the tables
     method: str
     options: dict[str, Any]
     scans: int | None  # the most that it explains in a fold
 
     @classmethod
     def of(
-        cls, title: str, method: str, given: dict[str, str], shared: Mapping[str, Any]
+        cls, title: str, method: str, texts: dict[str, str], shared: Mapping[str, Any]
     ) -> "Entry":
+        """Make a row from its own options, as text, and those of `shared` that its method has."""
         require_choice("method", method, METHODS)
         options = {name: value for name, value in shared.items() if name in _option_names(method)}
-        options |= {name: value_of(text) for name, text in given.items()}
+        options |= {name: value_of(text) for name, text in texts.items()}
         if METHODS[method].tuned_in_comparisons and "strength" not in options:
             options.setdefault("tune", TUNING_SCANS)
         scans = options.pop("scans", None)
         if scans is not None and not (isinstance(scans, int) and scans > 0):
             raise InputError(f"scans must be 1 or more, not {scans!r}.")
-        shown = ",".join(f"{k}={text}" for k, text in given.items() if k not in ("scans", "tune"))
-        return cls(f"{title}:{shown}" if shown else title, method, options, scans)
+        suffix = ",".join(f"{k}={text}" for k, text in texts.items() if k not in ("scans", "tune"))
+        return cls(f"{title}:{suffix}" if suffix else title, method, options, scans)
 
 
-def entries(specs: str | Iterable[str], kind: str, shared: Mapping[str, Any]) -> list[Entry]:
-    """specs: "all", "ablations", or METHOD:NAME=VALUE,... where A|B gives a row for each value.
+def parse_entries(specs: str | Iterable[str], kind: str, shared: Mapping[str, Any]) -> list[Entry]:
+    """Turn the user's list of methods into rows. A later row replaces one of the same name.
 
-    shared: options for every method that has them. A later row replaces one of the same name.
+    specs: "all", "ablations", or METHOD:NAME=VALUE,... where A|B gives a row for each value.
+    kind: of the scans, which decides the methods that "all" stands for.
+    shared: options for every method that has them.
     """
     words = (specs if isinstance(specs, str) else " ".join(specs)).split()
-    found = {entry.name: entry for spec in words for entry in _rows(spec, kind, shared)}
-    if not found:
+    entries = {entry.name: entry for spec in words for entry in _expand(spec, kind, shared)}
+    if not entries:
         raise InputError("There is no method to compare.")
-    known = sorted({name for entry in found.values() for name in _option_names(entry.method)})
+    option_names = {name for entry in entries.values() for name in _option_names(entry.method)}
     for name in shared:
-        require_choice("option", name, known)
-    return list(found.values())
+        require_choice("option", name, sorted(option_names))
+    return list(entries.values())
 
 
-def _rows(spec: str, kind: str, shared: Mapping[str, Any]) -> Iterator[Entry]:
-    method, _, text = spec.partition(":")
-    for given in _sweep(text):
+def _expand(spec: str, kind: str, shared: Mapping[str, Any]) -> Iterator[Entry]:
+    method, _, options = spec.partition(":")
+    for texts in _sweep(options):
         if method == "all":
-            yield from (Entry.of(k, k, given, shared) for k in METHODS if kind in METHODS[k].kinds)
+            names = [name for name in METHODS if kind in METHODS[name].kinds]
+            yield from (Entry.of(name, name, texts, shared) for name in names)
         elif method == "ablations":  # with the Gaussian start, they would all be the same Gaussian
-            plain = {**shared, "gaussian_start": False}
-            for variant in (own for text in ("", *ABLATIONS) for own in _sweep(text)):
-                yield Entry.of("ablation", "dreamr", variant | given, plain)
+            without_start = {**shared, "gaussian_start": False}
+            for ablation in ("", *ABLATIONS):
+                for variant in _sweep(ablation):
+                    yield Entry.of("ablation", "dreamr", variant | texts, without_start)
         else:
-            yield Entry.of(method, method, given, shared)
+            yield Entry.of(method, method, texts, shared)
 
 
-def _sweep(text: str) -> list[dict[str, str]]:
+def _sweep(options: str) -> list[dict[str, str]]:
     """a=1|2,b=3 gives a=1,b=3 and a=2,b=3."""
-    items = [item.partition("=") for item in text.split(",") if item]
-    if not all(equals for _, equals, _ in items):
-        raise InputError(f"A method's options are NAME=VALUE, unlike {text!r}.")
-    choices = (
-        [(name.replace("-", "_"), v) for v in values.split("|")] for name, _, values in items
-    )
-    return [dict(chosen) for chosen in product(*choices)]
+    choices = []
+    for option in filter(None, options.split(",")):
+        name, equals, values = option.partition("=")
+        if not equals:
+            raise InputError(f"A method's options are NAME=VALUE, unlike {options!r}.")
+        choices.append([(name.replace("-", "_"), value) for value in values.split("|")])
+    return [dict(combination) for combination in product(*choices)]
 
 
 def _option_names(method: str) -> set[str]:
-    return {*DRIVERS, *(field.name for field in fields(METHODS[method].Settings))}
+    return {*COMMON_OPTIONS, *(field.name for field in fields(METHODS[method].Settings))}
 
 
 def value_of(text: str) -> Any:
-    """A number, true, false or null; else the text."""
+    """Read an option's text as a number, true, false or null, or else leave it as text."""
     for read in (json.loads, float):
         with suppress(ValueError):
             return read(text.lower())

@@ -1,17 +1,30 @@
 """A comparison as tables in Markdown, TSV and LaTeX, as figures, and as a page."""
 
+import math
 import re
 from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from jinja2 import PackageLoader
 from matplotlib.figure import Figure
 
+from counterbold.data.kinds import KINDS
 from counterbold.io.writing.export import as_tsv
-from counterbold.report.figures import INK, WIDTH, address, plain, reach, saved, short
+from counterbold.report.figures import (
+    BLUE,
+    WIDTH,
+    as_label,
+    colour_limit,
+    data_url,
+    despine,
+    figure_bytes,
+)
 from counterbold.report.page import templates
 from counterbold.study.compare.comparison import Comparison
 
+TABLES = ("table", "tests", "scans", "subsets", "attributions")
+MARKERS = "osD^v"  # the next one is used each time that the ten colours run out
 COLUMNS = {  # their headings and decimals
     "scans": ("Scans", 0),
     "flip_rate": ("Flipped", 2),
@@ -35,24 +48,31 @@ LATEX = {
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
     "±": r"$\pm$",
+    "|": r"\textbar{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "–": "--",
+    **{character: f"\\{character}" for character in "&%$#_{}"},
 }
-LATEX |= {"|": r"\textbar{}", "<": r"\textless{}", ">": r"\textgreater{}", "–": "--"}
-LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
 def printed(comparison: Comparison) -> pd.DataFrame:
-    """Text cells. A star marks a difference from the reference at Holm's p < 0.05."""
-    table, tests = comparison.table, comparison.tests
-    stars = set(tests[tests.p_holm < 0.05][["atlas", "method", "metric"]].itertuples(index=False))
+    """Format the main table as text: mean ± SD, starred if it differs from the reference.
+
+    A star needs Holm's p < 0.05.
+    """
+    table = comparison.table
+    significant = comparison.tests[comparison.tests.p_holm < 0.05]
+    starred = set(significant[["atlas", "method", "metric"]].itertuples(index=False))
 
     def cell(row: pd.Series, name: str, digits: int) -> str:
-        sd = row.get(f"{name}_sd", np.nan) if name != "ms_per_scan" else np.nan
         text = "–" if pd.isna(row[name]) else f"{row[name]:.{digits}f}"
-        return (
-            text
-            + f" ± {sd:.{digits}f}" * pd.notna(sd)
-            + "*" * ((row.atlas, row.method, name) in stars)
-        )
+        sd = row.get(f"{name}_sd")
+        if pd.notna(sd) and name != "ms_per_scan":
+            text += f" ± {sd:.{digits}f}"
+        if (row.atlas, row.method, name) in starred:
+            text += "*"
+        return text
 
     cells = {"Atlas": table.atlas} if table.atlas.nunique() > 1 else {}
     cells |= {"Method": table.method}
@@ -69,6 +89,7 @@ def _rows(cells: pd.DataFrame) -> list[list[str]]:
 
 
 def markdown(cells: pd.DataFrame) -> str:
+    """Write a table of text in Markdown, with its special characters escaped."""
     head, *body = (
         [re.sub(r"([\\|*`<>\[\]])", r"\\\1", cell) for cell in row] for row in _rows(cells)
     )
@@ -76,7 +97,7 @@ def markdown(cells: pd.DataFrame) -> str:
 
 
 def latex(cells: pd.DataFrame) -> str:
-    """It needs booktabs."""
+    """Write a table of text in LaTeX, escaped likewise. It needs the package booktabs."""
     head, *body = (
         " & ".join(cell.translate(str.maketrans(LATEX)) for cell in row) + r" \\"
         for row in _rows(cells)
@@ -85,86 +106,79 @@ def latex(cells: pd.DataFrame) -> str:
     return "\n".join([*lines, *("{}" + row for row in body), r"\bottomrule", r"\end{tabular}", ""])
 
 
-def transfer_figure(table: pd.DataFrame) -> Figure:
-    """Close and convincing is at the top left."""
+def _transfer_figure(table: pd.DataFrame) -> Figure:
+    """A panel for each atlas. The best methods, close and convincing, are at the top left."""
     atlases = list(table.groupby("atlas", sort=False))
     figure = Figure(figsize=(WIDTH, 4.6 * len(atlases)), layout="constrained")
-    for axes, (atlas, rows) in zip(
-        figure.subplots(len(atlases), squeeze=False)[:, 0], atlases, strict=True
-    ):
-        rows = rows.reindex(
-            columns=["method", "proximity", "transfer", "proximity_sd", "transfer_sd"]
-        )
-        rows = rows.dropna(subset=["proximity", "transfer"]).fillna(0)
+    panels = figure.subplots(len(atlases), squeeze=False)[:, 0]
+    columns = ["method", "proximity", "transfer", "proximity_sd", "transfer_sd"]
+    for axes, (atlas, rows) in zip(panels, atlases, strict=True):
+        rows = rows.reindex(columns=columns).dropna(subset=["proximity", "transfer"]).fillna(0)
         for i, row in enumerate(rows.itertuples()):
-            style = {
-                "fmt": "osD^v"[i // 10 % 5],
-                "elinewidth": 0.6,
-                "label": " " + short(row.method),
-            }
+            point = (row.proximity, row.transfer)
+            label = as_label(row.method)
             axes.errorbar(
-                row.proximity,
-                row.transfer,
-                row.transfer_sd,
-                min(row.proximity_sd, 0.9 * row.proximity),
-                **style,
+                *point,
+                yerr=row.transfer_sd,
+                xerr=min(row.proximity_sd, 0.9 * row.proximity),  # a log axis never reaches zero
+                fmt=MARKERS[i // 10 % len(MARKERS)],
+                elinewidth=0.6,
+                label=" " + label,
             )
             if len(row.method) <= 12:
-                axes.annotate(
-                    short(row.method),
-                    (row.proximity, row.transfer),
-                    (5, 5),
-                    textcoords="offset points",
-                    fontsize=8,
-                )
-        plain(axes).set(xlabel="Proximity", ylabel="Transfer", ylim=(-0.03, 1.08))
-        axes.set_title(short(atlas) if atlases[1:] else "")
+                axes.annotate(label, point, (5, 5), textcoords="offset points", fontsize=8)
+        despine(axes).set(xlabel="Proximity", ylabel="Transfer", ylim=(-0.03, 1.08))
+        if len(atlases) > 1:
+            axes.set_title(as_label(atlas))
         if len(rows):
             axes.set_xscale("log")
             axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
     return figure
 
 
-def maps_figure(example: dict[str, np.ndarray], series: bool) -> Figure:
+def _maps_figure(example: dict[str, np.ndarray], has_time: bool) -> Figure:
     """One scan, and each method's map of it on a scale of its own."""
     columns = min(6, len(example))
-    rows = -(-len(example) // columns)
+    rows = math.ceil(len(example) / columns)
     figure = Figure(figsize=(WIDTH, 1.9 * rows), layout="constrained")
-    for place, (name, values) in enumerate(example.items(), 1):
-        axes, end = figure.add_subplot(rows, columns, place), reach(values, 99.8)
+    for position, (name, values) in enumerate(example.items(), 1):
+        axes = figure.add_subplot(rows, columns, position)
+        limit = colour_limit(values, 99.8)
         if values.ndim == 1:
-            axes.plot(values, color=INK, linewidth=0.6)
+            axes.plot(values, color=BLUE, linewidth=0.6)
         else:
-            axes.imshow(
-                values.T if series else values, "RdBu_r", vmin=-end, vmax=end, aspect="auto"
-            )
-        axes.set_title(f"{short(name, 26)}\n±{end:.2g}", fontsize=8)
+            image = values.T if has_time else values
+            axes.imshow(image, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
+        axes.set_title(f"{as_label(name, 26)}\n±{limit:.2g}", fontsize=8)
         axes.set(xticks=[], yticks=[])
     return figure
 
 
 def comparison_files(comparison: Comparison) -> Iterator[tuple[str, str | bytes]]:
+    """Yield the name and the content of each file that a comparison writes for its reader."""
     cells = printed(comparison)
-    tables = {
-        name: getattr(comparison, name)
-        for name in ("table", "tests", "scans", "subsets", "attributions")
-    }
+    tables = {name: getattr(comparison, name) for name in TABLES}
     yield from ((f"{name}.tsv", as_tsv(table)) for name, table in tables.items() if len(table))
     yield "table.md", markdown(cells)
     yield "table.tex", latex(cells)
-    figures = {"transfer": transfer_figure(comparison.table)}
-    figures |= {"maps": maps_figure(comparison.example, comparison.facts["kind"] == "series")}
-    yield from ((f"{name}.svg", saved(figure, "svg")) for name, figure in figures.items())
-    pictures = {(name,): address(figure) for name, figure in figures.items()}
-    page = templates().get_template("comparison.html")
-    yield (
-        "report.html",
-        page.render(
-            cells=cells.replace("± ", "±\xa0", regex=True),  # an SD may go below its mean
-            units="people" if comparison.scans.participant.nunique() > 1 else "runs",
-            tables=tables,
-            pictures=pictures,
-            reference=comparison.reference,
-            facts=comparison.facts,
-        ),
+
+    has_time = KINDS[comparison.facts["kind"]].has_time
+    figures = {
+        "transfer": _transfer_figure(comparison.table),
+        "maps": _maps_figure(comparison.example, has_time),
+    }
+    yield from ((f"{name}.svg", figure_bytes(figure, "svg")) for name, figure in figures.items())
+
+    template = templates(PackageLoader("counterbold.study.compare", ".")).get_template(
+        "comparison.html"
     )
+    page = template.render(
+        cells=cells.replace("± ", "±\xa0", regex=True),  # a line may break before the ±, not after
+        units="people" if comparison.scans.participant.nunique() > 1 else "runs",
+        has_time=has_time,
+        tables=tables,
+        pictures={(name,): data_url(figure) for name, figure in figures.items()},
+        reference=comparison.reference,
+        facts=comparison.facts,
+    )
+    yield "report.html", page

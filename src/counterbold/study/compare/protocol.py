@@ -1,4 +1,4 @@
-"""The folds of a comparison: the DreaMR paper's, less the people who are set aside to judge."""
+"""The folds of a comparison: those of the DreaMR paper, with people set aside for the judge."""
 
 from collections.abc import Collection
 from dataclasses import replace
@@ -9,18 +9,24 @@ from counterbold.data.splits import fold_numbers
 from counterbold.errors import InputError
 
 PARTS = 10
-# Counted from a fold's test part. A small class fills neighbouring parts, so the judge's lie apart.
-TEST, VALIDATION, JUDGE, TRAINING = (0,), (1,), (3, 6, 8), (2, 4, 5, 7, 9)
+# Each role's parts, counted from a fold's test part. A small class fills only a few neighbouring
+# parts, so the judge's parts lie apart.
+TEST = (0,)
+VALIDATION = (1,)
+JUDGE = (3, 6, 8)
+TRAINING = (2, 4, 5, 7, 9)
 
 
 class Split(NamedTuple):
+    """The scans of one fold, by their role."""
+
     train: Cohort  # for the classifier and the methods, with the scans that they validate on
     test: Cohort
     independent: Cohort  # for the judge and the probe; no classifier or method sees them
 
 
 def protocol_folds(cohort: Cohort, folds: int, seed: int) -> list[Split]:
-    """The first of five folds. The people are dealt into ten parts, and fold k tests on part 2k."""
+    """Deal the people into ten parts, and return up to five folds. Fold k tests on part 2k."""
     groups = cohort.independent_groups
     if not 1 <= folds <= PARTS // 2 or len(set(groups)) < PARTS:
         raise InputError(

@@ -1,8 +1,7 @@
 """`compare`: run the protocol in a folder, and write its tables and its page."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, fields
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -20,11 +19,13 @@ from counterbold.runtime.jobs import current_jobs
 from counterbold.runtime.trainer import Training
 from counterbold.store import PRIVATE_FOLDER
 from counterbold.study.compare.comparison import Comparison
-from counterbold.study.compare.entries import entries
+from counterbold.study.compare.entries import Entry, parse_entries
 from counterbold.study.compare.method_runs import Fold
 from counterbold.study.compare.page import comparison_files
-from counterbold.study.compare.protocol import protocol_folds
-from counterbold.study.folder import WORK, locked
+from counterbold.study.compare.protocol import Split, protocol_folds
+from counterbold.study.compare.scoring import Scores
+from counterbold.study.layout import WORK
+from counterbold.study.locking import locked
 from counterbold.study.partition import require_unseen
 
 
@@ -40,73 +41,119 @@ def compare(
     fid: bool | str | Path = False,
     **options: Any,
 ) -> Comparison:
-    """Methods on the same folds, with an independent judge. Given again, it continues or adds.
+    """Compare counterfactual methods on the same folds, classifiers and scans.
 
-    cohort: labelled scans, or the same people's under several atlases, by name.
-    methods: "all", "ablations", or such as "dime:tau=30,scans=4 dreamr:fractions=1|2|8".
-    classifier: a built-in one; BolT for series and the CNN for maps by default.
-    planted: the names of the regions that carry a known effect, to score the maps against.
-    fid: whether to compute it, or the folder of Inception's weights.
-    options: those of `Training`, where `minutes` is per method and fold; and any of the methods'.
+    In each fold, one classifier is trained and every method explains it. A second model, the
+    judge, is fitted to people whom neither saw, and says whether the edits carry over to it.
+
+    Args:
+        cohort: Labelled scans, or a dictionary of the same people's cohorts by atlas name.
+        out: The folder for the tables, the page and the stored work. Given the same folder again,
+            the comparison continues, and runs only the methods and folds that it lacks.
+        methods: "all", "ablations" (of DreaMR), or methods with options, in a list or separated
+            by spaces: "dime:tau=30,scans=4 dreamr:fractions=1|2|8". A|B gives a row for each value.
+        classifier: A built-in classifier's name. The default is "bolt" for series, "cnn" for maps.
+        folds: How many of the five folds to run.
+        attributions: Attribution methods to time and score too, by name, or "all".
+        planted: The names of the regions that carry a known effect, to score every map against.
+        fid: True to compute the Fréchet Inception distance, or the folder of Inception's weights.
+        **options: The training options `seed`, `preset`, `max_steps`, `device`, `precision` and
+            `minutes` (for each method in each fold). Any other goes to every method that has it.
+
+    Returns:
+        A `Comparison`, with a row per method in `table`, and the paired tests in `tests`.
+
+    Example:
+        >>> cohort, _ = cb.simulate(people=30, regions=8, frames=32)
+        >>> options = {"classifier": "connectivity", "folds": 1}
+        >>> list(cb.compare(cohort, "compared", "attack swap", **options).table.method)
+        ['attack', 'swap']
     """
+    out = Path(out)
     cohorts = {cohort.anatomy.source or "–": cohort} if isinstance(cohort, Cohort) else dict(cohort)
-    shared = {f.name: options.pop(f.name) for f in fields(Training) if f.name in options}
-    require_types(Training, shared)
-    first, training, out = next(iter(cohorts.values())), Training(**shared), Path(out)
-    classifier = classifier or ("bolt" if first.kind == "series" else "cnn")
+    first = next(iter(cohorts.values()))
+    training_options = {f.name: options.pop(f.name) for f in fields(Training) if f.name in options}
+    require_types(Training, training_options)
+    training = Training(**training_options)
+    classifier = classifier or ("bolt" if first.scan_kind.has_time else "cnn")
     require_choice("classifier", classifier, CLASSIFIERS)
-    rows, maps, truth = (
-        entries(methods, first.kind, options),
-        _attributions(attributions, classifier),
-        list(planted),
-    )
-    for own in cohorts.values():
-        _check(own, first, truth)
-    splits = {name: protocol_folds(own, folds, training.seed) for name, own in cohorts.items()}
-    for name, row in product(cohorts, rows):
-        _, seen = Explainer(row.method, **asdict(training) | row.options).start(cohorts[name])
-        for split in splits[name]:
-            require_unseen(split.test, cohorts[name], set(seen))
-            require_unseen(split.independent, cohorts[name], set(seen))
-    if not (out / WORK).exists() and (other := next(out.glob("[!.]*"), None)):
-        raise InputError(f"{out} holds {other.name} and is no comparison; give another --out.")
-    if (asked := current_jobs()).devices * asked.nodes > 1:
-        raise InputError("A comparison times each method on one device; spread it with jobs alone.")
-    device = "cuda" if asked.gpu else Hardware.choose(training.device).device.type
-    scorer = Fid(inception(None if fid is True else fid)) if fid else None
+    entries = parse_entries(methods, first.kind, options)
+    attributions = _attribution_names(attributions, classifier)
+    planted = list(planted)
+    splits = {}
+    for atlas, scans in cohorts.items():
+        _check_cohort(scans, first, planted)
+        splits[atlas] = protocol_folds(scans, folds, training.seed)
+        _check_entries(entries, training, scans, splits[atlas])
+    _check_folder(out)
+    device = _device_type(training)
+    fid_metric = None
+    if fid:
+        fid_metric = Fid(inception(None if fid is True else fid))
 
-    preferred = [row.name for row in rows if row.name == "ablation"] + [
-        row.name for row in rows if row.method == "dreamr"
-    ]
-    comparison = Comparison([*preferred, rows[0].name][0])
+    scores = Scores()
     with locked(out):
         (out / WORK).mkdir(PRIVATE_FOLDER, exist_ok=True)  # it holds scans
-        for name in cohorts:
-            parts = [
-                Fold(k, split.train, split.test, classifier, training, out / WORK, device)
-                for k, split in enumerate(splits[name])
+        for atlas in cohorts:
+            atlas_folds = [
+                Fold(number, split.train, split.test, classifier, training, out / WORK, device)
+                for number, split in enumerate(splits[atlas])
             ]
-            independent = [split.independent for split in splits[name]]
-            comparison.add(name, parts, independent, rows, truth, scorer)
-            comparison.add_attributions(name, parts, maps, truth)
-        known = {
-            "kind": first.kind,
-            "folds": folds,
-            "classifier": classifier,
-            "fid_weights": INCEPTION if fid else None,
-        }
-        comparison.facts |= known | _facts(comparison, training, first)
+            independent = [split.independent for split in splits[atlas]]
+            scores.add_methods(atlas, atlas_folds, independent, entries, planted, fid_metric)
+            scores.add_attributions(atlas, atlas_folds, attributions, planted)
+        comparison = scores.to_comparison(_reference(entries))
+        comparison.facts.update(
+            kind=first.kind,
+            folds=folds,
+            classifier=classifier,
+            fid_weights=INCEPTION if fid else None,
+            **_facts(comparison, training, first),
+        )
         replace_export(out, comparison_files(comparison))
     return comparison
 
 
-def _attributions(given: Iterable[str], classifier: str) -> list[str]:
+def _reference(entries: Sequence[Entry]) -> str:
+    """The row to test the others against: the plain ablation, else DreaMR, else the first."""
+    if any(entry.name == "ablation" for entry in entries):
+        return "ablation"
+    return next((entry.name for entry in entries if entry.method == "dreamr"), entries[0].name)
+
+
+def _device_type(training: Training) -> str:
+    jobs = current_jobs()
+    if jobs.devices * jobs.nodes > 1:
+        raise InputError("A comparison times each method on one device; spread it with jobs alone.")
+    return "cuda" if jobs.gpu else Hardware.choose(training.device).device.type
+
+
+def _check_folder(out: Path) -> None:
+    visible_file = next(out.glob("[!.]*"), None)
+    if visible_file and not (out / WORK).exists():
+        raise InputError(
+            f"{out} holds {visible_file.name} and is no comparison; give another --out."
+        )
+
+
+def _check_entries(
+    entries: Sequence[Entry], training: Training, cohort: Cohort, splits: Sequence[Split]
+) -> None:
+    """Refuse bad options, and a saved prior that saw any test people or the judge's."""
+    for entry in entries:
+        _, prior_people = Explainer(entry.method, **asdict(training) | entry.options).start(cohort)
+        for split in splits:
+            require_unseen(split.test, cohort, set(prior_people))
+            require_unseen(split.independent, cohort, set(prior_people))
+
+
+def _attribution_names(choice: Iterable[str], classifier: str) -> list[str]:
     possible = [name for name in ATTRIBUTIONS if is_network(classifier) or name != "grad_cam"]
-    names = chosen_from(f"attribution for the {classifier} classifier:", given, ["all", *possible])
+    names = chosen_from(f"attribution for the {classifier} classifier:", choice, ["all", *possible])
     return list(possible if "all" in names else dict.fromkeys(names))
 
 
-def _check(cohort: Cohort, first: Cohort, planted: list[str]) -> None:
+def _check_cohort(cohort: Cohort, first: Cohort, planted: list[str]) -> None:
     require_classes(cohort, "The cohort", fewest=3)
     if differing := set(cohort.people) ^ set(first.people):
         raise InputError(

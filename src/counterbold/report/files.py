@@ -1,0 +1,103 @@
+"""The files of an export, with their names and contents."""
+
+import json
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from counterbold.io.writing.export import (
+    as_tsv,
+    bids_labels,
+    counterfactual_files,
+    dataset_description,
+)
+from counterbold.io.writing.rewriting import Files, replace_export
+from counterbold.report.content import Content
+from counterbold.report.figures import figure_bytes
+from counterbold.report.page import render
+from counterbold.report.record import methods_paragraph, provenance, references
+
+SUMMARY_TABLES = ("regions", "connections", "networks", "time", "ranking", "hubs")
+
+
+def write_folder(content: Content, folder: Path, parts: Collection[str]) -> list[Path]:
+    """Write these parts of an export, in place of any earlier one, and return the files' paths."""
+    return replace_export(folder, _files(content, parts), for_sharing=content.group_only)
+
+
+def _files(content: Content, parts: Collection[str]) -> Files:
+    directions = content.summary.changes.directions
+    file_labels = bids_labels(name for direction in directions for name in direction)
+    yield "dataset_description.json", dataset_description()
+    if "report" in parts:
+        yield from _report_files(content)
+    if "tables" in parts:
+        for name, table in _tables(content).items():
+            yield f"tables/{name}.tsv", as_tsv(table)
+    if "maps" in parts and content.result.anatomy.parts:
+        yield from _map_files(content, file_labels)
+    for file_format in ("svg", "pdf"):
+        if file_format in parts:
+            yield from _figure_files(content, file_labels, file_format)
+    if "counterfactuals" in parts and not content.group_only:
+        yield from counterfactual_files(content.result.in_source(), list(content.summary.names))
+
+
+def _report_files(content: Content) -> Files:
+    yield "report.html", render(content)
+    yield "methods.txt", "\n\n".join([methods_paragraph(content), *references(content)]) + "\n"
+    record = provenance(content) | content.result.explainer.describe()
+    yield "provenance.json", json.dumps(record, indent=1)
+
+
+def _figure_files(content: Content, file_labels: dict[str, str], file_format: str) -> Files:
+    for (subject, *classes), figure in content.figures.items():
+        entities = [
+            f"{key}-{file_labels[name]}" for key, name in zip(("from", "to"), classes, strict=False)
+        ]
+        stem = "_".join([*entities, subject])
+        yield f"figures/{stem}.{file_format}", figure_bytes(figure, file_format)
+
+
+def _tables(content: Content) -> dict[str, pd.DataFrame]:
+    tables = {name: getattr(content.summary, name) for name in SUMMARY_TABLES}
+    tables = {name: table for name, table in tables.items() if len(table)}
+    tables["controls"] = content.controls
+    tables |= {f"control-{name}": table for name, table in content.details.items()}
+    tables["dseg"] = _region_table(content)
+    if not content.group_only:
+        tables["scans"] = content.scans
+    return tables
+
+
+def _region_table(content: Content) -> pd.DataFrame:
+    names = content.summary.names
+    anatomy = content.result.anatomy
+    table = pd.DataFrame({"index": np.arange(1, len(names) + 1), "name": names})
+    if anatomy.networks:
+        table["index"] = np.where(anatomy.labels < 0, np.nan, anatomy.labels)
+        table["network"] = np.array(anatomy.networks)
+    if len(anatomy.coordinates):
+        table[["x", "y", "z"]] = anatomy.coordinates
+    return table
+
+
+def _map_files(content: Content, file_labels: dict[str, str]) -> Files:
+    """Each measure's effect, the same where it is significant, and the top connections' regions."""
+    from counterbold.io.writing.maps import map_files
+
+    summary = content.summary
+    maps = {}
+    for (source, target, measure), rows in summary.regions.groupby(["source", "target", "measure"]):
+        stem = f"from-{file_labels[source]}_to-{file_labels[target]}_meas-{measure}"
+        maps[f"{stem}_stat-effect"] = rows.effect
+        if rows.p_corrected.notna().any():
+            is_shown = rows.significant | rows.effect.isna()  # a missing region stays missing
+            maps[f"{stem}_stat-significant"] = rows.effect.where(is_shown, 0)
+    for source, rows in summary.hubs.groupby("source"):
+        maps[f"from-{file_labels[source]}_stat-hubs"] = rows.connections
+    for stem, values in maps.items():
+        for ending, data in map_files(content.result.anatomy, values.to_numpy(float), stem).items():
+            yield f"maps/{stem}_{ending}", data

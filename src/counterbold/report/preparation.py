@@ -1,0 +1,68 @@
+"""Running the tests and controls of a result, and gathering their outcome for a report."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from counterbold.controls.challenge import (
+    ControlOptions,
+    control_names,
+    run_controls,
+    verdict_table,
+    verdicts_of,
+)
+from counterbold.controls.context import ControlContext
+from counterbold.errors import InputError
+from counterbold.evaluation.analyses import Analyses
+from counterbold.evaluation.findings import Findings
+from counterbold.explain.result import Result
+from counterbold.io.parsing.sources import Source
+from counterbold.report.brains import Brains
+from counterbold.report.content import Content
+from counterbold.stats.nulls import summarize
+from counterbold.stats.summary import Summary
+
+
+def prepare_content(
+    result: Result,
+    summary: Summary | None,
+    controls: ControlOptions,
+    surfaces: Iterable[Source] | None,
+    analyses: Analyses | None = None,
+    with_tests: bool = True,
+) -> Content:
+    """Run the controls, the permutation tests and any analyses, and gather their outcome.
+
+    with_tests: False skips the permutations, for an export that shows no group result.
+    """
+    if summary and summary.made_from is not result.explanations:
+        raise InputError("This summary is of another result.")
+    context = ControlContext(result, summary or summarize(result), asked=control_names(controls))
+    brains = brains_for(result, surfaces)  # refuses bad surfaces before the long work
+    run_controls(context)
+    content = gather_content(context, brains, with_tests)
+    if analyses:
+        content = replace(content, findings=Findings().add(analyses))
+    return content
+
+
+def brains_for(result: Result, surfaces: Iterable[Source] | None) -> Brains:
+    """Set up the drawing of the result's regions. An empty result is refused."""
+    if not len(result):
+        raise InputError("The result has no explanations.")
+    return Brains.of(result.anatomy, result[0].in_source().missing.shape, surfaces)
+
+
+def gather_content(context: ControlContext, brains: Brains, with_tests: bool = True) -> Content:
+    """Gather what a report shows of a result whose controls have been run."""
+    if with_tests:
+        _ = context.summary.null  # a summary runs its permutations when first asked for them
+    verdicts = verdicts_of(context.result)
+    return Content(
+        result=context.result,
+        summary=context.summary,
+        scans=context.table,
+        site_guesses=context.people.by_site,
+        verdicts=verdicts,
+        controls=verdict_table(verdicts),
+        brains=brains,
+    )

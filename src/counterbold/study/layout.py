@@ -1,0 +1,39 @@
+"""The names of the files and folders inside a study's output folder."""
+
+SETTINGS = "settings.json"
+INDEX = "explained.json"  # lists the counterfactuals of the latest result
+
+# Stored work
+MODELS = "models"
+ANATOMY = "models/anatomy.json"
+CHECKPOINTS = "checkpoints"
+COUNTERFACTUALS = "counterfactuals"
+CHECKS = "checks"
+REPLICATES = "replicates"
+FINDINGS = "analyses/findings.json"
+
+# For the user to read
+REPORT = "report.html"
+SCANS = "scans.tsv"
+METRICS = "metrics.json"
+RESULTS = "results"
+ANALYSES = "analyses"
+
+# Hidden
+LOCK = ".lock"
+JOBS = ".jobs"
+WORK = ".work"  # a comparison's models and counterfactuals
+
+OUTPUTS = (
+    CHECKS,
+    RESULTS,
+    ANALYSES,
+    REPLICATES,
+    MODELS,
+    CHECKPOINTS,
+    COUNTERFACTUALS,
+    INDEX,
+    REPORT,
+    SCANS,
+    METRICS,
+)
