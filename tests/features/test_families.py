@@ -18,7 +18,7 @@ CASES = [
     (name, kind)
     for name, family in FAMILIES.items()
     for kind in KINDS
-    if family.applies_to(KINDS[kind]())
+    if family.applies_to(cohort_of(kind, 2, REGIONS).scan_kind)
 ]
 every_family = pytest.mark.parametrize(("name", "kind"), CASES)
 

@@ -91,4 +91,25 @@ def region_maps():
     return Example(cohort, drawn.planted, drawn.score)
 
 
-EXAMPLES = {"series": [series], "map": [region_maps, images]}
+@dataclass
+class MeanEdge:
+    """How far the planted regions' mean connection exceeds a threshold."""
+
+    regions: list[int]
+
+    def __call__(self, x):
+        block = x[:, self.regions][:, :, self.regions]
+        first, second = torch.triu_indices(len(self.regions), len(self.regions), 1)
+        return 16 * (block[:, first, second].mean(1) - 0.5)
+
+
+def matrices():
+    runs = series()
+    arrays = [np.corrcoef(scan.array.T) for scan in runs.cohort]
+    cohort = cb.Cohort.from_arrays(
+        arrays, runs.cohort.labels, runs.cohort.participants, kind="matrix"
+    )
+    return Example(cohort, runs.planted, MeanEdge(runs.planted.tolist()))
+
+
+EXAMPLES = {"series": [series], "map": [region_maps, images], "matrix": [matrices]}

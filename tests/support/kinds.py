@@ -1,6 +1,7 @@
 """A small random cohort of each kind of scan, for the contracts that run over `KINDS`."""
 
 import numpy as np
+import pandas as pd
 
 import counterbold as cb
 
@@ -9,6 +10,7 @@ FRAMES = 40
 FROM_SERIES = {
     "series": lambda x: x,
     "map": lambda x: x[-1],
+    "matrix": lambda x: pd.DataFrame(x).cov().to_numpy(),
 }
 
 

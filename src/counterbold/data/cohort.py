@@ -68,6 +68,7 @@ class Cohort(Sequence[Scan]):
         participants: Iterable[object] | None = None,
         *,
         kind: str = "series",
+        measure: str | None = None,
         regions: Iterable[object] | None = None,
         standardize: bool = True,
         info: Mapping[str, Iterable[object]] | None = None,
@@ -78,10 +79,13 @@ class Cohort(Sequence[Scan]):
         """Make a cohort from arrays in memory.
 
         Args:
-            arrays: Series of (frames, regions), or maps of (regions,) or (height, width).
+            arrays: Series of (frames, regions), or maps of (regions,) or (height, width). Or
+                matrices: (regions, regions), one triangle of that, or a vector of the lower one.
             labels: A class or a number for each scan, or one-hot rows.
             participants: Whose each scan is. Without them, only very like scans are one person's.
-            kind: "series" or "map".
+            kind: "series", "map" or "matrix".
+            measure: Of matrices: "correlation", "fisher_z", "partial", "covariance", "tangent",
+                "binary" or "weights". By default it is told from their values.
             regions: The regions' names. By default they are numbered from 1.
             standardize: Whether to z-score each region of a series. Maps keep their units.
             info: Columns such as "site" and "mean_fd", each with a value for every scan.
@@ -113,14 +117,21 @@ class Cohort(Sequence[Scan]):
         if (marks or tr is not None) and not 0 < (tr or 0) < 100:
             raise InputError(f"tr, which events need, is in seconds, and cannot be {tr}.")
         scans = []
-        scan_kind = KINDS[kind]()
-        for i, name in enumerate(unique_names(people)):
+        scan_names = unique_names(people)
+        region_names = None if regions is None else tuple(map(str, regions))
+        sources = [f"Scan {i} ({name})" for i, name in enumerate(scan_names)]
+        n_regions = None if region_names is None else len(region_names)
+        scan_kind, kind_notes = KINDS[kind].of_arrays(raw, sources, measure, n_regions)
+        for note in kind_notes:
+            say(note)
+        notes += kind_notes
+        for i, name in enumerate(scan_names):
             try:
-                if scan_kind.has_time:
-                    _refuse_matrix(raw[i])
+                if not scan_kind.has_bounds:
+                    _refuse_matrix(raw[i], scan_kind)
                 cleaned = scan_kind.clean(raw[i], standardize)
             except (ValueError, TypeError) as error:
-                raise InputError(f"Scan {i} ({name}): {error}.") from None
+                raise InputError(f"{sources[i]}: {error}.") from None
             scans.append(
                 Scan(
                     name,
@@ -134,7 +145,7 @@ class Cohort(Sequence[Scan]):
                 )
             )
         first = scans[0].missing
-        names = numbered(first.size) if regions is None else tuple(map(str, regions))
+        names = numbered(first.size) if region_names is None else region_names
         for i, scan in enumerate(scans):
             if scan.missing.shape != first.shape or scan.missing.size != len(names):
                 raise InputError(
@@ -170,6 +181,11 @@ class Cohort(Sequence[Scan]):
     def scan_kind(self) -> Kind:
         """The object behind the name `kind`, which knows how such scans are encoded."""
         return self.scans[0].kind if self.scans else KINDS[self.kind]()
+
+    @property
+    def measure(self) -> str | None:
+        """What the values of its matrices are, such as "correlation"; None for other kinds."""
+        return getattr(self.scan_kind, "measure", None)
 
     @property
     def labels(self) -> list[str | None]:
@@ -391,14 +407,16 @@ class Cohort(Sequence[Scan]):
                 raise InputError(f"Cannot split by {by!r}: {person} has several.")
 
 
-def _refuse_matrix(values: ArrayLike) -> None:
+def _refuse_matrix(values: ArrayLike, kind: Kind) -> None:
     shape = np.shape(values)
     if len(shape) != 2 or shape[0] != shape[1] or shape[0] < 3:
         return
     x = np.nan_to_num(np.asarray(values, dtype=float), posinf=0, neginf=0)
     is_triangle = not (np.tril(x, -1).any() and np.triu(x, 1).any())
     if np.ptp(x) and (is_triangle or np.allclose(x, x.T, atol=1e-4 * np.abs(x).max())):
-        raise InputError("it is a connectivity matrix, and not a time series (frames, regions)")
+        raise InputError(
+            f"it is a connectivity matrix, and not one of the {kind.noun}; give kind='matrix'"
+        )
 
 
 def numbered(count: int) -> tuple[str, ...]:

@@ -88,7 +88,7 @@ class Explanation:
     @property
     def difference(self) -> np.ndarray:
         """The counterfactual minus the original."""
-        return self.counterfactual - self.original
+        return self.kind.difference(self.counterfactual, self.original)
 
     @property
     def is_edited(self) -> bool:
@@ -142,29 +142,37 @@ class Explanation:
     def size(self) -> Size:
         """Of the change, in standard deviations of the original's region, or of the whole map."""
         on_disk = callable(vars(self)["original"])  # a map's `by_region` is as large as the map
-        return self._measure() if on_disk and not self.kind.has_time else self._size
+        is_map = self.kind.has_activation and not self.kind.has_time
+        return self._measure() if on_disk and is_map else self._size
 
     @cached_property
     def _size(self) -> Size:
         return self._measure()
 
     def _measure(self) -> Size:
-        is_there, original = ~self.missing.ravel(), self.original
-        change = torch.from_numpy(self.counterfactual - original).float()
-        if not self.kind.has_time:
-            change = change.view(1, -1) / float(original[~self.missing].std(dtype=float))
-        else:
+        kind = self.kind
+        is_there = kind.elements_of(~self.missing.ravel())
+        original = kind.encode(self.original[None])[0]
+        change = torch.from_numpy(kind.encode(self.counterfactual[None])[0] - original).float()
+        if kind.has_time:
             measured = torch.from_numpy(original[~self.censored]).float()
             std = (measured - measured.mean(0)).square_().mean(0).sqrt_()
             change /= std.where(torch.from_numpy(is_there), torch.inf)
-        squares, frames = change.square_(), max(1, int((~self.censored).sum()))
+        else:
+            change /= float(original[0, is_there].std(dtype=float)) or 1.0
+        squares = change.square_()
+        frames = max(1, int((~self.censored).sum()))
         entries = frames * int(is_there.sum())
-        by_region, by_frame = squares.sum(0).double().numpy(), squares.sum(1).double().numpy()
+        by_element, by_frame = squares.sum(0).double().numpy(), squares.sum(1).double().numpy()
+        counts = frames * kind.sum_by_region(is_there.astype(float))
+        by_region = kind.sum_by_region(by_element) / np.where(counts > 0, counts, np.nan)
         return Size(
-            proximity=100 * float(by_region.sum()) / entries,
+            proximity=100 * float(by_element.sum()) / entries,
             sparsity=100 * int((squares > 1).count_nonzero()) / entries,
-            by_region=np.where(is_there, np.sqrt(by_region / frames), np.nan),
-            by_frame=np.where(self.censored, np.nan, np.sqrt(by_frame / is_there.sum())),
+            by_region=np.sqrt(by_region),
+            by_frame=np.where(
+                self.censored, np.nan, np.sqrt(by_frame[: len(self.censored)] / is_there.sum())
+            ),
         )
 
     def region_change(self) -> np.ndarray:

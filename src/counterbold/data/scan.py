@@ -33,7 +33,7 @@ class Scan:
 
     @property
     def array(self) -> np.ndarray:
-        """float32, zero where not `valid`: (frames, regions), (regions,) or (height, width)."""
+        """What the model sees: float32, with zeros in the gaps. Its kind says what shape it has."""
         return self.source() if callable(self.source) else self.source
 
     @property
@@ -54,12 +54,12 @@ class Scan:
     @property
     def size(self) -> int:
         """Of `array`, without reading it."""
-        return self.missing.size * (self.frames or 1)
+        return self.kind.array_size(self.missing.size, self.frames)
 
     @property
     def cost(self) -> int:
         """Its share of a batch, in frames; scans of equal cost can be stacked."""
-        return self.frames or 16 + self.missing.size // 60
+        return self.frames or 16 + self.size // 60
 
     @property
     def valid(self) -> np.ndarray:

@@ -1,10 +1,12 @@
 """Simulated studies with a known answer."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 
 from counterbold.data.cohort import Cohort
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.series import clean_series
 from counterbold.data.scan import Scan
 from counterbold.data.task import Event, impulse_response
@@ -54,7 +56,7 @@ def simulate(
         planted: How many regions carry the effect. By default a tenth.
         size: The effect's standard deviation, relative to the noise's.
         noise: "bold" (Gaussian, with networks) or "states" (co-activation patterns).
-        base: Real series or maps to plant the effect in. Their people get new, random labels.
+        base: Real scans of any kind to plant the effect in. Their people get new, random labels.
         shape: The (height, width) of "blob" maps.
         seed: Of everything that is drawn.
 
@@ -75,8 +77,11 @@ def simulate(
         draw = _bold_noise if noise == "bold" else _state_noise
         ids = [f"sub-{i + 1:03}" for i in range(people)]
         base = Cohort.from_arrays(draw(rng, people, frames, regions), participants=ids)
-    if effect == "connectivity":
-        base.require_kind("series", "A planted connectivity")
+    kind = base.scan_kind
+    if effect == "connectivity" and not kind.has_connections:
+        raise InputError(f"Connectivity cannot be planted in {kind.noun}; plant 'activation'.")
+    if effect == "activation" and not kind.has_activation:
+        raise InputError(f"Activation cannot be planted in {kind.noun}; plant 'connectivity'.")
     count = max(2, len(base.regions) // 10) if planted is None else planted
     if not 1 <= count <= len(base.regions):
         raise InputError(f"Cannot plant an effect in {count} of {len(base.regions)} regions.")
@@ -84,7 +89,9 @@ def simulate(
     count = 0 if effect == "none" else min(count, len(measured))
     chosen = np.sort(rng.choice(measured, count, replace=False))
     labels = {person: CLASSES[i % 2] for i, person in enumerate(rng.permutation(base.people))}
-    if not base.scan_kind.has_time:
+    if isinstance(kind, Matrix):
+        return _planted_in_matrices(base, labels, chosen, size), Truth(effect, chosen)
+    if not kind.has_time:
         return _planted_in_maps(base, labels, chosen, size), Truth(effect, chosen)
     task = _task(max(scan.frames for scan in base)) if effect == "activation" else None
     return _planted_in_series(base, labels, chosen, size, task, rng), Truth(effect, chosen, task)
@@ -102,6 +109,30 @@ def _planted_in_maps(
         return replace(scan, source=x * scan.valid, label=label, drawn_from=None)
 
     return replace(base.subset(map(plant, base)), projection=None)
+
+
+def _planted_in_matrices(
+    base: Cohort, labels: dict[str, str], chosen: np.ndarray, size: float
+) -> Cohort:
+    """Raise the cases' connections among the chosen regions, by `size` times their spread."""
+    import torch
+
+    kind = cast(Matrix, base.scan_kind)
+    is_raised = kind.elements_of(np.isin(np.arange(kind.regions), chosen))
+    is_raised[kind.n_edges :] = False
+    rise = np.zeros(len(is_raised), np.float32)
+    rise[is_raised] = size * np.std([scan.encoded[0, is_raised] for scan in base], 0)
+
+    def plant(scan: Scan) -> Scan:
+        label = labels[scan.participant]
+        if label != "case":
+            return replace(scan, label=label)
+        x, valid = (torch.tensor(array)[None] for array in (scan.array, scan.valid))
+        z = kind.encode(x)
+        raised = kind.constraint(z, kind.encode(valid), False).project(z + torch.tensor(rise))
+        return replace(scan, source=kind.decode(raised, x)[0].numpy(), label=label)
+
+    return base.subset(map(plant, base))
 
 
 def _planted_in_series(

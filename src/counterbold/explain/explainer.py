@@ -20,7 +20,13 @@ from counterbold.explain.configuration import FILE
 from counterbold.explain.fitting import fit_folds
 from counterbold.explain.result import EditRequest, Result
 from counterbold.explain.state import ExplainerState
-from counterbold.explain.targets import Chosen, frozen_in, one_target_each, require_targets
+from counterbold.explain.targets import (
+    Chosen,
+    changes_as_targets,
+    frozen_in,
+    one_target_each,
+    require_targets,
+)
 from counterbold.explain.training_test import SavedTest
 from counterbold.methods import METHODS
 
@@ -70,6 +76,7 @@ class Explainer(ExplainerState):
         only_network: str | Iterable[str] | None = None,
         fewest_regions: bool = False,
         *,
+        change: object = None,
         tolerance: float | None = None,
         folder: str | Path | None = None,
     ) -> Result:
@@ -83,7 +90,10 @@ class Explainer(ExplainerState):
             freeze_frames: Frames to keep: positions from 0, a slice or a mask.
             only_network: One or more of the atlas's networks. All other regions are frozen.
             fewest_regions: Search for the fewest regions whose edit still changes the decision.
-            tolerance: How near to its target a regressor's prediction must come.
+            change: For a regressor, in place of `target`: how much more than it predicts now, or
+                less if negative. One number, or one for each scan.
+            tolerance: How near to its target a regressor's prediction must come. With `change`,
+                a tenth of that by default.
             folder: Where each explanation is stored as it finishes, and found again.
 
         Returns:
@@ -98,7 +108,10 @@ class Explainer(ExplainerState):
         if not isinstance(cohort, Cohort):
             raise InputError("explain takes a cohort; for one scan, give cohort[i : i + 1].")
         frozen = frozen_in(cohort, freeze_regions, freeze_frames, only_network)
-        targets = one_target_each(cohort, target)
+        if change is None:
+            targets = one_target_each(cohort, target)
+        else:
+            targets, tolerance = changes_as_targets(cohort, change, target, tolerance)
         by_name = {scan.name: goal for scan, goal in zip(cohort, targets, strict=True)}
         request = EditRequest(by_name, frozen, tolerance, fewest_regions)
         return self._answer(cohort, targets, request, folder)

@@ -1,13 +1,14 @@
 """A method fitted for one model, and what is remembered of that."""
 
 import copy
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from counterbold import store
 from counterbold.classifiers.masker import Masking
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.kinds import Kind, kind_from_settings
 from counterbold.errors import InputError, format_names, format_shape
 from counterbold.explain.signature import Signature
 from counterbold.methods import Method
@@ -29,11 +30,20 @@ class FitInfo:
     model_people: list[str] | None  # whom the model was trained on, if known
     accuracy: float | None  # the model's, on the scans that the method was fitted to
     digest: str = ""  # of those scans
+    kind_fields: dict[str, Any] = field(default_factory=dict)  # such as the measure of matrices
+
+    @property
+    def scan_kind(self) -> Kind:
+        return kind_from_settings({"name": self.kind} | self.kind_fields)
 
     def require_same_units(self, cohort: Cohort, owner: str) -> None:
         """Refuse scans of another kind, shape or scaling. owner: what to call it in the error."""
         cohort.require_kind(self.kind, f"The {owner}")
         cohort.require_regions(self.regions, owner)
+        if cohort and cohort.scan_kind != self.scan_kind:
+            raise InputError(
+                f"The {owner} was fitted to {self.scan_kind}; these are {cohort.scan_kind}."
+            )
         if cohort and list(cohort[0].missing.shape) != self.shape:
             shape = format_shape(cohort[0].missing.shape)
             raise InputError(
@@ -64,7 +74,9 @@ class FittedMethod:
         model.resume(self.fitted.classes, self.fitted.regions, self.masking)
         has_same_scans = self.cohort and self.cohort.digest == self.fitted.digest
         scans = self.cohort if has_same_scans else None
-        self.present = self.signature.taken_of(model.frozen(self.masking), scans)
+        self.present = self.signature.taken_of(
+            model.frozen(self.masking), self.fitted.scan_kind, scans
+        )
         if self.version == 1 and self.signature.is_migrated_by(self.present, len(model.classes)):
             self.signature = self.present
         is_another_model = self.serves_another or model.classes != self.fitted.classes

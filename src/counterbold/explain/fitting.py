@@ -115,6 +115,7 @@ class FitTask:
             model_people=None if model.people is None else list(model.people),
             accuracy=accuracy,
             digest=cohort.digest,
+            kind_fields=asdict(cohort.scan_kind),
         )
         seconds = time.perf_counter() - started
         return FittedMethod(method, fitted, self.signature, self.signature, cohort, seconds)

@@ -7,6 +7,7 @@ import torch
 
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.kinds import Kind
 from counterbold.data.splits import subsample
 from counterbold.runtime.seeds import generator
 
@@ -30,19 +31,20 @@ class Signature:
     @classmethod
     def of(cls, model: Model, cohort: Cohort) -> "Signature":
         """Take a model's signature, with noise shaped and scaled like the shortest scan."""
-        x = min(cohort, key=lambda scan: scan.frames).array
-        blank = cls(list(x.shape), float(x.mean()), float(x.std()), [], [])
-        return blank.taken_of(model, cohort)
+        scan = min(cohort, key=lambda scan: scan.frames)
+        z = scan.encoded
+        blank = cls(list(scan.array.shape), float(z.mean()), float(z.std()), [], [])
+        return blank.taken_of(model, scan.kind, cohort)
 
-    def taken_of(self, model: Model, cohort: Cohort | None = None) -> "Signature":
+    def taken_of(self, model: Model, kind: Kind, cohort: Cohort | None = None) -> "Signature":
         """Ask a model the same questions. If it gives the same answers, return this signature."""
-        noise = torch.randn(4, *self.shape, generator=generator("signature"))
-        noise[2:] = 0.8 * noise[2:] + 0.6 * noise[2:, ..., :1]  # two with correlated regions
-        taken = replace(self, logits=_answers(model, self.mean + self.spread * noise))
+        noise = kind.noise(self.shape, self.mean, self.spread, generator("signature"))
+        taken = replace(self, logits=_answers(model, noise))
         if cohort:
             chosen = subsample(cohort, BLENDS)
             x = torch.tensor(np.stack([scan.array[: self.shape[0]] for scan in chosen]))
-            blends = x.lerp(x.roll(len(x) // 2, 0), 0.45).split(4)
+            z = kind.encode(x)
+            blends = kind.decode(z.lerp(z.roll(len(z) // 2, 0), 0.45), x).split(4)
             taken.on_blends = [logit for batch in blends for logit in _answers(model, batch)]
         return self if self.is_like(taken) else taken
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -18,6 +19,34 @@ from counterbold.explain.attempts import EditTask, Goal
 
 Chosen = Iterable[int | str] | slice | None
 Frozen = tuple[np.ndarray, list[int]]  # a mask of regions, and frames
+
+
+@dataclass(frozen=True)
+class Change:
+    """A regressor's target, counted from whatever it predicts for the scan."""
+
+    amount: float
+
+
+def changes_as_targets(
+    cohort: Cohort, change: Any, target: object, tolerance: float | None
+) -> tuple[list[object], float]:
+    """Check `change`, and give each scan's target and the tolerance: a tenth of it by default."""
+    if target is not None:
+        raise InputError("Give a target or a change, and not both.")
+    amounts: list[Any] = one_target_each(cohort, change)
+    amounts = [amount.item() if hasattr(amount, "item") else amount for amount in amounts]
+    for amount in amounts:
+        if not (isinstance(amount, Real) and math.isfinite(amount) and amount):
+            raise InputError(f"A change is a number other than 0, unlike {amount!r}.")
+    smallest = min(map(abs, amounts), default=math.inf)
+    if tolerance is not None and tolerance >= smallest:
+        raise InputError(
+            f"A change of {smallest:g} lies within the tolerance of {tolerance:g}, so nothing "
+            "would be edited. Give a smaller tolerance."
+        )
+    targets: list[object] = [Change(float(amount)) for amount in amounts]
+    return targets, smallest / 10 if tolerance is None else tolerance
 
 
 def one_target_each(cohort: Cohort, target: Any) -> list[object]:
@@ -73,12 +102,16 @@ def require_targets(targets: Iterable[object], tolerance: float | None, model: M
 
 
 def _goals(target: Any, tolerance: float | None, logits: Tensor, model: Model) -> list[Goal]:
+    if isinstance(target, Change):
+        if isinstance(model, Classifier):
+            raise InputError("A change is for regressors; this model is a classifier.")
+        target = float(logits[0].nan_to_num(0, 0, 0)) + target.amount
     if not isinstance(model, Classifier):
         target = target.item() if hasattr(target, "item") else target
         if not (isinstance(target, Real) and math.isfinite(target) and (tolerance or 0) > 0):
             raise InputError(
-                "A regressor needs a number as its target and a tolerance above 0, not "
-                f"{target!r} and {tolerance}."
+                "A regressor needs a change, or a number as its target and a tolerance above 0, "
+                f"not {target!r} and {tolerance}."
             )
         return [(float(target), float(tolerance or 0))]
     if tolerance is not None:

@@ -6,6 +6,7 @@ from counterbold.features.family import Family
 from counterbold.features.networks import Networks
 from counterbold.features.spectrum import Spectrum
 from counterbold.features.time_course import Pattern, Response
+from counterbold.features.variance import Variance
 
 # A family comes after the one that it condenses.
 FAMILIES: dict[str, type[Family]] = {
@@ -15,4 +16,5 @@ FAMILIES: dict[str, type[Family]] = {
     "response": Response,
     "activation": Activation,
     "networks": Networks,
+    "variance": Variance,
 }

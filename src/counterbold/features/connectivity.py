@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from counterbold.data.kinds import Kind
+from counterbold.data.kinds.matrices.kind import Matrix
+from counterbold.data.kinds.matrices.measures import MEASURES, Measure
 from counterbold.data.scan import Scan
 from counterbold.features.family import PairFamily, pairs
 from counterbold.runtime.products import gram
@@ -16,7 +18,7 @@ _CORRELATIONS: WeakKeyDictionary[Scan, Tensor] = WeakKeyDictionary()
 
 
 class Connections(PairFamily):
-    """Pearson's r for models, and its Fisher z for statistics."""
+    """A series' correlations, or a matrix's edges. The statistics take correlations as Fisher z."""
 
     name = "connections"
 
@@ -25,10 +27,23 @@ class Connections(PairFamily):
         return kind.has_connections
 
     def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
+        if isinstance(self.axes.kind, Matrix):
+            return z[:, 0, : self.axes.kind.n_edges]
         return edges(connectivity(z, weights))
 
+    @property
+    def unit(self) -> str:
+        """What `measure` gives, for labels."""
+        return self._measure.unit
+
+    @property
+    def _measure(self) -> Measure:
+        kind = self.axes.kind
+        return MEASURES[kind.measure if isinstance(kind, Matrix) else "correlation"]
+
     def measure(self, scan: Scan) -> np.ndarray:
-        z = fisher_z(correlations(scan)).numpy()
+        values = correlations(scan)
+        z = (fisher_z(values) if self._measure.is_correlation else values).numpy()
         return np.where(measured_edges(scan), z, np.nan) if scan.missing.any() else z
 
     def tables(self, uses_time: bool) -> list[str]:
@@ -54,11 +69,13 @@ def connectivity(x: Tensor, weights: Tensor | None = None) -> Tensor:
 
 
 def correlations(scan: Scan) -> Tensor:
-    """Give a scan's (edges,) over its measured frames, and 0 for a missing region.
+    """Give a series' correlations over its measured frames, or a matrix's edges; 0 if missing.
 
     Do not change them in place: they are remembered while the scan lives, if it is in memory and
     not much smaller than they are.
     """
+    if isinstance(scan.kind, Matrix):
+        return torch.from_numpy(scan.encoded[0, : scan.kind.n_edges])
     if scan in _CORRELATIONS:
         return _CORRELATIONS[scan]
     x = scan.array[~scan.censored] if scan.censored.any() else scan.array

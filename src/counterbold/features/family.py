@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from counterbold.data.kinds import Kind
+from counterbold.data.kinds.matrices.forms import edge_regions as pairs
 from counterbold.data.scan import Scan
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.pooling import mean_of_known, membership, pooled
@@ -111,13 +112,6 @@ class PairFamily(Family):
     def _membership(self) -> Any:
         first, second = pairs(self.axes.regions)
         return membership(first, self.axes.regions) + membership(second, self.axes.regions)
-
-
-@lru_cache(maxsize=8)
-def pairs(regions: int) -> tuple[np.ndarray, np.ndarray]:
-    """List the two regions of each pair, row by row above the diagonal."""
-    first, second = np.triu_indices(regions, 1)
-    return first, second
 
 
 def have_frame_times(scans: Sequence[Scan]) -> bool:

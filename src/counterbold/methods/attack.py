@@ -30,7 +30,7 @@ class Attack(Method):
 
     Settings = PlainSettings
     description = "a plain gradient attack, the least change that crosses the decision boundary"
-    kinds = ("series", "map")
+    kinds = ("series", "map", "matrix")
     takes_regressors = True
     needs_gradients = True
 

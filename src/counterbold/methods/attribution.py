@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, require_choice
 from counterbold.runtime.progress import progress
@@ -35,8 +36,21 @@ class _Case:
 
     @property
     def x(self) -> Tensor:
-        """The scan's array, as a batch of one."""
-        return torch.tensor(self.scan.array)[None]
+        """The scan's array as a batch of one, with zeros for a matrix's infinite diagonal."""
+        return torch.tensor(self.scan.array)[None].nan_to_num_(0, 0, 0)
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Call the model, with any such diagonal put back."""
+        array = torch.tensor(self.scan.array)
+        return self.model.forward(x.where(array.isfinite(), array))
+
+    @torch.no_grad()
+    def logits(self, x: Tensor) -> Tensor:
+        return self.forward(x)
+
+    def among(self, regions: Tensor) -> Tensor:
+        """Mark the entries of a matrix that join the regions of a mask, as zeros and ones."""
+        return torch.tensor(self.scan.kind.entries(regions.numpy(), self.scan.censored)).float()
 
     @property
     def batch_size(self) -> int:
@@ -47,14 +61,14 @@ def _gradient(case: _Case) -> Tensor:
     """Compute ∇ₓ f_y, with its sign."""
     from captum.attr import Saliency
 
-    return Saliency(case.model.forward).attribute(case.x.requires_grad_(), case.output, abs=False)
+    return Saliency(case.forward).attribute(case.x.requires_grad_(), case.output, abs=False)
 
 
 def _integrated_gradients(case: _Case, steps: int = 50) -> Tensor:
     """Integrate ∇ₓ f_y along the straight line from the baseline to the scan."""
     from captum.attr import IntegratedGradients
 
-    return IntegratedGradients(case.model.forward).attribute(
+    return IntegratedGradients(case.forward).attribute(
         case.x, case.baseline, case.output, n_steps=steps, internal_batch_size=case.batch_size
     )
 
@@ -63,6 +77,8 @@ def _occlusion(case: _Case, frames: int | None = 16, pixels: int = 4) -> Tensor:
     """Measure the fall in f_y as each patch goes to the baseline. Patches overlap by half."""
     from captum.attr import Occlusion
 
+    if isinstance(case.scan.kind, Matrix):
+        return _occlusion_of_regions(case)
     shape = case.scan.array.shape
     if case.scan.kind.has_time:
         full_patch = [frames or shape[0], 1]
@@ -72,9 +88,23 @@ def _occlusion(case: _Case, frames: int | None = 16, pixels: int = 4) -> Tensor:
         full_patch = [1]
     patch = tuple(map(min, full_patch, shape))
     strides = tuple(max(1, side // 2) for side in patch)
-    return Occlusion(case.model.logits).attribute(
+    return Occlusion(case.logits).attribute(
         case.x, patch, strides, case.baseline, case.output, perturbations_per_eval=case.batch_size
     )
+
+
+def _occlusion_of_regions(case: _Case) -> Tensor:
+    """Take away each region's connections, which leaves a valid matrix, as one edge may not.
+
+    A connection gets the mean fall in f_y of its two regions.
+    """
+    x, total = case.x, torch.zeros_like(case.x)
+    before = case.logits(x)[0, case.output]
+    for left_out in torch.eye(len(case.scan.missing), dtype=torch.bool).split(case.batch_size):
+        m = torch.stack([case.among(~region) for region in left_out])
+        falls = before - case.logits(case.baseline.lerp(x, m))[:, case.output]
+        total += torch.tensordot(falls, 1 - m, 1)
+    return total / 2
 
 
 def _grad_cam(case: _Case, layer: str | None = None) -> Tensor:
@@ -91,7 +121,7 @@ def _grad_cam(case: _Case, layer: str | None = None) -> Tensor:
     if isinstance(module, torch.nn.LayerNorm | torch.nn.Linear):
         cam = _token_cam(case, module, x)
     else:
-        captum_cam = LayerGradCam(case.model.forward, module)
+        captum_cam = LayerGradCam(case.forward, module)
         cam = captum_cam.attribute(x, case.output, relu_attributions=True)
     if cam.ndim == 4:  # (1, 1, height, width)
         if case.scan.kind.has_time and case.model.inputs.layout == "regions,frames":
@@ -105,8 +135,8 @@ def _token_cam(case: _Case, module: torch.nn.Module, x: Tensor) -> Tensor:
     """Compute Grad-CAM at a layer that has its channels last. Captum's expects them first."""
     from captum.attr import LayerActivation, LayerGradientXActivation
 
-    activations = LayerActivation(case.model.forward, module).attribute(x)
-    gradients = LayerGradientXActivation(case.model.forward, module, multiply_by_inputs=False)
+    activations = LayerActivation(case.forward, module).attribute(x)
+    gradients = LayerGradientXActivation(case.forward, module, multiply_by_inputs=False)
     if activations.ndim != 3:
         raise InputError("Grad-CAM needs a layer that keeps an axis of time or space.")
     frames = slice(case.scan.frames or None)  # any further tokens are not frames
@@ -138,7 +168,7 @@ def _rise(case: _Case, masks: int = 4000, keep: float = 0.5, cell: int = 16) -> 
     for done in range(0, masks, case.batch_size):
         count = min(case.batch_size, masks - done)
         m = torch.stack([_random_mask(case, keep, cell) for _ in range(count)])
-        outputs = case.model.logits(case.baseline.lerp(x, m))
+        outputs = case.logits(case.baseline.lerp(x, m))
         if case.model.classes:
             outputs = outputs.softmax(1)
         total += torch.tensordot(outputs[:, case.output], m, 1)
@@ -147,6 +177,8 @@ def _rise(case: _Case, masks: int = 4000, keep: float = 0.5, cell: int = 16) -> 
 
 def _random_mask(case: _Case, keep: float, cell: int) -> Tensor:
     """Draw a coarse grid of zeros and ones, enlarge it smoothly, and shift it at random."""
+    if isinstance(case.scan.kind, Matrix):  # an edge needs both of its regions
+        return case.among(torch.rand(len(case.scan.missing), generator=case.noise) < keep**0.5)
     shape = case.scan.array.shape
     if len(shape) == 1:
         return (torch.rand(shape, generator=case.noise) < keep).float()
@@ -195,13 +227,13 @@ def region_sizes(maps: Sequence[np.ndarray], cohort: Cohort, centred: bool = Fal
 
     centred: first subtract each map's median, as RISE's maps need.
     """
-    regions = len(cohort.regions)
+    regions, kind = len(cohort.regions), cohort.scan_kind
     total, count = np.zeros(regions), np.zeros(regions)
     for values, scan in zip(maps, cohort, strict=True):
         if centred:
             values = values - np.median(values[scan.valid])
-        values = np.where(scan.valid, values, 0)
-        total += np.sqrt(np.square(values).reshape(-1, regions).mean(0))
+        squares = np.square(kind.encode(np.where(scan.valid, values, 0)[None])[0]).mean(0)
+        total += np.sqrt(kind.sum_by_region(squares) / kind.sum_by_region(np.ones(len(squares))))
         count += ~scan.missing.ravel()
     return total / np.where(count, count, np.nan)
 
@@ -227,12 +259,13 @@ def attribute(
         cohort: The scans to map.
         target: The class whose logit is attributed. By default, each scan's predicted class.
         baseline: Real scans, of which one is drawn for each scan to replace the parts that a
-            method takes away. By default these become the region's mean, or zero in a map.
+            method takes away. By default these become the region's mean, or zero in a map
+            or a matrix.
         seed: The seed for drawing baselines and RISE's masks.
         **options: The method's options.
             "integrated_gradients": `steps` (50) from the baseline to the scan.
             "occlusion": a patch is `frames` (16; None for all) of one region in a series, and a
-            square with a side of `pixels` (4) in an image.
+            square with a side of `pixels` (4) in an image. In a matrix it is one region's row.
             "grad_cam": `layer`, a submodule's name. The default is the last convolution, or
             BolT's last layer.
             "rise": the number of `masks` (4000), the share of the scan that each should `keep`
@@ -272,7 +305,9 @@ def attribute(
                     model.bind([scan]), scan, output, _baseline(scan, baseline, noise), noise
                 )
                 values = make_map(case, **options)[0]
-                maps[i] = values.detach().float().cpu().numpy() * scan.valid
+                if isinstance(scan.kind, Matrix) and scan.kind.form == "square":
+                    values = (values + values.T) / 2  # the model may read only one triangle
+                maps[i] = np.where(scan.valid, values.detach().float().cpu().numpy(), 0)
                 advance(1)
     settings = {"method": method, "baseline": "real scans" if baseline else "mean", "seed": seed}
     return Attributions([maps[i] for i in range(len(cohort))], cohort, settings | options)
@@ -286,10 +321,23 @@ def _choose_output(model: Model, logits: Tensor, target: object) -> int:
 
 
 def _baseline(scan: Scan, real_scans: Cohort | None, noise: torch.Generator) -> Tensor:
-    """Draw one of the real scans or, without any, take each region's mean (zero in a map)."""
-    if real_scans is None:
-        mean = scan.array[~scan.censored].mean(0) if scan.kind.has_time else 0
-        return torch.tensor(mean * scan.valid, dtype=torch.float32)[None]
+    """Draw one of the real scans. Without any, take each region's mean, or zero without time."""
+    values = _mean_of(scan) if real_scans is None else _drawn_from(real_scans, scan, noise)
+    return torch.tensor(np.where(scan.valid, values, scan.array)).float().nan_to_num_(0, 0, 0)[None]
+
+
+def _mean_of(scan: Scan) -> np.ndarray:
+    if scan.kind.has_time:
+        return scan.array[~scan.censored].mean(0)
+    if not isinstance(scan.kind, Matrix):
+        return np.zeros(1)
+    x = torch.tensor(scan.array)[None]
+    z = scan.kind.encode(x)
+    z[..., : scan.kind.n_edges] = 0  # its variances stay, so that it is a valid matrix
+    return scan.kind.decode(z, x)[0].numpy()
+
+
+def _drawn_from(real_scans: Cohort, scan: Scan, noise: torch.Generator) -> np.ndarray:
     candidates = [
         other
         for other in real_scans
@@ -298,4 +346,4 @@ def _baseline(scan: Scan, real_scans: Cohort | None, noise: torch.Generator) -> 
     if not candidates:
         raise InputError(f"No baseline scan has the regions and the length of {scan.name}.")
     other = candidates[int(torch.randint(len(candidates), (), generator=noise))]
-    return torch.tensor(other.array[: len(scan.array)] * scan.valid)[None]
+    return other.array[: len(scan.array)]

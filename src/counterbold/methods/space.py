@@ -68,7 +68,10 @@ class EditSpace:
         return len(self.x)
 
     def __getitem__(self, rows: Tensor | slice) -> "EditSpace":
-        return self._mapped(lambda batch: batch[rows], self.model.for_rows(rows))
+        part = self._mapped(lambda batch: batch[rows], self.model.for_rows(rows))
+        if self.kind.has_bounds:  # such a constraint is costly to set up
+            vars(part)["_constraint"] = self._constraint[rows]
+        return part
 
     def in_windows(self, window: int) -> "EditSpace":
         """Treat each window of each series as a scan of its own."""
@@ -87,12 +90,21 @@ class EditSpace:
 
     def restore(self, z: Tensor) -> Tensor:
         """Turn points into arrays. An entry that has not moved comes back bit for bit."""
-        encoded = self.kind.encode(self.x) + (z - self.start) * self.units.std
-        return self.kind.decode(encoded, self.x)
+        return self.kind.decode(self._in_own_units(z), self.x)
+
+    def _in_own_units(self, z: Tensor) -> Tensor:
+        return self._encoded + (z - self.start) * self.units.std
+
+    @cached_property
+    def _encoded(self) -> Tensor:
+        return self.kind.encode(self.x)
 
     def constrain(self, z: Tensor) -> Tensor:
         """Move points to valid scans of this kind that differ only in the free entries."""
-        return self._constraint.project(z)
+        if not self.kind.has_bounds:
+            return self._constraint.project(z)
+        projected = self._constraint.project(self._in_own_units(z))
+        return self.start + (projected - self._encoded) / self.units.std
 
     def tangent(self, direction: Tensor, z: Tensor) -> Tensor:
         """Keep the part of a direction at z that `constrain` leaves, to first order."""
@@ -104,7 +116,10 @@ class EditSpace:
 
     def admitted(self, arrays: Tensor) -> Tensor:
         """Apply the constraint to a method's output, in the scans' own units."""
-        constraint = self.kind.constraint(self.kind.encode(self.x), self.free, self.standardized)
+        if self.kind.has_bounds:
+            constraint = self._constraint
+        else:
+            constraint = self.kind.constraint(self._encoded, self.free, self.standardized)
         return self.kind.decode(constraint.project(self.kind.encode(arrays)), self.x)
 
     def logits(self, z: Tensor) -> Tensor:
@@ -117,8 +132,9 @@ class EditSpace:
         hidden: give the score the model's hidden features too.
         """
         gradient = self.model.gradient_of(score, self.restore(z), hidden).nan_to_num(0, 0, 0)
-        return self.tangent(self.kind.encode(gradient) * self.units.std, z)
+        return self.tangent(self.kind.encode_gradient(gradient) * self.units.std, z)
 
     @cached_property
     def _constraint(self) -> Constraint:
-        return self.kind.constraint(self.start, self.free, self.standardized)
+        original = self._encoded if self.kind.has_bounds else self.start
+        return self.kind.constraint(original, self.free, self.standardized)

@@ -1,9 +1,11 @@
 """A reference that needs no training: take whole regions from a real scan of the target class."""
 
 import math
+from dataclasses import replace
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,7 +36,7 @@ class Swap(Method):
 
     Settings = PlainSettings
     description = "swapping whole regions for those of a training scan of the target class"
-    kinds = ("series", "map")
+    kinds = ("series", "map", "matrix")
     learns_the_model = True
 
     donors: dict[str, Tensor]  # by "class.rank": encoded scans, with NaN in their gaps
@@ -66,16 +68,19 @@ class Swap(Method):
         """Swap ever more regions until a scan flips, and then `strength` times that many."""
         model, x, start = space.model, space.x, space.start
         source = model.logits(x).argmax(1)
-        ranks = self.orders.to(x.device)[source, target].argsort(1)[:, None]
+        ranks = self.orders.to(x.device)[source, target].argsort(1).cpu()
         donors = torch.stack(
             [self._nearest_donor(z, int(k)) for z, k in zip(start, target, strict=True)]
         )
         can_swap = space.free & ~donors.isnan()
 
         def swap(rows: Tensor, counts: Tensor) -> Tensor:
-            is_swapped = (ranks[rows] < counts[rows, None, None]) & can_swap[rows]
-            constraint = space.kind.constraint(start[rows], is_swapped, space.standardized)
-            z = constraint.project(donors[rows].where(is_swapped, start[rows]))
+            regions = (ranks[rows.cpu()] < counts[rows, None].cpu()).numpy()
+            elements = np.stack([space.kind.elements_of(chosen) for chosen in regions])
+            is_swapped = torch.tensor(elements, device=x.device)[:, None] & can_swap[rows]
+            # A few regions of a matrix seldom have room to change while all others stay.
+            part = space[rows] if space.kind.has_bounds else replace(space[rows], free=is_swapped)
+            z = part.constrain(donors[rows].where(is_swapped, start[rows]))
             return space.kind.decode(z, x[rows])
 
         all_rows = torch.arange(len(x), device=x.device)
@@ -131,7 +136,9 @@ def _order_regions(by_class: list[list[Scan]], units: Units) -> Tensor:
         [sum(map(profile, members), zero) / max(1, len(members)) for members in by_class]
     )
     differences = torch.stack([(means - source).square().sum(1) for source in means])
-    return differences.argsort(dim=2, descending=True, stable=True)
+    kind = scans[0].kind
+    by_region = np.apply_along_axis(kind.sum_by_region, 2, differences.numpy())
+    return torch.from_numpy(by_region).argsort(dim=2, descending=True, stable=True)
 
 
 def _profile(z: Tensor, frames: int) -> Tensor:

@@ -5,11 +5,13 @@ from typing import Any
 
 from counterbold.data.kinds.base import Kind
 from counterbold.data.kinds.maps import Map
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.series import Series
 
 KINDS: dict[str, type[Kind]] = {
     "series": Series,
     "map": Map,
+    "matrix": Matrix,
 }
 
 

@@ -8,8 +8,9 @@ files name it only in annotations.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,7 +20,7 @@ from counterbold.data.placeholders import blanked
 from counterbold.errors import InputError
 
 if TYPE_CHECKING:
-    from torch import Tensor
+    from torch import Generator, Tensor
 
 Array = TypeVar("Array", np.ndarray, "Tensor")
 FEWEST_FRAMES = 4
@@ -44,6 +45,30 @@ class Kind(ABC):
     has_time: ClassVar[bool] = False
     has_activation: ClassVar[bool] = False  # a value for each region, in each frame
     has_connections: ClassVar[bool] = False
+    has_bounds: ClassVar[bool] = False  # whether its constraint holds only in the scans' own units
+
+    @classmethod
+    def of_arrays(
+        cls,
+        arrays: Sequence[Any],
+        names: Sequence[str],
+        measure: str | None = None,
+        regions: int | None = None,
+    ) -> tuple[Kind, list[str]]:
+        """Settle the kind's fields for a cohort's arrays, and give notes on what was inferred.
+
+        names: of the arrays, for errors. regions: how many the user has named, if any.
+        """
+        if measure is not None:
+            raise InputError(f"measure= is for connectivity matrices, and not for {cls.noun}.")
+        return cls(), []
+
+    def __str__(self) -> str:
+        return self.noun
+
+    def array_size(self, regions: int, frames: int) -> int:
+        """Count the values in a scan's array."""
+        return regions * max(frames, 1)
 
     @abstractmethod
     def require_shape(self, shape: tuple[int, ...]) -> None:
@@ -95,3 +120,33 @@ class Kind(ABC):
     def constraint(self, original: Tensor, free: Tensor, standardized: bool) -> Constraint:
         """Say what an edit of these encoded scans must keep. free: the entries that may change."""
         return Constraint(original, free)
+
+    def encode_gradient(self, gradient: Tensor) -> Tensor:
+        """Turn a gradient with respect to arrays into one with respect to their encoding."""
+        return self.encode(gradient)
+
+    def difference(self, after: np.ndarray, before: np.ndarray) -> np.ndarray:
+        """Subtract one array from another."""
+        return after - before
+
+    # The next three relate elements to regions. In a series or a map they are the same thing.
+
+    def elements_of(self, regions: np.ndarray) -> np.ndarray:
+        """Mark the elements that lie wholly within a (regions,) mask."""
+        return regions
+
+    def sum_by_region(self, values: np.ndarray) -> np.ndarray:
+        """Add up (elements,) for each region that they involve."""
+        return values
+
+    def source_elements(self, order: np.ndarray) -> np.ndarray:
+        """Give the index into the elements that puts the regions in another order."""
+        return order
+
+    def noise(self, shape: Sequence[int], mean: float, std: float, generator: Generator) -> Tensor:
+        """Draw four arrays that any model of such scans can take, to recognise the model by."""
+        import torch
+
+        noise = torch.randn(4, *shape, generator=generator)
+        noise[2:] = 0.8 * noise[2:] + 0.6 * noise[2:, ..., :1]  # two with correlated regions
+        return mean + std * noise

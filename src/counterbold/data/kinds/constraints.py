@@ -15,6 +15,9 @@ class Constraint:
         self.original = original
         self.free = free
 
+    def __getitem__(self, rows: Tensor | slice) -> Constraint:
+        return type(self)(self.original[rows], self.free[rows])
+
     def project(self, z: Tensor) -> Tensor:
         """Move z to a nearby point that obeys the constraint."""
         return z.where(self.free, self.original)

@@ -81,7 +81,7 @@ class Anchored(Method):
         "the anchored method, which moves a scan along directions that real scans vary in and that "
         "the model uses, until it is a typical member of the target class"
     )
-    kinds = ("series", "map")
+    kinds = ("series", "map", "matrix")
     takes_regressors = True
     learns_the_model = True
 
@@ -100,7 +100,7 @@ class Anchored(Method):
         self.differentiable = classifier.has_slope(train)
         frames = shared_frames(train) if train.scan_kind.has_time else 0
         regions = len(train.regions)
-        n_features = regions * (frames + regions // 2) if frames else regions
+        n_features = regions * (frames + regions // 2) if frames else train[0].encoded.size
         train = scans_that_fit(train, 2 * n_features)
         logits = classifier.scores(train)
         answered = logits.isfinite().all(1)

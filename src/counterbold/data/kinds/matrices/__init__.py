@@ -1,0 +1,1 @@
+"""Connectivity matrices: their forms, their measures, and what keeps an edited one valid."""

@@ -1,0 +1,166 @@
+"""Keeping an edited matrix a valid member of its measure. Points are (batch, 1, elements)."""
+
+from collections.abc import Callable
+from copy import copy
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from counterbold.data.kinds.constraints import Constraint
+from counterbold.data.kinds.matrices.forms import Form, edge_regions, positions
+
+LARGEST_R = 1 - 1e-7  # so that atanh stays finite
+AMPLE_EIGENVALUE = 0.02  # of a matrix with a unit diagonal; above it, nothing needs checking
+RIDGE = 1e-9
+NO_CHANGE = 1e-4  # in a binary graph; less is rounding
+
+
+class Bounded(Constraint):
+    """Weights keep the range of their original: not negative, and within ±1, where it is so."""
+
+    def project(self, z: Tensor) -> Tensor:
+        smallest, largest = self.original.amin(2, True), self.original.abs().amax(2, True)
+        high = torch.where(largest <= 1, 1, torch.inf).to(z)
+        return super().project(z.clamp(torch.where(smallest >= 0, 0, -high), high))
+
+
+class Binary(Constraint):
+    """Edges stay 0 or 1.
+
+    A move δ follows the gradient, so its effect is proportional to Σ δ², and that of flipping an
+    edge to its δ. The edges that moved most are flipped, until together they have that effect.
+    """
+
+    def project(self, z: Tensor) -> Tensor:
+        moved = (super().project(z).clamp(0, 1) - self.original).abs()
+        moved = (moved / NO_CHANGE).round().long()  # whole numbers, so that the sums are exact
+        moved, order = moved.sort(descending=True, stable=True)
+        effect_before = round(1 / NO_CHANGE) * (moved.cumsum(2) - moved)
+        is_needed = effect_before < moved.square().sum(2, keepdim=True)
+        flips = torch.zeros_like(is_needed).scatter(2, order, is_needed)
+        return torch.where(flips, 1 - self.original, self.original)
+
+
+class Semidefinite(Constraint):
+    """The matrix behind the values gets no further from positive semidefinite than its original."""
+
+    def __init__(self, original: Tensor, free: Tensor, measure: str, regions: int) -> None:
+        super().__init__(original, free)
+        self.to_matrix, self.from_matrix = _CONVERSIONS[measure]
+        pairs = zip(self._exact(original), free[:, 0].cpu(), strict=True)
+        self.cones = [_Cone(values, is_free, regions) for values, is_free in pairs]
+
+    def __getitem__(self, rows: Tensor | slice) -> "Semidefinite":
+        part = copy(self)
+        part.original, part.free = self.original[rows], self.free[rows]
+        chosen = torch.arange(len(self.cones), device=self.free.device)[rows]
+        part.cones = [self.cones[row] for row in chosen.tolist()]
+        return part
+
+    def project(self, z: Tensor) -> Tensor:
+        z = super().project(z)
+        cones = self.cones * len(z) if len(self.cones) == 1 else self.cones
+        projected = z.clone()
+        for row, (cone, values) in enumerate(zip(cones, self._exact(z), strict=True)):
+            if values.isfinite().all() and not cone.contains(values):
+                projected[row, 0] = self.from_matrix(cone.project(values)).to(z)
+        return super().project(projected)
+
+    def _exact(self, z: Tensor) -> Tensor:
+        """On the CPU, since not every device has float64 or an eigendecomposition."""
+        return self.to_matrix(z[:, 0].detach().cpu().double())
+
+
+# From a measure's values to the entries of a positive semidefinite matrix, and back.
+_CONVERSIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Tensor]]] = {
+    "correlation": (torch.positive, lambda r: r.clamp(-1, 1)),
+    "partial": (torch.negative, lambda r: -r.clamp(-1, 1)),
+    "fisher_z": (torch.tanh, lambda r: r.clamp(-LARGEST_R, LARGEST_R).atanh()),
+    "covariance": (torch.positive, torch.positive),
+}
+
+
+class _Cone:
+    """The valid edits of one matrix M, in which only the free regions' block changes.
+
+    They are those with M′ ⪰ F. If M is positive definite, F is half its smallest eigenvalue, so
+    that M′ can be inverted too. Otherwise F is M's negative part, which rounding or missing data
+    left in it. With frozen regions, the condition is on the Schur complement of their block.
+    """
+
+    def __init__(self, values: Tensor, is_free: Tensor, regions: int) -> None:
+        self.values = values
+        self.regions = regions
+        self.index = positions(Form("square", regions))
+        self.has_diagonal = len(values) > len(self.index.edges)
+        first, second = edge_regions(regions)
+        free_edges = is_free[: len(first)].numpy()
+        self.is_free = torch.zeros(regions, dtype=torch.bool)
+        self.is_free[first[free_edges]] = self.is_free[second[free_edges]] = True
+        self.std = torch.ones(regions, dtype=values.dtype)
+        if self.has_diagonal:
+            variances = values[len(first) :]
+            self.is_free |= is_free[len(first) :]
+            self.std = variances.where(variances > 0, 1).sqrt()
+
+    def contains(self, values: Tensor) -> bool:
+        if torch.equal(values, self.values):
+            return True
+        matrix = self._matrix(values)
+        if "_floor" not in vars(self) and _exceeds(matrix, AMPLE_EIGENVALUE):
+            return True
+        return _exceeds(self._block(matrix) - self._floor, -2e-6)
+
+    def project(self, values: Tensor) -> Tensor:
+        """Drop the negative eigenvalues, and then scale the diagonal back to where it was."""
+        matrix = self._matrix(values)
+        excess = self._block(matrix) - self._floor
+        # float32 finds the eigenvectors twice as fast, and root @ root.T is semidefinite anyway.
+        eigenvalues, vectors = torch.linalg.eigh(excess.float())
+        is_positive = eigenvalues > 0
+        root = (vectors[:, is_positive] * eigenvalues[is_positive].sqrt()).double()
+        if not self.has_diagonal:
+            lengths = root.norm(dim=1, keepdim=True).clamp(min=1e-12)
+            root *= excess.diagonal().clamp(min=0).sqrt()[:, None] / lengths
+        rows = self.is_free.nonzero()
+        matrix[rows, rows.T] = self._floor + root @ root.T
+        entries = (matrix * torch.outer(self.std, self.std)).flatten()
+        edges = entries[self.index.edges]
+        return torch.cat([edges, entries[self.index.diagonal]]) if self.has_diagonal else edges
+
+    @cached_property
+    def _floor(self) -> Tensor:
+        """What the free regions' block must exceed."""
+        matrix = self._matrix(self.values)
+        eigenvalues, vectors = torch.linalg.eigh(matrix)
+        if eigenvalues[0] > 0:
+            floor = min(eigenvalues[0] / 2, AMPLE_EIGENVALUE) * torch.eye(self.regions).to(matrix)
+        else:
+            floor = vectors * eigenvalues.clamp(max=0) @ vectors.T
+        if self.is_free.all():
+            return floor
+        excess = (matrix - floor)[~self.is_free]
+        frozen, cross = excess[:, ~self.is_free], excess[:, self.is_free]
+        frozen = frozen + RIDGE * torch.eye(len(frozen))
+        return self._block(floor) + cross.T @ torch.linalg.solve(frozen, cross)
+
+    def _matrix(self, values: Tensor) -> Tensor:
+        """The matrix, scaled so that the original has a unit diagonal."""
+        edges = values[: len(self.index.edges)]
+        entries = values.new_ones(self.regions**2)
+        entries[self.index.edges] = entries[self.index.mirrored] = edges
+        if not self.has_diagonal:
+            return entries.view(self.regions, -1)
+        entries[self.index.diagonal] = values[len(edges) :]
+        return entries.view(self.regions, -1) / torch.outer(self.std, self.std)
+
+    def _block(self, matrix: Tensor) -> Tensor:
+        return matrix if self.is_free.all() else matrix[self.is_free][:, self.is_free]
+
+
+def _exceeds(matrix: Tensor, eigenvalue: float) -> bool:
+    """Whether all its eigenvalues are above that one."""
+    shifted = matrix.clone()
+    shifted.diagonal().sub_(eigenvalue)
+    return not torch.linalg.cholesky_ex(shifted).info

@@ -1,0 +1,162 @@
+"""A counterfactual matrix is a valid member of its measure, in the form that it came in."""
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pyriemann.utils.test import is_sym_pos_def
+
+import counterbold as cb
+from counterbold.data.kinds.matrices.measures import MEASURES
+from counterbold.methods import METHODS
+from tests.support.matrices import (
+    FORMS,
+    REGIONS,
+    cohort_of,
+    matrices,
+    smallest_eigenvalue,
+    study,
+)
+
+MATRIX_METHODS = [name for name, method in METHODS.items() if "matrix" in method.kinds]
+FROZEN = [0, 7]
+
+
+def require_valid(after, before, measure):
+    assert np.array_equal(after, after.T, equal_nan=True)
+    allowed = min(0, smallest_eigenvalue(before, measure))
+    assert smallest_eigenvalue(after, measure) >= allowed - 5e-6 * np.abs(before[0, 1:]).max().clip(
+        1
+    )
+    if not MEASURES[measure].has_diagonal:
+        np.testing.assert_array_equal(after.diagonal(), before.diagonal())
+    if measure in ("correlation", "partial", "weights"):
+        assert np.abs(after).max() <= 1
+    if measure == "weights":
+        assert after.min() >= 0
+    if measure == "binary":
+        assert np.isin(after, (0, 1)).all()
+
+
+def explained(cohort, method, **options):
+    train, test = cohort.split()
+    return cb.explainer(method).fit(train, cb.train_classifier(train)).explain(test, **options)
+
+
+@pytest.mark.parametrize("method", MATRIX_METHODS)
+@pytest.mark.parametrize("measure", MEASURES)
+def test_counterfactuals_flip_stay_valid_and_lie_in_the_planted_regions(measure, method):
+    result = explained(cohort_of(matrices(measure)), method)
+    for explanation in result:
+        assert explanation.status == "flipped"
+        require_valid(explanation.counterfactual, explanation.original, measure)
+        assert np.isfinite(explanation.difference).all()
+    change = np.mean([explanation.region_change() for explanation in result], 0)
+    assert len(set(np.argsort(-change)[:4]) & set(study()[1].regions)) >= 3
+
+
+@pytest.mark.parametrize("measure", ["correlation", "covariance"])
+def test_a_positive_definite_matrix_stays_one_for_pyriemann(measure):
+    result = explained(cohort_of(matrices(measure)), "anchored")
+    assert is_sym_pos_def(np.stack([e.counterfactual for e in result]).astype(float))
+
+
+@pytest.mark.parametrize("form", ["upper", "lower_in_nan", "vector"])
+@pytest.mark.parametrize("measure", ["fisher_z", "covariance"])
+def test_every_form_gives_the_same_edit_and_comes_back_as_it_was(measure, form):
+    whole, result = (
+        explained(cohort_of(FORMS[name](matrices(measure))), "anchored")
+        for name in ("square", form)
+    )
+    for square, other in zip(whole, result, strict=True):
+        np.testing.assert_allclose(
+            other.counterfactual, FORMS[form](square.counterfactual), atol=2e-3
+        )
+
+
+@given(
+    st.sampled_from(
+        [(measure, 60) for measure in MEASURES] + [("correlation", 8), ("fisher_z", 8)]
+    ),
+    st.sampled_from([[], FROZEN, list(range(REGIONS))]),
+    st.sampled_from([0.01, 0.3, 5]),
+    st.sampled_from([2, 8]),
+    st.integers(0, 59),
+)
+def test_any_move_is_made_valid_and_leaves_frozen_regions(case, frozen, size, digits, row):
+    measure, frames = case
+    cohort = cohort_of(matrices(measure, frames)[:60].round(digits), frames, measure=measure)
+    scan, kind = cohort[row], cohort.scan_kind
+    x = torch.tensor(scan.array)[None]
+    free = kind.entries(~np.isin(np.arange(REGIONS), frozen), scan.censored)
+    z = kind.encode(x)
+    constraint = kind.constraint(z, torch.tensor(kind.encode(free[None])), False)
+    moved = z + size * torch.randn(z.shape, generator=torch.Generator().manual_seed(row))
+    after = kind.decode(constraint.project(moved), x)[0].numpy()
+    require_valid(after, scan.array, measure)
+    np.testing.assert_array_equal(after[frozen], scan.array[frozen])
+
+
+def test_a_valid_move_is_left_alone():
+    cohort = cohort_of(matrices("correlation"))
+    first, second = (torch.tensor(scan.encoded)[None] for scan in cohort[:2])
+    constraint = cohort.scan_kind.constraint(first, torch.ones_like(first, dtype=bool), False)
+    assert torch.equal(constraint.project(first.lerp(second, 0.3)), first.lerp(second, 0.3))
+
+
+@pytest.mark.parametrize("method", MATRIX_METHODS)
+def test_frozen_and_missing_regions_come_back_bit_for_bit(method):
+    x = matrices("fisher_z").copy()
+    x[:, 2] = x[:, :, 2] = np.nan
+    for explanation in explained(cohort_of(x), method, freeze_regions=FROZEN):
+        assert not explanation.difference[[*FROZEN, 2]].any()
+        assert explanation.difference.any()
+        require_valid(explanation.counterfactual, explanation.original, "fisher_z")
+
+
+def test_a_model_that_reads_only_the_lower_triangle_or_only_variances_is_flipped():
+    train, test = cohort_of(matrices("covariance")).split()
+    for read in (lambda x: x[:, 5, 1], lambda x: x[:, 3, 3]):
+        model = cb.Regressor(read)
+        result = cb.explainer().fit(train, model).explain(test, change=0.5)
+        assert {e.status for e in result} == {"flipped"}
+        assert all(abs(e.predicted_after - e.predicted - 0.5) <= 0.05 + 1e-6 for e in result)
+
+
+@pytest.mark.parametrize("method", ["gradient", "integrated_gradients", "occlusion", "rise"])
+def test_attributions_are_symmetric_and_name_the_edge_that_is_read(method):
+    cohort = cohort_of(matrices("fisher_z"))[:6]
+    model = cb.Regressor(lambda x: x[:, 5, 1])
+    maps = cb.attribute(method, model, cohort, **({"masks": 300} if method == "rise" else {}))
+    assert all(np.array_equal(x, x.T) and not x.diagonal().any() for x in maps)
+    assert set(maps.regions.magnitude.nlargest(2).index) == {1, 5}
+
+
+def test_an_explainer_refuses_another_measure_or_form():
+    explainer = explained(cohort_of(matrices("correlation")), "attack").explainer
+    with pytest.raises(cb.InputError, match=r"fitted to correlations .* these are Fisher z"):
+        explainer.explain(cohort_of(matrices("fisher_z")))
+
+
+def test_an_effect_can_be_planted_in_matrices():
+    planted, truth = cb.simulate(base=cohort_of(matrices("correlation", 8), 8), planted=3, size=1)
+    a, b = truth.connections.T
+    means = {k: np.mean([s.array[a, b] for s in planted if s.label == k]) for k in planted.classes}
+    assert means["case"] > means["control"] + 0.1
+    assert min(smallest_eigenvalue(scan.array, "correlation") for scan in planted) > -5e-6
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"change": 0}, "other than 0"),
+        ({"change": 1, "target": 2}, "not both"),
+        ({"change": 1, "tolerance": 1}, "smaller tolerance"),
+    ],
+)
+def test_a_change_that_cannot_be_meant_is_refused(options, message):
+    cohort = cohort_of(matrices("covariance"))
+    explainer = cb.explainer("attack").fit(cohort, cb.Regressor(lambda x: x[:, 5, 1]))
+    with pytest.raises(cb.InputError, match=message):
+        explainer.explain(cohort, **options)
