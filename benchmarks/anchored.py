@@ -18,7 +18,7 @@ from sklearn.metrics import roc_auc_score
 import counterbold as cb
 from benchmarks.support.cases import DELTA_TS, PLANTED, REAL, cases
 from benchmarks.support.timing import Verdicts, require_data, sized
-from counterbold.controls.likeness import temporal
+from counterbold.controls.realism import temporal_statistics
 from counterbold.evaluation.metrics import accuracy_figures, cohort_figures
 
 STRENGTHS = sized((0.25, 0.5, 1, 1.5, 2, 3, 4), (1,))
@@ -29,8 +29,10 @@ DREAMR = ("dreamr", 512)
 
 def within_real_range(result, case):
     """Return the share of counterfactuals with all temporal figures in the real scans' range."""
-    real = np.array([temporal(s.array[:, ~s.missing]) for s in (*case.train, *case.test)])
-    edited = np.array([temporal(e.counterfactual[:, ~e.missing]) for e in result])
+    real = np.array(
+        [temporal_statistics(s.array[:, ~s.missing]) for s in (*case.train, *case.test)]
+    )
+    edited = np.array([temporal_statistics(e.counterfactual[:, ~e.missing]) for e in result])
     return ((real.min(0) - 1e-3 <= edited) & (edited <= real.max(0) + 1e-3)).all(1).mean()
 
 

@@ -17,7 +17,7 @@ import counterbold as cb
 from benchmarks.support.timing import BRIEF, DATA, Verdicts, require_data, sized
 from counterbold.evaluation.analyses import with_arrays
 from counterbold.evaluation.metrics import accuracy_figures, cohort_figures
-from counterbold.report.findings import injection_figures
+from counterbold.report.findings import summarize_injections
 
 
 def hcp():
@@ -62,7 +62,7 @@ def study(name, train, test, folder):
     figures["arrived"] = analyses.class_transfer().rate.mean()
     print(analyses.class_transfer(), analyses.percentile_test(), sep="\n")
     print(analyses.difference_of_averages().groupby("cases").kappa.agg(["size", "count", "median"]))
-    print(injection_figures(analyses.injection_test(), len(classifier.classes)))
+    print(summarize_injections(analyses.injection_test(), len(classifier.classes)))
     print(
         f"{name}: {figures['arrived']:.4f} arrived, after {figures['minutes']:.1f} minutes",
         flush=True,

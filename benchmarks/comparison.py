@@ -11,7 +11,7 @@ from pathlib import Path
 import counterbold as cb
 from benchmarks.support.cases import multitask
 from benchmarks.support.timing import require_data, sized
-from counterbold.study.compare.page import markdown, printed
+from counterbold.study.compare.page import format_table, to_markdown
 
 METHODS = (
     "anchored anchored:strength=0.25 dreamr diffscm:tune=8 dvce:tune=8 dime:tune=4,scans=6 dive "
@@ -43,7 +43,9 @@ def main():
         minutes=MINUTES[name],
         **SHORTCUTS,
     )
-    print(markdown(printed(comparison)), comparison.facts, comparison.attributions, sep="\n")
+    print(
+        to_markdown(format_table(comparison)), comparison.facts, comparison.attributions, sep="\n"
+    )
 
 
 if __name__ == "__main__":

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-SOURCE = Path(__file__).parents[1] / "src"
+ROOT = Path(__file__).parents[1]
+SOURCE = ROOT / "src"
 MOST_FILES = 18
 
 
@@ -18,13 +19,19 @@ FOLDERS = [
     for folder in sorted([SOURCE / "counterbold", *SOURCE.glob("counterbold/**/*")])
     if folder.is_dir() and folder.name != "__pycache__"
 ]
+OTHER_FOLDERS = [
+    folder
+    for name in ("benchmarks", "docs", "tests")
+    for folder in sorted([ROOT / name, *ROOT.glob(f"{name}/**/*")])
+    if folder.is_dir() and not {"__pycache__", "stored"} & set(folder.relative_to(ROOT).parts)
+]
 PACKAGES = [folder for folder in FOLDERS if any(folder.glob("*.py"))]
 
 
-@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: str(folder.relative_to(SOURCE)))
-def test_a_folder_has_few_files(folder, request):
-    if folder.name == "report":
-        request.applymarker(pytest.mark.xfail(reason="its templates lie among its modules"))
+@pytest.mark.parametrize(
+    "folder", FOLDERS + OTHER_FOLDERS, ids=lambda folder: str(folder.relative_to(ROOT))
+)
+def test_a_folder_has_few_files(folder):
     assert len(files_in(folder)) <= MOST_FILES
 
 

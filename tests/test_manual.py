@@ -25,7 +25,7 @@ NOT_THE_PRODUCT = ("make ", "pip ", "python -m benchmarks.")
 def examples(page):
     for language, text in BLOCK.findall(page.read_text()):
         lines = text.replace("\\\n", " ").splitlines() if language == "sh" else [text]
-        yield from ((language, own) for own in lines if not own.startswith(NOT_THE_PRODUCT))
+        yield from ((language, line) for line in lines if not line.startswith(NOT_THE_PRODUCT))
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ _HOMES = {
     "Explanation": "data.explanation",
     "InputError": "errors",
     "Regressor": "classifiers.adapter",
-    "Result": "explain.result",
+    "Result": "explain.explainer",
     "analyse": "evaluation.analyses",
     "attribute": "methods.attribution",
     "challenge": "controls.challenge",

@@ -23,7 +23,7 @@ from torch import nn
 
 import counterbold as cb
 from counterbold import store
-from counterbold.classifiers.classes import better_order, in_order
+from counterbold.classifiers.classes import better_order, sort_labels
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:", "ignore::torch.jit.TracerWarning")
 
@@ -397,5 +397,5 @@ def test_any_wrong_order_of_a_good_model_is_found(order):
 
 
 def test_numbers_are_ordered_by_value():
-    assert in_order(["10", "2", "-1"]) == ["-1", "2", "10"]
-    assert in_order(["10", "2", "x"]) == ["10", "2", "x"]
+    assert sort_labels(["10", "2", "-1"]) == ["-1", "2", "10"]
+    assert sort_labels(["10", "2", "x"]) == ["10", "2", "x"]

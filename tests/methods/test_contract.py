@@ -18,7 +18,6 @@ import counterbold as cb
 from counterbold.data.kinds import KINDS
 from counterbold.methods import METHODS
 from tests.support.examples import EXAMPLES
-from tests.support.explainers import brief
 from tests.support.scans import CLASSES, counterfactuals, statuses
 
 # Full training takes minutes, so it stops after three steps, as a Gaussian or linear start allows.
@@ -191,19 +190,8 @@ def test_a_saved_explainer_gives_the_same_results(case, explainer, tmp_path):
     loaded = cb.load_explainer(tmp_path, case.model, device="cpu")
     before = case.explain(explainer, case.example.test, folder=tmp_path / "before")
     after = case.explain(loaded, case.example.test, folder=tmp_path / "after")
-    # With few regions, a fitted Gaussian's column-major modes round otherwise than loaded ones.
-    np.testing.assert_allclose(counterfactuals(after), counterfactuals(before), atol=1e-5, rtol=0)
+    assert np.array_equal(counterfactuals(after), counterfactuals(before))
     assert [path.name for path in before.files] == [path.name for path in after.files]
-
-
-@pytest.mark.parametrize("method", SERIES_METHODS)
-def test_on_twenty_regions_a_saved_explainer_gives_the_same_bits(method, planted, tmp_path):
-    train, test, _, classifier = planted
-    explainer = brief(method, max_steps=3, strength=1.0, retries=0).fit(train, classifier)
-    explainer.save(tmp_path)
-    loaded = cb.load_explainer(tmp_path, classifier, device="cpu")
-    before, after = explainer.explain(test[:4]), loaded.explain(test[:4])
-    assert np.array_equal(counterfactuals(before), counterfactuals(after))
 
 
 def test_a_job_gets_the_same_explainer(case, explainer):

@@ -10,7 +10,7 @@ from scipy.signal import lfilter
 import counterbold as cb
 from counterbold.classifiers.builtin.linear import Features
 from counterbold.classifiers.builtin.reference import feature_choices
-from counterbold.controls.likeness import temporal
+from counterbold.controls.realism import temporal_statistics
 from counterbold.data.kinds.series import Series
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.feature_set import FeatureSet
@@ -79,9 +79,11 @@ def test_frames_across_a_gap_are_not_neighbours():
     x = smooth(400, 60)
     gapped = np.where(np.random.default_rng(0).random((400, 1)) < 0.3, np.nan, x)
     whole, censored = cb.Cohort.from_arrays([x, gapped])
-    expected = temporal(whole.array)
-    np.testing.assert_allclose(temporal(censored.array, censored.censored), expected, atol=0.015)
-    assert temporal(censored.array[~censored.censored])[4] < expected[4] - 0.04
+    expected = temporal_statistics(whole.array)
+    np.testing.assert_allclose(
+        temporal_statistics(censored.array, censored.censored), expected, atol=0.015
+    )
+    assert temporal_statistics(censored.array[~censored.censored])[4] < expected[4] - 0.04
     powers = [
         FeatureSet(Series(), 60, 400)["spectrum"].measure(scan).reshape(4, 60).mean(1)
         for scan in (censored, whole)

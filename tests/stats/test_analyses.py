@@ -8,7 +8,7 @@ import counterbold as cb
 from counterbold.evaluation.analyses import largest_changes
 from counterbold.evaluation.findings import Findings
 from counterbold.methods.attack import Attack
-from counterbold.report.findings import injection_figures
+from counterbold.report.findings import summarize_injections
 from tests.support.scans import ragged
 
 
@@ -61,7 +61,7 @@ def test_exaggeration_texture_and_injection(analyses):
     assert analyses.texture(last, "a")[0].tolist() == [7.5, 5] + [0] * 8
     table = analyses.injection_test().sort_values("target")
     assert list(table.without) == [0.5, 0.25, 0.25, 0.25]
-    figures = injection_figures(table, 3)
+    figures = summarize_injections(table, 3)
     assert (figures["rate"], figures["among_others"], figures["p"]) == (1, 1, 2 / 2**4)
     assert list(analyses.injection_test(gain=0).among_others) == [0] * 4
 

@@ -29,7 +29,9 @@ def explanation(original, counterfactual, status="flipped", person="p", missing=
 def summary_of(scans, names="xyz", networks=(), **options):
     untrained = SimpleNamespace(fits=[], classifier=None, training=SimpleNamespace(seed=0))
     anatomy = Anatomy(networks=tuple(networks))
-    return cb.summarize(cb.Result(scans, untrained, list(names), anatomy=anatomy), **options)
+    return cb.summarize(
+        cb.Result(scans, list(names), anatomy=anatomy, explainer=untrained), **options
+    )
 
 
 def test_distances_are_in_the_originals_units_without_missing_regions():

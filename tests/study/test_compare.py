@@ -13,7 +13,7 @@ from counterbold.runtime.memory import TensorMemory
 from counterbold.runtime.trainer import Trainer
 from counterbold.study.compare import scoring
 from counterbold.study.compare.entries import parse_entries
-from counterbold.study.compare.page import latex, markdown
+from counterbold.study.compare.page import to_latex, to_markdown
 from counterbold.study.compare.paired_tests import holm, means_over_folds, paired_tests
 from counterbold.study.compare.protocol import protocol_folds
 
@@ -156,8 +156,8 @@ def test_tests_pair_people_and_folds_give_the_spread():
 
 def test_names_stay_text_in_markdown_and_latex():
     cells = pd.DataFrame({"Method": ["[a|b]_\\input{x}%"], "P": ["1 ± 2"]})
-    assert markdown(cells).splitlines()[2] == r"| \[a\|b\]_\\input{x}% | 1 ± 2 |"
-    assert r"{}[a\textbar{}b]\_\textbackslash{}input\{x\}\% & 1 $\pm$ 2 \\" in latex(cells)
+    assert to_markdown(cells).splitlines()[2] == r"| \[a\|b\]_\\input{x}% | 1 ± 2 |"
+    assert r"{}[a\textbar{}b]\_\textbackslash{}input\{x\}\% & 1 $\pm$ 2 \\" in to_latex(cells)
 
 
 def test_tensor_memory_counts_what_is_alive_at_once():

@@ -131,7 +131,7 @@ def null_of(cohort, regressor=False, seed=0, **options):
     classes = [] if regressor else cohort.classes
     pair = REGRESSION if regressor else tuple(classes)
     features = FeatureSet.of_scans(cohort, (), ())
-    test = PermutationOptions(features, True, classes, seed, **options).question(cohort)
+    test = PermutationOptions(features, True, classes, seed, **options).set_up(cohort)
     comparison = test.compare(cohort, pair)
     draws = {(pair, view): view_draws for view, view_draws in comparison.draws.items()}
     return Null("surrogate", comparison.account.obstacle, True, draws)

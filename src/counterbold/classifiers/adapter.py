@@ -10,7 +10,7 @@ from counterbold.classifiers.classes import (
     NAMING_ADVICE,
     class_name,
     find_class,
-    spelled_as,
+    match_spelling,
 )
 from counterbold.classifiers.estimators import has_two_kinds_of_score
 from counterbold.classifiers.folds import Folds
@@ -107,7 +107,7 @@ class Classifier(_Wrapper):
         fitted_classes = [class_name(name) for name in getattr(model, "classes_", ())]
         self.classes = fitted_classes if classes is None else [class_name(name) for name in classes]
         self.given_classes = self.classes
-        in_fitted_order = spelled_as(fitted_classes, self.classes)
+        in_fitted_order = match_spelling(fitted_classes, self.classes)
         if set(in_fitted_order) == set(self.classes):
             self.classes = in_fitted_order  # an estimator knows its order best
         if len(set(self.classes)) < max(2, len(self.classes)):
@@ -139,8 +139,8 @@ class Classifier(_Wrapper):
         return self.classes.index(match)
 
     def prepare(self, cohort: Cohort, thorough: bool = False) -> None:
-        if not self.is_ours:
-            self.classes = spelled_as(self.classes, cohort.classes)
+        if not self.is_internal:
+            self.classes = match_spelling(self.classes, cohort.classes)
         super().prepare(cohort, thorough)
 
     def by_predict_proba(self) -> Model | None:
@@ -152,7 +152,7 @@ class Classifier(_Wrapper):
         )
 
     def _output_converter(self, x: Tensor) -> Callable[[Output], Tensor]:
-        if self.is_ours:
+        if self.is_internal:
             return OutputFormat("logits").to_logits
         if self._output_format is None:
             self._output_format = detect_output_format(self._tensor_model, x.detach(), self.output)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from torch import Tensor
 
-from counterbold.data.accuracy import balanced_accuracy
+from counterbold.data.accuracy import balanced_accuracy, is_clear_gain
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, format_names
 
@@ -39,7 +39,7 @@ def class_key(name: object) -> float | str:
     return class_name(name).strip() if number is None else number
 
 
-def in_order(labels: Iterable[str]) -> list[str]:
+def sort_labels(labels: Iterable[str]) -> list[str]:
     """Sort labels as a label encoder does: numbers by value, and text alphabetically."""
     labels = list(labels)
     are_numbers = all(as_number(label) is not None for label in labels)
@@ -55,7 +55,7 @@ def find_class(name: object, names: Sequence[str]) -> str | None:
     return matches[0] if len(matches) == 1 else None
 
 
-def spelled_as(classes: Sequence[str], labels: Sequence[str]) -> list[str]:
+def match_spelling(classes: Sequence[str], labels: Sequence[str]) -> list[str]:
     """Respell the classes as the labels spell them, unless two would then merge."""
     names = [find_class(name, labels) or name for name in classes]
     return names if len(set(names)) == len(names) else list(classes)
@@ -111,7 +111,7 @@ def verify_class_order(
     order = better_order(classes, labels, decided, cohort.independent_groups, least_t)
     if not order:
         return classes
-    if order == spelled_as(users_order, order):
+    if order == match_spelling(users_order, order):
         return order
     now, better = (
         balanced_accuracy(labels, [names[k] for k in decided]) for names in (classes, order)
@@ -153,9 +153,7 @@ def better_order(
 
     renamed = np.where(half, best_order(half == 0)[outputs], best_order(half == 1)[outputs])
     change_in_hits = (renamed == truth).astype(int) - (outputs == truth).astype(int)
-    gains = np.bincount(group, weights * change_in_hits)
-    standard_error = math.sqrt(np.square(gains).sum())  # if no order were better
-    if gains.sum() <= max(LEAST_GAIN, least_t * standard_error):
+    if not is_clear_gain(weights * change_in_hits, groups, least_t, LEAST_GAIN):
         return None
     order = [names[k] for k in best_order(half >= 0)]
     return None if order == list(classes) else order

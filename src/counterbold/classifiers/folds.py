@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from counterbold.classifiers.classes import spelled_as
+from counterbold.classifiers.classes import match_spelling
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
@@ -23,7 +23,7 @@ class Folds:
         self.models = [model for model, _ in folds]
         self.held_out = [{str(name) for name in names} for _, names in folds]
         for fold, (model, names) in enumerate(zip(self.models, self.held_out, strict=True)):
-            if set(spelled_as(model.classes, self.classes)) != set(self.classes):
+            if set(match_spelling(model.classes, self.classes)) != set(self.classes):
                 raise InputError(f"The model of fold {fold + 1} has other classes than the first.")
             if repeated := names & set().union(*self.held_out[:fold]):
                 raise InputError(f"Two folds hold out {format_names(sorted(repeated))}.")

@@ -12,9 +12,9 @@ from torch import Tensor
 from counterbold.classifiers.calling import as_model_failure
 from counterbold.classifiers.classes import (
     CLEAR_T,
+    match_spelling,
     require_near_boundary,
     require_no_partial_match,
-    spelled_as,
     verify_class_order,
 )
 from counterbold.classifiers.estimators import run_estimator
@@ -30,7 +30,7 @@ from counterbold.errors import (
     is_out_of_memory,
 )
 
-SAMPLE = 200  # scans, to estimate an accuracy from
+ACCURACY_SCANS = 200  # scans, to estimate an accuracy from
 PROBED_SCANS = 6
 
 Function = Callable[[Tensor], Tensor]
@@ -42,10 +42,10 @@ class Model(Scorer):
     given_classes: Sequence[str] = ()  # in the user's order, which an estimator may overrule
     people: Sequence[str] | None = None  # whom it was trained on, if known
     regions: Sequence[str] | None = None
-    is_ours = False  # made by this package, so it returns logits and needs no probing
+    is_internal = False  # made by this package, so it returns logits and needs no probing
     is_split_random = False  # the explained people were drawn without regard to its training
     may_contradict_labels = False  # as a control's model does, which learnt shuffled labels
-    are_labels_checked = False
+    _are_labels_checked = False
 
     @abstractmethod
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:
@@ -55,7 +55,7 @@ class Model(Scorer):
     def decision(self, logits: Tensor) -> str | float | None:
         """Turn one scan's logits into a class or a number, or None if they are NaN."""
 
-    def in_two_parts(self, x: Tensor) -> tuple[Function, Function] | None:
+    def split_at_features(self, x: Tensor) -> tuple[Function, Function] | None:
         """Split a pipeline after the last of its first steps that has a gradient.
 
         Returns a differentiable function from scans to (batch, features) and a function from those
@@ -115,7 +115,7 @@ class Model(Scorer):
         """
         self.prepare(cohort)
         labelled = [scan for scan in cohort if scan.label in self.classes]
-        sample = cohort.subset(subsample(labelled, SAMPLE))
+        sample = cohort.subset(subsample(labelled, ACCURACY_SCANS))
         decisions = [self.decision(logits) for logits in self.scores(sample)]
         if len(sample.classes) < 2:
             return None
@@ -127,7 +127,7 @@ class Model(Scorer):
         The first call is thorough. Later ones try only two scans, unless `thorough` is set.
         """
         self.check_regions(cohort)
-        if self.is_ours or not cohort:
+        if self.is_internal or not cohort:
             return
         self.inputs.form.prepare(cohort)
         self._tensor_model.prepare(cohort)
@@ -161,7 +161,7 @@ class Model(Scorer):
                 caller, self._tensor_model.first_step_input(first_windows), thorough
             )
             self._output_converter(first_windows)  # detects the output's format, or refuses it
-        self.wiring.min_batch = caller.min_batch
+        self.setup.min_batch = caller.min_batch
 
     def check(self, cohort: Cohort, gradients: bool = False) -> None:
         """Try the model on the shortest and the longest scans, before any long work.
@@ -180,19 +180,19 @@ class Model(Scorer):
         Call after `prepare`. Only the first cohort with labels of two or more classes is checked.
         least_t: by how many standard errors another order must do better to count.
         """
-        if self.is_ours or self.may_contradict_labels or self.are_labels_checked:
+        if self.is_internal or self.may_contradict_labels or self._are_labels_checked:
             return
         if set(self.classes).isdisjoint(cohort.classes):
             return
         require_no_partial_match(self.classes, cohort.classes)
-        sample = cohort.subset(subsample([scan for scan in cohort if scan.label], SAMPLE))
+        sample = cohort.subset(subsample([scan for scan in cohort if scan.label], ACCURACY_SCANS))
         if len(sample.classes) < 2:
             return
         logits = self.scores(sample)
         if self._is_scaling_in_doubt(sample):
             require_near_boundary(self.classes, logits)
         self.classes = verify_class_order(self.classes, self.given_classes, sample, logits, least_t)
-        self.are_labels_checked = True
+        self._are_labels_checked = True
 
     def _is_scaling_in_doubt(self, cohort: Cohort) -> bool:
         """Whether the model may get its scans in other units than it was trained on.
@@ -210,18 +210,18 @@ class Model(Scorer):
         except InputError:
             return False
 
-    def frozen(self, masking: Masking | None = None) -> "Model":
+    def with_fixed_masking(self, masking: Masking | None = None) -> "Model":
         """Return a copy whose masker keeps one scaling, whatever cohort comes later.
 
         masking: that scaling; by default the present one. A model without a masker is not copied.
         """
-        masking = masking or self.wiring.masking
+        masking = masking or self.setup.masking
         if masking is None or self._tensor_model.masker is None:
             return self
-        if masking is self.wiring.masking and self.wiring.maskings is None:
+        if masking is self.setup.masking and self.setup.maskings is None:
             return self
         copy = object.__new__(type(self))
-        vars(copy).update(vars(self), wiring=replace(self.wiring, masking=masking, maskings=None))
+        vars(copy).update(vars(self), setup=replace(self.setup, masking=masking, maskings=None))
         copy.model = self.model
         return copy
 
@@ -233,14 +233,16 @@ class Model(Scorer):
         """Whether a balanced accuracy is under 70% of what guessing would reach."""
         return accuracy is not None and accuracy < 0.7 / len(self.classes)
 
-    def resume(self, classes: list[str], regions: Sequence[str], masking: Masking | None) -> None:
+    def restore_setup(
+        self, classes: list[str], regions: Sequence[str], masking: Masking | None
+    ) -> None:
         """Restore what a fitted explainer recorded about its model, without needing any scan."""
-        is_users_order = spelled_as(self.given_classes, classes) == classes
-        self.classes = list(classes) if is_users_order else spelled_as(self.classes, classes)
-        self.wiring.regions = regions
-        if masking and self.wiring.maskings:
-            self.wiring.masking = masking
-            self.wiring.maskings.of_training = masking
+        is_users_order = match_spelling(self.given_classes, classes) == classes
+        self.classes = list(classes) if is_users_order else match_spelling(self.classes, classes)
+        self.setup.regions = regions
+        if masking and self.setup.maskings:
+            self.setup.masking = masking
+            self.setup.maskings.of_training = masking
 
     def check_regions(self, cohort: Cohort) -> None:
         """Refuse a cohort with other regions than the model was trained on, if those are known."""

@@ -35,7 +35,7 @@ class Scorer(ABC):
 
     def __init__(self, model: Any, layout: str, window: int | None) -> None:
         self.inputs = Inputs(INPUTS["arrays"](), layout, window)
-        self.wiring = Setup()
+        self.setup = Setup()
         self.model = model
 
     @property
@@ -45,7 +45,7 @@ class Scorer(ABC):
 
     @model.setter
     def model(self, model: Any) -> None:
-        self._tensor_model = TensorModel(model, lambda: self.classes, self.wiring)
+        self._tensor_model = TensorModel(model, lambda: self.classes, self.setup)
         self._was_probed = False
 
     def __getstate__(self) -> dict[str, Any]:

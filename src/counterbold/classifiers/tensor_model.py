@@ -40,7 +40,7 @@ class Setup:
 class TensorModel:
     """Calls a module, a function or an estimator with a tensor, and returns an `Output`."""
 
-    def __init__(self, model: Any, classes: Callable[[], list[str]], wiring: Setup) -> None:
+    def __init__(self, model: Any, classes: Callable[[], list[str]], setup: Setup) -> None:
         if not (callable(model) or is_estimator(model)):
             raise InputError(
                 "Expected a PyTorch module, a callable or a scikit-learn estimator, not "
@@ -48,8 +48,8 @@ class TensorModel:
             )
         self.model = model
         self.classes = classes  # a function, since they are respelt to match each cohort
-        self.wiring = wiring
-        self.caller = Caller(model, self._run, wiring.min_batch)
+        self.setup = setup
+        self.caller = Caller(model, self._run, setup.min_batch)
         self._find_steps()
 
     def _find_steps(self) -> None:
@@ -63,11 +63,9 @@ class TensorModel:
         """Inspect the model as it is now, and set up its masker for this cohort."""
         self.caller.refresh()
         self._find_steps()
-        self.wiring.regions = cohort.regions
-        if self.masker is not None and self.wiring.maskings:
-            self.wiring.masking = self.wiring.maskings.for_cohort(
-                self.masker, cohort, self.classes()
-            )
+        self.setup.regions = cohort.regions
+        if self.masker is not None and self.setup.maskings:
+            self.setup.masking = self.setup.maskings.for_cohort(self.masker, cohort, self.classes())
         if cohort.standardized:
             is_pipeline = len(self.steps) > 1
             first_steps = self.steps[:1] if is_pipeline else self._inner_estimators()
@@ -91,9 +89,9 @@ class TensorModel:
 
     def first_step_input(self, x: Tensor) -> Tensor:
         """Pass a batch through the masker, or put its columns in the estimator's order."""
-        if self.masker is not None and self.wiring.masking:
-            return self.wiring.masking(self.masker, x)
-        order = column_order(self.steps, self.wiring.regions) if self.steps else None
+        if self.masker is not None and self.setup.masking:
+            return self.setup.masking(self.masker, x)
+        order = column_order(self.steps, self.setup.regions) if self.steps else None
         return x[:, order] if order and x.ndim == 2 else x
 
     def _run(self, batch: Any) -> Output:

@@ -126,12 +126,12 @@ def run(
         test=test,
         folds=folds,
         split=split,
-        drawing=parse.drop_none(onto=draw, size=size, surfaces=parse.absolute_paths(surface)),
+        flatten_args=parse.drop_none(onto=draw, size=size, surfaces=parse.absolute_paths(surface)),
         model=model,
         training=parse.drop_none(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed),
         options=parse.drop_none(strength=strength, prior=parse.absolute_path(prior))
         | dict(map(parse.method_option, options or [])),
-        asked=parse.drop_none(
+        explain_args=parse.drop_none(
             target=target if tolerance is None else parse.regression_target(target, tolerance),
             tolerance=tolerance,
             freeze_regions=split_names(freeze_regions) or None,
@@ -161,9 +161,9 @@ def explain(
     with computer.at(study) as machine:
         from counterbold.study import stages
 
-        trial = stages.explain(study, machine, checks, trust)
+        control_context = stages.explain(study, machine, checks, trust)
         if context.info_name == "check":
-            _print_summary(stages.report(study, trial=trial), study)
+            _print_summary(stages.report(study, context=control_context), study)
 
 
 @app.command()
@@ -205,7 +205,8 @@ def export(
     surface: Surfaces = None,
 ) -> None:
     """Write a study's findings for a paper, a viewer or another program."""
-    from counterbold.report.exports import part_names, write_folder
+    from counterbold.report.exports import part_names
+    from counterbold.report.files import write_folder
     from counterbold.study.checking import content_of
 
     names = part_names(parts)
@@ -242,7 +243,7 @@ def compare(
 ) -> None:
     """Run several methods under the DreaMR paper's protocol. Continues if given again."""
     from counterbold.study.compare import running as comparing
-    from counterbold.study.compare.page import printed
+    from counterbold.study.compare.page import format_table
     from counterbold.study.reading import read_cohort, require_labels
 
     require_labels(source)
@@ -263,7 +264,7 @@ def compare(
             fid=fid_weights or fid,
             **training | vars(machine) | dict(map(parse.method_option, options or [])),
         )
-    shown = printed(comparison).filter(regex="^(Atlas|Method|Flipped|Proximity|Transfer|ms)")
+    shown = format_table(comparison).filter(regex="^(Atlas|Method|Flipped|Proximity|Transfer|ms)")
     typer.echo(f"{shown.to_string(index=False)}\nReport: {out / 'report.html'}")
 
 

@@ -9,15 +9,15 @@ from counterbold.controls import model_dependence, stability, validity
 from counterbold.controls.confounds import confounds
 from counterbold.controls.context import ControlContext
 from counterbold.controls.identity import copies, identity
-from counterbold.controls.likeness import realism
 from counterbold.controls.model_dependence import TRAIN_NETWORKS
 from counterbold.controls.nuisance_shift import nuisance_shift
 from counterbold.controls.planted import planted
+from counterbold.controls.realism import realism
 from counterbold.controls.simpler_maps import OCCLUSION, simpler
 from counterbold.controls.top_regions import top_regions
 from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError, chosen_from
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Result
 from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import progress, quietly
 from counterbold.stats.nulls import summarize
@@ -59,7 +59,7 @@ CONTROLS = {
     "planted": Control("Can the method find a known effect?", planted, cheap=False),
 }
 DEPEND_ON_ARGUMENTS = {"shuffled_labels", "halves", "simpler"}  # on `retrain` or OCCLUSION
-DEFAULT_CONTROL_OPTIONS = Verdict("not_run", "It runs when all controls are asked for.")
+NOT_REQUESTED = Verdict("not_run", "It runs when all controls are asked for.")
 
 
 def challenge(
@@ -117,7 +117,7 @@ def control_names(controls: ControlOptions) -> list[str]:
 def run_controls(context: ControlContext) -> None:
     """Run the controls that are due, and store their verdicts with the result."""
     if context.result.cohort is not None:
-        context.people.keep_with(context.result)
+        context.people.store_in(context.result)
     names = _due_controls(context)
     with progress("Running the controls", len(names)) as advance:
         for name in names:
@@ -129,9 +129,11 @@ def _due_controls(context: ControlContext) -> list[str]:
     """Name the requested controls without a verdict, and any whose verdict no longer holds."""
     verdicts = verdicts_of(context.result)
     answered = {name for name, verdict in verdicts.items() if verdict.outcome != "not_run"}
-    due = set(context.asked) - answered
+    due = set(context.requested) - answered
     if context.result.cohort is not None:
-        due |= {name for name in answered.intersection(context.asked) if verdicts[name].is_outdated}
+        due |= {
+            name for name in answered.intersection(context.requested) if verdicts[name].is_outdated
+        }
     if "simpler" in answered and _is_simpler_outdated(verdicts["simpler"], context):
         due.add("simpler")
     return [name for name in CONTROLS if name in due]
@@ -150,14 +152,14 @@ def _run_control(name: str, context: ControlContext) -> Verdict:
 
 def _is_simpler_outdated(verdict: Verdict, context: ControlContext) -> bool:
     """Whether `simpler` lacks a map that is requested now, or used another permutation test."""
-    if OCCLUSION in context.asked and OCCLUSION not in verdict.details:  # type: ignore[operator]
+    if OCCLUSION in context.requested and OCCLUSION not in verdict.details:  # type: ignore[operator]
         return True
     has_scans = context.result.cohort is not None
     return has_scans and verdict.null_key != _null_key(context)
 
 
 def _null_key(context: ControlContext) -> str:
-    return fingerprint([context.summary.fields.contrast, context.summary.null.description])
+    return fingerprint([context.summary.features.contrast, context.summary.null.description])
 
 
 def verdicts_of(result: Result) -> dict[str, Verdict]:
@@ -170,6 +172,6 @@ def verdict_table(verdicts: Mapping[str, Verdict]) -> pd.DataFrame:
     """Make a row for every control. One without a verdict is listed as not run."""
     rows = []
     for name, control in CONTROLS.items():
-        verdict = verdicts.get(name, DEFAULT_CONTROL_OPTIONS)
+        verdict = verdicts.get(name, NOT_REQUESTED)
         rows.append((name, control.question, verdict.outcome, verdict.sentence, verdict.value))
     return pd.DataFrame(rows, columns=["control", "question", "outcome", "verdict", "value"])

@@ -11,7 +11,7 @@ import pandas as pd
 from counterbold.controls.context import ControlContext
 from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
 from counterbold.controls.verdict import NotApplicable, Verdict
-from counterbold.differences.regression import centred
+from counterbold.differences.regression import centre_within
 from counterbold.errors import format_names
 from counterbold.evaluation.crossfit import residuals
 from counterbold.features.means import pearson
@@ -211,7 +211,7 @@ def _pair_separation(values: pd.Series, is_second: np.ndarray) -> float:
     degrees_of_freedom = len(values) - values.nunique()
     if not degrees_of_freedom:
         return 0.0
-    within_categories = centred(is_second.astype(float), pd.factorize(values)[0])
+    within_categories = centre_within(is_second.astype(float), pd.factorize(values)[0])
     return 1 - np.square(within_categories).sum() / degrees_of_freedom / is_second.var(ddof=1)
 
 

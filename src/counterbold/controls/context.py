@@ -18,13 +18,12 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.splits import subsample
 from counterbold.evaluation import intervals
 from counterbold.evaluation.crossfit import as_cohorts
-from counterbold.evaluation.judge import Decide, judged, judges_for
+from counterbold.evaluation.judge import Decide, fit_judges, judge_table
 from counterbold.evaluation.metrics import is_held_out
 from counterbold.evaluation.people import People
 from counterbold.explain.attempts import EditTask
-from counterbold.explain.explainer import Explainer
+from counterbold.explain.explainer import Explainer, Result
 from counterbold.explain.fit import FittedMethod
-from counterbold.explain.result import Result
 from counterbold.explain.targets import frozen_in, plan_edits
 from counterbold.runtime.seeds import derive_seed
 from counterbold.stats.retraining import Retrain
@@ -46,11 +45,11 @@ class ControlContext:
     result: Result
     summary: Summary
     retrain: Retrain | None = None
-    asked: Sequence[str] = ()  # from `control_names`
+    requested: Sequence[str] = ()  # from `control_names`
 
     @cached_property
     def judges(self) -> dict[int, Decide]:
-        return judges_for(self.result)
+        return fit_judges(self.result)
 
     @cached_property
     def people(self) -> People:
@@ -63,7 +62,7 @@ class ControlContext:
 
     def evaluate(self, explanations: Sequence[Explanation]) -> pd.DataFrame:
         """Evaluate any edits of the result's scans, with the result's judges."""
-        return self.people.annotated(judged(explanations, self.judges))
+        return self.people.annotate(judge_table(explanations, self.judges))
 
     @property
     def is_held_out(self) -> bool:

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from counterbold.data.cohort import Cohort
-from counterbold.differences.nuisances import measured, number
+from counterbold.differences.nuisances import number, scan_nuisances
 
 
 def covariates(cohort: Cohort) -> pd.DataFrame:
@@ -13,7 +13,7 @@ def covariates(cohort: Cohort) -> pd.DataFrame:
             "motion": number(cohort.roles.value(scan.info, "motion")),
             "site": site,
             "age": number(cohort.roles.value(scan.info, "age")),
-            **measured(scan),
+            **scan_nuisances(scan),
         }
         for scan, site in zip(cohort, cohort.sites, strict=True)
     )

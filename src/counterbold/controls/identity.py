@@ -48,8 +48,8 @@ def identity(context: ControlContext) -> Verdict:
     ratio = np.median((to_original / to_rival)[has_rival])
     unit = "person" if has_several_people else "run"
     sentence = (
-        f"{identified.counted('counterfactuals')} are nearer to their own scan than to any other "
-        f"{unit}'s, typically at {ratio:.2f} of the distance."
+        f"{identified.count_text('counterfactuals')} are nearer to their own scan than to any "
+        f"other {unit}'s, typically at {ratio:.2f} of the distance."
     )
     return Verdict.of(identified.value >= LEAST_IDENTIFIED, sentence, identified.value)
 
@@ -70,7 +70,7 @@ def copies(context: ControlContext) -> Verdict:
         extent = ", whole or in a region"
     share = context.share(is_copy)
     sentence = (
-        f"{share.counted('counterfactuals')} copy one of {len(train)} training scans{extent}."
+        f"{share.count_text('counterfactuals')} copy one of {len(train)} training scans{extent}."
     )
     return Verdict.of(share.value <= MOST_COPIES, sentence, share.value)
 

@@ -12,13 +12,13 @@ from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
-from counterbold.evaluation.crossfit import numbers
+from counterbold.evaluation.crossfit import numeric_labels
 from counterbold.explain.attempts import reached
 from counterbold.features.means import pearson
 from counterbold.methods.generative.base import GenerativeMethod
 from counterbold.methods.generative.cag import Cag
-from counterbold.stats.retraining import randomised as with_random_weights
-from counterbold.stats.retraining import recipe_of, shuffled
+from counterbold.stats.retraining import retrainer_for, shuffle_labels_for
+from counterbold.stats.retraining import with_random_weights as with_random_weights
 
 EDITS_ALIKE = 0.5  # the correlation from which two edits count as alike
 MODELS_ALIKE = 0.8  # the same, for two models' scores
@@ -39,7 +39,7 @@ def guidance_off(context: ControlContext) -> Verdict:
     guided_size = sum(np.square(e.counterfactual - x).sum() for e, x in pairs)
     whole_size = sum(np.square(e.difference).sum() for e in context.sample)
     sentence = (
-        f"With the same noise and no guidance, {flips.counted('scans flip')}; the change beyond "
+        f"With the same noise and no guidance, {flips.count_text('scans flip')}; the change beyond "
         f"that reconstruction is {guided_size / whole_size:.0%} of the edits' squared size."
     )
     return Verdict.of(flips.value < 0.5, sentence, flips.value)
@@ -49,7 +49,7 @@ def randomised(context: ControlContext) -> Verdict:
     """Check that the method makes other edits for a model with shuffled weights and inputs."""
     method = context.fit.method
     trains_network = method.learns_the_model and isinstance(method, GenerativeMethod | Cag)
-    if trains_network and TRAIN_NETWORKS not in context.asked:
+    if trains_network and TRAIN_NETWORKS not in context.requested:
         raise NotApplicable("It trains this method's network again, so ask for it by name.")
     small_train = None
     if method.learns_the_model and not trains_network:
@@ -65,7 +65,7 @@ def randomised(context: ControlContext) -> Verdict:
 
 def shuffled_labels(context: ControlContext) -> Verdict:
     """Check that the method makes other edits for a model retrained on shuffled labels."""
-    retrain = recipe_of(context.model, context.retrain)
+    retrain = retrainer_for(context.model, context.retrain)
     rng = context.rng("labels")
     for _ in range(NULL_MODELS):
         null_model = retrain(_uninformative_shuffle(context, rng))
@@ -87,14 +87,14 @@ def _uninformative_shuffle(context: ControlContext, rng: np.random.Generator) ->
     def encode(cohort: Cohort) -> np.ndarray:
         if context.model.classes:
             return pd.get_dummies(cohort.labels).to_numpy(float)
-        return numbers(cohort)[:, None]
+        return numeric_labels(cohort)[:, None]
 
     def association(shuffle: Cohort) -> float:
         y_true = encode(train.subset(true_scans[scan.name] for scan in shuffle))
         return float(np.linalg.norm((y_true - y_true.mean(0)).T @ encode(shuffle)))
 
     adjust = context.summary.adjust
-    shuffles = (shuffled(train, context.model, rng, adjust) for _ in range(SHUFFLES))
+    shuffles = (shuffle_labels_for(train, context.model, rng, adjust) for _ in range(SHUFFLES))
     return min(shuffles, key=association)
 
 

@@ -16,9 +16,9 @@ from counterbold.data.columns.spellings import group_key
 from counterbold.data.explanation import Explanation
 from counterbold.data.scan import Scan
 from counterbold.data.splits import fold_numbers, subsample
-from counterbold.evaluation.crossfit import numbers, ridge_smoother
-from counterbold.evaluation.people import everyone
-from counterbold.explain.result import Result
+from counterbold.evaluation.crossfit import numeric_labels, ridge_smoother
+from counterbold.evaluation.people import explained_and_training_scans
+from counterbold.explain.explainer import Result
 from counterbold.features.family import Family
 from counterbold.features.pooling import mean_of_known
 from counterbold.runtime.products import product
@@ -50,7 +50,7 @@ class Population:
         """Gather the scans that a result explains, and those that its explainer was fitted to."""
         if result.cohort is None:
             raise NotApplicable("It needs the data, which were not loaded.")
-        cohort = everyone(result)
+        cohort = explained_and_training_scans(result)
         classes = result.explainer.fits[0].fitted.classes
         units = cohort.independent_groups
         folds = fold_numbers(units, FOLDS, cohort.labels)
@@ -59,10 +59,10 @@ class Population:
         if classes:
             has_label = np.array([label in classes for label in cohort.labels])
         else:
-            has_label = np.isfinite(numbers(cohort))
+            has_label = np.isfinite(numeric_labels(cohort))
         if not has_label.any():
             raise NotApplicable("It needs the true labels.")
-        family = changes.fields[changes.main_family]
+        family = changes.features[changes.main_family]
         n_features = len(_measure(family, cohort[0]))
         n_scans = max(FEWEST_SCANS, min(MOST_SCANS, MOST_VALUES // n_features))
         rows = _sample_rows(has_label, is_explained, n_scans)
@@ -101,7 +101,7 @@ class Population:
         """The label as (scans, k): a column per class or, for a number, it and its rank's cubic."""
         if not self.has_numeric_labels:
             return pd.get_dummies(self.scans.labels).to_numpy(float)
-        labels = pd.Series(numbers(self.scans))
+        labels = pd.Series(numeric_labels(self.scans))
         z_scores = (labels - labels.mean()) / (labels.std() or 1)
         return np.c_[np.vander(labels.rank(pct=True) - 0.5, 4), z_scores]
 

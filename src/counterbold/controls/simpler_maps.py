@@ -43,7 +43,7 @@ def _simpler_maps(context: ControlContext) -> dict[str, np.ndarray]:
     summary = context.summary
     maps = {}
     differences = [
-        draws.standard(draws.real).max(0)
+        draws.standardize(draws.real).max(0)
         for (_, view), draws in summary.null.draws.items()
         if view[0] == "regions"
     ]
@@ -56,7 +56,7 @@ def _simpler_maps(context: ControlContext) -> dict[str, np.ndarray]:
         context.model.check(context.originals[:1], gradients=True)
         gradients = [_gradient(context, task) for task in context.tasks]
         maps["gradient"] = region_sizes(gradients, context.originals)
-    if OCCLUSION in context.asked and len(summary.names) <= MOST_OCCLUDED_REGIONS:
+    if OCCLUSION in context.requested and len(summary.names) <= MOST_OCCLUDED_REGIONS:
         scans = context.originals[:OCCLUDED_SCANS]
         attributions = attribute("occlusion", context.model, scans, frames=None)
         maps[OCCLUSION] = region_sizes(attributions, scans)
@@ -65,7 +65,7 @@ def _simpler_maps(context: ControlContext) -> dict[str, np.ndarray]:
 
 def _activation_pattern(context: ControlContext) -> np.ndarray:
     """Compute each feature's covariance with the model's scores, and its RMS in each region."""
-    family = context.summary.fields[context.summary.changes.main_family]
+    family = context.summary.features[context.summary.changes.main_family]
     by_scan = {e.scan: e.in_source() for e in context.flipped}
     explanations = subsample(list(by_scan.values()), MOST_SCANS)
     x = np.stack([family.measure(e.before) for e in explanations])

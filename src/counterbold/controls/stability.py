@@ -13,7 +13,7 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.splits import fold_numbers, subsample
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import pearson
-from counterbold.stats.retraining import recipe_of
+from counterbold.stats.retraining import retrainer_for
 from counterbold.stats.summary import Changes, Summary
 
 STABLE = 0.5  # the least correlation that passes
@@ -23,7 +23,7 @@ MOST_SCANS = 400  # of the odd folds, and of the even ones
 def halves(context: ControlContext) -> Verdict:
     """Refit the model and the method to each half of the training people, and compare the edits."""
     train = context.fit.scans
-    retrain = recipe_of(context.model, context.retrain)
+    retrain = retrainer_for(context.model, context.retrain)
     sides = fold_numbers(train.independent_groups, 2, train.labels)
     edits = []
     for k in range(2):
@@ -102,7 +102,7 @@ def _agreement(
 
 def _comparable_families(summary: Summary) -> list[str]:
     """Name the families of features in which different people's edits may agree."""
-    features = summary.fields
+    features = summary.features
     families = [features.main_family.name]
     if features.kind.has_time and not summary.ignores_time:
         families.append("pattern")

@@ -68,7 +68,7 @@ class _JudgeResponse:
     def clause(self) -> str:
         """The response to edits, in words that follow "the judge"."""
         if self.is_share:
-            return f"follows {self.to_edits.counted('edits')}"
+            return f"follows {self.to_edits.count_text('edits')}"
         return f"moves by {self.to_edits.text('.3g')} with {self.to_edits.scans} edits"
 
 

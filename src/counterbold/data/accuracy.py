@@ -4,6 +4,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 
 def recalls(labels: Sequence[object], predicted: Sequence[object]) -> dict[str, float]:
     """Give each class's share of right decisions. Scans without a label are left out."""
@@ -18,3 +21,12 @@ def balanced_accuracy(labels: Sequence[object], predicted: Sequence[object]) -> 
     """Average the classes' recalls; None if no scan has a label."""
     by_class = recalls(labels, predicted)
     return fmean(by_class.values()) if by_class else None
+
+
+def is_clear_gain(
+    gains: ArrayLike, groups: Sequence[str], least_t: float, least_gain: float = 0.0
+) -> bool:
+    """Test whether the scans' gains in accuracy exceed zero, summed within independent groups."""
+    group_gains = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
+    standard_error = np.sqrt(np.square(group_gains).sum())  # if there were no true gain
+    return bool(group_gains.sum() > max(least_gain, least_t * standard_error))

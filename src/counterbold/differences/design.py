@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from counterbold.differences.regression import Gaps, averaging_matrix, centred
+from counterbold.differences.regression import Gaps, averaging_matrix, centre_within
 from counterbold.differences.units import PermutationUnits
 from counterbold.features.pooling import membership
 
@@ -46,7 +46,7 @@ class Design:
         unit_means = averaging_matrix(np.repeat(np.arange(len(counts)), counts))
 
         def per_unit(x: np.ndarray) -> np.ndarray:
-            return centred(unit_means @ x, units.strata)
+            return centre_within(unit_means @ x, units.strata)
 
         terms = {name: per_unit(_terms(table[name], n_terms, is_at_site)) for name in varying}
         interacting = varying if n_terms >= RICH_TERMS else []
@@ -71,7 +71,7 @@ class Design:
         strata = self.units.strata
         if np.isnan(values).any():
             return Gaps.of(values, strata).residuals(values, basis)
-        residuals = centred(values, strata)
+        residuals = centre_within(values, strata)
         if basis.size:
             residuals -= basis @ (basis.T @ residuals)
         return residuals
@@ -82,7 +82,7 @@ class Design:
         This is 1 − adjusted R², for the nuisance `name` or else for all together.
         """
         basis = _orthonormal(self.terms[name]) if name else self.basis
-        y = centred(labels[:, None], self.units.strata)
+        y = centre_within(labels[:, None], self.units.strata)
         freedom = len(y) - len(self.units.members)
         share = 1 - np.square(basis.T @ y).sum() / np.square(y).sum()
         return float(share * freedom / max(1, freedom - basis.shape[1]))

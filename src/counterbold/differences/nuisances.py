@@ -39,7 +39,7 @@ def as_adjust(adjust: str | Iterable[str] | None) -> Adjust:
     return ordered or (NONE,)
 
 
-def measured(scan: Scan) -> dict[str, float]:
+def scan_nuisances(scan: Scan) -> dict[str, float]:
     """Compute the nuisances that a scan itself shows: its censoring, length and coverage."""
     acquired = scan.frames + scan.removed_frames
     return {
@@ -88,7 +88,7 @@ class Nuisances:
 
     def table(self, scans: Sequence[Scan]) -> pd.DataFrame:
         """Tabulate the nuisances that vary, as numbers or categories, with a row for each scan."""
-        table = pd.DataFrame(map(measured, scans)).filter(self.others)
+        table = pd.DataFrame(map(scan_nuisances, scans)).filter(self.others)
         for name in self.others:
             if name == "motion":
                 table[name] = [number(self.roles.value(scan.info, name)) for scan in scans]

@@ -43,7 +43,7 @@ class PermutationOptions:
         test = bool(self.ignores_time), self.seed, self.permutations, self.adjust
         return store.fingerprint([measures, sorted(self.classes), test])
 
-    def question(self, cohort: Cohort) -> PermutationTest:
+    def set_up(self, cohort: Cohort) -> PermutationTest:
         """Set the test up for this cohort's nuisances and its longest scan."""
         features = replace(self.features, frames=max(scan.frames for scan in cohort))
         return PermutationTest(
@@ -71,7 +71,7 @@ class Differences:
         cls, cohort: Cohort, options: PermutationOptions, pairs: Sequence[Pair]
     ) -> "Differences":
         """Run the test for each of these pairs of classes."""
-        compare = partial(options.question(cohort).compare, cohort)
+        compare = partial(options.set_up(cohort).compare, cohort)
         comparisons = run_jobs("Shuffling the labels", compare, pairs, size=lambda _: 1)
         return cls(
             dict(zip(pairs, comparisons, strict=True)),
@@ -110,7 +110,7 @@ class Differences:
         return cls(**values)
 
 
-def each_once(cohorts: Sequence[Cohort]) -> Cohort:
+def distinct_scans(cohorts: Sequence[Cohort]) -> Cohort:
     """Join cohorts so that no scan occurs twice. An image is replaced by the map behind it."""
     scans = {scan.digest: scan.drawn_from or scan for cohort in cohorts for scan in cohort}
     return cohorts[-1].subset(scans.values())

@@ -18,7 +18,9 @@ def averaging_matrix(groups: np.ndarray) -> Any:
     return sparse.csr_array((weights, (groups, np.arange(len(groups)))))
 
 
-def centred(values: np.ndarray, strata: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
+def centre_within(
+    values: np.ndarray, strata: np.ndarray, counts: np.ndarray | None = None
+) -> np.ndarray:
     """Subtract each stratum's mean from its rows of (rows, columns).
 
     counts: (strata, columns), how many values were measured, if the others are gaps that hold 0.
@@ -62,7 +64,7 @@ class Gaps:
         return self._centre(residuals)
 
     def _centre(self, x: np.ndarray) -> np.ndarray:
-        return self._zero_gaps(centred(self._zero_gaps(x), self.strata, self.counts))
+        return self._zero_gaps(centre_within(self._zero_gaps(x), self.strata, self.counts))
 
     def _zero_gaps(self, x: np.ndarray) -> np.ndarray:
         x[self.rows] = np.where(self.is_gap, 0, x[self.rows])

@@ -101,7 +101,7 @@ class NullDraws:
         """Name the arrays for a record, each as PREFIX.FIELD."""
         return {f"{prefix}.{name}": array for name, array in vars(self).items()}
 
-    def standard(self, values: np.ndarray) -> np.ndarray:
+    def standardize(self, values: np.ndarray) -> np.ndarray:
         """Put statistics on a scale that all views share, by the median and spread of the maxima.
 
         The real labels count as one more permutation.

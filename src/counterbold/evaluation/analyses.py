@@ -15,8 +15,7 @@ from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
 from counterbold.data.kinds.constraints import SameMoments
 from counterbold.errors import InputError
-from counterbold.explain.explainer import Explainer
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Explainer, Result
 from counterbold.runtime.progress import progress
 
 PERCENTILES = (0, 20, 40, 60, 80, 100)

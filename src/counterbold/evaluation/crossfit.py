@@ -26,7 +26,7 @@ def labelled_once(cohort: Cohort) -> Cohort:
     return cohort.subset({scan.name: scan for scan in cohort if scan.label is not None}.values())
 
 
-def numbers(cohort: Cohort) -> np.ndarray:
+def numeric_labels(cohort: Cohort) -> np.ndarray:
     """Read a cohort's labels as numbers, with NaN for text."""
     return pd.to_numeric(pd.Series(cohort.labels, dtype=object), errors="coerce").to_numpy(float)
 

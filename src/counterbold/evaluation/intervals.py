@@ -45,7 +45,7 @@ class Estimate:
         """A share written as a count, such as "39 of 40"."""
         return f"{round(self.value * self.scans)} of {self.scans}"
 
-    def counted(self, noun: str) -> str:
+    def count_text(self, noun: str) -> str:
         """Write a share in full, such as "39 of 40 edits (95%: 87% to 100%)"."""
         return f"{self.count} {noun} ({self.interval('.0%')})"
 

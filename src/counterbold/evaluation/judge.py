@@ -24,11 +24,11 @@ from counterbold.evaluation.crossfit import (
     as_cohorts,
     cross_validation_splits,
     labelled_once,
-    numbers,
+    numeric_labels,
 )
 from counterbold.evaluation.judge_models import Ridges, Round, SupportVectors
 from counterbold.evaluation.people import People
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Result
 
 Judge = Cohort | Model | Folds | str | None
 Decide = Callable[[Cohort], list]  # a class, a number or None for each scan or edit
@@ -61,10 +61,10 @@ def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame
         >>> by_target = table.groupby("target")[["proximity", "transfer"]].mean()
     """
     result = result if isinstance(result, Sequence) else list(result)
-    return People.of(result).annotated(judged(result, judges_for(result, judge)))
+    return People.of(result).annotate(judge_table(result, fit_judges(result, judge)))
 
 
-def judges_for(explanations: Sequence[Explanation], judge: Judge = None) -> dict[int, Decide]:
+def fit_judges(explanations: Sequence[Explanation], judge: Judge = None) -> dict[int, Decide]:
     """Fit a judge for each fold of the classifier, by the fold's number.
 
     Folds cannot share one, since each fold's people are unseen by one model only.
@@ -81,8 +81,8 @@ def judges_for(explanations: Sequence[Explanation], judge: Judge = None) -> dict
     }
 
 
-def judged(explanations: Sequence[Explanation], judges: dict[int, Decide]) -> pd.DataFrame:
-    """Tabulate the explanations' distances, and what the judges of `judges_for` make of them."""
+def judge_table(explanations: Sequence[Explanation], judges: dict[int, Decide]) -> pd.DataFrame:
+    """Tabulate the explanations' distances, and what the judges of `fit_judges` make of them."""
     table = metrics.distance_table(explanations)
     before = np.full(len(explanations), None)
     after = np.full(len(explanations), None)
@@ -140,7 +140,7 @@ def _fit_judge(
     originals, edited = as_cohorts(explanations)
     train = labelled_once(judge if isinstance(judge, Cohort) else originals)
     if is_regressor:
-        train = train.where(np.isfinite(numbers(train)))
+        train = train.where(np.isfinite(numeric_labels(train)))
     knows_a_target = is_regressor or bool(set(train.classes) & set(edited.classes))
     if len(train.classes) < 2 or not knows_a_target:
         return lambda scans: [None] * len(scans)
@@ -168,7 +168,7 @@ def _require_other_people(train: Cohort, explained: Cohort) -> None:
 
 
 def _split_at_median(cohort: Cohort) -> Cohort:
-    is_upper = numbers(cohort).argsort().argsort() >= len(cohort) / 2
+    is_upper = numeric_labels(cohort).argsort().argsort() >= len(cohort) / 2
     pairs = zip(cohort, is_upper, strict=True)
     return cohort.subset(replace(scan, label=str(upper)) for scan, upper in pairs)
 

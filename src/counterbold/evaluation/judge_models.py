@@ -9,7 +9,7 @@ import torch
 from counterbold.classifiers.builtin.linear import Features
 from counterbold.classifiers.builtin.reference import features_of
 from counterbold.data.cohort import Cohort
-from counterbold.evaluation.crossfit import numbers, ridge_smoother
+from counterbold.evaluation.crossfit import numeric_labels, ridge_smoother
 
 BATCH = 128
 
@@ -88,7 +88,7 @@ class Ridges:
     """A ridge regression for each round, all from one Gram matrix."""
 
     def __init__(self, train: Cohort, features: Features, rounds: Sequence[Round]) -> None:
-        x, y = features_of(train, features), numbers(train)
+        x, y = features_of(train, features), numeric_labels(train)
         self.features = features
         self.centre = x.mean(0)
         gram = (x.sub_(self.centre) @ x.T).double().numpy()

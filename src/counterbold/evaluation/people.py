@@ -14,7 +14,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.evaluation.crossfit import as_cohorts
 from counterbold.evaluation.site import guesses_by_site
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Result
 from counterbold.store import Record
 
 
@@ -39,11 +39,11 @@ class People:
             return cls(**stored.settings)
         return _from_scans(result)
 
-    def keep_with(self, result: Result) -> None:
+    def store_in(self, result: Result) -> None:
         """Store it among the result's checks, for use when the scans are not at hand."""
         result.checks.put("people", Record(asdict(self)))
 
-    def annotated(self, table: pd.DataFrame) -> pd.DataFrame:
+    def annotate(self, table: pd.DataFrame) -> pd.DataFrame:
         """Add the columns `unit` and `trained_on` to a table of scans, where they say something.
 
         `unit` is left out if it is always the person, and `trained_on` if everyone was held out.
@@ -56,7 +56,7 @@ class People:
         return table
 
 
-def everyone(result: Result) -> Cohort:
+def explained_and_training_scans(result: Result) -> Cohort:
     """Collect the explained and any training scans at hand, each once and as the model sees it."""
     explained = result.cohort or as_cohorts(result)[0]
     trained = [scan for fit in result.explainer.fits for scan in fit.cohort or ()]

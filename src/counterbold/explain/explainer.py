@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,12 +13,12 @@ from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import equal_length_batches
-from counterbold.differences.record import Differences, each_once
+from counterbold.differences.record import Differences, distinct_scans
 from counterbold.errors import InputError, naming_file
 from counterbold.explain.batches import Batch, BatchRunner
 from counterbold.explain.configuration import FILE
 from counterbold.explain.fitting import fit_folds
-from counterbold.explain.result import EditRequest, Result
+from counterbold.explain.result import EditRequest, Explanations
 from counterbold.explain.state import ExplainerState
 from counterbold.explain.targets import (
     Chosen,
@@ -29,6 +29,23 @@ from counterbold.explain.targets import (
 )
 from counterbold.explain.training_test import SavedTest
 from counterbold.methods import METHODS
+
+
+@dataclass(frozen=True, repr=False)
+class Result(Explanations):
+    """Explanations with their explainer, as `evaluate`, `summarize` and `report` take them.
+
+    Example:
+        >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
+        >>> cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+        Result(8 explanations by anchored, 8 flipped)
+    """
+
+    explainer: "Explainer" = field(kw_only=True)
+
+    def __repr__(self) -> str:
+        flipped = sum(explanation.status == "flipped" for explanation in self)
+        return f"Result({len(self)} explanations by {self.explainer.name}, {flipped} flipped)"
 
 
 class Explainer(ExplainerState):
@@ -58,11 +75,11 @@ class Explainer(ExplainerState):
         for model, scans in Folds.of(classifier).training(cohort):
             self.check(scans, model)
             model.check_labels(scans)
-            folds.append((model.frozen(), scans))
+            folds.append((model.with_fixed_masking(), scans))
         self._fits = fit_folds(self, folds, checkpoints)
         for fit, model in zip(self._fits, Folds.of(classifier).models, strict=True):
-            fit.masking = fit.method.classifier.wiring.masking
-            model.resume(model.classes, cohort.regions, fit.masking)
+            fit.masking = fit.method.classifier.setup.masking
+            model.restore_setup(model.classes, cohort.regions, fit.masking)
         self.classifier = classifier
         return self
 
@@ -184,7 +201,7 @@ class Explainer(ExplainerState):
     def training_scans(self) -> Cohort | None:
         """The scans of all folds, each once; None if it was loaded without them."""
         cohorts = [fit.cohort for fit in self.fits if fit.cohort]
-        return each_once(cohorts) if cohorts else None
+        return distinct_scans(cohorts) if cohorts else None
 
     @property
     def saved_differences(self) -> Differences | None:
@@ -215,7 +232,7 @@ class Explainer(ExplainerState):
         """
         twin = copy.copy(self)
         fit = self.fits[fold]
-        model.are_labels_checked = True  # a control's model is meant to disagree with them
+        model.may_contradict_labels = True
         if seed is not None:
             twin.training = replace(self.training, seed=seed)
         if cohort is None and not fit.method.learns_the_model:
@@ -254,7 +271,7 @@ class Explainer(ExplainerState):
             scans = cohort.subset(cohort[i] for i in places)
             model.prepare(scans)
             model.check_labels(scans)
-        frozen = [model.frozen() for model in folds.models]
+        frozen = [model.with_fixed_masking() for model in folds.models]
         if frozen == folds.models:
             return self
         twin = copy.copy(self)

@@ -71,11 +71,11 @@ class FittedMethod:
 
     def attach(self, model: Model) -> None:
         """Make it explain this model, unless the method has learnt another."""
-        model.resume(self.fitted.classes, self.fitted.regions, self.masking)
+        model.restore_setup(self.fitted.classes, self.fitted.regions, self.masking)
         has_same_scans = self.cohort and self.cohort.digest == self.fitted.digest
         scans = self.cohort if has_same_scans else None
         self.present = self.signature.taken_of(
-            model.frozen(self.masking), self.fitted.scan_kind, scans
+            model.with_fixed_masking(self.masking), self.fitted.scan_kind, scans
         )
         if self.version == 1 and self.signature.is_migrated_by(self.present, len(model.classes)):
             self.signature = self.present
@@ -84,7 +84,7 @@ class FittedMethod:
             raise InputError(
                 "This explainer was fitted to another classifier, or to other weights."
             )
-        self.method.classifier = model.frozen()
+        self.method.classifier = model.with_fixed_masking()
 
     def with_model(self, model: Model) -> "FittedMethod":
         """Return a copy that is attached to another model."""

@@ -1,18 +1,15 @@
-"""Explanations, and the explainer that made them."""
+"""What was asked of an explainer, and the explanations that it gave."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import Any, Self, overload
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.explain.targets import Frozen
 from counterbold.store import RecordCache
-
-if TYPE_CHECKING:
-    from counterbold.explain.explainer import Explainer
 
 
 @dataclass(frozen=True)
@@ -26,17 +23,10 @@ class EditRequest:
 
 
 @dataclass(frozen=True, repr=False)
-class Result(Sequence[Explanation]):
-    """A sequence of explanations, which `evaluate`, `summarize`, `challenge` and `report` take.
-
-    Example:
-        >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
-        >>> cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
-        Result(8 explanations by anchored, 8 flipped)
-    """
+class Explanations(Sequence[Explanation]):
+    """A sequence of explanations, with the scans and the request that they answer."""
 
     explanations: Sequence[Explanation]
-    explainer: "Explainer"
     regions: Sequence[str]
     files: Sequence[Path] = ()  # where they are stored, if they are
     source_regions: Sequence[str] = ()  # of the maps, if they were drawn as images
@@ -54,7 +44,7 @@ class Result(Sequence[Explanation]):
     def tolerance(self) -> float | None:
         return self.request.tolerance
 
-    def in_source(self) -> "Result":
+    def in_source(self) -> Self:
         """Give the result on the maps that the images were drawn from, if they were."""
         if not self.source_regions:
             return self
@@ -69,12 +59,8 @@ class Result(Sequence[Explanation]):
     @overload
     def __getitem__(self, index: int) -> Explanation: ...
     @overload
-    def __getitem__(self, index: slice) -> "Result": ...
-    def __getitem__(self, index: int | slice) -> "Explanation | Result":
+    def __getitem__(self, index: slice) -> Self: ...
+    def __getitem__(self, index: int | slice) -> "Explanation | Self":
         if isinstance(index, slice):
             return replace(self, explanations=self.explanations[index], files=self.files[index])
         return self.explanations[index]
-
-    def __repr__(self) -> str:
-        flipped = sum(explanation.status == "flipped" for explanation in self)
-        return f"Result({len(self)} explanations by {self.explainer.name}, {flipped} flipped)"

@@ -34,7 +34,7 @@ class SavedTest:
             features, ignores_time(fits[0].method.classifier, scans), classes, seed
         )
         pairs = list(combinations(sorted(classes), 2)) if classes else [REGRESSION]
-        if len(pairs) * options.question(scans).width > MOST_VALUES and len(classes) > 2:
+        if len(pairs) * options.set_up(scans).width > MOST_VALUES and len(classes) > 2:
             pairs = []
         return cls(Differences.of(scans, options, pairs), [fit.fitted.digest for fit in fits])
 

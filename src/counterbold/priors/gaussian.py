@@ -59,7 +59,7 @@ class GaussianPrior:
         frames: the number of frequencies at which the variances are stored.
         """
         scatter = sum(gram(x).double() for x in pieces)
-        modes = torch.linalg.eigh(scatter).eigenvectors.float()
+        modes = torch.linalg.eigh(scatter).eigenvectors.float().contiguous()
         power = torch.zeros(frames, len(modes))
         total_frames = 0
         for x in pieces:

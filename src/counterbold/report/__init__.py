@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from counterbold.evaluation.analyses import Analyses
-    from counterbold.explain.result import Result
+    from counterbold.explain.explainer import Result
     from counterbold.stats.summary import Summary
 
 

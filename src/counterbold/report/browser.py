@@ -11,7 +11,7 @@ from matplotlib import colormaps
 from counterbold.data.explanation import Explanation
 from counterbold.data.scan import Scan
 from counterbold.data.splits import round_robin
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Result
 from counterbold.features.connectivity import correlations, from_edges
 from counterbold.report.figures import colour_limit
 

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError
 from counterbold.evaluation.findings import Findings
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Result
 from counterbold.report.brains import Brains
 from counterbold.report.group import FigureKey, group_figures
 from counterbold.stats.summary import Summary

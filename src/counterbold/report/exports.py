@@ -5,7 +5,7 @@ from pathlib import Path
 
 from counterbold.controls.challenge import ControlOptions
 from counterbold.errors import chosen_from
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Result
 from counterbold.io.parsing.sources import Source
 from counterbold.report.files import write_folder
 from counterbold.report.preparation import prepare_content

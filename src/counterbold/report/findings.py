@@ -38,11 +38,11 @@ def analysis_sections(findings: Findings, n_classes: int, has_time: bool) -> dic
         counts = factors.agg(["size", "count", "median"]).reset_index()
         sections["difference_of_averages"] = counts.to_dict("records")
     if "injection_test" in tables:
-        sections["injection"] = injection_figures(tables["injection_test"], n_classes)
+        sections["injection"] = summarize_injections(tables["injection_test"], n_classes)
     return sections
 
 
-def injection_figures(table: pd.DataFrame, n_classes: int) -> dict[str, float]:
+def summarize_injections(table: pd.DataFrame, n_classes: int) -> dict[str, float]:
     """Average the injection test over its textures, and test their rates against chance.
 
     `p` is from Wilcoxon's signed-rank test.

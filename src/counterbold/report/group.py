@@ -92,7 +92,7 @@ def _direction_figures(
         "regions": _top_regions_figure(summary, direction, planted, brains.anatomy),
     }
     if len(connections):
-        figures["matrix"] = _matrices_figure(summary.fields, connections, networks)
+        figures["matrix"] = _matrices_figure(summary.features, connections, networks)
         if connectome := _connectome_figure(brains, connections):
             figures["connectome"] = connectome
     elif len(networks):
@@ -102,7 +102,7 @@ def _direction_figures(
 
 def _class_figures(summary: Summary, source: str, brains: Brains) -> dict[str, Figure]:
     """The figures of one class's scans, over all their targets."""
-    kind = summary.fields.kind
+    kind = summary.features.kind
     figures = {}
     if kind.has_connections:
         counts = summary.hubs.connections[summary.hubs.source == source].to_numpy(float)
@@ -276,7 +276,7 @@ def _connectome_figure(brains: Brains, connections: pd.DataFrame) -> Figure | No
 def _time_figure(summary: Summary, source: str, events: tuple[Event, ...]) -> Figure:
     """The mean change by region and frame, below its RMS over the regions."""
     change = summary.time_map(source)  # (frames, regions)
-    order, starts = _order_by_network(summary.fields)
+    order, starts = _order_by_network(summary.features)
     limit = colour_limit(change, 99.8)
     figure = Figure(figsize=(WIDTH, 4.4))
     below = figure.add_axes((0.08, 0.11, 0.82, 0.6), facecolor="0.7", xlabel="Frame")
@@ -293,7 +293,7 @@ def _time_figure(summary: Summary, source: str, events: tuple[Event, ...]) -> Fi
         _shade_events(above, events)
         figure.legend(loc="upper center", ncols=8, frameon=False, fontsize=9)
     if len(starts):
-        _mark_networks(below, summary.fields.network_names, starts, on_columns=False)
+        _mark_networks(below, summary.features.network_names, starts, on_columns=False)
     else:
         below.set_ylabel("Region")
     return figure

@@ -13,7 +13,7 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.errors import format_names
 from counterbold.evaluation import metrics
 from counterbold.evaluation.intervals import Estimate
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Result
 from counterbold.report.browser import browser_data
 from counterbold.report.content import Content
 from counterbold.report.figures import data_url

@@ -14,7 +14,7 @@ from counterbold.controls.context import ControlContext
 from counterbold.errors import InputError
 from counterbold.evaluation.analyses import Analyses
 from counterbold.evaluation.findings import Findings
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Result
 from counterbold.io.parsing.sources import Source
 from counterbold.report.brains import Brains
 from counterbold.report.content import Content
@@ -36,7 +36,9 @@ def prepare_content(
     """
     if summary and summary.made_from is not result.explanations:
         raise InputError("This summary is of another result.")
-    context = ControlContext(result, summary or summarize(result), asked=control_names(controls))
+    context = ControlContext(
+        result, summary or summarize(result), requested=control_names(controls)
+    )
     brains = brains_for(result, surfaces)  # refuses bad surfaces before the long work
     run_controls(context)
     content = gather_content(context, brains, with_tests)

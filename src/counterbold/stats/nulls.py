@@ -14,14 +14,13 @@ from counterbold.differences.record import (
     Differences,
     PermutationOptions,
     count_labelled_people,
-    each_once,
+    distinct_scans,
     ignores_time,
 )
 from counterbold.differences.views import Pair
 from counterbold.errors import InputError, require_choice
 from counterbold.evaluation.crossfit import as_cohorts
-from counterbold.explain.explainer import Explainer
-from counterbold.explain.result import Result
+from counterbold.explain.explainer import Explainer, Result
 from counterbold.features.feature_set import FeatureSet
 from counterbold.stats.accounts import describe_test
 from counterbold.stats.refit import refit_null
@@ -139,11 +138,11 @@ def _contrast(result: Result, weights: Mapping[str, float] | None) -> Contrast:
 def known_scans(result: Result) -> Cohort:
     """Collect the explained scans and, if they are at hand, the training scans, each once."""
     trained = [fit.cohort for fit in result.explainer.fits if fit.cohort]
-    return each_once([*trained, _explained_scans(result)])
+    return distinct_scans([*trained, _explained_scans(result)])
 
 
 def _explained_scans(result: Result) -> Cohort:
-    return each_once([result.cohort or as_cohorts(result.in_source())[0]])
+    return distinct_scans([result.cohort or as_cohorts(result.in_source())[0]])
 
 
 def _surrogate_null(result: Result, changes: Changes, permutations: int, adjust: Adjust) -> Null:
@@ -157,7 +156,9 @@ def _surrogate_null(result: Result, changes: Changes, permutations: int, adjust:
         classes = sorted({name for pair in pairs for name in pair})
     seed = explainer.training.seed
     ignores_order = _ignores_time(result)
-    options = PermutationOptions(changes.fields, ignores_order, classes, seed, permutations, adjust)
+    options = PermutationOptions(
+        changes.features, ignores_order, classes, seed, permutations, adjust
+    )
     differences, tested_scans = _differences(result, options, pairs)
     comparisons = {pair: differences.comparisons[pair] for pair in pairs}
     accounts = {pair: comparison.account for pair, comparison in comparisons.items()}

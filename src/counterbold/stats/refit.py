@@ -13,13 +13,13 @@ from counterbold.data.explanation import Explanation
 from counterbold.differences.nuisances import Adjust
 from counterbold.differences.views import BINS, View, histogram
 from counterbold.errors import InputError, Interrupted
-from counterbold.explain.explainer import Explainer
-from counterbold.explain.result import EditRequest, Result
+from counterbold.explain.explainer import Explainer, Result
+from counterbold.explain.result import EditRequest
 from counterbold.features.feature_set import FeatureSet
 from counterbold.runtime.jobs import jobs, run_jobs
 from counterbold.runtime.progress import quietly
 from counterbold.runtime.seeds import derive_seed
-from counterbold.stats.retraining import Retrain, recipe_of, shuffled
+from counterbold.stats.retraining import Retrain, retrainer_for, shuffle_labels_for
 from counterbold.stats.significance import Null
 from counterbold.stats.summary import Changes
 from counterbold.store import Record, RecordCache, fingerprint
@@ -107,8 +107,8 @@ class _Refitter:
             fit.cohort = self.training[fold]
             real_model = fit.method.classifier
             scans = explained.subset(explained[i] for i in positions)
-            train = recipe_of(real_model, self.retrain)
-            model = train(shuffled(fit.scans, real_model, rng, self.adjust))
+            train = retrainer_for(real_model, self.retrain)
+            model = train(shuffle_labels_for(fit.scans, real_model, rng, self.adjust))
             try:
                 refitted = explainer.refitted(fold, model)
             except Interrupted:

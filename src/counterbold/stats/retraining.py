@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from counterbold.classifiers.adapter import Classifier, Regressor
+from counterbold.classifiers.builtin.base import Builtin
 from counterbold.classifiers.builtin.catalogue import train_classifier
-from counterbold.classifiers.builtin.reference import Builtin
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.units import Units
@@ -21,7 +21,7 @@ from counterbold.stats.shuffling import with_shuffled_labels
 Retrain = Callable[[Cohort], Model]
 
 
-def recipe_of(model: Model, retrain: Retrain | None = None) -> Retrain:
+def retrainer_for(model: Model, retrain: Retrain | None = None) -> Retrain:
     """Return a function that trains a model like this one on a cohort: `retrain`, if given."""
     if retrain:
         return retrain
@@ -62,14 +62,14 @@ def _fit_clone(model: Model, cohort: Cohort) -> Model:
     return Regressor(clone(model.model).fit(x, y), layout=layout)
 
 
-def shuffled(
+def shuffle_labels_for(
     cohort: Cohort, model: Model, rng: np.random.Generator, adjust: Adjust = None
 ) -> Cohort:
     """Shuffle the labels of the scans that this model could be trained on."""
     return with_shuffled_labels(cohort, model.classes, adjust, rng)
 
 
-def randomised(model: Model, sample: Cohort, rng: np.random.Generator) -> Model:
+def with_random_weights(model: Model, sample: Cohort, rng: np.random.Generator) -> Model:
     """Copy a model, with its weight matrices, if it has any, and its input regions shuffled.
 
     Shuffling the regions works for any model, and amounts to shuffling its first layer. The outputs
@@ -81,9 +81,9 @@ def randomised(model: Model, sample: Cohort, rng: np.random.Generator) -> Model:
         for name, weight in scrambled.model.state_dict().items():
             if weight.ndim > 1 and weight.is_floating_point() and "weight" in name:
                 weight.copy_(weight.flatten()[rng.permutation(weight.numel())].view(weight.shape))
-    order = torch.tensor(rng.permutation(len(sample.regions)))
-    units = Units.of(sample)
     kind = sample.scan_kind
+    order = torch.tensor(kind.source_elements(rng.permutation(len(sample.regions))))
+    units = Units.of(sample)
     shift, scale = torch.tensor(0.0), torch.tensor(1.0)
 
     def scores(x: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ import pandas as pd
 from counterbold.data.cohort import Cohort
 from counterbold.differences.design import Design
 from counterbold.differences.nuisances import Adjust, Nuisances, number
-from counterbold.differences.regression import centred
+from counterbold.differences.regression import centre_within
 from counterbold.differences.units import PermutationUnits, members_of, with_labels
 from counterbold.errors import InputError
 
@@ -50,7 +50,7 @@ def _subclasses(design: Design, labels: np.ndarray) -> np.ndarray:
     strata, basis = design.units.strata, design.basis
     if not basis.shape[1]:
         return strata
-    labels = centred(labels, strata)
+    labels = centre_within(labels, strata)
     y = labels @ np.linalg.svd(basis.T @ labels)[2][0]  # the contrast that is predicted best
     # Predicted from the others alone, or the subclasses would follow the label by chance.
     leverage = np.square(basis).sum(1)

@@ -62,7 +62,7 @@ class Null:
         """
         draws = self.draws[pair_of(direction), view]
         real = draws.real if direction == pair_of(direction) else draws.real[::-1]
-        return _permutation_p(draws.standard(real), self._maxima[view.table])
+        return _permutation_p(draws.standardize(real), self._maxima[view.table])
 
     def p_values(self, direction: tuple[str, str], view: View, bins: np.ndarray) -> np.ndarray:
         """Compute the larger of the two tests' p-values, as (2, rows). bins: from `edit_bins`."""
@@ -94,7 +94,7 @@ class Null:
         """Each table's maxima over its rows, measures and directions."""
         by_table = defaultdict(list)
         for (_, view), draws in self.draws.items():
-            by_table[view.table].append(draws.standard(draws.strongest))
+            by_table[view.table].append(draws.standardize(draws.strongest))
         return {table: np.max(maxima, 0) for table, maxima in by_table.items()}
 
     def to_record(self) -> Record:

@@ -35,14 +35,14 @@ class Changes:
 
     def __init__(self, explanations: Iterable[Explanation], features: FeatureSet) -> None:
         self.directions = _flipped_by_direction(explanations)
-        self.fields = features
+        self.features = features
         self.fewest_people = 1  # a mean of fewer is withheld
         self._halves: dict[tuple[Direction, str], list[GroupMean]] = {}
 
     def halves(self, direction: Direction, family: str) -> list[GroupMean]:
         """Average a family's changes in two halves of the people; a single person is one half."""
         if (direction, family) not in self._halves:
-            measures = partial(self.fields.changes, family)
+            measures = partial(self.features.changes, family)
             halves = _split_people(self.directions[direction])
             means = [GroupMean.of_each(half, measures) for half in halves]
             for name in means[0]:  # one pass may give several families
@@ -56,7 +56,7 @@ class Changes:
 
     def share_bins(self, direction: Direction, view: View) -> np.ndarray:
         """Bin each row's share of the mean edit: (2, rows), for its rises and its falls."""
-        return edit_bins(self.fields, view, lambda family: self.mean(direction, family).effect)
+        return edit_bins(self.features, view, lambda family: self.mean(direction, family).effect)
 
     @cached_property
     def main_family(self) -> str:
@@ -65,18 +65,18 @@ class Changes:
         For series it is the connections, unless the edits mostly raise and lower whole blocks.
         """
         flipped = [e for explanations in self.directions.values() for e in explanations]
-        if self.fields.block_means and flipped:
+        if self.features.block_means and flipped:
             shares = [_share_in_means(e) for e in subsample(flipped, SAMPLED_SCANS)]
             if np.mean(shares) > MEANS_SHARE:
                 return "activation"
-        return self.fields.main_family.name
+        return self.features.main_family.name
 
     def shared(self, mean: GroupMean) -> np.ndarray:
         """Size the change that people share: the RMS of each region's mean changes, (regions,).
 
         mean: of the `main_family`. Noise that differs between people cancels in it.
         """
-        return np.sqrt(self.fields[self.main_family].by_region(mean.effect**2))
+        return np.sqrt(self.features[self.main_family].by_region(mean.effect**2))
 
 
 def _flipped_by_direction(
@@ -124,7 +124,7 @@ class Summary:
 
     def __init__(self, changes: Changes, names: Sequence[str], null: Callable[[], Null]) -> None:
         self.changes = changes
-        self.fields = changes.fields
+        self.features = changes.features
         self.names = np.array(names, dtype=object)  # of the regions
         self.made_from: object = None  # the result's explanations
         self.adjust: Adjust = None  # as it was asked for
@@ -133,7 +133,7 @@ class Summary:
     @property
     def contrast(self) -> str:
         """The task contrast behind `activation`, such as "+1 faces, -1 houses"."""
-        return ", ".join(f"{weight:+.2g} {name}" for name, weight in self.fields.contrast)
+        return ", ".join(f"{weight:+.2g} {name}" for name, weight in self.features.contrast)
 
     @cached_property
     def null(self) -> Null:
@@ -172,9 +172,9 @@ class Summary:
             changes = self.changes
             magnitude = GroupMean.of(changes.directions[direction], Explanation.region_change)
             yield block("magnitude", magnitude, None)
-            if self.fields.kind.has_connections:
+            if self.features.kind.has_connections:
                 yield block("connectivity", changes.mean(direction, "coupling"), "connections")
-            if self.fields.has_activation:
+            if self.features.has_activation:
                 yield block("activation", changes.mean(direction, "activation"), "activation")
 
         return self._table(blocks, ["region", "measure", *ESTIMATES])
@@ -206,8 +206,8 @@ class Summary:
         Example:
             >>> summary.networks.query("network_a == network_b")  # doctest: +SKIP
         """
-        networks = np.array(self.fields.network_names, object)
-        first, second = self.fields.network_pairs
+        networks = np.array(self.features.network_names, object)
+        first, second = self.features.network_pairs
         names = {"network_a": networks[first], "network_b": networks[second]}
         return self._table_of_pairs("networks", names)
 
@@ -223,7 +223,7 @@ class Summary:
         Example:
             >>> summary.time.query("measure == 'magnitude'").effect.max()  # doctest: +SKIP
         """
-        time_locked = self.fields.time_locked
+        time_locked = self.features.time_locked
 
         def magnitude(e: Explanation) -> np.ndarray:
             return time_locked(e.before, e.size.by_frame)
@@ -233,10 +233,10 @@ class Summary:
             return time_locked(e.before, np.where(e.censored, np.nan, mean))
 
         def blocks(direction: Direction) -> Iterator[Block]:
-            if not self.fields.kind.has_time:
+            if not self.features.kind.has_time:
                 return
             explanations = self.changes.directions[direction]
-            frames = np.arange(self.fields.frames)
+            frames = np.arange(self.features.frames)
             times = {"frame": frames, "seconds": frames * _common_tr(explanations)}
 
             def block(measure: str, mean: GroupMean, family: str | None) -> Block:
@@ -359,7 +359,7 @@ class Summary:
 
     @property
     def _region_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        return pairs(len(self.names) if self.fields.kind.has_connections else 0)
+        return pairs(len(self.names) if self.features.kind.has_connections else 0)
 
     def _directions_from(self, source: str) -> list[Direction]:
         return [direction for direction in self.changes.directions if direction[0] == source]

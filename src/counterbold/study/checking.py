@@ -16,8 +16,8 @@ from counterbold.data.explanation import load_explanations
 from counterbold.data.keys import annotated_key
 from counterbold.errors import InputError
 from counterbold.evaluation.metrics import accuracy_figures, cohort_figures
-from counterbold.explain.explainer import load_explainer
-from counterbold.explain.result import EditRequest, Result
+from counterbold.explain.explainer import Result, load_explainer
+from counterbold.explain.result import EditRequest
 from counterbold.io.writing.export import as_tsv
 from counterbold.io.writing.rewriting import update_files
 from counterbold.report.content import Content
@@ -60,7 +60,7 @@ def check(out: Path, result: Result, checks: Checks) -> ControlContext:
     say(summary.null.description)
     # The index names the new null only now that it is stored, so a kill leaves a whole study.
     store.save(out / INDEX, "result", store.Record(index | {"null": options}))
-    context = ControlContext(result, summary, asked=control_names(checks.controls))
+    context = ControlContext(result, summary, requested=control_names(checks.controls))
     run_controls(context)
     return context
 
@@ -111,18 +111,18 @@ def load_result(out: str | Path) -> Result:
     explanations = load_explanations(files)
     explainer = load_explainer(out / MODELS, classifier)
     request = EditRequest(
-        targets={e.scan: settings.asked.get("target") for e in explanations},
+        targets={e.scan: settings.explain_args.get("target") for e in explanations},
         frozen=(np.array(frozen_regions), frozen_frames),
-        tolerance=settings.asked.get("tolerance"),
-        fewest_regions=settings.asked.get("fewest_regions", False),
+        tolerance=settings.explain_args.get("tolerance"),
+        fewest_regions=settings.explain_args.get("fewest_regions", False),
     )
     result = Result(
-        explanations,
-        explainer,
-        index["regions"],
-        files,
-        index["source"],
-        Anatomy.from_record(store.load(out / ANATOMY, "anatomy")),
+        explanations=explanations,
+        explainer=explainer,
+        regions=index["regions"],
+        files=files,
+        source_regions=index["source"],
+        anatomy=Anatomy.from_record(store.load(out / ANATOMY, "anatomy")),
         request=request,
         tested_with=index["null"],
     )
@@ -138,25 +138,27 @@ def _stored_context(out: Path) -> ControlContext:
 
 
 def content_of(
-    out: Path, surfaces: Sequence[str] | None = None, trial: ControlContext | None = None
+    out: Path, surfaces: Sequence[str] | None = None, context: ControlContext | None = None
 ) -> Content:
     """Gather what a study's report shows, from a check that has just run or else from its folder.
 
     surfaces: meshes to draw on, in place of any that the study was given.
     """
-    context = trial or _stored_context(out)
+    context = context or _stored_context(out)
     settings, facts = folder.read(out)
     if not surfaces:
-        surfaces = [path for path in settings.drawing.get("surfaces", ()) if Path(path).exists()]
+        surfaces = [
+            path for path in settings.flatten_args.get("surfaces", ()) if Path(path).exists()
+        ]
     content = gather_content(context, brains_for(context.result, surfaces or None))
     return replace(content, study=facts, findings=stored_findings(out))
 
 
 def report(
-    out: Path, surfaces: Sequence[str] | None = None, trial: ControlContext | None = None
+    out: Path, surfaces: Sequence[str] | None = None, context: ControlContext | None = None
 ) -> dict[str, Any]:
     """Write an explained study's tables, maps and page, and return the content of metrics.json."""
-    content = content_of(out, surfaces, trial)
+    content = content_of(out, surfaces, context)
     regions = content.summary.regions
     metrics = {
         **accuracy_figures(content.scans),

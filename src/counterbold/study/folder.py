@@ -18,6 +18,7 @@ FIXED_FACTS = {  # that may never change, and what a message calls them
     "held_out": "held-out scans, or their names,",
     "prior": "weights of the saved prior",
 }
+FORMAT_1_KEYS = {"asked": "explain_args", "drawing": "flatten_args"}  # and their new names
 FORMAT_1_BLOCK_DEFAULTS = {"lag": 0.0, "standardize": "block"}  # which it did not store
 
 
@@ -61,7 +62,8 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     source = stored["source"]
     if "events" in source or source.get("label") == "trial_type":
         source = FORMAT_1_BLOCK_DEFAULTS | source
-    return stored | {"source": source}
+    renamed = {FORMAT_1_KEYS.get(key, key): value for key, value in stored.items()}
+    return renamed | {"source": source}
 
 
 def _require_same_settings(out: Path, stored: Settings, settings: Settings) -> None:
@@ -78,10 +80,10 @@ def _require_same_settings(out: Path, stored: Settings, settings: Settings) -> N
 def _options_by_name(settings: Settings) -> dict[str, Any]:
     """Those that must stay the same. The data's hash stands for how they are read and drawn."""
     stored = json.loads(json.dumps(asdict(settings)))
-    del stored["drawing"]
+    del stored["flatten_args"]
     options = {"label": stored.pop("source").get("label")}
     options |= {f"model {name}": value for name, value in stored.pop("model").items()}
-    for group in ("training", "options", "asked"):
+    for group in ("training", "options", "explain_args"):
         options |= stored.pop(group)
     return stored | options
 

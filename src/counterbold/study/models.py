@@ -13,13 +13,14 @@ from counterbold.classifiers.builtin.catalogue import (
     load_classifier,
     train_classifier,
 )
-from counterbold.classifiers.classes import CLEAR_T, in_order, spelled_as
+from counterbold.classifiers.classes import CLEAR_T, match_spelling, sort_labels
 from counterbold.classifiers.files.loading import load_model
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, format_names
-from counterbold.explain.explainer import FILE, Explainer, load_explainer
+from counterbold.explain.configuration import FILE
+from counterbold.explain.explainer import Explainer, load_explainer
 from counterbold.runtime.distributed import distributed_group
 from counterbold.runtime.jobs import run_jobs
 from counterbold.runtime.progress import say
@@ -154,9 +155,9 @@ def _wrap_classifier(
     """Its classes are those of --classes, or the estimator's, or else the labels in order."""
     if not (classes or hasattr(model, "classes_") or len(cohort.classes) > 1):
         raise InputError(f"Give --classes: what the outputs of {source} stand for, in order.")
-    names = classes or getattr(model, "classes_", in_order(cohort.classes))
+    names = classes or getattr(model, "classes_", sort_labels(cohort.classes))
     classifier = Classifier(model, names, **options)
-    shared = set(cohort.classes) & set(spelled_as(classifier.classes, cohort.classes))
+    shared = set(cohort.classes) & set(match_spelling(classifier.classes, cohort.classes))
     if cohort.classes and not shared:
         raise InputError(
             f"{source} has the classes {format_names(classifier.classes)} and the labels are "

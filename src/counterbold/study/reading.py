@@ -24,7 +24,7 @@ def read_cohort(settings: Settings) -> Cohort:
     from counterbold.io.flatmaps.drawing import can_be_drawn, flatten
 
     cohort = load(**settings.source)
-    arguments = settings.drawing
+    arguments = settings.flatten_args
     if arguments.get("onto") == "none":
         return cohort
     kind = cohort.scan_kind

@@ -1,11 +1,7 @@
 """Checking that a user's model was trained on z-scored series, which its file need not say."""
 
-from collections.abc import Sequence
-
-import numpy as np
-
-from counterbold.classifiers.model import SAMPLE, Model
-from counterbold.data.accuracy import balanced_accuracy
+from counterbold.classifiers.model import ACCURACY_SCANS, Model
+from counterbold.data.accuracy import balanced_accuracy, is_clear_gain
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, ModelFailure
@@ -21,7 +17,9 @@ def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> No
     """Refuse to z-score by default if the model is clearly better on the files' own values."""
     if "standardize" in settings.source or not cohort.scan_kind.has_time:
         return
-    scaled = cohort.subset(subsample([s for s in cohort if s.label in model.classes], SAMPLE))
+    scaled = cohort.subset(
+        subsample([s for s in cohort if s.label in model.classes], ACCURACY_SCANS)
+    )
     if len(scaled.classes) < 2:
         return
     with quietly():
@@ -39,7 +37,7 @@ def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> No
         int(new == label) - int(old == label)
         for label, old, new in zip(labels, on_scaled, on_unscaled, strict=True)
     ]
-    if _is_clear_gain(gains, scaled.independent_groups):
+    if is_clear_gain(gains, scaled.independent_groups, LEAST_T):
         raise InputError(
             f"The balanced accuracy of {settings.classifier} is "
             f"{balanced_accuracy(labels, on_scaled):.2f} on z-scored series and "
@@ -50,10 +48,3 @@ def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> No
 
 def _scores_alike(model: Model, first: Cohort, second: Cohort) -> bool:
     return model.scores(first).allclose(model.scores(second), rtol=0.01, atol=1e-3)
-
-
-def _is_clear_gain(gains: Sequence[float], groups: Sequence[str]) -> bool:
-    """A paired test of the scans' gains, summed within each independent group."""
-    group_gains = np.bincount(np.unique(groups, return_inverse=True)[1], gains)
-    standard_error = np.sqrt(np.square(group_gains).sum())  # if there were no true gain
-    return bool(group_gains.sum() > LEAST_T * standard_error)

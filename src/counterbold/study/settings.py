@@ -19,11 +19,11 @@ class Settings:
     test: float = 0.2  # the share of the people to hold out
     folds: int | None = None
     split: str | None = None  # a column of the participants table
-    drawing: dict[str, Any] = field(default_factory=dict)  # the arguments of `flatten`
+    flatten_args: dict[str, Any] = field(default_factory=dict)  # the arguments of `flatten`
     model: dict[str, Any] = field(default_factory=dict)  # weights, classes, layout, window, output
     training: dict[str, Any] = field(default_factory=dict)  # preset, seed, minutes, max_steps
     options: dict[str, Any] = field(default_factory=dict)  # of the explainer
-    asked: dict[str, Any] = field(default_factory=dict)  # the arguments of `explain`
+    explain_args: dict[str, Any] = field(default_factory=dict)  # the arguments of `explain`
 
     @property
     def has_model_per_fold(self) -> bool:
@@ -33,7 +33,7 @@ class Settings:
     @property
     def is_regression(self) -> bool:
         """Whether the model predicts a number. Only then does a target have a tolerance."""
-        return "tolerance" in self.asked
+        return "tolerance" in self.explain_args
 
     @property
     def seed(self) -> int:

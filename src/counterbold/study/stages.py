@@ -54,7 +54,7 @@ def run(
         if settings.method == "cag" and cohort.classes and not stored_findings(out):
             with jobs(1):  # they edit a few maps at a time
                 run_analyses(out, cohort, explainer, machine)
-        return report(out, trial=context)
+        return report(out, context=context)
 
 
 def fit(
@@ -84,10 +84,10 @@ def fit(
 
     user_model = _check_classifier(settings, cohort, held_out, explainer, trust)
     classes = cohort.classes if user_model is None else user_model.classes
-    _check_explain_args(settings.asked, cohort, classes)
+    _check_explain_args(settings.explain_args, cohort, classes)
     if adjust:
         Nuisances.of(cohort, as_adjust(adjust))
-    Brains.of(cohort.anatomy, (), settings.drawing.get("surfaces"))  # refuses bad meshes
+    Brains.of(cohort.anatomy, (), settings.flatten_args.get("surfaces"))  # refuses bad meshes
 
     verb = "Holding out" if is_builtin or settings.split else "Choosing"
     say(f"{verb} {sum(map(len, held_out.values()))} scans.")
@@ -119,7 +119,7 @@ def analyse(
     with locked(out):
         cohort, explainer = _reopen(out, machine, trust)
         run_analyses(out, cohort, explainer, machine, only, replicates)
-        return report(out, trial=_explain(out, cohort, explainer, Checks()))
+        return report(out, context=_explain(out, cohort, explainer, Checks()))
 
 
 def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer]:
@@ -146,7 +146,7 @@ def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) ->
     settings, facts = folder.read(out)
     test = held_out_scans(cohort, facts["held_out"])
     say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
-    result = explainer.explain(test, **settings.asked, folder=out / COUNTERFACTUALS)
+    result = explainer.explain(test, **settings.explain_args, folder=out / COUNTERFACTUALS)
     return check(out, result, checks)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold import store
-from counterbold.classifiers.builtin.reference import Builtin
+from counterbold.classifiers.builtin.base import Builtin
 from counterbold.data.cohort import Cohort
 from counterbold.data.units import Units
 from counterbold.data.windows import balanced_rows, random_crops

@@ -7,9 +7,10 @@ from typing import Any
 import torch
 
 from counterbold import store
+from counterbold.classifiers.builtin.base import Builtin
 from counterbold.classifiers.builtin.bolt import Bolt
 from counterbold.classifiers.builtin.convolutional import Convolutional
-from counterbold.classifiers.builtin.reference import LINEAR_MODELS, Builtin, Reference
+from counterbold.classifiers.builtin.reference import LINEAR_MODELS, LinearClassifier
 from counterbold.data.cohort import Cohort
 from counterbold.data.keys import cohort_key
 from counterbold.errors import InputError, format_names, require_choice
@@ -18,8 +19,8 @@ from counterbold.runtime.jobs import run_jobs
 from counterbold.runtime.trainer import Trainer, Training
 
 CLASSIFIERS: dict[str, Any] = {
-    "auto": Reference,
-    **dict.fromkeys(LINEAR_MODELS, Reference),
+    "auto": LinearClassifier,
+    **dict.fromkeys(LINEAR_MODELS, LinearClassifier),
     "bolt": Bolt,
     "cnn": Convolutional,
     "vgg16": Convolutional,
@@ -79,7 +80,7 @@ def train_classifier(
 
 def is_network(name: str) -> bool:
     """Whether a name is that of a built-in network, rather than a linear or a user's model."""
-    return CLASSIFIERS.get(name, Reference) is not Reference
+    return CLASSIFIERS.get(name, LinearClassifier) is not LinearClassifier
 
 
 def load_classifier(folder: str | Path, device: str = "auto", precision: str = "auto") -> Builtin:

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold import store
-from counterbold.classifiers.builtin.reference import Builtin
+from counterbold.classifiers.builtin.base import Builtin
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, naming_file

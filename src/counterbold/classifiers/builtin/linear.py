@@ -51,7 +51,7 @@ class Features(nn.Module):
         return torch.cat([first, *others], 1) if others else first
 
     def describe(self) -> dict[str, Any]:
-        """Give the settings that `Linear.restored` needs beside the tensors."""
+        """Give the settings that `Linear.from_settings` needs beside the tensors."""
         sizes = {"regions": self.axes.regions, "frames": self.axes.frames}
         choice = {"families": self.families, "scale": self.scale}
         return {"kind": asdict(self.axes.kind)} | sizes | choice
@@ -80,7 +80,7 @@ class Linear(nn.Module):
         return (features.to(dtype) @ self.weight.to(dtype) + self.bias).to(z)
 
     @classmethod
-    def restored(cls, settings: dict[str, Any], tensors: dict[str, Tensor]) -> "Linear":
+    def from_settings(cls, settings: dict[str, Any], tensors: dict[str, Tensor]) -> "Linear":
         """Rebuild a model from `Features.describe` and its state."""
         kind = kind_from_settings(settings["kind"])
         axes = FeatureAxes(kind, settings["regions"], settings["frames"])

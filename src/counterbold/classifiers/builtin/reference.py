@@ -1,16 +1,14 @@
 """The built-in linear classifiers, which train in seconds, and the choice of their features."""
 
 import math
-from abc import abstractmethod
 from dataclasses import replace
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from counterbold import store
-from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.builtin.base import Builtin
 from counterbold.classifiers.builtin.linear import (
     Features,
     Linear,
@@ -39,61 +37,6 @@ LINEAR_MODELS = {
     name: family for family in FAMILIES.values() if (name := family.classifier_name()) is not None
 }
 AUTOMATIC = ("connectivity", "activation", "pattern")  # what "auto" tries, the plainest first
-
-
-class Builtin(Classifier):
-    """A classifier that counterbold trained. It can be saved, and knows its training data."""
-
-    is_ours = True
-    machine = ("auto", "auto")  # the device and the precision, as they were asked for
-
-    def __init__(self, model: torch.nn.Module, settings: dict[str, Any]) -> None:
-        super().__init__(model.eval().requires_grad_(False), settings["classes"])
-        self.settings = settings
-        self.regions = settings["regions"]
-        self.people = settings["people"]
-
-    @staticmethod
-    def settings_for(cohort: Cohort, name: str) -> dict[str, Any]:
-        """Collect the settings that every built-in classifier stores about its training data."""
-        return {
-            "name": name,
-            "data": cohort.kind,
-            "classes": cohort.classes,
-            "regions": cohort.regions,
-            "people": cohort.people,
-        }
-
-    def save(self, folder: str | Path) -> None:
-        """Store the classifier, so that `load_classifier` can open it.
-
-        Args:
-            folder: Where to write its settings and weights. It is made if need be.
-
-        Example:
-            >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
-            >>> cb.train_classifier(cohort, "connectivity").save("classifier")
-        """
-        store.save(Path(folder) / "classifier.json", "classifier", self._record())
-
-    @classmethod
-    @abstractmethod
-    def load(cls, record: store.Record, hardware: Hardware) -> "Builtin":
-        """Rebuild the classifier from what `save` stored."""
-
-    @classmethod
-    def from_record(cls, record: store.Record, device: str, precision: str) -> "Builtin":
-        """Choose the hardware, and `load` the classifier on it."""
-        classifier = cls.load(record, Hardware.choose(device, precision))
-        classifier.machine = device, precision
-        return classifier
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Pickle the record rather than the network, so that a job chooses its hardware."""
-        return self.from_record, (self._record(), *self.machine)
-
-    def _record(self) -> store.Record:
-        return store.Record(self.settings, self.model.state_dict())
 
 
 def feature_choices(cohort: Cohort) -> dict[str, Features]:
@@ -217,11 +160,11 @@ def _spread(cohort: Cohort, features: Features) -> float:
     return float((x - x.mean(0)).norm().clamp(min=1e-15))
 
 
-class Reference(Builtin):
+class LinearClassifier(Builtin):
     """A ridge regression on one or two families of features."""
 
     @classmethod
-    def train(cls, cohort: Cohort, name: str, trainer: Trainer) -> "Reference":
+    def train(cls, cohort: Cohort, name: str, trainer: Trainer) -> "LinearClassifier":
         """Fit one of `LINEAR_MODELS`, or for "auto" the features that cross-validate best."""
         train, _ = cohort.set_aside_validation(trainer.options.seed)
         if name == "auto":
@@ -239,9 +182,9 @@ class Reference(Builtin):
         return cls(model, cls.settings_for(cohort, name) | description)
 
     @classmethod
-    def load(cls, record: store.Record, hardware: Hardware) -> "Reference":
+    def load(cls, record: store.Record, hardware: Hardware) -> "LinearClassifier":
         settings = record.settings
         if record.version > 1:
-            return cls(Linear.restored(settings["linear"], record.tensors), settings)
+            return cls(Linear.from_settings(settings["linear"], record.tensors), settings)
         model = Linear.from_format_1(record.tensors, len(settings["regions"]), settings["data"])
         return cls(model, settings | {"linear": model.features.describe()})

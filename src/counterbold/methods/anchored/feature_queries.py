@@ -27,7 +27,7 @@ def linear_surrogate(
 
     The result is None if the model has no differentiable features of a fixed number.
     """
-    parts = model.in_two_parts(scans[0].x)
+    parts = model.split_at_features(scans[0].x)
     if parts is None:
         return None
     features, logits = parts
@@ -37,7 +37,7 @@ def linear_surrogate(
         return None
     weight = slopes(lambda f: score(logits(f)), torch.stack(rows).nan_to_num(), generator).double()
     surrogate = Regressor(lambda x: features(x) @ weight)
-    surrogate.is_ours = True
+    surrogate.is_internal = True
     return surrogate
 
 

@@ -61,7 +61,7 @@ class Witness:
         if features is None:
             model = Linear.from_format_1(state, gate.shape[1], "series")
         else:
-            model = Linear.restored(features, state)
+            model = Linear.from_settings(features, state)
         return cls(model, gate, *tensors["figures"].tolist())
 
 

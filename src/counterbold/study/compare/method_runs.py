@@ -16,7 +16,8 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, load_explanations
 from counterbold.data.keys import cohort_key
 from counterbold.data.splits import round_robin
-from counterbold.explain.explainer import FILE, Explainer, load_explainer
+from counterbold.explain.configuration import FILE
+from counterbold.explain.explainer import Explainer, load_explainer
 from counterbold.explain.targets import frozen_in, plan_edits
 from counterbold.methods import METHODS
 from counterbold.methods.attribution import attribute

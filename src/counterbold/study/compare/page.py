@@ -56,7 +56,7 @@ LATEX = {
 }
 
 
-def printed(comparison: Comparison) -> pd.DataFrame:
+def format_table(comparison: Comparison) -> pd.DataFrame:
     """Format the main table as text: mean ± SD, starred if it differs from the reference.
 
     A star needs Holm's p < 0.05.
@@ -88,7 +88,7 @@ def _rows(cells: pd.DataFrame) -> list[list[str]]:
     ]
 
 
-def markdown(cells: pd.DataFrame) -> str:
+def to_markdown(cells: pd.DataFrame) -> str:
     """Write a table of text in Markdown, with its special characters escaped."""
     head, *body = (
         [re.sub(r"([\\|*`<>\[\]])", r"\\\1", cell) for cell in row] for row in _rows(cells)
@@ -96,7 +96,7 @@ def markdown(cells: pd.DataFrame) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in (head, ["---"] * len(head), *body))
 
 
-def latex(cells: pd.DataFrame) -> str:
+def to_latex(cells: pd.DataFrame) -> str:
     """Write a table of text in LaTeX, escaped likewise. It needs the package booktabs."""
     head, *body = (
         " & ".join(cell.translate(str.maketrans(LATEX)) for cell in row) + r" \\"
@@ -156,11 +156,11 @@ def _maps_figure(example: dict[str, np.ndarray], has_time: bool) -> Figure:
 
 def comparison_files(comparison: Comparison) -> Iterator[tuple[str, str | bytes]]:
     """Yield the name and the content of each file that a comparison writes for its reader."""
-    cells = printed(comparison)
+    cells = format_table(comparison)
     tables = {name: getattr(comparison, name) for name in TABLES}
     yield from ((f"{name}.tsv", as_tsv(table)) for name, table in tables.items() if len(table))
-    yield "table.md", markdown(cells)
-    yield "table.tex", latex(cells)
+    yield "table.md", to_markdown(cells)
+    yield "table.tex", to_latex(cells)
 
     has_time = KINDS[comparison.facts["kind"]].has_time
     figures = {

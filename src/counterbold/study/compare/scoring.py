@@ -11,7 +11,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError
 from counterbold.evaluation.frechet import MOST_SCANS, Fid, fmri_distances
-from counterbold.evaluation.judge import Decide, judged, judges_for
+from counterbold.evaluation.judge import Decide, fit_judges, judge_table
 from counterbold.evaluation.probe import probe
 from counterbold.methods.attribution import region_sizes
 from counterbold.runtime.jobs import run_jobs
@@ -61,7 +61,7 @@ class Scores:
             ]
             if not judges:  # all methods share them
                 for k, run in enumerate(runs):
-                    judges[k] = judges_for(run.explanations, independent[k])[0]
+                    judges[k] = fit_judges(run.explanations, independent[k])[0]
             keys = {"atlas": atlas, "method": entry.name}
             table = _scan_table(explanations, judges, is_planted, has_one_person)
             self.scan_tables.append(pd.concat([pd.DataFrame(keys, table.index), table], axis=1))
@@ -141,7 +141,7 @@ def _scan_table(
         units = [e.run or e.scan for e in explanations]
     else:
         units = [e.participant for e in explanations]
-    table = judged(explanations, judges).assign(
+    table = judge_table(explanations, judges).assign(
         fold=[e.fold + 1 for e in explanations],
         unit=units,
         ms_per_scan=[1000 * (e.seconds or 0) for e in explanations],

@@ -43,13 +43,13 @@ def realism(context: ControlContext) -> Verdict:
     share = context.share(is_realistic)
     compared_with = "real scans" if None in targets else "real scans of the target class"
     sentence = (
-        f"In {_describe_statistics(sample)}, {share.counted('counterfactuals')} lie among "
+        f"In {_describe_statistics(sample)}, {share.count_text('counterfactuals')} lie among "
         f"{compared_with}."
     )
     return Verdict.of(share.value >= LEAST_SHARE, sentence, share.value)
 
 
-def temporal(x: np.ndarray, censored: np.ndarray | None = None) -> list[float]:
+def temporal_statistics(x: np.ndarray, censored: np.ndarray | None = None) -> list[float]:
     """Measure the share of power in each quarter of the spectrum, and autocorrelations to lag 3.
 
     x: (frames, regions). censored: (frames,). The seven figures are pooled over the regions.
@@ -82,7 +82,7 @@ def _statistics(scan: Scan) -> list[float]:
         return [values.mean(), values.std(), float(roughness)]
     in_time = []
     if scan.kind.has_time:
-        in_time = temporal(scan.array[:, ~scan.missing], scan.censored)
+        in_time = temporal_statistics(scan.array[:, ~scan.missing], scan.censored)
     if scan.unplaced_frames:
         in_time = [np.nan] * len(in_time)
     connections = correlations(scan)

@@ -1,0 +1,67 @@
+"""What the built-in classifiers share: their settings, saving and loading."""
+
+from abc import abstractmethod
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from counterbold import store
+from counterbold.classifiers.adapter import Classifier
+from counterbold.data.cohort import Cohort
+from counterbold.runtime.hardware import Hardware
+
+
+class Builtin(Classifier):
+    """A classifier that counterbold trained. It can be saved, and knows its training data."""
+
+    is_internal = True
+    machine = ("auto", "auto")  # the device and the precision, as they were asked for
+
+    def __init__(self, model: torch.nn.Module, settings: dict[str, Any]) -> None:
+        super().__init__(model.eval().requires_grad_(False), settings["classes"])
+        self.settings = settings
+        self.regions = settings["regions"]
+        self.people = settings["people"]
+
+    @staticmethod
+    def settings_for(cohort: Cohort, name: str) -> dict[str, Any]:
+        """Collect the settings that every built-in classifier stores about its training data."""
+        return {
+            "name": name,
+            "data": cohort.kind,
+            "classes": cohort.classes,
+            "regions": cohort.regions,
+            "people": cohort.people,
+        }
+
+    def save(self, folder: str | Path) -> None:
+        """Store the classifier, so that `load_classifier` can open it.
+
+        Args:
+            folder: Where to write its settings and weights. It is made if need be.
+
+        Example:
+            >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
+            >>> cb.train_classifier(cohort, "connectivity").save("classifier")
+        """
+        store.save(Path(folder) / "classifier.json", "classifier", self._record())
+
+    @classmethod
+    @abstractmethod
+    def load(cls, record: store.Record, hardware: Hardware) -> "Builtin":
+        """Rebuild the classifier from what `save` stored."""
+
+    @classmethod
+    def from_record(cls, record: store.Record, device: str, precision: str) -> "Builtin":
+        """Choose the hardware, and `load` the classifier on it."""
+        classifier = cls.load(record, Hardware.choose(device, precision))
+        classifier.machine = device, precision
+        return classifier
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Pickle the record rather than the network, so that a job chooses its hardware."""
+        return self.from_record, (self._record(), *self.machine)
+
+    def _record(self) -> store.Record:
+        return store.Record(self.settings, self.model.state_dict())
