@@ -51,11 +51,11 @@ def test_planted_connections_are_found_with_their_sign_and_the_leak_is_not():
     summary = cb.summarize(explained(cohort))
     links = summary.connections[summary.connections.significant]
     for target, sign in (("case", 1), ("control", -1)):
-        own = links[links.target == target]
+        rows = links[links.target == target]
         assert (
-            own[["region_a", "region_b"]].astype(int) - 1
+            rows[["region_a", "region_b"]].astype(int) - 1
         ).values.tolist() == truth.connections.tolist()
-        assert set(np.sign(own.effect)) == {sign}
+        assert set(np.sign(rows.effect)) == {sign}
     assert set(links.null) == {"surrogate"} and links.p_corrected.min() >= 1 / 200
     assert summary.ignores_time and summary.time.p_corrected.isna().all()
 
@@ -104,7 +104,7 @@ def test_labels_are_shuffled_within_sites():
 def test_a_person_with_several_classes_is_their_own_stratum():
     cohort = cb.Cohort.from_arrays(np.random.default_rng(0).random((7, 5, 2)), "ababaab", "ppqqqrs")
     units = PermutationUnits.of(cohort)
-    assert [len(own) for own in units.scans] == [1, 1, 2, 1, 1, 1] and units.within == "person"
+    assert [len(scans) for scans in units.scans] == [1, 1, 2, 1, 1, 1] and units.within == "person"
     moved = permutations_within(units.strata, 50, np.random.default_rng(0))
     assert (units.strata[moved] == units.strata).all() and len(np.unique(moved, axis=0)) == 8
 

@@ -10,6 +10,8 @@ from counterbold.features.family import RegionFamily
 
 
 class Variance(RegionFamily):
+    """The diagonal as it is, for models and statistics alike."""
+
     name = "variance"
 
     @staticmethod
