@@ -1,6 +1,6 @@
 """Where a cohort's regions, vertices or voxels lie, for drawing and exporting values on them."""
 
-from dataclasses import astuple, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,18 @@ from counterbold.store import Record
 OUTSIDE_MASK = "The images hold values outside the mask, which are left out."
 
 
+@dataclass(frozen=True)
+class ImageFormat:
+    """What it takes, beside their places, to write voxels and vertices as their files had them."""
+
+    name: str = ""  # "nifti", "cifti" or "gifti"; empty if the elements were not read from images
+    codes: tuple[int, int] | None = None  # of a NIfTI header's sform and qform
+    qform: list[list[float]] | None = None
+    structures: tuple[tuple[str, int], ...] = ()  # of a CIFTI file, each with its size, in order
+    nan_outside: bool = False  # whether a volume has NaN, and not 0, outside the mask
+    nan_in_gaps: bool = True  # likewise where a scan lacks a value
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Anatomy:
     """The place in the brain of each element of a scan: a region, a vertex or a voxel.
@@ -31,6 +43,7 @@ class Anatomy:
         source: The names of the atlas's files.
         space: The space of the volumes and the centres.
         mesh: The mesh of the surfaces.
+        image_format: Of the files that the voxels and vertices were read from.
     """
 
     parts: tuple[Part, ...] = ()
@@ -40,6 +53,7 @@ class Anatomy:
     source: str = ""
     space: Space = field(default_factory=Space)
     mesh: Space = field(default_factory=Space)
+    image_format: ImageFormat = field(default_factory=ImageFormat)
 
     @classmethod
     def of(cls, atlas: Atlas | None, brain_models: Any) -> "Anatomy":
@@ -64,7 +78,8 @@ class Anatomy:
         parts = tuple(split_into_parts(brain_models, labels))
         # Brain models that were read from files know their spaces; others have only a grid.
         space, mesh = getattr(brain_models, "spaces", None) or _infer_spaces(parts, centres, "")
-        return cls(parts, labels, centres=centres, space=space, mesh=mesh)
+        image_format = getattr(brain_models, "image_format", ImageFormat())
+        return cls(parts, labels, (), centres, "", space, mesh, image_format)
 
     @property
     def coordinates(self) -> np.ndarray:
@@ -100,6 +115,7 @@ class Anatomy:
             "source": self.source,
             "space": astuple(self.space),
             "mesh": astuple(self.mesh),
+            "image_format": asdict(self.image_format),
             "places": [
                 part.affine.tolist() if isinstance(part, Volume) else part.structure
                 for part in self.parts
@@ -120,7 +136,9 @@ class Anatomy:
         else:
             space, mesh = Space(*settings["space"]), Space(*settings["mesh"])
         networks = tuple(settings["networks"])
-        return cls(parts, arrays["labels"], networks, centres, settings["source"], space, mesh)
+        image_format = ImageFormat(**settings.get("image_format", {}))
+        source = settings["source"]
+        return cls(parts, arrays["labels"], networks, centres, source, space, mesh, image_format)
 
 
 def split_into_parts(brain_models: Any, values: np.ndarray) -> list[Part]:

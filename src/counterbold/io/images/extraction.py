@@ -1,21 +1,21 @@
 """Reading an image as one recording, of an atlas's regions or of the cohort's own elements."""
 
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from nibabel.cifti2 import BrainModelAxis, ScalarAxis
 
 from counterbold.data.brain.anatomy import OUTSIDE_MASK
 from counterbold.data.brain.atlas import Atlas
-from counterbold.data.brain.spaces import BY_NAME, Space
+from counterbold.data.brain.spaces import Space
 from counterbold.errors import InputError
+from counterbold.io.images.common_space import choose_space
 from counterbold.io.images.confounds import denoise
 from counterbold.io.images.dense import DenseImage, open_dense
-from counterbold.io.images.headers import cifti_tr, count_grayordinates, open_image, space_of
+from counterbold.io.images.headers import cifti_tr, open_image, space_of
 from counterbold.io.images.label_volumes import read_volume
 from counterbold.io.images.placement import (
     Placement,
@@ -33,21 +33,6 @@ from counterbold.io.images.reduction import (
 )
 from counterbold.io.names.bids import stem, without_hemisphere
 from counterbold.io.recording import FRAMES_FIRST, Recording
-
-
-class BrainModels(BrainModelAxis):
-    """A cohort's voxels and vertices, with the space and the mesh of the files that they are of."""
-
-    spaces: tuple[Space, Space] | None = None
-
-    @classmethod
-    def from_axis(cls, axis: BrainModelAxis, space: Space, mesh: Space) -> "BrainModels":
-        """Copy nibabel's axis, and record the space of its voxels and the mesh of its vertices."""
-        models = cls(
-            axis.name, axis.voxel, axis.vertex, axis.affine, axis.volume_shape, axis.nvertices
-        )
-        models.spaces = space, mesh
-        return models
 
 
 def read_parcels(path: Path) -> Recording:
@@ -78,7 +63,7 @@ def read_dense(
     Args:
         files: One image, or a GIFTI file for each hemisphere.
         atlas: The regions to average within, if it has a label image.
-        brain_models: Otherwise, the voxels and vertices to keep, from `common_space`.
+        brain_models: Otherwise, the voxels and vertices to keep, from `choose_space`.
         mask: A volume outside which values are left out.
         confounds: The denoising strategy.
     """
@@ -92,10 +77,14 @@ def read_dense(
         notes = _require_cohort_space(image, brain_models, mask)
         in_mask = elements_in_mask(image, mask) if mask else None
         values = select_elements(_watch_outside_mask(image, in_mask, notes), brain_models)
+        if getattr(brain_models, "zeros_are_missing", False):
+            values[values == 0] = np.nan
         columns = None
     else:
         is_volume = image.brain_models is None
-        other = "--mask for its voxels" if is_volume else "--kind map for its vertices"
+        other = (
+            "--mask or --kind map for its voxels" if is_volume else "--kind map for its vertices"
+        )
         raise InputError(f"it is {image.description}; give --atlas for its regions, or {other}")
     path = files[0]
     return Recording(
@@ -109,53 +98,6 @@ def read_dense(
         tr=image.tr,
         notes=notes,
     )
-
-
-def fullest_first(scans: list[tuple[Path, ...]]) -> list[tuple[Path, ...]]:
-    """Sort scans' files by how well they would define the cohort's voxels and vertices.
-
-    CIFTI files of the commonest size come first, and both hemispheres come before one.
-    """
-    sizes = {files: count_grayordinates(files[0]) for files in scans}
-    n_with_size = Counter(sizes[files] for files in scans if sizes[files])
-
-    def preference(files: tuple[Path, ...]) -> tuple[int, int, int]:
-        return n_with_size[sizes[files]], sizes[files], len(files)
-
-    return sorted(scans, key=preference, reverse=True)
-
-
-def common_space(files: tuple[Path, ...], mask: Path | None, as_maps: bool) -> BrainModels | None:
-    """Choose the elements that every scan of a cohort without an atlas will have.
-
-    They are the mask's voxels, or else the grayordinates of these files if they hold maps.
-    Otherwise the result is None.
-    """
-    if mask:
-        volume = read_volume(mask)
-        if not volume.labels.any():
-            raise InputError("the mask is empty")
-        voxels = BrainModelAxis.from_mask(volume.labels != 0, affine=volume.affine)
-        return BrainModels.from_axis(voxels, _masked_space(mask, files), Space())
-    image = open_dense(files)
-    holds_maps = as_maps or image.kind == "map"
-    if image.brain_models is None or not holds_maps:
-        return None
-    return BrainModels.from_axis(image.brain_models, image.space, image.mesh)
-
-
-def _masked_space(mask: Path, files: tuple[Path, ...]) -> Space:
-    """A mask and its scans share a grid, so the one with the better evidence speaks for both."""
-    mask_space = space_of(mask, open_image(mask))
-    scan_space = Space()
-    with suppress(Exception):  # a broken scan is reported when it is read
-        scan_space = open_dense(files).space
-    for space in (mask_space, scan_space):
-        if space.evidence == BY_NAME:
-            return space
-    if mask_space.is_mni or not scan_space:
-        return mask_space
-    return scan_space
 
 
 def _watch_outside_mask(
@@ -200,7 +142,8 @@ def _require_cohort_space(
     space, mesh = getattr(brain_models, "spaces", None) or (Space(), Space())
     owner = mask.name if mask else "the cohort"
     require_same_mesh("it", image.mesh, owner, mesh)
-    notes = mesh_notes("The image", mesh, brain_models.nvertices.values())
+    notes = list(getattr(brain_models, "notes", ()))
+    notes += mesh_notes("The image", mesh, brain_models.nvertices.values())
     if image.grid and brain_models.volume_mask.any():
         require_same_grid(image.grid, brain_models)
         if not image.space.is_guess:  # the grid that both have cannot tell them apart
@@ -208,3 +151,13 @@ def _require_cohort_space(
             require_same_space(scan, Placement(owner, space, image.grid))
         notes += space_notes(mask.name if mask else "The image", space)
     return notes
+
+
+def fullest_first(scans: list[tuple[Path, ...]]) -> list:
+    """Pass all the scans to `common_space` at once."""
+    return [scans]
+
+
+def common_space(scans: Any, mask: Path | None, as_maps: bool) -> BrainModelAxis | None:
+    """Call `choose_space`."""
+    return choose_space(scans, mask, as_maps)
