@@ -21,6 +21,7 @@ from counterbold.evaluation.crossfit import as_cohorts
 from counterbold.evaluation.judge import Decide, fit_judges, judge_table
 from counterbold.evaluation.metrics import is_held_out
 from counterbold.evaluation.people import People
+from counterbold.evaluation.validity import ValidEdits
 from counterbold.explain.attempts import EditTask
 from counterbold.explain.explainer import Explainer, Result
 from counterbold.explain.fit import FittedMethod
@@ -161,7 +162,7 @@ class ControlContext:
         """Compute what guidance adds to each reconstruction; see `edit_sample`."""
         unguided = self.edit_sample(explainer, None) if explainer else self.reconstructions
         guided = self.edit_sample(explainer, factor)
-        return [x - reconstruction for x, reconstruction in zip(guided, unguided, strict=True)]
+        return list(map(self.originals.scan_kind.difference, guided, unguided))
 
     def with_changes(self, changes: Sequence[np.ndarray]) -> list[Explanation]:
         """Copy the sample, with each original plus its change as the counterfactual."""
@@ -171,6 +172,16 @@ class ControlContext:
     def with_arrays(self, arrays: Sequence[np.ndarray]) -> list[Explanation]:
         """Copy the sample, with these arrays as its counterfactuals."""
         return [replace(e, counterfactual=x) for e, x in zip(self.sample, arrays, strict=True)]
+
+    def made_valid(self, arrays: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """Bring arrays that a control built for the sample within their kind's bounds, if any."""
+        if not self.originals.scan_kind.has_bounds:
+            return arrays
+        return [make_valid(x) for make_valid, x in zip(self._valid_edits, arrays, strict=True)]
+
+    @cached_property
+    def _valid_edits(self) -> list[ValidEdits]:
+        return [ValidEdits(scan) for scan in self.originals]
 
     def scores(self, arrays: Sequence[np.ndarray]) -> torch.Tensor:
         """Compute the model's (scans, outputs) for edited arrays of the sample."""

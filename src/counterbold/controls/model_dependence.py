@@ -31,12 +31,12 @@ TRAIN_NETWORKS = "networks"  # a switch among the requested controls: `randomise
 def guidance_off(context: ControlContext) -> Verdict:
     """Check that the method's reconstruction alone, without guidance, flips few scans."""
     pairs = list(zip(context.sample, context.reconstructions, strict=True))
-    if all(np.allclose(x, e.original, atol=1e-5) for e, x in pairs):
+    if all(np.allclose(x, e.original, atol=1e-5, equal_nan=True) for e, x in pairs):
         sentence = f"Without guidance all {len(pairs)} scans come back as they were."
         return Verdict.of(True, sentence, 0)
     scores = zip(context.scores(context.reconstructions), context.tasks, strict=True)
     flips = context.share([reached(logits, task.goal) for logits, task in scores])
-    guided_size = sum(np.square(e.counterfactual - x).sum() for e, x in pairs)
+    guided_size = sum(np.square(e.kind.difference(e.counterfactual, x)).sum() for e, x in pairs)
     whole_size = sum(np.square(e.difference).sum() for e in context.sample)
     sentence = (
         f"With the same noise and no guidance, {flips.count_text('scans flip')}; the change beyond "
@@ -111,9 +111,13 @@ def _compare_edits(
         real_changes = context.guided_changes(refit(context.model))
     else:
         edits = zip(context.sample, context.reconstructions, strict=True)
-        real_changes = [e.counterfactual - reconstruction for e, reconstruction in edits]
+        real_changes = [e.kind.difference(e.counterfactual, x) for e, x in edits]
+    encode = context.originals.scan_kind.encode
     pairs = zip(real_changes, context.guided_changes(refit(null_model)), strict=True)
-    r_edits = float(np.median([pearson(real.ravel(), null.ravel()) for real, null in pairs]))
+    correlations = [
+        pearson(encode(real[None]).ravel(), encode(null[None]).ravel()) for real, null in pairs
+    ]
+    r_edits = float(np.median(correlations))
     clause = (
         f"The edits of {len(real_changes)} scans typically correlate at {r_edits:.2f} with those "
         f"for {description}"

@@ -17,7 +17,7 @@ from counterbold.stats.nulls import summarize
 MOST_SCANS = 200
 FEWEST_PEOPLE = 20
 EFFECT_SIZE = 0.8
-MAP_EFFECT_SIZE = 2.0  # for scans without connections
+STATIC_EFFECT_SIZE = 2.0  # for maps and matrices, in standard deviations between people
 LEAST_FOUND = 0.8  # of the planted regions
 MOST_FALSE = 0.1  # regions, for each planted one that is found
 LEAST_ACCURACY = 0.75  # below it the classifier may be at fault, and not the method
@@ -53,7 +53,7 @@ def _simulate_study(context: ControlContext, base: Cohort, effect: str) -> dict[
     """Plant an effect under new random labels, explain a linear classifier, and count the hits."""
     explainer = context.result.explainer
     seed = explainer.training.seed
-    size = EFFECT_SIZE if base.scan_kind.has_connections else MAP_EFFECT_SIZE
+    size = EFFECT_SIZE if base.scan_kind.has_time else STATIC_EFFECT_SIZE
     cohort, truth = simulate(effect, base=base, size=size, seed=seed)
     train, test = cohort.split(0.25, seed)
     model = train_classifier(train, seed=seed)

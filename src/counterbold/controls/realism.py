@@ -1,5 +1,6 @@
 """Control: do a counterfactual's overall statistics lie among those of real scans?"""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,9 +9,11 @@ import torch
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import Verdict
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.data.windows import crop_or_pad
+from counterbold.evaluation.validity import matrix_fault
 from counterbold.features.connectivity import correlations
 from counterbold.features.pooling import mean_of_known
 from counterbold.features.spectrum import centred, lagged_products, periodogram
@@ -18,6 +21,7 @@ from counterbold.stats.nulls import known_scans
 
 MOST_DEVIATIONS = 4  # standard deviations from the real scans' mean
 SLACK = 0.005  # further, for correlations and shares of power, which may hardly vary
+MATRIX_SLACK = 0.03  # likewise, since graphs are often thresholded to one density
 LEAST_SHARE = 0.8  # of the counterfactuals
 REAL_SCANS = 100  # to compare with, over all target classes
 FEWEST_REAL_SCANS = 20  # of each target class, if there are as many
@@ -25,6 +29,9 @@ FEWEST_REAL_SCANS = 20  # of each target class, if there are as many
 
 def realism(context: ControlContext) -> Verdict:
     """Check that most counterfactuals are no outliers among real scans of their target class."""
+    is_matrix = isinstance(context.flipped[0].kind, Matrix)
+    if is_matrix and (failure := _verdict_on_invalid_matrices(context.flipped)):
+        return failure
     cohort = known_scans(context.result)
     sample = [e.in_source() for e in context.sample]
     # None stands for a number, or for a class without real scans. Any scan is then compared.
@@ -46,7 +53,21 @@ def realism(context: ControlContext) -> Verdict:
         f"In {_describe_statistics(sample)}, {share.count_text('counterfactuals')} lie among "
         f"{compared_with}."
     )
+    if is_matrix:
+        sentence = f"All {len(context.flipped)} counterfactuals are valid matrices. {sentence}"
     return Verdict.of(share.value >= LEAST_SHARE, sentence, share.value)
+
+
+def _verdict_on_invalid_matrices(explanations: Sequence[Explanation]) -> Verdict | None:
+    """Fail the control if even one counterfactual is no valid member of its measure."""
+    faults = Counter(filter(None, map(matrix_fault, explanations)))
+    if not faults:
+        return None
+    sentence = (
+        f"{faults.total()} of {len(explanations)} counterfactuals are no valid matrices; "
+        f"typically such a one is {faults.most_common(1)[0][0]}."
+    )
+    return Verdict.of(False, sentence, 1 - faults.total() / len(explanations))
 
 
 def temporal_statistics(x: np.ndarray, censored: np.ndarray | None = None) -> list[float]:
@@ -69,30 +90,53 @@ def _usual_range(scans: Sequence[Scan]) -> tuple[np.ndarray, np.ndarray]:
     statistics = np.array([_statistics(scan) for scan in scans])
     centre = mean_of_known(statistics)
     radius = MOST_DEVIATIONS * np.sqrt(mean_of_known((statistics - centre) ** 2))
-    if scans[0].kind.has_connections:
+    if scans[0].kind.has_time:
         radius += SLACK
+    elif scans[0].kind.has_connections:
+        radius += MATRIX_SLACK
     return centre, radius
 
 
 def _statistics(scan: Scan) -> list[float]:
     """Describe a scan in a few figures, with NaN for any that cannot be measured."""
+    if isinstance(scan.kind, Matrix):
+        return _matrix_statistics(scan, scan.kind)
     if not scan.kind.has_connections:
         values = scan.array[scan.valid]
         roughness = np.nanstd(np.diff(scan.with_gaps.ravel()))
         return [values.mean(), values.std(), float(roughness)]
-    in_time = []
-    if scan.kind.has_time:
-        in_time = temporal_statistics(scan.array[:, ~scan.missing], scan.censored)
+    in_time = temporal_statistics(scan.array[:, ~scan.missing], scan.censored)
     if scan.unplaced_frames:
         in_time = [np.nan] * len(in_time)
     connections = correlations(scan)
     return [*in_time, float(connections.mean()), float(connections.square().mean().sqrt())]
 
 
+def _matrix_statistics(scan: Scan, kind: Matrix) -> list[float]:
+    """Give the log of the connections' RMS and, in that unit, their level and structure."""
+    is_there = ~scan.missing
+    matrix = kind.square(scan.array)[np.ix_(is_there, is_there)].astype(float)
+    variances = matrix.diagonal().copy()
+    np.fill_diagonal(matrix, 0)
+    n_entries = matrix.size - len(matrix)
+    rms = np.sqrt(np.square(matrix).sum() / n_entries) or 1e-30
+    matrix /= rms
+    strengths = matrix.sum(1) / (len(matrix) - 1)
+    triangles = ((matrix @ matrix) * matrix).sum() / n_entries**1.5  # Σλ³ / (Σλ²)^1.5
+    statistics = [np.log(rms), strengths.mean(), strengths.std(), triangles]
+    if kind.measure == "weights":
+        statistics.append(np.count_nonzero(matrix) / n_entries)
+    if kind.edits_diagonal:
+        statistics.append(variances.mean() / rms)
+    return statistics
+
+
 def _describe_statistics(sample: Sequence[Explanation]) -> str:
     kind = sample[0].kind
     if not kind.has_connections:
         return "level, spread and roughness"
-    if not kind.has_time or all(e.unplaced_frames for e in sample):
+    if not kind.has_time:
+        return "the connections' size, level and structure"
+    if all(e.unplaced_frames for e in sample):
         return "connectivity"
     return "spectrum, autocorrelation and connectivity"

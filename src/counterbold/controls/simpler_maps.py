@@ -9,6 +9,7 @@ import torch
 
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import Verdict
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
 from counterbold.explain.attempts import EditTask
@@ -80,4 +81,8 @@ def _activation_pattern(context: ControlContext) -> np.ndarray:
 def _gradient(context: ControlContext, task: EditTask) -> np.ndarray:
     margin = partial(context.model.margin, target=torch.tensor([task.goal]))
     x = torch.tensor(task.scan.array)[None]
-    return context.model.bind([task.scan]).gradient_of(margin, x)[0].numpy()
+    gradient = context.model.bind([task.scan]).gradient_of(margin, x)
+    kind = task.scan.kind
+    if isinstance(kind, Matrix):  # the model may read either triangle
+        gradient = kind.scatter(kind.encode_gradient(gradient)[:, 0], torch.zeros_like(x))
+    return gradient[0].numpy()

@@ -23,7 +23,7 @@ def top_regions(context: ControlContext) -> Verdict:
     sample = context.sample
     goals = torch.tensor([task.goal for task in context.tasks])
 
-    def margins(arrays: list[np.ndarray]) -> np.ndarray:
+    def margins(arrays: Sequence[np.ndarray]) -> np.ndarray:
         return context.model.margin(context.scores(arrays), goals).numpy()
 
     before = context.model.margin(torch.stack([t.logits for t in context.tasks]), goals).numpy()
@@ -32,9 +32,11 @@ def top_regions(context: ControlContext) -> Verdict:
     def effects(importances: Sequence[np.ndarray]) -> np.ndarray:
         """Compute (2, scans): the margin that the top regions gain alone, and lose if undone."""
         tops = [(e, _top_entries(e, values)) for e, values in zip(sample, importances, strict=True)]
-        only_top = margins([np.where(top, e.counterfactual, e.original) for e, top in tops])
-        without_top = margins([np.where(top, e.original, e.counterfactual) for e, top in tops])
-        return np.stack([only_top - before, after - without_top])
+        only_top = [np.where(top, e.counterfactual, e.original) for e, top in tops]
+        without_top = [np.where(top, e.original, e.counterfactual) for e, top in tops]
+        gained = margins(context.made_valid(only_top)) - before
+        lost = after - margins(context.made_valid(without_top))
+        return np.stack([gained, lost])
 
     rng = context.rng("regions")
     of_top = effects(_shared_changes(context))
@@ -72,8 +74,8 @@ def _random_importances(sample: list[Explanation], rng: np.random.Generator) -> 
 
 
 def _top_entries(explanation: Explanation, importance: np.ndarray) -> np.ndarray:
-    """Mark the entries of a scan's array that lie in its most important regions."""
+    """Mark the entries of a scan's array that involve one of its most important regions."""
     n_top = max(1, round(TOP_SHARE * len(importance)))
     ranks = np.argsort(np.argsort(-importance))
     is_top = (ranks < n_top).reshape(explanation.missing.shape)
-    return explanation.kind.entries(is_top, np.ones(explanation.before.frames, bool))
+    return ~explanation.kind.entries(~is_top, np.ones(explanation.before.frames, bool))

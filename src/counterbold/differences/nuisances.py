@@ -41,11 +41,14 @@ def as_adjust(adjust: str | Iterable[str] | None) -> Adjust:
 
 def scan_nuisances(scan: Scan) -> dict[str, float]:
     """Compute the nuisances that a scan itself shows: its censoring, length and coverage."""
+    coverage = {"coverage": 1 - scan.missing.mean()}
+    if not scan.kind.has_time:
+        return coverage
     acquired = scan.frames + scan.removed_frames
     return {
         "censoring": (scan.censored.sum() + scan.removed_frames) / (acquired or 1),
         "length": scan.frames,
-        "coverage": 1 - scan.missing.mean(),
+        **coverage,
     }
 
 

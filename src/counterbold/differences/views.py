@@ -67,7 +67,8 @@ def share_bins(
 
     change: (features, n), for n edits. size: (n,), their RMS. The result is (2, rows, n).
     """
-    shares = (pool_by_sign(features, view, change) / size).clip(min=1e-30)
+    # Divided first, since the fourth powers of covariances may not fit in float32.
+    shares = pool_by_sign(features, view, change / size).clip(min=1e-30)
     return (np.log2(shares) * BINS_PER_OCTAVE + BINS / 2).clip(0, BINS - 1).astype(np.int16)
 
 

@@ -8,13 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import torch
 
 from counterbold.classifiers.folds import Folds
 from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
-from counterbold.data.kinds.constraints import SameMoments
 from counterbold.errors import InputError
+from counterbold.evaluation.validity import ValidEdits
 from counterbold.explain.explainer import Explainer, Result
 from counterbold.runtime.progress import progress
 
@@ -23,15 +22,11 @@ KAPPAS = np.linspace(0, 5, 51).round(1)
 
 
 def with_arrays(cohort: Cohort, arrays: Iterable[np.ndarray]) -> Cohort:
-    """Give the scans other values. Their gaps stay, and z-scored scans are z-scored again."""
-    scans = []
-    for scan, array in zip(cohort, arrays, strict=True):
-        values = np.where(scan.valid, array, 0).astype(np.float32)
-        if cohort.standardized:
-            constraint = SameMoments(torch.tensor(scan.array)[None], torch.tensor(scan.valid)[None])
-            values = constraint.project(torch.tensor(values)[None])[0].numpy()
-        scans.append(replace(scan, source=values))
-    return cohort.subset(scans)
+    """Give the scans other values. Gaps stay, z-scores stay z-scores, and matrices stay valid."""
+    return cohort.subset(
+        replace(scan, source=ValidEdits(scan, cohort.standardized)(np.where(scan.valid, array, 0)))
+        for scan, array in zip(cohort, arrays, strict=True)
+    )
 
 
 def largest_changes(
@@ -221,7 +216,8 @@ class Analyses:
         if not 0 <= early < late:
             raise InputError(f"early must come before late, unlike {early} and {late}.")
         iterates = self.exaggerate(scans, target, late)
-        return [b.array - a.array for a, b in zip(iterates[early], iterates[late], strict=True)]
+        pairs = zip(iterates[early], iterates[late], strict=True)
+        return [a.kind.difference(b.array, a.array) for a, b in pairs]
 
     def injection_test(
         self, features: int = 12, gain: float = 1.0, early: int = 3, late: int = 8
@@ -299,7 +295,7 @@ class Analyses:
         targets = [e.target for e in result]
         edits = [explainer.edit(scans, targets) for explainer in explainers]
         by_scan = [
-            _correlations([edited[i].array - scan.array for edited in edits])
+            _correlations([scan.kind.difference(edited[i].array, scan.array) for edited in edits])
             for i, scan in enumerate(scans)
         ]
         r = np.mean(by_scan, 0)  # (explainers, explainers)
@@ -382,14 +378,15 @@ class Analyses:
 
     def _require_one_shape(self, analysis: str) -> None:
         if not self.have_one_shape:
-            raise InputError(f"{analysis} needs maps, or series of one length.")
+            raise InputError(f"{analysis} needs maps, matrices, or series of one length.")
 
 
 def _class_mean(cohort: Cohort, name: str) -> np.ndarray:
     scans = cohort.where(label == name for label in cohort.labels)
     if not scans:
         raise InputError(f"There is no training scan of the class {name} to average.")
-    return sum(scan.array for scan in scans) / np.maximum(1, sum(scan.valid for scan in scans))
+    total = sum(np.where(scan.valid, scan.array, 0) for scan in scans)
+    return total / np.maximum(1, sum(scan.valid for scan in scans))
 
 
 def _correlations(changes: list[np.ndarray]) -> np.ndarray:

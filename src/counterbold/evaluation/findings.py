@@ -10,6 +10,8 @@ import pandas as pd
 
 from counterbold import store
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds.matrices.kind import Matrix
+from counterbold.data.scan import Scan
 from counterbold.errors import require_choice
 from counterbold.evaluation.analyses import Analyses
 
@@ -72,8 +74,16 @@ class Findings:
         return cls(tables, {name: Picture(titles[name], x) for name, x in record.arrays.items()})
 
 
-def _picture(valid: np.ndarray, panels: dict[str, np.ndarray]) -> Picture:
-    return Picture(list(panels), np.where(valid, np.stack(list(panels.values())), np.nan))
+def as_drawn(scan: Scan, array: np.ndarray) -> np.ndarray:
+    """Put NaN in the gaps of an array like the scan's. A matrix of any form becomes square."""
+    kind = scan.kind
+    if not isinstance(kind, Matrix):
+        return np.where(scan.valid, array, np.nan)
+    return np.where(kind.square(scan.valid), kind.square(array), np.nan)
+
+
+def _picture(scan: Scan, panels: dict[str, np.ndarray]) -> Picture:
+    return Picture(list(panels), np.stack([as_drawn(scan, array) for array in panels.values()]))
 
 
 def _panels(e: Explanation) -> dict[str, np.ndarray]:
@@ -85,7 +95,7 @@ def _panels(e: Explanation) -> dict[str, np.ndarray]:
 
 
 def _why_not(analyses: Analyses) -> Picture | None:
-    return next((_picture(e.before.valid, _panels(e)) for e in analyses.why_not()), None)
+    return next((_picture(e.before, _panels(e)) for e in analyses.why_not()), None)
 
 
 def _why_wrong(analyses: Analyses) -> Picture | None:
@@ -95,15 +105,16 @@ def _why_wrong(analyses: Analyses) -> Picture | None:
     panels = _panels(e)
     if analyses.have_one_shape:
         class_mean = analyses.class_means[e.fold][str(e.label)]
-        panels["Δ Class mean − original"] = class_mean - e.original
-    return _picture(e.before.valid, panels)
+        panels["Δ Class mean − original"] = e.kind.difference(class_mean, e.original)
+    return _picture(e.before, panels)
 
 
 def _exaggeration(analyses: Analyses) -> Picture:
     x = [iterate[0].array for iterate in analyses.exaggerate(analyses.test[:1])]
     scan = analyses.test[0]
     panels = {f"{scan.name}: {scan.label}": x[0]} | {f"Iteration {n}": x[n] for n in (1, 3, 5, 8)}
-    return _picture(scan.valid, panels | {"Δ Texture: iteration 8 − 3": x[8] - x[3]})
+    texture = scan.kind.difference(x[8], x[3])
+    return _picture(scan, panels | {"Δ Texture: iteration 8 − 3": texture})
 
 
 PICTURES: dict[str, Callable[[Analyses], Picture | None]] = {

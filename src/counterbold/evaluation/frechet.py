@@ -42,7 +42,7 @@ def fmri_distances(explanations: Sequence[Explanation]) -> dict[str, float]:
     """Compare the flipped scans with their originals, as 100 × the distance per unit of variance.
 
     "frechet" is on the log band powers of series, or on the values of maps. "fc_frechet" is on the
-    connections' Fisher z. Each needs two flipped scans.
+    connections, in the unit of the findings. Each needs two flipped scans.
     """
     flipped = _sample_flipped(explanations)
     if len(flipped) < 2:
@@ -99,14 +99,19 @@ def inception(weights: str | Path | None = None) -> Embed:
 
 
 def _render(scan: Scan, original: Scan, as_connectivity: bool) -> Tensor:
-    """Regions run down. Grey spans ±3 of the original's standard deviations, or r from −1 to 1."""
+    """Regions run down. Grey spans ±3 of the original's standard deviations, or r from −1 to 1.
+
+    For other measures of connectivity, it spans ± the original's largest connection.
+    """
 
     def scale(reference: np.ndarray, axis: int | None) -> np.ndarray:
         limit = (3 * reference.std(axis)).clip(1e-12)
         return np.where(scan.valid, (scan.array - reference.mean(axis)) / limit, 0)
 
     if as_connectivity:
-        image = from_edges(correlations(scan), len(scan.missing)).fill_diagonal_(1)
+        is_r = scan.kind.has_time or getattr(scan.kind, "measure", None) == "correlation"
+        limit = 1.0 if is_r else float(correlations(original).abs().max()) or 1.0
+        image = from_edges(correlations(scan) / limit, len(scan.missing)).fill_diagonal_(1)
     elif scan.kind.has_time:
         image = torch.tensor(scale(original.array[~scan.censored], 0).T).float()
     else:

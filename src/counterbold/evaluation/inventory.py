@@ -9,10 +9,18 @@ import numpy as np
 from counterbold.data.cohort import Cohort
 from counterbold.data.columns.roles import ROLES
 from counterbold.data.kinds import KINDS
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.errors import format_names, format_shape
 
 MOST_MISSING_LISTED = 1000  # regions
 EXPECTED_ROLES = ("site", "motion", "family")  # the text also says if these have no column
+FORM_NAMES = {
+    "square": "square",
+    "upper": "upper triangle",
+    "lower": "lower triangle",
+    "lower_vector": "vector of the lower triangle",
+    "upper_vector": "vector of the upper triangle",
+}
 
 
 def inventory(cohort: Cohort) -> dict[str, Any]:
@@ -26,6 +34,7 @@ def inventory(cohort: Cohort) -> dict[str, Any]:
 
         - Size: "kind", "scans", "participants", "runs", "regions", the regions' "shape", and
           "frames" (the shortest and the longest scan).
+        - Matrices only: their "measure", their "form" and what is on their "diagonal".
         - Timing: "tr" (each distinct one, in seconds) and "scans_without_tr".
         - Anatomy: the "atlas", and its "networks" with their numbers of regions.
         - Gaps: "missing_regions" (how many scans lack each), "scans_with_missing_regions",
@@ -46,6 +55,7 @@ def inventory(cohort: Cohort) -> dict[str, Any]:
     atlas = cohort.atlas
     return {
         "kind": cohort.kind,
+        **_matrix_fields(cohort),
         "scans": len(cohort),
         "participants": len(cohort.people),
         "runs": len({scan.run or scan.name for scan in cohort}),
@@ -69,6 +79,13 @@ def inventory(cohort: Cohort) -> dict[str, Any]:
         "notes": list(cohort.notes),
         "excluded": [asdict(exclusion) for exclusion in cohort.excluded],
     }
+
+
+def _matrix_fields(cohort: Cohort) -> dict[str, str]:
+    kind = cohort.scan_kind
+    if not isinstance(kind, Matrix):
+        return {}
+    return {"measure": kind.measure, "form": kind.form, "diagonal": kind.diagonal or "none"}
 
 
 def _copies(cohort: Cohort) -> list[list[str]]:
@@ -106,7 +123,7 @@ def as_text(summary: dict[str, Any]) -> str:
         return f"in {summary[f'scans_with_{what}']} of {summary['scans']} scans"
 
     kind = KINDS[summary["kind"]]
-    heading = "Series" if kind.has_time else kind.noun.capitalize()
+    heading = "Series" if kind.has_time else kind.noun.split()[-1].capitalize()
     rows = {
         heading: str(summary["scans"]),
         "People": str(summary["participants"]),
@@ -116,6 +133,9 @@ def as_text(summary: dict[str, Any]) -> str:
         "Networks": with_counts("networks"),
         "Classes": with_counts("classes"),
     }
+    if "measure" in summary:
+        rows["Measure"] = summary["measure"]
+        rows["Form"] = f"{FORM_NAMES[summary['form']]}; diagonal: {summary['diagonal']}"
     for role, columns in summary["roles"].items():
         if columns or role in EXPECTED_ROLES:
             rows[f"{role.capitalize()} column"] = format_names(columns) or "none"

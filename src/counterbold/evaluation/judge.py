@@ -50,7 +50,8 @@ def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame
         `status` and four distances. `judged` is the judge's answer for the original. `transfer`
         is 1 if it puts the counterfactual in the target class and 0 if not; it is NaN if it had
         the original there already, or if no judge could be fitted. For a regressor, `change` and
-        `judge_change` say how far each model's prediction moved towards the target.
+        `judge_change` say how far each model's prediction moved towards the target. For binary
+        graphs, `edges_flipped` counts the edges that were added or removed.
 
     Example:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
@@ -74,6 +75,8 @@ def fit_judges(explanations: Sequence[Explanation], judge: Judge = None) -> dict
     if isinstance(explanations, Result) and isinstance(judge, Cohort):
         _require_no_relatives(judge, explanations.cohort)
     folds = {e.fold for e in explanations}
+    if isinstance(judge, Model | Folds):
+        return dict.fromkeys(folds, _given_judge(explanations, judge))
     unit_of = People.of(explanations).unit
     return {
         fold: _fit_judge([e for e in explanations if e.fold == fold], judge, len(folds), unit_of)
@@ -126,17 +129,27 @@ def _require_no_relatives(judge: Cohort, explained: Cohort | None) -> None:
         )
 
 
+def _given_judge(explanations: Sequence[Explanation], judge: Model | Folds) -> Decide:
+    """Let a user's model judge. It may take covariates that the explained model does not."""
+    if any(isinstance(e.target, str) != bool(judge.classes) for e in explanations):
+        raise InputError("A classifier is judged by a classifier, and a regressor by a regressor.")
+    cohort = getattr(explanations, "cohort", None)
+    if not cohort:
+        return judge.predict
+    info_of = {scan.name: scan.info for scan in cohort}
+
+    def decide(scans: Cohort) -> list:
+        with_info = (replace(scan, info=info_of[scan.name]) for scan in scans)
+        return judge.predict(replace(scans, scans=tuple(with_info), settled_roles=cohort.roles))
+
+    return decide
+
+
 def _fit_judge(
     explanations: Sequence[Explanation], judge: Judge, n_judges: int, unit_of: Mapping[str, str]
 ) -> Decide:
     """Fit the judge of one fold. n_judges: how many such share the memory."""
     is_regressor = not isinstance(explanations[0].target, str)
-    if isinstance(judge, Model | Folds):
-        if is_regressor == bool(judge.classes):
-            raise InputError(
-                "A classifier is judged by a classifier, and a regressor by a regressor."
-            )
-        return judge.predict
     originals, edited = as_cohorts(explanations)
     train = labelled_once(judge if isinstance(judge, Cohort) else originals)
     if is_regressor:

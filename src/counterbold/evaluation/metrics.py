@@ -35,6 +35,10 @@ def _distances(e: Explanation) -> dict[str, float]:
     }
 
 
+def _count_changed_edges(e: Explanation) -> int:
+    return int((correlations(e.before) != correlations(e.after)).sum())
+
+
 def distance_table(result: Iterable[Explanation]) -> pd.DataFrame:
     """Tabulate each explanation's classes, status and distances. `evaluate` adds the judge."""
     explanations = list(result)
@@ -42,6 +46,8 @@ def distance_table(result: Iterable[Explanation]) -> pd.DataFrame:
     table = pd.DataFrame(rows, columns=[*IDENTITY, *DISTANCES])
     if any(e.source_original is not None for e in explanations):
         table["survives"] = pd.Series([e.survives for e in explanations], dtype=float)
+    if explanations and getattr(explanations[0].kind, "measure", None) == "binary":
+        table["edges_flipped"] = [_count_changed_edges(e) for e in explanations]
     table.attrs["classes"] = list(explanations[0].scores) if explanations else []
     return table
 
@@ -133,6 +139,8 @@ def edit_estimates(table: pd.DataFrame) -> dict[str, Estimate]:
     estimates["transfer"] = intervals.share(attempted.transfer, units(attempted))
     if "survives" in table:
         estimates["survives"] = intervals.share(flipped.survives, units(flipped))
+    if "edges_flipped" in table:
+        estimates["edges_flipped"] = intervals.mean(flipped.edges_flipped, units(flipped))
     if "change" in table:
         for name in ("change", "judge_change"):
             estimates[name] = intervals.mean(attempted[name], units(attempted))

@@ -12,6 +12,7 @@ from counterbold.classifiers.builtin.reference import best_features, features_of
 from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort, numbered
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError
 from counterbold.evaluation.crossfit import (
@@ -38,7 +39,8 @@ def probe(
     Args:
         result: A classifier's explanations of scans with true labels of two or more classes.
         real: Fit to the real scans and their labels instead, for comparison.
-        regions: Use only these regions, given by name, by position or as a mask.
+        regions: Use only these regions, given by name, by position or as a mask. Of a matrix, the
+            connections among them are used.
         tested: Other people's labelled scans to test on, as one cohort for each fold of the
             classifier. By default the explained people test each other, by cross-validation.
 
@@ -113,7 +115,17 @@ def _only_regions(cohort: Cohort, columns: list[int] | None) -> Cohort:
         return cohort
 
     def select(scan: Scan) -> Scan:
+        if isinstance(scan.kind, Matrix):
+            return _submatrix(scan, scan.kind, columns)
         array = scan.array[:, columns] if scan.kind.has_time else scan.array.ravel()[columns]
         return replace(scan, source=array, missing=scan.missing.ravel()[columns])
 
     return replace(cohort.subset(map(select, cohort)), regions=numbered(len(columns)))
+
+
+def _submatrix(scan: Scan, kind: Matrix, regions: list[int]) -> Scan:
+    if len(regions) < 2:
+        raise InputError("The probe needs two or more regions of a matrix, to have a connection.")
+    array = kind.square(scan.array)[np.ix_(regions, regions)]
+    smaller = Matrix(kind.measure, "square", len(regions), "data" if kind.edits_diagonal else "0")
+    return replace(scan, source=array, missing=scan.missing[regions], kind=smaller)

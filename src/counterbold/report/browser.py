@@ -9,8 +9,11 @@ import numpy as np
 from matplotlib import colormaps
 
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds.matrices.kind import Matrix
+from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.data.scan import Scan
 from counterbold.data.splits import round_robin
+from counterbold.evaluation.findings import as_drawn
 from counterbold.explain.explainer import Result
 from counterbold.features.connectivity import correlations, from_edges
 from counterbold.report.figures import colour_limit
@@ -18,6 +21,7 @@ from counterbold.report.figures import colour_limit
 MOST_SCANS = 12
 # The most rows and columns of a panel. A larger array is thinned.
 SQUARE_SIZE = (400, 400)
+MATRIX_SIZE = (512, 512)
 SERIES_SIZE = (400, 300)
 VECTOR_SIZE = (1, 2000)
 TRACE_SIZE = (1, 1200)
@@ -59,7 +63,11 @@ def _scan_data(e: Explanation, regions: list[str]) -> dict[str, Any]:
         "source": source,
         "target": target,
     }
-    pair = np.stack([e.before.with_gaps, e.after.with_gaps])
+    pair = np.stack([as_drawn(e.before, array) for array in (e.original, e.counterfactual)])
+    if isinstance(e.kind, Matrix):
+        title = MEASURES[e.kind.measure].plural
+        panel = _panel(title[0].upper() + title[1:], pair, MATRIX_SIZE, square=True)
+        return caption | {"panels": [panel]}
     if e.kind.has_time:
         return caption | _series_panels(e, pair, regions)
     return caption | {"panels": [_map_panel(pair)]}
