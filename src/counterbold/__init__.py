@@ -19,6 +19,7 @@ _HOMES = {
     "Regressor": "classifiers.adapter",
     "Result": "explain.explainer",
     "analyse": "evaluation.analyses",
+    "as_graph": "classifiers.graphs",
     "attribute": "methods.attribution",
     "challenge": "controls.challenge",
     "compare": "study.compare.running",
@@ -33,11 +34,13 @@ _HOMES = {
     "load_atlas": "io.atlases.loading",
     "load_classifier": "classifiers.builtin.catalogue",
     "load_explainer": "explain.explainer",
+    "load_regressor": "classifiers.builtin.catalogue",
     "load_result": "study.checking",
     "probe": "evaluation.probe",
     "simulate": "data.simulation",
     "summarize": "stats.nulls",
     "train_classifier": "classifiers.builtin.catalogue",
+    "train_regressor": "classifiers.builtin.catalogue",
 }
 __all__ = ["report"]
 __all__ += _HOMES

@@ -1,32 +1,32 @@
-"""What the built-in classifiers share: their settings, saving and loading."""
+"""What the built-in models share: their settings, saving and loading."""
 
 from abc import abstractmethod
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
 from counterbold import store
 from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.runtime.hardware import Hardware
 
 
-class Builtin(Classifier):
-    """A classifier that counterbold trained. It can be saved, and knows its training data."""
+class Builtin(Model):
+    """A model that counterbold trained. It can be saved, and knows its training data."""
 
     is_internal = True
     machine = ("auto", "auto")  # the device and the precision, as they were asked for
 
-    def __init__(self, model: torch.nn.Module, settings: dict[str, Any]) -> None:
-        super().__init__(model.eval().requires_grad_(False), settings["classes"])
+    def _take_settings(self, settings: dict[str, Any]) -> None:
         self.settings = settings
         self.regions = settings["regions"]
         self.people = settings["people"]
 
     @staticmethod
     def settings_for(cohort: Cohort, name: str) -> dict[str, Any]:
-        """Collect the settings that every built-in classifier stores about its training data."""
+        """Collect the settings that every built-in model stores about its training data."""
         return {
             "name": name,
             "data": cohort.kind,
@@ -36,7 +36,7 @@ class Builtin(Classifier):
         }
 
     def save(self, folder: str | Path) -> None:
-        """Store the classifier, so that `load_classifier` can open it.
+        """Store the model, so that `load_classifier` can open it.
 
         Args:
             folder: Where to write its settings and weights. It is made if need be.
@@ -49,15 +49,15 @@ class Builtin(Classifier):
 
     @classmethod
     @abstractmethod
-    def load(cls, record: store.Record, hardware: Hardware) -> "Builtin":
-        """Rebuild the classifier from what `save` stored."""
+    def load(cls, record: store.Record, hardware: Hardware) -> Self:
+        """Rebuild the model from what `save` stored."""
 
     @classmethod
-    def from_record(cls, record: store.Record, device: str, precision: str) -> "Builtin":
-        """Choose the hardware, and `load` the classifier on it."""
-        classifier = cls.load(record, Hardware.choose(device, precision))
-        classifier.machine = device, precision
-        return classifier
+    def from_record(cls, record: store.Record, device: str, precision: str) -> Self:
+        """Choose the hardware, and `load` the model on it."""
+        model = cls.load(record, Hardware.choose(device, precision))
+        model.machine = device, precision
+        return model
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle the record rather than the network, so that a job chooses its hardware."""
@@ -65,3 +65,11 @@ class Builtin(Classifier):
 
     def _record(self) -> store.Record:
         return store.Record(self.settings, self.model.state_dict())
+
+
+class BuiltinClassifier(Builtin, Classifier):
+    """A built-in model of classes."""
+
+    def __init__(self, model: torch.nn.Module, settings: dict[str, Any]) -> None:
+        super().__init__(model.eval().requires_grad_(False), settings["classes"])
+        self._take_settings(settings)

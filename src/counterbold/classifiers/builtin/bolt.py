@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold import store
-from counterbold.classifiers.builtin.base import Builtin
+from counterbold.classifiers.builtin.base import BuiltinClassifier
 from counterbold.data.cohort import Cohort
 from counterbold.data.units import Units
 from counterbold.data.windows import balanced_rows, random_crops
@@ -101,7 +101,7 @@ class ScaledBolt(nn.Module):
         return self.bolt(self.standardize(x))
 
 
-class Bolt(Builtin):
+class Bolt(BuiltinClassifier):
     """The built-in classifier "bolt". Its settings hold its shape and how it was trained."""
 
     model: ScaledBolt

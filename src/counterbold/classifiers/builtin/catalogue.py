@@ -1,16 +1,18 @@
-"""Training and loading the built-in classifiers, by name."""
+"""Training and loading the built-in classifiers and the regressor, by name."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from counterbold import store
-from counterbold.classifiers.builtin.base import Builtin
+from counterbold.classifiers.builtin.base import BuiltinClassifier
 from counterbold.classifiers.builtin.bolt import Bolt
 from counterbold.classifiers.builtin.convolutional import Convolutional
 from counterbold.classifiers.builtin.reference import LINEAR_MODELS, LinearClassifier
+from counterbold.classifiers.builtin.regressor import LinearRegressor, require_numbers
 from counterbold.data.cohort import Cohort
 from counterbold.data.keys import cohort_key
 from counterbold.errors import InputError, format_names, require_choice
@@ -35,7 +37,7 @@ def train_classifier(
     checkpoints: str | Path | None = None,
     weights: str | Path | None = None,
     **options: Any,
-) -> Builtin:
+) -> BuiltinClassifier:
     """Train a built-in classifier on a cohort's labels.
 
     A tenth of the people is left out: those on whom an explainer with the same seed tunes its
@@ -68,7 +70,7 @@ def train_classifier(
     training = Training(**options)
     start = {"weights": weights} if weights else {}
 
-    def train(saved: Checkpoints) -> Builtin:
+    def train(saved: Checkpoints) -> BuiltinClassifier:
         classifier = CLASSIFIERS[name].train(cohort, name, Trainer(training, saved), **start)
         classifier.machine = training.device, training.precision
         return classifier
@@ -78,13 +80,46 @@ def train_classifier(
         return run_jobs("Training the classifier", train, [saved], trains=is_network(name))[0]
 
 
+@torch.inference_mode(False)
+def train_regressor(cohort: Cohort, name: str = "auto", **options: Any) -> LinearRegressor:
+    """Train the built-in ridge regression on a cohort's labels, which must be numbers.
+
+    It predicts in the labels' units. The weaker it is in cross-validation, the closer to the mean
+    its predictions stay. A tenth of the people is left out, as in `train_classifier`.
+
+    Args:
+        cohort: Series, maps or matrices, each labelled with a number such as age.
+        name: The features: "connectivity", "activation", "pattern" or "spectrum". "auto" chooses
+            among the first three by cross-validation.
+        **options: The training options of `train_classifier`. Only `seed` changes the result.
+
+    Returns:
+        A `Regressor` that also has `save`, and `settings` that say how it was trained. Their
+        "correlation" is that of its cross-validated predictions with the labels.
+
+    Example:
+        >>> import numpy as np
+        >>> maps = np.random.default_rng(0).normal(size=(100, 5))
+        >>> cohort = cb.Cohort.from_arrays(maps, 40 + 10 * maps[:, 0], range(100), kind="map")
+        >>> cb.train_regressor(cohort).settings["correlation"] > 0.99
+        True
+    """
+    require_choice("regressor", name, ["auto", *LINEAR_MODELS])
+    require_numbers(cohort, "The cohort")
+    seed = Training(**options).seed
+    train = partial(LinearRegressor.train, cohort, name)
+    return run_jobs("Training the regressor", train, [seed], trains=False)[0]
+
+
 def is_network(name: str) -> bool:
     """Whether a name is that of a built-in network, rather than a linear or a user's model."""
     return CLASSIFIERS.get(name, LinearClassifier) is not LinearClassifier
 
 
-def load_classifier(folder: str | Path, device: str = "auto", precision: str = "auto") -> Builtin:
-    """Load a built-in classifier that was stored with its `save` method.
+def load_classifier(
+    folder: str | Path, device: str = "auto", precision: str = "auto"
+) -> BuiltinClassifier | LinearRegressor:
+    """Load a built-in classifier or regressor that was stored with its `save` method.
 
     Args:
         folder: The folder that was given to `save`.
@@ -92,7 +127,7 @@ def load_classifier(folder: str | Path, device: str = "auto", precision: str = "
         precision: The precision that a network computes in, as in the training options.
 
     Returns:
-        The classifier, as `train_classifier` returned it.
+        The model, as `train_classifier` or `train_regressor` returned it.
 
     Example:
         >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
@@ -101,7 +136,12 @@ def load_classifier(folder: str | Path, device: str = "auto", precision: str = "
         ['case', 'control']
     """
     record = store.load(Path(folder) / "classifier.json", "classifier")
-    return CLASSIFIERS[record.settings["name"]].from_record(record, device, precision)
+    settings = record.settings
+    model_class = CLASSIFIERS[settings["name"]] if settings["classes"] else LinearRegressor
+    return model_class.from_record(record, device, precision)
+
+
+load_regressor = load_classifier
 
 
 def require_classes(cohort: Cohort, source: str, fewest: int = 2) -> None:

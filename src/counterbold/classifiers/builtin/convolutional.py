@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold import store
-from counterbold.classifiers.builtin.base import Builtin
+from counterbold.classifiers.builtin.base import BuiltinClassifier
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, naming_file
@@ -31,7 +31,7 @@ def _maps(cohort: Cohort, rows: Tensor, device: torch.device) -> Tensor:
     return torch.from_numpy(np.stack([cohort[i].array for i in rows.tolist()])).to(device)
 
 
-class Convolutional(Builtin):
+class Convolutional(BuiltinClassifier):
     """The built-in classifiers "cnn" and "vgg16"."""
 
     def __init__(self, settings: dict[str, Any], hardware: Hardware) -> None:

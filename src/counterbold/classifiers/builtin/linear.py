@@ -14,6 +14,7 @@ from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.runtime import products
 
+FOLDS = 5
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # relative to a scan's squared length
 
 
@@ -147,7 +148,7 @@ def fit_ridge(
         shrunk = 1 / (values + unit * torch.tensor(penalties)[:, None])
         return r * (vectors @ (shrunk[..., None] * (vectors.T @ (r * y[rows]))))
 
-    folds = torch.tensor(fold_numbers(groups, 5))
+    folds = torch.tensor(fold_numbers(groups, FOLDS))
     held_out = y.new_zeros(len(penalties), *y.shape)
     if len(folds.unique()) > 1:
         for fold in folds.unique():

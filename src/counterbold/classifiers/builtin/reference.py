@@ -2,13 +2,13 @@
 
 import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from counterbold import store
-from counterbold.classifiers.builtin.base import Builtin
+from counterbold.classifiers.builtin.base import BuiltinClassifier
 from counterbold.classifiers.builtin.linear import (
     Features,
     Linear,
@@ -160,25 +160,30 @@ def _spread(cohort: Cohort, features: Features) -> float:
     return float((x - x.mean(0)).norm().clamp(min=1e-15))
 
 
-class LinearClassifier(Builtin):
+def choose_features(train: Cohort, name: str) -> tuple[Features, dict[str, Any]]:
+    """Set up the features that a user's name stands for, and give the settings that record them."""
+    if name == "auto":
+        chosen, features = best_features(train, errors=1.0)
+    else:
+        chosen, features = name, named_features(train, name)
+    if chosen in ("connectivity", "pattern"):  # the others are trained again by choosing again
+        name = chosen
+    return features, {"name": name, "features": chosen, "linear": features.describe()}
+
+
+class LinearClassifier(BuiltinClassifier):
     """A ridge regression on one or two families of features."""
 
     @classmethod
     def train(cls, cohort: Cohort, name: str, trainer: Trainer) -> "LinearClassifier":
         """Fit one of `LINEAR_MODELS`, or for "auto" the features that cross-validate best."""
         train, _ = cohort.set_aside_validation(trainer.options.seed)
-        if name == "auto":
-            chosen, features = best_features(train, errors=1.0)
-        else:
-            chosen, features = name, named_features(train, name)
+        features, description = choose_features(train, name)
         ridge = fit_labels(train, features, cohort.classes)
         # The log-odds of Gaussian scores whose correlation with the classes is `quality`.
         quality = min(max(ridge.quality, 0.1), 0.95)
         sharpness = len(cohort.classes) * quality / (1 - quality**2)
         model = Linear(features, sharpness * ridge.weight, sharpness * ridge.bias)
-        if chosen in ("connectivity", "pattern"):  # the others are trained again by choosing again
-            name = chosen
-        description = {"features": chosen, "linear": features.describe()}
         return cls(model, cls.settings_for(cohort, name) | description)
 
     @classmethod
