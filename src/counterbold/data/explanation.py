@@ -5,16 +5,21 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import torch
 
 from counterbold import store
 from counterbold.data import limits
+from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.kinds import KINDS, Kind, kind_from_settings
 from counterbold.data.scan import Scan
 from counterbold.data.task import Event
+from counterbold.errors import InputError, require_choice
+
+if TYPE_CHECKING:
+    from counterbold.data.brain.images import Image
 
 Status = Literal["flipped", "not_flipped", "already_target", "failed"]
 LARGE = ("original", "counterfactual")
@@ -48,7 +53,7 @@ class Array:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Explanation:
-    """A scan, its counterfactual, and what the model says of each.."""
+    """A scan, its counterfactual, and what the model says of each."""
 
     scan: str
     participant: str
@@ -77,6 +82,7 @@ class Explanation:
     unplaced_frames: int = 0  # taken out of the scan at unknown times
     kind: Kind
     covariates: dict[str, str] = field(default_factory=dict)  # what the model took beside the scan
+    anatomy: Anatomy | None = None  # its result's, which stores it once for all
 
     def __repr__(self) -> str:
         return f"Explanation({self.scan}, from {self.predicted} to {self.target}, {self.status})"
@@ -189,8 +195,58 @@ class Explanation:
         """
         return self.size.by_region.copy()
 
+    def to_image(
+        self,
+        which: Literal["counterfactual", "original", "difference"] = "counterfactual",
+        *,
+        fill: float | None = None,
+        hemisphere: str | None = None,
+    ) -> "Image":
+        """Give a map as a nibabel image, in the space and the format of its source.
+
+        Regions are painted on their atlas. A flat image gives the map that it was drawn from.
+
+        Args:
+            which: "counterfactual", "original", or "difference" for the first minus the second.
+            fill: The value outside the mask and where the scan has none. The default is NaN or 0,
+                as in the source; see docs/data/volumes.md.
+            hemisphere: "L" or "R" gives that cortex alone as GIFTI, as surface viewers take it.
+
+        Returns:
+            A NIfTI image with the source's grid and codes, a CIFTI dense scalar image with its
+            grayordinates, or a GIFTI image with a data array for each of its hemispheres.
+
+        Raises:
+            InputError: If the scan is no map, or nothing says where its elements lie.
+
+        Example:
+            >>> result[0].to_image().to_filename("counterfactual.nii.gz")  # doctest: +SKIP
+            >>> nilearn.plotting.plot_stat_map(result[0].to_image("difference"))  # doctest: +SKIP
+        """
+        from counterbold.data.brain.images import source_image  # it imports nibabel
+
+        require_choice("image", which, (*LARGE, "difference"))
+        if self.kind.has_time or not self.kind.has_activation:
+            raise InputError(
+                f"Only maps can be made into images, and {self.scan} is among {self.kind.noun}. "
+                "Its .counterfactual is an array, and cb.export writes it as a table."
+            )
+        on_map = self.in_source()
+        if not (self.anatomy and self.anatomy.parts and on_map.missing.ndim == 1):
+            raise InputError(
+                f"Nothing says where in the brain the values of {self.scan} lie. Load the maps "
+                "from NIfTI, CIFTI or GIFTI files, or with an atlas= that has a label image, and "
+                "take the explanation from the result of explain or load_result."
+            )
+        values = np.where(on_map.missing, np.nan, getattr(on_map, which))
+        return source_image(self.anatomy, values, which, fill, hemisphere)
+
+    def place_in(self, anatomy: Anatomy) -> None:
+        """Record where the elements lie, keeping whatever was computed of this explanation."""
+        vars(self)["anatomy"] = anatomy
+
     def save(self, path: Path) -> None:
-        values = {f.name: getattr(self, f.name) for f in fields(self)}
+        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "anatomy"}
         arrays = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
         settings = {k: v for k, v in values.items() if k not in arrays}
         settings["kind"] = asdict(self.kind)

@@ -36,6 +36,10 @@ class Explanations(Sequence[Explanation]):
     tested_with: Mapping[str, Any] = field(default_factory=dict)  # a study's options of `summarize`
     checks: RecordCache = field(default_factory=RecordCache, init=False)  # nulls and controls
 
+    def __post_init__(self) -> None:
+        for explanation in self.explanations:
+            explanation.place_in(self.anatomy)
+
     @property
     def frozen(self) -> Frozen | None:
         return self.request.frozen

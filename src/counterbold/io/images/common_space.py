@@ -43,7 +43,12 @@ class BrainModels(BrainModelAxis):
     @property
     def surface_mask(self) -> np.ndarray:
         """Mark the vertices, without nibabel's loop over all elements."""
-        return np.isin(self.name, list(self.nvertices))
+        return self.vertex >= 0
+
+    @property
+    def volume_mask(self) -> np.ndarray:
+        """Mark the voxels likewise."""
+        return self.vertex < 0
 
 
 def choose_space(

@@ -1,9 +1,9 @@
-"""Tables and counterfactuals as TSV text, under BIDS-style names."""
+"""Tables and counterfactuals as TSV text or images, under BIDS-style names."""
 
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -11,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds.matrices.kind import Matrix
+from counterbold.data.scan import Scan
 from counterbold.io.names.bids import entities
 from counterbold.io.writing.outputs import NOT_REAL
 from counterbold.store import write_atomically
@@ -67,13 +69,27 @@ def dataset_description() -> str:
 
 def counterfactual_files(
     explanations: Sequence[Explanation], regions: Sequence[str]
-) -> Iterator[tuple[str, str]]:
-    """Yield the BIDS-style path and the text of a table and a sidecar for each edited scan."""
+) -> Iterator[tuple[str, str | bytes]]:
+    """Yield the BIDS-style path and the content of each edited scan's files and their sidecars."""
     edited = [explanation for explanation in explanations if explanation.is_edited]
     for explanation, name in zip(edited, _file_names(edited), strict=True):
-        values = explanation.after.with_gaps.reshape(-1, len(regions))
-        yield f"{name}.tsv", _format_values(values, regions)
-        yield f"{name}.json", json.dumps(_sidecar(explanation), indent=1)
+        sidecar = json.dumps(_sidecar(explanation, regions), indent=1)
+        for ending, content in _encode(explanation, regions).items():
+            yield f"{name}_{ending}", content
+            yield f"{name}_{ending.partition('.')[0]}.json", sidecar
+
+
+def _encode(explanation: Explanation, regions: Sequence[str]) -> Mapping[str, str | bytes]:
+    """Give a counterfactual's files, by the end of their names, in the form that the scan had."""
+    kind, anatomy = explanation.kind, explanation.anatomy
+    if isinstance(kind, Matrix):
+        return {f"{kind.file_suffix}.tsv": _format_matrix(explanation.after, regions)}
+    values = explanation.after.with_gaps
+    if anatomy and anatomy.is_dense and not kind.has_time:
+        from counterbold.io.writing.maps import source_files  # it imports nibabel
+
+        return source_files(anatomy, values, "counterfactual")
+    return {f"{kind.file_suffix}.tsv": _format_table(values.reshape(-1, len(regions)), regions)}
 
 
 def _is_formula(cell: object) -> bool:
@@ -86,7 +102,7 @@ def _escape_formula(cell: object) -> object:
 
 
 def _file_names(explanations: Sequence[Explanation]) -> Iterator[str]:
-    """Yield each one's path without an extension, with a `split-` number if paths coincide."""
+    """Yield each one's path up to its suffix, with a `split-` number if paths coincide."""
     subjects = _subject_labels({e.participant for e in explanations})
     stems = [_stem(e.scan, subjects[e.participant]) for e in explanations]
     targets = [e.direction[1] for e in explanations]
@@ -97,7 +113,7 @@ def _file_names(explanations: Sequence[Explanation]) -> Iterator[str]:
         key = stem.lower(), target
         so_far[key] += 1
         split = f"_split-{so_far[key]}" if totals[key] > 1 else ""
-        yield f"{stem}{split}_desc-to{target_labels[target]}_{explanation.kind.file_suffix}"
+        yield f"{stem}{split}_desc-to{target_labels[target]}"
 
 
 def _subject_labels(people: set[str]) -> dict[str, str]:
@@ -117,15 +133,28 @@ def _stem(scan_name: str, subject: str) -> str:
     return "/".join([f"sub-{subject}", *session, "func", file_name])
 
 
-def _format_values(values: np.ndarray, regions: Sequence[str]) -> str:
-    """Format (rows, regions) values as TSV. Nine digits give a float32 back exactly."""
+def _format_matrix(scan: Scan, regions: Sequence[str]) -> str:
+    """Format a matrix below its regions' names, or a vector as one bare column.
+
+    A missing region has n/a. An empty triangle, and a diagonal that is no data, are as they came.
+    """
+    is_data = scan.kind.entries(np.ones_like(scan.missing), scan.censored)
+    values = np.where(is_data, scan.with_gaps, scan.array)
+    return _format_table(values, regions) if values.ndim == 2 else _format_rows(values[:, None])
+
+
+def _format_table(values: np.ndarray, regions: Sequence[str]) -> str:
+    return as_tsv(pd.DataFrame(columns=list(regions))) + _format_rows(values)
+
+
+def _format_rows(values: np.ndarray) -> str:
+    """Format (rows, columns) values as TSV. Nine digits give a float32 back exactly."""
     row_format = "\t".join(["%.9g"] * values.shape[1]) + "\n"
-    body = "".join(row_format % tuple(row) for row in values.tolist()).replace("nan", "n/a")
-    return as_tsv(pd.DataFrame(columns=list(regions))) + body
+    return "".join(row_format % tuple(row) for row in values.tolist()).replace("nan", "n/a")
 
 
-def _sidecar(explanation: Explanation) -> dict[str, object]:
-    fields = {
+def _sidecar(explanation: Explanation, regions: Sequence[str]) -> dict[str, object]:
+    fields: dict[str, object] = {
         "Description": NOT_REAL,
         "Sources": [explanation.scan],
         "Participant": explanation.participant,
@@ -136,4 +165,6 @@ def _sidecar(explanation: Explanation) -> dict[str, object]:
         "Strength": explanation.strength,
         "RepetitionTime": explanation.tr,
     }
+    if isinstance(kind := explanation.kind, Matrix):
+        fields |= {"Measure": kind.measure, "Form": kind.form, "Regions": list(regions)}
     return {name: value for name, value in fields.items() if value is not None}
