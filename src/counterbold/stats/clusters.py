@@ -1,15 +1,20 @@
-"""Significant voxels, gathered into clusters with their peaks."""
+"""Significant voxels and vertices, gathered into clusters with their peaks."""
 
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage
+from scipy import ndimage, sparse
+from scipy.sparse.csgraph import connected_components
 
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.atlas import Volume
+from counterbold.data.brain.atlas import Surface, Volume, gifti_name
 from counterbold.data.brain.spaces import apply_affine
+from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
+from counterbold.io.parsing.sources import Source
 
 COLUMNS = {
     "source": object,
@@ -27,63 +32,114 @@ COLUMNS = {
     "p_corrected": float,
     "subpeaks": object,
 }
+SURFACE_COLUMNS = {"n_vertices": int, "structure": object, "peak_vertex": "Int64"}
 SIGNS = {"increase": 1, "decrease": -1}
 NEIGHBOURS = ndimage.generate_binary_structure(3, 2)  # share a face or an edge, as in SPM
 PEAK_DISTANCE = 8.0  # millimetres, at least, between the peaks of a cluster
 MOST_SUBPEAKS = 3
 
 
-def cluster_table(regions: pd.DataFrame, anatomy: Anatomy) -> pd.DataFrame:
-    """Gather neighbouring voxels that changed significantly, and with the same sign.
+class Cluster(NamedTuple):
+    """Connected voxels or vertices. An element's label is its position plus 1."""
+
+    labels: np.ndarray  # from the peak downwards
+    geometry: dict[str, Any]  # its size and place, by column
+
+
+def cluster_table(
+    regions: pd.DataFrame, anatomy: Anatomy, surfaces: Iterable[Source] | None = None
+) -> pd.DataFrame:
+    """Gather neighbouring voxels or vertices that changed significantly, with the same sign.
 
     Args:
         regions: As `Summary.regions`, with all the elements of `anatomy` in their order.
-        anatomy: Where they lie. Only voxels are clustered, and not vertices or an atlas's regions.
+        anatomy: Where they lie. An atlas's regions are not clustered.
+        surfaces: A mesh for each hemisphere. Without them, only fsaverage5's vertices are.
 
     Returns:
-        A row of `COLUMNS` for each cluster, numbered from the largest in each direction. `x`, `y`
-        and `z` are the peak's millimetres in the images' space. `p_corrected` is the smallest of
-        its voxels; its extent is not tested. `subpeaks` lists further peaks' coordinates as text.
+        A row for each cluster, numbered from the largest in each direction. It has `COLUMNS` and,
+        if there is a mesh, `SURFACE_COLUMNS`. docs/data/volumes.md describes them.
     """
-    volumes = [part for part in anatomy.parts if isinstance(part, Volume)]
+    parts = anatomy.parts if anatomy.is_dense else ()
+    finders: list[Callable[[np.ndarray], Iterator[Cluster]]] = [
+        partial(_in_volume, part) for part in parts if isinstance(part, Volume)
+    ]
+    cortex = [part for part in parts if isinstance(part, Surface)]
+    columns = COLUMNS
+    for mesh, part in product(meshes_for(cortex, surfaces, anatomy.mesh), cortex):
+        if mesh.structure == part.structure and len(mesh.points) == len(part.labels):
+            finders.append(partial(_on_surface, part, mesh))
+            columns = COLUMNS | SURFACE_COLUMNS
     rows = []
-    if anatomy.is_dense and volumes:
-        activation = regions[regions.measure == "activation"]
-        for (source, target), voxels in activation.groupby(["source", "target"]):
-            clusters = [
-                {"source": source, "target": target, "sign": name} | cluster
-                for name, sign in SIGNS.items()
-                for cluster in _clusters(voxels, sign, volumes[0])
-            ]
-            clusters.sort(key=lambda row: (row["n_voxels"], abs(row["peak_effect"])), reverse=True)
-            rows += [row | {"cluster": number} for number, row in enumerate(clusters, 1)]
-    return pd.DataFrame(rows, columns=list(COLUMNS)).astype(COLUMNS)
+    activation = regions[regions.measure == "activation"]
+    for (source, target), elements in activation.groupby(["source", "target"]):
+        clusters = [
+            {"source": source, "target": target, "sign": name} | _describe(cluster, elements)
+            for (name, sign), find in product(SIGNS.items(), finders)
+            for cluster in find(_heights(elements, sign))
+        ]
+        clusters.sort(key=_extent_and_height, reverse=True)
+        rows += [row | {"cluster": number} for number, row in enumerate(clusters, 1)]
+    return pd.DataFrame(rows, columns=list(columns)).astype(columns)
 
 
-def _clusters(voxels: pd.DataFrame, sign: int, volume: Volume) -> Iterator[dict[str, Any]]:
-    """Describe the clusters of one direction and sign. A voxel's label is its row plus 1."""
-    effect = voxels.effect.to_numpy(float)
-    p_corrected = voxels.p_corrected.to_numpy(float)
-    names = voxels.region.to_numpy()
-    size_of_change = np.where(voxels.significant & (sign * effect > 0), sign * effect, 0)
-    image = np.r_[0, size_of_change][volume.labels]
+def _heights(elements: pd.DataFrame, sign: int) -> np.ndarray:
+    """The size of each significant change of this sign, and else 0, by the elements' labels."""
+    change = sign * elements.effect.to_numpy(float)
+    return np.r_[0, np.where(elements.significant & (change > 0), change, 0)]
+
+
+def _describe(cluster: Cluster, elements: pd.DataFrame) -> dict[str, Any]:
+    rows = cluster.labels - 1
+    effect = elements.effect.to_numpy()[rows]
+    return cluster.geometry | {
+        "peak_region": elements.region.iloc[rows[0]],
+        "peak_effect": effect[0],
+        "mean_effect": effect.mean(),
+        "p_corrected": elements.p_corrected.to_numpy()[rows].min(),
+    }
+
+
+def _extent_and_height(row: dict[str, Any]) -> tuple[int, float]:
+    return row["n_voxels"] + row["n_vertices"], abs(row["peak_effect"])
+
+
+def _in_volume(volume: Volume, heights: np.ndarray) -> Iterator[Cluster]:
+    image = heights[volume.labels]
     numbered, _ = ndimage.label(image > 0, NEIGHBOURS)
     is_local_peak = image == ndimage.maximum_filter(image, footprint=NEIGHBOURS, mode="constant")
     voxel_volume = abs(np.linalg.det(volume.affine[:3, :3]))
     for indices in ndimage.value_indices(numbered, ignore_value=0).values():
         order = np.argsort(-image[indices], kind="stable")
-        elements = volume.labels[indices][order] - 1
         points = apply_affine(np.column_stack(indices)[order], volume.affine)
-        yield {
-            "n_voxels": len(elements),
-            "volume_mm3": len(elements) * voxel_volume,
+        geometry = {
+            "n_voxels": len(points),
+            "n_vertices": 0,
+            "volume_mm3": len(points) * voxel_volume,
             **dict(zip("xyz", points[0], strict=True)),
-            "peak_region": names[elements[0]],
-            "peak_effect": effect[elements[0]],
-            "mean_effect": effect[elements].mean(),
-            "p_corrected": p_corrected[elements].min(),
             "subpeaks": _subpeaks(points[is_local_peak[indices][order]]),
         }
+        yield Cluster(volume.labels[indices][order], geometry)
+
+
+def _on_surface(surface: Surface, mesh: Mesh, heights: np.ndarray) -> Iterator[Cluster]:
+    """The mesh may be inflated or flat, so it gives neighbours, and no coordinates or areas."""
+    height = heights[surface.labels]
+    edges = np.stack([mesh.faces.ravel(), np.roll(mesh.faces, 1, axis=1).ravel()])
+    edges = edges[:, (height[edges] > 0).all(0)]
+    graph = sparse.coo_array((np.ones(edges.shape[1]), edges), shape=(len(height),) * 2)
+    _, components = connected_components(graph, directed=False)
+    numbered = np.where(height > 0, components + 1, 0)
+    for (vertices,) in ndimage.value_indices(numbered, ignore_value=0).values():
+        by_height = vertices[np.argsort(-height[vertices], kind="stable")]
+        geometry = {
+            "n_voxels": 0,
+            "n_vertices": len(vertices),
+            "structure": gifti_name(surface.structure),
+            "peak_vertex": by_height[0],
+            "subpeaks": "",
+        }
+        yield Cluster(surface.labels[by_height], geometry)
 
 
 def _subpeaks(peaks: np.ndarray) -> str:

@@ -188,6 +188,11 @@ def side_of(name: str) -> str | None:
     return sides.pop() if len(sides) == 1 else None
 
 
+def gifti_name(structure: str) -> str:
+    """Spell a CIFTI structure as GIFTI does: CortexLeft for CIFTI_STRUCTURE_CORTEX_LEFT."""
+    return structure.removeprefix("CIFTI_STRUCTURE_").title().replace("_", "")
+
+
 def join_atlases(atlases: Sequence[Atlas]) -> Atlas:
     """Concatenate atlases. One whose labels are taken has them moved up past the largest so far."""
     regions: list[Region] = []

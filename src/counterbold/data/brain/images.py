@@ -9,7 +9,7 @@ import numpy as np
 from nibabel import cifti2, gifti
 
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.atlas import CORTEX, Surface, Volume
+from counterbold.data.brain.atlas import CORTEX, Surface, Volume, gifti_name
 from counterbold.errors import InputError, require_choice
 
 PartT = TypeVar("PartT", Volume, Surface)
@@ -102,11 +102,6 @@ def gifti_image(surfaces: list[Layer[Surface]], name: str) -> gifti.GiftiImage:
     ]
     metadata = structures[0] if len(surfaces) == 1 else {}
     return gifti.GiftiImage(meta=gifti.GiftiMetaData(metadata), darrays=arrays)
-
-
-def gifti_name(structure: str) -> str:
-    """Spell a CIFTI structure as GIFTI does: CortexLeft for CIFTI_STRUCTURE_CORTEX_LEFT."""
-    return structure.removeprefix("CIFTI_STRUCTURE_").title().replace("_", "")
 
 
 def cifti_image(

@@ -109,7 +109,7 @@ def _file_names(explanations: Sequence[Explanation]) -> Iterator[str]:
     target_labels = bids_labels(targets)
     totals = Counter(zip(map(str.lower, stems), targets, strict=True))
     so_far: Counter[tuple[str, str]] = Counter()
-    for explanation, stem, target in zip(explanations, stems, targets, strict=True):
+    for stem, target in zip(stems, targets, strict=True):
         key = stem.lower(), target
         so_far[key] += 1
         split = f"_split-{so_far[key]}" if totals[key] > 1 else ""

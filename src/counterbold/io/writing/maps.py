@@ -6,12 +6,11 @@ import nibabel as nib
 import numpy as np
 
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.atlas import CORTEX, Surface, Volume
+from counterbold.data.brain.atlas import CORTEX, Surface, Volume, gifti_name
 from counterbold.data.brain.images import (
     Image,
     cifti_image,
     gifti_image,
-    gifti_name,
     nifti_image,
     paint_layers,
     source_image,
