@@ -13,7 +13,7 @@ from tests.support.files import cifti, gifti, noise
 
 AFFINE = np.array([[-3.0, 0, 0, 12], [0, 3, 0, -9], [0, 0, 4, -8], [0, 0, 0, 1]])
 BRAIN = np.pad(np.ones((6, 5, 4), bool), 1)
-PEOPLE = pd.DataFrame({"participant_id": [f"{i:02}" for i in range(20)], "group": ["a", "b"] * 10})
+PEOPLE = pd.DataFrame({"participant_id": [f"sub-{i:02}" for i in range(20)], "group": ["a", "b"] * 10})
 
 
 def values_of(*shape):

@@ -16,7 +16,7 @@ from counterbold.data.brain.spaces import apply_affine
 from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
 from counterbold.io.parsing.sources import Source
 
-COLUMNS = {
+COLUMNS: dict[str, Any] = {
     "source": object,
     "target": object,
     "cluster": int,
