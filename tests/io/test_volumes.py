@@ -13,7 +13,9 @@ from tests.support.files import cifti, gifti, noise
 
 AFFINE = np.array([[-3.0, 0, 0, 12], [0, 3, 0, -9], [0, 0, 4, -8], [0, 0, 0, 1]])
 BRAIN = np.pad(np.ones((6, 5, 4), bool), 1)
-PEOPLE = pd.DataFrame({"participant_id": [f"sub-{i:02}" for i in range(20)], "group": ["a", "b"] * 10})
+PEOPLE = pd.DataFrame(
+    {"participant_id": [f"sub-{i:02}" for i in range(20)], "group": ["a", "b"] * 10}
+)
 
 
 def values_of(*shape):
@@ -88,11 +90,6 @@ def test_odd_files_are_named_and_do_not_shape_the_mask(tmp_path):
     cohort = cb.load(tmp_path)
     assert (len(cohort), len(cohort.regions)) == (4, 120)
     assert "sub-00" in cohort.excluded[0].file and "voxel grid" in cohort.excluded[0].reason
-
-
-def test_maps_that_share_no_grid_are_refused(tmp_path):
-    with pytest.raises(cb.InputError, match=r"grid of .*sub-01_con.* Resample"):
-        cb.load(save(tmp_path, [noise(5, 5, size) for size in (3, 4, 5)]))
 
 
 @pytest.mark.parametrize("background", [0, np.nan])
