@@ -3,7 +3,6 @@
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from counterbold.classifiers.adapter import Classifier, Regressor
 from counterbold.classifiers.model import Model
@@ -12,7 +11,6 @@ from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
-from counterbold.evaluation.crossfit import numeric_labels
 from counterbold.explain.attempts import reached
 from counterbold.features.means import pearson
 from counterbold.methods.generative.base import GenerativeMethod
@@ -23,7 +21,6 @@ from counterbold.stats.retraining import with_random_weights as with_random_weig
 EDITS_ALIKE = 0.5  # the correlation from which two edits count as alike
 MODELS_ALIKE = 0.8  # the same, for two models' scores
 NULL_MODELS = 2  # among few regions, one such model may use the real ones by chance
-SHUFFLES = 32  # of the labels, to choose the one that is least like the true labels
 SCANS_PER_CLASS = 24  # to fit a method to, only to see whether it depends on the model
 TRAIN_NETWORKS = "networks"  # a switch among the requested controls: `randomised` may train one
 
@@ -68,34 +65,12 @@ def shuffled_labels(context: ControlContext) -> Verdict:
     retrain = retrainer_for(context.model, context.retrain)
     rng = context.rng("labels")
     for _ in range(NULL_MODELS):
-        null_model = retrain(_uninformative_shuffle(context, rng))
+        shuffled = shuffle_labels_for(context.fit.scans, context.model, rng, context.summary.adjust)
+        null_model = retrain(shuffled)
         verdict = _compare_edits(context, null_model, "a model trained on shuffled labels")
         if verdict.outcome == "passed":
             break
     return verdict
-
-
-def _uninformative_shuffle(context: ControlContext, rng: np.random.Generator) -> Cohort:
-    """Shuffle the training labels so that they say as little as possible about the true ones.
-
-    Any one shuffle of n labels correlates with them by about 1/√n. That is enough to teach a model
-    a strong effect, for which an honest method then makes the real edits.
-    """
-    train = context.fit.scans
-    true_scans = {scan.name: scan for scan in train}
-
-    def encode(cohort: Cohort) -> np.ndarray:
-        if context.model.classes:
-            return pd.get_dummies(cohort.labels).to_numpy(float)
-        return numeric_labels(cohort)[:, None]
-
-    def association(shuffle: Cohort) -> float:
-        y_true = encode(train.subset(true_scans[scan.name] for scan in shuffle))
-        return float(np.linalg.norm((y_true - y_true.mean(0)).T @ encode(shuffle)))
-
-    adjust = context.summary.adjust
-    shuffles = (shuffle_labels_for(train, context.model, rng, adjust) for _ in range(SHUFFLES))
-    return min(shuffles, key=association)
 
 
 def _compare_edits(

@@ -49,6 +49,7 @@ def report(
     summary: "Summary | None" = None,
     surfaces: Iterable[str | Path] | None = None,
     group_only: bool = False,
+    label_units: str | None = None,
 ) -> Report:
     """Test a result, run its controls, and describe it on one HTML page that opens offline.
 
@@ -61,6 +62,7 @@ def report(
         summary: The value of `summarize` for this result, to use another null or task contrast.
         surfaces: A mesh file for each hemisphere, for a surface atlas that is not on fsaverage.
         group_only: Leave out single scans, names, and means of fewer than three people.
+        label_units: The units of a regressor's label, such as "years", for the page's text.
 
     Returns:
         A `Report`, with the page in `html`. A notebook displays it.
@@ -76,7 +78,9 @@ def report(
     from counterbold.report.preparation import prepare_content
     from counterbold.store import write_atomically
 
-    content = prepare_content(result, summary, controls, surfaces, analyses)
+    content = prepare_content(
+        result, summary, controls, surfaces, analyses, label_units=label_units
+    )
     if group_only:
         content = content.for_sharing()
     page = render(content)

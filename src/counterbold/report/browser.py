@@ -31,9 +31,12 @@ QUANTILES = [i / 2**k for k in range(1, 6) for i in range(1, 2**k, 2)]  # 1/2, 1
 Panel = dict[str, Any]
 
 
-def browser_data(result: Result) -> dict[str, Any] | None:
-    """Return a dozen scans and a colour table as JSON values, or None if nothing was edited."""
-    scans = [_scan_data(e, list(result.regions)) for e in _choose_examples(result)]
+def browser_data(result: Result, units: str | None = None) -> dict[str, Any] | None:
+    """Return a dozen scans and a colour table as JSON values, or None if nothing was edited.
+
+    units: of a regressor's label.
+    """
+    scans = [_scan_data(e, list(result.regions), units) for e in _choose_examples(result)]
     if not scans:
         return None
     colours = colormaps["RdBu_r"](np.linspace(0, 1, 255), bytes=True).tolist()
@@ -54,12 +57,12 @@ def _choose_examples(result: Result) -> list[Explanation]:
     return round_robin(examples)[:MOST_SCANS]
 
 
-def _scan_data(e: Explanation, regions: list[str]) -> dict[str, Any]:
+def _scan_data(e: Explanation, regions: list[str], units: str | None) -> dict[str, Any]:
     source, target = e.direction
     caption = {
         "name": e.scan,
         "status": e.status,
-        "outcome": _outcome(e),
+        "outcome": _outcome(e, units),
         "source": source,
         "target": target,
     }
@@ -73,11 +76,11 @@ def _scan_data(e: Explanation, regions: list[str]) -> dict[str, Any]:
     return caption | {"panels": [_map_panel(pair)]}
 
 
-def _outcome(e: Explanation) -> str:
+def _outcome(e: Explanation, units: str | None) -> str:
     if isinstance(e.target, str):
         change = f"from {e.probability_before:.2f} to {e.probability_after:.2f}"
         return f"The probability of {e.target} went {change}."
-    change = f"from {e.predicted:.4g} to {e.predicted_after:.4g}"
+    change = f"from {e.predicted:.4g} to {e.predicted_after:.4g} {units or ''}".strip()
     return f"The prediction went {change}, for a target of {e.target:.4g}."
 
 
@@ -135,9 +138,6 @@ def _panel(
 def _quantize(values: np.ndarray, percentile: float) -> dict[str, Any]:
     """Round to signed bytes, where ±127 stands for ±`limit`."""
     limit = colour_limit(values, percentile)
-    largest = colour_limit(values)
-    if limit <= 1e-3 * largest:  # an edit of a few entries
-        limit = largest
     levels = np.rint(values / limit * 127).clip(-127, 127)
     as_bytes = np.nan_to_num(levels, nan=MISSING).astype(np.int8).tobytes()
     return {"limit": limit, "levels": base64.b64encode(as_bytes).decode()}

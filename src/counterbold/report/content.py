@@ -33,6 +33,17 @@ class Content:
     findings: Findings | None = None  # of `analyse`
     group_only: bool = False
 
+    @property
+    def label(self) -> str | None:
+        """The name of the column that the labels are from, if it is known."""
+        cohort = self.result.cohort
+        return self.study.get("label") or (cohort.roles.label if cohort else None)
+
+    @property
+    def label_units(self) -> str | None:
+        """The units of a regressor's label, such as "years", if they are known."""
+        return self.study.get("label_units")
+
     def for_sharing(self) -> "Content":
         """Leave out names, error messages, single scans, and means of fewer than three people."""
         summary = self.summary.of_at_least(FEWEST_PEOPLE)

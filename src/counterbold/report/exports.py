@@ -24,6 +24,7 @@ def export(
     summary: Summary | None = None,
     surfaces: Iterable[Source] | None = None,
     group_only: bool = False,
+    label_units: str | None = None,
 ) -> list[Path]:
     """Test a result, run its controls, and write files for a paper, a viewer or another program.
 
@@ -38,6 +39,7 @@ def export(
         summary: The value of `summarize` for this result, to use another null or task contrast.
         surfaces: A mesh file for each hemisphere, for a surface atlas that is not on fsaverage.
         group_only: Leave out single scans, names, and means of fewer than three people.
+        label_units: The units of a regressor's label, such as "years", for the page's text.
 
     Returns:
         The paths of the files that were written.
@@ -52,7 +54,9 @@ def export(
     """
     names = part_names(parts)
     shows_group = set(names) != {"counterfactuals"}
-    content = prepare_content(result, summary, controls, surfaces, with_tests=shows_group)
+    content = prepare_content(
+        result, summary, controls, surfaces, with_tests=shows_group, label_units=label_units
+    )
     if group_only:
         content = content.for_sharing()
     return write_folder(content, Path(folder), names)

@@ -17,10 +17,15 @@ WIDTH = 11  # inches
 
 
 def colour_limit(values: np.ndarray, percentile: float = 100) -> float:
-    """Return the end of a symmetric colour scale: a percentile of the finite values' sizes."""
+    """Return the end of a symmetric colour scale: a percentile of the finite values' sizes.
+
+    If that is next to nothing, as for an edit of a few entries, it is the largest size.
+    """
     sizes = np.abs(values[np.isfinite(values)])
-    limit = float(np.percentile(sizes, percentile)) if sizes.size else 0
-    return max(limit, 1e-9)
+    if not sizes.any():
+        return 1e-9
+    limit, largest = float(np.percentile(sizes, percentile)), float(sizes.max())
+    return largest if limit <= 1e-3 * largest else limit
 
 
 def as_label(name: object, max_length: int = 36) -> str:

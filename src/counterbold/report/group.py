@@ -24,7 +24,7 @@ MOST_CLASSES = 8
 MOST_NETWORKS = 30
 TOP_REGIONS = 15
 TOP_CONNECTIONS = 60
-AXIS_LABELS = {"connectivity": "Δ mean Fisher z", "activation": "Δ activation"}
+ACTIVATION_LABEL = "Δ activation"
 
 
 def commonest_directions(summary: Summary) -> list[Direction]:
@@ -60,6 +60,10 @@ def signed_measure(summary: Summary) -> str:
     return "activation"
 
 
+def _axis_label(summary: Summary, measure: str) -> str:
+    return f"Δ mean {summary.unit}" if measure == "connectivity" else ACTIVATION_LABEL
+
+
 def group_figures(
     summary: Summary, brains: Brains, simpler_maps: pd.DataFrame | None, planted: Collection[str]
 ) -> dict[FigureKey, Figure]:
@@ -88,11 +92,11 @@ def _direction_figures(
     networks = rows_of(summary.networks, direction)
     effects = regions.effect[regions.measure == measure].to_numpy()
     figures = {
-        "brain": brains.figure(effects, AXIS_LABELS[measure]),
+        "brain": brains.figure(effects, _axis_label(summary, measure)),
         "regions": _top_regions_figure(summary, direction, planted, brains.anatomy),
     }
     if len(connections):
-        figures["matrix"] = _matrices_figure(summary.features, connections, networks)
+        figures["matrix"] = _matrices_figure(summary, connections, networks)
         if connectome := _connectome_figure(brains, connections):
             figures["connectome"] = connectome
     elif len(networks):
@@ -152,7 +156,7 @@ def _top_regions_figure(
 
     measure = signed_measure(summary)
     signed = regions[regions.measure == measure].drop_duplicates("region").set_index("region")
-    _draw_intervals(right, signed.loc[top.region], AXIS_LABELS[measure])
+    _draw_intervals(right, signed.loc[top.region], _axis_label(summary, measure))
     _add_significance_legend(figure)
     return figure
 
@@ -176,7 +180,7 @@ def _network_means_figure(networks: pd.DataFrame) -> Figure:
     rows = networks.head(MOST_NETWORKS)[::-1]
     figure = Figure(figsize=(WIDTH, 1.3 + 0.25 * len(rows)), layout="constrained")
     axes = despine(figure.subplots())
-    _draw_intervals(axes, rows, AXIS_LABELS["activation"])
+    _draw_intervals(axes, rows, ACTIVATION_LABEL)
     axes.set_yticks(range(len(rows)), [as_label(name) for name in rows.network_a])
     _add_significance_legend(figure)
     return figure
@@ -188,10 +192,9 @@ def _symmetric_matrix(values: pd.Series, indices: tuple[np.ndarray, ...], size: 
     return matrix
 
 
-def _matrices_figure(
-    features: FeatureSet, connections: pd.DataFrame, networks: pd.DataFrame
-) -> Figure:
+def _matrices_figure(summary: Summary, connections: pd.DataFrame, networks: pd.DataFrame) -> Figure:
     """All connections below the diagonal and the significant ones above; then the networks."""
+    features = summary.features
     names = features.network_names
     order, starts = _order_by_network(features)
     has_networks = len(starts) > 0
@@ -203,7 +206,8 @@ def _matrices_figure(
     )
     is_shown = np.tri(len(effect), dtype=bool) | (significant > 0) | np.isnan(effect)
     left = 0.07 if has_networks else 0.28
-    axes = _add_matrix(figure, left, np.where(is_shown, effect, 0), colour_limit(effect, 99.9))
+    shown = np.where(is_shown, effect, 0)
+    axes = _add_matrix(figure, left, shown, colour_limit(effect, 99.9), summary.unit)
     axes.set_title("Regions: all below, significant above", fontsize=10)
     axes.axline((1, 1), slope=1, color="0.5", linewidth=0.5)
     if not has_networks:
@@ -212,7 +216,7 @@ def _matrices_figure(
     _mark_networks(axes, names, starts, on_columns=True)
 
     effect = _symmetric_matrix(networks.effect, features.network_pairs, len(names))
-    axes = _add_matrix(figure, 0.58, effect, colour_limit(effect))
+    axes = _add_matrix(figure, 0.58, effect, colour_limit(effect), summary.unit)
     axes.set_title("Networks: a dot is significant", fontsize=10)
     a, b = (indices[networks.significant.to_numpy()] + 1 for indices in features.network_pairs)
     axes.scatter(np.r_[a, b], np.r_[b, a], s=18, c="white", edgecolors="black", linewidths=0.8)
@@ -220,7 +224,7 @@ def _matrices_figure(
     return figure
 
 
-def _add_matrix(figure: Figure, left: float, values: np.ndarray, limit: float) -> Axes:
+def _add_matrix(figure: Figure, left: float, values: np.ndarray, limit: float, unit: str) -> Axes:
     axes = figure.add_axes((left, 0.17, 0.33, 0.756), facecolor="0.7")
     edge = len(values) + 0.5  # rows and columns count from 1
     image = axes.imshow(
@@ -232,7 +236,7 @@ def _add_matrix(figure: Figure, left: float, values: np.ndarray, limit: float) -
         interpolation="nearest",
     )
     bar = figure.colorbar(image, figure.add_axes((left + 0.337, 0.3, 0.01, 0.5)))
-    bar.ax.set_title("Δz", fontsize=9)
+    bar.set_label(f"Δ {unit}", fontsize=8)
     bar.ax.tick_params(labelsize=8)
     return axes
 

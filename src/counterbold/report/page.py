@@ -10,9 +10,12 @@ import pandas as pd
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader
 
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.kinds.matrices.kind import Matrix
+from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.errors import format_names
 from counterbold.evaluation import metrics
 from counterbold.evaluation.intervals import Estimate
+from counterbold.evaluation.regression import describe_changes
 from counterbold.explain.explainer import Result
 from counterbold.report.browser import browser_data
 from counterbold.report.content import Content
@@ -29,6 +32,7 @@ from counterbold.report.record import methods_paragraph, provenance, references
 from counterbold.stats.summary import Direction, Summary
 
 MOST_LISTED_SCANS = 2000
+LISTED_CONNECTIONS = 10
 SITE_MARGIN = 0.05  # in balanced accuracy, within which the site does as well as the model
 MARKS = {"passed": "✓", "failed": "✗", "inconclusive": "?", "not_run": "–"}
 
@@ -64,10 +68,14 @@ def render(content: Content) -> str:
 def _about_the_data(content: Content) -> dict[str, Any]:
     result = content.result
     table = content.scans
+    kind = result[0].kind
     fitted = result.explainer.fits[0].fitted
     model_settings = getattr(result.explainer.classifier, "settings", {})
     return {
-        "kind": result[0].kind,
+        "kind": kind,
+        "matrices": MEASURES[kind.measure].plural if isinstance(kind, Matrix) else None,
+        "label": content.label,
+        "label_units": content.label_units,
         "classes": fitted.classes,
         "explanations": len(table),
         "families": metrics.units(table).nunique(),
@@ -90,8 +98,13 @@ def _about_the_changes(content: Content) -> dict[str, Any]:
     significant_frames = 0
     if not summary.ignores_time:
         significant_frames = summary.time.frame[summary.time.significant].nunique()
+    requests = []
+    if metrics.is_of_regressor(table):
+        requests = describe_changes(table, content.label, content.label_units)
     return {
         "edits": edits,
+        "requests": [] if content.group_only and len(directions) < len(requests) else requests,
+        "unit": summary.unit,
         "edit_size": _edit_size(edits["proximity"]),
         "recalls": {} if metrics.is_of_regressor(table) else metrics.judge_recalls(table),
         "directions": list(directions.values()),
@@ -123,7 +136,10 @@ def _about_single_scans(content: Content) -> dict[str, Any]:
     columns = ["scan", "label", "predicted", "target", "status", "proximity"]
     rows = content.scans[columns][:MOST_LISTED_SCANS]
     hashes = [e.before.digest for e in content.result[:MOST_LISTED_SCANS]]
-    return {"rows": rows.assign(hash=hashes), "browser": browser_data(content.result)}
+    return {
+        "rows": rows.assign(hash=hashes),
+        "browser": browser_data(content.result, content.label_units),
+    }
 
 
 def _analyses(content: Content) -> dict[str, Any]:
@@ -224,12 +240,22 @@ def _main_findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> 
         "tested": regions.p_corrected.notna().any(),
         "significant": len(significant),
         "connections": int(rows_of(summary.connections, direction).significant.sum()),
+        "top_connections": _top_connections(summary, direction),
         "leading": {
             verb: _list_regions(names, anatomy)
             for verb, names in names_by_verb.items()
             if len(names)
         },
     }
+
+
+def _top_connections(summary: Summary, direction: Direction) -> pd.DataFrame:
+    """The significant connections first, and each kind by the size of its change."""
+    rows = rows_of(summary.connections, direction)
+    sizes = rows.effect.astype(float).abs()
+    rows = rows.assign(size=sizes)[sizes > 0]
+    rows = rows.sort_values(["significant", "size"], ascending=False).head(LISTED_CONNECTIONS)
+    return rows.drop(columns=["source", "target", "null", "size"])
 
 
 def _list_regions(names: pd.Series, anatomy: Anatomy) -> str:

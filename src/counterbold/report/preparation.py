@@ -29,6 +29,7 @@ def prepare_content(
     surfaces: Iterable[Source] | None,
     analyses: Analyses | None = None,
     with_tests: bool = True,
+    label_units: str | None = None,
 ) -> Content:
     """Run the controls, the permutation tests and any analyses, and gather their outcome.
 
@@ -42,6 +43,7 @@ def prepare_content(
     brains = brains_for(result, surfaces)  # refuses bad surfaces before the long work
     run_controls(context)
     content = gather_content(context, brains, with_tests)
+    content.study["label_units"] = label_units
     if analyses:
         content = replace(content, findings=Findings().add(analyses))
     return content

@@ -5,6 +5,9 @@ from importlib.metadata import version
 
 import pandas as pd
 
+from counterbold.data.kinds.matrices.kind import Matrix
+from counterbold.data.kinds.matrices.measures import MEASURES
+from counterbold.evaluation import metrics
 from counterbold.methods import METHODS
 from counterbold.report.content import Content
 from counterbold.stats.summary import Summary
@@ -26,6 +29,19 @@ MODELS = {
     "bolt": "a BolT transformer (Bedel et al., 2023)",
     "cnn": "a small convolutional network",
     "vgg16": "a VGG16 network, as in Matsui et al. (2022)",
+}
+SEMIDEFINITE = (
+    "An edit that took {} further from positive semidefinite than the original was projected "
+    "back by dropping negative eigenvalues."
+)
+VALIDITY = {
+    "correlation": SEMIDEFINITE.format("the correlation matrix"),
+    "fisher_z": SEMIDEFINITE.format("tanh(z), with a unit diagonal,"),
+    "partial": SEMIDEFINITE.format("the negated matrix, with a unit diagonal,"),
+    "covariance": SEMIDEFINITE.format("the covariance matrix"),
+    "tangent": "Any symmetric matrix is valid in tangent space, so nothing else was imposed.",
+    "binary": "Edges were only added or removed, so each graph stayed binary.",
+    "weights": "Weights stayed non-negative, and within ±1, where the original's were.",
 }
 REFERENCES = {
     "Bedel and Çukur, 2023": "Bedel and Çukur (2023). DreaMR: Diffusion-driven Counterfactual "
@@ -52,7 +68,8 @@ def methods_paragraph(content: Content) -> str:
     """Describe the model, the method, the tests and the controls in a paragraph for a paper."""
     sentences = [
         *_explanation_sentences(content),
-        *_test_sentences(content.summary),
+        *_matrix_sentences(content.summary),
+        *_test_sentences(content),
         *_control_sentences(content.controls),
         "Proximity and sparsity follow DreaMR (Bedel and Çukur, 2023).",
         "The results describe the model, not a cause in the brain.",
@@ -81,18 +98,35 @@ def _explanation_sentences(content: Content) -> list[str]:
     ]
 
 
-def _test_sentences(summary: Summary) -> list[str]:
+def _matrix_sentences(summary: Summary) -> list[str]:
+    kind = summary.features.kind
+    if not isinstance(kind, Matrix):
+        return []
+    diagonal = "edited too" if kind.edits_diagonal else "left as it was"
+    return [
+        f"Each scan was a matrix over {kind.regions} regions ({MEASURES[kind.measure].plural}), "
+        f"and changes in connections are given as {summary.unit}.",
+        f"Every counterfactual was symmetric, and any diagonal was {diagonal}.",
+        VALIDITY[kind.measure],
+    ]
+
+
+def _test_sentences(content: Content) -> list[str]:
+    summary = content.summary
     null = summary.null
     sentences = []
     if contrast := summary.contrast:
         sentences += [f"Activation was the slope on the task contrast {contrast}."]
     if null.draws:
-        refitted = (
-            "a nearest-mean classifier" if null.name == "surrogate" else "the model and the method"
-        )
+        first_test = "the true classes differed there by more than the largest difference"
+        surrogate = "a nearest-mean classifier"
+        if metrics.is_of_regressor(content.scans):
+            first_test = "the scans followed the label there more closely than anywhere"
+            surrogate = "each feature's slope"
+        refitted = surrogate if null.name == "surrogate" else "the model and the method"
         sentences += [
-            "An effect counted as significant if the true classes differed there by more than the "
-            "largest difference under permuted labels (family-wise error 5%), and its share of the "
+            f"An effect counted as significant if {first_test} "
+            "under permuted labels (family-wise error 5%), and its share of the "
             f"mean change exceeded those after refitting {refitted} to permuted labels (5%, with "
             "Šidák's correction over the effects that passed the first test).",
         ]

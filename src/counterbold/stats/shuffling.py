@@ -13,6 +13,7 @@ from counterbold.differences.regression import centre_within
 from counterbold.differences.units import PermutationUnits, members_of, with_labels
 from counterbold.errors import InputError
 
+SHUFFLES = 32  # to choose the one that is least like the true labels
 SUBCLASSES = 5  # of one stratum, at most
 FEWEST_IN_SUBCLASS = 12  # families
 
@@ -23,6 +24,9 @@ def with_shuffled_labels(
     """Shuffle whole labels among families for whom the nuisances predict a similar one.
 
     Only scans of these classes are returned or, if there are none, those labelled with a number.
+
+    Any one shuffle of n labels correlates with them by about 1/√n. That is enough to teach a model
+    a strong effect, so the least correlated of several shuffles is used.
     """
     cohort = with_labels(cohort, classes or None)
     nuisances = Nuisances.of(cohort, adjust)
@@ -34,7 +38,10 @@ def with_shuffled_labels(
         labels = pd.get_dummies(units.labels).to_numpy(float)
     else:
         labels = np.array([[number(label)] for label in units.labels])
-    (donors,) = units.donors(_subclasses(design, labels), 1, rng)
+    subclasses = _subclasses(design, labels)
+    true_labels = centre_within(labels, pd.factorize(subclasses)[0])
+    shuffles = (units.donors(subclasses, 1, rng)[0] for _ in range(SHUFFLES))
+    donors = min(shuffles, key=lambda rows: float(np.linalg.norm(true_labels.T @ labels[rows])))
     return cohort.subset(
         replace(scan, label=units.scans[donor][0].label)
         for scans, donor in zip(units.scans, donors, strict=True)

@@ -13,6 +13,7 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.splits import fold_numbers, subsample
 from counterbold.differences.nuisances import Adjust
 from counterbold.differences.views import View
+from counterbold.features.connectivity import Connections
 from counterbold.features.family import pairs
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import GroupMean
@@ -53,6 +54,14 @@ class Changes:
         """Average a family's changes over all the people."""
         first, *others = self.halves(direction, family)
         return sum(others, first).of_at_least(self.fewest_people)
+
+    def prediction_change(self, direction: Direction) -> float:
+        """Average how far a regressor's prediction moved, in the label's units."""
+
+        def moved(e: Explanation) -> np.ndarray:
+            return np.abs(np.diff(np.array([e.predicted, e.predicted_after], float)))
+
+        return float(GroupMean.of(self.directions[direction], moved).effect[0])
 
     def share_bins(self, direction: Direction, view: View) -> np.ndarray:
         """Bin each row's share of the mean edit: (2, rows), for its rises and its falls."""
@@ -113,6 +122,7 @@ class Summary:
     - `effect`, `ci_low`, `ci_high`: the mean change over `n_people`, and its 95% t interval.
     - `p_corrected`, `significant`: the outcome of the permutation tests; see docs/findings.md.
     - `null`: "surrogate" or "refit", or "none" for a row that was not tested.
+    - `effect_per_unit`, for a regressor: the effect for each unit that its prediction moved.
 
     Example:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
@@ -134,6 +144,13 @@ class Summary:
     def contrast(self) -> str:
         """The task contrast behind `activation`, such as "+1 faces, -1 houses"."""
         return ", ".join(f"{weight:+.2g} {name}" for name, weight in self.features.contrast)
+
+    @property
+    def unit(self) -> str:
+        """The unit of the changes in connections, such as "Fisher z"; "" for maps."""
+        if not self.features.kind.has_connections:
+            return ""
+        return Connections(self.features).unit
 
     @cached_property
     def null(self) -> Null:
@@ -157,8 +174,9 @@ class Summary:
         Returns:
             A row for each direction, `region` and `measure`, with the columns listed under
             `Summary`. "magnitude" is the RMS change in standard deviations, "connectivity" the
-            mean change in Fisher z with the other regions, and "activation" the change in a map,
-            a task contrast or a block's mean. A measure that the scans lack has no rows.
+            mean change of its connections (in `unit`), "variance" that of a matrix's diagonal, and
+            "activation" the change in a map, a task contrast or a block's mean. A measure that
+            the scans lack has no rows.
 
         Example:
             >>> summary.regions.query("measure == 'connectivity' and significant")  # doctest: +SKIP
@@ -174,6 +192,8 @@ class Summary:
             yield block("magnitude", magnitude, None)
             if self.features.kind.has_connections:
                 yield block("connectivity", changes.mean(direction, "coupling"), "connections")
+            if "variance" in self.features.families:
+                yield block("variance", changes.mean(direction, "variance"), "variance")
             if self.features.has_activation:
                 yield block("activation", changes.mean(direction, "activation"), "activation")
 
@@ -181,7 +201,7 @@ class Summary:
 
     @cached_property
     def connections(self) -> pd.DataFrame:
-        """The change in each connection, in Fisher z.
+        """The change in each connection, in `unit`. For any correlation that is Fisher z.
 
         Returns:
             A row for each direction and pair of regions (`region_a`, `region_b`), with the columns
@@ -218,7 +238,7 @@ class Summary:
         Returns:
             A row for each direction, `frame` and `measure`, with the columns listed under
             `Summary`. "magnitude" is the RMS over regions, and "activation" their signed mean.
-            `seconds` is NaN unless the scans share one TR. It is empty for maps.
+            `seconds` is NaN unless the scans share one TR. It is empty for maps and matrices.
 
         Example:
             >>> summary.time.query("measure == 'magnitude'").effect.max()  # doctest: +SKIP
@@ -400,7 +420,10 @@ class Summary:
             p = np.where(effect > 0, rise, fall) if family else np.minimum(rise, fall)
             p[np.isnan(effect)] = np.nan
         null_name = self.null.name if p_by_view else "none"
-        return mean.columns() | {"p_corrected": p, "significant": p <= ALPHA, "null": null_name}
+        columns = mean.columns() | {"p_corrected": p, "significant": p <= ALPHA, "null": null_name}
+        if isinstance(self.changes.directions[direction][0].target, str):
+            return columns
+        return columns | {"effect_per_unit": effect / self.changes.prediction_change(direction)}
 
     def _table(
         self, blocks: Callable[[Direction], Iterable[Block]], columns: list[str]
