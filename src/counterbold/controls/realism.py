@@ -1,13 +1,16 @@
 """Control: do a counterfactual's overall statistics lie among those of real scans?"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import Verdict
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.atlas import Volume
 from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.scan import Scan
@@ -41,11 +44,12 @@ def realism(context: ControlContext) -> Verdict:
         target: subsample([scan for scan in cohort if target in (None, scan.label)], n_real)
         for target in set(targets)
     }
-    ranges = {target: _usual_range(scans) for target, scans in real_scans.items()}
+    statistics = partial(_statistics, neighbours=_neighbouring_voxels(context.result.anatomy))
+    ranges = {target: _usual_range(scans, statistics) for target, scans in real_scans.items()}
     is_realistic = []
     for explanation, target in zip(sample, targets, strict=True):
         centre, radius = ranges[target]
-        is_outlying = abs(_statistics(explanation.after) - centre) > radius
+        is_outlying = abs(statistics(explanation.after) - centre) > radius
         is_realistic.append(not is_outlying.any())
     share = context.share(is_realistic)
     compared_with = "real scans" if None in targets else "real scans of the target class"
@@ -85,9 +89,11 @@ def temporal_statistics(x: np.ndarray, censored: np.ndarray | None = None) -> li
     return [float(figure) for figure in (*bands, *autocorrelations)]
 
 
-def _usual_range(scans: Sequence[Scan]) -> tuple[np.ndarray, np.ndarray]:
+def _usual_range(
+    scans: Sequence[Scan], describe: Callable[[Scan], list[float]]
+) -> tuple[np.ndarray, np.ndarray]:
     """Give each statistic's mean over real scans, and how far from it a realistic one may lie."""
-    statistics = np.array([_statistics(scan) for scan in scans])
+    statistics = np.array([describe(scan) for scan in scans])
     centre = mean_of_known(statistics)
     radius = MOST_DEVIATIONS * np.sqrt(mean_of_known((statistics - centre) ** 2))
     if scans[0].kind.has_time:
@@ -97,14 +103,37 @@ def _usual_range(scans: Sequence[Scan]) -> tuple[np.ndarray, np.ndarray]:
     return centre, radius
 
 
-def _statistics(scan: Scan) -> list[float]:
+def _neighbouring_voxels(anatomy: Anatomy) -> list[np.ndarray]:
+    """List the elements that lie side by side along each axis of a volume, as (2, pairs)."""
+    volumes = [part for part in anatomy.parts if isinstance(part, Volume)]
+    if not (anatomy.is_dense and volumes):
+        return []
+    neighbours = []
+    for axis in range(3):
+        labels = np.moveaxis(volumes[0].labels, axis, 0)  # an element's position, from 1
+        pairs = np.stack([labels[:-1].ravel(), labels[1:].ravel()])
+        neighbours.append(pairs[:, (pairs > 0).all(0)] - 1)
+    return [pairs for pairs in neighbours if pairs.size]
+
+
+def _map_statistics(scan: Scan, neighbours: list[np.ndarray]) -> list[float]:
+    """Give its level, spread and roughness. That of voxels is along each axis, over the spread."""
+    measured = scan.array[scan.valid]
+    spread = measured.std()
+    values = scan.with_gaps.ravel()
+    if not neighbours:
+        return [measured.mean(), spread, float(np.nanstd(np.diff(values)))]
+    steps = (values[first] - values[second] for first, second in neighbours)
+    roughness = [float(np.sqrt(mean_of_known(step**2)) / spread) for step in steps]
+    return [measured.mean(), spread, *roughness]
+
+
+def _statistics(scan: Scan, neighbours: list[np.ndarray]) -> list[float]:
     """Describe a scan in a few figures, with NaN for any that cannot be measured."""
     if isinstance(scan.kind, Matrix):
         return _matrix_statistics(scan, scan.kind)
     if not scan.kind.has_connections:
-        values = scan.array[scan.valid]
-        roughness = np.nanstd(np.diff(scan.with_gaps.ravel()))
-        return [values.mean(), values.std(), float(roughness)]
+        return _map_statistics(scan, neighbours)
     in_time = temporal_statistics(scan.array[:, ~scan.missing], scan.censored)
     if scan.unplaced_frames:
         in_time = [np.nan] * len(in_time)

@@ -19,7 +19,7 @@ from counterbold.report.figures import figure_bytes
 from counterbold.report.page import render
 from counterbold.report.record import methods_paragraph, provenance, references
 
-SUMMARY_TABLES = ("regions", "connections", "networks", "time", "ranking", "hubs")
+SUMMARY_TABLES = ("regions", "connections", "networks", "clusters", "time", "ranking", "hubs")
 
 
 def write_folder(content: Content, folder: Path, parts: Collection[str]) -> list[Path]:

@@ -15,7 +15,7 @@ from counterbold.features.family import pairs
 from counterbold.features.feature_set import FeatureSet
 from counterbold.report.brains import Brains
 from counterbold.report.figures import BLUE, GREY, PURPLE, WIDTH, as_label, colour_limit, despine
-from counterbold.report.places import place_names
+from counterbold.report.places import is_of_voxels, place_names
 from counterbold.stats.summary import Direction, Summary
 
 FigureKey = tuple[str, ...]  # what it shows, then its source and target classes if it has them
@@ -91,10 +91,13 @@ def _direction_figures(
     connections = rows_of(summary.connections, direction)
     networks = rows_of(summary.networks, direction)
     effects = regions.effect[regions.measure == measure].to_numpy()
-    figures = {
-        "brain": brains.figure(effects, _axis_label(summary, measure)),
-        "regions": _top_regions_figure(summary, direction, planted, brains.anatomy),
-    }
+    figures = {"brain": brains.figure(effects, _axis_label(summary, measure))}
+    if not is_of_voxels(brains.anatomy):
+        figures["regions"] = _top_regions_figure(summary, direction, planted, brains.anatomy)
+    elif len(rows_of(summary.clusters, direction)):
+        is_significant = regions.significant[regions.measure == measure].to_numpy()
+        thresholded = np.where(is_significant | np.isnan(effects), effects, 0)
+        figures["clusters"] = brains.figure(thresholded, ACTIVATION_LABEL)
     if len(connections):
         figures["matrix"] = _matrices_figure(summary, connections, networks)
         if connectome := _connectome_figure(brains, connections):

@@ -27,12 +27,13 @@ from counterbold.report.group import (
     rows_of,
     signed_measure,
 )
-from counterbold.report.places import place_names
+from counterbold.report.places import is_of_voxels, place_names
 from counterbold.report.record import methods_paragraph, provenance, references
 from counterbold.stats.summary import Direction, Summary
 
 MOST_LISTED_SCANS = 2000
 LISTED_CONNECTIONS = 10
+LISTED_CLUSTERS = 20
 SITE_MARGIN = 0.05  # in balanced accuracy, within which the site does as well as the model
 MARKS = {"passed": "✓", "failed": "✗", "inconclusive": "?", "not_run": "–"}
 
@@ -82,6 +83,8 @@ def _about_the_data(content: Content) -> dict[str, Any]:
         "scans": table.scan.nunique(),
         "people": table.participant.nunique(),
         "regions": len(content.summary.names),
+        "element": "voxel" if is_of_voxels(result.anatomy) else "region",
+        "space": result.anatomy.space.describe(),
         "image_shape": fitted.shape if result.source_regions else None,
         "from_scratch": model_settings.get("pretrained") is False,
         "one_person": len({*fitted.people, *table.participant}) == 1,
@@ -228,7 +231,10 @@ def _main_findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> 
     regions = rows_of(summary.regions, direction)
     ranking = rows_of(summary.ranking, direction)
     significant = set(regions.region[regions.significant])
-    if significant:
+    clusters = rows_of(summary.clusters, direction)
+    if len(clusters) and is_of_voxels(anatomy):
+        leading = clusters.peak_region
+    elif significant:
         leading = ranking.region[ranking.region.isin(significant)]
     else:
         leading = ranking.dropna(subset="shared").region[:3]
@@ -240,6 +246,8 @@ def _main_findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> 
         "tested": regions.p_corrected.notna().any(),
         "significant": len(significant),
         "connections": int(rows_of(summary.connections, direction).significant.sum()),
+        "n_clusters": len(clusters),
+        "clusters": _cluster_rows(clusters),
         "top_connections": _top_connections(summary, direction),
         "leading": {
             verb: _list_regions(names, anatomy)
@@ -247,6 +255,12 @@ def _main_findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> 
             if len(names)
         },
     }
+
+
+def _cluster_rows(clusters: pd.DataFrame) -> pd.DataFrame:
+    rows = clusters.head(LISTED_CLUSTERS).drop(columns=["source", "target", "peak_region"])
+    whole_numbers = rows[["volume_mm3", "x", "y", "z"]].round().astype(int)
+    return rows.assign(**whole_numbers).rename(columns={"volume_mm3": "mm³", "n_voxels": "voxels"})
 
 
 def _top_connections(summary: Summary, direction: Direction) -> pd.DataFrame:

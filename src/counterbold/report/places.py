@@ -8,6 +8,11 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Volume
 
 
+def is_of_voxels(anatomy: Anatomy) -> bool:
+    """Tell whether every element is a voxel, so that clusters can stand for all the findings."""
+    return anatomy.is_dense and all(isinstance(part, Volume) for part in anatomy.parts)
+
+
 def place_names(names: Iterable[str], anatomy: Anatomy) -> list[str]:
     """Name regions for a reader: a voxel by MNI coordinates or indices, a vertex by its number."""
     if not anatomy.is_dense:

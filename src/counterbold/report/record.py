@@ -135,6 +135,11 @@ def _test_sentences(content: Content) -> list[str]:
             "A change in activation of at least half the largest among those effects was given "
             "that one's share.",
         ]
+    if len(summary.clusters):
+        sentences += [
+            "Significant voxels of one sign that shared a face or an edge were reported as a "
+            "cluster; its extent was not tested.",
+        ]
     if null.adjusted:
         sentences += [
             "Nuisances were regressed out of the labels and the features, measurements as "

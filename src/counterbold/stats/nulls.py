@@ -64,9 +64,9 @@ def summarize(
             of these chooses among them; "age", "sex" and other columns are added; [] means none.
 
     Returns:
-        A `Summary` with the tables `regions`, `connections`, `networks`, `time`, `ranking` and
-        `hubs`, each computed when it is first read. Its `null.description` says who was tested
-        and what was allowed for.
+        A `Summary` with the tables `regions`, `connections`, `networks`, `clusters`, `time`,
+        `ranking` and `hubs`, each computed when it is first read. Its `null.description` says who
+        was tested and what was allowed for.
 
     Example:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
@@ -112,7 +112,8 @@ def summarize(
 
         return cached(refit_cache, "refit", make)
 
-    summary = Summary(changes, in_source.regions, refit if null == "refit" else surrogate)
+    make_null = refit if null == "refit" else surrogate
+    summary = Summary(changes, in_source.regions, result.anatomy, make_null)
     summary.made_from = result.explanations
     summary.adjust = nuisance_names
     return summary

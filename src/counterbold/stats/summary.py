@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.explanation import Explanation
 from counterbold.data.splits import fold_numbers, subsample
 from counterbold.differences.nuisances import Adjust
@@ -18,6 +19,7 @@ from counterbold.features.family import pairs
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import GroupMean
 from counterbold.features.pooling import mean_of_known
+from counterbold.stats.clusters import cluster_table
 from counterbold.stats.significance import ALPHA, Null, edit_bins
 
 Direction = tuple[str, str]  # a source class and a target class
@@ -132,10 +134,13 @@ class Summary:
         ['case', 'control']
     """
 
-    def __init__(self, changes: Changes, names: Sequence[str], null: Callable[[], Null]) -> None:
+    def __init__(
+        self, changes: Changes, names: Sequence[str], anatomy: Anatomy, null: Callable[[], Null]
+    ) -> None:
         self.changes = changes
         self.features = changes.features
         self.names = np.array(names, dtype=object)  # of the regions
+        self.anatomy = anatomy
         self.made_from: object = None  # the result's explanations
         self.adjust: Adjust = None  # as it was asked for
         self._make_null = null
@@ -230,6 +235,20 @@ class Summary:
         first, second = self.features.network_pairs
         names = {"network_a": networks[first], "network_b": networks[second]}
         return self._table_of_pairs("networks", names)
+
+    @cached_property
+    def clusters(self) -> pd.DataFrame:
+        """Neighbouring voxels that changed significantly, and with the same sign.
+
+        Returns:
+            A row for each direction and `cluster`, largest first, with its `sign`, `n_voxels`,
+            `volume_mm3`, and its peak's `x`, `y`, `z` and `peak_effect`; docs/data/volumes.md has
+            the other columns. It is empty unless the maps are of voxels.
+
+        Example:
+            >>> summary.clusters.query("n_voxels >= 10")  # doctest: +SKIP
+        """
+        return cluster_table(self.regions, self.anatomy)
 
     @cached_property
     def time(self) -> pd.DataFrame:
@@ -375,7 +394,7 @@ class Summary:
             for direction, explanations in self.changes.directions.items()
             if len({e.participant for e in explanations}) >= people
         }
-        return Summary(changes, list(self.names), lambda: self.null)
+        return Summary(changes, list(self.names), self.anatomy, lambda: self.null)
 
     @property
     def _region_pairs(self) -> tuple[np.ndarray, np.ndarray]:
