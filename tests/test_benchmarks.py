@@ -18,6 +18,7 @@ RUNS = [
     "comparison FOLDER planted 1",
     "comparison FOLDER ablations 1",
     "errors.designs",
+    "errors.matrices",
     "features small",
     "findings",
     "gpu --device cpu --frames 64 --batch 2",

@@ -40,7 +40,7 @@ def confounds(context: ControlContext) -> Verdict:
     table = _test_covariates(population, ranks, context.rng("confounds"))
     if not table.judged.any():
         raise NotApplicable("The model answers for too few people.")
-    verdict = _verdict(table)
+    verdict = _verdict(table, population.given_label)
     if verdict.outcome != "passed":
         return verdict
     lost_training_scores = np.isnan(ranks).sum() > np.isnan(scores).sum()
@@ -225,11 +225,11 @@ def _one_test_each(tests: pd.DataFrame) -> pd.DataFrame:
     return tests.loc[p.groupby(tests.covariate, sort=False).idxmin()].reset_index(drop=True)
 
 
-def _verdict(table: pd.DataFrame) -> Verdict:
+def _verdict(table: pd.DataFrame, given_label: str) -> Verdict:
     judged = table[table.judged]
     clear = judged[(judged.p_score <= P_FAILS) & (judged.score >= LEAST_SHARE)]
     if len(clear):
-        sentence = f"{_describe_shares(clear)}, so the edits may show a confound."
+        sentence = f"{given_label}, {_describe_shares(clear)}, so the edits may show a confound."
         return Verdict.of(False, sentence, clear.score.max(), table)
     inseparable = judged[judged.label >= INSEPARABLE]
     if len(inseparable):
@@ -240,10 +240,11 @@ def _verdict(table: pd.DataFrame) -> Verdict:
         return Verdict.of(False, sentence, inseparable.label.max(), table)
     doubtful = judged[(judged.p_score <= P_INCONCLUSIVE) | (judged.score >= LARGE_SHARE)]
     if len(doubtful):
-        sentence = f"{_describe_shares(doubtful)}, which neither shows nor rules out a confound."
+        shares = _describe_shares(doubtful)
+        sentence = f"{given_label}, {shares}, which neither shows nor rules out a confound."
         return Verdict.of(None, sentence, doubtful.score.max(), table)
     sentence = (
-        "Within a class, the model's score does not clearly follow "
+        f"{given_label}, the model's score does not clearly follow "
         f"{format_names(judged.covariate)} (at most {judged.score.max():.1%} of its variance, in "
         f"{judged.n.max()} people)."
     )
@@ -253,7 +254,7 @@ def _verdict(table: pd.DataFrame) -> Verdict:
 def _describe_shares(tests: pd.DataFrame) -> str:
     first, *others = tests.sort_values("score", ascending=False).itertuples()
     clauses = [
-        f"Within a class, {first.covariate} explains {first.score:.0%} of the variance in the "
+        f"{first.covariate} explains {first.score:.0%} of the variance in the "
         f"model's score (p = {first.p_score:.2g}, {first.n} people)"
     ]
     clauses += [f"{test.covariate} {test.score:.0%} (p = {test.p_score:.2g})" for test in others]

@@ -90,7 +90,10 @@ class ControlContext:
     @cached_property
     def sample(self) -> list[Explanation]:
         in_fold = [e for e in self.flipped if e.fold == self.fold]
-        n_scans = max(FEWEST_SAMPLE_SCANS, SAMPLE_VALUES // in_fold[0].original.size)
+        n_scans = SAMPLE_VALUES // in_fold[0].original.size
+        if in_fold[0].kind.has_bounds:  # each edit is projected, which about doubles its cost
+            n_scans //= 2
+        n_scans = max(FEWEST_SAMPLE_SCANS, n_scans)
         return subsample(in_fold, min(MOST_SAMPLE_SCANS, n_scans))
 
     @property

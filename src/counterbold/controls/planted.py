@@ -9,7 +9,7 @@ from counterbold.classifiers.builtin.catalogue import train_classifier
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict, decide
 from counterbold.data.cohort import Cohort
-from counterbold.data.simulation import simulate
+from counterbold.data.simulation import Truth, simulate
 from counterbold.data.splits import subsample
 from counterbold.features.means import pearson
 from counterbold.stats.nulls import summarize
@@ -18,6 +18,7 @@ MOST_SCANS = 200
 FEWEST_PEOPLE = 20
 EFFECT_SIZE = 0.8
 STATIC_EFFECT_SIZE = 2.0  # for maps and matrices, in standard deviations between people
+SPHERE_SHARE = 0.005  # of the voxels
 LEAST_FOUND = 0.8  # of the planted regions
 MOST_FALSE = 0.1  # regions, for each planted one that is found
 LEAST_ACCURACY = 0.75  # below it the classifier may be at fault, and not the method
@@ -49,12 +50,34 @@ def planted(context: ControlContext) -> Verdict:
     return Verdict.of(passed, sentence, n_found / n_planted, table)
 
 
+def _plant_sphere(base: Cohort, centres: np.ndarray, seed: int) -> tuple[Cohort, Truth]:
+    """Raise neighbouring voxels, since scattered ones are no effect that smooth maps could have."""
+    cohort, _ = simulate("none", base=base, seed=seed)
+    n_measured = np.sum([~scan.missing for scan in base], 0)
+    candidates = np.flatnonzero(n_measured == n_measured.max())
+    middle = centres[np.random.default_rng(seed).choice(candidates)]
+    nearest_first = np.linalg.norm(centres[candidates] - middle, axis=1).argsort(kind="stable")
+    sphere = np.sort(candidates[nearest_first[: max(2, round(SPHERE_SHARE * len(centres)))]])
+    rise = np.zeros(len(centres), np.float32)
+    rise[sphere] = STATIC_EFFECT_SIZE * np.std([scan.array[sphere] for scan in base], 0).max()
+    scans = (
+        replace(scan, source=scan.array + rise * scan.valid) if scan.label == "case" else scan
+        for scan in cohort
+    )
+    return cohort.subset(scans), Truth("activation", sphere)
+
+
 def _simulate_study(context: ControlContext, base: Cohort, effect: str) -> dict[str, object]:
     """Plant an effect under new random labels, explain a linear classifier, and count the hits."""
     explainer = context.result.explainer
     seed = explainer.training.seed
     size = EFFECT_SIZE if base.scan_kind.has_time else STATIC_EFFECT_SIZE
-    cohort, truth = simulate(effect, base=base, size=size, seed=seed)
+    anatomy = base.anatomy
+    has_voxels = anatomy.is_dense and not base.projection and np.isfinite(anatomy.centres).all()
+    if effect == "activation" and has_voxels:
+        cohort, truth = _plant_sphere(base, anatomy.centres, seed)
+    else:
+        cohort, truth = simulate(effect, base=base, size=size, seed=seed)
     train, test = cohort.split(0.25, seed)
     model = train_classifier(train, seed=seed)
     summary = summarize(explainer.refitted(context.fold, model, train).explain(test))

@@ -77,6 +77,11 @@ class Population:
             family=family,
         )
 
+    @property
+    def given_label(self) -> str:
+        """The words that begin a sentence about people who have the same label."""
+        return "At the same label" if self.has_numeric_labels else "Within a class"
+
     def require_nuisances(self) -> None:
         """Refuse a study in which no nuisance that could be judged is known."""
         if all(name in NOT_JUDGED for name, _ in self.known_nuisances()):

@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from counterbold.classifiers.builtin.labels import has_continuous_labels
 from counterbold.data.cohort import Cohort
 from counterbold.data.columns.roles import ROLES
 from counterbold.data.kinds import KINDS
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.errors import format_names, format_shape
+from counterbold.io.tables.text import number
 
 MOST_MISSING_LISTED = 1000  # regions
 EXPECTED_ROLES = ("site", "motion", "family")  # the text also says if these have no column
@@ -23,11 +25,13 @@ FORM_NAMES = {
 }
 
 
-def inventory(cohort: Cohort) -> dict[str, Any]:
+def inventory(cohort: Cohort, continuous: bool | None = None) -> dict[str, Any]:
     """Describe a cohort as `counterbold inspect` does, to check that it was read as you meant.
 
     Args:
         cohort: What `load` returned, or any other cohort.
+        continuous: Whether the labels are measurements, and not classes. By default that is told
+            from their values.
 
     Returns:
         A dictionary of JSON values.
@@ -40,7 +44,8 @@ def inventory(cohort: Cohort) -> dict[str, Any]:
         - Gaps: "missing_regions" (how many scans lack each), "scans_with_missing_regions",
           "censored_frames" and "scans_with_censored_frames". "missingness_by_class_p" tests
           whether lacking a region depends on the class; it is None if there is nothing to test.
-        - Labels: "classes" with their numbers of scans, and the columns that have "roles".
+        - Labels: "classes" with their numbers of scans, and the columns that have "roles". A
+          continuous label has no classes, but a "label_range" (least, median and greatest).
         - Reading: "copies" (groups of identical scans), "notes", and the files "excluded".
 
     Example:
@@ -53,6 +58,8 @@ def inventory(cohort: Cohort) -> dict[str, Any]:
     n_listed = min(np.count_nonzero(lacking), MOST_MISSING_LISTED)
     commonest = np.argsort(-lacking, kind="stable")[:n_listed]
     atlas = cohort.atlas
+    if continuous is None:
+        continuous = has_continuous_labels(cohort)
     return {
         "kind": cohort.kind,
         **_matrix_fields(cohort),
@@ -68,12 +75,12 @@ def inventory(cohort: Cohort) -> dict[str, Any]:
         "networks": dict(Counter(filter(None, atlas.networks if atlas else []))),
         "scans_with_missing_regions": sum(bool(scan.missing.any()) for scan in cohort),
         "missing_regions": {cohort.regions[i]: int(lacking[i]) for i in commonest},
-        "missingness_by_class_p": _missingness_p(cohort),
+        "missingness_by_class_p": None if continuous else _missingness_p(cohort),
         "censored_frames": sum(int(scan.censored.sum()) + scan.removed_frames for scan in cohort),
         "scans_with_censored_frames": sum(
             bool(scan.censored.any() or scan.removed_frames) for scan in cohort
         ),
-        "classes": dict(sorted(Counter(label for label in cohort.labels if label).items())),
+        **_label_fields(cohort, continuous),
         "roles": {role: cohort.roles.columns(role) for role in ROLES},
         "copies": _copies(cohort),
         "notes": list(cohort.notes),
@@ -86,6 +93,14 @@ def _matrix_fields(cohort: Cohort) -> dict[str, str]:
     if not isinstance(kind, Matrix):
         return {}
     return {"measure": kind.measure, "form": kind.form, "diagonal": kind.diagonal or "none"}
+
+
+def _label_fields(cohort: Cohort, continuous: bool) -> dict[str, Any]:
+    labels = [label for label in cohort.labels if label]
+    numbers = [value for label in labels if (value := number(label)) is not None]
+    if continuous and numbers:
+        return {"classes": {}, "label_range": np.quantile(numbers, [0, 0.5, 1]).tolist()}
+    return {"classes": dict(sorted(Counter(labels).items()))}
 
 
 def _copies(cohort: Cohort) -> list[list[str]]:
@@ -133,6 +148,8 @@ def as_text(summary: dict[str, Any]) -> str:
         "Networks": with_counts("networks"),
         "Classes": with_counts("classes"),
     }
+    if "label_range" in summary:
+        rows["Label"] = "{0:.4g} to {2:.4g}, median {1:.4g}".format(*summary["label_range"])
     if "measure" in summary:
         rows["Measure"] = summary["measure"]
         rows["Form"] = f"{FORM_NAMES[summary['form']]}; diagonal: {summary['diagonal']}"

@@ -14,6 +14,7 @@ from counterbold.classifiers.builtin.reference import (
     named_features,
     scans_that_fit,
 )
+from counterbold.classifiers.builtin.regressor import split_at_median
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
@@ -157,7 +158,7 @@ def _fit_judge(
     knows_a_target = is_regressor or bool(set(train.classes) & set(edited.classes))
     if len(train.classes) < 2 or not knows_a_target:
         return lambda scans: [None] * len(scans)
-    features = _choose_features(_split_at_median(train) if is_regressor else train, judge)
+    features = _choose_features(split_at_median(train) if is_regressor else train, judge)
     train = scans_that_fit(train, n_judges * features_of(train[:1], features).shape[1])
     if isinstance(judge, Cohort):
         _require_other_people(train, originals)
@@ -178,12 +179,6 @@ def _require_other_people(train: Cohort, explained: Cohort) -> None:
         raise InputError(
             f"The judge must be fitted to other people than {format_names(sorted(in_both))}."
         )
-
-
-def _split_at_median(cohort: Cohort) -> Cohort:
-    is_upper = numeric_labels(cohort).argsort().argsort() >= len(cohort) / 2
-    pairs = zip(cohort, is_upper, strict=True)
-    return cohort.subset(replace(scan, label=str(upper)) for scan, upper in pairs)
 
 
 def _choose_features(train: Cohort, judge: Judge) -> Features:

@@ -118,7 +118,9 @@ class Brains:
             figure.colorbar(scale, figure.add_axes(COLOUR_BAR), label=label)
         return figure
 
-    def connectome(self, first: np.ndarray, second: np.ndarray, values: np.ndarray) -> Figure:
+    def connectome(
+        self, first: np.ndarray, second: np.ndarray, values: np.ndarray, label: str
+    ) -> Figure:
         """Draw a line for each value, between the regions with the indices `first` and `second`."""
         ends = self.anatomy.coordinates[np.c_[first, second]]
         nodes = ends.reshape(-1, 3)
@@ -129,7 +131,7 @@ class Brains:
         glass.draw_lines(axes, ends[::-1], scale.to_rgba(values[::-1]))
         glass.draw_markers(axes, nodes, np.full(len(nodes), 10), np.full(len(nodes), "0.25"))
         glass.draw_outline(axes)
-        figure.colorbar(scale, figure.add_axes(COLOUR_BAR), label="Δ Fisher z")
+        figure.colorbar(scale, figure.add_axes(COLOUR_BAR), label=label)
         return figure
 
     def _in_glass(self, axes: Axes, values: np.ndarray, scale: Any) -> None:

@@ -3,11 +3,14 @@
 import base64
 import math
 from collections import defaultdict
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import colormaps
 
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.atlas import Volume
 from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
@@ -17,6 +20,7 @@ from counterbold.evaluation.findings import as_drawn
 from counterbold.explain.explainer import Result
 from counterbold.features.connectivity import correlations, from_edges
 from counterbold.report.figures import colour_limit
+from counterbold.report.places import is_of_voxels
 
 MOST_SCANS = 12
 # The most rows and columns of a panel. A larger array is thinned.
@@ -36,7 +40,7 @@ def browser_data(result: Result, units: str | None = None) -> dict[str, Any] | N
 
     units: of a regressor's label.
     """
-    scans = [_scan_data(e, list(result.regions), units) for e in _choose_examples(result)]
+    scans = [_scan_data(e, result, units) for e in _choose_examples(result)]
     if not scans:
         return None
     colours = colormaps["RdBu_r"](np.linspace(0, 1, 255), bytes=True).tolist()
@@ -57,7 +61,7 @@ def _choose_examples(result: Result) -> list[Explanation]:
     return round_robin(examples)[:MOST_SCANS]
 
 
-def _scan_data(e: Explanation, regions: list[str], units: str | None) -> dict[str, Any]:
+def _scan_data(e: Explanation, result: Result, units: str | None) -> dict[str, Any]:
     source, target = e.direction
     caption = {
         "name": e.scan,
@@ -69,10 +73,12 @@ def _scan_data(e: Explanation, regions: list[str], units: str | None) -> dict[st
     pair = np.stack([as_drawn(e.before, array) for array in (e.original, e.counterfactual)])
     if isinstance(e.kind, Matrix):
         title = MEASURES[e.kind.measure].plural
-        panel = _panel(title[0].upper() + title[1:], pair, MATRIX_SIZE, square=True)
+        panel = _panel(title[0].upper() + title[1:], pair, MATRIX_SIZE, square=True, percentile=100)
         return caption | {"panels": [panel]}
     if e.kind.has_time:
-        return caption | _series_panels(e, pair, regions)
+        return caption | _series_panels(e, pair, result.regions)
+    if is_of_voxels(result.anatomy) and not result.source_regions:
+        return caption | {"panels": [_slice_panel(pair, result.anatomy)]}
     return caption | {"panels": [_map_panel(pair)]}
 
 
@@ -91,7 +97,19 @@ def _map_panel(pair: np.ndarray) -> Panel:
     return _panel("Map, about its median", centred, max_size, square=is_image)
 
 
-def _series_panels(e: Explanation, pair: np.ndarray, regions: list[str]) -> dict[str, Any]:
+def _slice_panel(pair: np.ndarray, anatomy: Anatomy) -> Panel:
+    """The axial slice that changed most, with the front at the top and the left on the left."""
+    from nibabel.orientations import apply_orientation, io_orientation
+
+    volume = cast(Volume, anatomy.parts[0])
+    labels = apply_orientation(volume.labels, io_orientation(volume.affine))
+    before, after = (np.r_[np.nan, values.ravel()][labels] for values in pair)
+    level = np.nansum((after - before) ** 2, (0, 1)).argmax()
+    slices = np.stack([np.rot90(image[:, :, level]) for image in (before, after)])
+    return _panel("The axial slice that changed most", slices, SQUARE_SIZE, square=True)
+
+
+def _series_panels(e: Explanation, pair: np.ndarray, regions: Sequence[str]) -> dict[str, Any]:
     uncensored = e.original[~e.censored]
     z_scores = ((pair - uncensored.mean(0)) / np.where(e.missing, 1, uncensored.std(0))).mT
     matrices = np.stack([_correlation_matrix(scan) for scan in (e.before, e.after)])

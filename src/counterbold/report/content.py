@@ -8,6 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from counterbold.controls.verdict import Verdict
+from counterbold.data.columns.roles import holds_labels
 from counterbold.errors import InputError
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.explainer import Result
@@ -37,7 +38,11 @@ class Content:
     def label(self) -> str | None:
         """The name of the column that the labels are from, if it is known."""
         cohort = self.result.cohort
-        return self.study.get("label") or (cohort.roles.label if cohort else None)
+        if self.study.get("label") or not cohort:
+            return self.study.get("label")
+        column = cohort.roles.label or ""  # the scans may have got other labels since
+        rows = [scan.info for scan in cohort]
+        return column if holds_labels(column, rows, cohort.labels) else None
 
     @property
     def label_units(self) -> str | None:

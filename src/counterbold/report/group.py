@@ -1,5 +1,6 @@
 """The figures of the group's mean changes."""
 
+import textwrap
 from collections.abc import Collection
 
 import numpy as np
@@ -91,7 +92,7 @@ def _direction_figures(
     connections = rows_of(summary.connections, direction)
     networks = rows_of(summary.networks, direction)
     effects = regions.effect[regions.measure == measure].to_numpy()
-    figures = {"brain": brains.figure(effects, _axis_label(summary, measure))}
+    figures = {"brain": brains.figure(effects, textwrap.fill(_axis_label(summary, measure), 24))}
     if not is_of_voxels(brains.anatomy):
         figures["regions"] = _top_regions_figure(summary, direction, planted, brains.anatomy)
     elif len(rows_of(summary.clusters, direction)):
@@ -100,7 +101,7 @@ def _direction_figures(
         figures["clusters"] = brains.figure(thresholded, ACTIVATION_LABEL)
     if len(connections):
         figures["matrix"] = _matrices_figure(summary, connections, networks)
-        if connectome := _connectome_figure(brains, connections):
+        if connectome := _connectome_figure(brains, connections, summary.unit):
             figures["connectome"] = connectome
     elif len(networks):
         figures["networks"] = _network_means_figure(networks)
@@ -210,7 +211,8 @@ def _matrices_figure(summary: Summary, connections: pd.DataFrame, networks: pd.D
     is_shown = np.tri(len(effect), dtype=bool) | (significant > 0) | np.isnan(effect)
     left = 0.07 if has_networks else 0.28
     shown = np.where(is_shown, effect, 0)
-    axes = _add_matrix(figure, left, shown, colour_limit(effect, 99.9), summary.unit)
+    percentile = 99.9 if features.kind.has_time else 100  # a matrix's edit may be of a few edges
+    axes = _add_matrix(figure, left, shown, colour_limit(effect, percentile), summary.unit)
     axes.set_title("Regions: all below, significant above", fontsize=10)
     axes.axline((1, 1), slope=1, color="0.5", linewidth=0.5)
     if not has_networks:
@@ -264,7 +266,7 @@ def _mark_networks(axes: Axes, names: list[str], starts: np.ndarray, on_columns:
         axes.vlines(borders, *axes.get_ylim(), "0.4", linewidths=0.4)
 
 
-def _connectome_figure(brains: Brains, connections: pd.DataFrame) -> Figure | None:
+def _connectome_figure(brains: Brains, connections: pd.DataFrame, unit: str) -> Figure | None:
     """The largest significant changes or, if none is significant, the largest."""
     if not brains.has_coordinates:
         return None
@@ -277,7 +279,8 @@ def _connectome_figure(brains: Brains, connections: pd.DataFrame) -> Figure | No
     top = np.argsort(-sizes)[: min(TOP_CONNECTIONS, np.count_nonzero(sizes))]
     if not len(top):
         return None
-    return brains.connectome(first[top], second[top], connections.effect.to_numpy()[top])
+    effects = connections.effect.to_numpy()[top]
+    return brains.connectome(first[top], second[top], effects, f"Δ {unit}")
 
 
 def _time_figure(summary: Summary, source: str, events: tuple[Event, ...]) -> Figure:
