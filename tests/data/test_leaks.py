@@ -5,6 +5,7 @@ import pytest
 
 import counterbold as cb
 from counterbold.classifiers.folds import Folds
+from counterbold.data.splits import fold_numbers, held_out_groups
 from counterbold.differences.units import PermutationUnits
 
 REGIONS = 20
@@ -142,3 +143,15 @@ def test_files_that_name_nobody_are_compared_too(tmp_path, recwarn, name, table,
     )
     assert len(cohort.people) == people
     assert any("participants" in str(w.message) for w in recwarn) == (people < 40)
+
+
+def test_a_split_covers_the_range_of_a_continuous_label_with_ties():
+    ages = np.random.default_rng(0).gamma(4, 5, 400).round(1)
+    people = [f"p{i}" for i in range(400)]
+    for seed in range(5):
+        held = held_out_groups(people, [str(age) for age in ages], 0.25, seed)
+        is_held = np.isin(people, list(held))
+        assert abs(ages[is_held].mean() - ages[~is_held].mean()) < 0.1 * ages.std()
+        assert 0.8 < ages[is_held].std() / ages[~is_held].std() < 1.25
+    folds = np.array(fold_numbers(people, 5, [str(age) for age in ages]))
+    assert np.ptp([ages[folds == fold].mean() for fold in range(5)]) < 0.15 * ages.std()

@@ -5,7 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from pyriemann.utils.test import is_sym_pos_def
+from pyriemann.geometry.test import is_sym_pos_def
 
 import counterbold as cb
 from counterbold.data.kinds.matrices.measures import MEASURES
@@ -96,6 +96,16 @@ def test_any_move_is_made_valid_and_leaves_frozen_regions(case, frozen, size, di
     after = kind.decode(constraint.project(moved), x)[0].numpy()
     require_valid(after, scan.array, measure)
     np.testing.assert_array_equal(after[frozen], scan.array[frozen])
+
+
+def test_making_a_singular_matrix_valid_does_not_shrink_its_correlations():
+    rng = np.random.default_rng(0)
+    series = rng.normal(size=(2, 60, 15)) + rng.normal(size=(2, 1, 15))
+    cohort = cb.Cohort.from_arrays([np.corrcoef(x) for x in series], kind="matrix")
+    z = torch.tensor(cohort[0].encoded)[None]
+    constraint = cohort.scan_kind.constraint(z, torch.ones_like(z, dtype=bool), False)
+    change = constraint.project(z + 0.05 * torch.randn(z.shape)) - z
+    assert abs(float((change * z).sum() / z.square().sum())) < 0.02
 
 
 def test_a_valid_move_is_left_alone():

@@ -10,6 +10,9 @@ from counterbold.data.kinds import Kind
 from counterbold.data.task import Event
 from counterbold.store import fingerprint
 
+# What a scan without time costs in a batch, counted in frames.
+LEAST_COST, VALUES_PER_FRAME = 16, 60
+
 
 @dataclass(frozen=True, eq=False)
 class Scan:
@@ -48,7 +51,7 @@ class Scan:
 
     @property
     def unplaced_frames(self) -> int:
-        """Taken out at unknown times, so that no two frames are known to be neighbours."""
+        """How many frames a pipeline removed without recording where. If any, timing is lost."""
         return self.removed_frames - self.removed_at_start
 
     @property
@@ -59,7 +62,7 @@ class Scan:
     @property
     def cost(self) -> int:
         """Its share of a batch, in frames; scans of equal cost can be stacked."""
-        return self.frames or 16 + self.size // 60
+        return self.frames or LEAST_COST + self.size // VALUES_PER_FRAME
 
     @property
     def valid(self) -> np.ndarray:

@@ -1,15 +1,49 @@
 """Stratified choice of the groups (people, families, sites) to hold out."""
 
+import math
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
+from statistics import fmean
 from typing import TypeVar
 
+from counterbold.data.columns.spellings import exact_number
 from counterbold.errors import InputError, format_names
 from counterbold.store import fingerprint
 
 Item = TypeVar("Item")
+MOST_NUMBERED_CLASSES = 10
+MOST_BINS, GROUPS_PER_BIN = 10, 10  # of a continuous label
+
+
+def are_continuous(labels: Sequence[object]) -> bool:
+    """Whether labels are measurements such as age, and not names or codes of classes."""
+    counts = Counter(exact_number(str(label)) for label in labels if label is not None)
+    if None in counts or len(counts) < 3:
+        return False
+    if len(counts) > counts.total() / 2:
+        return True
+    if len(counts) <= MOST_NUMBERED_CLASSES:
+        return False
+    # Many conditions may be numbered too, but then they are about equally common.
+    is_numbering = any(set(counts) == set(range(first, first + len(counts))) for first in (0, 1))
+    is_balanced = max(counts.values()) <= 2 * min(counts.values())
+    return not (is_numbering and is_balanced)
+
+
+def _as_classes(groups: Sequence[str], labels: Sequence[object]) -> list[str]:
+    """Give the labels as text. Continuous ones become quantile bins of each group's mean."""
+    if not are_continuous(labels):
+        return [str(label) for label in labels]
+    values = defaultdict(list)
+    for group, label in zip(groups, labels, strict=True):
+        if label is not None:
+            values[group].append(float(exact_number(str(label)) or 0))
+    ranked = sorted(values, key=lambda group: (fmean(values[group]), fingerprint(group)))
+    bins = min(MOST_BINS, math.ceil(len(ranked) / GROUPS_PER_BIN))
+    bin_of = {group: rank * bins // len(ranked) for rank, group in enumerate(ranked)}
+    return [str(bin_of.get(group)) for group in groups]
 
 
 def held_out_groups(
@@ -23,8 +57,8 @@ def held_out_groups(
     if not 0 < share < 1:
         raise InputError(f"The held-out share must lie between 0 and 1, not {share}.")
     labels_of: dict[str, set[str]] = defaultdict(set)
-    for group, label in zip(groups, labels, strict=True):
-        labels_of[group].add(str(label))
+    for group, label in zip(groups, _as_classes(groups, labels), strict=True):
+        labels_of[group].add(label)
     if len(labels_of) < 2:
         raise InputError(f"Cannot split: there is only {format_names(labels_of) or 'nobody'}.")
     strata = defaultdict(list)
@@ -72,7 +106,7 @@ def fold_numbers(
     groups: Sequence[str], folds: int, labels: Sequence[object] = (), seed: int = 0
 ) -> list[int]:
     """Give each scan a fold, with whole groups dealt out in turn, class by class."""
-    label_of = dict(zip(groups, map(str, labels), strict=False))
+    label_of = dict(zip(groups, _as_classes(groups, labels), strict=False))
     order = sorted(
         set(groups), key=lambda group: (label_of.get(group, ""), fingerprint(seed, group))
     )

@@ -27,9 +27,9 @@ class EditSpace:
     """
 
     x: Tensor  # the scans' arrays
-    start: Tensor  # the same as a point, with zeros in the gaps
-    valid: Tensor  # like a point: the entries that were measured
-    free: Tensor  # like a point: those that may change
+    start: Tensor  # x, encoded and standardized, with zeros in the gaps
+    valid: Tensor  # like `start`: the entries that were measured
+    free: Tensor  # like `start`: those that may change
     units: Units
     kind: Kind
     model: Model  # bound to these scans

@@ -113,11 +113,16 @@ class _Cone:
         return _exceeds(self._block(matrix) - self._floor, -2e-6)
 
     def project(self, values: Tensor) -> Tensor:
-        """Drop the negative eigenvalues, and then scale the diagonal back to where it was."""
+        """Move to the nearest valid matrix of the same trace, and scale its diagonal back.
+
+        Merely dropping the negative eigenvalues would raise the diagonal, and scaling that back
+        would shrink every correlation, whichever way the edit goes.
+        """
         matrix = self._matrix(values)
         excess = self._block(matrix) - self._floor
         # float32 finds the eigenvectors twice as fast, and root @ root.T is semidefinite anyway.
         eigenvalues, vectors = torch.linalg.eigh(excess.float())
+        eigenvalues = _lowered_to_same_sum(eigenvalues)
         is_positive = eigenvalues > 0
         root = (vectors[:, is_positive] * eigenvalues[is_positive].sqrt()).double()
         if not self.has_diagonal:
@@ -157,6 +162,14 @@ class _Cone:
 
     def _block(self, matrix: Tensor) -> Tensor:
         return matrix if self.is_free.all() else matrix[self.is_free][:, self.is_free]
+
+
+def _lowered_to_same_sum(eigenvalues: Tensor) -> Tensor:
+    """Subtract the one amount after which the positive ones add up to what all did before."""
+    largest_first = eigenvalues.flip(0)
+    counts = torch.arange(1, len(eigenvalues) + 1)
+    amount = ((largest_first.cumsum(0) - eigenvalues.sum()) / counts).max()
+    return eigenvalues - amount
 
 
 def _exceeds(matrix: Tensor, eigenvalue: float) -> bool:
