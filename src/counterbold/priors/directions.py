@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from counterbold import store
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.data.units import Units
@@ -18,6 +19,7 @@ from counterbold.features.family import have_frame_times
 from counterbold.priors.fractional import FractionalPrior
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import ALPHA, T
+from counterbold.priors.smoothness import Smoothness
 from counterbold.priors.training import CohortWindows
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import stack_rows
@@ -57,6 +59,7 @@ class Directions:
     trained: FractionalPrior | None = None
     trained_record: Record | None = None
     window: int | None = None  # of the trained denoiser
+    smoothness: Smoothness | None = None  # which only maps of voxels have
 
     @classmethod
     def fit(cls, train: Cohort, decided: Tensor) -> "Directions":
@@ -72,15 +75,18 @@ class Directions:
         if train.scan_kind.has_time:
             return cls(units, _series_prior(train, units))
         z = stack_rows(lambda scan: units.standardize_scan(scan)[0], train)
-        for k in decided.unique():
-            z[decided == k] -= z[decided == k].mean(0)
+        classes, class_of_scan = decided.unique(return_inverse=True)
+        class_means = torch.stack([z[decided == k].mean(0) for k in classes])
+        for residual, k in zip(z, class_of_scan, strict=True):
+            residual -= class_means[k]
         power, vectors = torch.linalg.eigh((z @ z.T).double())
         rank = int((power > 1e-6 * power[-1]).sum())
         count = max(1, min(MAP_MODES, len(z) // 4, z.shape[1] // 2, rank))
         modes = z.T @ (vectors[:, -count:] / power[-count:].sqrt()).float()
         rest = float(power[:-count].sum()) / len(z) / max(1, z.shape[1] - count)
         gaussian = GaussianPrior(modes, (power[-count:] / len(z)).float()[None])
-        return cls(units, gaussian, max(rest, 0.05))
+        smoothness = Smoothness.fit(z, class_means, train.space)
+        return cls(units, gaussian, max(rest, 0.05), smoothness=smoothness)
 
     @classmethod
     def from_prior(cls, record: Record, hardware: Hardware, window: int | None) -> "Directions":
@@ -111,6 +117,10 @@ class Directions:
         plain_gain = (gradient * plain).sum((1, 2), keepdim=True)
         return torch.where(learnt_gain > 0.1 * plain_gain, learnt, plain)
 
+    def smooth(self, z: Tensor, share: float) -> Tensor:
+        """Smooth maps of voxels by this share of the data's FWHM. Other scans stay as they are."""
+        return self.smoothness.smooth(z, share) if self.smoothness else z
+
     def _through_teacher(self, prior: FractionalPrior, gradient: Tensor, z: Tensor) -> Tensor:
         denoise = prior.denoiser(prior.teachers[prior.design.fraction(MIDPOINT)], 1)
         with torch.enable_grad():
@@ -122,6 +132,8 @@ class Directions:
     def to_record(self) -> Record:
         tensors = self.units.tensors()
         tensors |= {"modes": self.gaussian.modes, "variances": self.gaussian.variances}
+        if self.smoothness:
+            tensors |= store.nest("smoothness", self.smoothness.tensors())
         return self.trained_record or Record({"rest": self.rest}, tensors)
 
     @classmethod
@@ -130,7 +142,9 @@ class Directions:
             return cls.from_prior(record, hardware, window)
         tensors = record.tensors
         gaussian = GaussianPrior(tensors["modes"], tensors["variances"])
-        return cls(Units.from_tensors(tensors), gaussian, record.settings["rest"])
+        units = Units.from_tensors(tensors)
+        smoothness = Smoothness.from_tensors(store.unnest("smoothness", tensors))
+        return cls(units, gaussian, record.settings["rest"], smoothness=smoothness)
 
 
 class Preconditioner:

@@ -14,6 +14,8 @@ from counterbold.priors.directions import Directions, Preconditioner
 
 WITNESS_STEPS = 4
 LONGEST_WITNESS_STEP, LONGEST_MODEL_STEP = 0.25, 0.06  # RMS over the free entries
+# As shares of the data's FWHM. With these, an edit of voxels comes out about as smooth as the data.
+STEP_FWHM, GATE_FWHM = 0.5, 0.7
 
 
 @dataclass(frozen=True)
@@ -49,16 +51,24 @@ class Walk:
         return self._step(z, self.space.gradient(score, z), rise, longest)
 
     def _step(self, z: Tensor, gradient: Tensor, rise: Tensor, longest: Tensor) -> Tensor:
-        plausible = self.directions.along(self._preconditioner(self._gate * gradient), z)
-        if z.shape[1] == 1:  # no element of a map moves against what the classifier wants of it
-            plausible = plausible.where(plausible * gradient > 0, 0)
-        direction = self.space.tangent(self._gate * plausible, z)
+        direction = self.space.tangent(self._direction(z, gradient), z)
         return self.space.constrain(z + newton_step(gradient, direction, rise, longest))
+
+    def _direction(self, z: Tensor, gradient: Tensor) -> Tensor:
+        """Compute K G Σ G K ∇: with K the smoothing, G the gate and Σ the prior's covariance.
+
+        The product is symmetric, so that the direction raises the score however rough ∇ is.
+        """
+        wanted = self.directions.smooth(gradient, STEP_FWHM)
+        plausible = self.directions.along(self._preconditioner(self._gate * wanted), z)
+        if z.shape[1] == 1:  # no element of a map moves against what the classifier wants of it
+            plausible = plausible.where(plausible * wanted > 0, 0)
+        return self.directions.smooth(self._gate * plausible, STEP_FWHM)
 
     @cached_property
     def _gate(self) -> Tensor:
         """The witness's gate at the length of these scans, and 0 where they may not change."""
-        gate = self.witness.gate
+        gate = self.directions.smooth(self.witness.gate, GATE_FWHM)
         free = self.space.free
         return crop_or_pad(gate, free.shape[1], gate.mean(0)).to(free.device) * free
 
