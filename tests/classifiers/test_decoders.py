@@ -12,6 +12,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
 import counterbold as cb
+from tests.support.whole_brain import maps, models
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -49,13 +50,14 @@ def decoder(**options):
         decoder(),
         decoder(smoothing_fwhm=6),
         decoder(smoothing_fwhm=6, standardize="psc"),
+        decoder(mask=WHOLE),
         make_pipeline(NiftiMasker(MASK, smoothing_fwhm=5, standardize=True), LogisticRegression()),
     ],
 )
 @pytest.mark.parametrize("inside_only", [True, False])
 def test_its_scores_are_its_own_for_any_part_of_the_scans(model, inside_only):
     data = images(inside_only)
-    model, (train, test) = fitted(model, data), halves(data, MASK if inside_only else WHOLE)
+    model, (train, test) = fitted(model, data), halves(data, mask=None)
     expected = model.decision_function(image.index_img(data, ~SEEN))
     explainer = cb.explainer().fit(train, cb.Classifier(model))
     for count in (30, 1):
@@ -112,7 +114,75 @@ def test_what_cannot_be_frozen_or_is_not_there_is_refused():
     with pytest.raises(cb.InputError, match="has detrend set"):
         cb.Classifier(detrending).predict(halves(data)[1])
     whole = images(inside_only=False)
-    with pytest.raises(cb.InputError, match="smooths signal from outside the mask"):
-        cb.Classifier(fitted(decoder(smoothing_fwhm=6), whole)).predict(halves(whole)[1])
-    with pytest.raises(cb.InputError, match="voxels of the model's mask"):
-        cb.Classifier(fitted(decoder(mask=WHOLE), data)).predict(halves(data)[1])
+    for model in (decoder(smoothing_fwhm=6), decoder(mask=WHOLE)):
+        with pytest.raises(cb.InputError, match="Load them without mask="):
+            cb.Classifier(fitted(model, whole)).predict(halves(whole)[1])
+
+
+def test_a_mask_that_leaves_out_only_zeros_may_be_narrower_than_the_decoders():
+    data = images()
+    model = fitted(decoder(mask=WHOLE), data)
+    expected = model.predict(image.index_img(data, ~SEEN))
+    assert cb.Classifier(model).predict(halves(data)[1]) == list(expected)
+
+
+@pytest.fixture(scope="module")
+def study(tmp_path_factory):
+    """A folder of images, loaded without a mask. Its first 40 people are for training."""
+    root = tmp_path_factory.mktemp("study")
+    blob = maps.write(root, people=44)
+    cohort = cb.load(root / "contrasts", root / "contrasts.tsv", "group")
+    files = sorted(map(str, (root / "contrasts").iterdir()))
+    return cohort[:40], cohort[40:], image.concat_imgs(files[:40]), blob
+
+
+def image_of(values, cohort):
+    """A 4D image of one volume, since decoders take no 3D one."""
+    volume = np.zeros(cohort.space.volume_shape, np.float32)
+    volume[tuple(cohort.space.voxel.T)] = values
+    return nib.Nifti1Image(volume[..., None], cohort.space.affine)
+
+
+def share_in(blob, result, cohort):
+    energy = image_of(sum(e.difference**2 for e in result), cohort).get_fdata()
+    return energy[blob].sum() / energy.sum()
+
+
+@pytest.mark.parametrize("name", models.CLASSIFIERS)
+def test_a_classifier_predicts_the_target_for_the_counterfactuals_image(name, study):
+    train, test, seen, blob = study
+    model = models.CLASSIFIERS[name](standardize=False).fit(seen, train.labels)
+    result = cb.explainer().fit(train, cb.Classifier(model)).explain(test)
+    for e in result:
+        assert e.status == "flipped"
+        assert model.predict(image_of(e.original, test)) != e.target
+        assert model.predict(image_of(e.counterfactual, test)) == e.target
+    assert share_in(blob, result, test) > 0.7
+
+
+@pytest.mark.parametrize("name", models.REGRESSORS)
+def test_a_regressor_predicts_the_target_for_the_counterfactuals_image(name, study):
+    train, test, seen, blob = study
+    scores = np.array([float(scan.info["score"]) for scan in train])
+    model = models.REGRESSORS[name](standardize=False).fit(seen, scores)
+    result = cb.explainer().fit(train, cb.Regressor(model)).explain(test, change=5)
+    for e in result:
+        before, after = (model.predict(image_of(x, test)) for x in (e.original, e.counterfactual))
+        assert e.status == "flipped" and abs(after - before - 5) <= 0.5
+    assert share_in(blob, result, test) > 0.7
+
+
+def test_a_decoder_that_resamples_keeps_its_scores_and_has_a_gradient(study, tmp_path):
+    train, test, seen, _ = study
+    coarser = {"mask": None, "target_affine": np.diag([18.0, 18, 18]), "smoothing_fwhm": 15}
+    model = decoder(standardize=False, **coarser).fit(seen, train.labels)
+    classifier = cb.Classifier(model)
+    cb.explainer().fit(train[:12], classifier).save(tmp_path)
+    for e in cb.load_explainer(tmp_path, cb.Classifier(model)).explain(test):
+        expected = model.decision_function(image_of(e.original, test))
+        assert e.scores["patient"] - e.scores["control"] == pytest.approx(expected[0], abs=1e-3)
+        assert model.predict(image_of(e.counterfactual, test)) == e.target
+    x = torch.tensor(test[0].array)[None]
+    gradient = classifier.gradient_of(lambda logits: logits.diff()[:, 0], x)
+    rise = classifier.logits(x + gradient).diff() - classifier.logits(x).diff()
+    assert float(rise) == pytest.approx(float(gradient.square().sum()), rel=0.2)

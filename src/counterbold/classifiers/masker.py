@@ -5,6 +5,7 @@ cohort's real scans, as if its owner gave it those, so that no answer depends on
 """
 
 import copy
+import math
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -13,9 +14,12 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from counterbold.data.brain.anatomy import OUTSIDE_MASK
+from counterbold.data.brain.spaces import Grid, apply_affine, is_same_grid
 from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
 from counterbold.errors import InputError
 
 ENOUGH_SCANS = 16  # for a cohort to get a scaling of its own
@@ -60,25 +64,35 @@ class _Smoothing(torch.autograd.Function):
         return _Smoothing.apply(gradient, context.masker), None
 
 
+def _empty() -> Tensor:
+    return torch.zeros(0).long()
+
+
 @dataclass(frozen=True)
 class Masking:
-    """What a masker does to a cohort's maps, with its scaling fixed: smooth, mask and scale."""
+    """What a masker does to a cohort's maps, with its scaling fixed.
 
-    voxels: Tensor  # (elements,): their flat places in the masker's grid; empty if already masked
+    It resamples, smooths, masks and scales. Voxels that the cohort lacks are zero.
+    """
+
+    voxels: Tensor  # (elements,): their flat places in the maps' grid; empty if already masked
     mean: Tensor  # of the masker's output, before scaling
     scale: Tensor
+    shape: Tensor = field(default_factory=_empty)  # of the maps' grid; empty if it is the mask's
+    affine: Tensor = field(default_factory=_empty)  # likewise
 
     @classmethod
     def fit(cls, masker: Any, cohort: Cohort) -> "Masking":
         """Take the scaling from a cohort, refusing a masker that cannot be reproduced."""
         cohort.require_kind("map", "A model with a nilearn masker")
-        identity = cls(torch.zeros(0).long(), torch.zeros(()), torch.ones(()))
+        identity = cls(_empty(), torch.zeros(()), torch.ones(()))
         if cohort.space is None and _looks_transformed(masker, cohort):
             return identity
         _require_no_cleaning(masker)
-        unscaled = replace(identity, voxels=_voxels(masker, cohort))
-        unscaled._require_same_output(masker, cohort)
-        unscaled._require_smoothed_voxels_loaded(masker, cohort)
+        unscaled = identity._placed(masker, cohort)
+        if len(unscaled.voxels):
+            unscaled._require_same_output(masker, cohort)
+            unscaled._require_signal_loaded(masker, cohort)
         if not masker.standardize:
             return unscaled
         if len(cohort) < FEWEST_SCANS:
@@ -86,55 +100,81 @@ class Masking:
                 f"The model standardizes across scans, which takes {FEWEST_SCANS} or more; fit an "
                 "explainer to its training scans first."
             )
-        mean, spread = _moments(
-            unscaled(masker, _maps(cohort[i : i + 1])) for i in range(len(cohort))
-        )
+        mean, spread = _moments(unscaled(masker, _maps([scan])) for scan in cohort)
         scale = mean.abs() / 100 if masker.standardize == "psc" else spread
-        return cls(unscaled.voxels, mean, scale.where(scale > 1e-12, 1))
+        return replace(unscaled, mean=mean, scale=scale.where(scale > 1e-12, 1))
 
     def __call__(self, masker: Any, x: Tensor) -> Tensor:
         """Convert maps of (batch, elements) to (batch, the mask's voxels)."""
         x = x.cpu().double()
-        if len(self.voxels):
-            volumes = self._volumes(masker, x)
-            if _smooths(masker):
-                volumes = _Smoothing.apply(volumes, masker)
-            x = volumes[:, torch.from_numpy(_mask(masker))]
+        if len(self.shape):
+            x = self._resampled(masker, self._volumes(masker, x))
+        elif len(self.voxels):
+            x = _smooth_and_mask(masker, self._volumes(masker, x))
         return (x - self.mean) / self.scale
 
+    def _placed(self, masker: Any, cohort: Cohort) -> "Masking":
+        """Record where in their grid the cohort's elements lie, and whether that is the mask's."""
+        if not hasattr(masker.mask_img_, "affine"):  # a surface
+            if _smooths(masker) or len(cohort.regions) != masker.n_elements_:
+                raise InputError(f"The model masks or smooths a surface. {_TRANSFORM_ADVICE}")
+            return self
+        in_mask = _in_mask(masker)
+        space = cohort.space
+        if space is None and len(cohort.regions) == len(in_mask):
+            return replace(self, voxels=in_mask)
+        if space is None or not space.volume_mask.all():
+            raise InputError(
+                f"The model takes the {len(in_mask)} voxels of its mask. Load the maps from 3D "
+                "images, without an atlas."
+            )
+        grid = Grid(space.volume_shape, space.affine)
+        voxels = torch.from_numpy(np.ravel_multi_index(tuple(space.voxel.T), grid.shape))
+        if is_same_grid(grid, _mask_grid(masker)):
+            return replace(self, voxels=voxels)
+        shape, affine = torch.tensor(grid.shape), torch.tensor(grid.affine).double()
+        return replace(self, voxels=voxels, shape=shape, affine=affine)
+
+    def _grid(self, masker: Any) -> Grid:
+        if len(self.shape):
+            return Grid(tuple(self.shape.tolist()), self.affine.numpy())
+        return _mask_grid(masker)
+
     def _volumes(self, masker: Any, x: Tensor) -> Tensor:
-        shape = masker.mask_img_.shape
-        flat = x.new_zeros(len(x), int(np.prod(shape))).index_copy(1, self.voxels, x)
+        shape = self._grid(masker).shape
+        flat = x.new_zeros(len(x), math.prod(shape)).index_copy_(1, self.voxels, x)
         return flat.view(len(x), *shape)
 
-    def _require_smoothed_voxels_loaded(self, masker: Any, cohort: Cohort) -> None:
+    def _resampled(self, masker: Any, volumes: Tensor) -> Tensor:
+        """Give the masker's own values, with the gradient of trilinear interpolation.
+
+        nilearn interpolates with splines, and clips the result to the range of all its images.
+        """
+        grid = self._grid(masker)
+        exact = torch.cat([_transform(masker, volume, grid) for volume in volumes.split(1)])
+        if not volumes.requires_grad:
+            return exact
+        linear = _smooth_and_mask(masker, _interpolate(volumes, grid, _mask_grid(masker)))
+        return exact + (linear - linear.detach())
+
+    def _require_signal_loaded(self, masker: Any, cohort: Cohort) -> None:
         """Voxels that were not loaded count as zero, which is right only if they are."""
-        left_out = any(note.startswith(OUTSIDE_MASK.rstrip(".")) for note in cohort.notes)
-        if not (left_out and len(self.voxels) and _smooths(masker)):
+        if not any(note.startswith(OUTSIDE_MASK.rstrip(".")) for note in cohort.notes):
             return
         loaded_share = self(masker, torch.ones(1, len(self.voxels)))
         if loaded_share.min() < 1 - MOST_LEFT_OUT:
             raise InputError(
-                "The model smooths signal from outside the mask into it. Load the images with a "
-                "mask= (--mask) that is wider by 1.5 times the FWHM, such as one of the whole "
-                "grid: nilearn.image.math_img('m * 0 + 1', m=mask)."
+                "The images hold signal outside the mask that they were loaded with, and the model "
+                "reads it: it smooths, or has a wider mask. Load them without mask= (--mask)."
             )
 
     def _require_same_output(self, masker: Any, cohort: Cohort) -> None:
         """Check against the masker's real output, before it standardizes."""
-        from nibabel import Nifti1Image
-
-        if not len(self.voxels):
+        if len(self.shape):  # that is what `_resampled` returns
             return
         x = _maps(cohort[:CHECKED_SCANS])
-        unscaled_masker = copy.copy(masker)
-        unscaled_masker.standardize = None
-        images = Nifti1Image(
-            self._volumes(masker, x).movedim(0, 3).numpy(), masker.mask_img_.affine
-        )
-        with warnings.catch_warnings(action="ignore"):
-            expected = np.asarray(unscaled_masker.transform(images))
-        if not np.allclose(self(masker, x), expected, atol=1e-4 * np.abs(expected).max()):
+        expected = _transform(masker, self._volumes(masker, x), self._grid(masker))
+        if not torch.allclose(self(masker, x), expected, atol=1e-4 * float(expected.abs().max())):
             raise InputError(
                 f"The model's masker does more than smooth and scale. {_TRANSFORM_ADVICE}"
             )
@@ -166,16 +206,48 @@ _TRANSFORM_ADVICE = (
 )
 
 
-def _maps(cohort: Cohort) -> Tensor:
-    return torch.from_numpy(np.stack([scan.array.ravel() for scan in cohort])).double()
+def _maps(scans: Iterable[Scan]) -> Tensor:
+    return torch.from_numpy(np.stack([scan.array.ravel() for scan in scans])).double()
 
 
 def _smooths(masker: Any) -> bool:
     return bool(np.any(masker.smoothing_fwhm))
 
 
-def _mask(masker: Any) -> np.ndarray:
-    return np.asarray(masker.mask_img_.dataobj) != 0
+def _mask_grid(masker: Any) -> Grid:
+    return Grid(masker.mask_img_.shape, masker.mask_img_.affine)
+
+
+def _in_mask(masker: Any) -> Tensor:
+    """List the flat positions of the mask's voxels."""
+    return torch.from_numpy(np.flatnonzero(np.asarray(masker.mask_img_.dataobj) != 0))
+
+
+def _smooth_and_mask(masker: Any, volumes: Tensor) -> Tensor:
+    """Convert (batch, x, y, z) on the mask's grid to (batch, the mask's voxels)."""
+    if _smooths(masker):
+        volumes = _Smoothing.apply(volumes, masker)
+    return volumes.flatten(1).index_select(1, _in_mask(masker))
+
+
+def _transform(masker: Any, volumes: Tensor, grid: Grid) -> Tensor:
+    """Pass (batch, x, y, z) through the masker itself, except that it does not standardize."""
+    from nibabel import Nifti1Image
+
+    unscaled_masker = copy.copy(masker)
+    unscaled_masker.standardize = None
+    images = Nifti1Image(volumes.detach().movedim(0, 3).numpy(), grid.affine)
+    with warnings.catch_warnings(action="ignore"):
+        return torch.tensor(np.asarray(unscaled_masker.transform(images))).double()
+
+
+def _interpolate(volumes: Tensor, source: Grid, target: Grid) -> Tensor:
+    """Resample (batch, x, y, z) to another grid, trilinearly."""
+    to_source = np.linalg.inv(source.affine) @ target.affine
+    places = apply_affine(np.moveaxis(np.indices(target.shape), 0, 3), to_source)
+    # grid_sample counts from −1 to 1, and takes the last axis first.
+    relative = torch.from_numpy((2 * places + 1) / source.shape - 1).flip(3)
+    return F.grid_sample(volumes[None], relative[None], align_corners=False)[0]
 
 
 def _moments(rows: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
@@ -192,7 +264,7 @@ def _looks_transformed(masker: Any, cohort: Cohort) -> bool:
     """Whether arrays may be the masker's output already, and so skip it, as in nilearn."""
     if not masker.standardize:
         return True
-    mean, spread = _moments(_maps(cohort[i : i + 1]) for i in range(len(cohort)))
+    mean, spread = _moments(_maps([scan]) for scan in cohort)
     if masker.standardize == "psc":
         return bool(mean.abs().median() < spread.median())
     if len(cohort) < FEWEST_SCANS:
@@ -209,25 +281,3 @@ def _require_no_cleaning(masker: Any) -> None:
                 f"The model's masker has {name} set, so its answer for a map depends on the maps "
                 f"around it. {_TRANSFORM_ADVICE}"
             )
-
-
-def _voxels(masker: Any, cohort: Cohort) -> Tensor:
-    """Find the flat position of each of the cohort's elements in the masker's grid."""
-    if not hasattr(masker.mask_img_, "affine"):  # a surface
-        if _smooths(masker) or len(cohort.regions) != masker.n_elements_:
-            raise InputError(f"The model masks or smooths a surface. {_TRANSFORM_ADVICE}")
-        return torch.zeros(0).long()
-    mask = _mask(masker)
-    space = cohort.space
-    if space is None and len(cohort.regions) == mask.sum():
-        return torch.from_numpy(np.flatnonzero(mask))
-    advice = "Save the model's mask_img_, and load images on its grid with that as mask= (--mask)."
-    if space is None or not space.volume_mask.all():
-        raise InputError(f"The model takes the {mask.sum()} voxels of its mask. {advice}")
-    same_shape = tuple(space.volume_shape) == mask.shape
-    if not (same_shape and np.allclose(space.affine, masker.mask_img_.affine, atol=1e-3)):
-        raise InputError(f"The model's mask lies on another grid than the maps. {advice}")
-    voxels = np.ravel_multi_index(tuple(space.voxel.T), mask.shape)
-    if lacking := np.setdiff1d(np.flatnonzero(mask), voxels).size:
-        raise InputError(f"The maps lack {lacking} voxels of the model's mask. {advice}")
-    return torch.from_numpy(voxels)
