@@ -55,9 +55,9 @@ WRITERS = {
 
 @pytest.mark.parametrize("writer", WRITERS)
 @pytest.mark.parametrize("form", MATRICES)
-def test_a_matrix_is_refused_by_name(tmp_path, form, writer):
+def test_a_matrix_is_no_series_and_no_set_of_maps(tmp_path, form, writer):
     WRITERS[writer](tmp_path / f"sub-1_{writer}", MATRICES[form])
-    for layout in (None, "frames,regions", "maps,regions"):
+    for layout in ("frames,regions", "maps,regions"):
         with pytest.raises(cb.InputError, match="connectivity matrix"):
             cb.load(tmp_path, layout=layout)
 
@@ -96,7 +96,7 @@ def test_a_ragged_triangle_and_named_pairs(tmp_path):
     table(tmp_path / "pairs.csv", noise(9, len(pairs)), pairs)
     for path in tmp_path.glob("*.*"):
         with pytest.raises(cb.InputError, match=r"it is .*connectivity"):
-            cb.load(path)
+            cb.load(path, kind="series")
 
 
 def test_a_whole_matrix_may_be_one_map_but_a_stack_is_not_cut_across(tmp_path):
@@ -137,12 +137,12 @@ def test_no_series_passes_for_connectivity(tmp_path, seed):
 
 def test_real_graphs_and_edges(real_data):
     with pytest.raises(cb.InputError, match="connectivity matrix for each scan"):
-        cb.load(real_data / "graphs/autism.npz")
+        cb.load(real_data / "graphs/autism.npz", kind="series")
     edges = real_data / "rpn/edges.npy"
-    for layout in (None, "regions,frames", "regions,maps"):
+    for layout in ("regions,frames", "regions,maps"):
         with pytest.raises(cb.InputError, match="unrolled into a vector"):
             cb.load(edges, layout=layout)
-    assert len(cb.load(edges, real_data / "rpn/participants.tsv", "site")) == 91
+    assert len(cb.load(edges, real_data / "rpn/participants.tsv", "site", kind="map")) == 91
 
 
 RUN = noise(20, 5)

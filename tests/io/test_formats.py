@@ -152,7 +152,7 @@ def test_files_that_are_no_scans_are_named_for_what_they_are(tmp_path):
     }
     for name, what in kinds.items():
         with pytest.raises(cb.InputError, match=f"{name}.* is .*{what}"):
-            cb.load(tmp_path / name)
+            cb.load(tmp_path / name, kind="series")
 
 
 @pytest.mark.parametrize("ending", WRITERS)

@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 
 import counterbold as cb
-from counterbold.io.arrays.delimited import read_matrix
+from counterbold.io.arrays.delimited import read_numbers
+from counterbold.io.tables.text import all_lines
 from tests.support.files import noise, table, zscore
 
 X = np.random.default_rng(0).normal(0, 3, (12, 5)).round(4)
@@ -66,6 +67,10 @@ FORMS = {
     "facts": (TABLE.assign(subject=7, run=1, age=31.5).to_csv(index=False), NAMES),
     "AFNI header": ("#0\t#1\t#2\t#3\t#4\n" + BARE.replace(",", "\t"), NUMBERED),
 }
+
+
+def read_matrix(path):
+    return read_numbers(path, all_lines(path))
 
 
 def write(path, content):

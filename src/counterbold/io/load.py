@@ -11,13 +11,16 @@ from counterbold.data.cohort import Cohort, Exclusion, unique_names
 from counterbold.data.columns.roles import GivenRoles, Roles
 from counterbold.data.kinds import KINDS, Kind
 from counterbold.data.kinds.base import FEWEST_FRAMES
+from counterbold.data.kinds.matrices.kind import Matrix
+from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, format_names, naming_file, require_choice
+from counterbold.errors import InputError, format_names, require_choice
 from counterbold.io.arrays.region_cells import join_regions, refuse_conn_numbers
 from counterbold.io.assembly import SCALINGS, Assembly, Cleaner
 from counterbold.io.atlases.in_pipelines import resolve_atlas
 from counterbold.io.atlases.loading import AtlasLike, as_atlas_list, load_atlas
 from counterbold.io.discovery.listing import list_files
+from counterbold.io.discovery.matrices import are_matrices, keep_matrices
 from counterbold.io.discovery.non_scans import find_non_scans, oddly_named_files
 from counterbold.io.discovery.pipelines import annotate
 from counterbold.io.discovery.scans import choose_scans
@@ -28,6 +31,7 @@ from counterbold.io.layout.arranging import Arranger
 from counterbold.io.layout.blanks import restore_last_regions
 from counterbold.io.layout.hemispheres import join_hemispheres
 from counterbold.io.layout.kinds import SPLITTERS, guess_kind, parse_layout
+from counterbold.io.layout.matrix_regions import settle_matrices
 from counterbold.io.layout.stacks import LayoutHints, place_in_grid
 from counterbold.io.names.bids import Sidecars, ending
 from counterbold.io.names.people import subject_in
@@ -56,6 +60,7 @@ def load(
     lag: float | None = None,
     tr: float | None = None,
     kind: str | None = None,
+    measure: str | None = None,
     layout: str | None = None,
     variable: str | None = None,
     select: Mapping[str, str] | None = None,
@@ -79,14 +84,20 @@ def load(
         networks: A second atlas. Each region takes the network of the regions that it overlaps.
         columns: An atlas or table that lists the regions in the order of the data's columns, for
             files whose columns have no names.
-        mask: An image of the voxels to keep.
+        mask: An image of the voxels to keep. Without it, 3D maps keep every voxel in which any has
+            a value.
         events: An events table or data frame, or a BIDS folder of such tables, by which runs are
             cut into labelled blocks.
         lag: Seconds by which the signal follows the events. None is the default haemodynamic delay.
         tr: The repetition time in seconds. It overrules sidecars and headers.
-        kind: "series" for time series, or "map" for activation maps. None takes it from the files.
+        kind: "series" for time series, "map" for activation maps, or "matrix" for connectivity
+            matrices. None takes it from the files, and prefers series to their matrices.
+        measure: What the matrices hold: "correlation", "fisher_z", "partial", "covariance",
+            "tangent", "binary" or "weights". It implies kind="matrix", and chooses among files
+            of several measures. None takes it from the files' names and values.
         layout: The axes of each array in order, such as "frames,regions", "scans,regions,frames",
-            "maps,regions" or "height,width". None infers them, or raises an error if it cannot.
+            "maps,regions", "height,width" or "scans,edges". None infers them, or raises an error
+            if it cannot.
         variable: The name of the array to read in a MATLAB, HDF5 or .npz file; `*` matches any
             text. None takes the arrays that look like scans.
         select: Keeps only the files with these BIDS entities, as in {"task": "rest"}. The key
@@ -95,7 +106,7 @@ def load(
             {"site": "campus", "family": None}. Roles that it leaves out are recognised by name.
         confounds: How fMRIPrep's images are denoised: "scrubbing", "simple", "compcor" or "none".
         standardize: "run" or True z-scores each region of a run, before events cut it; "block"
-            z-scores each block; False keeps the units. Maps always keep theirs.
+            z-scores each block; False keeps the units. Maps and matrices keep theirs.
         cache: Whether parsed files are kept on disk, so that the next call is faster.
         jobs: The number of processes that read. None uses several only for large data.
 
@@ -118,14 +129,13 @@ def load(
         >>> cohort.labels, cohort[0].array.shape
         (['case', 'control'], (50, 6))
     """
-    if kind:
-        require_choice("kind", kind, KINDS)
     require_choice("confounds", confounds, STRATEGIES)
     require_choice("standardize", standardize, SCALINGS)
     if tr is not None and not 0 < tr < 100:
         raise InputError(f"tr is in seconds, and cannot be {tr}.")
     axes, kind_of_layout = parse_layout(layout)
-    stated_kind = KINDS[kind]() if kind else kind_of_layout
+    stated_kind = _stated_kind(kind, kind_of_layout, measure)
+    wants_matrices = isinstance(stated_kind, Matrix)
 
     # Open what describes the scans.
     listing = list_files(number_data_frames(data, "data"))
@@ -152,7 +162,7 @@ def load(
     # Choose the files, and check the options against their names before any long reading.
     design_columns = [label or "", *(people.table.columns if people else ())]
     variants = Variants(root, source, set(map(column_key, design_columns)))
-    scan_files = choose_scans(listing, variants, select, parcels)
+    scan_files = choose_scans(listing, variants, select, parcels, stated_kind, measure)
     excluded = listing.excluded
     table_lists_files = bool(people and people.match_files(listing.files, root).applies)
     may_be_variants = not (table_lists_files or listing.are_counterfactuals)
@@ -170,12 +180,17 @@ def load(
 
     # Read the arrays.
     options = ReadOptions(variable=variable, atlas=parcels, mask=mask_file, confounds=confounds)
+    options = replace(options, wants_matrices=wants_matrices, measure=measure)
     as_maps = "maps" in axes or bool(kind and not KINDS[kind].has_time)
     options = _with_common_space(options, scan_files, as_maps)
     arrays = _read(scan_files, options, sidecars, cache_folder(cache), jobs, excluded)
     _require_some(arrays, excluded, source)
     n_regions = len(parcels) if parcels else None
-    arrays = restore_last_regions(join_regions(arrays, stated_kind), n_regions)
+    reads_matrices = wants_matrices or (not stated_kind and are_matrices(arrays))
+    if reads_matrices:
+        arrays = keep_matrices(arrays, measure, listing, variants)
+    else:
+        arrays = restore_last_regions(join_regions(arrays, stated_kind), n_regions)
 
     # Settle the kind, going by the files that are named like most.
     suspect_files = oddly_named_files(list(dict.fromkeys(array.path for array in arrays)))
@@ -185,6 +200,9 @@ def load(
     if stated_kind:
         scan_kind = stated_kind
         kind_notes = []
+    elif reads_matrices:
+        scan_kind = Matrix()
+        kind_notes = [f"The data are taken as {scan_kind.noun}, by their names or values (--kind)."]
     else:
         scan_kind, kind_note = _infer_kind(usual_arrays, n_table_rows, people, addresses)
         kind_notes = [kind_note]
@@ -193,10 +211,12 @@ def load(
     may_be_variant_runs = may_be_variants and scan_kind.has_time
 
     # Cut the arrays into single scans, and find whose each is.
-    arranger = Arranger(scan_kind, axes, parcels, load_atlas(order_files) if order_files else None)
+    column_order = load_atlas(order_files) if order_files else None
+    arranger = Arranger(scan_kind, axes, parcels, column_order, measure)
     hints = LayoutHints(axes, n_table_rows, n_regions, is_only_array=len(usual_arrays) == 1)
     recordings = _split_into_scans(arrays, scan_kind, hints, addresses, excluded)
-    recordings = join_hemispheres(recordings, arranger.orient_hemisphere, parcels, excluded)
+    if not reads_matrices:
+        recordings = join_hemispheres(recordings, arranger.orient_hemisphere, parcels, excluded)
     _require_some(recordings, excluded, source)
     if may_be_variant_runs:
         variants.require_one_by_name(dict.fromkeys(r.path for r in recordings), are_series=True)
@@ -209,6 +229,9 @@ def load(
 
     # Bring them into one order of axes and regions.
     recordings, alignment = arranger.arrange([override_tr(recordings[i], tr) for i in identities])
+    if reads_matrices:
+        scan_kind, measure_notes = settle_matrices(recordings, alignment, measure)
+        kind_notes += measure_notes
     guesses = [*summarize_notes(recordings), *kind_notes, *listing.notes]
     if may_be_variant_runs:
         owners = [(identity.person, identity.label) for identity in identities.values()]
@@ -244,6 +267,19 @@ def load(
     return cohort
 
 
+def _stated_kind(kind: str | None, kind_of_layout: Kind | None, measure: str | None) -> Kind | None:
+    """Return the kind that the user's options name or imply, if any."""
+    if kind:
+        require_choice("kind", kind, KINDS)
+    stated = KINDS[kind]() if kind else kind_of_layout
+    if measure is None:
+        return stated
+    require_choice("measure", measure, MEASURES)
+    if stated and not isinstance(stated, Matrix):
+        raise InputError(f"measure= is for connectivity matrices, and not for {stated.noun}.")
+    return Matrix()
+
+
 def _describe_source(data: object, files: list[Path], root: Path) -> str:
     """Name the data for messages: as the user wrote them, or else by their common folder."""
     if isinstance(data, str | Path):
@@ -276,23 +312,13 @@ def _require_one_variant(
 
 
 def _with_common_space(options: ReadOptions, scan_files: list[Files], as_maps: bool) -> ReadOptions:
-    """Choose the voxels or vertices to keep of images that no atlas reduces to regions.
-
-    They are the mask's, or else those of the fullest file that can be read.
-    """
+    """Choose the voxels or vertices to keep of images that no atlas reduces to regions."""
     dense_scans = [files for files in scan_files if ending(files[0]) in DENSE]
     if not dense_scans or (options.atlas and options.atlas.parts):
         return options
-    from counterbold.io.images.extraction import common_space, fullest_first
+    from counterbold.io.images.common_space import choose_space
 
-    for files in fullest_first(dense_scans):
-        try:
-            with naming_file(options.mask or files[0]):
-                return replace(options, space=common_space(files, options.mask, as_maps))
-        except InputError:
-            if options.mask:
-                raise
-    return options
+    return replace(options, space=choose_space(dense_scans, options.mask, as_maps))
 
 
 def _read(

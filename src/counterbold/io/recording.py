@@ -32,6 +32,10 @@ class OnDisk:
         selection = (*[slice(None)] * axis, index)
         return OnDisk(self.file, shape, lambda stored: self._apply_view(stored)[selection])
 
+    def reshape(self, shape: tuple[int, ...]) -> "OnDisk":
+        """The same values in another shape, still unread."""
+        return OnDisk(self.file, shape, lambda stored: self._apply_view(stored).reshape(shape))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         if self.view:
             return np.array(self.view(np.load(self.file, mmap_mode="r")), dtype)
@@ -55,8 +59,9 @@ class Recording:
     columns: list[str] | None = None  # the names above the columns
     rows: list[str] | None = None  # the names beside the rows
     labelled: bool = False  # numbers in `columns` are atlas labels, even if they run 1, 2, 3
-    layout: str | None = None  # the order of axes, if the format fixes it
+    layout: str | None = None  # the order of axes, or of a vector's edges, if the format fixes it
     kind: str | None = None  # the kind of data, if the format fixes it
+    measure: str | None = None  # of connectivity, if the format or the variable names it
     tr: float | None = None  # seconds
     key: str | None = None  # its name inside a file that holds several arrays
     item: tuple[int, int] | None = None  # (index, count) in a stack without names

@@ -1,13 +1,14 @@
-"""Recognising connectivity in any saved form, so that it is not read as series or maps."""
+"""Telling connectivity, in any saved form, from series and maps."""
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import pairwise, product
 
 import numpy as np
 
 from counterbold.errors import InputError
+from counterbold.io.names.edges import parse_edge_names
 from counterbold.io.recording import OnDisk, Recording
 
 FEWEST_NODES = 4  # a smaller pattern may be chance
@@ -15,7 +16,7 @@ FEWEST_NODES_OF_VECTOR = 8
 MOST_NODES_OF_VECTOR = 1200  # bounds the time of the eigenvalues
 CORNER_NODES = 64  # nodes that suffice to see symmetry
 READ_AT_ONCE = 1 << 20  # numbers; of a larger array on disk, only slices are read
-CONNECTIVITY_ADVICE = "give the time series that it was computed from"
+CONNECTIVITY_ADVICE = "give --kind matrix (kind=)"
 MATRIX_NAME = re.compile(r"[^.]*(matrix|correlations|connectome|connectivity)\.", re.IGNORECASE)
 
 Array = np.ndarray | OnDisk
@@ -39,7 +40,10 @@ def connectivity_form(recording: Recording) -> str | None:
         return "a connectivity matrix"
     if len(shape) == 2 and _is_edge_list(values):
         return "a connectivity matrix as a list of connections"
-    if _are_pairs(recording.columns) or _are_pairs(recording.rows) or _holds_vectors(values):
+    are_pairs = any(
+        parse_edge_names(tuple(names or ())) for names in (recording.columns, recording.rows)
+    )
+    if are_pairs or unrolled_axis(values) is not None:
         return "connectivity, with each matrix unrolled into a vector"
     return None
 
@@ -155,34 +159,21 @@ def _is_edge_list(values: Array) -> bool:
     return n >= FEWEST_NODES and is_complete and len(np.unique(pairs, axis=0)) == len(pairs)
 
 
-def _triangle_side(length: int) -> int | None:
+def nodes_of_triangle(length: int) -> int | None:
     """Return the n for which n (n - 1) / 2 is `length`, if there is one."""
     n = (1 + math.isqrt(1 + 8 * length)) // 2
     return n if n * (n - 1) // 2 == length else None
 
 
-def _are_pairs(names: Sequence[str] | None) -> bool:
-    """Whether these name each pair of some regions once, as V1-MT, V1-FEF, MT-FEF do."""
-    n = _triangle_side(len(names or ()))
-    if not names or not n or n < FEWEST_NODES:
-        return False
-    for separator in ("--", "__", "_to_", "_x_", "~", "|", ":", "-", "_", "."):
-        pairs = {frozenset(part.strip() for part in name.split(separator)) for name in names}
-        are_distinct_pairs = len(pairs) == len(names) and {len(pair) for pair in pairs} == {2}
-        if are_distinct_pairs and len(frozenset().union(*pairs)) == n:
-            return True
-    return False
-
-
-def _holds_vectors(values: Array) -> bool:
-    """Whether the vectors along some axis are all unrolled matrices, going by three of them."""
+def unrolled_axis(values: Array) -> int | None:
+    """Return the axis along which the vectors are unrolled matrices, going by three of them."""
     for axis, length in enumerate(values.shape):
-        side = _triangle_side(length) or math.isqrt(length)
+        side = nodes_of_triangle(length) or math.isqrt(length)
         is_unrolled = length in (side * (side - 1) // 2, side * side)
         is_testable = is_unrolled and FEWEST_NODES_OF_VECTOR <= side <= MOST_NODES_OF_VECTOR
         if is_testable and all(map(_is_unrolled_matrix, _sample_vectors(values, axis))):
-            return True
-    return False
+            return axis
+    return None
 
 
 def _sample_vectors(values: Array, axis: int) -> Iterator[np.ndarray]:
@@ -199,7 +190,7 @@ def _is_unrolled_matrix(vector: np.ndarray) -> bool:
     side = math.isqrt(len(vector))
     if side * side == len(vector) and _is_symmetric(vector.reshape(side, side)):
         return True
-    n = _triangle_side(len(vector))
+    n = nodes_of_triangle(len(vector))
     if n is None or not np.ptp(vector):
         return False
     for rows, columns in (np.tril_indices(n - 1), np.triu_indices(n - 1)):

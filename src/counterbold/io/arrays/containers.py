@@ -84,7 +84,10 @@ def _read_matlab(path: Path) -> _NamedArrays:
 def _flatten(name: str, value: Any, shapes: dict[str, tuple[int, ...]]) -> _NamedArrays:
     """Yield the arrays in a MATLAB value: a struct's as name/field, and a cell's as name{1,2}."""
     from scipy.io.matlab import MatlabOpaque
+    from scipy.sparse import issparse
 
+    if issparse(value) and value.shape[0] == value.shape[1] <= limits.REGIONS:  # a graph
+        value = value.toarray()
     if isinstance(value, list):
         cells = np.fromiter(value, object, len(value))
         value = cells.reshape(shapes.get(name, -1), order="F").squeeze()

@@ -13,14 +13,12 @@ from typing import NamedTuple
 import numpy as np
 
 from counterbold.errors import InputError
-from counterbold.io.arrays.connectivity import CONNECTIVITY_ADVICE, FEWEST_NODES
 from counterbold.io.arrays.metadata_columns import Matrix, are_labels, is_counter, separate_metadata
 from counterbold.io.tables.data_frames import DataFramePath, cells_as_text
 from counterbold.io.tables.text import (
     NO_VALUE,
     SPREADSHEETS,
     Line,
-    all_lines,
     find_separator,
     is_filled,
     number,
@@ -45,16 +43,12 @@ class _Header(NamedTuple):
     is_one_name_short: bool  # as R writes it above row names
 
 
-def read_matrix(path: Path) -> Matrix:
-    """Read the numbers of a text file, spreadsheet or data frame, with the names around them."""
-    if isinstance(path, DataFramePath):
-        return _convert_data_frame(path)
-    every_line = all_lines(path)
+def read_numbers(path: Path, every_line: list[Line]) -> Matrix:
+    """Read the numbers in the lines of a text file or spreadsheet, with the names around them."""
     lines = [(line_number, text) for line_number, text in every_line if is_filled(text)]
     if not lines:
         raise InputError("it is empty")
     separator = find_separator(lines)
-    _refuse_triangle(lines, separator)
     preamble, body = _split_off_body(lines, separator)
     first_row = split(body[0][1], separator)
     candidate = _find_header(preamble, separator, first_row)
@@ -82,7 +76,7 @@ def read_matrix(path: Path) -> Matrix:
     return replace(matrix, open_ended=open_ended, notes=notes + matrix.notes)
 
 
-def _convert_data_frame(path: DataFramePath) -> Matrix:
+def convert_data_frame(path: DataFramePath) -> Matrix:
     """Take numeric columns as they are. Rows of units, labels and totals go, as in a file."""
     frame = path.frame
     while len(frame) and all(number(cell) is None for cell in cells_as_text(frame.iloc[0])):
@@ -102,7 +96,7 @@ def _convert_data_frame(path: DataFramePath) -> Matrix:
         cells = cells_as_text(column)
         numbers = [number(cell) for cell in cells]
         if None not in numbers:
-            _refuse_ambiguous_commas(cells)
+            refuse_ambiguous_commas(cells)
             values[:, i] = numbers
         elif _is_text_column(numbers):
             text_columns[i] = cells
@@ -174,20 +168,6 @@ def _skipped_lines_notes(count: int) -> list[str]:
     return [f"Lines passed over as titles, units, comments or totals: {count}."] if count else []
 
 
-def _refuse_triangle(lines: list[Line], separator: str | None) -> None:
-    """Refuse rows that each have one number more, or one fewer, than the row before."""
-
-    def count_numbers(line: Line) -> int:
-        numbers = map(number, split(line[1], separator))
-        return sum(n is not None and not np.isnan(n) for n in numbers)
-
-    if len(lines) < FEWEST_NODES + 1 or count_numbers(lines[-1]) == count_numbers(lines[-2]):
-        return
-    steps = np.diff([count_numbers(line) for line in lines[-FEWEST_NODES - 2 :]])[-FEWEST_NODES:]
-    if set(steps.tolist()) in ({1}, {-1}):
-        raise InputError(f"it is one triangle of a connectivity matrix; {CONNECTIVITY_ADVICE}")
-
-
 def _is_data(line: str, separator: str | None) -> bool:
     """Whether a line holds mostly numbers, after at most a few cells of text."""
     cells = [cell for cell in split(line, separator) if cell][:40]
@@ -224,7 +204,7 @@ def _find_empty_rows(lines: list[Line], body: list[Line], separator: str) -> lis
     return np.flatnonzero(row_is_empty).tolist()
 
 
-def _parse_plain_numbers(lines: list[str], separator: str | None) -> np.ndarray:
+def parse_plain_numbers(lines: list[str], separator: str | None) -> np.ndarray:
     """Parse a table of nothing but numbers, or raise ValueError.
 
     pandas parses one long column three times faster than it or NumPy parses a table.
@@ -259,8 +239,10 @@ def _parse_body(
     body: list[Line], separator: str | None, is_last_named: bool
 ) -> tuple[np.ndarray, dict[int, list[str]]]:
     """Return the (rows, columns) numbers, and the cells of each column of text, which is NaN."""
-    with suppress(ValueError):  # quotes, decimal commas, row names and faults go cell by cell
-        return _parse_plain_numbers([text for _, text in body], separator), {}
+    with suppress(ValueError):  # quotes, decimal commas and faults go cell by cell
+        return parse_plain_numbers([text for _, text in body], separator), {}
+    with suppress(ValueError):
+        return _parse_named_rows([text for _, text in body], separator)
     rows = [split(text, separator) for _, text in body]
     width = Counter(map(len, rows)).most_common(1)[0][0]
     for (line_number, _), row in zip(body, rows, strict=True):
@@ -284,8 +266,20 @@ def _parse_body(
         else:
             bad_row = numbers.index(None)
             raise InputError(f"line {body[bad_row][0]} has {cells[bad_row]!r} for a number")
-    _refuse_ambiguous_commas(numeric_cells)
+    refuse_ambiguous_commas(numeric_cells)
     return values, text_columns
+
+
+def _parse_named_rows(
+    lines: list[str], separator: str | None
+) -> tuple[np.ndarray, dict[int, list[str]]]:
+    """Parse plain numbers after one column of names, or raise ValueError."""
+    names, rests = zip(*(line.split(separator, 1) for line in lines), strict=True)
+    cells = [name.strip() for name in names]
+    if any('"' in cell or number(cell) is not None for cell in cells):
+        raise ValueError("not a column of plain names")
+    values = parse_plain_numbers(list(rests), separator)
+    return np.c_[np.full(len(values), np.nan), values], {0: cells}
 
 
 def _is_text_column(numbers: list[float | None]) -> bool:
@@ -293,7 +287,8 @@ def _is_text_column(numbers: list[float | None]) -> bool:
     return all(value is None or np.isnan(value) for value in numbers[1:])
 
 
-def _refuse_ambiguous_commas(cells: list[str]) -> None:
+def refuse_ambiguous_commas(cells: list[str]) -> None:
+    """Raise an InputError if the commas in these numbers could as well group thousands."""
     example = next((cell for cell in cells if "," in cell), None)
     if example is None:
         return

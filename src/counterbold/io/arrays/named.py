@@ -11,9 +11,11 @@ import numpy as np
 from counterbold.errors import InputError, format_names, format_shape
 from counterbold.io.arrays.connectivity import holds_matrices
 from counterbold.io.arrays.containers import UNREADABLE, read_container
+from counterbold.io.arrays.matrix_files import is_conn_result, read_conn_result, with_region_names
 from counterbold.io.arrays.region_cells import is_conn, kind_suggested_by, read_conn
 from counterbold.io.names.bids import ending, stem
 from counterbold.io.names.identifiers import OCCASIONS, is_numbering, key_of, tokens
+from counterbold.io.names.matrices import choose_measure, measure_named_by
 from counterbold.io.names.people import words_in
 from counterbold.io.names.variants import differing_key, split_address
 from counterbold.io.recording import FRAMES_FIRST, OnDisk, Recording
@@ -27,10 +29,13 @@ Arrays = dict[str, np.ndarray]
 Facts = dict[str, list[str]]
 
 
-def read_arrays(path: Path, variable: str | None) -> list[Recording]:
+def read_arrays(
+    path: Path, variable: str | None, wants_matrices: bool, measure: str | None
+) -> list[Recording]:
     """Read the scans of a .npy, .npz, MATLAB or HDF5 file.
 
-    `variable` is a pattern for the arrays to read. Without it, those that look like scans are read.
+    `variable` is a pattern for the arrays to read. Without it, those that look like scans are read:
+    the series, unless `wants_matrices`, and of several matrices those named after `measure`.
     """
     if ending(path) == ".npy":
         mapped = np.load(path, mmap_mode="r").squeeze()
@@ -40,15 +45,21 @@ def read_arrays(path: Path, variable: str | None) -> list[Recording]:
     contents = read_container(path)
     if is_conn(contents) and variable in (None, "data"):
         return read_conn(path, contents)
+    if is_conn_result(contents) and variable in (None, "Z"):
+        return [read_conn_result(path, contents)]
     numeric = {key: x for key, x in contents.items() if _is_numeric(x) and not _fact_in(key, x)}
     if variable:
         chosen = _match_variable(numeric, variable)
         notes = []
     else:
-        chosen = _choose_scans(numeric, stem(path))
+        chosen = _choose_scans(numeric, stem(path), wants_matrices, measure)
         notes = _choice_notes(chosen, numeric)
     vector_kind = kind_suggested_by(_variable_name(chosen[0]))
     recordings = [r.with_notes(*notes) for r in _build_recordings(path, chosen, contents)]
+    if holds_matrices(numeric[chosen[0]]):
+        recordings = [with_region_names(r, contents) for r in recordings]
+    if named_measure := measure_named_by(_variable_name(chosen[0])):
+        recordings = [replace(r, measure=named_measure) for r in recordings]
     return [replace(r, kind=vector_kind) if len(r.shape) == 1 else r for r in recordings]
 
 
@@ -79,6 +90,8 @@ def _build_recordings(path: Path, chosen: list[str], contents: Arrays) -> list[R
 
 
 def _is_numeric(x: np.ndarray) -> bool:
+    if x.dtype == bool:
+        return holds_matrices(x)  # a binary graph, and no mask
     return x.dtype.kind in "fiu" and x.size > 1
 
 
@@ -102,11 +115,16 @@ def _match_variable(arrays: Arrays, variable: str) -> list[str]:
     return keys
 
 
-def _choose_scans(arrays: Arrays, file_name: str) -> list[str]:
+def _choose_scans(
+    arrays: Arrays, file_name: str, wants_matrices: bool, measure: str | None
+) -> list[str]:
     """Return the keys of the arrays with most axes, or ask if these are of several sorts."""
     if not arrays:
         raise InputError("it holds no array of numbers")
-    candidates = _series_before_connectivity(arrays)
+    if wants_matrices:
+        candidates = _connectivity_before_series(arrays, measure)
+    else:
+        candidates = _series_before_connectivity(arrays)
     n_axes = max(x.ndim for x in candidates.values())
     keys = [key for key, x in candidates.items() if x.ndim == n_axes]
     if not _are_one_sort({_field_name(key): arrays[key].shape[-1] for key in keys}):
@@ -141,6 +159,15 @@ def _series_before_connectivity(arrays: Arrays) -> Arrays:
     if len(matrices) < len(arrays) and _are_one_variable(arrays):  # each is judged on its own
         return arrays
     return series or matrices
+
+
+def _connectivity_before_series(arrays: Arrays, measure: str | None) -> Arrays:
+    """Prefer the matrices, and among them those whose variable is named after the measure."""
+    if _are_one_variable(arrays):  # each is judged on its own
+        return arrays
+    matrices = {key: x for key, x in arrays.items() if holds_matrices(x)} or arrays
+    keys = choose_measure({key: key for key in matrices}, measure, "it") if measure else matrices
+    return {key: arrays[key] for key in keys}
 
 
 def _are_one_variable(arrays: Arrays) -> bool:

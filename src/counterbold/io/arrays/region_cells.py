@@ -15,6 +15,7 @@ from counterbold.io.names.people import subject_in
 from counterbold.io.recording import FRAMES_FIRST, Recording
 
 CONN_FILE = re.compile(r"(ROI_Subject\d+)_(?:Condition|Session)\d+\.mat")
+CONN_RESULT = re.compile(r"resultsROI_(Subject\d+_)?(Condition\d+)\.mat")
 CONN_COVARIATE = re.compile(
     r"gr[ae]y ?matter|white ?matter|csf|realignment|scrubbing|qc_.*|effect of .*", re.IGNORECASE
 )
@@ -32,7 +33,8 @@ def is_conn(arrays: Mapping[str, np.ndarray]) -> bool:
 
 def refuse_conn_numbers(files: Sequence[Path], participants: Path) -> None:
     """Raise an InputError if CONN's subject numbers would be matched to a participants table."""
-    if conn_file := next((file for file in files if CONN_FILE.fullmatch(file.name)), None):
+    numbered = (f for f in files if CONN_FILE.fullmatch(f.name.removeprefix("results")))
+    if conn_file := next(numbered, None):
         raise InputError(
             f"The number in {conn_file.name} is a position in CONN's project, not a participant; "
             f"give {participants} a column 'file'."

@@ -1,5 +1,6 @@
-"""Recognises each pipeline's region series, and reads the sidecars that it writes beside them."""
+"""Recognises each pipeline's region series, and reads the sidecars of these and its matrices."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -7,9 +8,12 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from counterbold.data.cohort import numbered, unique_names
+from counterbold.data.kinds.matrices.measures import MEASURES
+from counterbold.data.kinds.matrices.recognition import VECTOR_ORDERS
 from counterbold.errors import InputError
 from counterbold.io.images.confounds import confound_files, mean_displacement, without_hash
 from counterbold.io.names.bids import BOLD, Sidecars, entities, read_sidecar, stem
+from counterbold.io.names.matrices import is_named_as_matrix
 from counterbold.io.recording import FRAMES_FIRST, Recording, stated_tr
 from counterbold.io.tables.table import column_key, read_table
 from counterbold.io.tables.text import number
@@ -19,6 +23,7 @@ DERIVED_ENTITIES = ("space", "res", "den", "desc", "hash")  # a run's sidecars m
 # discarded precede the run.
 NON_STEADY_FIELD = "NumberOfVolumesDiscardedByNonsteadyStatesDetector"
 DISCARDED_FIELD = re.compile("NumberOfVolumesDiscardedBy(?!Scanner|User)")
+DPABI_PREFIX = re.compile("ROI(Signals|Correlation(_FisherZ)?)_")
 GIGA_DESC = r"denoise(?!d_)|\d|[^_]*(Simple|Scrubbing|Acompcor|Icaaroma)"  # no `denoise` in 0.5
 
 
@@ -33,6 +38,8 @@ def pipeline_of(path: Path) -> str | None:
 
 def annotate(recording: Recording, sidecars: Sidecars) -> Recording:
     """Add what the files beside a recording say: its TR, motion, labels and censored frames."""
+    if is_named_as_matrix(recording.path):
+        return _annotate_matrix(replace(recording, kind="matrix"), sidecars)
     if name := pipeline_of(recording.path):
         if len(recording.shape) != 2:
             raise InputError(f"it is not a table of frames and regions, as {name} writes")
@@ -42,6 +49,34 @@ def annotate(recording: Recording, sidecars: Sidecars) -> Recording:
         motion = mean_displacement(confound_files(recording.path))
         recording = replace(_with_bold_tr(recording, sidecars), motion=motion)
     return _with_same_name_tr(recording)
+
+
+def _annotate_matrix(matrix: Recording, sidecars: Sidecars) -> Recording:
+    """A pipeline's matrix has the labels and the motion of the series that it was computed from."""
+    matrix = _with_stated_measure(matrix)
+    if len(matrix.shape) != 2:
+        return matrix
+    if DPABI_PREFIX.match(matrix.path.name):
+        return _dpabi(matrix, sidecars)
+    if "_feature-" in matrix.path.name:
+        return _halfpipe(matrix, sidecars)
+    if matrix.columns:
+        matrix = replace(matrix, columns=[without_hash(name) for name in matrix.columns])
+    motion = mean_displacement(sidecars.find(matrix.path, "motion.tsv", DERIVED_ENTITIES))
+    if motion is None:  # it is giga_connectome's, and not XCP-D's
+        motion = _giga_connectome(matrix, sidecars).motion
+    return replace(matrix, motion=motion)
+
+
+def _with_stated_measure(matrix: Recording) -> Recording:
+    """The sidecar of an exported matrix gives its measure, and a vector's order and regions."""
+    sidecar = _same_name_sidecar(matrix.path)
+    if sidecar.get("Measure") in list(MEASURES):
+        matrix = replace(matrix, measure=sidecar["Measure"])
+    if sidecar.get("Form") in VECTOR_ORDERS and "Regions" in sidecar:
+        values = matrix.values.reshape((math.prod(matrix.shape),))
+        matrix = replace(matrix, values=values, layout=sidecar["Form"], columns=sidecar["Regions"])
+    return matrix
 
 
 def metadata_of(path: Path, sidecars: Sidecars) -> dict[str, Any]:
@@ -122,7 +157,7 @@ def _read_outliers(file: Path) -> list[bool]:
 
 def _dpabi(recording: Recording, sidecars: Sidecars) -> Recording:
     """Labels outside the brain mask are dropped. The order key lists those that are left."""
-    person = stem(recording.path).removeprefix("ROISignals_")
+    person = DPABI_PREFIX.sub("", stem(recording.path))
     order_key = recording.path.with_name(f"ROI_OrderKey_{person}.tsv")
     if not order_key.exists():
         return recording

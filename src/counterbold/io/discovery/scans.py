@@ -7,9 +7,11 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from counterbold.data.brain.atlas import Atlas, Surface
+from counterbold.data.kinds import Kind
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.errors import InputError
 from counterbold.io.arrays.connectivity import CONNECTIVITY_ADVICE
-from counterbold.io.arrays.region_cells import CONN_FILE
+from counterbold.io.arrays.region_cells import CONN_FILE, CONN_RESULT
 from counterbold.io.discovery.listing import Listing
 from counterbold.io.discovery.pipelines import pipeline_of
 from counterbold.io.discovery.selection import select_files, value_in
@@ -24,15 +26,20 @@ from counterbold.io.names.bids import (
     without_hemisphere,
 )
 from counterbold.io.names.identifiers import value_key
-from counterbold.io.names.people import words_in
+from counterbold.io.names.matrices import choose_measure, is_named_as_matrix, measure_named_by
+from counterbold.io.names.people import subject_in, words_in
 from counterbold.io.names.variants import VARIANT_KEY, Variants, ask_to_select, entities_in
 from counterbold.io.parsing.formats import (
     CONNECTIVITY,
+    DENSE,
     FORMATS,
     GIFTI,
+    PARCELS,
+    PCONN,
     VOLUMES,
     Files,
     describe_non_scan,
+    describe_suspect,
 )
 from counterbold.io.writing.outputs import Outputs
 
@@ -58,7 +65,12 @@ COPY_MARK = re.compile(
 
 
 def choose_scans(
-    listing: Listing, variants: Variants, select: Mapping[str, str], atlas: Atlas | None
+    listing: Listing,
+    variants: Variants,
+    select: Mapping[str, str],
+    atlas: Atlas | None,
+    kind: Kind | None,
+    measure: str | None,
 ) -> list[Files]:
     """Narrow the listing to the scans, and return each one's file or pair of hemisphere files.
 
@@ -66,13 +78,14 @@ def choose_scans(
     """
     _keep_readable(listing, variants.source)
     _keep_real_scans(listing, variants.source)
+    _keep_one_kind(listing, kind, variants.source)
     listing.exclude(_second_copies(listing.files))
     selection = {entity_key(key): str(value) for key, value in select.items()}
     processing = _about_processing(selection, listing.files, variants)
     for key, value in selection.items():
         if key not in processing:
             _keep_selected(listing, key, value, variants)
-    _keep_one_version(listing, variants, processing, atlas)
+    _keep_one_version(listing, variants, processing, atlas, measure)
     _keep_each_frame_once(listing)
     return _pair_hemispheres(listing.files)
 
@@ -88,15 +101,35 @@ def _keep_readable(listing: Listing, source: str) -> None:
     listing.keep(readable, "in no format for scans")
     if listing.files:
         return
-    no_scans = f"{source} holds no time series, images or maps."
+    no_scans = f"{source} holds no time series, images, maps or connectivity matrices."
     if not non_scans:
         raise InputError(no_scans)
-    if matrices := [file for file in non_scans if non_scans[file] == CONNECTIVITY]:
-        cause = f"{matrices[0]} is {CONNECTIVITY}; {CONNECTIVITY_ADVICE}."
-    else:
-        file, description = next(iter(non_scans.items()))
-        cause = f"{file} is {description}."
+    file, description = next(iter(non_scans.items()))
+    cause = f"{file} is {description}."
     raise InputError(cause if Path(source).is_file() else f"{no_scans} {cause}")
+
+
+def _keep_one_kind(listing: Listing, kind: Kind | None, source: str) -> None:
+    """Keep the files that are named as matrices if these are wanted, or are the only scans."""
+    matrices = list(filter(is_named_as_matrix, listing.files))
+    others = [file for file in listing.files if not is_named_as_matrix(file)]
+    if isinstance(kind, Matrix):
+        tables = [file for file in others if ending(file) not in (*DENSE, *PARCELS)]
+        if not (matrices or tables):
+            raise InputError(f"{source} holds images, and no connectivity matrices.")
+        listing.keep(matrices or tables, "no connectivity matrix")
+    elif matrices and not kind and not _may_be_scans(others):
+        listing.keep(matrices, "no connectivity matrix")
+    elif others:
+        listing.keep(others, f"named as {CONNECTIVITY}")
+    else:
+        raise InputError(f"{matrices[0]} is {CONNECTIVITY}; {CONNECTIVITY_ADVICE}.")
+
+
+def _may_be_scans(files: list[Path]) -> bool:
+    """A few files that name nobody are notes, such as a list of the regions."""
+    files = [file for file in files if not (describe_suspect(file) or file.name.startswith("_"))]
+    return len(files) > 2 or any(pipeline_of(file) or subject_in(file.name) for file in files)
 
 
 def _keep_real_scans(listing: Listing, source: str) -> None:
@@ -167,13 +200,22 @@ def _keep_selected(listing: Listing, key: str, value: str, variants: Variants) -
 
 
 def _keep_one_version(
-    listing: Listing, variants: Variants, selection: Mapping[str, str], atlas: Atlas | None
+    listing: Listing,
+    variants: Variants,
+    selection: Mapping[str, str],
+    atlas: Atlas | None,
+    measure: str | None,
 ) -> None:
     """Keep one of the files made from each run. A run that lacks that version is excluded."""
     chosen = listing.files
     for key, value in selection.items():
         chosen = select_files(chosen, key, value, variants)
-    chosen = _most_processed(chosen, atlas)
+    if all(map(is_named_as_matrix, chosen)):
+        addresses = {file: variants.address(file) for file in _without_second_forms(chosen)}
+        chosen = choose_measure(addresses, measure, variants.source)
+        listing.keep(_of_one_measure(listing.files, chosen, variants), "another form or measure")
+    else:
+        chosen = _most_processed(chosen, atlas)
     if not listing.are_counterfactuals:  # whose `desc` is their target
         chosen = _with_uniform_processing(chosen, variants.source, atlas)
     if len(chosen) < len(listing.files):
@@ -191,7 +233,7 @@ def _files_of_unread_runs(
     chosen_files = set(chosen)
     runs_by_entities = set(map(_run_entities, chosen))
     runs_by_address = {variants.split(file, is_series=True).run for file in chosen}
-    from_pipeline = any(map(pipeline_of, chosen))
+    from_pipeline = any(map(_is_from_pipeline, chosen))
 
     def is_of_chosen_run(file: Path) -> bool:
         keys = entities(file.name).keys()
@@ -206,6 +248,27 @@ def _files_of_unread_runs(
 def _run_entities(file: Path) -> tuple[str, ...]:
     values = entities(file.name)
     return tuple(value_key(values.get(key, "")) for key in RUN_ENTITIES)
+
+
+def _without_second_forms(matrices: list[Path]) -> list[Path]:
+    """XCP-D also writes its tables as CIFTI, and CONN also stacks its people's files."""
+    names = {file: CONN_RESULT.fullmatch(file.name) for file in matrices}
+    single_conditions = {name[2] for name in names.values() if name and name[1]}
+    stacks = {
+        f for f, name in names.items() if name and not name[1] and name[2] in single_conditions
+    }
+    tables = [file for file in matrices if ending(file) != PCONN]
+    return [file for file in tables or matrices if file not in stacks]
+
+
+def _of_one_measure(files: list[Path], chosen: list[Path], variants: Variants) -> list[Path]:
+    """The files that have the measure and the form of the chosen ones, in whatever version."""
+    measures = {measure_named_by(variants.address(file)) for file in chosen}
+    return [
+        file
+        for file in _without_second_forms(files)
+        if measure_named_by(variants.address(file)) in measures
+    ]
 
 
 def _most_processed(files: list[Path], atlas: Atlas | None) -> list[Path]:
@@ -240,13 +303,17 @@ def _with_uniform_processing(files: list[Path], source: str, atlas: Atlas | None
             continue
         if atlas and atlas.entities.get(key) in values:
             files = [file for file in files if entities_of[file].get(key) == atlas.entities[key]]
-        elif key != "desc" or any(map(_is_time_series, files)):  # a map's desc may be a condition
+        elif key != "desc" or any(map(_is_whole_run, files)):  # a map's desc may be a condition
             raise InputError(ask_to_select(source, key, sorted(values)))
     return files
 
 
-def _is_time_series(file: Path) -> bool:
-    return bool(pipeline_of(file) or BOLD.search(file.name))
+def _is_whole_run(file: Path) -> bool:
+    return _is_from_pipeline(file) or bool(BOLD.search(file.name))
+
+
+def _is_from_pipeline(file: Path) -> bool:
+    return bool(pipeline_of(file)) or is_named_as_matrix(file)
 
 
 def _pair_hemispheres(files: list[Path]) -> list[Files]:
@@ -271,7 +338,7 @@ def _keep_each_frame_once(listing: Listing) -> None:
     reasons = {}
     for file in listing.files:
         best = preferred[file.parent, stem(file)]
-        if best != file and not pipeline_of(file):  # a pipeline writes several formats
+        if best != file and not _is_from_pipeline(file):  # a pipeline writes several formats
             reasons[file] = f"{best.name} is read in its place"
     listing.exclude(reasons)
     listing.keep(preferred.values(), "a second format of a file that is read")
@@ -280,7 +347,7 @@ def _keep_each_frame_once(listing: Listing) -> None:
 def _concatenations(files: list[Path]) -> dict[Path, str]:
     """A pipeline names the concatenation of runs as it names the runs, without run- or dir-."""
     joined_names = set()
-    for file in filter(pipeline_of, files):
+    for file in filter(_is_from_pipeline, files):
         parts = name_parts(stem(file))
         for prefixes in (("run-",), ("run-", "dir-")):
             remaining = frozenset(part for part in parts if not part.startswith(prefixes))

@@ -5,8 +5,10 @@ from dataclasses import dataclass
 from counterbold.data import limits
 from counterbold.data.brain.atlas import Atlas
 from counterbold.data.kinds import Kind
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.errors import naming_file
 from counterbold.io.layout.blanks import restore_empty_frames
+from counterbold.io.layout.matrix_regions import arrange_matrices
 from counterbold.io.layout.regions import Alignment, align, mark_numbers_as_labels, name_columns
 from counterbold.io.layout.time_axis import orient
 from counterbold.io.recording import Recording
@@ -20,6 +22,7 @@ class Arranger:
     axes: list[str]  # as the user named them
     atlas: Atlas | None
     column_order: Atlas | None  # names the columns of files that do not
+    measure: str | None  # of matrices, if the user named it
 
     @property
     def n_regions(self) -> int | None:
@@ -28,6 +31,8 @@ class Arranger:
 
     def arrange(self, recordings: list[Recording]) -> tuple[list[Recording], Alignment]:
         """Return the recordings with any frames in rows, and the region of each column."""
+        if isinstance(self.kind, Matrix):
+            return arrange_matrices(recordings, self.atlas, self.column_order, self.measure)
         recordings = self._orient(recordings, self.n_regions)
         if self.kind.has_time:
             with naming_file(recordings[0].where):

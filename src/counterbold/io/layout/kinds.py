@@ -8,6 +8,7 @@ from counterbold.data.kinds.maps import Map
 from counterbold.data.kinds.series import Series
 from counterbold.errors import InputError
 from counterbold.io.layout.maps import split_maps
+from counterbold.io.layout.matrices import split_matrices
 from counterbold.io.layout.series import split_series
 from counterbold.io.layout.stacks import LayoutHints, is_vector
 from counterbold.io.names.identifiers import OCCASIONS
@@ -17,6 +18,7 @@ from counterbold.io.recording import Recording
 SPLITTERS: dict[str, Callable[[Recording, LayoutHints], list[Recording]]] = {
     "series": split_series,
     "map": split_maps,
+    "matrix": split_matrices,
 }
 
 
@@ -37,7 +39,8 @@ def parse_layout(layout: str | None) -> tuple[list[str], Kind | None]:
             return axes, kind()
     raise InputError(
         f"Unknown layout {layout!r}. Name the axes in order: frames,regions, with scans for a "
-        "stack; or, for maps, maps,regions or height,width or maps,height,width."
+        "stack; for maps, maps,regions or height,width or maps,height,width; for matrices, "
+        "scans,rows,columns or scans,edges."
     )
 
 

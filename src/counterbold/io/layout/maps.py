@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from counterbold.errors import InputError, format_shape
 from counterbold.io.arrays.connectivity import connectivity_form, refuse_connectivity
-from counterbold.io.layout.stacks import LayoutHints, count_people, is_vector, unstack
+from counterbold.io.layout.stacks import LayoutHints, count_people, flatten, is_vector, unstack
 from counterbold.io.layout.time_axis import are_names
 from counterbold.io.recording import Recording
 
@@ -18,7 +18,7 @@ def split_maps(recording: Recording, hints: LayoutHints) -> list[Recording]:
         refuse_connectivity(recording, "a set of maps")  # it was cut across its matrices
     note = (
         "Connectivity matrices are read as one map each, so their counterfactuals need not be "
-        "symmetric or in range."
+        "symmetric or in range. With --kind matrix, they stay valid."
     )
     return [single.with_notes(note) for single in maps]
 
@@ -28,20 +28,13 @@ def _split(recording: Recording, hints: LayoutHints) -> list[Recording]:
     if len(shape) == 1:
         return [recording]
     if is_vector(recording):
-        return [_flatten(recording)]
+        return [flatten(recording)]
     if len(shape) == 2:
         return _split_table(recording, hints)
     if len(shape) == 3:
         return _split_stack(recording, hints.axes)
     refuse_connectivity(recording, "a set of maps")
     raise InputError(f"its shape is {format_shape(shape)}, not that of a map or a stack")
-
-
-def _flatten(vector: Recording) -> Recording:
-    """Turn a single row or column into a map of (regions,)."""
-    row = vector if vector.shape[0] == 1 else vector.transposed()
-    facts = {key: cells[0] for key, cells in (vector.facts or {}).items() if len(set(cells)) == 1}
-    return replace(row, values=row.values.take(0, 0), rows=None).described_by(facts)
 
 
 def _split_stack(stack: Recording, axes: list[str]) -> list[Recording]:

@@ -22,6 +22,13 @@ def is_vector(recording: Recording) -> bool:
     return len(shape) == 1 or (len(shape) == 2 and 1 in shape)
 
 
+def flatten(vector: Recording) -> Recording:
+    """Turn a single row or column into an array with one axis."""
+    row = vector if vector.shape[0] == 1 else vector.transposed()
+    facts = {key: cells[0] for key, cells in (vector.facts or {}).items() if len(set(cells)) == 1}
+    return replace(row, values=row.values.take(0, 0), rows=None).described_by(facts)
+
+
 def count_people(recording: Recording) -> int:
     """Return how many participant identifiers are stored with the array, repeats included."""
     return len((recording.facts or {}).get("sub", ()))

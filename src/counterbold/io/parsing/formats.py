@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING
 
 from counterbold.data.brain.atlas import Atlas
 from counterbold.errors import InputError
-from counterbold.io.arrays.delimited import read_matrix
+from counterbold.io.arrays.delimited import convert_data_frame, read_numbers
+from counterbold.io.arrays.matrix_files import read_pconn
 from counterbold.io.arrays.metadata_columns import Matrix
+from counterbold.io.arrays.square import read_square
 from counterbold.io.names.bids import ending, stem
 from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
-from counterbold.io.tables.text import SPREADSHEETS
+from counterbold.io.tables.data_frames import DataFramePath
+from counterbold.io.tables.text import SPREADSHEETS, all_lines
 
 if TYPE_CHECKING:
     from nibabel.cifti2 import BrainModelAxis
@@ -19,10 +22,11 @@ if TYPE_CHECKING:
 ARRAYS = (".npy", ".npz", ".mat", ".h5", ".hdf5")
 TABLES = (".tsv", ".csv", ".1d", ".netts", ".txt", *SPREADSHEETS)
 PARCELS = (".ptseries.nii", ".pscalar.nii")
+PCONN = ".pconn.nii"
 VOLUMES = (".nii", ".head")
 GIFTI = (".func.gii", ".shape.gii", ".time.gii", ".gii")
 DENSE = (".dtseries.nii", ".dscalar.nii", *VOLUMES, *GIFTI)
-FORMATS = (*ARRAYS, *TABLES, *PARCELS, *DENSE)  # the more exact ones first
+FORMATS = (*ARRAYS, *TABLES, *PARCELS, PCONN, *DENSE)  # the more exact ones first
 AFNI_LAYOUTS = {".1d": FRAMES_FIRST, ".netts": REGIONS_FIRST}
 
 Files = tuple[Path, ...]  # of one scan: a file, or the two hemispheres
@@ -38,7 +42,7 @@ OTHER_FILES = {
     r"^roi_orderkey": "DPABI's list of labels",
     r"_(dseg|probseg)\.|\.(dlabel\.nii|label\.gii|annot)$": "an atlas; give it with --atlas",
     r"(^|_)mask\.nii": "a mask; give it with --mask",
-    r"_relmat\.|^roicorrelation|conn\.nii(\.gz)?$": CONNECTIVITY,
+    r"(?<!\.p)conn\.nii(\.gz)?$": "a connectivity matrix of voxels or vertices; parcellate it",
     r"stat-coverage": "a table of coverage",
     r"_(boldref|sbref|t1w|t2w|xfm)\.|\.surf\.gii$": "an anatomical or reference file",
     r"\.brik(\.gz)?$": "half of an AFNI dataset; give its .HEAD file",
@@ -65,6 +69,8 @@ class ReadOptions:
     space: "BrainModelAxis | None" = None  # the elements to keep of dense data, without an atlas
     mask: Path | None = None
     confounds: str = "scrubbing"
+    wants_matrices: bool = False  # rather than the series in the same file
+    measure: str | None = None  # chooses among a file's matrices
 
 
 def describe_non_scan(path: Path) -> str | None:
@@ -94,7 +100,9 @@ def read_scan(files: Files, options: ReadOptions) -> list[Recording]:
     if ending(path) in ARRAYS:
         from counterbold.io.arrays.named import read_arrays
 
-        return read_arrays(path, options.variable)
+        return read_arrays(path, options.variable, options.wants_matrices, options.measure)
+    if ending(path) == PCONN:
+        return [read_pconn(path)]
     from counterbold.io.images import extraction
 
     if ending(path) in PARCELS:
@@ -105,7 +113,11 @@ def read_scan(files: Files, options: ReadOptions) -> list[Recording]:
 
 
 def _read_table(path: Path) -> Recording:
-    table = read_matrix(path)
+    if isinstance(path, DataFramePath):
+        table = convert_data_frame(path)
+    else:
+        lines = all_lines(path)
+        table = read_square(lines, ending(path) in SPREADSHEETS) or read_numbers(path, lines)
     _refuse_other_tables(table)
     return Recording(
         path=path,

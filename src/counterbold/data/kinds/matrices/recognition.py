@@ -7,6 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from counterbold.data import limits
 from counterbold.data.kinds.matrices.forms import Form, positions, square_form, triangle_side
@@ -18,6 +19,7 @@ from counterbold.errors import InputError, format_shape, require_choice
 NILEARN_SCALE = 2**0.5  # its vectors hold the diagonal divided by this
 SAMPLED_VECTORS = 8  # to decide their order from
 SHARED_VARIANCE = 10.0  # how many times chance a tangent vector's diagonal must vary together
+VECTOR_ORDERS = ("lower_vector", "upper_vector")
 SAY_WHICH = "Say which measure they are, with measure= (--measure)"
 
 
@@ -32,6 +34,12 @@ class Recognised(NamedTuple):
     notes: list[str]
 
 
+class UnclearMeasureError(InputError):
+    """The values do not show which measure they are."""
+
+    may_be_correlations = False  # whether they are in range, with a diagonal that r may have
+
+
 class _Seen(NamedTuple):
     """What is kept of one matrix, so that a large cohort need not be in memory."""
 
@@ -43,29 +51,45 @@ class _Seen(NamedTuple):
 
 
 def recognise(
-    arrays: Sequence[np.ndarray], names: Sequence[str], measure: str | None, regions: int | None
+    arrays: Sequence[ArrayLike],
+    names: Sequence[str],
+    measure: str | None,
+    regions: int | None,
+    order: str | None = None,
 ) -> Recognised:
-    """Read each array once, and some again. names: for errors. regions: their number, if known."""
+    """Settle the form and the measure. Each array is read once, and a few vectors again.
+
+    Args:
+        arrays: The matrices, or objects that NumPy reads them from.
+        names: Of the arrays, for errors.
+        measure: The one that the user named, if any.
+        regions: Their number, if it is known.
+        order: "lower_vector" or "upper_vector", if the arrays are vectors whose order is known.
+    """
     if measure is not None:
         require_choice("measure", measure, MEASURES)
-    first = np.asarray(arrays[0])
-    vector_form, scale, notes = None, 1.0, list[str]()
     with _naming(names[0]):
-        require_matrix_shape(first.shape)
-        if first.ndim == 1:
-            sample = [np.asarray(arrays[i]) for i in subsample(range(len(arrays)), 100)]
-            sample = [_with_gaps(x) for x in sample if x.shape == first.shape]
-            vector_form, scale, notes = _vector_form(sample, measure, regions)
-    shapes, seen = [], []
-    for array, name in zip(arrays, names, strict=True):
+        first = np.asarray(arrays[0])
+    form_of_vectors, scale, notes = Form("square", 0), 1.0, list[str]()
+    if first.ndim == 1:
+        form_of_vectors, scale, notes = vector_form(arrays, names, measure, regions, order)
+    shapes = []
+    seen_by_index = {}
+    for i, (array, name) in enumerate(zip(arrays, names, strict=True)):
         with _naming(name):
             x = _with_gaps(array)
             require_matrix_shape(x.shape)
             shapes.append(x.shape)
-            if x.shape == first.shape or x.ndim == 2:
-                form = square_form(x) if x.ndim == 2 else vector_form
-                seen.append(_look_at(x, form or Form("square", 0), scale, measure))
-    _require_one_size(shapes, names)
+            if x.ndim == 1 and x.shape != first.shape:
+                continue
+            form = square_form(x) if x.ndim == 2 else form_of_vectors
+            if matrix := _look_at(x, form, scale, measure):
+                seen_by_index[i] = matrix
+    require_one_size(shapes, names)
+    if not seen_by_index:
+        raise InputError(f"{names[0]}: it holds no connection with a number.")
+    seen = list(seen_by_index.values())
+    names = [names[i] for i in seen_by_index]
     _require_one_kind_of_diagonal(seen, names)
     if measure is None:
         measure = _shared_measure(seen, names)
@@ -101,7 +125,7 @@ def _naming(name: str) -> Iterator[None]:
         raise InputError(f"{name}: {error}.") from None
 
 
-def _with_gaps(array: np.ndarray) -> np.ndarray:
+def _with_gaps(array: ArrayLike) -> np.ndarray:
     x = np.asarray(array)
     x = x if x.dtype == np.float32 else x.astype(float)
     return without_codes(x.reshape(-1, 1)).reshape(x.shape) if x.size else x
@@ -112,10 +136,11 @@ def _values(x: np.ndarray, form: Form, diagonal_scale: float = 1.0) -> MatrixVal
     return MatrixValues(x.take(index.edges), diagonal_scale * x.take(index.diagonal), form.regions)
 
 
-def _look_at(x: np.ndarray, form: Form, diagonal_scale: float, stated: str | None) -> _Seen:
+def _look_at(x: np.ndarray, form: Form, diagonal_scale: float, stated: str | None) -> _Seen | None:
+    """A matrix without any number says nothing about the others, and is refused when cleaned."""
     values = _values(x, form, diagonal_scale)
     if values.regions < 2:
-        raise InputError("it holds no connection with a number")
+        return None
     if stated and (fault := values.outside_range(stated)):
         raise InputError(fault)
     filler = ""
@@ -133,7 +158,8 @@ def _possible_measures(values: MatrixValues) -> tuple[str, ...]:
     return tuple(m for m in ("partial", "fisher_z", "tangent", "weights") if values.could_be(m))
 
 
-def _require_one_size(shapes: list[tuple[int, ...]], names: Sequence[str]) -> None:
+def require_one_size(shapes: list[tuple[int, ...]], names: Sequence[str]) -> None:
+    """Refuse, by its name, an array whose shape is not that of most."""
     usual = Counter(shapes).most_common(1)[0][0]
     for shape, name in zip(shapes, names, strict=True):
         if shape != usual:
@@ -163,7 +189,11 @@ def _shared_measure(seen: list[_Seen], names: Sequence[str]) -> str:
     if "correlation" in counts and (measure := _measure_with_weak_members(seen, likeliest)):
         return measure
     if usual is None:
-        raise InputError(f"{names[likeliest.index(None)]}: {_why_nothing_fits(seen, likeliest)}.")
+        error = UnclearMeasureError(
+            f"{names[likeliest.index(None)]}: {_why_nothing_fits(seen, likeliest)}."
+        )
+        error.may_be_correlations = all(m.largest <= 1 and m.diagonal != "inf" for m in seen)
+        raise error
     if not others:
         rivals = set.intersection(*(set(matrix.measures) for matrix in seen))
         if rivals >= {"partial", "fisher_z"} and seen[0].diagonal != "1":
@@ -221,10 +251,25 @@ def _why_nothing_fits(seen: list[_Seen], likeliest: list[str | None]) -> str:
     )
 
 
-def _vector_form(
-    vectors: list[np.ndarray], measure: str | None, regions: int | None
+def vector_form(
+    arrays: Sequence[ArrayLike],
+    names: Sequence[str],
+    measure: str | None,
+    regions: int | None,
+    order: str | None = None,
 ) -> tuple[Form, float, list[str]]:
-    """Choose whether they hold the diagonal, their order, and the diagonal's scale."""
+    """Return the form of vectors, the scale of their diagonal, and a note if it is a guess."""
+    shapes = [np.shape(array) for array in subsample(arrays, 100)]
+    usual_shape = Counter(shapes).most_common(1)[0][0]
+    sample = [_with_gaps(x) for x in subsample(arrays, 100) if np.shape(x) == usual_shape]
+    with _naming(names[0]):
+        require_matrix_shape(usual_shape)
+        return _vector_form(sample, measure, regions, (order,) if order else VECTOR_ORDERS)
+
+
+def _vector_form(
+    vectors: list[np.ndarray], measure: str | None, regions: int | None, orders: tuple[str, ...]
+) -> tuple[Form, float, list[str]]:
     side = triangle_side(len(vectors[0]))
     if regions not in (None, side, side + 1):
         raise InputError(
@@ -232,7 +277,6 @@ def _vector_form(
             f"diagonal, and not the {regions} that are named"
         )
     few = vectors[:SAMPLED_VECTORS]
-    orders = ("lower_vector", "upper_vector")
 
     def all_are(form: Form, test: Callable[[MatrixValues], bool], scale: float = 1.0) -> bool:
         return all(test(_values(x, form, scale)) for x in few)
@@ -250,9 +294,11 @@ def _vector_form(
             return with_diagonal, 1.0, []
         if measure in (None, "tangent") and _diagonal_varies_together(vectors, with_diagonal):
             return with_diagonal, 1.0, []
-    lower, upper = (Form(order, side + 1, has_diagonal=False) for order in orders)
+    forms = [Form(order, side + 1, has_diagonal=False) for order in orders]
+    if len(forms) == 1:
+        return forms[0], 1.0, []
     for candidate in ("correlation", "partial", "fisher_z"):
-        for form in (lower, upper) if measure in (None, candidate) else ():
+        for form in forms if measure in (None, candidate) else ():
             if all_are(form, partial(MatrixValues.could_be, measure=candidate)):
                 return form, 1.0, []
     note = (
@@ -260,7 +306,7 @@ def _vector_form(
         "without the diagonal. If they hold the diagonal, name the regions, with regions= or an "
         "atlas."
     )
-    return lower, 1.0, [note]
+    return forms[0], 1.0, [note]
 
 
 def _has_filled_diagonal(vectors: list[np.ndarray], form: Form) -> bool:
