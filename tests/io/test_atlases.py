@@ -2,6 +2,7 @@
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 
 import counterbold as cb
@@ -254,3 +255,28 @@ def test_every_real_atlas_has_its_names_on_their_own_side(real_data):
     fine = next(real_data.glob("atlases/schaefer/atlas-Schaefer2007*.nii.gz"))
     with pytest.raises(cb.InputError, match="does not describe"):
         load_atlas([fine, coarse.with_name("atlas-Schaefer1007_dseg.tsv")])
+
+
+@pytest.mark.parametrize("header", ["", "Region\n", "roi_name\n", "Background\n"])
+def test_a_list_of_names_alone_gives_the_regions_in_order(tmp_path, header):
+    (tmp_path / "regions.txt").write_text(header + "\n".join(SPACED))
+    atlas = load_atlas(tmp_path / "regions.txt")
+    assert (atlas.names, atlas.labels) == (SPACED, [1, 2, 3])
+    with pytest.raises(cb.InputError, match="no column of whole labels"):
+        load_atlas(
+            [nifti(tmp_path / "a.nii", np.arange(8).reshape(2, 2, 2)), tmp_path / "regions.txt"]
+        )
+
+
+def test_frames_without_labels_or_without_a_header():
+    with_networks = pd.DataFrame({"name": SPACED, "network": list("aab")})
+    for frame in pd.Series(SPACED), pd.DataFrame(enumerate(SPACED, 1)), with_networks:
+        assert load_atlas(frame).names == SPACED
+    assert load_atlas(with_networks).networks == list("aab")
+
+
+def test_a_list_of_names_orders_columns_by_name(tmp_path):
+    np.save(tmp_path / "sub-1.npy", x := noise(20, 3))
+    atlas = pd.DataFrame({"index": [1, 2, 3], "name": SPACED})
+    cohort = cb.load(tmp_path, atlas=atlas, columns=pd.Series(SPACED[::-1]), standardize=False)
+    np.testing.assert_allclose(cohort[0].array, x[:, ::-1], rtol=1e-6)

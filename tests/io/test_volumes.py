@@ -92,6 +92,11 @@ def test_odd_files_are_named_and_do_not_shape_the_mask(tmp_path):
     assert "sub-00" in cohort.excluded[0].file and "voxel grid" in cohort.excluded[0].reason
 
 
+def test_maps_that_share_no_grid_are_refused(tmp_path):
+    with pytest.raises(cb.InputError, match=r"grid of .*sub-01_con.* Resample"):
+        cb.load(save(tmp_path, [noise(5, 5, size) for size in (3, 4, 5)]))
+
+
 @pytest.mark.parametrize("background", [0, np.nan])
 def test_an_image_is_like_its_source(tmp_path, background):
     maps = volumes(background)
@@ -167,7 +172,7 @@ def test_what_has_no_image_is_refused():
 def test_a_matrix_is_exported_in_its_own_form(tmp_path, measure, form):
     arrays = matrices.FORMS[form](matrices.matrices(measure))
     result = explained(matrices.cohort_of(arrays, measure=measure))[:3]
-    exported(result, tmp_path)
+    assert_reads_back(result, tmp_path)
     for e in result:
         (file,) = tmp_path.glob(f"*{e.participant[-3:]}/func/*_relmat.tsv")
         table = pd.read_csv(file, sep="\t", header=None if form == "vector" else 0)

@@ -10,13 +10,22 @@ import numpy as np
 
 from counterbold.data import limits
 from counterbold.errors import InputError, naming_file
+from counterbold.io.tables.data_frames import DataFramePath
 from counterbold.io.tables.table import Table
-from counterbold.io.tables.text import find_separator, number, read_lines, split, unpacked_size
+from counterbold.io.tables.text import (
+    Line,
+    find_separator,
+    number,
+    read_lines,
+    split,
+    unpacked_size,
+)
 
 # The counts of numbers at the end of a row whose first may belong to the name, as in "Vis 1":
 # that number alone, or before red, green, blue and opacity. Four numbers are taken for a colour.
 WIDTHS_WITH_A_NUMBERED_NAME = (1, 5)
 PLAIN_HEADER = re.compile(r"#?(index|id|label) +(name|label|region) *", re.IGNORECASE)
+NAMES_HEADER = re.compile(r"((roi|region|label)[ _]?)?names?|(label|region|roi)s?", re.IGNORECASE)
 
 
 def read_lookup(path: Path) -> Table | None:
@@ -45,6 +54,32 @@ def read_lookup(path: Path) -> Table | None:
         for record, row in zip(records, rows, strict=True):
             record["code"] = row[-1]
     return Table(path, list(records[0]), records)
+
+
+def read_names(path: Path) -> Table | None:
+    """Read a file with one name on each line as a table with the column name. Others give None."""
+    with naming_file(path):
+        lines = [(at, text) for at, text in _written_lines(path) if not text.startswith("#")]
+    separator = find_separator(lines) if lines else None
+    rows = [split(text, separator or "\t") for _, text in lines]
+    if not rows or any(any(others) for _, *others in rows):
+        return None
+    names = [name for name, *_ in rows]
+    if NAMES_HEADER.fullmatch(names[0]):
+        names = names[1:]
+    elif "name" in names[0].lower().split():  # the header of a table that spaces separate
+        return None
+    if not names or any(_is_label(name.partition(" ")[0]) for name in names):
+        return None
+    return Table(path, ["name"], [{"name": name} for name in names])
+
+
+def _written_lines(path: Path) -> list[Line]:
+    """Read the lines, but not the 0, 1, 2 that pandas puts above a frame without a header."""
+    lines = read_lines(path)
+    if isinstance(path, DataFramePath) and path.header == list(map(str, range(len(path.header)))):
+        return lines[1:]
+    return lines
 
 
 def _count_leading_numbers(cells: Iterable[str]) -> int:
@@ -94,7 +129,7 @@ def _xml_rows(path: Path) -> list[list[str]]:
 
 def _text_rows(path: Path) -> list[list[str]]:
     """Split a list into cells. There are no rows if the file has a header."""
-    lines = read_lines(path)
+    lines = _written_lines(path)
     if not lines:
         return []
     _, first_line = lines[0]

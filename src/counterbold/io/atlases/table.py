@@ -11,7 +11,7 @@ from counterbold.data.brain.atlas import Region
 from counterbold.data.cohort import unique_names
 from counterbold.data.columns.spellings import usual_spellings
 from counterbold.errors import InputError, format_names
-from counterbold.io.atlases.lookup import read_lookup
+from counterbold.io.atlases.lookup import read_lookup, read_names
 from counterbold.io.names.bids import ending, entities, stem
 from counterbold.io.tables.table import Table, read_table
 from counterbold.io.tables.text import SPREADSHEETS, number, read_lines
@@ -71,8 +71,13 @@ def table_beside(image: Path) -> Path | None:
 
 def read_atlas_table(path: Path, image_labels: Set[int | None] = frozenset()) -> AtlasTable:
     """Read an atlas's table. If several columns number its rows, `image_labels` decide."""
-    table = read_lookup(path) or read_table(path, expected=(*LABEL_COLUMNS, *NAME_COLUMNS))
+    expected = (*LABEL_COLUMNS, *NAME_COLUMNS)
+    table = read_lookup(path) or read_names(path) or read_table(path, expected=expected)
     table, notes = _drop_units_row(table)
+    if not image_labels and _has_only_names(table):
+        rows_in_order = [row | {"index": str(i)} for i, row in enumerate(table.rows, 1)]
+        table = Table(path, ["index", *table.columns], rows_in_order)
+        notes.append(f"{path.name} has no labels, so its regions are numbered in their order.")
     label_column = _label_column(table, image_labels)
     rows = _rows_by_label(table, label_column)
     network_column = table.find(*NETWORK_COLUMNS)
@@ -120,6 +125,14 @@ def _drop_units_row(table: Table) -> tuple[Table, list[str]]:
         return table, []
     note = f"{_locate_row(table, first)} is passed over, as a row of units."
     return replace(table, rows=table.rows[1:]), [note]
+
+
+def _has_only_names(table: Table) -> bool:
+    """Whether a table names its regions, and has nothing that may be meant as their labels."""
+    if table.find("index") or not table.find(*NAME_COLUMNS):
+        return False
+    columns = filter(None, map(table.find, LABEL_COLUMNS))
+    return not any(_is_finite(cell) for column in columns for cell in table.cells(column))
 
 
 def _label_column(table: Table, image_labels: Set[int | None]) -> str:

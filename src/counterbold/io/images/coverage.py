@@ -1,6 +1,5 @@
 """Computing a mask for maps that come without one."""
 
-from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -88,23 +87,19 @@ def _grid_of_maps(path: Path, as_maps: bool) -> Grid | None:
 
 def _on_commonest_grid(grids: dict[Path, Grid]) -> list[Path]:
     """List the files on the grid that most have. Refuse a cohort that has no such grid."""
-    first_on_same_grid: dict[Path, Path] = {}
-    firsts: list[Path] = []
-    for path, grid in grids.items():
-        first = next((other for other in firsts if is_same_grid(grid, grids[other])), path)
-        first_on_same_grid[path] = first
-        if first == path:
-            firsts.append(path)
-    commonest, count = Counter(first_on_same_grid.values()).most_common(1)[0]
-    if count <= len(grids) / 2:
-        other = next(path for path in firsts if path != commonest)
-        raise InputError(
-            f"The voxel grid of {other} ({format_shape(grids[other].shape)}) differs in shape, "
-            f"position or orientation from that of {commonest} "
-            f"({format_shape(grids[commonest].shape)}). Resample the maps to one grid, as with "
-            "nilearn.image.resample_to_img, or give --atlas for the means of its regions."
-        )
-    return [path for path, first in first_on_same_grid.items() if first == commonest]
+    shapes, affines = zip(*grids.values(), strict=True)
+    median = Grid(tuple(np.median(shapes, 0)), np.median(affines, 0))  # the majority's, if any
+    paths = [path for path, grid in grids.items() if is_same_grid(grid, median)]
+    if len(paths) > len(grids) / 2:
+        return paths
+    first = next(iter(grids))
+    other = next(path for path, grid in grids.items() if not is_same_grid(grid, grids[first]))
+    raise InputError(
+        f"The voxel grid of {other} ({format_shape(grids[other].shape)}) differs in shape, "
+        f"position or orientation from that of {first} ({format_shape(grids[first].shape)}). "
+        "Resample the maps to one grid, as with nilearn.image.resample_to_img, or give --atlas "
+        "for the means of its regions."
+    )
 
 
 def _classify_voxels(path: Path) -> _Voxels | None:

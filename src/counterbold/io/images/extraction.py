@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from nibabel.cifti2 import BrainModelAxis, ScalarAxis
@@ -12,7 +11,6 @@ from counterbold.data.brain.anatomy import OUTSIDE_MASK
 from counterbold.data.brain.atlas import Atlas
 from counterbold.data.brain.spaces import Space
 from counterbold.errors import InputError
-from counterbold.io.images.common_space import choose_space
 from counterbold.io.images.confounds import denoise
 from counterbold.io.images.dense import DenseImage, open_dense
 from counterbold.io.images.headers import cifti_tr, open_image, space_of
@@ -151,13 +149,3 @@ def _require_cohort_space(
             require_same_space(scan, Placement(owner, space, image.grid))
         notes += space_notes(mask.name if mask else "The image", space)
     return notes
-
-
-def fullest_first(scans: list[tuple[Path, ...]]) -> list:
-    """Pass all the scans to `common_space` at once."""
-    return [scans]
-
-
-def common_space(scans: Any, mask: Path | None, as_maps: bool) -> BrainModelAxis | None:
-    """Call `choose_space`."""
-    return choose_space(scans, mask, as_maps)
