@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import counterbold as cb
-from counterbold.classifiers.builtin.regressor import has_continuous_labels
+from counterbold.classifiers.builtin.labels import has_continuous_labels
 
 
 def maps_with_age(people, regions, noise, seed=0):

@@ -8,7 +8,9 @@ from hypothesis import strategies as st
 from scipy.stats import kurtosis
 
 import counterbold as cb
-from counterbold.methods.anchored.prototypes import mixture, with_time_courses_of
+from counterbold.data.units import Units
+from counterbold.methods.anchored.prototypes import Prototypes, mixture, with_time_courses_of
+from counterbold.methods.space import EditSpace
 from tests.support.scans import CLASSES, counterfactuals, statuses
 
 
@@ -91,3 +93,18 @@ def test_a_mixture_keeps_the_shared_pattern_and_the_spread_around_it():
     pattern = torch.randn(500, 4)
     mixed = mixture([pattern + torch.randn(500, 4) for _ in range(16)], 500)
     assert float((mixed - pattern).std()) == pytest.approx(1, abs=0.05)
+
+
+def test_a_binary_graph_keeps_only_the_flips_that_its_decision_needs():
+    upper = np.triu(np.random.default_rng(0).random((4, 20, 20)) < 0.3, 1)
+    cohort = cb.Cohort.from_arrays(upper | upper.swapaxes(1, 2), None, range(4), kind="matrix")
+    model = cb.Classifier(lambda x: x[:, 7].sum(1) - 12.5, ["leaf", "hub"])
+    model.prepare(cohort)
+    units = Units.of(cohort)
+    complete_graph = units.standardize(torch.ones(1, 1, 190))
+    prototypes = Prototypes(complete_graph, classes=torch.tensor([1]), relevance=torch.ones(190))
+    for scan in cohort:
+        space = EditSpace.of([scan], model, units, standardized=False)
+        edited = space.restore(prototypes.approach(space, torch.tensor(1), 0)[None])[0].numpy()
+        assert edited[7].sum() == 13
+        assert np.triu(edited != scan.array).sum() == 13 - scan.array[7].sum()

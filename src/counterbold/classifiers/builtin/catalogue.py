@@ -11,8 +11,9 @@ from counterbold import store
 from counterbold.classifiers.builtin.base import BuiltinClassifier
 from counterbold.classifiers.builtin.bolt import Bolt
 from counterbold.classifiers.builtin.convolutional import Convolutional
+from counterbold.classifiers.builtin.labels import require_numbers
 from counterbold.classifiers.builtin.reference import LINEAR_MODELS, LinearClassifier
-from counterbold.classifiers.builtin.regressor import LinearRegressor, require_numbers
+from counterbold.classifiers.builtin.regressor import LinearRegressor
 from counterbold.data.cohort import Cohort
 from counterbold.data.keys import cohort_key
 from counterbold.errors import InputError, format_names, require_choice

@@ -1,23 +1,24 @@
 """Telling measurements from classes. `inspect` asks this too, so it must not import torch."""
 
-from collections import Counter
-
 from counterbold.data.cohort import Cohort
+from counterbold.data.splits import are_continuous
+from counterbold.errors import InputError, format_names
 from counterbold.io.tables.text import number
-
-HANDFUL = 10  # distinct numbers; so few are taken for classes, unless most occur only once
 
 
 def has_continuous_labels(cohort: Cohort) -> bool:
     """Whether the labels are measurements such as age, and not names or codes of classes."""
-    counts = Counter(number(label) for label in cohort.labels if label is not None)
-    if None in counts or len(counts) < 3:
-        return False
-    if len(counts) > counts.total() / 2:
-        return True
-    if len(counts) <= HANDFUL:
-        return False
-    # Many conditions may be numbered too, but then they are about equally common.
-    is_numbering = any(set(counts) == set(range(first, first + len(counts))) for first in (0, 1))
-    is_balanced = max(counts.values()) <= 2 * min(counts.values())
-    return not (is_numbering and is_balanced)
+    return are_continuous(cohort.labels)
+
+
+def require_numbers(cohort: Cohort, source: str) -> None:
+    """Refuse labels that no regressor could learn. source: what the message calls the cohort."""
+    if unlabelled := [scan.name for scan in cohort if scan.label is None]:
+        raise InputError(f"{source} has no label for {format_names(unlabelled)}.")
+    if words := [label for label in cohort.classes if number(label) is None]:
+        raise InputError(
+            f"{source} has labels that are not numbers ({format_names(words)}). A regressor needs "
+            "a measurement, such as age; for categories, train a classifier."
+        )
+    if len(set(map(number, cohort.classes))) < 2:
+        raise InputError(f"{source} has the same label for every scan, so nothing can be learnt.")

@@ -1,6 +1,5 @@
 """The built-in regressor: a ridge regression on the features of the linear classifiers."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -15,40 +14,10 @@ from counterbold.classifiers.builtin.linear import FOLDS, Linear, fit_ridge
 from counterbold.classifiers.builtin.reference import choose_features, features_of, scans_that_fit
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import fold_numbers
-from counterbold.errors import InputError, format_names
 from counterbold.io.tables.text import number
 from counterbold.runtime.hardware import Hardware
 
-HANDFUL = 10  # distinct numbers; so few are taken for classes, unless most occur only once
 LEAST_CORRELATION = 0.1  # is assumed, so that a model of noise is not constant
-
-
-def has_continuous_labels(cohort: Cohort) -> bool:
-    """Whether the labels are measurements such as age, and not names or codes of classes."""
-    counts = Counter(number(label) for label in cohort.labels if label is not None)
-    if None in counts or len(counts) < 3:
-        return False
-    if len(counts) > counts.total() / 2:
-        return True
-    if len(counts) <= HANDFUL:
-        return False
-    # Many conditions may be numbered too, but then they are about equally common.
-    is_numbering = any(set(counts) == set(range(first, first + len(counts))) for first in (0, 1))
-    is_balanced = max(counts.values()) <= 2 * min(counts.values())
-    return not (is_numbering and is_balanced)
-
-
-def require_numbers(cohort: Cohort, source: str) -> None:
-    """Refuse labels that no regressor could learn. source: what the message calls the cohort."""
-    if unlabelled := [scan.name for scan in cohort if scan.label is None]:
-        raise InputError(f"{source} has no label for {format_names(unlabelled)}.")
-    if words := [label for label in cohort.classes if number(label) is None]:
-        raise InputError(
-            f"{source} has labels that are not numbers ({format_names(words)}). A regressor needs "
-            "a measurement, such as age; for categories, train a classifier."
-        )
-    if len(set(map(number, cohort.classes))) < 2:
-        raise InputError(f"{source} has the same label for every scan, so nothing can be learnt.")
 
 
 def numeric_labels(cohort: Cohort) -> Tensor:

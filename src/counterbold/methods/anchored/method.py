@@ -79,7 +79,7 @@ class Anchored(Method):
     Settings = AnchoredSettings
     description = (
         "the anchored method, which moves a scan along directions that real scans vary in and that "
-        "the model uses, until it is a typical member of the target class"
+        "the model uses, until it is typical of the scans that get the target answer"
     )
     kinds = ("series", "map", "matrix")
     takes_regressors = True

@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold.classifiers.model import Model
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.methods.space import EditSpace, Score
 
 PER_CLASS = 3
@@ -21,6 +22,7 @@ MIXED_SCANS = (16, 4)  # the sizes of mixture to try
 DRAWS = 12  # of each size
 SWAPS = 256  # of random halves of the regions, to rank them
 BISECTIONS = 6  # twice as many for a regressor
+UNDOING_QUERIES = 1000  # at most, for one binary graph
 SPECTRAL_BANDS = 16
 BATCH = 8
 
@@ -131,7 +133,29 @@ class Prototypes:
         ends = self._partial_ends(z, _cheapest(z, ends, reached, before, goal))
         end = _cheapest(z, ends, score_of(ends), before, goal)
         steps = BISECTIONS if model.classes else 2 * BISECTIONS
-        return scan.constrain(_bisect(z, end, score_of, goal, steps)[None])[0]
+        moved = scan.constrain(_bisect(z, end, score_of, goal, steps)[None])[0]
+        is_binary = isinstance(scan.kind, Matrix) and scan.kind.measure == "binary"
+        return self._without_needless_flips(z, moved, score_of, goal) if is_binary else moved
+
+    def _without_needless_flips(
+        self, z: Tensor, moved: Tensor, score_of: PointScore, goal: float
+    ) -> Tensor:
+        """Undo ever smaller groups of a graph's flips, wherever the score stays past the goal.
+
+        An edge cannot move part of the way, so hundreds that the model ignores have flipped too.
+        """
+        least_relevant_first = self._ranks.argsort(descending=True).to(z.device)
+        queries_left = UNDOING_QUERIES
+        group_size = z.numel()
+        while group_size > 1:
+            flipped = least_relevant_first[(moved != z)[0, least_relevant_first]]
+            group_size = max(1, min(group_size, len(flipped)) // 2)
+            for group in flipped.split(group_size)[:queries_left]:
+                undone = moved.index_copy(1, group, z[:, group])
+                if score_of(undone[None]) > goal:
+                    moved = undone
+                queries_left -= 1
+        return moved
 
     def used_regions(self, scans: Sequence[EditSpace]) -> Tensor:
         """Mark the fewest top-ranked regions outside which no change alters the model's answer."""
