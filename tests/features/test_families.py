@@ -81,6 +81,18 @@ def test_censored_frames_leave_every_region_measured(name, kind):
     assert np.isfinite(family.by_region(family.measure(cohort[0]))).all()
 
 
+@every_family
+def test_the_values_in_censored_frames_do_not_count(name, kind):
+    if name == "pattern":
+        pytest.skip("The pattern is the frames as they are; a cleaned scan has zeros in its gaps.")
+    cohort = cohort_of(kind, 2, REGIONS, standardize=False, censored=[3, 4])
+    z, weights = encoded(cohort)
+    weights[:, np.flatnonzero(cohort[0].censored)] = 0
+    family = family_for(name, cohort)
+    with_junk = family(z.where(weights > 0, 50.0), weights)
+    torch.testing.assert_close(with_junk, family(z, weights), rtol=1e-4, atol=1e-4)
+
+
 @pytest.mark.parametrize(("name", "kind"), [c for c in CASES if FAMILIES[c[0]].classifier_name()])
 def test_its_linear_model_trains_and_is_stored(name, kind, tmp_path):
     model_name = FAMILIES[name].classifier_name()

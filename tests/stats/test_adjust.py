@@ -261,3 +261,8 @@ def test_age_at_yearly_visits_is_compared_between_people():
     x = rng.standard_normal((160, 20)) + 0.1 * ages[:, None] * (np.arange(20) < 3)
     cohort = cb.Cohort.from_arrays(x, ages, people, kind="map")
     assert set(differing(null_of(cohort, regressor=True))) == {0, 1, 2}
+
+
+def test_a_strong_effect_is_found_in_a_small_adjusted_sample():
+    study = Study("map", motion="linear", people=20, tie=0.3, length=True, effect=6)
+    assert all(differing(null_of(study.cohort(seed))) >= set(PLANTED) for seed in range(3))

@@ -16,6 +16,7 @@ FREEDOM_PER_TERM = 4  # a curve gets at most one term for so many degrees of fre
 MOST_TERMS = 10  # of one curve
 RICH_TERMS = 4  # where a curve can have so many terms, interactions are fitted too
 SLOPE_UNITS = 15  # a site with so many units has slopes of its own
+SMALL_SAMPLE = 30  # degrees of freedom
 ROUNDING = 1e-6  # a smaller singular value counts as zero
 
 
@@ -61,6 +62,12 @@ class Design:
     def degrees_of_freedom(self) -> int:
         """How many are left after fitting the strata's means and the terms."""
         return len(self.units.scans) - len(self.units.members) - self.basis.shape[1]
+
+    @property
+    def rests_on_few(self) -> bool:
+        """Whether a few units may weigh most: among families, or in a small adjusted sample."""
+        is_small = bool(self.terms) and self.degrees_of_freedom < SMALL_SAMPLE
+        return is_small or self.units.has_relatives
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """Regress the nuisances out of each column of (units, columns).

@@ -61,7 +61,7 @@ def draw_nulls(
             chunk[:] = design.decorrelate(design.residuals(np.ascontiguousarray(chunk)))
         batches = torch.arange(count).split(max(16, CHUNK_VALUES // x.shape[1]))
         labellings = [y[:1], *(y[1 + batch] for batch in batches)]
-        statistics = _differences_and_t(x, labellings, inflation, design.units.has_relatives)
+        statistics = _differences_and_t(x, labellings, inflation, design.rests_on_few)
 
         difference, t = next(statistics)
         family_views = [view for view in views if view.family == family]
@@ -81,16 +81,16 @@ def draw_nulls(
 
 
 def _differences_and_t(
-    x: np.ndarray, labellings: list[torch.Tensor], inflation: torch.Tensor, has_relatives: bool
+    x: np.ndarray, labellings: list[torch.Tensor], inflation: torch.Tensor, rests_on_few: bool
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Σ yx and t = Σ yx / √Σ wy²x², as (features, batch), for each batch of labels' residuals y.
 
     With that error, a small class that is merely noisier does not seem to differ. The `inflation`
     w = 1 / (1 - leverage)² makes up for what the nuisances' fit takes from each residual (HC3).
 
-    Among families a few units weigh most, and an error that holds the effect itself would cap t
-    near the threshold. With relatives, x − by therefore replaces x in the error, where b is the
-    label's slope. Without relatives that would only make the test less exact.
+    Where a few units weigh most, an error that holds the effect itself would cap t near the
+    threshold, however strong the effect. Then x − by replaces x in the error, where b is the
+    label's slope. Elsewhere that would only make the test less exact.
     """
     transposed = torch.from_numpy(x).T
     chunks = [torch.from_numpy(chunk) for chunk in _chunks(x)]
@@ -100,7 +100,7 @@ def _differences_and_t(
         difference = transposed @ y.T
         weights = y.square() * inflation
         variance = torch.cat([chunk.square().T @ weights.T for chunk in chunks])
-        if has_relatives:
+        if rests_on_few:
             slope = difference / y.square().sum(1).clamp(min=1e-30)
             cross_term = transposed @ (weights * y).T
             label_term = (weights * y**2).sum(1)

@@ -21,8 +21,9 @@ UNTIMED_SHARE = 0.1  # of the scans, which may have lost frames at unknown times
 class Family(ABC):
     """Subclass `RegionFamily` or `PairFamily`, and write `applies_to` and `__call__`.
 
-    A family has two scalings. Calling it gives what linear models are fitted to: differentiable,
-    with zeros in the gaps. `measure` gives what the statistics test, with NaN in the gaps.
+    A family gives its features in two ways. Calling it gives a tensor for linear models, which is
+    differentiable and has zeros in the gaps. `measure` gives an array for the statistics, which has
+    NaN in the gaps and may be transformed, as correlations are to Fisher z.
     """
 
     name: ClassVar[str]  # its key in FAMILIES, and in stored results
@@ -72,7 +73,10 @@ class Family(ABC):
 
     @property
     def whole(self) -> str:
-        """The family that this one condenses, or else itself. Its change is a share of that."""
+        """Name the family that this one averages, as networks do connections, or else itself.
+
+        The test of significance compares a feature's change with the RMS change in that family.
+        """
         return self.name
 
     @classmethod

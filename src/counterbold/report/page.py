@@ -259,7 +259,7 @@ def _main_findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> 
 
 def _cluster_rows(clusters: pd.DataFrame) -> pd.DataFrame:
     rows = clusters.head(LISTED_CLUSTERS).drop(columns=["source", "target", "peak_region"])
-    whole_numbers = rows[["volume_mm3", "x", "y", "z"]].round().astype(int)
+    whole_numbers = rows[["volume_mm3", "x", "y", "z"]].round().astype("Int64")  # NaN on a surface
     return rows.assign(**whole_numbers).rename(columns={"volume_mm3": "mm³", "n_voxels": "voxels"})
 
 

@@ -83,19 +83,39 @@ def _explanation_sentences(content: Content) -> list[str]:
     fit = explainer.fits[0]
     classifier = getattr(fit.method, "classifier", None)
     builtin_name = getattr(classifier, "settings", {}).get("name") or ""
-    model = MODELS.get(builtin_name, "the classifier" if fit.fitted.classes else "the regressor")
+    model = MODELS.get(builtin_name, "the classifier")
+    if builtin_name == "connectivity" and not content.summary.features.kind.has_time:
+        model = "a ridge classifier of the connections"
+    if not fit.fitted.classes:
+        model = "a ridge regression" if builtin_name else "the regressor"
+        model += f" that predicts {content.label}" if content.label else ""
     scans = f"{table.scan.nunique()} scans of {table.participant.nunique()} people"
     if len(explainer.fits) > 1:
         scans += f", each by the model of the one of {len(explainer.fits)} folds that held it out"
     attempts = table[table.status != "already_target"]
     return [
         f"We explained {model} with counterbold {version('counterbold')}.",
+        *_model_sentences(content),
         f"For {scans}, we made counterfactuals by {METHODS[explainer.name].description}, at "
         f"strength {fit.fitted.strength:g} with up to {explainer.retries} retries; "
         f"{(attempts.status == 'flipped').sum()} of {len(attempts)} reached their target.",
         "Their changes were averaged within each person and then over people, for each direction "
         "of change, with 95% t intervals.",
     ]
+
+
+def _model_sentences(content: Content) -> list[str]:
+    """What the model took beside or in place of the scans, and anything odd about its answers."""
+    description = content.result.explainer.describe()
+    sentences = []
+    if form := description.get("input"):
+        given = MEASURES[form].plural if form in MEASURES else f"a {form}"
+        sentences.append(f"The model was given each scan as {given}, computed anew for every edit.")
+    if names := list(content.result[0].covariates):
+        sentences.append(
+            f"The model also took {', '.join(names)}, which kept each scan's own values throughout."
+        )
+    return [*sentences, *description.get("model_notes", ())]
 
 
 def _matrix_sentences(summary: Summary) -> list[str]:
@@ -137,8 +157,8 @@ def _test_sentences(content: Content) -> list[str]:
         ]
     if len(summary.clusters):
         sentences += [
-            "Significant voxels of one sign that shared a face or an edge were reported as a "
-            "cluster; its extent was not tested.",
+            "Significant neighbours of one sign (voxels that shared a face or an edge) were "
+            "reported as a cluster; its extent was not tested.",
         ]
     if null.adjusted:
         sentences += [

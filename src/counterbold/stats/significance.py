@@ -6,7 +6,8 @@ A fixed classifier edits everyone alike, so a test across people would find near
    table. It does not use the edits, so it controls the family-wise error for any method.
 2. Does the edit concentrate there? The row's change, divided by the RMS of the whole edit, must
    exceed that of models fitted to shuffled labels. Šidák's correction covers the rows that passed
-   test 1. In activation, half the largest change among those rows counts as much as that one.
+   test 1. For activation, a row whose change is at least half that of the leading row is tested
+   with the leading row's share, because regions that change together lower each other's shares.
 """
 
 from collections import defaultdict
