@@ -81,10 +81,9 @@ def test_censored_frames_leave_every_region_measured(name, kind):
     assert np.isfinite(family.by_region(family.measure(cohort[0]))).all()
 
 
-@every_family
+# The pattern is the frames as they are, and relies on a cleaned scan's zeros in its gaps.
+@pytest.mark.parametrize(("name", "kind"), [case for case in CASES if case[0] != "pattern"])
 def test_the_values_in_censored_frames_do_not_count(name, kind):
-    if name == "pattern":
-        pytest.skip("The pattern is the frames as they are; a cleaned scan has zeros in its gaps.")
     cohort = cohort_of(kind, 2, REGIONS, standardize=False, censored=[3, 4])
     z, weights = encoded(cohort)
     weights[:, np.flatnonzero(cohort[0].censored)] = 0

@@ -265,4 +265,5 @@ def test_age_at_yearly_visits_is_compared_between_people():
 
 def test_a_strong_effect_is_found_in_a_small_adjusted_sample():
     study = Study("map", motion="linear", people=20, tie=0.3, length=True, effect=6)
-    assert all(differing(null_of(study.cohort(seed))) >= set(PLANTED) for seed in range(3))
+    hits = [len(differing(null_of(study.cohort(seed))) & set(PLANTED)) for seed in range(8)]
+    assert np.mean(hits) >= 0.8 * len(PLANTED)

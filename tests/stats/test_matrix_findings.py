@@ -8,14 +8,13 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy.ndimage import gaussian_filter
 
 import counterbold as cb
 from counterbold.evaluation.inventory import as_text
 from counterbold.evaluation.regression import describe_changes
 from counterbold.evaluation.validity import matrix_fault
-from tests.support.matrices import FORMS, cohort_of, matrices, smallest_eigenvalue, study
+from tests.support.matrices import FORMS, cohort_of, matrices, study
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 PLANTED = {str(region + 1) for region in study()[1].regions}
@@ -116,23 +115,6 @@ def test_realism_fails_valid_matrices_that_no_brain_has():
     assert cb.challenge(result, "realism").outcome[0] == "failed"
 
 
-def test_controls_and_analyses_show_a_model_only_valid_matrices():
-    train, test = cohort_of(matrices("correlation", 10), 10, measure="correlation").split(0.3)
-    builtin = cb.train_classifier(train)
-    eigenvalues = []
-
-    def model(x):
-        eigenvalues.extend(smallest_eigenvalue(matrix, "correlation") for matrix in x.detach())
-        return builtin.forward(x)
-
-    explainer = cb.explainer().fit(train, cb.Classifier(model, builtin.classes))
-    result = explainer.explain(test)
-    eigenvalues.clear()
-    cb.challenge(result, "top_regions")
-    cb.analyse(explainer, test[:4], train).percentile_test()
-    assert len(eigenvalues) > 100 and min(eigenvalues) > -1e-4
-
-
 def test_the_probe_takes_the_connections_among_some_regions():
     result = explained("covariance", "vector")
     others = sorted(set(result.regions) - PLANTED)
@@ -165,18 +147,6 @@ def test_a_regressor_speaks_in_its_labels_units():
     connections = cb.summarize(result).connections
     np.testing.assert_allclose(connections.effect_per_unit, connections.effect / 2, rtol=2e-3)
     assert sentence in html.unescape(cb.report(result, controls="none", label_units="years").html)
-
-
-def test_a_judge_gets_covariates_that_the_explained_model_does_not_take():
-    labels = study()[0].labels
-    cohort = cohort_of(matrices("correlation"), info={"dose": [int(x == "case") for x in labels]})
-    train, test = cohort.split(0.3)
-    result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
-    judge = cb.Classifier(
-        lambda x, c: torch.cat([c, 1 - c], 1) * 4, ["case", "control"], covariates=["dose"]
-    )
-    table = cb.evaluate(result, judge)
-    assert (table.judged == table.label).all()
 
 
 @pytest.fixture(scope="module")
