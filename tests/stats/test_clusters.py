@@ -3,10 +3,12 @@
 import nibabel as nib
 import numpy as np
 import pandas as pd
+import pytest
 from nibabel.cifti2 import BrainModelAxis
 from nilearn.reporting import get_clusters_table
 from scipy import ndimage
 
+import counterbold as cb
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.io.flatmaps.surfaces import meshes_for
 from counterbold.stats.clusters import COLUMNS, cluster_table
@@ -72,3 +74,26 @@ def test_vertices_are_clustered_along_the_mesh():
         ["CortexRight", 7, 5000],
         ["CortexLeft", 1, 700],
     ]
+
+
+def test_an_effect_planted_in_real_contrasts_is_the_largest_cluster(real_data, tmp_path):
+    centre = np.array([-41.25, 20.6, 27])
+    for i, file in enumerate(sorted((real_data / "reappraisal").glob("*.nii.gz"))):
+        image = nib.load(file)
+        points = nib.affines.apply_affine(
+            image.affine, np.indices(image.shape).transpose(1, 2, 3, 0)
+        )
+        blob = 12 * np.exp(-np.square(points - centre).sum(-1) / (2 * 7**2))
+        values = image.get_fdata()
+        if i % 2:
+            values = np.where(values == 0, 0, values + blob)
+        name = f"sub-{i:02}_contrast.nii"
+        nib.save(nib.Nifti1Image(values, image.affine), tmp_path / name)
+    people = pd.DataFrame({"participant_id": [f"sub-{i:02}" for i in range(30)]})
+    cohort = cb.load(tmp_path, people.assign(group=["a", "b"] * 15), "group")
+    train, test = cohort.split(test=0.3)
+    result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+    table = cb.summarize(result).clusters
+    largest = table[table.cluster == 1].set_index("target")
+    assert largest.sign.to_dict() == {"a": "decrease", "b": "increase"}
+    assert np.linalg.norm(largest[["x", "y", "z"]] - centre, axis=1) == pytest.approx(0, abs=6)
