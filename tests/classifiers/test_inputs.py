@@ -1,12 +1,16 @@
 """What every form in the table INPUTS must do, on every kind of scan."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
+from nibabel.cifti2 import BrainModelAxis
 
 import counterbold as cb
 from counterbold.classifiers.inputs import INPUTS, LAYOUTS, Inputs
 from counterbold.data.kinds import KINDS
+from tests.support import matrices
 from tests.support.kinds import FRAMES, cohort_of
 
 SCANS, REGIONS = 4, 6
@@ -18,9 +22,14 @@ def batch(cohort):
 
 def accepted(name, **gaps):
     """The prepared form and a batch, for each kind that it takes. There must be one."""
+    grid = BrainModelAxis.from_mask(np.arange(8).reshape(2, 2, 2) < REGIONS, affine=np.eye(4))
+    cohorts = [cohort_of(kind, SCANS, REGIONS, **gaps) for kind in KINDS]
+    cohorts.append(replace(cohort_of("map", SCANS, REGIONS, **gaps), space=grid))
+    for measure in ("binary", "weights"):
+        cohorts.append(matrices.cohort_of(matrices.matrices(measure)[:SCANS], measure=measure))
     cases = []
-    for kind in KINDS:
-        form, cohort = INPUTS[name](), cohort_of(kind, SCANS, REGIONS, **gaps)
+    for cohort in cohorts:
+        form = INPUTS[name]()
         try:
             form.prepare(cohort)
         except cb.InputError:
@@ -69,9 +78,9 @@ def test_gaps_leave_a_form_and_its_gradient_finite(name):
 
 def test_series_are_cut_into_windows_and_laid_out_as_the_model_takes_them():
     x, window = batch(cohort_of("series", SCANS, REGIONS)), FRAMES // 2
-    windows = Inputs(INPUTS["arrays"](), "regions,frames", window)(x)
+    windows = Inputs(None, "regions,frames", window)(x)
     starts = (0, window // 2, window)
     expected = [scan[start : start + window].T for scan in x for start in starts]
     assert torch.equal(windows, torch.stack(expected))
     with pytest.raises(cb.InputError, match="window"):
-        Inputs(INPUTS["arrays"](), LAYOUTS[0], FRAMES + 1)(x)
+        Inputs(None, LAYOUTS[0], FRAMES + 1)(x)

@@ -14,6 +14,8 @@ from counterbold.classifiers.classes import (
 )
 from counterbold.classifiers.estimators import has_two_kinds_of_score
 from counterbold.classifiers.folds import Folds
+from counterbold.classifiers.inputs import Inputs
+from counterbold.classifiers.inputs.covariates import GivenCovariates
 from counterbold.classifiers.model import Model
 from counterbold.classifiers.outputs import OUTPUT_TYPES, Output, OutputFormat
 from counterbold.classifiers.probing import detect_output_format
@@ -40,8 +42,8 @@ class _Wrapper(Model):
             folds: Pairs of a fitted model and the identifiers of the people whom it holds out (in
                 a study of one person, the runs). Each fold needs a separate model object.
             *args: Passed on to `Classifier` or `Regressor`, after each model.
-            **options: Passed on likewise, such as `classes` or `layout`. A model that is wrapped
-                already is used as it is.
+            **options: Passed on likewise, such as `classes`, `input` or `covariates`. A model that
+                is wrapped already is used as it is.
 
         Returns:
             The models together. Give this wherever a classifier is taken, with the whole cohort.
@@ -74,7 +76,7 @@ class Classifier(_Wrapper):
 
     Args:
         model: A PyTorch module, a function or a fitted scikit-learn estimator. It takes a batch of
-            series, (batch, frames, regions), or a batch of maps.
+            series, (batch, frames, regions), of maps or of matrices.
         classes: The classes' names, in the order of the model's outputs. By default an estimator's
             `classes_`.
         layout: "frames,regions", or "regions,frames" if the model takes (batch, regions, frames).
@@ -82,6 +84,12 @@ class Classifier(_Wrapper):
             averaged over windows that lie half a window apart.
         output: What the model returns: "logits", "probabilities", "log_probabilities" or "labels".
             By default this is found by trying it.
+        input: What the model takes in place of the cohort's arrays: a measure of connectivity
+            ("correlation", "fisher_z", "partial", "covariance" or "tangent"), as (batch, regions,
+            regions), or "volume" for maps as (batch, 1, x, y, z).
+        covariates: Columns of the participants table. The model is then called as `model(x, c)`,
+            with c of (batch, columns), unscaled. Text is coded from 0 in sorted order; for another
+            order, give the levels, as in {"age": None, "sex": ["M", "F"]}.
 
     Example:
         >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
@@ -99,11 +107,13 @@ class Classifier(_Wrapper):
         layout: str = "frames,regions",
         window: int | None = None,
         output: str | None = None,
+        *,
+        input: str | None = None,
+        covariates: GivenCovariates = None,
     ) -> None:
-        super().__init__(model, layout, window)
+        super().__init__(model, Inputs(input, layout, window, covariates))
         require_choice("output", output or OUTPUT_TYPES[0], OUTPUT_TYPES)
         self.output = output
-        self._output_format: OutputFormat | None = None
         fitted_classes = [class_name(name) for name in getattr(model, "classes_", ())]
         self.classes = fitted_classes if classes is None else [class_name(name) for name in classes]
         self.given_classes = self.classes
@@ -147,16 +157,15 @@ class Classifier(_Wrapper):
         steps = self._tensor_model.steps
         if not steps or not has_two_kinds_of_score(steps[-1]):
             return None
-        return Classifier(
-            self._tensor_model.probabilities, self.classes, self.inputs.layout, self.inputs.window
-        )
+        return Classifier(self._tensor_model.probabilities, self.classes).with_inputs(self.inputs)
 
     def _output_converter(self, x: Tensor) -> Callable[[Output], Tensor]:
         if self.is_internal:
             return OutputFormat("logits").to_logits
-        if self._output_format is None:
-            self._output_format = detect_output_format(self._tensor_model, x.detach(), self.output)
-        return self._output_format.to_logits
+        if self.setup.output_format is None:
+            probe = self._probe_of(x)
+            self.setup.output_format = detect_output_format(self._tensor_model, probe, self.output)
+        return self.setup.output_format.to_logits
 
 
 class Regressor(_Wrapper):
@@ -166,10 +175,12 @@ class Regressor(_Wrapper):
 
     Args:
         model: A PyTorch module, a function or a fitted scikit-learn estimator. It takes a batch of
-            series, (batch, frames, regions), or a batch of maps, and returns a number for each.
+            series, (batch, frames, regions), of maps or of matrices, and returns a number for each.
         layout: "frames,regions", or "regions,frames" if the model takes (batch, regions, frames).
         window: The number of frames that the model takes, if that is fixed. Its predictions are
             then averaged over windows that lie half a window apart.
+        input: What the model takes in place of the cohort's arrays, as for `Classifier`.
+        covariates: Columns of the participants table that it also takes, as for `Classifier`.
 
     Example:
         >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
@@ -179,9 +190,15 @@ class Regressor(_Wrapper):
     """
 
     def __init__(
-        self, model: Any, layout: str = "frames,regions", window: int | None = None
+        self,
+        model: Any,
+        layout: str = "frames,regions",
+        window: int | None = None,
+        *,
+        input: str | None = None,
+        covariates: GivenCovariates = None,
     ) -> None:
-        super().__init__(model, layout, window)
+        super().__init__(model, Inputs(input, layout, window, covariates))
         self.classes = []
 
     def margin(self, logits: Tensor, target: Tensor) -> Tensor:

@@ -31,6 +31,28 @@ def as_model_failure() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
+class Arguments:
+    """A batch in the model's form, with the covariates of each row if the model takes any."""
+
+    x: Tensor
+    covariates: Tensor | None = None  # (batch, k)
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, rows: Tensor | slice) -> "Arguments":
+        return Arguments(self.x[rows], None if self.covariates is None else self.covariates[rows])
+
+    def split(self, size: int) -> list["Arguments"]:
+        """Cut it into batches of `size` rows, of which the last may be shorter."""
+        return [self[start : start + size] for start in range(0, len(self), size)]
+
+    def repeated_to(self, size: int) -> "Arguments":
+        """Take its rows in turn until there are `size` of them."""
+        return self[torch.arange(size) % len(self)]
+
+
+@dataclass(frozen=True)
 class CallingConvention:
     """The device, dtype, array type and batch size in which a model takes its input."""
 
@@ -45,12 +67,11 @@ class CallingConvention:
         copy = x.to(self.device, self.dtype, copy=True, memory_format=torch.contiguous_format)
         return copy.detach().numpy() if self.takes_numpy else copy
 
-    def batches(self, x: Tensor) -> list[Tensor]:
-        """Split x into batches that the model takes, padding the last with its last scan."""
-        *whole, last = x.split(self.smallest_batch) if self.is_batch_fixed else [x]
-        lacking = self.smallest_batch - len(last)
-        if lacking > 0:
-            last = torch.cat([last, last[-1:].expand(lacking, *last.shape[1:])])
+    def batches(self, batch: Arguments) -> list[Arguments]:
+        """Split a batch into those that the model takes, padding the last with its last scan."""
+        *whole, last = batch.split(self.smallest_batch) if self.is_batch_fixed else [batch]
+        if len(last) < self.smallest_batch:
+            last = last[torch.arange(self.smallest_batch).clamp(max=len(last) - 1)]
         return [*whole, last]
 
 
@@ -78,10 +99,10 @@ def _candidate_conventions(model: object, weights: list[Tensor]) -> list[Calling
 class Caller:
     """Calls a model in its convention, which is found by trying on the first batch.
 
-    run: the function from a converted batch to the model's output.
+    run: the function from a converted batch, and any covariates, to the model's output.
     """
 
-    def __init__(self, model: object, run: Callable[[Any], Output], min_batch: int = 1) -> None:
+    def __init__(self, model: object, run: Callable[..., Output], min_batch: int = 1) -> None:
         self.model = model
         self.run = run
         self.min_batch = min_batch
@@ -89,15 +110,15 @@ class Caller:
         self._convention: CallingConvention | None = None
         self._candidates: list[CallingConvention] = []
 
-    def __call__(self, x: Tensor) -> Output:
-        convention = self.convention_for(x)
-        outputs = [self._call(convention, batch) for batch in convention.batches(x)]
-        return Output.concatenate(outputs, len(x))
+    def __call__(self, batch: Arguments) -> Output:
+        convention = self.convention_for(batch)
+        outputs = [self._call(convention, part) for part in convention.batches(batch)]
+        return Output.concatenate(outputs, len(batch))
 
-    def convention_for(self, x: Tensor) -> CallingConvention:
-        """Return the model's convention, finding it with x if it is not known yet."""
+    def convention_for(self, batch: Arguments) -> CallingConvention:
+        """Return the model's convention, finding it with this batch if it is not known yet."""
         if self._convention is None:
-            self._convention = self._discover(x.detach())
+            self._convention = self._discover(replace(batch, x=batch.x.detach()))
             self._candidates = _candidate_conventions(self.model, self.components.weights)
         return self._convention
 
@@ -115,25 +136,26 @@ class Caller:
         self.min_batch = 2
         self._convention = None
 
-    def _call(self, convention: CallingConvention, x: Tensor, watch: bool = False) -> Output:
+    def _call(self, convention: CallingConvention, batch: Arguments, watch: bool = False) -> Output:
         with as_model_failure(), self.components.keep_unchanged(watch):
-            return self.run(convention.convert(x))
+            tensors = [batch.x] if batch.covariates is None else [batch.x, batch.covariates]
+            return self.run(*map(convention.convert, tensors))
 
-    def _discover(self, x: Tensor) -> CallingConvention:
+    def _discover(self, batch: Arguments) -> CallingConvention:
         errors = []
         for size in BATCH_SIZES[self.min_batch - 1 :]:
-            if size > 2 and size * x[0].numel() > MOST_VALUES:
+            if size > 2 and size * batch.x[0].numel() > MOST_VALUES:
                 break
             tried: list[CallingConvention] = []
             # A failed call may have shown further modules, and with them a device or a dtype.
             while convention := self._next_convention(tried):
                 tried.append(convention)
                 try:
-                    self._try(convention, x, size)
+                    self._try(convention, batch, size)
                 except InputError as error:
                     errors.append(error)
                     continue
-                is_fixed = not self._accepts(convention, x, size + 1)
+                is_fixed = not self._accepts(convention, batch, size + 1)
                 return replace(convention, smallest_batch=size, is_batch_fixed=is_fixed)
         # If the model ever answered, the fault lies in its output.
         raise next((error for error in errors if not isinstance(error, ModelFailure)), errors[0])
@@ -142,13 +164,13 @@ class Caller:
         conventions = _candidate_conventions(self.model, self.components.weights)
         return next((convention for convention in conventions if convention not in tried), None)
 
-    def _try(self, convention: CallingConvention, x: Tensor, size: int) -> None:
+    def _try(self, convention: CallingConvention, batch: Arguments, size: int) -> None:
         with torch.no_grad():
-            self._call(convention, x[torch.arange(size) % len(x)], watch=True)
+            self._call(convention, batch.repeated_to(size), watch=True)
 
-    def _accepts(self, convention: CallingConvention, x: Tensor, size: int) -> bool:
+    def _accepts(self, convention: CallingConvention, batch: Arguments, size: int) -> bool:
         try:
-            self._try(convention, x, size)
+            self._try(convention, batch, size)
         except (InputError, RuntimeError, MemoryError) as error:
             return is_out_of_memory(error)  # which halving a batch deals with
         return True

@@ -51,15 +51,18 @@ def _column_names(steps: Sequence[Any]) -> list[str]:
     return [str(name) for name in getattr(steps[0], "feature_names_in_", ())]
 
 
-def column_order(steps: Sequence[Any], regions: Sequence[str]) -> list[int] | None:
-    """Find each of the model's columns among the regions; None if they go by position."""
+def column_order(
+    steps: Sequence[Any], regions: Sequence[str], covariates: Sequence[str] = ()
+) -> list[int] | None:
+    """Find the model's columns among the regions and covariates; None if they go by position."""
     names = _column_names(steps)
     if not names or tuple(regions) == numbered(len(regions)):
         return None
-    exact = {name: i for i, name in enumerate(regions)}
-    loose = {name_key(name): i for i, name in enumerate(regions)}  # libraries respell names
+    columns = [*regions, *covariates]
+    exact = {name: i for i, name in enumerate(columns)}
+    loose = {name_key(name): i for i, name in enumerate(columns)}  # libraries respell names
     places = [exact.get(name, loose.get(name_key(name), -1)) for name in names]
-    if len(names) == len(regions) and all(place in (i, -1) for i, place in enumerate(places)):
+    if len(names) == len(columns) and all(place in (i, -1) for i, place in enumerate(places)):
         return None
     if lacking := [name for name, place in zip(names, places, strict=True) if place < 0]:
         raise InputError(

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from counterbold import store
 from counterbold.classifiers.calling import as_model_failure
 from counterbold.classifiers.classes import (
     CLEAR_T,
@@ -19,10 +20,11 @@ from counterbold.classifiers.classes import (
 )
 from counterbold.classifiers.estimators import run_estimator
 from counterbold.classifiers.masker import Masking
-from counterbold.classifiers.probing import batch_of, require_independent_answers
+from counterbold.classifiers.probing import require_independent_answers
 from counterbold.classifiers.scoring import Scorer
 from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
+from counterbold.data.kinds import Kind
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import (
@@ -62,13 +64,14 @@ class Model(Scorer):
         to the logits, or None if the model has no such steps. x: a few scans to check them on.
         """
         tensor_model = self._tensor_model
-        to_logits = self._output_converter(self.inputs(x))
-        if not tensor_model.steps or self.inputs.window:
+        lacks_covariates = self.inputs.covariates and self.context is None
+        if not tensor_model.steps or self.inputs.window or lacks_covariates:
             return None
-        translation = tensor_model.translation(self.inputs(x))
+        to_logits = self._output_converter(x)
+        translation = tensor_model.translation(self._arguments(x))
 
         def features(x: Tensor) -> Tensor:
-            return translation.features(tensor_model.first_step_input(self.inputs(x)))
+            return translation.features(tensor_model.first_step_input(self._arguments(x)))
 
         def logits(features: Tensor) -> Tensor:
             with as_model_failure(), tensor_model.caller.components.keep_unchanged():
@@ -129,7 +132,7 @@ class Model(Scorer):
         self.check_regions(cohort)
         if self.is_internal or not cohort:
             return
-        self.inputs.form.prepare(cohort)
+        self.inputs.prepare(cohort)
         self._tensor_model.prepare(cohort)
         shuffled = random.Random(0).sample(cohort.scans, len(cohort))  # it may be sorted by class
         by_length = sorted(shuffled, key=lambda scan: scan.frames)
@@ -144,7 +147,8 @@ class Model(Scorer):
     def _probe(self, scans: Sequence[Scan], size: int, thorough: bool) -> None:
         """Try a batch, or two scans if it does not fit in memory. If two do not, none is needed."""
         try:
-            self._probe_batch(scans[0].name, batch_of(scans, size), thorough)
+            model, x = self._bound_batch(scans, size)
+            model._probe_batch(scans[0].name, x, thorough)
             return
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
@@ -153,15 +157,10 @@ class Model(Scorer):
             self._probe(scans, 2, thorough)
 
     def _probe_batch(self, name: str, x: Tensor, thorough: bool) -> None:
-        caller = self._tensor_model.caller
         with self.explaining_errors(name, x), torch.no_grad():
-            windows = self.inputs(x)
-            first_windows = windows[:: len(windows) // len(x)]
-            require_independent_answers(
-                caller, self._tensor_model.first_step_input(first_windows), thorough
-            )
-            self._output_converter(first_windows)  # detects the output's format, or refuses it
-        self.setup.min_batch = caller.min_batch
+            require_independent_answers(self._tensor_model, self._probe_of(x), thorough)
+            self._output_converter(x)  # detects the output's format, or refuses it
+        self.setup.min_batch = self._tensor_model.caller.min_batch
 
     def check(self, cohort: Cohort, gradients: bool = False) -> None:
         """Try the model on the shortest and the longest scans, before any long work.
@@ -205,8 +204,9 @@ class Model(Scorer):
         if not cohort.standardized:
             return False
         x = torch.tensor(cohort[0].array)[None]
+        model = self.bind(cohort[:1])
         try:
-            return not self.logits(x).allclose(self.logits(3 * x + 1), rtol=0.01, atol=0.01)
+            return not model.logits(x).allclose(model.logits(3 * x + 1), rtol=0.01, atol=0.01)
         except InputError:
             return False
 
@@ -243,6 +243,14 @@ class Model(Scorer):
         if masking and self.setup.maskings:
             self.setup.masking = masking
             self.setup.maskings.of_training = masking
+
+    def learnt(self) -> store.Record:
+        """Collect what scans have settled about how the model is asked, to store it."""
+        return self.inputs.to_record()
+
+    def restore_learnt(self, kind: Kind, record: store.Record) -> None:
+        """Take up what `learnt` gave, so that the model answers as it did then."""
+        self.inputs.restore(kind, record)
 
     def check_regions(self, cohort: Cohort) -> None:
         """Refuse a cohort with other regions than the model was trained on, if those are known."""

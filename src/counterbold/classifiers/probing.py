@@ -2,15 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.calling import Caller
+from counterbold.classifiers.calling import Arguments
 from counterbold.classifiers.estimators import SCORING_METHODS
+from counterbold.classifiers.inputs import Inputs
 from counterbold.classifiers.outputs import (
     LEAST_PROBABILITY,
     LEAST_VOTE_SHARE,
@@ -21,12 +22,43 @@ from counterbold.classifiers.outputs import (
     last_operation_of,
 )
 from counterbold.classifiers.tensor_model import TensorModel
+from counterbold.data.kinds import Kind
+from counterbold.data.kinds.matrices.forms import edge_regions
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.scan import Scan
 from counterbold.errors import InputError, ModelFailure, format_names
 
 FORMAT_SCANS = 8  # from whose outputs the format is detected
 TOLERANCE = 0.02  # as a share of how far the outputs for different scans lie apart
 MOST_VALUES = 1 << 22  # in a batch of more than two scans
+STRONG_CORRELATION = 0.9
+
+
+@dataclass(frozen=True)
+class Probe:
+    """A few scans to try a model on."""
+
+    x: Tensor  # their arrays
+    covariates: Tensor | None
+    inputs: Inputs
+
+    def arguments(self, x: Tensor | None = None) -> Arguments:
+        """Convert the scans, or any arrays in their place. Each gives only its first window."""
+        x = self.x if x is None else x
+        if x.ndim == 3 and self.inputs.window:
+            x = x[:, : self.inputs.window]
+        if self.covariates is None:
+            return Arguments(self.inputs(x))
+        return Arguments(self.inputs(x), self.covariates[torch.arange(len(x)) % len(self.x)])
+
+    def among_others(self, unchanged: Tensor) -> Arguments:
+        """Convert the scans, after scrambling those that a (batch,) mask does not keep."""
+        others = scrambled(self.x, self.inputs.kind)
+        mixed = self.arguments(self.x.where(unchanged.view(-1, *[1] * (self.x.ndim - 1)), others))
+        if self.covariates is None:
+            return mixed
+        covariates = self.covariates.where(unchanged[:, None], self.covariates.roll(1, 0))
+        return replace(mixed, covariates=covariates)
 
 
 def batch_of(scans: Sequence[Scan], size: int) -> Tensor:
@@ -36,45 +68,68 @@ def batch_of(scans: Sequence[Scan], size: int) -> Tensor:
     length = min(map(len, arrays))
     x = torch.from_numpy(np.stack([array[:length] for array in arrays]))
     while len(x) < size:
-        x = torch.cat([x, _scramble(x).roll(len(x), -1)])
+        x = torch.cat([x, scrambled(x, scans[0].kind, shift=len(x))])
     return x[:size]
 
 
-def _scramble(x: Tensor) -> Tensor:
-    """Rearrange each scan's values, to make other scans of the same scale."""
-    return x.flip(-1).roll(1, 1)
+def scrambled(x: Tensor, kind: Kind, shift: int = 0) -> Tensor:
+    """Rearrange each scan's values, to make other valid scans of the same scale."""
+    if not isinstance(kind, Matrix):
+        return x.flip(-1).roll(1, 1).roll(shift, -1)
+    order = np.roll(np.arange(kind.regions)[::-1], 1 + shift)
+    return kind.decode(kind.encode(x)[..., kind.source_elements(order)], x)
 
 
-def _extreme_inputs(x: Tensor) -> list[Tensor]:
+def extreme_inputs(x: Tensor, kind: Kind) -> list[Tensor]:
     """Make batches of noise, of one signal in all regions, and of large values."""
     count = max(2, min(16, MOST_VALUES // x[0].numel()))
-    noise = torch.randn(count, *x.shape[1:], generator=torch.Generator().manual_seed(0)).to(x)
+    generator = torch.Generator().manual_seed(0)
+    if isinstance(kind, Matrix):
+        noise = kind.noise(x.shape[1:], 0, 1, generator).to(x)
+        return [noise, _two_camps(x[:1], kind, count, generator)]
+    noise = torch.randn(count, *x.shape[1:], generator=generator).to(x)
     return [noise, noise + 3 * noise[..., :1], 30 * noise]
 
 
-def detect_output_format(model: TensorModel, x: Tensor, output_type: str | None) -> OutputFormat:
-    """Work out what a classifier returns, from its output for x and, in doubt, extreme inputs.
+def _two_camps(like: Tensor, kind: Matrix, count: int, generator: torch.Generator) -> Tensor:
+    """Make valid matrices whose regions are strongly coupled in two opposed camps, or in one."""
+    camps = torch.randint(2, (count, 1, kind.regions), generator=generator)
+    camps[0] = 0
+    first, second = edge_regions(kind.regions)
+    are_together = (camps[..., first] == camps[..., second]).to(like)
+    largest = kind.encode(like).abs().max()
+    r = STRONG_CORRELATION * (2 * are_together - 1)
+    by_measure = {"binary": are_together, "weights": largest * are_together, "partial": -r}
+    elements = by_measure.get(kind.measure, r)
+    if kind.edits_diagonal:
+        elements = largest * torch.cat([elements, torch.ones_like(camps).to(like)], 2)
+    return kind.decode(elements, like)
+
+
+def detect_output_format(model: TensorModel, probe: Probe, output_type: str | None) -> OutputFormat:
+    """Work out what a classifier returns, from its output for scans and, in doubt, extreme inputs.
 
     output_type: one of OUTPUT_TYPES, if the user has said which.
     """
+    x = probe.x
     classes = model.classes()
     last_step = model.steps[-1] if model.steps else None
 
     @cache
     def with_extremes() -> Output:
         outputs = [real]
-        for extreme in _extreme_inputs(x):
+        for extreme in extreme_inputs(x, probe.inputs.kind):
             with suppress(ModelFailure), torch.no_grad():
-                outputs.append(model(extreme))
+                outputs.append(model(probe.arguments(extreme)))
         return Output.concatenate(outputs)
 
     def last_operation() -> str:
         with suppress(ModelFailure), torch.inference_mode(False), torch.enable_grad():
-            return last_operation_of(model(x[:1].clone().requires_grad_()).values)
+            return last_operation_of(model(probe.arguments(x[:1].clone().requires_grad_())).values)
         return ""
 
     with torch.no_grad():
-        real = model(x[:FORMAT_SCANS])
+        real = model(probe.arguments(x[:FORMAT_SCANS]))
     is_declared = output_type is not None or hasattr(last_step, "decision_function")
     if not output_type:
         output_type = (
@@ -116,37 +171,41 @@ def _numbers_of_classes(labels: Tensor, classes: list[str]) -> tuple[float, ...]
     )
 
 
-def require_independent_answers(caller: Caller, x: Tensor, thorough: bool) -> None:
+def require_independent_answers(model: TensorModel, probe: Probe, thorough: bool) -> None:
     """Refuse a model whose output for a scan is random, or depends on the rest of the batch.
 
-    Half of the scans of x are given again, in another order and among other scans.
+    Half of the scans are given again, in another order and among other scans.
     thorough: do so for both halves, and also give each scan alone.
     """
 
-    def answers(batch: Tensor) -> Tensor:
-        return caller(batch).values.double().cpu()
+    def answers(batch: Arguments) -> Tensor:
+        return model(batch).values.double().cpu()
 
-    expected, agree = _first_answers(caller, x)
-    is_even = torch.arange(len(x)) % 2 == 0
+    scans = probe.arguments()
+    expected, agree = _first_answers(model, scans)
+    positions = torch.arange(len(scans))
+    is_even = positions % 2 == 0
     halves = [is_even, ~is_even] if thorough else [is_even]
     for unchanged in halves:
-        mixed = x.where(unchanged.view(-1, *[1] * (x.ndim - 1)), _scramble(x))
-        if not agree(answers(mixed.flip(0)).flip(0)[unchanged], expected[unchanged]):
-            raise InputError(_DEPENDS_ON_BATCH if agree(answers(x), expected) else _IS_RANDOM)
+        mixed = probe.among_others(unchanged)[positions.flip(0)]
+        if not agree(answers(mixed).flip(0)[unchanged], expected[unchanged]):
+            raise InputError(_DEPENDS_ON_BATCH if agree(answers(scans), expected) else _IS_RANDOM)
 
     def agree_alone() -> bool:
-        return agree(torch.cat([answers(scan) for scan in x.split(1)]), expected)
+        return agree(torch.cat([answers(scan) for scan in scans.split(1)]), expected)
 
     if thorough and not agree_alone():
-        caller.avoid_lone_scans()  # a `squeeze` inside may take the batch's axis away
+        model.caller.avoid_lone_scans()  # a `squeeze` inside may take the batch's axis away
         if not agree_alone():
             raise InputError(_DEPENDS_ON_BATCH)
 
 
-def _first_answers(caller: Caller, x: Tensor) -> tuple[Tensor, Callable[[Tensor, Tensor], bool]]:
-    """Return the outputs for x, and a test of whether two outputs differ only by rounding."""
-    values = caller(x).values
-    dtypes = {values.dtype, *(weight.dtype for weight in caller.components.weights)}
+def _first_answers(
+    model: TensorModel, scans: Arguments
+) -> tuple[Tensor, Callable[[Tensor, Tensor], bool]]:
+    """Return the scans' outputs, and a test of whether two outputs differ only by rounding."""
+    values = model(scans).values
+    dtypes = {values.dtype, *(weight.dtype for weight in model.caller.components.weights)}
     rounding = max(2e-4, 4 * max(torch.finfo(dtype).eps for dtype in dtypes))
     values = values.double().cpu()
     finite = values[values.isfinite().all(1)]

@@ -9,15 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.calling import as_model_failure
-from counterbold.classifiers.inputs import INPUTS, Inputs
+from counterbold.classifiers.calling import Arguments, as_model_failure
+from counterbold.classifiers.inputs import Inputs
 from counterbold.classifiers.outputs import Output, as_logits
-from counterbold.classifiers.probing import batch_of
+from counterbold.classifiers.probing import Probe, batch_of
 from counterbold.classifiers.tensor_model import Setup, TensorModel
 from counterbold.data.scan import Scan
 from counterbold.data.windows import equal_length_batches
 from counterbold.errors import (
     ModelFailure,
+    format_names,
     format_shape,
 )
 from counterbold.runtime.memory import halving_on_oom
@@ -33,8 +34,8 @@ class Scorer(ABC):
     reopen: Callable[[], Any] | None = None  # loads the model, if it came from a file
     context: Tensor | None = None  # (scans, k): what it takes beside the scans that it is bound to
 
-    def __init__(self, model: Any, layout: str, window: int | None) -> None:
-        self.inputs = Inputs(INPUTS["arrays"](), layout, window)
+    def __init__(self, model: Any, inputs: Inputs | None = None) -> None:
+        self.inputs = inputs or Inputs()
         self.setup = Setup()
         self.model = model
 
@@ -45,7 +46,7 @@ class Scorer(ABC):
 
     @model.setter
     def model(self, model: Any) -> None:
-        self._tensor_model = TensorModel(model, lambda: self.classes, self.setup)
+        self._tensor_model = TensorModel(model, lambda: self.classes, self.setup, self.inputs)
         self._was_probed = False
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,38 +57,64 @@ class Scorer(ABC):
         vars(self).update(state)
         self.model = self.reopen() if self.reopen else state["_tensor_model"]
 
+    def with_inputs(self, inputs: Inputs) -> Self:
+        """Have this model take what another takes, with all that those inputs have learnt."""
+        self.inputs = self._tensor_model.inputs = inputs
+        return self
+
     def bind(self, scans: Sequence[Scan]) -> Self:
         """Return the model as it answers for these scans, and for edits of them.
 
         A batch then holds the same number of arrays for each scan, in the scans' order.
         """
-        return self._with_context(self.inputs.context(scans))
+        return self.with_context(self.inputs.context(scans))
 
     def for_rows(self, rows: Tensor | slice) -> Self:
         """Narrow a bound model to some of its scans."""
         if self.context is None:
             return self
         index = rows if isinstance(rows, slice) else rows.cpu()
-        return self._with_context(self.context[index])
+        return self.with_context(self.context[index])
 
-    def _with_context(self, context: Tensor | None) -> Self:
+    def with_context(self, context: Tensor | None) -> Self:
+        """Bind the model to covariates that are coded already: (scans, k)."""
         if context is None:
             return self
         bound = object.__new__(type(self))
         vars(bound).update(vars(self), context=context)
         return bound
 
+    def _covariates_for(self, rows: int) -> Tensor | None:
+        """Give each of so many arrays or windows its scan's covariates."""
+        if not self.inputs.covariates:
+            return None
+        if self.context is None or rows % len(self.context):
+            raise RuntimeError("A model with covariates must be bound to the scans of its batch.")
+        return self.context.repeat_interleave(rows // len(self.context), 0)
+
+    def _arguments(self, x: Tensor) -> Arguments:
+        windows = self.inputs(x)
+        return Arguments(windows, self._covariates_for(len(windows)))
+
+    def _probe_of(self, x: Tensor) -> Probe:
+        return Probe(x.detach(), self._covariates_for(len(x)), self.inputs)
+
+    def _bound_batch(self, scans: Sequence[Scan], size: int) -> tuple[Self, Tensor]:
+        """Stack a batch to try the model on, and bind the model to it."""
+        x = batch_of(scans, size)
+        return self.bind([scans[i % len(scans)] for i in range(len(x))]), x
+
     @abstractmethod
     def _output_converter(self, x: Tensor) -> Callable[[Output], Tensor]:
         """Return the function from the model's output to logits, or to one prediction.
 
-        x: a batch in the form that the model takes, in case it has to be tried first.
+        x: a batch of scans, in case the model has to be tried first.
         """
 
     def forward(self, x: Tensor) -> Tensor:
         """Compute `logits`, with a gradient if the model has one. Windows are averaged."""
-        windows = self.inputs(x)
-        to_logits = self._output_converter(windows)
+        windows = self._arguments(x)
+        to_logits = self._output_converter(x)
         needs_gradient = x.requires_grad and torch.is_grad_enabled()
         if self._tensor_model.steps and needs_gradient:
             scores = self._tensor_model.translated_scores(windows)
@@ -120,15 +147,27 @@ class Scorer(ABC):
         try:
             yield
         except ModelFailure as error:
-            hint = (
-                f"Is its layout {self.inputs.layout!r}? If it takes a fixed length, give its "
-                "window; if it takes another shape, wrap it in one that reshapes."
-            )
             raise ModelFailure(
                 f"The model fails on {name} (a batch of {len(x)}, each "
-                f"{format_shape(x.shape[1:])}). {hint} It said: {error.said}",
+                f"{format_shape(x.shape[1:])}). {self._advice()} It said: {error.said}",
                 error.said,
             ) from error.__cause__
+
+    def _advice(self) -> str:
+        inputs = self.inputs
+        if inputs.gives_arrays:
+            advice = (
+                f"Is its layout {inputs.layout!r}? If it takes a fixed length, give its "
+                "window; if it takes another shape, wrap it in one that reshapes."
+            )
+            if inputs.kind.has_time:
+                advice += " If it takes connectivity, give input= (--input)."
+        else:
+            given = inputs.kind if inputs.name == "arrays" else f"input={inputs.name!r}"
+            advice = f"It is given {given}; if it takes another form, wrap it in one that converts."
+        if inputs.covariates:
+            advice += f" It also gets the covariates {format_names(inputs.covariates.names)}."
+        return advice
 
     def with_hidden(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Compute the logits and the hidden features, which are (batch, features).
@@ -190,8 +229,9 @@ class Scorer(ABC):
             """Unequal weights, since one logit may be constant, and so may their sum."""
             return logits @ torch.arange(1, logits.shape[1] + 1).to(logits).square()
 
+        model, x = self._bound_batch(scans, size)
         try:
-            gradient = self.bind(scans[:1]).gradient_of(score, batch_of(scans, size))
+            gradient = model.gradient_of(score, x)
         except ModelFailure:
             return None
         return gradient if gradient.isfinite().any() else None

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.calling import Caller
+from counterbold.classifiers.calling import Arguments, Caller
 from counterbold.classifiers.estimators import (
     apply_transformers,
     column_order,
@@ -16,8 +16,9 @@ from counterbold.classifiers.estimators import (
     run_estimator,
     steps_of,
 )
+from counterbold.classifiers.inputs import Inputs
 from counterbold.classifiers.masker import Masking, MaskingCache, split_masker
-from counterbold.classifiers.outputs import Output, as_numbers
+from counterbold.classifiers.outputs import Output, OutputFormat, as_numbers
 from counterbold.classifiers.translation import Translation, translate
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, ModelFailure
@@ -35,12 +36,15 @@ class Setup:
     )  # None if `masking` is fixed
     regions: Sequence[str] = field(default_factory=tuple)  # of the scans that it is given
     min_batch: int = 1
+    output_format: OutputFormat | None = None  # of a classifier
 
 
 class TensorModel:
     """Calls a module, a function or an estimator with a tensor, and returns an `Output`."""
 
-    def __init__(self, model: Any, classes: Callable[[], list[str]], setup: Setup) -> None:
+    def __init__(
+        self, model: Any, classes: Callable[[], list[str]], setup: Setup, inputs: Inputs
+    ) -> None:
         if not (callable(model) or is_estimator(model)):
             raise InputError(
                 "Expected a PyTorch module, a callable or a scikit-learn estimator, not "
@@ -49,6 +53,7 @@ class TensorModel:
         self.model = model
         self.classes = classes  # a function, since they are respelt to match each cohort
         self.setup = setup
+        self.inputs = inputs
         self.caller = Caller(model, self._run, setup.min_batch)
         self._find_steps()
 
@@ -84,43 +89,57 @@ class TensorModel:
         later = {id(step) for estimator in inner for step in steps_of(estimator)[1:]}
         return [estimator for estimator in inner if id(estimator) not in later]
 
-    def __call__(self, x: Tensor) -> Output:
-        return self.caller(self.first_step_input(x))
+    def __call__(self, batch: Arguments) -> Output:
+        if not self.steps:
+            return self.caller(batch)
+        return self.caller(Arguments(self.first_step_input(batch)))
 
-    def first_step_input(self, x: Tensor) -> Tensor:
-        """Pass a batch through the masker, or put its columns in the estimator's order."""
+    def first_step_input(self, batch: Arguments) -> Tensor:
+        """Make an estimator's one argument: masked, with any covariates as its last columns."""
+        x = batch.x
+        is_masked = False
         if self.masker is not None and self.setup.masking:
-            return self.setup.masking(self.masker, x)
-        order = column_order(self.steps, self.setup.regions) if self.steps else None
-        return x[:, order] if order and x.ndim == 2 else x
+            x = self.setup.masking(self.masker, x)
+            is_masked = True
+        if batch.covariates is not None:
+            if x.ndim != 2:
+                raise InputError(
+                    "An estimator gets its covariates as the last columns of a vector, and these "
+                    "scans are not vectors. Wrap it in a function of the scans and the covariates."
+                )
+            x = torch.cat([x.cpu().double(), batch.covariates.cpu().double()], 1)
+        if is_masked or x.ndim != 2 or not self.inputs.gives_arrays:
+            return x
+        order = column_order(self.steps, self.setup.regions, self.inputs.covariates.names)
+        return x[:, order] if order else x
 
-    def _run(self, batch: Any) -> Output:
+    def _run(self, x: Any, *covariates: Any) -> Output:
         if self.steps:
-            return run_estimator(self.steps, batch, self.classes())
-        count = len(batch)
-        return Output(as_numbers(self.model(batch), count, self.classes()))
+            return run_estimator(self.steps, x, self.classes())
+        count = len(x)
+        return Output(as_numbers(self.model(x, *covariates), count, self.classes()))
 
-    def probabilities(self, x: Tensor) -> Tensor:
+    def probabilities(self, x: Tensor, covariates: Tensor | None = None) -> Tensor:
         """Compute an estimator's `predict_proba`: (batch, classes)."""
-        batch = self.first_step_input(x)
-        convention = self.caller.convention_for(batch)
+        batch = self.first_step_input(Arguments(x, covariates))
+        convention = self.caller.convention_for(Arguments(batch))
         with self.caller.components.keep_unchanged():
             features = apply_transformers(self.steps, convention.convert(batch))
             return as_numbers(self.steps[-1].predict_proba(features), len(x), self.classes())
 
-    def translation(self, x: Tensor) -> Translation:
-        """Return the estimator's PyTorch version. The first call makes it and checks it on x."""
+    def translation(self, batch: Arguments) -> Translation:
+        """Return the estimator's PyTorch version. The first call makes it, checked on the batch."""
         if self._translation is None:
-            rows = torch.arange(CHECKED_SCANS) % len(x)  # a tangent embedding refuses a lone scan
-            batch = self.first_step_input(x[rows].detach())
+            # A tangent embedding refuses a lone scan.
+            x = self.first_step_input(batch.repeated_to(CHECKED_SCANS)).detach()
             with self.caller.components.keep_unchanged():
-                self._translation = translate(self.steps, batch, bool(self.classes()))
+                self._translation = translate(self.steps, x, bool(self.classes()))
         return self._translation
 
-    def translated_scores(self, x: Tensor) -> Tensor:
+    def translated_scores(self, batch: Arguments) -> Tensor:
         """Compute an estimator's (batch, classes) or (batch, 1), with a gradient."""
-        translation = self.translation(x)
+        translation = self.translation(batch)
         if translation.predictor is None:
             raise ModelFailure("The model gives no gradient.", "no gradient")
         with torch.autocast("cpu", enabled=False):
-            return translation.predictor(translation.features(self.first_step_input(x)))
+            return translation.predictor(translation.features(self.first_step_input(batch)))

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 def scan_key(scan: Scan) -> str:
-    """All of a scan but its row of the participants table, which no model or edit sees."""
+    """All of a scan but its row of the participants table, or any covariates from that."""
     values = _values(scan, without=("info", "source", "drawn_from"))
     return fingerprint([values, scan.digest, scan.drawn_from and scan_key(scan.drawn_from)])
 

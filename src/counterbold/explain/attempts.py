@@ -162,6 +162,7 @@ class Editor:
             unplaced_frames=scan.unplaced_frames,
             predicted_after=predicted,
             kind=scan.kind,
+            covariates=self.model.inputs.covariates.cells(scan),
         )
 
 

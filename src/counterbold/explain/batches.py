@@ -154,7 +154,8 @@ class BatchRunner:
         """Name the file for all that an explanation depends on, so that none is ever stale."""
         model = self.explainer.fits[fold].method.classifier
         target = target_of(task.goal, model)
-        key = store.fingerprint([self.fold_keys[fold], scan_key(task.scan), task.goal, task.free])
+        scan = scan_key(task.scan), model.inputs.covariates.cells(task.scan)
+        key = store.fingerprint([self.fold_keys[fold], scan, task.goal, task.free])
         return f"{store.safe_name(f'{task.scan.name}_to-{target}')}_{key}.json"
 
 

@@ -103,7 +103,18 @@ class Configuration:
         method.restore(learnt, self.hardware)
         scaling = store.unnest("masking", learnt.tensors)
         masking = Masking(**scaling) if scaling else None
-        return FittedMethod(method, info, signature, masking=masking, version=record.version)
+        about_model = store.Record(
+            record.settings["fits"][fold].get("model", {}),
+            store.unnest("model_input", learnt.tensors),
+        )
+        return FittedMethod(
+            method,
+            info,
+            signature,
+            masking=masking,
+            about_model=about_model,
+            version=record.version,
+        )
 
 
 def _built_from(settings_class: Any, options: dict[str, Any]) -> Any:

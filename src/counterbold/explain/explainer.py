@@ -71,6 +71,7 @@ class Explainer(ExplainerState):
             >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
             >>> explainer = cb.explainer().fit(cohort, cb.train_classifier(cohort))
         """
+        Folds.of(classifier).learn_inputs(cohort)
         folds = []
         for model, scans in Folds.of(classifier).training(cohort):
             self.check(scans, model)
@@ -79,6 +80,7 @@ class Explainer(ExplainerState):
         self._fits = fit_folds(self, folds, checkpoints)
         for fit, model in zip(self._fits, Folds.of(classifier).models, strict=True):
             fit.masking = fit.method.classifier.setup.masking
+            fit.about_model = model.learnt()
             model.restore_setup(model.classes, cohort.regions, fit.masking)
         self.classifier = classifier
         return self
@@ -192,6 +194,9 @@ class Explainer(ExplainerState):
         description = {"method": self.name, "retries": self.retries, "seed": self.training.seed}
         if len(self.fits) > 1:
             description["folds"] = len(self.fits)
+        about_model = first.about_model.settings
+        if about_model.get("input", "arrays") != "arrays":
+            description["input"] = about_model["input"]
         tuning = {"strength": first.fitted.strength, "trials": first.fitted.trials}
         return description | tuning | first.method.describe()
 
@@ -267,7 +272,10 @@ class Explainer(ExplainerState):
         if self.classifier is None:
             raise InputError("This explainer was loaded without its classifier.")
         folds = Folds.of(self.classifier)
-        for model, places in zip(folds.models, folds.positions(cohort), strict=True):
+        for fit, model, places in zip(
+            self.fits, folds.models, folds.positions(cohort), strict=True
+        ):
+            model.restore_learnt(fit.fitted.scan_kind, fit.about_model)  # another may share it
             scans = cohort.subset(cohort[i] for i in places)
             model.prepare(scans)
             model.check_labels(scans)

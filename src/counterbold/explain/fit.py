@@ -67,11 +67,13 @@ class FittedMethod:
     cohort: Cohort | None = None  # that it was fitted to; never stored
     tuning_seconds: float = 0.0  # likewise
     masking: Masking | None = None  # of a model with a masker, for the training scans
+    about_model: store.Record = field(default_factory=lambda: store.Record({}))  # `Model.learnt`
     version: int = store.FORMAT_VERSION  # of the record that it was read from
 
     def attach(self, model: Model) -> None:
         """Make it explain this model, unless the method has learnt another."""
         model.restore_setup(self.fitted.classes, self.fitted.regions, self.masking)
+        model.restore_learnt(self.fitted.scan_kind, self.about_model)
         has_same_scans = self.cohort and self.cohort.digest == self.fitted.digest
         scans = self.cohort if has_same_scans else None
         self.present = self.signature.taken_of(
@@ -121,6 +123,9 @@ class FittedMethod:
         learnt = self.method.to_record()
         info: dict[str, Any] = {"fitted": asdict(self.fitted), "signature": asdict(self.signature)}
         tensors = learnt.tensors | store.nest("masking", vars(self.masking) if self.masking else {})
+        if self.about_model.settings:
+            info["model"] = self.about_model.settings
+            tensors |= store.nest("model_input", self.about_model.tensors)
         return store.Record(info | {"learnt": learnt.settings}, tensors)
 
     @staticmethod

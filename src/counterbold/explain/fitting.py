@@ -60,6 +60,8 @@ class FitTask:
         if checkpoints.folder:
             method = explainer.name, explainer.settings, explainer.prior_digest
             checkpoints = checkpoints.of(method, cohort_key(cohort), model.classes, model.people)
+            if covariates := model.inputs.covariates:
+                checkpoints = checkpoints.of([covariates.cells(scan) for scan in cohort])
         signature = _as_first_seen(Signature.of(model, cohort), checkpoints)
         return cls(explainer, model, cohort, signature, checkpoints.of(asdict(signature)))
 

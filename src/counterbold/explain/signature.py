@@ -1,6 +1,6 @@
 """Recognising a model by its answers, since a user's model cannot be hashed."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -9,9 +9,11 @@ from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.kinds import Kind
 from counterbold.data.splits import subsample
+from counterbold.errors import InputError, format_names
 from counterbold.runtime.seeds import generator
 
 BLENDS = 16
+BATCH = 4  # as many as `Kind.noise` draws
 
 
 @dataclass
@@ -27,6 +29,7 @@ class Signature:
     spread: float
     logits: list[float]
     on_blends: list[float]
+    covariates: list[dict[str, str]] = field(default_factory=list)  # made up, for each of a batch
 
     @classmethod
     def of(cls, model: Model, cohort: Cohort) -> "Signature":
@@ -34,19 +37,33 @@ class Signature:
         scan = min(cohort, key=lambda scan: scan.frames)
         z = scan.encoded
         blank = cls(list(scan.array.shape), float(z.mean()), float(z.std()), [], [])
+        if model.inputs.covariates:
+            blank.covariates = model.inputs.covariates.examples(cohort, BATCH)
         return blank.taken_of(model, scan.kind, cohort)
 
     def taken_of(self, model: Model, kind: Kind, cohort: Cohort | None = None) -> "Signature":
         """Ask a model the same questions. If it gives the same answers, return this signature."""
+        model = self._bound(model)
         noise = kind.noise(self.shape, self.mean, self.spread, generator("signature"))
         taken = replace(self, logits=_answers(model, noise))
         if cohort:
             chosen = subsample(cohort, BLENDS)
             x = torch.tensor(np.stack([scan.array[: self.shape[0]] for scan in chosen]))
             z = kind.encode(x)
-            blends = kind.decode(z.lerp(z.roll(len(z) // 2, 0), 0.45), x).split(4)
+            blends = kind.decode(z.lerp(z.roll(len(z) // 2, 0), 0.45), x).split(BATCH)
             taken.on_blends = [logit for batch in blends for logit in _answers(model, batch)]
         return self if self.is_like(taken) else taken
+
+    def _bound(self, model: Model) -> Model:
+        covariates = model.inputs.covariates
+        if not covariates:
+            return model
+        if not self.covariates or not set(covariates.names) <= set(self.covariates[0]):
+            raise InputError(
+                "The explainer was not fitted to a model with the covariates "
+                f"{format_names(covariates.names)}; fit another."
+            )
+        return model.with_context(covariates.coded([("A scan", row) for row in self.covariates]))
 
     def is_like(self, other: "Signature") -> bool:
         """Whether the answers agree, up to the rounding that differs between machines."""
@@ -72,4 +89,4 @@ class Signature:
 def _answers(model: Model, x: torch.Tensor) -> list[float]:
     exact = torch.backends.cudnn.flags(enabled=False)  # its TF32 would pass for another model
     with model.explaining_errors("a scan like those of the explainer", x), exact:
-        return model.logits(x).nan_to_num().flatten().tolist()
+        return model.for_rows(slice(len(x))).logits(x).nan_to_num().flatten().tolist()

@@ -10,9 +10,10 @@ from torch import Tensor
 
 from counterbold.classifiers.adapter import Classifier, Regressor
 from counterbold.classifiers.builtin.base import Builtin
-from counterbold.classifiers.builtin.catalogue import train_classifier
+from counterbold.classifiers.builtin.catalogue import train_classifier, train_regressor
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
 from counterbold.data.units import Units
 from counterbold.differences.nuisances import Adjust, number
 from counterbold.errors import InputError
@@ -27,7 +28,8 @@ def retrainer_for(model: Model, retrain: Retrain | None = None) -> Retrain:
         return retrain
     if isinstance(model, Builtin):
         options = _training_options(model)
-        return lambda cohort: train_classifier(cohort, model.settings["name"], **options)
+        train = train_classifier if model.classes else train_regressor
+        return lambda cohort: train(cohort, model.settings["name"], **options)
     if hasattr(model.model, "get_params") and model.inputs.window is None:
         return lambda cohort: _fit_clone(model, cohort)
     raise InputError("This needs retrain=, a function from a cohort to a newly trained model.")
@@ -50,16 +52,22 @@ def _fit_clone(model: Model, cohort: Cohort) -> Model:
     """Fit a new scikit-learn estimator with the model's parameters."""
     from sklearn.base import clone
 
-    layout = model.inputs.layout
-    arrays = [scan.array.astype(float) for scan in cohort]
-    if layout == "regions,frames" and arrays[0].ndim == 2:
-        arrays = [array.T for array in arrays]
-    have_one_shape = len({array.shape for array in arrays}) == 1
-    x = np.stack(arrays) if have_one_shape else arrays
+    x = [_estimator_input(model, scan) for scan in cohort]
+    have_one_shape = len({array.shape for array in x}) == 1
+    features = np.stack(x) if have_one_shape else x
     if model.classes:
-        return Classifier(clone(model.model).fit(x, np.array(cohort.labels)), layout=layout)
-    y = np.array([number(label) for label in cohort.labels])
-    return Regressor(clone(model.model).fit(x, y), layout=layout)
+        fitted: Model = Classifier(clone(model.model).fit(features, np.array(cohort.labels)))
+    else:
+        y = np.array([number(label) for label in cohort.labels])
+        fitted = Regressor(clone(model.model).fit(features, y))
+    return fitted.with_inputs(model.inputs)
+
+
+def _estimator_input(model: Model, scan: Scan) -> np.ndarray:
+    """Give a scan the model's form, with any covariates as its last columns."""
+    x = model.inputs(torch.tensor(scan.array)[None].double())
+    covariates = model.inputs.context([scan])
+    return (x if covariates is None else torch.cat([x, covariates], 1))[0].numpy()
 
 
 def shuffle_labels_for(
@@ -86,12 +94,17 @@ def with_random_weights(model: Model, sample: Cohort, rng: np.random.Generator) 
     units = Units.of(sample)
     shift, scale = torch.tensor(0.0), torch.tensor(1.0)
 
-    def scores(x: Tensor) -> Tensor:
+    def scores(x: Tensor, covariates: Tensor | None = None) -> Tensor:
         encoded = kind.encode(x)
-        reordered = units.restore(units.standardize(encoded, encoded != 0)[..., order])
-        return scrambled.forward(kind.decode(reordered, x)) * scale.to(x) + shift.to(x)
+        if kind.has_bounds:  # with each element's own mean, it might be no valid scan
+            reordered = encoded[..., order]
+        else:
+            reordered = units.restore(units.standardize(encoded, encoded != 0)[..., order])
+        logits = scrambled.with_context(covariates).forward(kind.decode(reordered, x))
+        return logits * scale.to(x) + shift.to(x)
 
-    random_model = Classifier(scores, model.classes) if model.classes else Regressor(scores)
+    random_model = _wrapped_like(model, scores)
+    random_model.inputs.kind = kind
     real_scores = model.scores(sample)
     random_scores = random_model.scores(sample)
     if not _spread(random_scores) > 1e-6 * random_scores.abs().max():
@@ -100,6 +113,20 @@ def with_random_weights(model: Model, sample: Cohort, rng: np.random.Generator) 
     scale = _spread(real_scores) / _spread(random_scores)
     shift = real_scores.median(0).values - scale * random_scores.median(0).values
     return random_model
+
+
+def as_black_box(model: Model) -> Model:
+    """Hide a model in a function, so that nothing tries to copy or change its weights."""
+    return _wrapped_like(
+        model, lambda x, covariates=None: model.with_context(covariates).forward(x)
+    )
+
+
+def _wrapped_like(model: Model, function: Callable[..., Tensor]) -> Model:
+    """Wrap a function of the cohort's arrays that has this model's classes and covariates."""
+    wrapped = Classifier(function, model.classes) if model.classes else Regressor(function)
+    wrapped.inputs.covariates = model.inputs.covariates
+    return wrapped
 
 
 def _spread(scores: Tensor) -> Tensor:

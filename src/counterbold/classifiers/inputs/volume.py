@@ -8,6 +8,7 @@ from torch import Tensor
 
 from counterbold.classifiers.inputs.forms import Form
 from counterbold.data.cohort import Cohort
+from counterbold.data.kinds import Kind
 from counterbold.errors import InputError
 
 
@@ -38,7 +39,9 @@ class Volume(Form):
         """Return what `prepare` took from the cohort, to be stored with an explainer."""
         return {"shape": torch.tensor(self.shape), "voxels": self.voxels}
 
-    def restore(self, state: Mapping[str, Tensor]) -> None:
+    def restore(self, kind: Kind, state: Mapping[str, Tensor]) -> None:
         """Take up a stored `state`, in place of `prepare`."""
+        if not state:
+            return
         self.shape = tuple(state["shape"].tolist())
         self.voxels = state["voxels"]

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.translation.connectivity import Function
+from counterbold.classifiers.translation.connectivity import Function, matrix_power, whitened_log
 from counterbold.classifiers.translation.transformers import tensor
 
 ACTIVATIONS: dict[str, Function] = {
@@ -56,6 +56,12 @@ def _perceptron(estimator: Any) -> Function:
     return scores
 
 
+def _nearest_mean(estimator: Any) -> Function:
+    """pyRiemann's MDM: minus the squared Riemannian distance of a matrix to each class's mean."""
+    whitenings = [matrix_power(mean, -0.5) for mean in tensor(estimator.covmeans_)]
+    return lambda x: -torch.stack([whitened_log(x, w).square().sum((1, 2)) for w in whitenings], 1)
+
+
 def candidates(estimator: Any) -> Iterator[Function]:
     """Yield functions that may give this estimator's scores. The caller must check them."""
     if hasattr(estimator, "coef_"):
@@ -64,5 +70,7 @@ def candidates(estimator: Any) -> Iterator[Function]:
         yield _kernel_machine(estimator)
     elif hasattr(estimator, "coefs_"):
         yield _perceptron(estimator)
+    elif hasattr(estimator, "covmeans_"):
+        yield _nearest_mean(estimator)
     elif hasattr(estimator, "estimator_"):  # it may only move that one's threshold
         yield from candidates(estimator.estimator_)

@@ -14,7 +14,11 @@ from counterbold.classifiers.translation.connectivity import (
     Function,
     as_correlation,
     connectivity_measure,
+    fisher_z,
+    matrix_power,
+    nilearn_vector,
     triangle,
+    whitened_log,
     with_diagonal,
 )
 
@@ -55,6 +59,13 @@ def _normalizer(step: Any) -> Function:
     return partial(F.normalize, p={"l1": 1, "l2": 2, "max": torch.inf}[step.norm])
 
 
+def _tangent_space(step: Any) -> Function:
+    """pyRiemann's vectors hold the upper triangle, with √2 on the entries off the diagonal."""
+    whitening = matrix_power(tensor(step.reference_), -0.5)
+    weights = with_diagonal(torch.full_like(whitening, 2**0.5), 1)
+    return lambda x: triangle(whitened_log(x, whitening) * weights, lower=False, diagonal=True)
+
+
 TRANSFORMERS: dict[str, Callable[[Any], Function]] = {
     "ConnectivityMeasure": connectivity_measure,
     "StandardScaler": lambda step: _scaler(step.mean_ if step.with_mean else None, step.scale_),
@@ -62,16 +73,13 @@ TRANSFORMERS: dict[str, Callable[[Any], Function]] = {
     "MaxAbsScaler": lambda step: _scaler(None, step.scale_),
     "MinMaxScaler": _min_max_scaler,
     "Normalizer": _normalizer,
+    "TangentSpace": _tangent_space,
 }
 
 
 def _covariance(x: Tensor) -> Tensor:
     centred = x - x.mean(1, keepdim=True)
     return centred.mT @ centred / (x.shape[1] - 1)
-
-
-def _fisher_z(r: Tensor) -> Tensor:
-    return r.clamp(-1 + 1e-7, 1 - 1e-7).atanh()
 
 
 def _identity(x: Tensor) -> Tensor:
@@ -81,18 +89,19 @@ def _identity(x: Tensor) -> Tensor:
 def _common_custom_steps(shape: torch.Size) -> Iterator[Function]:
     """Yield the functions that users' custom steps usually apply to a batch of this shape."""
     flatten = partial(torch.flatten, start_dim=1)
-    yield from (_identity, flatten, _fisher_z)
+    yield from (_identity, flatten, fisher_z)
     if len(shape) != 3:
         return
     matrices: list[Function] = [lambda x: as_correlation(_covariance(x)), _covariance]
     if shape[1] == shape[2]:
-        matrices.append(_identity)
+        matrices.insert(0, _identity)
     triangles = product([False, True], repeat=2)
     vectors: list[Function] = [
         partial(triangle, lower=lower, diagonal=diagonal) for lower, diagonal in triangles
     ]
     vectors += [_identity, flatten, lambda matrix: with_diagonal(matrix, 0).flatten(1)]
-    for matrix, vector, scale in product(matrices, vectors, (_identity, _fisher_z)):
+    vectors.append(nilearn_vector)
+    for matrix, vector, scale in product(matrices, vectors, (_identity, fisher_z)):
         yield partial(_compose, (matrix, vector, scale))
     yield from (partial(torch.mean, dim=1), partial(torch.std, dim=1, correction=0))
 
