@@ -8,8 +8,8 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from counterbold.data.cohort import numbered, unique_names
+from counterbold.data.kinds.matrices.forms import VECTOR_ORDERS
 from counterbold.data.kinds.matrices.measures import MEASURES
-from counterbold.data.kinds.matrices.recognition import VECTOR_ORDERS
 from counterbold.errors import InputError
 from counterbold.io.images.confounds import confound_files, mean_displacement, without_hash
 from counterbold.io.names.bids import BOLD, Sidecars, entities, read_sidecar, stem

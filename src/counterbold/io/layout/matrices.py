@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from counterbold.data.kinds.matrices.recognition import VECTOR_ORDERS
+from counterbold.data.kinds.matrices.forms import VECTOR_ORDERS
 from counterbold.errors import InputError, format_names, format_shape
 from counterbold.io.arrays.connectivity import (
     FEWEST_NODES_OF_VECTOR,

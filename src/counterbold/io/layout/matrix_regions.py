@@ -127,7 +127,7 @@ def _settle_vectors(
     )
     counted = [str(i) for i in range(form.regions)]
     settled = [r if r.layout else replace(r, layout=form.name, columns=counted) for r in recordings]
-    return settled, notes
+    return settled, list(notes)
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ import numpy as np
 from counterbold.errors import InputError
 
 # "lower_vector" is nilearn's order, and MATLAB's for triu; "upper_vector" is np.triu_indices'.
-FORMS = ("square", "upper", "lower", "lower_vector", "upper_vector")
+VECTOR_ORDERS = ("lower_vector", "upper_vector")
+FORMS = ("square", "upper", "lower", *VECTOR_ORDERS)
 ASYMMETRY = 1e-3  # of the largest value; rounding leaves less
 
 
@@ -74,15 +75,17 @@ def square_form(x: np.ndarray) -> Form:
         raise InputError(f"it is {x.shape[0]} × {x.shape[1]}, and a connectivity matrix is square")
     index = positions(Form("square", len(x)))
     upper, lower = x.take(index.edges), x.take(index.mirrored)
-    if np.array_equal(upper, lower):
+    with np.errstate(invalid="ignore"):
+        largest_gap = np.abs(upper - lower).max(initial=0)
+    if largest_gap <= ASYMMETRY * upper.max(initial=0) < np.inf:
         return Form("square", len(x))
-    if _is_blank(lower):
+    if _is_blank(lower) and not _is_blank(upper):
         return Form("upper", len(x))
-    if _is_blank(upper):
+    if _is_blank(upper) and not _is_blank(lower):
         return Form("lower", len(x))
     upper, lower = (np.nan_to_num(side, posinf=0, neginf=0) for side in (upper, lower))
     gaps = np.abs(upper - lower)
-    if gaps.max() > ASYMMETRY * np.abs(upper).max():
+    if gaps.max() > ASYMMETRY * np.abs(upper).max() and not _are_rounded_apart(upper, gaps):
         edge = gaps.argmax()
         i, j = (int(regions[edge]) + 1 for regions in edge_regions(len(x)))
         raise InputError(
@@ -92,8 +95,17 @@ def square_form(x: np.ndarray) -> Form:
     return Form("square", len(x))
 
 
+def _are_rounded_apart(upper: np.ndarray, gaps: np.ndarray) -> bool:
+    """Whether a few pairs that were nearly equal fell on either side of a last decimal."""
+    for step in (0.01, 0.001, 0.0001):
+        is_rounded = np.allclose(upper / step, np.round(upper / step), rtol=0, atol=0.01)
+        if is_rounded and gaps.max() < 1.01 * step:
+            return bool(np.count_nonzero(gaps) <= max(1, len(gaps) / 100))
+    return False
+
+
 def _is_blank(triangle: np.ndarray) -> bool:
-    return not np.nan_to_num(triangle).any()
+    return not (np.abs(triangle) > 0).any()
 
 
 def triangle_side(length: int) -> int:

@@ -9,10 +9,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from counterbold.data.kinds.matrices.forms import missing_regions, symmetric
+from counterbold.data.kinds.matrices.forms import (
+    Form,
+    edge_regions,
+    missing_regions,
+    positions,
+    symmetric,
+)
 
 ROUNDING = 1e-3  # by which a correlation may pass ±1, and a diagonal miss its value
 LARGEST_Z = 5.0  # r = 0.9999
+SPARSE = 0.1  # the share of zeros from which a matrix may be thresholded
+PARTIAL_Z = "partial_z"  # Fisher z of partial correlations, which counts as "fisher_z"
 # What atanh gives for the numbers just below 1, in float32 and in float64.
 NEARLY_INFINITE = ((7.9, 8.7), (17.0, 19.1))
 
@@ -52,6 +60,12 @@ class MatrixValues:
         self.diagonal = diagonal
         self.regions = int(is_there.sum())
 
+    @classmethod
+    def of(cls, x: np.ndarray, form: Form, diagonal_scale: float = 1.0) -> "MatrixValues":
+        """Take the values out of an array of that form."""
+        index = positions(form)
+        return cls(x.take(index.edges), diagonal_scale * x.take(index.diagonal), form.regions)
+
     @cached_property
     def largest(self) -> float:
         return float(np.abs(self.edges).max(initial=0))
@@ -75,6 +89,20 @@ class MatrixValues:
         if diagonal[differs].any():  # a region without signal may have a zero
             return "varied"
         return "1" if abs(commonest - 1) < ROUNDING else f"{commonest:.7g}"
+
+    @cached_property
+    def is_thresholded(self) -> bool:
+        """Whether it has more zeros than rounding or regions without signal account for."""
+        if np.count_nonzero(self.edges) > (1 - SPARSE) * len(self.edges):
+            return False
+        sizes = np.abs(self.edges)
+        n_connected = symmetric(sizes > 0, False, self.regions).any(0).sum()
+        if n_connected < self.regions / 2:
+            return True
+        n_pairs = n_connected * (n_connected - 1) // 2
+        n_zeros = n_pairs - np.count_nonzero(sizes)
+        n_smallest = np.sum(sizes == sizes[sizes > 0].min())  # rounding gives twice the zeros
+        return bool(n_zeros > SPARSE * n_pairs and (self._is_weights() or n_zeros > 2 * n_smallest))
 
     def could_be(self, measure: str) -> bool:
         """Whether it is a valid matrix of that measure, with a diagonal that such matrices have."""
@@ -106,14 +134,17 @@ class MatrixValues:
     def _is_fisher_z(self) -> bool:
         if self._has_z_of_one():
             return True
-        if self.diagonal_fill == "varied" or self.largest > LARGEST_Z or self._rounding_step >= 1:
-            return False
-        return self._is_semidefinite(np.tanh(self.edges))
+        return self._looks_like_z() and self._is_semidefinite(np.tanh(self.edges))
+
+    def _is_partial_z(self) -> bool:
+        return self._looks_like_z() and self._is_semidefinite(-np.tanh(self.edges))
 
     def _is_covariance(self) -> bool:
         if self._has_z_of_one() or not self._has_variances():
             return False
-        return self._is_semidefinite(self._as_correlations(), 1 / np.median(self.diagonal))
+        if self._rounding_step >= 1 and self._is_weights():  # counts, such as of streamlines
+            return False
+        return self._is_semidefinite(self._as_correlations(), is_rounded=False)
 
     def _is_tangent(self) -> bool:
         return self.diagonal_fill == "varied" and bool((self.edges < 0).any())
@@ -122,8 +153,16 @@ class MatrixValues:
         return bool((self.edges >= 0).all())
 
     def _looks_like_r(self) -> bool:
-        usual = ("", "nan", "0", "1", "-1", f"{0.5**0.5:.7g}")  # nilearn's vectors have the last
-        return self.diagonal_fill in usual and self.largest <= 1 + ROUNDING
+        if self.diagonal_fill == "varied" or self.largest > 1 + ROUNDING:
+            return False
+        if self.diagonal_fill in ("", "nan", "0", "1", "-1"):
+            return True
+        return abs(float(self.diagonal_fill) - 0.5**0.5) < 0.005  # as in nilearn's vectors
+
+    def _looks_like_z(self) -> bool:
+        if self.diagonal_fill == "varied" or self.largest > LARGEST_Z:
+            return False
+        return self._rounding_step < 1 and not self.is_thresholded
 
     def _has_z_of_one(self) -> bool:
         """Whether the diagonal is atanh(1), or atanh(0.99), atanh(0.999) and so on in its place."""
@@ -134,19 +173,28 @@ class MatrixValues:
 
     def _has_variances(self) -> bool:
         variances = self.diagonal
-        return bool(np.isfinite(variances).all() and (variances >= 0).all() and variances.any())
+        if not (len(variances) and np.isfinite(variances).all()):
+            return False
+        return bool((variances >= 0).all() and np.mean(variances > 0) > 0.5)
 
     def _as_correlations(self) -> np.ndarray:
-        std = np.sqrt(np.where(self.diagonal > 0, self.diagonal, 1))
-        return self.edges / np.outer(std, std)[np.triu_indices(self.regions, 1)]
+        """Divide by the standard deviations, which are raised by what rounding may have taken."""
+        std = np.sqrt(self.diagonal + self._rounding_error + 1e-12 * self.diagonal.max())
+        first, second = edge_regions(self.regions)
+        return self.edges / (std[first] * std[second])
 
-    def _is_semidefinite(self, r: np.ndarray, scale: float = 1.0) -> bool:
-        """With a unit diagonal. Rounding to a step s moves an eigenvalue by up to s √(n / 3)."""
+    def _is_semidefinite(self, r: np.ndarray, is_rounded: bool = True) -> bool:
+        """Whether these edges, with a unit diagonal, make a positive semidefinite matrix."""
         from scipy.linalg.lapack import spotrf
 
-        tolerance = 1e-3 + scale * self._rounding_step * self.regions**0.5
-        matrix = symmetric(r.astype(np.float32), 1 + tolerance, self.regions)
+        tolerance = ROUNDING + (self._rounding_error if is_rounded else 0)
+        matrix = symmetric(r.astype(np.float32, copy=False), 1 + tolerance, self.regions)
         return spotrf(matrix.T, overwrite_a=True, clean=False)[1] == 0
+
+    @property
+    def _rounding_error(self) -> float:
+        """Rounding to a step s moves an eigenvalue by up to s √(n / 3)."""
+        return float(self._rounding_step * self.regions**0.5)
 
     @cached_property
     def _rounding_step(self) -> float:
@@ -165,6 +213,7 @@ _TESTS: dict[str, Callable[[MatrixValues], bool]] = {
     "covariance": MatrixValues._is_covariance,
     "partial": MatrixValues._is_partial,
     "fisher_z": MatrixValues._is_fisher_z,
+    PARTIAL_Z: MatrixValues._is_partial_z,
     "tangent": MatrixValues._is_tangent,
     "weights": MatrixValues._is_weights,
 }

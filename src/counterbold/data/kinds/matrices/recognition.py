@@ -1,25 +1,22 @@
 """Deciding the one form and the one measure of a cohort's matrices from their values."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from counterbold.data import limits
-from counterbold.data.kinds.matrices.forms import Form, positions, square_form, triangle_side
-from counterbold.data.kinds.matrices.measures import MEASURES, MatrixValues
+from counterbold.data.kinds.matrices.forms import Form, square_form, triangle_side
+from counterbold.data.kinds.matrices.measures import MEASURES, PARTIAL_Z, MatrixValues
+from counterbold.data.kinds.matrices.vectors import VectorForm, infer_form
 from counterbold.data.placeholders import without_codes
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, format_shape, require_choice
 
-NILEARN_SCALE = 2**0.5  # its vectors hold the diagonal divided by this
-SAMPLED_VECTORS = 8  # to decide their order from
-SHARED_VARIANCE = 10.0  # how many times chance a tangent vector's diagonal must vary together
-VECTOR_ORDERS = ("lower_vector", "upper_vector")
+SAMPLED_VECTORS = 100  # to decide their form from
 SAY_WHICH = "Say which measure they are, with measure= (--measure)"
 
 
@@ -47,6 +44,7 @@ class _Seen(NamedTuple):
     diagonal: str
     filler: str
     largest: float
+    is_sparse_weights: bool  # thresholded, with nothing below zero
     measures: tuple[str, ...]  # that it could be, the likeliest first
 
 
@@ -70,9 +68,9 @@ def recognise(
         require_choice("measure", measure, MEASURES)
     with _naming(names[0]):
         first = np.asarray(arrays[0])
-    form_of_vectors, scale, notes = Form("square", 0), 1.0, list[str]()
-    if first.ndim == 1:
-        form_of_vectors, scale, notes = vector_form(arrays, names, measure, regions, order)
+    vectors = vector_form(arrays, names, measure, regions, order) if first.ndim == 1 else None
+    scale = vectors.diagonal_scale if vectors else 1.0
+    notes = list(vectors.notes) if vectors else []
     shapes = []
     seen_by_index = {}
     for i, (array, name) in enumerate(zip(arrays, names, strict=True)):
@@ -82,7 +80,7 @@ def recognise(
             shapes.append(x.shape)
             if x.ndim == 1 and x.shape != first.shape:
                 continue
-            form = square_form(x) if x.ndim == 2 else form_of_vectors
+            form = vectors.form if vectors and x.ndim == 1 else square_form(x)
             if matrix := _look_at(x, form, scale, measure):
                 seen_by_index[i] = matrix
     require_one_size(shapes, names)
@@ -131,14 +129,9 @@ def _with_gaps(array: ArrayLike) -> np.ndarray:
     return without_codes(x.reshape(-1, 1)).reshape(x.shape) if x.size else x
 
 
-def _values(x: np.ndarray, form: Form, diagonal_scale: float = 1.0) -> MatrixValues:
-    index = positions(form)
-    return MatrixValues(x.take(index.edges), diagonal_scale * x.take(index.diagonal), form.regions)
-
-
 def _look_at(x: np.ndarray, form: Form, diagonal_scale: float, stated: str | None) -> _Seen | None:
     """A matrix without any number says nothing about the others, and is refused when cleaned."""
-    values = _values(x, form, diagonal_scale)
+    values = MatrixValues.of(x, form, diagonal_scale)
     if values.regions < 2:
         return None
     if stated and (fault := values.outside_range(stated)):
@@ -146,16 +139,24 @@ def _look_at(x: np.ndarray, form: Form, diagonal_scale: float, stated: str | Non
     filler = ""
     if form.name in ("upper", "lower"):
         filler = "nan" if np.isnan(x[-1, 0] if form.name == "upper" else x[0, -1]) else "0"
-    measures = (stated,) if stated else _possible_measures(values)
-    return _Seen(form, values.diagonal_fill, filler, values.largest, measures)
+    if stated:
+        return _Seen(form, values.diagonal_fill, filler, values.largest, False, (stated,))
+    is_sparse_weights = values.is_thresholded and values.could_be("weights")
+    measures = _possible_measures(values)
+    return _Seen(form, values.diagonal_fill, filler, values.largest, is_sparse_weights, measures)
 
 
 def _possible_measures(values: MatrixValues) -> tuple[str, ...]:
-    """The first three settle it. A cohort whose other members disagree is dealt with later."""
-    for measure in ("binary", "correlation", "covariance"):
-        if values.could_be(measure):
-            return (measure,)
-    return tuple(m for m in ("partial", "fisher_z", "tangent", "weights") if values.could_be(m))
+    """List what one matrix could be. Tests that no cohort's decision needs are spared."""
+    if values.could_be("binary"):
+        return ("binary",)
+    if values.could_be("correlation"):
+        likeliest, others = ["correlation"], ["partial"]
+    elif values.could_be("covariance"):
+        likeliest, others = ["covariance"], []
+    else:
+        likeliest, others = [], ["partial", "fisher_z", PARTIAL_Z, "tangent"]
+    return (*likeliest, *filter(values.could_be, [*others, "weights"]))
 
 
 def require_one_size(shapes: list[tuple[int, ...]], names: Sequence[str]) -> None:
@@ -183,57 +184,78 @@ def _require_one_kind_of_diagonal(seen: list[_Seen], names: Sequence[str]) -> No
 
 
 def _shared_measure(seen: list[_Seen], names: Sequence[str]) -> str:
-    likeliest = [matrix.measures[0] if matrix.measures else None for matrix in seen]
-    counts = Counter(likeliest)
-    (usual, _), *others = counts.most_common()
-    if "correlation" in counts and (measure := _measure_with_weak_members(seen, likeliest)):
-        return measure
-    if usual is None:
-        error = UnclearMeasureError(
-            f"{names[likeliest.index(None)]}: {_why_nothing_fits(seen, likeliest)}."
-        )
-        error.may_be_correlations = all(m.largest <= 1 and m.diagonal != "inf" for m in seen)
-        raise error
-    if not others:
-        rivals = set.intersection(*(set(matrix.measures) for matrix in seen))
-        if rivals >= {"partial", "fisher_z"} and seen[0].diagonal != "1":
-            raise InputError(
-                f"{names[0]}: the matrices could be partial correlations or Fisher z. {SAY_WHICH}."
-            )
-        return usual
+    """Return the measure that fits all matrices, or raise an error that names one that differs."""
+    if all(m.diagonal == "1" and m.largest <= 1 for m in seen):  # z would pass 1 somewhere
+        seen = [_without(matrix, "fisher_z", PARTIAL_Z) for matrix in seen]
     shared = set.intersection(*(set(matrix.measures) for matrix in seen))
-    if shared:
-        return next(measure for measure in MEASURES if measure in shared)
-    odd = next(i for i, matrix in enumerate(seen) if usual not in matrix.measures)
-    usual_name, plural = names[likeliest.index(usual)], MEASURES[usual].plural
-    if MEASURES[usual].is_correlation and seen[odd].largest > 1 and not seen[odd].measures:
-        raise InputError(
+    are_sparse = np.mean([matrix.is_sparse_weights for matrix in seen]) > 0.5
+    if "weights" in shared and are_sparse and seen[0].diagonal != "inf":
+        return "weights"
+    for measure in (*MEASURES, PARTIAL_Z):
+        if measure in shared and measure != "weights":
+            return "fisher_z" if measure == PARTIAL_Z else measure
+    if _are_z_with_weak_members(seen):
+        return "fisher_z"
+    if "weights" in shared and _are_one_population(seen):
+        return "weights"
+    raise _disagreement(seen, names)
+
+
+def _without(matrix: _Seen, *measures: str) -> _Seen:
+    return matrix._replace(measures=tuple(m for m in matrix.measures if m not in measures))
+
+
+def _are_z_with_weak_members(seen: list[_Seen]) -> bool:
+    """Weak Fisher z passes for correlations. The stronger matrices then decide."""
+    strong = [matrix for matrix in seen if "correlation" not in matrix.measures]
+    are_z = any(all(z in m.measures for m in strong) for z in ("fisher_z", PARTIAL_Z))
+    may_be_partial = all("partial" in matrix.measures for matrix in strong)
+    return are_z and not may_be_partial and _are_one_population(seen)
+
+
+def _are_one_population(seen: list[_Seen]) -> bool:
+    """Whether the matrices that pass for correlations are merely weaker than the others."""
+    weak = [matrix for matrix in seen if "correlation" in matrix.measures]
+    strong = [matrix for matrix in seen if "correlation" not in matrix.measures]
+    if not weak:
+        return True
+    if len(strong) < max(2, len(seen) / 10) or {m.diagonal for m in weak} != {strong[0].diagonal}:
+        return False
+    weak_peaks, strong_peaks = ([matrix.largest for matrix in group] for group in (weak, strong))
+    gap = min(strong_peaks) - max(weak_peaks)
+    return bool(gap <= max(np.std(weak_peaks), np.std(strong_peaks)))
+
+
+def _disagreement(seen: list[_Seen], names: Sequence[str]) -> InputError:
+    """Write the error for a cohort that no one measure fits."""
+    likeliest = [matrix.measures[0] if matrix.measures else None for matrix in seen]
+    usual = Counter(likeliest).most_common(1)[0][0]
+    usual_name = names[likeliest.index(usual)]
+    if usual is None:
+        error = UnclearMeasureError(f"{usual_name}: {_why_nothing_fits(seen, likeliest)}.")
+        error.may_be_correlations = all(m.largest <= 1 and m.diagonal != "inf" for m in seen)
+        return error
+    odd = next(
+        (i for i, matrix in enumerate(seen) if usual not in matrix.measures),
+        next(i for i, measure in enumerate(likeliest) if measure != usual),
+    )
+    plural = _plural(usual)
+    is_too_large = usual in ("correlation", "partial") and seen[odd].largest > 1
+    if is_too_large and (seen[odd].diagonal == "1" or not seen[odd].measures):
+        return InputError(
             f"{names[odd]}: it holds a value of size {seen[odd].largest:.4g}, which is out of "
             f"range: the others, such as {usual_name}, are {plural}, between -1 and 1."
         )
-    what = f"holds {MEASURES[seen[odd].measures[0]].plural}" if seen[odd].measures else "does not"
-    raise InputError(
+    what = f"holds {_plural(seen[odd].measures[0])}" if seen[odd].measures else "does not"
+    return InputError(
         f"{names[odd]}: the matrices seem to be of mixed measures. {usual_name} holds {plural}, "
         f"and this one {what}. Convert them all to one measure or, if they are of one, name it "
         "with measure= (--measure)."
     )
 
 
-def _measure_with_weak_members(seen: list[_Seen], likeliest: list[str | None]) -> str | None:
-    """Weak partial correlations, z or weights pass for correlations. The others then decide."""
-    weak = [matrix for matrix, first in zip(seen, likeliest, strict=True) if first == "correlation"]
-    strong = [matrix for matrix in seen if matrix.measures[:1] != ("correlation",)]
-    if len(strong) < max(2, len(seen) / 10) or {m.diagonal for m in weak} != {strong[0].diagonal}:
-        return None
-    fitting = [
-        m for m in ("partial", "fisher_z", "weights") if all(m in s.measures for s in strong)
-    ]
-    if not fitting or fitting[:2] == ["partial", "fisher_z"]:
-        return None
-    weak_peaks, strong_peaks = ([matrix.largest for matrix in group] for group in (weak, strong))
-    gap = min(strong_peaks) - max(weak_peaks)
-    form_two_groups = gap > max(np.std(weak_peaks), np.std(strong_peaks))
-    return None if form_two_groups else fitting[0]
+def _plural(measure: str) -> str:
+    return MEASURES["fisher_z" if measure == PARTIAL_Z else measure].plural
 
 
 def _why_nothing_fits(seen: list[_Seen], likeliest: list[str | None]) -> str:
@@ -257,75 +279,13 @@ def vector_form(
     measure: str | None,
     regions: int | None,
     order: str | None = None,
-) -> tuple[Form, float, list[str]]:
-    """Return the form of vectors, the scale of their diagonal, and a note if it is a guess."""
-    shapes = [np.shape(array) for array in subsample(arrays, 100)]
-    usual_shape = Counter(shapes).most_common(1)[0][0]
-    sample = [_with_gaps(x) for x in subsample(arrays, 100) if np.shape(x) == usual_shape]
+) -> VectorForm:
+    """Settle the form of vectors from a sample of them. The arguments are those of `recognise`."""
+    sample = {}
+    for i in subsample(range(len(arrays)), SAMPLED_VECTORS):
+        with _naming(names[i]):
+            sample[i] = _with_gaps(arrays[i])
+    require_one_size([x.shape for x in sample.values()], [names[i] for i in sample])
     with _naming(names[0]):
-        require_matrix_shape(usual_shape)
-        return _vector_form(sample, measure, regions, (order,) if order else VECTOR_ORDERS)
-
-
-def _vector_form(
-    vectors: list[np.ndarray], measure: str | None, regions: int | None, orders: tuple[str, ...]
-) -> tuple[Form, float, list[str]]:
-    side = triangle_side(len(vectors[0]))
-    if regions not in (None, side, side + 1):
-        raise InputError(
-            f"it has {len(vectors[0]):,} values, which fit {side + 1} regions, or {side} with the "
-            f"diagonal, and not the {regions} that are named"
-        )
-    few = vectors[:SAMPLED_VECTORS]
-
-    def all_are(form: Form, test: Callable[[MatrixValues], bool], scale: float = 1.0) -> bool:
-        return all(test(_values(x, form, scale)) for x in few)
-
-    if regions != side + 1:
-        for form in (Form(order, side) for order in orders):
-            for scale in (1.0, NILEARN_SCALE) if measure in (None, "covariance") else ():
-                has_variances = measure or all_are(form, lambda v: v.diagonal_fill == "varied")
-                if has_variances and all_are(form, lambda v: v.could_be("covariance"), scale):
-                    return form, scale, []
-            if _has_filled_diagonal(vectors, form):
-                return form, 1.0, []
-        with_diagonal = Form(orders[0], side)
-        if regions == side or measure == "covariance":
-            return with_diagonal, 1.0, []
-        if measure in (None, "tangent") and _diagonal_varies_together(vectors, with_diagonal):
-            return with_diagonal, 1.0, []
-    forms = [Form(order, side + 1, has_diagonal=False) for order in orders]
-    if len(forms) == 1:
-        return forms[0], 1.0, []
-    for candidate in ("correlation", "partial", "fisher_z"):
-        for form in forms if measure in (None, candidate) else ():
-            if all_are(form, partial(MatrixValues.could_be, measure=candidate)):
-                return form, 1.0, []
-    note = (
-        f"The vectors were read as the lower triangle of {side + 1} regions, row by row and "
-        "without the diagonal. If they hold the diagonal, name the regions, with regions= or an "
-        "atlas."
-    )
-    return forms[0], 1.0, [note]
-
-
-def _has_filled_diagonal(vectors: list[np.ndarray], form: Form) -> bool:
-    """A sparse graph has zeros anywhere, so only a diagonal that chance would not give counts."""
-    fills = {_values(x, form).diagonal_fill for x in vectors[:SAMPLED_VECTORS]}
-    if len(fills) > 1 or "varied" in fills:
-        return False
-    x = np.stack(vectors)
-    is_constant = (x == x[0]).all(0) | np.isnan(x).all(0)
-    alike = is_constant & np.isclose(x[0], x[0, -1], equal_nan=True)
-    return bool(alike.take(positions(form).edges).mean() ** form.regions < 1e-4)
-
-
-def _diagonal_varies_together(vectors: list[np.ndarray], form: Form) -> bool:
-    """A tangent matrix's trace is a log-determinant, so it varies far more than a sum of edges."""
-    if len(vectors) < SAMPLED_VECTORS:
-        return False
-    x = np.nan_to_num(np.stack(vectors))
-    index = positions(form)
-    rng = np.random.default_rng(0)
-    sums = [x[:, rng.choice(index.edges, form.regions)].sum(1).var() for _ in range(20)]
-    return bool(x[:, index.diagonal].sum(1).var() > SHARED_VARIANCE * np.median(sums))
+        require_matrix_shape(np.shape(arrays[0]))
+        return infer_form(list(sample.values()), measure, regions, order)
