@@ -62,6 +62,9 @@ def test_the_measure_and_the_order(case, form):
 def test_nilearns_vectors_with_a_rounded_diagonal(measure):
     kind = recognised(sym_matrix_to_vec(matrices(measure)).round(3))
     assert (kind.measure, kind.form, kind.regions) == (measure, "lower_vector", REGIONS)
+    if measure == "tangent":
+        vector = sym_matrix_to_vec(matrices(measure)[0])
+        np.testing.assert_allclose(kind.square(vector), matrices(measure)[0])
 
 
 def test_counts_with_connections_within_a_region_are_no_covariances():

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from counterbold.data import limits
 from counterbold.data.kinds.matrices.forms import Form, square_form, triangle_side
 from counterbold.data.kinds.matrices.measures import MEASURES, PARTIAL_Z, MatrixValues
-from counterbold.data.kinds.matrices.vectors import VectorForm, infer_form
+from counterbold.data.kinds.matrices.vectors import NILEARN_SCALE, VectorForm, infer_form
 from counterbold.data.placeholders import without_codes
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, format_shape, require_choice
@@ -99,6 +99,8 @@ def recognise(
     form, diagonal, filler = saved_as.most_common(1)[0][0]
     if MEASURES[measure].has_diagonal and diagonal not in ("", "nan", "inf", "0"):
         diagonal = "data"
+    if measure == "tangent" and form.name == "lower_vector" and form.has_diagonal:
+        scale = NILEARN_SCALE  # the values cannot show it, and such vectors come from nilearn
     if len({matrix.form for matrix in seen}) > 1 or (len(saved_as) > 1 and diagonal != "data"):
         notes.append(
             "The matrices differ in their diagonal or triangle; all were given the commonest form."

@@ -56,8 +56,8 @@ def infer_form(
             return VectorForm(form)
     if valid := _semidefinite_forms(vectors, without_diagonal, measure):
         return VectorForm(_most_structured(vectors, valid) or valid[0])
-    if form := _most_structured(vectors, without_diagonal + with_diagonal):
-        return VectorForm(form)
+    if structured := _most_structured(vectors, without_diagonal + with_diagonal):
+        return VectorForm(structured)
     note = (
         f"The vectors were read as the lower triangle of {side + 1} regions, row by row and "
         "without the diagonal, as nilearn writes them. Their values do not confirm that."
@@ -94,7 +94,7 @@ def _has_filled_diagonal(vectors: list[np.ndarray], form: Form) -> bool:
     is_common = is_fill[:, index.edges].mean() > 0.01
     if is_common and not is_fill[:, index.diagonal].all():
         return False
-    return bool(is_fill.all(0)[index.edges].mean() ** form.regions < 1e-4)
+    return bool(is_fill[:, index.edges].all(0).mean() ** form.regions < 1e-4)
 
 
 def _has_tangent_diagonal(vectors: list[np.ndarray], form: Form) -> bool:
@@ -108,7 +108,8 @@ def _has_tangent_diagonal(vectors: list[np.ndarray], form: Form) -> bool:
     x = np.nan_to_num(np.stack(vectors), posinf=0, neginf=0)
     index = positions(form)
     traces = x[:, index.diagonal].sum(1)
-    if abs(traces.mean()) >= traces.std():
+    is_centred = np.square(x.mean(0)).sum() < (0.02 + 2 / len(x)) * x.var(0).sum()
+    if not is_centred or abs(traces.mean()) >= traces.std():
         return False
     first, second = edge_regions(form.regions)
     neighbours = x[:, index.edges[second == first + 1]].sum(1)
