@@ -34,6 +34,7 @@ RUNS = [
     "report 32",
     "scale FOLDER 20",
     "speed",
+    "volumes.decoders FOLDER 0",
     "volumes.whole_brain FOLDER",
 ]
 

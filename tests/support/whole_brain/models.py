@@ -2,9 +2,13 @@
 
 from functools import partial
 
+import nibabel as nib
+import numpy as np
 import torch
 from nilearn import decoding
 from torch import nn
+
+from tests.support.whole_brain import maps
 
 QUICK_SPACE_NET = {"cv": 2, "n_alphas": 2, "max_iter": 30, "verbose": 0}
 CLASSIFIERS = {
@@ -35,3 +39,11 @@ def trained_network(volumes, classes, steps=80):
             nn.functional.cross_entropy(network(noisy), y[rows]).backward()
             optimizer.step()
     return network.eval()
+
+
+def write_with_network(root):
+    """Write the maps that the manual takes for granted, and the weights of a network for them."""
+    maps.write(root)
+    volumes = [nib.load(path).get_fdata() for path in sorted((root / "contrasts").iterdir())]
+    network = trained_network(np.stack(volumes), np.arange(len(volumes)) % 2, steps=40)
+    torch.save(network.state_dict(), root / "volume_weights.pt")
