@@ -15,6 +15,7 @@ import counterbold as cb
 from counterbold.runtime import jobs
 from counterbold.runtime.trainer import Trainer
 from tests.support import workspace
+from tests.support.whole_brain.models import write_with_network
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -33,6 +34,7 @@ def users_files(tmp_path_factory):
     root = tmp_path_factory.mktemp("workspace")
     workspace.series(root)
     workspace.maps(root)
+    write_with_network(root)
     return root
 
 

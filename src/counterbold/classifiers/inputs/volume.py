@@ -21,7 +21,7 @@ class Volume(Form):
     def prepare(self, cohort: Cohort) -> None:
         cohort.require_kind("map", "A model with input='volume'")
         space = cohort.space
-        if cohort.atlas or space is None or not space.volume_mask.all():
+        if space is None or not space.volume_mask.all():
             raise InputError(
                 "A model with input='volume' takes maps of voxels, and these maps have no voxel "
                 "grid. Load them from 3D images, without an atlas."

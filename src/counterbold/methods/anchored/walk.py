@@ -33,11 +33,13 @@ class Walk:
         usual_step = self.witness.stride * z[0].numel() ** 0.5 / 3
         if not usual_step:  # the model ignores this witness
             return z
-        longest = (LONGEST_WITNESS_STEP * self.space.size).clamp(max=usual_step) * max(
-            1, self.strength
-        )
+        longest = (LONGEST_WITNESS_STEP * self.space.size).clamp(max=usual_step)
+        longest *= max(1, self.strength)
+        n_steps = WITNESS_STEPS
+        if self.directions.smoothness:  # smoothing is costly, and a map's witness has no curvature
+            n_steps, longest = 1, WITNESS_STEPS * longest
         goal = self.witness.score(z) + rise
-        for steps_left in range(WITNESS_STEPS, 0, -1):
+        for steps_left in range(n_steps, 0, -1):
             with torch.enable_grad():
                 point = z.detach().requires_grad_()
                 score = self.witness.score(point)
