@@ -1,5 +1,7 @@
 """nilearn's decoders keep their masker's smoothing and scaling."""
 
+import pickle
+
 import nibabel as nib
 import numpy as np
 import pandas as pd
@@ -186,3 +188,22 @@ def test_a_decoder_that_resamples_keeps_its_scores_and_has_a_gradient(study, tmp
     gradient = classifier.gradient_of(lambda logits: logits.diff()[:, 0], x)
     rise = classifier.logits(x + gradient).diff() - classifier.logits(x).diff()
     assert float(rise) == pytest.approx(float(gradient.square().sum()), rel=0.2)
+
+
+def test_a_3d_network_gets_the_images_and_flips_on_the_counterfactuals(study, tmp_path):
+    train, test, seen, blob = study
+    volumes = np.moveaxis(seen.get_fdata(dtype=np.float32), 3, 0)
+    network = models.trained_network(volumes, np.array(train.labels) == "patient", steps=40)
+
+    def wrapped():
+        return cb.Classifier(network, ["control", "patient"], input="volume")
+
+    classifier = wrapped()
+    cb.explainer().fit(train, classifier).save(tmp_path)
+    torch.testing.assert_close(classifier.scores(train), network(torch.tensor(volumes)[:, None]))
+    loaded = cb.load_explainer(tmp_path, wrapped())
+    result = pickle.loads(pickle.dumps(loaded)).explain(test)  # as a job receives it
+    for e in result:
+        volume = torch.tensor(e.to_image().get_fdata(dtype=np.float32))
+        assert classifier.classes[network(volume[None, None]).argmax()] == e.target
+    assert share_in(blob, result, test) > 0.7
