@@ -36,6 +36,7 @@ RUNS = [
     "speed",
     "volumes.decoders FOLDER 0",
     "volumes.whole_brain FOLDER",
+    "studies.matrices",
 ]
 
 

@@ -14,6 +14,7 @@ from typer import Option
 from counterbold.cli import parse
 from counterbold.cli.options import (
     Device,
+    LabelType,
     MaxSteps,
     Method,
     Options,
@@ -29,8 +30,9 @@ from counterbold.cli.options import (
     reading,
     with_options,
 )
-from counterbold.errors import InputError, is_out_of_memory, split_names
-from counterbold.study.settings import Checks, Computing, Machine, Settings
+from counterbold.cli.summary import print_summary
+from counterbold.errors import InputError, is_out_of_memory, require_choice, split_names
+from counterbold.study.settings import CONTINUOUS, LABEL_TYPES, Checks, Computing, Machine, Settings
 
 app = typer.Typer(
     help="Explain an fMRI classifier: what would have to differ for it to decide otherwise?",
@@ -45,6 +47,7 @@ app = typer.Typer(
 @with_options(source=reading)
 def inspect(
     source: dict[str, Any],
+    label_type: LabelType = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """List what was read, and what was left out and why."""
@@ -52,8 +55,12 @@ def inspect(
     from counterbold.io.guesses import before_inventory
     from counterbold.io.load import load
 
+    is_continuous = None
+    if label_type:
+        require_choice("--label-type", label_type, LABEL_TYPES)
+        is_continuous = label_type == CONTINUOUS
     with before_inventory():
-        contents = inventory(load(**source))
+        contents = inventory(load(**source), is_continuous)
     typer.echo(json.dumps(contents, indent=1) if as_json else as_text(contents))
 
 
@@ -64,11 +71,12 @@ def run(
     source: dict[str, Any],
     context: typer.Context,
     out: Out,
+    label_type: LabelType = None,
     classifier: Annotated[
         str,
         Option(
-            help="auto, connectivity, activation, pattern, bolt, cnn, vgg16; "
-            "FILE or module:factory."
+            help="auto, bolt, cnn, vgg16, or a linear model's features such as connectivity, "
+            "activation or pattern; FILE or module:factory."
         ),
     ] = Settings.classifier,
     weights: Annotated[
@@ -80,10 +88,22 @@ def run(
     model_output: Annotated[
         str | None, Option(help="logits, probabilities or labels; else detected.")
     ] = None,
+    model_input: Annotated[
+        str | None,
+        Option("--input", help="What your model takes: a measure such as correlation, or volume."),
+    ] = None,
+    covariates: Annotated[
+        str | None, Option(help="Columns that your model takes too, in order: age,sex=F:M.")
+    ] = None,
     trust: Trust = False,
     method: Method = Settings.method,
     target: Annotated[str | None, Option(help="A class, `all` or a regressor's value.")] = None,
-    tolerance: Annotated[float | None, Option(help="Around a regressor's target.")] = None,
+    change: Annotated[
+        float | None, Option(help="Move a regressor's prediction by this much, such as -5.")
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option(help="Around a regressor's target; else a tenth of the change.")
+    ] = None,
     freeze_regions: Annotated[str | None, Option(help="Regions to keep, by name: a,b,c.")] = None,
     freeze_frames: Annotated[str | None, Option(help="Frames to keep, from 0: 0-9,20.")] = None,
     only_network: Annotated[str | None, Option(help="Change these networks only: a,b.")] = None,
@@ -118,9 +138,12 @@ def run(
         layout=model_layout,
         window=model_window,
         output=model_output,
+        input=model_input,
+        covariates=parse.column_names("--covariates", covariates),
     )
     settings = Settings(
         source=source,
+        label_type=label_type,
         classifier=parse.model_source(classifier),
         method=method,
         test=test,
@@ -132,7 +155,8 @@ def run(
         options=parse.drop_none(strength=strength, prior=parse.absolute_path(prior))
         | dict(map(parse.method_option, options or [])),
         explain_args=parse.drop_none(
-            target=target if tolerance is None else parse.regression_target(target, tolerance),
+            target=target,
+            change=change,
             tolerance=tolerance,
             freeze_regions=split_names(freeze_regions) or None,
             freeze_frames=freeze_frames and parse.frame_ranges(freeze_frames),
@@ -148,7 +172,7 @@ def run(
         if context.info_name == "fit":
             stages.fit(settings, out, machine, trust)
         else:
-            _print_summary(stages.run(settings, out, machine, checks, trust), out)
+            print_summary(stages.run(settings, out, machine, checks, trust), out)
 
 
 @app.command("check", help="Add controls or another null to a study, and report again.")
@@ -163,7 +187,7 @@ def explain(
 
         control_context = stages.explain(study, machine, checks, trust)
         if context.info_name == "check":
-            _print_summary(stages.report(study, context=control_context), study)
+            print_summary(stages.report(study, context=control_context), study)
 
 
 @app.command()
@@ -179,7 +203,7 @@ def analyse(
     from counterbold.study import stages
 
     machine = Machine(device, precision)
-    _print_summary(
+    print_summary(
         stages.analyse(study, machine, trust, split_names(only) or None, replicates), study
     )
 
@@ -189,7 +213,7 @@ def report(study: Study, surface: Surfaces = None) -> None:
     """Write the report, the tables and the maps of an explained study."""
     from counterbold.study import stages
 
-    _print_summary(stages.report(study, parse.absolute_paths(surface)), study)
+    print_summary(stages.report(study, parse.absolute_paths(surface)), study)
 
 
 @app.command()
@@ -226,7 +250,9 @@ def compare(
         list[str] | None,
         Option("--method", help="all, ablations, or such as 'dreamr:fractions=1|2'; repeatable."),
     ] = None,
-    classifier: Annotated[str | None, Option(help="A built-in one; else bolt or cnn.")] = None,
+    classifier: Annotated[
+        str | None, Option(help="A built-in one; else by the kind of scan.")
+    ] = None,
     folds: Annotated[int, Option(min=1, max=5, help="How many of the five to run.")] = 5,
     each_atlas: Annotated[list[str] | None, Option(help="Repeat for this atlas.")] = None,
     attributions: Annotated[str | None, Option(help="all, or such as gradient,rise.")] = None,
@@ -273,34 +299,7 @@ def demo(out: Out, device: Device = "auto") -> None:
     """Run a simulated study with a planted answer. Needs no download."""
     from counterbold.study.demo import demo
 
-    _print_summary(demo(out, Machine(device)), out)
-
-
-def _print_summary(metrics: dict[str, Any], out: Path) -> None:
-    for name, value in metrics.items():
-        if isinstance(value, float) and not name.endswith(("_low", "_high")):
-            typer.echo(f"{name:<28}{value:.3f}{_interval_text(metrics, name)}")
-    if metrics["unanswered"]:
-        typer.echo(f"{'scans without an answer':<28}{metrics['unanswered']}")
-    typer.echo(f"{'significant regions':<28}{len(metrics['significant_regions'])}")
-    for outcome in ("passed", "inconclusive", "failed"):
-        names = [name for name, result in metrics["controls"].items() if result == outcome]
-        if names:
-            typer.echo(f"{f'controls, {outcome}':<28}{', '.join(names)}")
-    if not metrics["held_out"]:
-        typer.echo(
-            "The model may have been trained on these people, so its accuracy and the judge's "
-            "agreement may be too high. --split names the column that says whom it saw."
-        )
-    typer.echo(f"Report: {out / 'report.html'}")
-
-
-def _interval_text(metrics: dict[str, Any], name: str) -> str:
-    low, high, scans = (metrics.get(f"{name}_{part}") for part in ("low", "high", "n"))
-    if name == "site_only_balanced_accuracy":
-        return "  (on the same scans)"
-    interval = "" if low is None else f", 95%: {low:.3f} to {high:.3f}"
-    return f"  (n = {scans}{interval})" if scans else ""
+    print_summary(demo(out, Machine(device)), out)
 
 
 def main() -> None:

@@ -15,7 +15,12 @@ from counterbold.study.settings import Checks, Computing, Machine
 Command = Callable[..., None]
 Data = Annotated[Path, Argument(help="A folder, a file or a quoted pattern of scans.")]
 Participants = Annotated[Path | None, Option(help="Table with a row per person or scan.")]
-Label = Annotated[str | None, Option(help="A column of classes, or a BIDS entity such as task.")]
+Label = Annotated[
+    str | None, Option(help="A column of classes or numbers, or a BIDS entity such as task.")
+]
+LabelType = Annotated[
+    str | None, Option(help="categorical or continuous; else told from the label's values.")
+]
 Atlas = Annotated[
     list[str] | None, Option(help="Atlas file (repeat to join), or a pipeline's name for one.")
 ]
@@ -29,7 +34,13 @@ Standardize = Annotated[
 ]
 Unscaled = Annotated[bool, Option("--no-standardize", help="Keep the series in their own units.")]
 Tr = Annotated[float | None, Option(help="Repetition time in seconds, for all scans.")]
-Kind = Annotated[str | None, Option(help="series or map, where the files do not show it.")]
+Kind = Annotated[str | None, Option(help="series, map or matrix, where the files do not show it.")]
+Measure = Annotated[
+    str | None,
+    Option(
+        help="Of matrices: correlation, fisher_z, partial, covariance, tangent, binary or weights."
+    ),
+]
 Layout = Annotated[str | None, Option(help="The axes, such as regions,frames.")]
 Variable = Annotated[str | None, Option(help="The array to read from MATLAB, HDF5 or .npz.")]
 Select = Annotated[
@@ -85,6 +96,7 @@ def reading(
     lag: Lag = None,
     tr: Tr = None,
     kind: Kind = None,
+    measure: Measure = None,
     layout: Layout = None,
     variable: Variable = None,
     select: Select = None,

@@ -1,8 +1,6 @@
 """Turning the text of an option into its value."""
 
-import math
 import re
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -54,13 +52,11 @@ def frame_ranges(text: str) -> list[int]:
     return [frame for first, last in bounds for frame in range(first, last + 1)]
 
 
-def regression_target(target: str | None, tolerance: float) -> float:
-    """Read --target as the value that a regressor should give, and check its tolerance."""
-    with suppress(ValueError):
-        value = float(target or "")
-        if tolerance > 0 and math.isfinite(value):
-            return value
-    raise InputError("A regressor needs a number as --target, and a --tolerance above 0.")
+def column_names(flag: str, text: str | None) -> list[str] | None:
+    """Split a list such as "age,sex". flag: the option, for the error message."""
+    if text is not None and not split_names(text):  # as from an unset shell variable
+        raise InputError(f"{flag} takes the names of columns, such as age,sex.")
+    return split_names(text) or None
 
 
 def name_and_value(flag: str, text: str) -> tuple[str, str]:

@@ -15,9 +15,11 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.explanation import load_explanations
 from counterbold.data.keys import annotated_key
 from counterbold.errors import InputError
-from counterbold.evaluation.metrics import accuracy_figures, cohort_figures
+from counterbold.evaluation.metrics import accuracy_figures, cohort_figures, is_of_regressor
+from counterbold.evaluation.regression import describe_changes
 from counterbold.explain.explainer import Result, load_explainer
 from counterbold.explain.result import EditRequest
+from counterbold.explain.targets import Change
 from counterbold.io.writing.export import as_tsv
 from counterbold.io.writing.rewriting import update_files
 from counterbold.report.content import Content
@@ -73,6 +75,7 @@ def _index(result: Result) -> dict[str, Any]:
     files = [path.name for path in result.files]
     frozen_regions, frozen_frames = result.frozen or ([], [])
     cohorts = [result.cohort, *(fit.cohort for fit in result.explainer.fits)]
+    targets = result.request.targets.items()
     cohort_keys = [annotated_key(cohort) for cohort in cohorts if cohort]
     return {
         "files": files,
@@ -80,6 +83,8 @@ def _index(result: Result) -> dict[str, Any]:
         "source": result.source_regions,
         "checks": store.fingerprint([files, [e.status for e in result], cohort_keys]),
         "frozen": [list(map(bool, frozen_regions)), frozen_frames],
+        "changes": {name: goal.amount for name, goal in targets if isinstance(goal, Change)},
+        "tolerance": result.tolerance,
     }
 
 
@@ -110,10 +115,12 @@ def load_result(out: str | Path) -> Result:
     files = [out / COUNTERFACTUALS / name for name in index["files"]]
     explanations = load_explanations(files)
     explainer = load_explainer(out / MODELS, classifier)
+    targets = {e.scan: settings.explain_args.get("target") for e in explanations}
+    targets |= {name: Change(amount) for name, amount in index.get("changes", {}).items()}
     request = EditRequest(
-        targets={e.scan: settings.explain_args.get("target") for e in explanations},
+        targets=targets,
         frozen=(np.array(frozen_regions), frozen_frames),
-        tolerance=settings.explain_args.get("tolerance"),
+        tolerance=index.get("tolerance", settings.explain_args.get("tolerance")),
         fewest_regions=settings.explain_args.get("fewest_regions", False),
     )
     result = Result(
@@ -168,6 +175,8 @@ def report(
         "controls": dict(zip(content.controls.control, content.controls.outcome, strict=True)),
         "method": content.result.explainer.describe(),
     }
+    if is_of_regressor(content.scans):
+        metrics |= _in_label_units(content)
     files = {
         layout.SCANS: as_tsv(content.scans),
         layout.METRICS: json.dumps(metrics, indent=1),
@@ -177,3 +186,10 @@ def report(
         update_files(out, files.items())
         write_folder(content, out / layout.RESULTS, ("tables", "maps"))
     return metrics
+
+
+def _in_label_units(content: Content) -> dict[str, Any]:
+    """What a regressor's figures are of, and the changes that were asked for and reached."""
+    label, units = content.study.get("label"), content.study.get("units")
+    changes = describe_changes(content.scans, label, units)
+    return {"label": label, "units": units, "changes_in_words": changes}

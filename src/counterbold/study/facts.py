@@ -8,17 +8,19 @@ from counterbold import store
 from counterbold.data.cohort import Cohort
 from counterbold.evaluation.site import site_only_accuracy
 from counterbold.study import folder
+from counterbold.study.labels import label_units
 from counterbold.study.layout import SETTINGS
 from counterbold.study.partition import HeldOut, only_scans, partition, scan_names
 from counterbold.study.settings import Settings
 
 
 def table_facts(settings: Settings, cohort: Cohort, held_out: HeldOut) -> dict[str, Any]:
-    """Return who belongs together, how well the site predicts the label, and what was left out."""
+    """Return who belongs together, the label's units, the site's accuracy and what was left out."""
     folds = [only_scans(cohort, names) for names in held_out.values()]
     site_accuracy = None if settings.is_regression else site_only_accuracy(cohort, folds)
     return {
         "groups": _groups_key(cohort),
+        "units": label_units(settings),
         "site_only_balanced_accuracy": site_accuracy,
         "excluded": [asdict(exclusion) for exclusion in cohort.excluded],
     }

@@ -11,7 +11,7 @@ from typing import Any
 from counterbold import store
 from counterbold.errors import InputError
 from counterbold.study.layout import OUTPUTS, SETTINGS
-from counterbold.study.settings import Settings
+from counterbold.study.settings import CATEGORICAL, CONTINUOUS, Settings
 
 FIXED_FACTS = {  # that may never change, and what a message calls them
     "digest": "scans or labels",
@@ -63,7 +63,8 @@ def _from_format_1(stored: dict[str, Any]) -> dict[str, Any]:
     if "events" in source or source.get("label") == "trial_type":
         source = FORMAT_1_BLOCK_DEFAULTS | source
     renamed = {FORMAT_1_KEYS.get(key, key): value for key, value in stored.items()}
-    return renamed | {"source": source}
+    is_regression = "tolerance" in renamed["explain_args"]
+    return renamed | {"source": source, "label_type": CONTINUOUS if is_regression else CATEGORICAL}
 
 
 def _require_same_settings(out: Path, stored: Settings, settings: Settings) -> None:

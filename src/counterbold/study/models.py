@@ -1,20 +1,23 @@
 """A study's models: built-in ones, which it trains and stores, or a user's, which it reads."""
 
 import shutil
+from collections.abc import Callable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from counterbold.classifiers.adapter import Classifier, Regressor
+from counterbold.classifiers.builtin.base import Builtin
 from counterbold.classifiers.builtin.catalogue import (
     CLASSIFIERS,
     is_network,
     load_classifier,
     train_classifier,
+    train_regressor,
 )
 from counterbold.classifiers.classes import CLEAR_T, match_spelling, sort_labels
-from counterbold.classifiers.files.loading import load_model
+from counterbold.classifiers.files.loading import is_factory, load_model
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
@@ -24,6 +27,12 @@ from counterbold.explain.explainer import Explainer, load_explainer
 from counterbold.runtime.distributed import distributed_group
 from counterbold.runtime.jobs import run_jobs
 from counterbold.runtime.progress import say
+from counterbold.study.covariates import (
+    covariates_key,
+    fitted_key,
+    levels_by_column,
+    store_fitted_key,
+)
 from counterbold.study.layout import CHECKPOINTS, MODELS
 from counterbold.study.partition import NO_FOLD, HeldOut, only_scans, training_scans, without_scans
 from counterbold.study.scaling import require_best_scaling
@@ -36,6 +45,16 @@ GUESS_T = 2.0  # the evidence that overturns an order of classes that was only g
 def is_builtin(settings: Settings) -> bool:
     """Whether the study trains one of our classifiers, rather than explaining a user's model."""
     return settings.classifier in CLASSIFIERS
+
+
+def require_user_model(settings: Settings) -> None:
+    """Refuse a mistyped --classifier before any reading, and list the built-in ones."""
+    source = settings.classifier
+    if not (settings.has_model_per_fold or is_factory(source) or Path(source).is_file()):
+        raise InputError(
+            f"{source} is not a file, module:factory or the name of a built-in classifier "
+            f"({', '.join(CLASSIFIERS)})."
+        )
 
 
 def new_explainer(settings: Settings, machine: Machine) -> Explainer:
@@ -57,12 +76,27 @@ def fit_all(
         _train_classifiers(settings, cohort, held_out, out.absolute(), machine)
     classifier = user_model or load_builtin(held_out, out, machine)
     train = training_scans(cohort, held_out)
+    explainer = new_explainer(settings, machine)
+    key = covariates_key(classifier, train)
+    if (out / MODELS / FILE).exists() and key != fitted_key(out):
+        _discard_explainer(out, explainer, train)
     if not (out / MODELS / FILE).exists():
         say("Fitting the explainer.")
-        explainer = new_explainer(settings, machine).fit(train, classifier, out / CHECKPOINTS)
+        explainer.fit(train, classifier, out / CHECKPOINTS)
+        store_fitted_key(out, key)
         explainer.save(out / MODELS)
     shutil.rmtree(out / CHECKPOINTS, ignore_errors=True)
     return load_fitted(out, classifier, train, machine)
+
+
+def _discard_explainer(out: Path, unfitted: Explainer, train: Cohort) -> None:
+    """Make way for one with the new covariates, unless a trained network would be lost."""
+    cause = "The training scans' covariates differ from those that the explainer was fitted with"
+    method, _ = unfitted.start(train)
+    if method.parts:
+        raise InputError(f"{cause}; give another --out. --prior {out / MODELS} reuses any prior.")
+    say(f"{cause}, so it is fitted again.")
+    (out / MODELS / FILE).unlink()
 
 
 def _train_classifiers(
@@ -71,13 +105,16 @@ def _train_classifiers(
     options = (
         _training_options(settings, _classifier_share(settings) or 1, machine) | settings.model
     )
+    activity = "Training the classifier"
+    train_model: Callable[..., Builtin] = partial(train_classifier, checkpoints=out / CHECKPOINTS)
+    if settings.is_regression:
+        activity = "Training the regressor"
+        train_model = train_regressor
 
     def train(item: tuple[str, Cohort]) -> None:
         fold, scans = item
-        say(f"Training the classifier of fold {fold}." if fold else "Training the classifier.")
-        model = train_classifier(
-            scans, settings.classifier, checkpoints=out / CHECKPOINTS, **options
-        )
+        say(f"{activity} of fold {fold}." if fold else f"{activity}.")
+        model = train_model(scans, settings.classifier, **options)
         if distributed_group().leads:
             model.save(_classifier_folder(out, fold))
 
@@ -86,13 +123,18 @@ def _train_classifiers(
         for fold, names in held_out.items()
         if not (_classifier_folder(out, fold) / "classifier.json").exists()
     ]
-    run_jobs("Training the classifier", train, items, trains=is_network(settings.classifier))
+    run_jobs(activity, train, items, trains=is_network(settings.classifier))
 
 
 def load_fitted(out: Path, classifier: Model | Folds, train: Cohort, machine: Machine) -> Explainer:
     """Load the study's explainer, and refuse a classifier other than the one it was fitted for."""
     if not (out / MODELS / FILE).exists():
         raise InputError(f"The study in {out} is not fitted yet; give its `fit` or `run` again.")
+    if covariates_key(classifier, train) != fitted_key(out):
+        raise InputError(
+            f"The training scans' covariates have changed since the study in {out} was fitted; "
+            "give its `fit` or `run` again."
+        )
     explainer = load_explainer(out / MODELS, classifier, **asdict(machine), train=train)
     if any(fit.serves_another for fit in explainer.fits):
         raise InputError(
@@ -129,6 +171,8 @@ def load_user_model(
     options = dict(settings.model)
     weights = options.pop("weights", "")
     classes = options.pop("classes", None)
+    if "covariates" in options:
+        options["covariates"] = levels_by_column(options["covariates"])
     models = []
     for fold, names in held_out.items():
         source = settings.classifier.replace("{fold}", fold)
@@ -136,8 +180,7 @@ def load_user_model(
         unwrapped = reopen()
         model: Model
         if settings.is_regression:
-            if "output" in options:
-                raise InputError("--model-output is for classifiers; a regressor gives a number.")
+            _require_regressor(settings, source, unwrapped)
             model = Regressor(unwrapped, **options)
         else:
             model = _wrap_classifier(source, unwrapped, classes, cohort, options)
@@ -149,12 +192,23 @@ def load_user_model(
     return _join_folds(models, held_out)
 
 
+def _require_regressor(settings: Settings, source: str, model: Any) -> None:
+    if "output" in settings.model:
+        raise InputError("--model-output is for classifiers; a regressor gives a number.")
+    has_classes = "classes" in settings.model or hasattr(model, "classes_")
+    if has_classes and "change" in settings.explain_args:
+        raise InputError(f"--change is for a regressor, and {source} has classes; give --target.")
+
+
 def _wrap_classifier(
     source: str, model: Any, classes: list[str] | None, cohort: Cohort, options: dict[str, Any]
 ) -> Classifier:
     """Its classes are those of --classes, or the estimator's, or else the labels in order."""
     if not (classes or hasattr(model, "classes_") or len(cohort.classes) > 1):
-        raise InputError(f"Give --classes: what the outputs of {source} stand for, in order.")
+        raise InputError(
+            f"Give --classes: what the outputs of {source} stand for, in order. For a regressor, "
+            "give --change or --label-type continuous."
+        )
     names = classes or getattr(model, "classes_", sort_labels(cohort.classes))
     classifier = Classifier(model, names, **options)
     shared = set(cohort.classes) & set(match_spelling(classifier.classes, cohort.classes))
@@ -173,7 +227,9 @@ def check_user_model(
     models = Folds.of(classifier).models
     is_order_guessed = "classes" not in settings.model
     for model, names in zip(models, held_out.values(), strict=True):
-        for scans in (without_scans(cohort, names), only_scans(cohort, names), cohort):
+        train = without_scans(cohort, names)
+        model.inputs.learn(train, everyone=cohort)
+        for scans in (train, only_scans(cohort, names), cohort):
             model.prepare(scans)  # in the order of their later use, which fixes a masker's scaling
     require_best_scaling(settings, models[0], cohort)
     for model in models:

@@ -49,6 +49,14 @@ def scan_names(folds: dict[str, Cohort]) -> HeldOut:
     return {fold: [scan.name for scan in scans] for fold, scans in folds.items()}
 
 
+def is_sound(held_out: HeldOut, cohort: Cohort) -> bool:
+    """Whether the cohort has all these scans, and no person or family lies on two sides."""
+    fold_of = {name: fold for fold, names in held_out.items() for name in names}
+    names = [scan.name for scan in cohort]
+    divided = on_several_sides(cohort.independent_groups, [fold_of.get(name) for name in names])
+    return fold_of.keys() <= set(names) and not divided
+
+
 def only_scans(cohort: Cohort, names: Iterable[str]) -> Cohort:
     """Select the scans with these names, in the cohort's order."""
     selected = set(names)

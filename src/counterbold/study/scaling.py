@@ -1,8 +1,13 @@
 """Checking that a user's model was trained on z-scored series, which its file need not say."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from counterbold.classifiers.model import ACCURACY_SCANS, Model
 from counterbold.data.accuracy import balanced_accuracy, is_clear_gain
 from counterbold.data.cohort import Cohort
+from counterbold.data.columns.spellings import exact_number
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, ModelFailure
 from counterbold.io.load import load
@@ -10,17 +15,19 @@ from counterbold.runtime.progress import quietly
 from counterbold.study.settings import Settings
 
 FIRST_SCANS = 4  # on which to see whether the scaling matters at all
-LEAST_T = 2.0  # standard errors, by which the files' own values must decide more scans rightly
+LEAST_T = 2.0  # standard errors, by which the model must do better on the files' own values
 
 
 def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> None:
     """Refuse to z-score by default if the model is clearly better on the files' own values."""
     if "standardize" in settings.source or not cohort.scan_kind.has_time:
         return
-    scaled = cohort.subset(
-        subsample([s for s in cohort if s.label in model.classes], ACCURACY_SCANS)
-    )
-    if len(scaled.classes) < 2:
+    if model.classes:
+        labelled = [scan for scan in cohort if scan.label in model.classes]
+    else:
+        labelled = [scan for scan in cohort if exact_number(scan.label or "") is not None]
+    scaled = cohort.subset(subsample(labelled, ACCURACY_SCANS))
+    if len(scaled.classes) < 2 or _ignores_scaling(model, scaled[:FIRST_SCANS]):
         return
     with quietly():
         unscaled_by_name = {scan.name: scan for scan in load(**settings.source, standardize=False)}
@@ -28,23 +35,44 @@ def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> No
     try:
         if _scores_alike(model, scaled[:FIRST_SCANS], unscaled[:FIRST_SCANS]):
             return
-        on_scaled = [model.decision(scores) for scores in model.scores(scaled)]
-        on_unscaled = [model.decision(scores) for scores in model.scores(unscaled)]
+        errors_scaled, figure_scaled = _errors(model, scaled)
+        errors_unscaled, figure_unscaled = _errors(model, unscaled)
     except ModelFailure:  # so it does not take the files' own values
         return
-    labels = scaled.labels
-    gains = [
-        int(new == label) - int(old == label)
-        for label, old, new in zip(labels, on_scaled, on_unscaled, strict=True)
-    ]
-    if is_clear_gain(gains, scaled.independent_groups, LEAST_T):
+    if is_clear_gain(errors_scaled - errors_unscaled, scaled.independent_groups, LEAST_T):
+        metric = "balanced accuracy" if model.classes else "mean absolute error"
         raise InputError(
-            f"The balanced accuracy of {settings.classifier} is "
-            f"{balanced_accuracy(labels, on_scaled):.2f} on z-scored series and "
-            f"{balanced_accuracy(labels, on_unscaled):.2f} on the files' own values. Give "
-            "--no-standardize if it was trained on those, or else --standardize run."
+            f"The {metric} of {settings.classifier} is {figure_scaled:.2f} on z-scored series and "
+            f"{figure_unscaled:.2f} on the files' own values. Give --no-standardize if it was "
+            "trained on those, or else --standardize run."
         )
+
+
+def _ignores_scaling(model: Model, scans: Cohort) -> bool:
+    """Whether its scores survive other units in each region, as a model of correlations does.
+
+    This spares reading the files again. A model that gives only labels may agree by chance.
+    """
+    rng = np.random.default_rng(0)
+    gain, offset = rng.uniform(5, 50, (2, len(scans.regions))).astype(np.float32)
+    rescaled = (replace(scan, source=(gain * scan.array + offset) * scan.valid) for scan in scans)
+    try:
+        are_graded = len(model.scores(scans).unique(dim=0)) == FIRST_SCANS
+        return are_graded and _scores_alike(model, scans, scans.subset(rescaled))
+    except ModelFailure:
+        return False
 
 
 def _scores_alike(model: Model, first: Cohort, second: Cohort) -> bool:
     return model.scores(first).allclose(model.scores(second), rtol=0.01, atol=1e-3)
+
+
+def _errors(model: Model, scans: Cohort) -> tuple[np.ndarray, float | None]:
+    """Each scan's error, with a classifier's balanced accuracy or a regressor's mean error."""
+    decisions = [model.decision(scores) for scores in model.scores(scans)]
+    if model.classes:
+        is_wrong = np.array(decisions, object) != np.array(scans.labels, object)
+        return is_wrong.astype(float), balanced_accuracy(scans.labels, decisions)
+    labels = np.array([exact_number(str(label)) for label in scans.labels], float)
+    errors = np.abs(np.array(decisions, float) - labels)
+    return errors, errors.mean()

@@ -8,6 +8,10 @@ from typing import Any
 
 from counterbold.study.layout import JOBS
 
+CATEGORICAL = "categorical"
+CONTINUOUS = "continuous"
+LABEL_TYPES = (CATEGORICAL, CONTINUOUS)
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -20,10 +24,11 @@ class Settings:
     folds: int | None = None
     split: str | None = None  # a column of the participants table
     flatten_args: dict[str, Any] = field(default_factory=dict)  # the arguments of `flatten`
-    model: dict[str, Any] = field(default_factory=dict)  # weights, classes, layout, window, output
+    model: dict[str, Any] = field(default_factory=dict)  # weights, and how to wrap a user's model
     training: dict[str, Any] = field(default_factory=dict)  # preset, seed, minutes, max_steps
     options: dict[str, Any] = field(default_factory=dict)  # of the explainer
     explain_args: dict[str, Any] = field(default_factory=dict)  # the arguments of `explain`
+    label_type: str | None = None  # CATEGORICAL or CONTINUOUS; None until the labels are read
 
     @property
     def has_model_per_fold(self) -> bool:
@@ -32,8 +37,8 @@ class Settings:
 
     @property
     def is_regression(self) -> bool:
-        """Whether the model predicts a number. Only then does a target have a tolerance."""
-        return "tolerance" in self.explain_args
+        """Whether the model predicts a number, and not a class."""
+        return self.label_type == CONTINUOUS
 
     @property
     def seed(self) -> int:

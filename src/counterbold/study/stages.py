@@ -1,21 +1,23 @@
 """The stages of a study. Each stores what it finishes, and skips what is already stored."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from counterbold.classifiers.builtin.catalogue import require_classes
+from counterbold.classifiers.builtin.catalogue import is_network, require_classes
+from counterbold.classifiers.builtin.labels import has_continuous_labels
+from counterbold.classifiers.builtin.regressor import require_numbers
 from counterbold.classifiers.files.loading import is_factory
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.controls.context import ControlContext
 from counterbold.data.cohort import Cohort
 from counterbold.differences.nuisances import Nuisances, as_adjust
-from counterbold.errors import InputError, require_choice
+from counterbold.errors import InputError
 from counterbold.evaluation.inventory import as_text, inventory
 from counterbold.explain.explainer import Explainer
-from counterbold.explain.targets import frozen_in
 from counterbold.io.guesses import before_inventory
+from counterbold.methods import METHODS
 from counterbold.report.brains import Brains
 from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import say
@@ -24,11 +26,13 @@ from counterbold.study.analysing import run_analyses, stored_findings
 from counterbold.study.checking import check, report, require_checks
 from counterbold.study.facts import refresh_facts, require_same_groups, table_facts
 from counterbold.study.folder import FIXED_FACTS
-from counterbold.study.layout import COUNTERFACTUALS
+from counterbold.study.labels import require_label_type, with_label_type
+from counterbold.study.layout import COUNTERFACTUALS, SETTINGS
 from counterbold.study.locking import locked
 from counterbold.study.partition import (
     HeldOut,
     held_out_scans,
+    is_sound,
     partition,
     scan_names,
     training_scans,
@@ -36,6 +40,7 @@ from counterbold.study.partition import (
 )
 from counterbold.study.reading import read_cohort, require_labels
 from counterbold.study.settings import Checks, Machine, Settings
+from counterbold.study.targets import check_explain_args, regressor_arguments, with_target_value
 
 
 def run(
@@ -71,20 +76,27 @@ def fit(
     facts: anything more to store with the study, such as the demo's planted regions.
     """
     explainer = models.new_explainer(settings, machine)
+    require_label_type(settings)
     is_builtin = models.is_builtin(settings)
     if is_builtin:
         _check_builtin_options(settings)
+    else:
+        models.require_user_model(settings)
     with before_inventory():
         cohort = read_cohort(settings)
+    settings = with_label_type(settings, cohort, out, trust)
+    if settings.is_regression:
+        settings = with_target_value(settings)
+        _check_regression(settings, explainer)
     if is_builtin:
-        require_classes(cohort, _label_origin(settings), fewest=3)
+        _require_learnable(settings, cohort, _label_origin(settings), fewest=3)
     _, prior_people = explainer.start(cohort)
-    held_out = scan_names(partition(cohort, settings, set(prior_people)))
-    say(as_text(inventory(cohort)))
+    held_out = _choose_held_out(settings, cohort, set(prior_people), out)
+    say(as_text(inventory(cohort, settings.is_regression)))
 
     user_model = _check_classifier(settings, cohort, held_out, explainer, trust)
     classes = cohort.classes if user_model is None else user_model.classes
-    _check_explain_args(settings.explain_args, cohort, classes)
+    check_explain_args(settings, cohort, classes)
     if adjust:
         Nuisances.of(cohort, as_adjust(adjust))
     Brains.of(cohort.anatomy, (), settings.flatten_args.get("surfaces"))  # refuses bad meshes
@@ -145,8 +157,13 @@ def _reopen(out: Path, machine: Machine, trust: bool) -> tuple[Cohort, Explainer
 def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) -> ControlContext:
     settings, facts = folder.read(out)
     test = held_out_scans(cohort, facts["held_out"])
+    arguments = settings.explain_args
+    if settings.is_regression:
+        arguments = regressor_arguments(
+            settings, Folds.of(explainer.classifier), test, facts.get("units")
+        )
     say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
-    result = explainer.explain(test, **settings.explain_args, folder=out / COUNTERFACTUALS)
+    result = explainer.explain(test, **arguments, folder=out / COUNTERFACTUALS)
     return check(out, result, checks)
 
 
@@ -161,10 +178,38 @@ def _check_builtin_options(settings: Settings) -> None:
     require_labels(settings.source)
     allowed = ["weights"] if settings.classifier == "vgg16" else []
     misplaced = [name for name in settings.model if name not in allowed]
-    if settings.is_regression:
-        misplaced.append("tolerance")
     if misplaced:
         raise InputError(f"The option for {misplaced[0]} goes with a --classifier of your own.")
+
+
+def _check_regression(settings: Settings, explainer: Explainer) -> None:
+    remedy = "or give --label-type categorical if the labels are classes"
+    if is_network(settings.classifier):
+        raise InputError(
+            f"{settings.classifier} learns only classes. For a regressor leave out --classifier, "
+            f"{remedy}."
+        )
+    if not METHODS[explainer.name].takes_regressors:
+        raise InputError(f"The method {explainer.name} takes no regressor. Use anchored, {remedy}.")
+
+
+def _require_learnable(settings: Settings, cohort: Cohort, origin: str, fewest: int = 2) -> None:
+    """Refuse labels that no built-in model could learn. fewest: the scans that a class needs."""
+    if settings.is_regression:
+        require_numbers(cohort, origin)
+    else:
+        require_classes(cohort, origin, fewest)
+
+
+def _choose_held_out(
+    settings: Settings, cohort: Cohort, prior_people: set[str], out: Path
+) -> HeldOut:
+    """A study of continuous labels keeps a sound split, since format 1 drew it another way."""
+    if has_continuous_labels(cohort) and not settings.split and (out / SETTINGS).exists():
+        held_out = folder.read(out)[1]["held_out"]
+        if is_sound(held_out, cohort):
+            return held_out
+    return scan_names(partition(cohort, settings, prior_people))
 
 
 def _check_classifier(
@@ -174,15 +219,9 @@ def _check_classifier(
     if models.is_builtin(settings):
         origin = f"{_label_origin(settings)}, without the held-out people,"
         for names in held_out.values():
-            require_classes(without_scans(cohort, names), origin)
+            _require_learnable(settings, without_scans(cohort, names), origin)
         return None
     user_model = models.load_user_model(settings, cohort, held_out, trust)
     models.check_user_model(settings, user_model, cohort, held_out)
     explainer.check(cohort, user_model)
     return user_model
-
-
-def _check_explain_args(arguments: dict[str, Any], cohort: Cohort, classes: Sequence[str]) -> None:
-    frozen_in(cohort, *map(arguments.get, ("freeze_regions", "freeze_frames", "only_network")))
-    if classes:
-        require_choice("target", arguments.get("target", "all"), [*classes, "all"])

@@ -52,7 +52,8 @@ def compare(
             the comparison continues, and runs only the methods and folds that it lacks.
         methods: "all", "ablations" (of DreaMR), or methods with options, in a list or separated
             by spaces: "dime:tau=30,scans=4 dreamr:fractions=1|2|8". A|B gives a row for each value.
-        classifier: A built-in classifier's name. The default is "bolt" for series, "cnn" for maps.
+        classifier: A built-in classifier's name. The default is "bolt" for series, "cnn" for maps
+            and "connectivity" for matrices.
         folds: How many of the five folds to run.
         attributions: Attribution methods to time and score too, by name, or "all".
         planted: The names of the regions that carry a known effect, to score every map against.
@@ -75,7 +76,7 @@ def compare(
     training_options = {f.name: options.pop(f.name) for f in fields(Training) if f.name in options}
     require_types(Training, training_options)
     training = Training(**training_options)
-    classifier = classifier or ("bolt" if first.scan_kind.has_time else "cnn")
+    classifier = classifier or _default_classifier(first)
     require_choice("classifier", classifier, CLASSIFIERS)
     entries = parse_entries(methods, first.kind, options)
     attributions = _attribution_names(attributions, classifier)
@@ -112,6 +113,12 @@ def compare(
         )
         replace_export(out, comparison_files(comparison))
     return comparison
+
+
+def _default_classifier(cohort: Cohort) -> str:
+    if cohort.scan_kind.has_time:
+        return "bolt"
+    return "connectivity" if cohort.scan_kind.has_connections else "cnn"
 
 
 def _reference(entries: Sequence[Entry]) -> str:

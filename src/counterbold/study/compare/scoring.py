@@ -9,6 +9,8 @@ import pandas as pd
 
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds import Kind
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.errors import InputError
 from counterbold.evaluation.frechet import MOST_SCANS, Fid, fmri_distances
 from counterbold.evaluation.judge import Decide, fit_judges, judge_table
@@ -98,7 +100,7 @@ class Scores:
             example = runs[0].maps[scan_names.index(folds[0].example_scan)]
             if needs_centring:
                 example = example - np.median(example)
-            self.example.setdefault(name, example)
+            self.example.setdefault(name, _drawable(example, folds[0].test.scan_kind))
 
     def to_comparison(self, reference: str) -> Comparison:
         """Average the scores over the folds, and test each method against the reference."""
@@ -117,7 +119,13 @@ class Scores:
     def _add_example(self, method: str, explanations: list[Explanation], scan: str) -> None:
         example = next(e for e in explanations if e.scan == scan)
         self.facts.setdefault("example", f"{scan}, from {example.predicted} to {example.target}")
-        self.example |= {"scan": example.original, method: example.difference}
+        arrays = {"scan": example.original, method: example.difference}
+        self.example |= {name: _drawable(array, example.kind) for name, array in arrays.items()}
+
+
+def _drawable(array: np.ndarray, kind: Kind) -> np.ndarray:
+    """A matrix may be a vector, or have an infinite diagonal."""
+    return kind.square(array) if isinstance(kind, Matrix) else array
 
 
 def _planted_mask(cohort: Cohort, planted: Collection[str]) -> np.ndarray | None:

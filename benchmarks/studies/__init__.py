@@ -1,0 +1,1 @@
+"""Whole studies through the command line, from files to a report."""

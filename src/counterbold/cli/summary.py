@@ -1,0 +1,40 @@
+"""The few lines that a finished study prints."""
+
+from pathlib import Path
+from typing import Any
+
+import typer
+
+IN_LABEL_UNITS = ("mean_absolute_error", "baseline_error", "change", "judge_change")
+
+
+def print_summary(metrics: dict[str, Any], out: Path) -> None:
+    """Print the main figures of metrics.json, and where the report is."""
+    for name, value in metrics.items():
+        if isinstance(value, float) and not name.endswith(("_low", "_high")):
+            units = metrics.get("units") if name in IN_LABEL_UNITS else None
+            figure = f"{value:.3f} {units}" if units else f"{value:.3f}"
+            typer.echo(f"{name:<28}{figure}{_interval_text(metrics, name)}")
+    if metrics["unanswered"]:
+        typer.echo(f"{'scans without an answer':<28}{metrics['unanswered']}")
+    typer.echo(f"{'significant regions':<28}{len(metrics['significant_regions'])}")
+    for outcome in ("passed", "inconclusive", "failed"):
+        names = [name for name, result in metrics["controls"].items() if result == outcome]
+        if names:
+            typer.echo(f"{f'controls, {outcome}':<28}{', '.join(names)}")
+    for sentence in metrics.get("changes_in_words", ()):
+        typer.echo(sentence)
+    if not metrics["held_out"]:
+        typer.echo(
+            "The model may have been trained on these people, so its accuracy and the judge's "
+            "agreement may be too high. --split names the column that says whom it saw."
+        )
+    typer.echo(f"Report: {out / 'report.html'}")
+
+
+def _interval_text(metrics: dict[str, Any], name: str) -> str:
+    low, high, scans = (metrics.get(f"{name}_{part}") for part in ("low", "high", "n"))
+    if name == "site_only_balanced_accuracy":
+        return "  (on the same scans)"
+    interval = "" if low is None else f", 95%: {low:.3f} to {high:.3f}"
+    return f"  (n = {scans}{interval})" if scans else ""
