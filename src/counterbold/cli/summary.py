@@ -17,7 +17,12 @@ def print_summary(metrics: dict[str, Any], out: Path) -> None:
             typer.echo(f"{name:<28}{figure}{_interval_text(metrics, name)}")
     if metrics["unanswered"]:
         typer.echo(f"{'scans without an answer':<28}{metrics['unanswered']}")
-    typer.echo(f"{'significant regions':<28}{len(metrics['significant_regions'])}")
+    n_significant = len(metrics["significant_regions"])
+    if "significant_clusters" in metrics:
+        clusters = metrics["significant_clusters"]
+        typer.echo(f"{'significant clusters':<28}{clusters}  ({n_significant} voxels or vertices)")
+    else:
+        typer.echo(f"{'significant regions':<28}{n_significant}")
     for outcome in ("passed", "inconclusive", "failed"):
         names = [name for name, result in metrics["controls"].items() if result == outcome]
         if names:

@@ -175,6 +175,8 @@ def report(
         "controls": dict(zip(content.controls.control, content.controls.outcome, strict=True)),
         "method": content.result.explainer.describe(),
     }
+    if len(content.summary.clusters):
+        metrics["significant_clusters"] = len(content.summary.clusters)
     if is_of_regressor(content.scans):
         metrics |= _in_label_units(content)
     files = {

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from counterbold.classifiers.builtin.catalogue import is_network, require_classes
-from counterbold.classifiers.builtin.labels import has_continuous_labels
-from counterbold.classifiers.builtin.regressor import require_numbers
+from counterbold.classifiers.builtin.labels import has_continuous_labels, require_numbers
 from counterbold.classifiers.files.loading import is_factory
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
