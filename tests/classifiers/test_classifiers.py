@@ -199,7 +199,7 @@ def test_each_person_is_explained_by_the_model_that_never_saw_them(planted, tmp_
 @pytest.mark.parametrize(
     ("model", "message"),
     [
-        (lambda x: torch.nn.functional.dropout(x, training=True)[:, :9, :2].sum(1), "two answers"),
+        (lambda x: x[:, 0, :2] + float(np.random.default_rng().normal(0, 1e4)), "two answers"),
         (lambda x: (x - x.mean(0))[:, 0, :2], "depends on the rest of its batch"),
         (lambda x: "case", "must return a tensor"),
         (lambda x: x[:, 0, :2] * torch.nan, "no finite answer"),

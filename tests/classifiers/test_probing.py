@@ -111,10 +111,10 @@ def test_a_model_that_depends_on_its_batch_is_refused_at_any_use(model):
         cb.attribute("occlusion", cb.Classifier(model, NAMES), COHORT[:1])
 
 
-def test_a_model_that_turns_random_after_fitting_is_refused():
-    noise = [0.0]
-    classifier = cb.Classifier(lambda x: x[:, :3] + noise[0] * torch.randn(len(x), 3), NAMES)
-    explainer, noise[0] = cb.explainer().fit(COHORT, classifier), 1.0
+def test_a_model_that_begins_to_keep_state_after_fitting_is_refused():
+    drift, calls = [0.0], iter(range(10**6))
+    classifier = cb.Classifier(lambda x: x[:, :3] + drift[0] * next(calls), NAMES)
+    explainer, drift[0] = cb.explainer().fit(COHORT, classifier), 1.0
     with pytest.raises(cb.InputError, match="two answers"):
         explainer.explain(COHORT[:2])
 

@@ -130,7 +130,7 @@ class Classifier(_Wrapper):
                 f"{NAMING_ADVICE}."
             )
 
-    def margin(self, logits: Tensor, target: Tensor) -> Tensor:
+    def exact_margin(self, logits: Tensor, target: Tensor) -> Tensor:
         """Subtract the best other logit from the target's. target: (batch,) class positions."""
         column = target.clone()[:, None]
         best_rival = logits.scatter(1, column, -math.inf).amax(1)
@@ -201,7 +201,7 @@ class Regressor(_Wrapper):
         super().__init__(model, Inputs(input, layout, window, covariates))
         self.classes = []
 
-    def margin(self, logits: Tensor, target: Tensor) -> Tensor:
+    def exact_margin(self, logits: Tensor, target: Tensor) -> Tensor:
         """Subtract the error from the tolerance. target: (batch, 2), a value and a tolerance."""
         return target[:, 1] - (logits[:, 0] - target[:, 0]).abs()
 

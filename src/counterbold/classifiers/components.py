@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import random
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -10,12 +11,14 @@ from dataclasses import dataclass, field
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.module import register_module_forward_pre_hook
 
 MOST_OBJECTS = 20_000  # to look at, nearest first
 LONGEST_CONTAINER = 1_000  # a longer one holds data
+GENERATORS = (torch.Generator, np.random.Generator, np.random.RandomState, random.Random)
 
 
 def _referents(item: Any) -> Iterable[Any]:
@@ -53,11 +56,12 @@ def _reachable(model: object) -> list[Any]:
 
 @dataclass
 class Components:
-    """The PyTorch modules, scikit-learn estimators and loose tensors that a model holds."""
+    """The PyTorch modules, scikit-learn estimators, tensors and generators that a model holds."""
 
     modules: dict[int, nn.Module] = field(default_factory=dict)  # by id, outermost first
     estimators: list[Any] = field(default_factory=list)
     tensors: list[Tensor] = field(default_factory=list)
+    generators: list[Any] = field(default_factory=list)  # of random numbers
     writes_buffers: bool = False  # even in evaluation mode, as if it was traced in training
 
     @classmethod
@@ -69,6 +73,8 @@ class Components:
                 components._add(item)
             elif isinstance(item, Tensor):
                 components.tensors.append(item)
+            elif type(item) in GENERATORS:
+                components.generators.append(item)
             elif hasattr(type(item), "get_params") and hasattr(item, "__dict__"):
                 components.estimators.append(item)
         return components

@@ -3,7 +3,8 @@
 import random
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,8 +20,14 @@ from counterbold.classifiers.classes import (
     verify_class_order,
 )
 from counterbold.classifiers.estimators import run_estimator
+from counterbold.classifiers.gradients import Agreement, compare_with_differences
 from counterbold.classifiers.masker import Masking
-from counterbold.classifiers.probing import require_independent_answers
+from counterbold.classifiers.probing import (
+    is_random,
+    require_independent_answers,
+    require_independent_draws,
+)
+from counterbold.classifiers.randomness import FOR_CLASSES, FOR_NUMBERS, SURE_ERRORS, Draws
 from counterbold.classifiers.scoring import Scorer
 from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
@@ -29,8 +36,10 @@ from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import (
     InputError,
+    ModelFailure,
     is_out_of_memory,
 )
+from counterbold.runtime.progress import say
 
 ACCURACY_SCANS = 200  # scans, to estimate an accuracy from
 PROBED_SCANS = 6
@@ -50,8 +59,54 @@ class Model(Scorer):
     _are_labels_checked = False
 
     @abstractmethod
-    def margin(self, logits: Tensor, target: Tensor) -> Tensor:
+    def exact_margin(self, logits: Tensor, target: Tensor) -> Tensor:
         """Measure how far each row of logits is past its target: (batch,), negative if short."""
+
+    def margin(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Give `exact_margin`, less what a random classifier's average may be off by.
+
+        A method that stops at a positive margin has then also convinced the true average.
+        """
+        margin = self.exact_margin(logits, target)
+        draws = self.setup.draws
+        return margin - SURE_ERRORS * draws.error if draws and self.classes else margin
+
+    def confirmed_logits(
+        self, x: Tensor, target: Tensor | None = None
+    ) -> tuple[Tensor, list[bool]]:
+        """Compute logits to report, and say for each scan whether its side of the target is sure.
+
+        A random model gets draws that no edit was fitted to. Without targets, each scan's is the
+        model's decision.
+        """
+        draws = self.setup.draws
+        if draws is None:
+            return self.logits(x), [True] * len(x)
+
+        def margin(row: int, logits: Tensor) -> Tensor:
+            if target is not None:
+                goal = target[row].to(logits.device)
+            elif self.classes:
+                goal = logits.mean(0).argmax()
+            else:
+                return torch.full_like(logits[:, 0], torch.inf)  # a number has no side to be on
+            return self.exact_margin(logits, goal.expand(len(logits), *goal.shape))
+
+        with torch.no_grad():
+            calls = enumerate(self._seeded_calls(x))
+            answers = [draws.confirm(call, partial(margin, row)) for row, call in calls]
+        return torch.stack([logits for logits, _ in answers]), [is_sure for _, is_sure in answers]
+
+    def confirmed_scores(self, scans: Sequence[Scan]) -> Tensor:
+        """Do as `scores` does, with as many draws of a random model as each decision needs."""
+        if self.setup.draws is None or not scans:
+            return self.scores(scans)
+        rows = []
+        for scan in scans:
+            x = torch.tensor(scan.array)[None]
+            with self.explaining_errors(scan.name, x):
+                rows.append(self.bind([scan]).confirmed_logits(x)[0])
+        return torch.cat(rows)
 
     @abstractmethod
     def decision(self, logits: Tensor) -> str | float | None:
@@ -65,7 +120,7 @@ class Model(Scorer):
         """
         tensor_model = self._tensor_model
         lacks_covariates = self.inputs.covariates and self.context is None
-        if not tensor_model.steps or self.inputs.window or lacks_covariates:
+        if not tensor_model.steps or self.inputs.window or lacks_covariates or self.setup.draws:
             return None
         to_logits = self._output_converter(x)
         translation = tensor_model.translation(self._arguments(x))
@@ -98,7 +153,7 @@ class Model(Scorer):
             ['case', 'control']
         """
         self.prepare(cohort)
-        return [self.decision(logits) for logits in self.scores(cohort)]
+        return [self.decision(logits) for logits in self.confirmed_scores(cohort)]
 
     def accuracy(self, cohort: Cohort) -> float | None:
         """Estimate the balanced accuracy: the mean, over the classes, of the share decided rightly.
@@ -157,21 +212,72 @@ class Model(Scorer):
             self._probe(scans, 2, thorough)
 
     def _probe_batch(self, name: str, x: Tensor, thorough: bool) -> None:
-        with self.explaining_errors(name, x), torch.no_grad():
-            require_independent_answers(self._tensor_model, self._probe_of(x), thorough)
-            self._output_converter(x)  # detects the output's format, or refuses it
-        self.setup.min_batch = self._tensor_model.caller.min_batch
+        tensor_model, probe = self._tensor_model, self._probe_of(x)
+        with self.explaining_errors(name, x), torch.no_grad(), tensor_model.seeded(0):
+            if is_random(tensor_model, probe):
+                require_independent_draws(tensor_model, probe)
+                self._choose_draws(x, thorough)
+            else:
+                require_independent_answers(tensor_model, probe, thorough)
+                self._output_converter(x)  # detects the output's format, or refuses it
+                if thorough:  # two scans may both be far from the boundary, and so never waver
+                    self.setup.draws = None
+        self.setup.min_batch = tensor_model.caller.min_batch
+
+    def _choose_draws(self, x: Tensor, thorough: bool) -> None:
+        earlier = self.setup.draws
+        if earlier and (self.setup.are_draws_settled or not thorough):
+            return
+        precision = FOR_CLASSES if self.classes else FOR_NUMBERS
+        values = self.inputs(x[:1]).numel()
+        self.setup.draws = Draws.measure(self._seeded_calls(x), values, precision)
+        if earlier is None or earlier.count != self.setup.draws.count:
+            say(_averaging_note(self.setup.draws))
 
     def check(self, cohort: Cohort, gradients: bool = False) -> None:
         """Try the model on the shortest and the longest scans, before any long work.
 
-        gradients: also refuse a model that gives no gradient.
+        gradients: also refuse a model without a gradient of any use, and say if it misleads.
         """
         self.prepare(cohort, thorough=True)
-        if gradients and cohort and not self.gives_gradients(cohort):
+        self.setup.gradient_note = ""
+        if not (gradients and cohort):
+            return
+        if not self.gives_gradients(cohort):
             raise InputError(
                 "The model gives no gradient, which this method needs; use 'anchored'."
             )
+        agreement = self._agreement(cohort)
+        if agreement.is_useless:
+            raise InputError(f"{agreement} This method needs it; use 'anchored'.")
+        if agreement.misleads:
+            self._note_gradient(
+                f"{agreement} This method follows it all the same, and may miss what the model "
+                "uses; 'anchored' does not."
+            )
+
+    def has_slope(self, cohort: Cohort) -> bool:
+        """Whether the model has a gradient to follow, which is neither zero nor misleading."""
+        gradient = self._gradient_if_any(cohort, 4)
+        if gradient is None or not gradient.nan_to_num(0, 0, 0).any():
+            return False
+        agreement = self._agreement(cohort)
+        if agreement.misleads:
+            self._note_gradient(f"{agreement} The model was queried instead.")
+        return not agreement.misleads
+
+    def _agreement(self, cohort: Cohort) -> Agreement:
+        """Our own models and our translations of estimators are known to have true gradients."""
+        if self.is_internal or self._tensor_model.steps:
+            return Agreement()
+        try:
+            return compare_with_differences(self, cohort)
+        except ModelFailure:  # on a blend of two scans, which says nothing about its gradient
+            return Agreement()
+
+    def _note_gradient(self, note: str) -> None:
+        self.setup.gradient_note = note
+        say(note)
 
     def check_labels(self, cohort: Cohort, least_t: float = CLEAR_T) -> None:
         """Refuse the model if the labels contradict its classes or their order.
@@ -246,13 +352,32 @@ class Model(Scorer):
 
     def learnt(self) -> store.Record:
         """Collect what scans have settled about how the model is asked, to store it."""
-        return self.inputs.to_record()
+        record = self.inputs.to_record()
+        draws = self.setup.draws
+        if draws:
+            record.settings["draws"] = asdict(draws)
+        notes = [_averaging_note(draws) if draws else "", self.setup.gradient_note]
+        if any(notes):
+            record.settings["notes"] = [note for note in notes if note]
+        return record
 
     def restore_learnt(self, kind: Kind, record: store.Record) -> None:
         """Take up what `learnt` gave, so that the model answers as it did then."""
         self.inputs.restore(kind, record)
+        may_be_random = self.setup.draws or not (self._was_probed or self.is_internal)
+        if may_be_random and "draws" in record.settings:
+            self.setup.draws = Draws(**record.settings["draws"])
+            self.setup.are_draws_settled = True
 
     def check_regions(self, cohort: Cohort) -> None:
         """Refuse a cohort with other regions than the model was trained on, if those are known."""
         if self.regions:
             cohort.require_regions(self.regions, "classifier")
+
+
+def _averaging_note(draws: Draws) -> str:
+    return (
+        "The model stays random in evaluation mode, so its average answer is explained. Edits are "
+        f"fitted to the mean of {draws.count} seeded draws, and each outcome is checked with "
+        "fresh ones."
+    )

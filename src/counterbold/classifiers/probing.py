@@ -32,6 +32,8 @@ FORMAT_SCANS = 8  # from whose outputs the format is detected
 TOLERANCE = 0.02  # as a share of how far the outputs for different scans lie apart
 MOST_VALUES = 1 << 22  # in a batch of more than two scans
 STRONG_CORRELATION = 0.9
+SEEDS = 24  # to try a random model with
+CLEAR_ERRORS = 6.0  # standard errors, by which its answers must differ to count
 
 
 @dataclass(frozen=True)
@@ -171,8 +173,45 @@ def _numbers_of_classes(labels: Tensor, classes: list[str]) -> tuple[float, ...]
     )
 
 
+def is_random(model: TensorModel, probe: Probe) -> bool:
+    """Whether a model draws random numbers, and its output depends on them."""
+    scans = probe.arguments()
+    with model.seeded(0) as has_drawn:
+        first = model(scans).values.double().cpu()
+        if not has_drawn():
+            return False
+    rounding = 1e-6 * float(first.nan_to_num(0, 0, 0).abs().max())
+    others = (_seeded_answers(model, scans, seed) for seed in range(1, SEEDS))
+    return not all(other.allclose(first, 0, rounding, equal_nan=True) for other in others)
+
+
+def _seeded_answers(model: TensorModel, batch: Arguments, seed: int) -> Tensor:
+    with model.seeded(seed):
+        return model(batch).values.double().cpu()
+
+
+def require_independent_draws(model: TensorModel, probe: Probe) -> None:
+    """Refuse a random model that a seed does not fix, or whose average depends on the batch."""
+    scans = probe.arguments()
+    with model.seeded(0):
+        expected, agree = _first_answers(model, scans)
+    if not agree(_seeded_answers(model, scans, 0), expected):
+        raise InputError(_IS_RANDOM)
+    is_even = torch.arange(len(scans)) % 2 == 0
+    for unchanged in (is_even, ~is_even):
+        mixed = probe.among_others(unchanged)
+        if agree(_seeded_answers(model, mixed, 0)[unchanged], expected[unchanged]):
+            continue
+        # The other scans may only have shifted which numbers these ones draw.
+        pairs = [[_seeded_answers(model, b, seed) for b in (mixed, scans)] for seed in range(SEEDS)]
+        changes = torch.stack([among_others - plain for among_others, plain in pairs])[:, unchanged]
+        excess = changes.mean(0).abs() - CLEAR_ERRORS * changes.std(0) / SEEDS**0.5
+        if not agree(excess.clamp(min=0).nan_to_num(), torch.zeros_like(excess)):
+            raise InputError(_DEPENDS_ON_BATCH)
+
+
 def require_independent_answers(model: TensorModel, probe: Probe, thorough: bool) -> None:
-    """Refuse a model whose output for a scan is random, or depends on the rest of the batch.
+    """Refuse a model whose output for a scan varies between calls, or depends on the batch.
 
     Half of the scans are given again, in another order and among other scans.
     thorough: do so for both halves, and also give each scan alone.
@@ -222,9 +261,8 @@ _NOT_CLASSES = (
     "logits, say so with output= (--model-output)."
 )
 _IS_RANDOM = (
-    "The model gives two answers for one scan. Turn its sampling and dropout off (F.dropout "
-    "needs training=self.training), and let it keep no state between calls; a traced or exported "
-    "model must be made after .eval()."
+    "The model gives two answers for one scan, even with the same seed. Let it keep no state "
+    "between calls, and draw any random numbers from the global generator or one that it holds."
 )
 _DEPENDS_ON_BATCH = (
     "The model's answer for a scan depends on the rest of its batch. Look for a scaler or a "

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,6 +14,7 @@ from counterbold.classifiers.calling import Arguments, as_model_failure
 from counterbold.classifiers.inputs import Inputs
 from counterbold.classifiers.outputs import Output, as_logits
 from counterbold.classifiers.probing import Probe, batch_of
+from counterbold.classifiers.randomness import Call
 from counterbold.classifiers.tensor_model import Setup, TensorModel
 from counterbold.data.scan import Scan
 from counterbold.data.windows import equal_length_batches
@@ -112,16 +114,33 @@ class Scorer(ABC):
         """
 
     def forward(self, x: Tensor) -> Tensor:
-        """Compute `logits`, with a gradient if the model has one. Windows are averaged."""
-        windows = self._arguments(x)
-        to_logits = self._output_converter(x)
-        needs_gradient = x.requires_grad and torch.is_grad_enabled()
-        if self._tensor_model.steps and needs_gradient:
-            scores = self._tensor_model.translated_scores(windows)
-            logits = as_logits(scores) if self.classes else scores
-        else:
-            logits = to_logits(self._tensor_model(windows))
+        """Compute `logits`, with a gradient if it has one. Windows and draws are averaged."""
+        if self.setup.draws:
+            return torch.stack([*map(self.setup.draws.average, self._seeded_calls(x))])
+        logits = self._logits_of(self._arguments(x), self._output_converter(x))
         return logits.unflatten(0, (len(x), -1)).mean(1).to(x)
+
+    def _logits_of(self, windows: Arguments, to_logits: Callable[[Output], Tensor]) -> Tensor:
+        needs_gradient = windows.x.requires_grad and torch.is_grad_enabled()
+        if not (self._tensor_model.steps and needs_gradient):
+            return to_logits(self._tensor_model(windows))
+        scores = self._tensor_model.translated_scores(windows)
+        return as_logits(scores) if self.classes else scores
+
+    def _seeded_calls(self, x: Tensor) -> list[Call]:
+        """For each scan, make the function that asks a random model about copies of it."""
+        tensor_model = self._tensor_model
+        windows = self._arguments(x)
+        with tensor_model.seeded(0):  # finding out how to call it must use up none of the draws
+            tensor_model.find_convention(windows)
+            to_logits = self._output_converter(x)
+
+        def call(scan: Arguments, copies: int, seed: int) -> Tensor:
+            with tensor_model.seeded(seed):
+                logits = self._logits_of(scan.repeated_to(copies * len(scan)), to_logits)
+            return logits.mean(0).to(x)
+
+        return [partial(call, scan) for scan in windows.split(len(windows) // len(x))]
 
     def logits(self, x: Tensor) -> Tensor:
         """Compute (batch, classes), or a regressor's (batch, 1), without a gradient."""
@@ -172,10 +191,13 @@ class Scorer(ABC):
     def with_hidden(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """Compute the logits and the hidden features, which are (batch, features).
 
-        Those are the input of the model's last linear layer, or x itself if it has none.
+        Those are the input of the model's last linear layer, or x itself if it has none or is
+        random.
         """
         modules = self.model.modules() if isinstance(self.model, torch.nn.Module) else ()
         linear_layers = [module for module in modules if type(module) is torch.nn.Linear]
+        if self.setup.draws:
+            linear_layers = []
         layer_inputs = [x]
         hooks = [
             layer.register_forward_pre_hook(lambda _, args: layer_inputs.append(args[0]))
@@ -218,11 +240,6 @@ class Scorer(ABC):
     def gives_gradients(self, scans: Sequence[Scan]) -> bool:
         """Whether the model has a gradient, judged by trying it on these scans."""
         return self._gradient_if_any(scans, 2) is not None
-
-    def has_slope(self, scans: Sequence[Scan]) -> bool:
-        """Whether the model has a gradient that is not zero everywhere, as a threshold's is."""
-        gradient = self._gradient_if_any(scans, 4)
-        return gradient is not None and bool(gradient.nan_to_num(0, 0, 0).any())
 
     def _gradient_if_any(self, scans: Sequence[Scan], size: int) -> Tensor | None:
         def score(logits: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """A user's model as a function of tensors, whatever library it is from."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,6 +20,7 @@ from counterbold.classifiers.estimators import (
 from counterbold.classifiers.inputs import Inputs
 from counterbold.classifiers.masker import Masking, MaskingCache, split_masker
 from counterbold.classifiers.outputs import Output, OutputFormat, as_numbers
+from counterbold.classifiers.randomness import Draws, repeatable
 from counterbold.classifiers.translation import Translation, translate
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, ModelFailure
@@ -37,6 +39,9 @@ class Setup:
     regions: Sequence[str] = field(default_factory=tuple)  # of the scans that it is given
     min_batch: int = 1
     output_format: OutputFormat | None = None  # of a classifier
+    draws: Draws | None = None  # of a model that is random
+    are_draws_settled: bool = False  # as they are once an explainer has been fitted
+    gradient_note: str = ""  # for the user, if the gradient misleads
 
 
 class TensorModel:
@@ -90,9 +95,18 @@ class TensorModel:
         return [estimator for estimator in inner if id(estimator) not in later]
 
     def __call__(self, batch: Arguments) -> Output:
-        if not self.steps:
-            return self.caller(batch)
-        return self.caller(Arguments(self.first_step_input(batch)))
+        return self.caller(self._as_called(batch))
+
+    def find_convention(self, batch: Arguments) -> None:
+        """Find out how to call the model now, and not during its next call."""
+        self.caller.convention_for(self._as_called(batch))
+
+    def _as_called(self, batch: Arguments) -> Arguments:
+        return Arguments(self.first_step_input(batch)) if self.steps else batch
+
+    def seeded(self, seed: int) -> AbstractContextManager[Callable[[], bool]]:
+        """Make whatever the model draws in a block repeatable; see `repeatable`."""
+        return repeatable(self.caller.components.generators, seed)
 
     def first_step_input(self, batch: Arguments) -> Tensor:
         """Make an estimator's one argument: masked, with any covariates as its last columns."""

@@ -120,14 +120,16 @@ class Editor:
 
     def _attempt(self, tasks: Sequence[EditTask], strength: float) -> Iterator[Explanation]:
         edited, finite = self.edited(tasks, strength)
-        logits = self.model.bind([task.scan for task in tasks]).logits(edited).cpu()
-        for task, array, scores, usable in zip(tasks, edited.cpu(), logits, finite, strict=True):
+        model = self.model.bind([task.scan for task in tasks])
+        logits, are_sure = model.confirmed_logits(edited, torch.tensor([t.goal for t in tasks]))
+        outcomes = zip(tasks, edited.cpu(), logits.cpu(), finite, are_sure, strict=True)
+        for task, array, scores, usable, is_sure in outcomes:
             if not (usable and _answered(scores)):
                 yield self._unchanged(task)
                 continue
             yield replace(
                 self._unchanged(task),
-                status="flipped" if reached(scores, task.goal) else "not_flipped",
+                status="flipped" if is_sure and reached(scores, task.goal) else "not_flipped",
                 strength=strength,
                 probability_after=_probability(scores, task.goal),
                 predicted_after=self.model.decision(scores),

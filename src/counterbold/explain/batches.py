@@ -169,6 +169,6 @@ def _find(path: Path, task: EditTask, model: Model) -> Explanation | None:
         return None
     if not np.allclose([*stored.scores.values()], task.logits, 0.01, 1e-3):
         return None
-    (logits,) = model.scores([stored.after])
+    (logits,) = model.confirmed_scores([stored.after])
     has_same_outcome = reached(logits, task.goal) == (stored.status != "not_flipped")
     return stored if has_same_outcome else None

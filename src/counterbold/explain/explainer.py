@@ -11,6 +11,7 @@ import torch
 from counterbold import store
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
+from counterbold.classifiers.randomness import Draws
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import equal_length_batches
 from counterbold.differences.record import Differences, distinct_scans
@@ -80,7 +81,7 @@ class Explainer(ExplainerState):
         self._fits = fit_folds(self, folds, checkpoints)
         for fit, model in zip(self._fits, Folds.of(classifier).models, strict=True):
             fit.masking = fit.method.classifier.setup.masking
-            fit.about_model = model.learnt()
+            model.restore_learnt(cohort.scan_kind, fit.about_model)
             model.restore_setup(model.classes, cohort.regions, fit.masking)
         self.classifier = classifier
         return self
@@ -197,6 +198,11 @@ class Explainer(ExplainerState):
         about_model = first.about_model.settings
         if about_model.get("input", "arrays") != "arrays":
             description["input"] = about_model["input"]
+        if "draws" in about_model:
+            description["draws"] = Draws(**about_model["draws"]).count
+        notes = [note for fit in self.fits for note in fit.about_model.settings.get("notes", ())]
+        if notes:
+            description["model_notes"] = about_model.get("notes") or notes[:1]
         tuning = {"strength": first.fitted.strength, "trials": first.fitted.trials}
         return description | tuning | first.method.describe()
 

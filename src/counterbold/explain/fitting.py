@@ -120,7 +120,15 @@ class FitTask:
             kind_fields=asdict(cohort.scan_kind),
         )
         seconds = time.perf_counter() - started
-        return FittedMethod(method, fitted, self.signature, self.signature, cohort, seconds)
+        return FittedMethod(
+            method,
+            fitted,
+            self.signature,
+            self.signature,
+            cohort,
+            seconds,
+            about_model=model.learnt(),
+        )
 
     def _strength(self, method: Method, validation: Cohort) -> tuple[float, list[dict[str, float]]]:
         explainer = self.explainer

@@ -91,7 +91,9 @@ def plan_edits(
     """List each scan's tasks, in class order."""
     return [
         [EditTask(scan, logits, goal, *frozen) for goal in _goals(target, tolerance, logits, model)]
-        for scan, logits, target in zip(cohort, model.scores(cohort), targets, strict=True)
+        for scan, logits, target in zip(
+            cohort, model.confirmed_scores(cohort), targets, strict=True
+        )
     ]
 
 
