@@ -190,3 +190,8 @@ def test_realism_sees_roughness_along_every_axis(voxels):
     assert (
         cb.challenge(with_counterfactuals(voxels, shuffle_slices), "realism").outcome[0] == "failed"
     )
+
+
+def test_the_effect_planted_in_voxels_is_a_sphere(voxels):
+    verdict = cb.challenge(voxels, "planted").iloc[0]
+    assert verdict.outcome == "passed" and "peak lies in it" in verdict.verdict

@@ -38,8 +38,11 @@ def planted(context: ControlContext) -> Verdict:
     table = pd.DataFrame([*rows, _simulate_study(context, base, "none")])
     n_planted, n_found, n_false = table[["planted", "found", "false"]].sum()
     n_without_effect = table.false.iloc[-1]
+    is_found = n_found >= LEAST_FOUND * n_planted
+    if "peak_inside" in table:  # a smooth edit fades towards the sphere's rim
+        is_found = table.peak_inside.iloc[0]
     passed = decide(
-        passes=n_found >= LEAST_FOUND * n_planted and n_false <= MOST_FALSE * n_found,
+        passes=is_found and n_false <= MOST_FALSE * n_found,
         fails=bool(np.all(table.accuracy[table.planted > 0] >= LEAST_ACCURACY)),
     )
     sentence = (
@@ -47,6 +50,11 @@ def planted(context: ControlContext) -> Verdict:
         f"{n_false - n_without_effect} false ones; {n_without_effect} were found when nothing was "
         "planted."
     )
+    if "peak_inside" in table:
+        place = "lies" if is_found else "does not lie"
+        sentence += (
+            f" They were one sphere of voxels, and the largest cluster's peak {place} in it."
+        )
     return Verdict.of(passed, sentence, n_found / n_planted, table)
 
 
@@ -74,7 +82,8 @@ def _simulate_study(context: ControlContext, base: Cohort, effect: str) -> dict[
     size = EFFECT_SIZE if base.scan_kind.has_time else STATIC_EFFECT_SIZE
     anatomy = base.anatomy
     has_voxels = anatomy.is_dense and not base.projection and np.isfinite(anatomy.centres).all()
-    if effect == "activation" and has_voxels:
+    is_sphere = effect == "activation" and has_voxels
+    if is_sphere:
         cohort, truth = _plant_sphere(base, anatomy.centres, seed)
     else:
         cohort, truth = simulate(effect, base=base, size=size, seed=seed)
@@ -90,6 +99,9 @@ def _simulate_study(context: ControlContext, base: Cohort, effect: str) -> dict[
         "found": len(significant_regions & planted_regions),
         "false": len(significant_regions - planted_regions),
     }
+    if is_sphere:
+        largest = summary.clusters.nlargest(1, "n_voxels")
+        row["peak_inside"] = bool(largest.peak_region.isin(planted_regions).any())
     if effect == "connectivity":
         ends = ["region_a", "region_b"]
         connections = summary.connections[summary.connections.significant].drop_duplicates(ends)
