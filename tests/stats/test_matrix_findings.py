@@ -8,13 +8,14 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy.ndimage import gaussian_filter
 
 import counterbold as cb
 from counterbold.evaluation.inventory import as_text
 from counterbold.evaluation.regression import describe_changes
 from counterbold.evaluation.validity import matrix_fault
-from tests.support.matrices import FORMS, cohort_of, matrices, study
+from tests.support.matrices import FORMS, cohort_of, matrices, smallest_eigenvalue, study
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 PLANTED = {str(region + 1) for region in study()[1].regions}
@@ -147,6 +148,57 @@ def test_a_regressor_speaks_in_its_labels_units():
     connections = cb.summarize(result).connections
     np.testing.assert_allclose(connections.effect_per_unit, connections.effect / 2, rtol=2e-3)
     assert sentence in html.unescape(cb.report(result, controls="none", label_units="years").html)
+
+
+def test_controls_and_analyses_show_a_model_only_valid_matrices():
+    train, test = cohort_of(matrices("correlation", 10), 10, measure="correlation").split(0.3)
+    builtin = cb.train_classifier(train)
+    eigenvalues = []
+
+    def model(x):
+        eigenvalues.extend(smallest_eigenvalue(matrix, "correlation") for matrix in x.detach())
+        return builtin.forward(x)
+
+    explainer = cb.explainer().fit(train, cb.Classifier(model, builtin.classes))
+    result = explainer.explain(test)
+    eigenvalues.clear()
+    cb.challenge(result, "top_regions")
+    cb.analyse(explainer, test[:4], train).percentile_test()
+    assert len(eigenvalues) > 100 and min(eigenvalues) > -1e-4
+
+
+def test_a_judge_gets_covariates_that_the_explained_model_does_not_take():
+    labels = study()[0].labels
+    cohort = cohort_of(matrices("correlation"), info={"dose": [int(x == "case") for x in labels]})
+    train, test = cohort.split(0.3)
+    result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
+    judge = cb.Classifier(
+        lambda x, c: torch.cat([c, 1 - c], 1) * 4, ["case", "control"], covariates=["dose"]
+    )
+    table = cb.evaluate(result, judge)
+    assert (table.judged == table.label).all()
+
+
+def test_covariates_follow_their_scans_through_every_control():
+    runs = study()[0]
+    doses = np.arange(len(runs))
+    cohort = cb.Cohort.from_arrays(
+        [scan.array for scan in runs], runs.labels, runs.participants, info={"dose": doses}
+    )
+    train, test = cohort.split(0.3)
+    first, second = study()[1].regions[:2]
+
+    def model(r, c):
+        score = 8 * (r[:, first, second] - 0.5) + 0.002 * c[:, 0]
+        return torch.stack([score, -score], 1)
+
+    classifier = cb.Classifier(model, cohort.classes, input="correlation", covariates=["dose"])
+    result = cb.explainer().fit(train, classifier).explain(test)
+    verdicts = cb.challenge(result, "all", retrain=cb.train_classifier).set_index("control")
+    not_run = set(verdicts.index[verdicts.outcome == "not_run"])
+    assert not_run == {"confounds", "nuisance_shift", "folds"}, verdicts.verdict.to_dict()
+    page = cb.report(result).html
+    assert "The model also took dose" in page and "each scan as correlations" in page
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from counterbold.classifiers.adapter import Classifier, Regressor
 from counterbold.classifiers.model import Model
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict
@@ -15,7 +14,7 @@ from counterbold.explain.attempts import reached
 from counterbold.features.means import pearson
 from counterbold.methods.generative.base import GenerativeMethod
 from counterbold.methods.generative.cag import Cag
-from counterbold.stats.retraining import retrainer_for, shuffle_labels_for
+from counterbold.stats.retraining import as_black_box, retrainer_for, shuffle_labels_for
 from counterbold.stats.retraining import with_random_weights as with_random_weights
 
 EDITS_ALIKE = 0.5  # the correlation from which two edits count as alike
@@ -123,10 +122,7 @@ def _randomised_model(context: ControlContext, rng: np.random.Generator) -> Mode
     try:
         return with_random_weights(model, context.originals, rng)
     except (InputError, RuntimeError, TypeError):
-        black_box = (
-            Classifier(model.forward, model.classes) if model.classes else Regressor(model.forward)
-        )
-        return with_random_weights(black_box, context.originals, rng)
+        return with_random_weights(as_black_box(model), context.originals, rng)
 
 
 def _small_training_set(context: ControlContext) -> Cohort | None:

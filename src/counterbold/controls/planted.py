@@ -18,7 +18,7 @@ MOST_SCANS = 200
 FEWEST_PEOPLE = 20
 EFFECT_SIZE = 0.8
 STATIC_EFFECT_SIZE = 2.0  # for maps and matrices, in standard deviations between people
-SPHERE_SHARE = 0.005  # of the voxels
+SPHERE_VOXELS = 500  # or a tenth of all, if that is fewer
 LEAST_FOUND = 0.8  # of the planted regions
 MOST_FALSE = 0.1  # regions, for each planted one that is found
 LEAST_ACCURACY = 0.75  # below it the classifier may be at fault, and not the method
@@ -65,7 +65,7 @@ def _plant_sphere(base: Cohort, centres: np.ndarray, seed: int) -> tuple[Cohort,
     candidates = np.flatnonzero(n_measured == n_measured.max())
     middle = centres[np.random.default_rng(seed).choice(candidates)]
     nearest_first = np.linalg.norm(centres[candidates] - middle, axis=1).argsort(kind="stable")
-    sphere = np.sort(candidates[nearest_first[: max(2, round(SPHERE_SHARE * len(centres)))]])
+    sphere = np.sort(candidates[nearest_first[: min(SPHERE_VOXELS, len(centres) // 10 + 1)]])
     rise = np.zeros(len(centres), np.float32)
     rise[sphere] = STATIC_EFFECT_SIZE * np.std([scan.array[sphere] for scan in base], 0).max()
     scans = (
