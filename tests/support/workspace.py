@@ -5,6 +5,7 @@ import numpy as np
 import pandas as pd
 from nibabel import cifti2
 from nilearn import datasets
+from nilearn.connectome import ConnectivityMeasure
 
 import counterbold as cb
 from tests.support import files
@@ -31,6 +32,17 @@ def series(root):
         table(root / f"timeseries/{scan.name}.tsv", scan.array, NAMES)
     abide(root / "abide/ABIDE_pcp", cohort)
     pipelines(root, cohort[0].array)
+    connectomes(root, cohort)
+
+
+def connectomes(root, cohort):
+    """Write each person's correlations, everyone's tangent vectors, and a table of the regions."""
+    for scan in cohort:
+        table(root / f"connectomes/{scan.name}.csv", np.corrcoef(scan.array.T), NAMES)
+    tangent = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=True)
+    np.save(root / "edges.npy", tangent.fit_transform([scan.array for scan in cohort]))
+    networks = [name.split("_")[2] for name in NAMES]
+    table(root / "regions.tsv", {"name": NAMES, "network": networks})
 
 
 def abide(root, cohort):
