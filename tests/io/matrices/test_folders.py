@@ -147,3 +147,5 @@ def test_a_name_settles_what_the_values_leave_open(tmp_path):
     thresholded = np.where(np.abs(R) > 0.3, R, 0)
     assert cb.load(save_each(tmp_path / "b", thresholded, "{}_corr.npy")).measure == "correlation"
     assert cb.load(save_each(tmp_path / "c", Z, "{}_pearson.npy")).measure == "fisher_z"
+    for folder in ("partial_sample", "fisher_lab", "tangent_study"):
+        assert cb.load(save_each(tmp_path / folder, R)).measure == "correlation"

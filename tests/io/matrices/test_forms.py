@@ -185,6 +185,24 @@ def test_regions_are_matched_by_name_on_both_axes(tmp_path, form):
     assert [region.network for region in cohort.atlas.regions] == networks
 
 
+def test_rows_in_another_order_than_the_columns(tmp_path):
+    frame = pd.DataFrame(R[0], pd.Index(NAMES, name="region"), NAMES).iloc[::-1]
+    frame.to_csv(tmp_path / "first.csv")
+    frame.assign(region=frame.index).to_csv(tmp_path / "last.csv", index=False)
+    for source in (frame, tmp_path / "first.csv", tmp_path / "last.csv"):
+        assert_holds(cb.load(source), R[:1])
+
+
+def test_a_list_of_connections(tmp_path):
+    lists = [np.c_[*UPPER, r[UPPER]] for r in R[:2]]
+    assert_holds(cb.load(save_each(tmp_path, lists, "{}.txt", np.savetxt)), with_diagonal(R[:2], 0))
+
+
+def test_series_are_no_tables_of_edges(tmp_path):
+    with pytest.raises(cb.InputError, match=r"sub-01.npy: it is 120 × 12"):
+        cb.load(save_each(tmp_path, noise(2, 120, N)), measure="tangent")
+
+
 def test_columns_name_the_regions_of_a_vector(tmp_path):
     atlas = pd.DataFrame({"index": range(1, N + 1), "name": NAMES})
     save_each(tmp_path, R[:, *UPPER])

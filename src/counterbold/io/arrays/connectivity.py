@@ -38,7 +38,7 @@ def connectivity_form(recording: Recording) -> str | None:
         return "a connectivity matrix for each scan" if holds_matrices(values) else None
     if len(shape) == 2 and (_is_named_as_matrix(recording) or holds_matrices(values)):
         return "a connectivity matrix"
-    if len(shape) == 2 and _is_edge_list(values):
+    if len(shape) == 2 and is_edge_list(values):
         return "a connectivity matrix as a list of connections"
     are_pairs = any(
         parse_edge_names(tuple(names or ())) for names in (recording.columns, recording.rows)
@@ -149,7 +149,7 @@ def _is_named_as_matrix(recording: Recording) -> bool:
     return same_names or bool(MATRIX_NAME.match(recording.path.name))
 
 
-def _is_edge_list(values: Array) -> bool:
+def is_edge_list(values: Array) -> bool:
     """Whether each row holds two nodes' numbers and a weight, with every pair once."""
     if values.shape[1] != 3:
         return False

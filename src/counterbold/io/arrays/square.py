@@ -4,6 +4,7 @@ The reader of series would drop a matrix's empty rows, and columns that rise lik
 """
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -88,6 +89,8 @@ def _parse(header: list[str] | None, body: list[str], separator: str | None) -> 
         if not first_cells[0] and is_filled(halves[0][1]):  # a header of numbers
             header = split(halves[0][1], separator)
     elif number(first_cells[0]) is None:
+        if not are_labels(np.array([number(cell) for cell in first_cells[1:]], float)):
+            return None
         body = [f"nan{separator or ' '}{halves[0][1]}", *body[1:]]
     with suppress(ValueError):
         return _Grid(parse_plain_numbers(body, separator), header, row_names)
@@ -185,6 +188,8 @@ def _add_diagonal(grid: _Grid) -> _Grid:
 
 def _as_matrix(grid: _Grid, notes: list[str]) -> Matrix | None:
     values, rows = grid.values, grid.rows
+    if values.shape[1] == len(values) + 1 and np.isnan(values[np.tril_indices(len(values))]).all():
+        values = np.pad(values, ((0, 1), (0, 0)), constant_values=np.nan)  # its empty last row
     n = len(values)
     if grid.is_ragged and rows and values.shape[1] == n - 1:  # named rows, without the diagonal
         is_lower = np.isnan(values[0]).all()
@@ -192,11 +197,19 @@ def _as_matrix(grid: _Grid, notes: list[str]) -> Matrix | None:
     if values.shape != (n, n) or (grid.columns and len(grid.columns) not in (n, n + 1)):
         return None
     columns = grid.columns[-n:] if grid.columns else None
-    have_same_names = bool(rows and columns and sorted(rows) == sorted(columns))
-    if rows and columns and have_same_names and rows != columns:
-        values = values[[rows.index(name) for name in columns]]
-    is_named_matrix = have_same_names and not all(map(str.isdigit, rows or ()))
-    if not (grid.is_ragged or is_named_matrix or holds_matrices(values)):
+    table = match_rows_to_columns(Matrix(values, columns=columns, rows=rows, notes=notes))
+    is_named_matrix = bool(rows and table.rows == columns and not all(map(str.isdigit, rows)))
+    if not (grid.is_ragged or is_named_matrix or holds_matrices(table.values)):
         return None
-    names = columns or rows
-    return Matrix(values, columns=names, rows=names if is_named_matrix else None, notes=notes)
+    return replace(table, columns=columns or rows, rows=columns if is_named_matrix else None)
+
+
+def match_rows_to_columns(table: Matrix) -> Matrix:
+    """Put the rows in the columns' order, if both have the same names."""
+    rows = table.rows or table.titles
+    if not rows or not table.columns or rows == table.columns:
+        return table
+    if sorted(rows) != sorted(table.columns) or len(set(rows)) < len(rows):
+        return table
+    values = table.values[[rows.index(name) for name in table.columns]]
+    return replace(table, values=values, rows=table.columns, titles=None)

@@ -10,6 +10,7 @@ from counterbold.errors import InputError, format_names, format_shape
 from counterbold.io.arrays.connectivity import (
     FEWEST_NODES_OF_VECTOR,
     holds_matrices,
+    is_edge_list,
     nodes_of_triangle,
     unrolled_axis,
 )
@@ -34,11 +35,26 @@ def split_matrices(recording: Recording, hints: LayoutHints) -> list[Recording]:
     if is_vector(recording):
         vector = recording if len(shape) == 1 else flatten(recording)
         return _fold_whole_matrices([_name_regions(vector)])
+    if is_edge_list(recording.values):
+        return [_fill_matrix(recording)]
     edge_axis = _axis_of_edges(recording, hints)
     if edge_axis is None:
         return [recording]
     table = recording if edge_axis == 1 else recording.transposed()
     return _fold_whole_matrices(unstack(_name_regions(table), 0))
+
+
+def _fill_matrix(edge_list: Recording) -> Recording:
+    """Make (regions, regions) of rows that each hold two regions' numbers and their connection."""
+    table = np.asarray(edge_list.values)
+    labels, indices = np.unique(table[:, :2], return_inverse=True)
+    rows, columns = indices.reshape(-1, 2).T
+    matrix = np.zeros((len(labels), len(labels)))
+    matrix[columns, rows] = table[:, 2]
+    matrix[rows, columns] = table[:, 2]  # last, so that a directed list stays asymmetric
+    names = [f"{label:.0f}" for label in labels]
+    note = "Each list of connections is read as (regions, regions)."
+    return replace(edge_list, values=matrix, columns=names, rows=None).with_notes(note)
 
 
 def _axis_of_scans(stack: Recording, axes: list[str]) -> int:
@@ -72,7 +88,8 @@ def _axis_of_edges(table: Recording, hints: LayoutHints) -> int | None:
         return 1 - table.shape.index(n_listed)
     longer = int(np.argmax(table.shape))
     n_regions = nodes_of_triangle(table.shape[longer]) or 0
-    is_long = table.shape[longer] > 2 * table.shape[1 - longer]
+    # Among other files, it is more likely a series of 120 or 300 frames.
+    is_long = hints.is_only_array and table.shape[longer] > 2 * table.shape[1 - longer]
     return longer if is_long and n_regions >= FEWEST_NODES_OF_VECTOR else None
 
 

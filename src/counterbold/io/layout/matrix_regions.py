@@ -1,7 +1,6 @@
 """Bringing matrices into one order of regions, on both axes, and settling their measure."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +11,6 @@ from counterbold.data.kinds.matrices.forms import Form, positions, square_form, 
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.data.kinds.matrices.recognition import (
-    Recognised,
-    UnclearMeasureError,
     recognise,
     require_one_size,
     vector_form,
@@ -26,7 +23,7 @@ from counterbold.io.layout.regions import (
     mark_numbers_as_labels,
     name_columns,
 )
-from counterbold.io.names.matrices import ANY_CORRELATION, measure_named_by
+from counterbold.io.names.matrices import measure_named_by
 from counterbold.io.recording import Recording
 
 
@@ -147,30 +144,13 @@ def settle_matrices(
     """Check every matrix, and return the kind with its form and measure, and notes on these."""
     arrays = [_Aligned(recording, alignment) for recording in recordings]
     names = [recording.where for recording in recordings]
-
-    def read_as(measure: str | None) -> Recognised:
-        return recognise(arrays, names, measure, len(alignment.regions), recordings[0].layout)
-
-    def read_as_named(measure: str) -> Recognised:
-        seen = read_as(measure)
-        if MEASURES[measure].is_correlation and seen.diagonal == "inf":
-            raise InputError(f"{names[0]}: its diagonal is infinite, as that of Fisher z is.")
-        note = (
-            f"The matrices were read as {MEASURES[measure].plural}, judging by their names. If "
-            "they are something else, give measure= (--measure)."
-        )
-        return seen._replace(notes=[*seen.notes, note])
-
-    named = None if measure else _named_measure(recordings)
-    if named in MEASURES:
-        with suppress(InputError):  # the values contradict the name, and so have the last word
-            return _as_kind(read_as_named(named))
-    try:
-        return _as_kind(read_as(measure))
-    except UnclearMeasureError as error:
-        if named == ANY_CORRELATION and error.may_be_correlations:
-            return _as_kind(read_as_named("correlation"))
-        raise
+    order = recordings[0].layout
+    seen = recognise(
+        arrays, names, measure, len(alignment.regions), order, _named_measure(recordings)
+    )
+    form, n_regions, _ = seen.form
+    kind = Matrix(seen.measure, form, n_regions, seen.diagonal, seen.filler, seen.diagonal_scale)
+    return kind, seen.notes
 
 
 def _named_measure(recordings: Sequence[Recording]) -> str | None:
@@ -181,9 +161,3 @@ def _named_measure(recordings: Sequence[Recording]) -> str | None:
         for measure, path in sources
     }
     return named.pop() if len(named) == 1 else None
-
-
-def _as_kind(seen: Recognised) -> tuple[Matrix, list[str]]:
-    name, regions, _ = seen.form
-    kind = Matrix(seen.measure, name, regions, seen.diagonal, seen.filler, seen.diagonal_scale)
-    return kind, seen.notes

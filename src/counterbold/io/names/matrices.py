@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TypeVar
 
+from counterbold.data.kinds.matrices.recognition import ANY_CORRELATION
 from counterbold.errors import InputError, format_names
 
 Item = TypeVar("Item")
@@ -14,7 +15,6 @@ MATRIX_FILE = re.compile(
     r"_(relmat|conmat)\.|_feature-.*_matrix\.|^roicorrelation|^resultsroi_|\.pconn\.nii",
     re.IGNORECASE,
 )
-ANY_CORRELATION = "corr"  # people call r, z and partial correlations by this one word
 MEASURE_WORDS = {  # the first that matches applies
     "fisher_z": r"fisher|r2z|rtoz|atanh|arctanh|^resultsroi_|(?<![^_/.])z(mat|corr|fc)?(?![^_/.])",
     "tangent": r"tangent",

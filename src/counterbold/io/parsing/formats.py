@@ -10,7 +10,7 @@ from counterbold.errors import InputError
 from counterbold.io.arrays.delimited import convert_data_frame, read_numbers
 from counterbold.io.arrays.matrix_files import read_pconn
 from counterbold.io.arrays.metadata_columns import Matrix
-from counterbold.io.arrays.square import read_square
+from counterbold.io.arrays.square import match_rows_to_columns, read_square
 from counterbold.io.names.bids import ending, stem
 from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
 from counterbold.io.tables.data_frames import DataFramePath
@@ -119,6 +119,7 @@ def _read_table(path: Path) -> Recording:
         lines = all_lines(path)
         table = read_square(lines, ending(path) in SPREADSHEETS) or read_numbers(path, lines)
     _refuse_other_tables(table)
+    table = match_rows_to_columns(table)
     return Recording(
         path=path,
         name=stem(path),

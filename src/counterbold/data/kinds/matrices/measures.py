@@ -79,12 +79,16 @@ class MatrixValues:
         if np.isnan(diagonal).all():
             return "nan"
         diagonal = diagonal[~np.isnan(diagonal)]
-        is_nearly_infinite = any(
-            ((a < diagonal) & (diagonal < b)).all() for a, b in NEARLY_INFINITE
-        )
-        if np.isinf(diagonal).any() or (is_nearly_infinite and self.largest < LARGEST_Z):
+        is_z_of_one = np.isinf(diagonal)
+        if self.largest < LARGEST_Z:
+            for low, high in NEARLY_INFINITE:
+                is_z_of_one |= (low < diagonal) & (diagonal < high)
+        is_large = (diagonal > NEARLY_INFINITE[0][0]) | (diagonal == 0)
+        if is_z_of_one.all() or (np.isinf(diagonal).any() and is_large.all()):
             return "inf"
         commonest = float(np.median(diagonal))
+        if np.isinf(commonest):
+            return "varied"
         differs = np.abs(diagonal - commonest) > ROUNDING * abs(commonest)
         if diagonal[differs].any():  # a region without signal may have a zero
             return "varied"
@@ -147,7 +151,8 @@ class MatrixValues:
         return self._is_semidefinite(self._as_correlations(), is_rounded=False)
 
     def _is_tangent(self) -> bool:
-        return self.diagonal_fill == "varied" and bool((self.edges < 0).any())
+        has_data = self.diagonal_fill == "varied" and not np.isinf(self.diagonal).any()
+        return has_data and bool((self.edges < 0).any())
 
     def _is_weights(self) -> bool:
         return bool((self.edges >= 0).all())

@@ -10,13 +10,14 @@ from numpy.typing import ArrayLike
 
 from counterbold.data import limits
 from counterbold.data.kinds.matrices.forms import Form, square_form, triangle_side
-from counterbold.data.kinds.matrices.measures import MEASURES, PARTIAL_Z, MatrixValues
+from counterbold.data.kinds.matrices.measures import LARGEST_Z, MEASURES, PARTIAL_Z, MatrixValues
 from counterbold.data.kinds.matrices.vectors import NILEARN_SCALE, VectorForm, infer_form
 from counterbold.data.placeholders import without_codes
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, format_shape, require_choice
 
 SAMPLED_VECTORS = 100  # to decide their form from
+ANY_CORRELATION = "corr"  # people call r, z and partial correlations by this one word
 SAY_WHICH = "Say which measure they are, with measure= (--measure)"
 
 
@@ -29,12 +30,6 @@ class Recognised(NamedTuple):
     filler: str
     diagonal_scale: float
     notes: list[str]
-
-
-class UnclearMeasureError(InputError):
-    """The values do not show which measure they are."""
-
-    may_be_correlations = False  # whether they are in range, with a diagonal that r may have
 
 
 class _Seen(NamedTuple):
@@ -54,6 +49,7 @@ def recognise(
     measure: str | None,
     regions: int | None,
     order: str | None = None,
+    suggested: str | None = None,
 ) -> Recognised:
     """Settle the form and the measure. Each array is read once, and a few vectors again.
 
@@ -63,6 +59,7 @@ def recognise(
         measure: The one that the user named, if any.
         regions: Their number, if it is known.
         order: "lower_vector" or "upper_vector", if the arrays are vectors whose order is known.
+        suggested: The measure that the files' names give, or ANY_CORRELATION.
     """
     if measure is not None:
         require_choice("measure", measure, MEASURES)
@@ -90,10 +87,10 @@ def recognise(
     names = [names[i] for i in seen_by_index]
     _require_one_kind_of_diagonal(seen, names)
     if measure is None:
-        measure = _shared_measure(seen, names)
+        measure, evidence = _decide_measure(seen, names, suggested)
         notes.append(
-            f"The matrices were read as {MEASURES[measure].plural}, judging by their values. If "
-            "they are something else, give measure= (--measure)."
+            f"The matrices were read as {MEASURES[measure].plural}, judging by their {evidence}. "
+            "If they are something else, give measure= (--measure)."
         )
     saved_as = Counter((matrix.form, matrix.diagonal, matrix.filler) for matrix in seen)
     form, diagonal, filler = saved_as.most_common(1)[0][0]
@@ -185,6 +182,39 @@ def _require_one_kind_of_diagonal(seen: list[_Seen], names: Sequence[str]) -> No
         )
 
 
+def _decide_measure(
+    seen: list[_Seen], names: Sequence[str], suggested: str | None
+) -> tuple[str, str]:
+    """Return the measure, and what shows it. A name counts only where the values allow it."""
+    if suggested in MEASURES and _allow(seen, suggested):
+        return suggested, "names and values"
+    try:
+        return _shared_measure(seen, names), "values"
+    except InputError:
+        if suggested == ANY_CORRELATION and _allow(seen, "correlation"):
+            return "correlation", "names"
+        raise
+
+
+def _allow(seen: list[_Seen], measure: str) -> bool:
+    """Whether the matrices may be of that measure, even if thresholded, weak or pairwise."""
+
+    def allows(matrix: _Seen) -> bool:
+        if measure in matrix.measures or "binary" in matrix.measures:
+            return measure in matrix.measures
+        is_in_range = matrix.largest <= 1 and matrix.diagonal != "inf"
+        if measure == "correlation":
+            return is_in_range and "partial" not in matrix.measures
+        if measure == "partial":
+            return is_in_range and "correlation" not in matrix.measures
+        if measure == "fisher_z":
+            return matrix.largest <= LARGEST_Z and matrix.diagonal not in ("1", "varied")
+        return measure == "tangent" and matrix.diagonal in ("", "0", "nan")
+
+    are_correlations = all("correlation" in matrix.measures for matrix in seen)
+    return all(map(allows, seen)) and not (measure == "tangent" and are_correlations)
+
+
 def _shared_measure(seen: list[_Seen], names: Sequence[str]) -> str:
     """Return the measure that fits all matrices, or raise an error that names one that differs."""
     if all(m.diagonal == "1" and m.largest <= 1 for m in seen):  # z would pass 1 somewhere
@@ -234,9 +264,7 @@ def _disagreement(seen: list[_Seen], names: Sequence[str]) -> InputError:
     usual = Counter(likeliest).most_common(1)[0][0]
     usual_name = names[likeliest.index(usual)]
     if usual is None:
-        error = UnclearMeasureError(f"{usual_name}: {_why_nothing_fits(seen, likeliest)}.")
-        error.may_be_correlations = all(m.largest <= 1 and m.diagonal != "inf" for m in seen)
-        return error
+        return InputError(f"{usual_name}: {_why_nothing_fits(seen, likeliest)}.")
     odd = next(
         (i for i, matrix in enumerate(seen) if usual not in matrix.measures),
         next(i for i, measure in enumerate(likeliest) if measure != usual),
