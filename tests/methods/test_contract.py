@@ -167,7 +167,9 @@ def test_missing_and_frozen_regions_come_back_exactly(case, explainer):
     frozen, *edited = example.planted.tolist()
     missing = max(set(range(len(example.test.regions))) - {frozen, *edited})
     arrays = [scan.array.copy() for scan in example.test[:4]]
-    by_region(arrays[0], example.test)[:, missing] = np.nan
+    others = np.arange(len(example.test.regions)) != missing
+    scan = example.test[0]
+    arrays[0][~scan.kind.entries(others.reshape(scan.missing.shape), ~scan.censored)] = np.nan
     cohort = cb.Cohort.from_arrays(arrays, kind=example.test.kind)
 
     result = case.explain(explainer, cohort, freeze_regions=[frozen])

@@ -41,13 +41,13 @@ def test_folds_part_the_families_into_training_validation_test_and_judge(study):
 
 def test_the_judge_shares_nobody_with_the_models(study, tmp_path, monkeypatch):
     judges = []
-    judges_for = scoring.judges_for
+    fit_judges = scoring.fit_judges
 
     def record_cohort(explanations, independent):
         judges.append(independent)
-        return judges_for(explanations, independent)
+        return fit_judges(explanations, independent)
 
-    monkeypatch.setattr(scoring, "judges_for", record_cohort)
+    monkeypatch.setattr(scoring, "fit_judges", record_cohort)
     scans = cb.compare(study[0], tmp_path, "swap", **QUICK | {"folds": 1}).scans
     classifier = cb.load_classifier(next(tmp_path.glob(".work/*/classifier")))
     swap = cb.load_explainer(next(tmp_path.glob(".work/*/swap_*")), None)

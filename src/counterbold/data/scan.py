@@ -10,8 +10,7 @@ from counterbold.data.kinds import Kind
 from counterbold.data.task import Event
 from counterbold.store import fingerprint
 
-# What a scan without time costs in a batch, counted in frames.
-LEAST_COST, VALUES_PER_FRAME = 16, 60
+LEAST_COST = 16  # of a scan without time, in frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,7 @@ class Scan:
     @property
     def cost(self) -> int:
         """Its share of a batch, in frames; scans of equal cost can be stacked."""
-        return self.frames or LEAST_COST + self.size // VALUES_PER_FRAME
+        return self.frames or LEAST_COST + self.size // self.kind.values_per_frame
 
     @property
     def valid(self) -> np.ndarray:

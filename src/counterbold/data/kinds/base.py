@@ -46,6 +46,7 @@ class Kind(ABC):
     has_activation: ClassVar[bool] = False  # a value for each region, in each frame
     has_connections: ClassVar[bool] = False
     has_bounds: ClassVar[bool] = False  # whether its constraint holds only in the scans' own units
+    values_per_frame: ClassVar[int] = 60  # without time: as costly in a batch as one frame
 
     @classmethod
     def of_arrays(

@@ -56,6 +56,7 @@ class Matrix(Kind):
     )
     has_connections = True
     has_bounds = True
+    values_per_frame = 400
 
     @classmethod
     def of_arrays(
@@ -137,7 +138,10 @@ class Matrix(Kind):
 
     def encode(self, x: Array) -> Array:
         flat = x.reshape(len(x), 1, math.prod(x.shape[1:]))
-        z = flat[:, :, _elements(self)]
+        if isinstance(flat, np.ndarray):
+            z = flat.take(_elements(self), 2)
+        else:
+            z = flat[:, 0].index_select(1, _as_index(_elements(self), flat))[:, None]
         if self.diagonal_scale != 1 and "bool" not in str(z.dtype):
             z[:, :, self.n_edges :] *= self.diagonal_scale
         return z
@@ -151,9 +155,9 @@ class Matrix(Kind):
         index = positions(self._form)
         flat = like.flatten(1).to(values).expand(len(values), -1).clone()
         edges = values[:, : self.n_edges]
-        flat[:, index.edges] = edges
+        flat.index_copy_(1, _as_index(index.edges, flat), edges)
         if len(index.mirrored):
-            flat[:, index.mirrored] = edges
+            flat.index_copy_(1, _as_index(index.mirrored, flat), edges)
         if self.edits_diagonal:
             diagonal, before = values[:, self.n_edges :], flat[:, index.diagonal]
             is_unchanged = diagonal.detach() == before * self.diagonal_scale
@@ -236,6 +240,12 @@ class Matrix(Kind):
         if len(index.diagonal):
             flat[index.diagonal] = diagonal
         return flat.reshape(self._form.shape)
+
+
+def _as_index(index: np.ndarray, like: Tensor) -> Tensor:
+    import torch
+
+    return torch.from_numpy(index).to(like.device)
 
 
 @lru_cache(maxsize=8)

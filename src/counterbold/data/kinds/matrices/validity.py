@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from copy import copy
-from functools import cached_property
+from functools import cached_property, lru_cache
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from counterbold.data.kinds.constraints import Constraint
-from counterbold.data.kinds.matrices.forms import Form, edge_regions, positions
+from counterbold.data.kinds.matrices.forms import Form, edge_regions, positions, symmetric
 
 LARGEST_R = 1 - 1e-7  # so that atanh stays finite
 AMPLE_EIGENVALUE = 0.02  # of a matrix with a unit diagonal; above it, nothing needs checking
+ROUNDING = 2e-6  # what float32 leaves in an eigenvalue
 RIDGE = 1e-9
 NO_CHANGE = 1e-4  # in a binary graph; less is rounding
 
@@ -92,12 +94,13 @@ class _Cone:
     def __init__(self, values: Tensor, is_free: Tensor, regions: int) -> None:
         self.values = values
         self.regions = regions
-        self.index = positions(Form("square", regions))
-        self.has_diagonal = len(values) > len(self.index.edges)
+        self.edges = torch.from_numpy(positions(Form("square", regions)).edges)
+        self.has_diagonal = len(values) > len(self.edges)
         first, second = edge_regions(regions)
         free_edges = is_free[: len(first)].numpy()
-        self.is_free = torch.zeros(regions, dtype=torch.bool)
-        self.is_free[first[free_edges]] = self.is_free[second[free_edges]] = True
+        self.is_free = torch.full((regions,), bool(free_edges.all()))
+        if not free_edges.all():
+            self.is_free[first[free_edges]] = self.is_free[second[free_edges]] = True
         self.std = torch.ones(regions, dtype=values.dtype)
         if self.has_diagonal:
             variances = values[len(first) :]
@@ -110,7 +113,7 @@ class _Cone:
         matrix = self._matrix(values)
         if "_floor" not in vars(self) and _exceeds(matrix, AMPLE_EIGENVALUE):
             return True
-        return _exceeds(self._block(matrix) - self._floor, -2e-6)
+        return _exceeds(self._block(matrix) - self._floor, -ROUNDING)
 
     def project(self, values: Tensor) -> Tensor:
         """Move to the nearest valid matrix of the same trace, and scale its diagonal back.
@@ -128,16 +131,23 @@ class _Cone:
         if not self.has_diagonal:
             lengths = root.norm(dim=1, keepdim=True).clamp(min=1e-12)
             root *= excess.diagonal().clamp(min=0).sqrt()[:, None] / lengths
-        rows = self.is_free.nonzero()
-        matrix[rows, rows.T] = self._floor + root @ root.T
-        entries = (matrix * torch.outer(self.std, self.std)).flatten()
-        edges = entries[self.index.edges]
-        return torch.cat([edges, entries[self.index.diagonal]]) if self.has_diagonal else edges
+        block = torch.addmm(self._floor, root, root.T)
+        if self.is_free.all():
+            matrix = block
+        else:
+            rows = self.is_free.nonzero()
+            matrix[rows, rows.T] = block
+        if not self.has_diagonal:
+            return matrix.take(self.edges)
+        matrix *= torch.outer(self.std, self.std)
+        return torch.cat([matrix.take(self.edges), matrix.diagonal()])
 
     @cached_property
     def _floor(self) -> Tensor:
         """What the free regions' block must exceed."""
         matrix = self._matrix(self.values)
+        if self.is_free.all() and _exceeds(matrix, -ROUNDING) and not _exceeds(matrix, ROUNDING):
+            return torch.zeros_like(matrix)  # singular, as most are; this saves the decomposition
         eigenvalues, vectors = torch.linalg.eigh(matrix)
         if eigenvalues[0] > 0:
             floor = min(eigenvalues[0] / 2, AMPLE_EIGENVALUE) * torch.eye(self.regions).to(matrix)
@@ -152,16 +162,20 @@ class _Cone:
 
     def _matrix(self, values: Tensor) -> Tensor:
         """The matrix, scaled so that the original has a unit diagonal."""
-        edges = values[: len(self.index.edges)]
-        entries = values.new_ones(self.regions**2)
-        entries[self.index.edges] = entries[self.index.mirrored] = edges
-        if not self.has_diagonal:
-            return entries.view(self.regions, -1)
-        entries[self.index.diagonal] = values[len(edges) :]
-        return entries.view(self.regions, -1) / torch.outer(self.std, self.std)
+        if self.has_diagonal:
+            return values.take(_sources(self.regions)) / torch.outer(self.std, self.std)
+        return torch.cat([values, values.new_ones(self.regions)]).take(_sources(self.regions))
 
     def _block(self, matrix: Tensor) -> Tensor:
         return matrix if self.is_free.all() else matrix[self.is_free][:, self.is_free]
+
+
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def _sources(regions: int) -> Tensor:
+    """(regions, regions): where each entry stands among the edges and then the diagonal."""
+    edges = regions * (regions - 1) // 2
+    return torch.from_numpy(symmetric(np.arange(edges), edges + np.arange(regions), regions))
 
 
 def _lowered_to_same_sum(eigenvalues: Tensor) -> Tensor:
