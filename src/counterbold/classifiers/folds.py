@@ -62,13 +62,18 @@ class Folds:
             yield model, cohort.where(scan_fold != fold for scan_fold in folds)
 
     def learn_inputs(self, cohort: Cohort) -> None:
-        """Settle what each model is given, such as a tangent reference, on its training scans."""
+        """Learn what each model is given, such as a tangent reference, on its training scans."""
         for model, scans in self.training(cohort):
             if scans:
                 model.inputs.learn(scans, everyone=cohort)
 
     def positions(self, cohort: Cohort) -> list[list[int]]:
-        """List, for each fold, the positions in the cohort of the scans that it holds out."""
+        """List, for each fold, the positions in the cohort of the scans that it holds out.
+
+        A model is next used on those alone, so a new one first learns its inputs from the rest.
+        """
+        if any(model.inputs.awaits_scans for model in self.models):
+            self.learn_inputs(cohort)
         folds = [self._fold_of(scan) for scan in cohort]
         if never_held_out := cohort.where(fold is None for fold in folds).people:
             raise InputError(
@@ -88,8 +93,6 @@ class Folds:
         Returns:
             For each scan, its class's name or a regressor's number; None where the model gives NaN.
         """
-        if any(model.inputs.is_open for model in self.models):
-            self.learn_inputs(cohort)
         predicted: dict[int, Any] = {}
         for model, positions in zip(self.models, self.positions(cohort), strict=True):
             decisions = model.predict(cohort.subset(cohort[i] for i in positions))

@@ -44,7 +44,9 @@ class Agreement:
     def is_useless(self) -> bool:
         return self.misleads and self.alignment < LEAST_ALIGNMENT
 
-    def __str__(self) -> str:
+    @property
+    def note(self) -> str:
+        """Tell the user of a gradient that misleads."""
         return (
             f"The model's gradient misleads: between real scans, it is off by {self.gap:.0%} of "
             "the change in the model's answer, as happens with a threshold or a detached branch."

@@ -232,7 +232,7 @@ class Model(Scorer):
         values = self.inputs(x[:1]).numel()
         self.setup.draws = Draws.measure(self._seeded_calls(x), values, precision)
         if earlier is None or earlier.count != self.setup.draws.count:
-            say(_averaging_note(self.setup.draws))
+            say(self.setup.draws.note)
 
     def check(self, cohort: Cohort, gradients: bool = False) -> None:
         """Try the model on the shortest and the longest scans, before any long work.
@@ -249,11 +249,11 @@ class Model(Scorer):
             )
         agreement = self._agreement(cohort)
         if agreement.is_useless:
-            raise InputError(f"{agreement} This method needs it; use 'anchored'.")
+            raise InputError(f"{agreement.note} This method needs it; use 'anchored'.")
         if agreement.misleads:
             self._note_gradient(
-                f"{agreement} This method follows it all the same, and may miss what the model "
-                "uses; 'anchored' does not."
+                f"{agreement.note} This method follows it all the same, and may miss what the "
+                "model uses; 'anchored' does not."
             )
 
     def has_slope(self, cohort: Cohort) -> bool:
@@ -263,7 +263,7 @@ class Model(Scorer):
             return False
         agreement = self._agreement(cohort)
         if agreement.misleads:
-            self._note_gradient(f"{agreement} The model was queried instead.")
+            self._note_gradient(f"{agreement.note} The model was queried instead.")
         return not agreement.misleads
 
     def _agreement(self, cohort: Cohort) -> Agreement:
@@ -356,7 +356,7 @@ class Model(Scorer):
         draws = self.setup.draws
         if draws:
             record.settings["draws"] = asdict(draws)
-        notes = [_averaging_note(draws) if draws else "", self.setup.gradient_note]
+        notes = [draws.note if draws else "", self.setup.gradient_note]
         if any(notes):
             record.settings["notes"] = [note for note in notes if note]
         return record
@@ -373,11 +373,3 @@ class Model(Scorer):
         """Refuse a cohort with other regions than the model was trained on, if those are known."""
         if self.regions:
             cohort.require_regions(self.regions, "classifier")
-
-
-def _averaging_note(draws: Draws) -> str:
-    return (
-        "The model stays random in evaluation mode, so its average answer is explained. Edits are "
-        f"fitted to the mean of {draws.count} seeded draws, and each outcome is checked with "
-        "fresh ones."
-    )

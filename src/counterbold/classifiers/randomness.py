@@ -63,12 +63,22 @@ class Draws:
 
     @property
     def count(self) -> int:
+        """The answers in one average."""
         return self.copies * self.calls
 
     @property
     def error(self) -> float:
         """The standard error of the average's margin."""
         return self.noise / math.sqrt(self.calls)
+
+    @property
+    def note(self) -> str:
+        """Tell the user what is explained."""
+        return (
+            "The model stays random in evaluation mode, so its average answer is explained. Edits "
+            f"are fitted to the mean of {self.count} seeded draws, and each outcome is checked "
+            "with fresh ones."
+        )
 
     def average(self, call: Call) -> Tensor:
         """Average one scan's logits over the draws that the methods work with."""

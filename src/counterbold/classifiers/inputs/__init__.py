@@ -47,20 +47,22 @@ class Inputs:
         self.window = window
         self.covariates = Covariates(covariates)
         self.kind: Kind = KINDS["series"]()  # of the scans that it was last prepared for
-        self.is_settled = False  # whether what it has learnt came from training scans
+        self.has_learnt = False  # from any scans
+        self.is_settled = False  # by an explainer's training scans, after which nothing changes
 
     def prepare(self, cohort: Cohort) -> None:
         """Get ready for a cohort, or refuse it. What has not been learnt yet is learnt from it."""
         self._take_kind(cohort.scan_kind)
         self.form.prepare(cohort)
         self.context(cohort)
+        self.has_learnt = True
 
     def learn(self, train: Cohort, everyone: Cohort) -> None:
-        """Settle the form on the training scans, and the covariates' levels on everyone's."""
-        if self.is_open:
+        """Learn the form from the training scans, and the covariates' levels from everyone's."""
+        if not self.is_settled:
             self.covariates.learn(everyone, add_levels=True)
             self.form.learn(train)
-            self.is_settled = True
+        self.has_learnt = True
 
     def to_record(self) -> store.Record:
         """Collect what it has learnt, which is nothing for plain arrays without covariates."""
@@ -87,9 +89,9 @@ class Inputs:
         return isinstance(self.form, Arrays) and not self.covariates
 
     @property
-    def is_open(self) -> bool:
-        """Whether it may still have something to learn from training scans."""
-        return not (self.is_settled or self._is_plain)
+    def awaits_scans(self) -> bool:
+        """Whether it may have something to learn, and has had nothing to learn it from."""
+        return not (self._is_plain or self.has_learnt or self.is_settled)
 
     @property
     def gives_arrays(self) -> bool:
