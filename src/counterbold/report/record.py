@@ -32,7 +32,7 @@ MODELS = {
 }
 SEMIDEFINITE = (
     "An edit that took {} further from positive semidefinite than the original was projected "
-    "back by dropping negative eigenvalues."
+    "back onto the matrices that are not."
 )
 VALIDITY = {
     "correlation": SEMIDEFINITE.format("the correlation matrix"),
