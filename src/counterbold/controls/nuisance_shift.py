@@ -34,7 +34,7 @@ def nuisance_shift(context: ControlContext) -> Verdict:
     population.require_nuisances()
     shifts = pd.DataFrame(_measure_shifts(population, edits))
     if shifts.empty or not shifts.judged.any():
-        raise NotApplicable("No nuisance varies within a class among enough people.")
+        raise NotApplicable(f"{population.given_label}, no nuisance varies among enough people.")
     table = _clearest_shifts(shifts)
     judged = table[table.judged]
     size = judged["shift"].abs()
