@@ -21,18 +21,26 @@ BATCH_VALUES = 1 << 23  # and at once
 
 
 def linear_surrogate(
-    model: Model, scans: Sequence[EditSpace], score: Score, generator: torch.Generator
+    scans: Sequence[EditSpace], score: Score, generator: torch.Generator
 ) -> Model | None:
     """Fit a model that gives the score as a linear function of the pipeline's features.
 
     The result is None if the model has no differentiable features of a fixed number.
     """
-    parts = model.split_at_features(scans[0].x)
+    parts = scans[0].model.split_at_features(scans[0].x)
     if parts is None:
         return None
     features, logits = parts
+
+    def features_of(scan: EditSpace) -> Tensor:
+        """Covariates are among the features, and each scan has its own."""
+        if scan.model.context is None:
+            return features(scan.x)[0].float()
+        with_its_covariates, _ = scan.model.split_at_features(scan.x) or parts
+        return with_its_covariates(scan.x)[0].float()
+
     with torch.no_grad():
-        rows = [features(scan.x)[0].float() for scan in scans]
+        rows = [features_of(scan) for scan in scans]
     if len({len(row) for row in rows}) > 1:
         return None
     weight = slopes(lambda f: score(logits(f)), torch.stack(rows).nan_to_num(), generator).double()

@@ -171,7 +171,7 @@ class Anchored(Method):
             if self.differentiable:
                 return sensitivity_from_gradients(sample, score)
             noise = generator(seed, "queries", pair)
-            if surrogate := linear_surrogate(self.classifier, sample, score, noise):
+            if surrogate := linear_surrogate(sample, score, noise):
                 judged = [replace(space, model=surrogate) for space in sample]
                 return sensitivity_from_gradients(judged, lambda y: y[:, 0])
             return sensitivity_from_queries(sample, score, features, difference, noise)
