@@ -25,6 +25,7 @@ RUNS = [
     "jobs",
     "kills 1",
     "learning",
+    "models.networks FOLDER 0 abide",
     "models.paper cag",
     "models.paper dreamr",
     "models.pipelines",

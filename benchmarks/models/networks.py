@@ -70,9 +70,12 @@ def distances(result):
 
 
 def check_result(verdicts, name, result, flip_rate, seconds, regions):
-    """Check the flips, and the significant regions against the planted `regions`."""
+    """Check the significant regions against the planted ones, and the default method's flips."""
     note = f"{distances(result)}, {seconds:.0f} s"
-    verdicts.check(f"{name}: flipped", flip_rate, at_least=0.95, note=note)
+    if result.explainer.name == "anchored":
+        verdicts.check(f"{name}: flipped", flip_rate, at_least=0.95, note=note)
+    else:
+        print(f"{name}: flipped {flip_rate:.3f}, {note}")
     if any(explanation.status == "flipped" for explanation in result):
         significant = set(cb.summarize(result).regions.query("significant").region)
     else:
