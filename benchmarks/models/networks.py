@@ -21,9 +21,9 @@ from tests.support.published import RECIPES, Recipe, as_matrices, planted
 
 SHAPE = sized(
     {"people": 400, "regions": 40, "frames": 128, "planted": 6},
-    {"people": 30, "regions": 8, "frames": 16},
+    {"people": 24, "regions": 8, "frames": 32, "planted": 5, "size": 3.0},
 )
-EPOCHS, ABIDE_EPOCHS = sized((20, 12), (1, 1))
+EPOCHS, ABIDE_EPOCHS = 20, sized(12, 1)  # an untrained random network is slow to explain
 METHOD_OPTIONS = {"anchored": {}, "dreamr": BRIEF | sized({}, {"strength": 1e3, "retries": 0})}
 
 

@@ -10,6 +10,7 @@ import counterbold as cb
 from tests.support.published import RECIPES, as_matrices, planted
 
 SHAPE = {"people": 100, "regions": 12, "frames": 48, "planted": 4, "size": 1.5}
+EPOCHS = {"GCN": 30, "covariates": 30}  # these learn slowly, and cost little
 
 
 @cache
@@ -24,7 +25,7 @@ def test_a_network_flips_by_its_own_answer_and_the_planted_regions_are_found(nam
     recipe = replace(RECIPES[name], learning_rate=2e-3)
     series, matrices, regions = study()
     train, test = series if recipe.takes_series else matrices
-    network = recipe.train(train, epochs=12)
+    network = recipe.train(train, epochs=EPOCHS.get(name, 12))
     classifier = cb.Classifier(network, train.classes, **recipe.options)
     result = cb.explainer().fit(train, classifier).explain(test)
 
