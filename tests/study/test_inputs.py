@@ -30,6 +30,8 @@ def files(tmp_path):
 
 def test_a_study_of_matrices_keeps_them_valid_and_finds_the_effect(files, command, tmp_path):
     out = tmp_path / "out"
+    code, error = command("run", *files, "--classifier", "bolt", "--out", out)
+    assert code == 1 and "kind 'matrix'" in error  # and the folder is still free
     assert command("run", *files, "--folds", 2, "--controls", "none", "--out", out)[0] == 0
     result = cb.load_result(out)
     for e in result:

@@ -39,6 +39,16 @@ def claim(out: Path, settings: Settings, facts: dict[str, Any]) -> None:
     store.save(out / SETTINGS, "study", store.Record(asdict(settings) | {"facts": facts}))
 
 
+def release_if_empty(out: Path) -> None:
+    """Forget a study that has stored no work, so that a corrected command can use its folder."""
+    paths = [path for name in OUTPUTS for path in (out / name, *(out / name).rglob("*"))]
+    if not any(path.is_file() for path in paths):
+        for path in sorted(paths, reverse=True):  # a folder's content comes before it
+            if path.is_dir():
+                path.rmdir()
+        (out / SETTINGS).unlink()
+
+
 def read(out: Path) -> tuple[Settings, dict[str, Any]]:
     """Return the settings and the facts of the study in `out`."""
     record = store.load(out / SETTINGS, "study")

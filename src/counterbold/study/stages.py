@@ -112,7 +112,11 @@ def fit(
     with locked(out):
         require_same_groups(out, cohort)
         folder.claim(out, settings, facts)
-        return cohort, models.fit_all(settings, cohort, held_out, user_model, out, machine)
+        try:
+            return cohort, models.fit_all(settings, cohort, held_out, user_model, out, machine)
+        except InputError:
+            folder.release_if_empty(out)
+            raise
 
 
 def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> ControlContext:
