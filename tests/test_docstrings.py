@@ -11,7 +11,7 @@ METHODS = {
     "Classifier": ["from_folds", "predict", "accuracy"],
     "Cohort": ["from_arrays", "split", "subset", "where"],
     "Explainer": ["fit", "explain", "edit", "save", "describe"],
-    "Explanation": ["region_change"],
+    "Explanation": ["region_change", "to_image"],
 }
 CALLABLES = {name: getattr(cb, name) for name in cb.__all__} | {
     f"{owner}.{name}": getattr(getattr(cb, owner), name)

@@ -117,6 +117,11 @@ def _grad_cam(case: _Case, layer: str | None = None) -> Tensor:
     module = _find_layer(case.model.model, layer)
     if case.model.inputs.window:
         raise InputError("Grad-CAM cannot follow a model through its windows.")
+    if case.model.inputs.name != "arrays" or case.model.setup.draws:
+        raise InputError(
+            "Grad-CAM cannot map a layer back through input=, or through the average of a random "
+            "model. Use another attribution."
+        )
     x = case.x.requires_grad_()
     if isinstance(module, torch.nn.LayerNorm | torch.nn.Linear):
         cam = _token_cam(case, module, x)
