@@ -92,6 +92,7 @@ def _options_by_name(settings: Settings) -> dict[str, Any]:
     """Those that must stay the same. The data's hash stands for how they are read and drawn."""
     stored = json.loads(json.dumps(asdict(settings)))
     del stored["flatten_args"]
+    stored["label_type"] = settings.label_type or CATEGORICAL
     options = {"label": stored.pop("source").get("label")}
     options |= {f"model {name}": value for name, value in stored.pop("model").items()}
     for group in ("training", "options", "explain_args"):
