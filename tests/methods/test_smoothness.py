@@ -112,3 +112,20 @@ def test_maps_without_voxels_have_no_smoothness():
     vertices = BrainModelAxis.from_surface(np.arange(len(SPACE)), len(SPACE), "CortexLeft")
     assert smoothness_of(replace(cohort, space=None)) is None
     assert smoothness_of(replace(cohort, space=vertices)) is None
+
+
+def test_a_model_that_standardizes_is_not_explained_by_voxels_that_hardly_vary():
+    is_quiet = SPACE.voxel[:, 0] > 12
+    spread = np.where(is_quiet, 1e-4, 1).astype(np.float32)
+    cohort = cohort_of()
+    cohort = cohort.subset(replace(scan, source=scan.array * spread) for scan in cohort)
+    train, test = cohort.split()
+    x = torch.tensor(np.stack([scan.array for scan in train])).float()
+    noise = torch.randn(len(BLOB), generator=torch.Generator().manual_seed(0))
+    weight = (torch.tensor(BLOB) + 0.05 * noise) / x.std(0)
+    model = cb.Classifier(lambda maps: (maps - x.mean(0)) @ weight / 20, ["0", "1"])
+    result = cb.explainer().fit(train, model).explain(test)
+    change = edits(result)
+    assert {explanation.status for explanation in result} == {"flipped"}
+    assert change[:, is_quiet].abs().max() < 1e-4
+    assert change[:, BLOB].square().sum() > 0.8 * change.square().sum()

@@ -30,6 +30,7 @@ MIDPOINT = T // 2
 WINDOW = 512  # frames; bounds the cosine basis
 MOST_SCANS = 2000
 MAP_MODES = 200  # the most principal components of maps
+LEAST_DAMPING = 1e-6  # above 0, so that a voxel which never varied can still be edited
 KAPPA = 20.0  # the price of changing the series, against that of changing its connectivity
 
 
@@ -60,6 +61,7 @@ class Directions:
     trained_record: Record | None = None
     window: int | None = None  # of the trained denoiser
     smoothness: Smoothness | None = None  # which only maps of voxels have
+    damping: Tensor | None = None  # (elements,): each voxel's or vertex's SD, up to 1
 
     @classmethod
     def fit(cls, train: Cohort, decided: Tensor) -> "Directions":
@@ -75,6 +77,10 @@ class Directions:
         if train.scan_kind.has_time:
             return cls(units, _series_prior(train, units))
         z = stack_rows(lambda scan: units.standardize_scan(scan)[0], train)
+        damping = None
+        if train.space is not None:
+            spread = torch.linalg.vector_norm(z, dim=0) / len(z) ** 0.5
+            damping = spread.clamp(LEAST_DAMPING, 1)
         classes, class_of_scan = decided.unique(return_inverse=True)
         class_means = torch.stack([z[decided == k].mean(0) for k in classes])
         for residual, k in zip(z, class_of_scan, strict=True):
@@ -86,7 +92,7 @@ class Directions:
         rest = float(power[:-count].sum()) / len(z) / max(1, z.shape[1] - count)
         gaussian = GaussianPrior(modes, (power[-count:] / len(z)).float()[None])
         smoothness = Smoothness.fit(z, class_means, train.space)
-        return cls(units, gaussian, max(rest, 0.05), smoothness=smoothness)
+        return cls(units, gaussian, max(rest, 0.05), smoothness=smoothness, damping=damping)
 
     @classmethod
     def from_prior(cls, record: Record, hardware: Hardware, window: int | None) -> "Directions":
@@ -121,6 +127,13 @@ class Directions:
         """Smooth maps of voxels by this share of the data's FWHM. Other scans stay as they are."""
         return self.smoothness.smooth(z, share) if self.smoothness else z
 
+    def damp(self, z: Tensor) -> Tensor:
+        """Scale each voxel of (..., elements) by its SD, where that is less than the pooled one.
+
+        A model that standardizes is steepest where the maps hardly vary, as outside the head.
+        """
+        return z if self.damping is None else z * self.damping.to(z)
+
     def _through_teacher(self, prior: FractionalPrior, gradient: Tensor, z: Tensor) -> Tensor:
         denoise = prior.denoiser(prior.teachers[prior.design.fraction(MIDPOINT)], 1)
         with torch.enable_grad():
@@ -134,6 +147,8 @@ class Directions:
         tensors |= {"modes": self.gaussian.modes, "variances": self.gaussian.variances}
         if self.smoothness:
             tensors |= store.nest("smoothness", self.smoothness.tensors())
+        if self.damping is not None:
+            tensors["damping"] = self.damping
         return self.trained_record or Record({"rest": self.rest}, tensors)
 
     @classmethod
@@ -144,7 +159,8 @@ class Directions:
         gaussian = GaussianPrior(tensors["modes"], tensors["variances"])
         units = Units.from_tensors(tensors)
         smoothness = Smoothness.from_tensors(store.unnest("smoothness", tensors))
-        return cls(units, gaussian, record.settings["rest"], smoothness=smoothness)
+        rest, damping = record.settings["rest"], tensors.get("damping")
+        return cls(units, gaussian, rest, smoothness=smoothness, damping=damping)
 
 
 class Preconditioner:

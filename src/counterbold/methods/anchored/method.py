@@ -167,7 +167,7 @@ class Anchored(Method):
         sample = [self._space_of(scan, train) for scan in subsample(train, max(24, count))]
         score = partial(_contrast, pair=pair)
 
-        def measure(features: Features, difference: Tensor) -> Sensitivity:
+        def linearise(features: Features, difference: Tensor) -> Sensitivity:
             if self.differentiable:
                 return sensitivity_from_gradients(sample, score)
             noise = generator(seed, "queries", pair)
@@ -175,6 +175,12 @@ class Anchored(Method):
                 judged = [replace(space, model=surrogate) for space in sample]
                 return sensitivity_from_gradients(judged, lambda y: y[:, 0])
             return sensitivity_from_queries(sample, score, features, difference, noise)
+
+        def measure(features: Features, difference: Tensor) -> Sensitivity:
+            sensitivity = linearise(features, difference)
+            pattern = self.directions.damp(sensitivity.pattern)
+            entries = self.directions.damp(sensitivity.entries)
+            return replace(sensitivity, pattern=pattern, entries=entries)
 
         def features_of(features: Features) -> Tensor:
             return stack_rows(lambda scan: features(self._space_of(scan, train).start)[0], train)

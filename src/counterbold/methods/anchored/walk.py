@@ -57,15 +57,15 @@ class Walk:
         return self.space.constrain(z + newton_step(gradient, direction, rise, longest))
 
     def _direction(self, z: Tensor, gradient: Tensor) -> Tensor:
-        """Compute K G Σ G K ∇: with K the smoothing, G the gate and Σ the prior's covariance.
+        """Compute D K G Σ G K D ∇, which is symmetric and so raises the score however rough ∇ is.
 
-        The product is symmetric, so that the direction raises the score however rough ∇ is.
+        D damps voxels that vary little, K smooths, G is the gate and Σ the prior's covariance.
         """
-        wanted = self.directions.smooth(gradient, STEP_FWHM)
+        wanted = self.directions.smooth(self.directions.damp(gradient), STEP_FWHM)
         plausible = self.directions.along(self._preconditioner(self._gate * wanted), z)
         if z.shape[1] == 1:  # no element of a map moves against what the classifier wants of it
             plausible = plausible.where(plausible * wanted > 0, 0)
-        return self.directions.smooth(self._gate * plausible, STEP_FWHM)
+        return self.directions.damp(self.directions.smooth(self._gate * plausible, STEP_FWHM))
 
     @cached_property
     def _gate(self) -> Tensor:
