@@ -70,6 +70,17 @@ def test_a_small_field_of_view_costs_the_others_nothing(tmp_path, background, is
     assert any("120 of the grid's 336 voxels" in note for note in cohort.notes)
 
 
+def test_scaled_integers_have_the_mask_of_the_numbers_that_they_store(tmp_path):
+    maps = volumes()
+    maps[0, :, :, 2:] = 0
+    for i, volume in enumerate(maps):
+        nib.Nifti1Image(volume, AFFINE, dtype=np.int16).to_filename(tmp_path / f"sub-{i:02}.nii")
+    assert nib.load(tmp_path / "sub-01.nii").get_fdata().all()
+    cohort = cb.load(tmp_path)
+    assert np.array_equal(cohort.space.voxel, np.argwhere(BRAIN))
+    assert cohort[0].missing.sum() == 90
+
+
 def test_the_zeros_of_thresholded_maps_are_data(tmp_path):
     maps = volumes()
     maps[maps < 1.5] = 0

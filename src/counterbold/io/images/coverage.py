@@ -113,7 +113,7 @@ def _classify(image: DenseImage) -> _Voxels:
     for chunk in image.chunks():
         values = without_codes(chunk.T)
         is_finite = np.isfinite(values)
-        nonzero = nonzero | (is_finite & (values != 0)).any(1)
+        nonzero = nonzero | (is_finite & (np.abs(values) > image.rounding)).any(1)
         nan = nan | ~is_finite.all(1)
     return _Voxels(np.packbits(nonzero), np.packbits(nan))
 

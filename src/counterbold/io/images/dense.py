@@ -38,6 +38,7 @@ class DenseImage:
     tr: float | None = None
     space: Space = field(default_factory=Space)  # of its voxels
     mesh: Space = field(default_factory=Space)  # of its vertices
+    rounding: float = 0.0  # how far from 0 a stored zero may be
 
 
 def open_dense(files: tuple[Path, ...]) -> DenseImage:
@@ -73,7 +74,15 @@ def _from_volume(path: Path, image: Any) -> DenseImage:
         grid=Grid(image.shape[:3], image.affine),
         tr=nifti_tr(image) if n_rows > 1 else None,
         space=space_of(path, image),
+        rounding=_rounding_of_zero(image),
     )
+
+
+def _rounding_of_zero(image: Any) -> float:
+    """Integers with an offset, as nibabel writes them, have no exact zero. Give half their step."""
+    has_offset = bool(getattr(image.dataobj, "inter", 0))
+    is_integer = image.get_data_dtype().kind in "iu"
+    return abs(float(image.dataobj.slope)) / 2 if has_offset and is_integer else 0.0
 
 
 def _from_cifti(path: Path, image: Any) -> DenseImage:

@@ -76,7 +76,7 @@ def read_dense(
         in_mask = elements_in_mask(image, mask) if mask else None
         values = select_elements(_watch_outside_mask(image, in_mask, notes), brain_models)
         if getattr(brain_models, "zeros_are_missing", False):
-            values[values == 0] = np.nan
+            values[np.abs(values) <= image.rounding] = np.nan
         columns = None
     else:
         is_volume = image.brain_models is None
