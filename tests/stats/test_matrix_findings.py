@@ -228,6 +228,7 @@ def test_voxels_are_reported_and_exported_as_clusters(voxels, tmp_path):
     np.testing.assert_allclose(largest[["x", "y", "z"]].astype(float), [10, 12, 8], atol=2)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "Clusters of significant voxels" in page and "The regions that changed most" not in page
+    assert "with 1,960 voxels" in page and "A voxel is <i>significant" in page
 
 
 def test_realism_sees_roughness_along_every_axis(voxels):

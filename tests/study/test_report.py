@@ -7,6 +7,7 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+from jinja2 import UndefinedError
 from playwright.sync_api import sync_playwright
 
 import counterbold as cb
@@ -15,7 +16,7 @@ from counterbold.data.brain.atlas import Atlas, Region, Surface, Volume
 from counterbold.io.writing.export import bids_labels, write_table
 from counterbold.io.writing.maps import map_files
 from counterbold.report import glass
-from counterbold.report.page import render
+from counterbold.report.page import render, templates
 from counterbold.report.preparation import prepare_content
 from counterbold.study.compare.page import COLUMNS, comparison_files
 from counterbold.study.compare.scoring import Scores
@@ -120,9 +121,15 @@ def comparison_page(people, folds):
         [rows],
         [pooled | {"atlas": "CC200", "method": "latentshift"}],
         example={"scan": np.eye(3)},
-        facts={"kind": "series", "folds": folds},
+        facts={"kind": "series", "folds": folds, "minutes": None, "example": "scan, from a to b"}
+        | {"classifier": "connectivity", "balanced_accuracy": 0.8},
     )
     return dict(comparison_files(scores.to_comparison("latentshift")))["report.html"]
+
+
+def test_a_template_fails_on_a_name_that_it_is_not_given():
+    with pytest.raises(UndefinedError, match="renamed"):
+        templates().from_string("{% if model.renamed %}warning{% endif %}").render(model=object())
 
 
 def test_a_comparison_counts_its_folds_and_names_what_they_divide():

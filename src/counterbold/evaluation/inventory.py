@@ -36,8 +36,8 @@ def inventory(cohort: Cohort, continuous: bool | None = None) -> dict[str, Any]:
     Returns:
         A dictionary of JSON values.
 
-        - Size: "kind", "scans", "participants", "runs", "regions", the regions' "shape", and
-          "frames" (the shortest and the longest scan).
+        - Size: "kind", "scans", "participants", "runs", "regions", the regions' "shape", whether
+          they are voxels or vertices ("dense"), and "frames" (the shortest and the longest scan).
         - Matrices only: their "measure", their "form" and what is on their "diagonal".
         - Timing: "tr" (each distinct one, in seconds) and "scans_without_tr".
         - Anatomy: the "atlas", and its "networks" with their numbers of regions.
@@ -68,6 +68,7 @@ def inventory(cohort: Cohort, continuous: bool | None = None) -> dict[str, Any]:
         "runs": len({scan.run or scan.name for scan in cohort}),
         "regions": len(cohort.regions),
         "shape": list(cohort[0].missing.shape),
+        "dense": cohort.space is not None,
         "frames": [min(lengths), max(lengths)] if cohort.scan_kind.has_time else [1, 1],
         "tr": sorted({round(scan.tr, 3) for scan in cohort if scan.tr}),
         "scans_without_tr": sum(not scan.tr for scan in cohort),
@@ -143,7 +144,7 @@ def as_text(summary: dict[str, Any]) -> str:
         heading: str(summary["scans"]),
         "People": str(summary["participants"]),
         "Runs": str(summary["runs"]),
-        "Regions": format_shape(summary["shape"]),
+        "Voxels/vertices" if summary["dense"] else "Regions": format_shape(summary["shape"]),
         "Atlas": summary["atlas"],
         "Networks": with_counts("networks"),
         "Classes": with_counts("classes"),
@@ -163,9 +164,10 @@ def as_text(summary: dict[str, Any]) -> str:
         rows["Frames"] = " to ".join(map(str, sorted(set(summary["frames"]))))
         rows["TR"] = format_names(trs, 12)
         rows["Censored frames"] = f"{summary['censored_frames']}, {in_scans('censored_frames')}"
-    rows["Missing regions"] = in_scans("missing_regions")
-    if summary["missing_regions"]:
-        rows["Missing regions"] += f": {with_counts('missing_regions')}"
+    missing = "Missing values" if summary["dense"] else "Missing regions"
+    rows[missing] = in_scans("missing_regions")
+    if summary["missing_regions"] and not summary["dense"]:  # voxels have no names
+        rows[missing] += f": {with_counts('missing_regions')}"
     if (p := summary["missingness_by_class_p"]) is not None:
         warning = "; a classifier could use this" if p < 0.05 else ""
         rows["Missing by class"] = f"p = {p:.2g}{warning}"

@@ -85,7 +85,13 @@ def balanced_accuracy(scans: pd.DataFrame, column: str = "predicted") -> Estimat
 def _absolute_error(scans: pd.DataFrame, predicted: pd.Series | float) -> Estimate:
     """The mean error over `labelled_scans`. One without an answer is given the median label."""
     guesses = pd.Series(predicted, scans.index, dtype=float).fillna(scans.label.median())
-    return intervals.mean((scans.label - guesses).abs(), units(scans))
+    return _mean_size((scans.label - guesses).abs(), units(scans))
+
+
+def _mean_size(sizes: pd.Series, groups: pd.Series) -> Estimate:
+    """The mean of what cannot be negative, with an interval that is not either."""
+    mean = intervals.mean(sizes, groups)
+    return replace(mean, low=0.0) if mean.low < 0 else mean
 
 
 def _label_correlation(scans: pd.DataFrame, column: str = "predicted") -> Estimate:
@@ -134,13 +140,12 @@ def edit_estimates(table: pd.DataFrame) -> dict[str, Estimate]:
     flipped = table[table.status == "flipped"]
     estimates = {"flip_rate": intervals.share(attempted.status == "flipped", units(attempted))}
     for name in DISTANCES:
-        size = intervals.mean(flipped[name], units(flipped))
-        estimates[name] = replace(size, low=0.0) if size.low < 0 else size
+        estimates[name] = _mean_size(flipped[name], units(flipped))
     estimates["transfer"] = intervals.share(attempted.transfer, units(attempted))
     if "survives" in table:
         estimates["survives"] = intervals.share(flipped.survives, units(flipped))
     if "edges_flipped" in table:
-        estimates["edges_flipped"] = intervals.mean(flipped.edges_flipped, units(flipped))
+        estimates["edges_flipped"] = _mean_size(flipped.edges_flipped, units(flipped))
     if "change" in table:
         for name in ("change", "judge_change"):
             estimates[name] = intervals.mean(attempted[name], units(attempted))

@@ -106,7 +106,8 @@ def _slice_panel(pair: np.ndarray, anatomy: Anatomy) -> Panel:
     before, after = (np.r_[np.nan, values.ravel()][labels] for values in pair)
     level = np.nansum((after - before) ** 2, (0, 1)).argmax()
     slices = np.stack([np.rot90(image[:, :, level]) for image in (before, after)])
-    return _panel("The axial slice that changed most", slices, SQUARE_SIZE, square=True)
+    title = "The axial slice that changed most (front at the top, left on the left)"
+    return _panel(title, slices, SQUARE_SIZE, square=True)
 
 
 def _series_panels(e: Explanation, pair: np.ndarray, regions: Sequence[str]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader
+from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.kinds.matrices.kind import Matrix
@@ -39,9 +39,12 @@ MARKS = {"passed": "✓", "failed": "✗", "inconclusive": "?", "not_run": "–"
 
 
 def templates(*other_loaders: BaseLoader) -> Environment:
-    """Return the report's templates and any others. They escape all text that they are given."""
+    """Return the report's templates and any others.
+
+    They escape all text that they are given, and fail on a name that they are not given.
+    """
     loader = ChoiceLoader([*other_loaders, PackageLoader("counterbold.report")])
-    environment = Environment(loader=loader, autoescape=True)
+    environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined)
     environment.filters["number"] = _format_number
     return environment
 
@@ -54,7 +57,7 @@ def render(content: Content) -> str:
         **_about_the_changes(content),
         **_about_the_controls(content),
         **_about_single_scans(content),
-        study=content.study,
+        excluded=content.study.get("excluded", ()),
         group_only=content.group_only,
         model=_accuracy(content),
         pictures={key: data_url(figure) for key, figure in content.figures.items()},
@@ -135,7 +138,7 @@ def _about_the_controls(content: Content) -> dict[str, Any]:
 
 def _about_single_scans(content: Content) -> dict[str, Any]:
     if content.group_only:
-        return {}
+        return {"browser": None}
     columns = ["scan", "label", "predicted", "target", "status", "proximity"]
     rows = content.scans[columns][:MOST_LISTED_SCANS]
     hashes = [e.before.digest for e in content.result[:MOST_LISTED_SCANS]]
@@ -174,6 +177,8 @@ def _accuracy(content: Content) -> dict[str, Any]:
     accuracy = estimates | {
         "unanswered": scans.predicted.isna().sum(),
         "is_at_chance": n_labels > 1 and not metrics.beats_chance(content.scans),
+        "site": Estimate(),
+        "may_be_site": False,
     }
     if metrics.is_of_regressor(scans) or not len(scans):
         return accuracy
@@ -219,7 +224,7 @@ def _directions(content: Content) -> dict[Direction, dict[str, Any]]:
         is_summarized = direction in content.summary.changes.directions
         if content.group_only and not is_summarized:
             continue
-        values: dict[str, Any] = {"source": direction[0], "target": direction[1]}
+        values: dict[str, Any] = {"source": direction[0], "target": direction[1], "tested": False}
         values |= metrics.edit_estimates(content.scans.iloc[rows])
         if is_summarized:
             values |= _main_findings(content.summary, content.result.anatomy, direction)
@@ -236,6 +241,8 @@ def _main_findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> 
         leading = clusters.peak_region
     elif significant:
         leading = ranking.region[ranking.region.isin(significant)]
+    elif is_of_voxels(anatomy):  # the next voxels are mostly the first one's neighbours
+        leading = ranking.dropna(subset="shared").region[:1]
     else:
         leading = ranking.dropna(subset="shared").region[:3]
     signed = regions[regions.measure == signed_measure(summary)]

@@ -109,8 +109,10 @@ def _model_sentences(content: Content) -> list[str]:
     description = content.result.explainer.describe()
     sentences = []
     if form := description.get("input"):
-        given = MEASURES[form].plural if form in MEASURES else f"a {form}"
-        sentences.append(f"The model was given each scan as {given}, computed anew for every edit.")
+        given = f"a {form}"
+        if form in MEASURES:
+            given = f"{MEASURES[form].plural}, computed anew for every edit"
+        sentences.append(f"The model was given each scan as {given}.")
     if names := list(content.result[0].covariates):
         sentences.append(
             f"The model also took {', '.join(names)}, which kept each scan's own values throughout."
