@@ -248,3 +248,10 @@ def test_realism_sees_roughness_along_every_axis(voxels):
 def test_the_effect_planted_in_voxels_is_a_sphere(voxels):
     verdict = cb.challenge(voxels, "planted").iloc[0]
     assert verdict.outcome == "passed" and "peak lies in it" in verdict.verdict
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_identity_fails_counterfactuals_that_are_all_one_persons_scan(voxels):
+    copy = voxels[0].original
+    verdict = cb.challenge(with_counterfactuals(voxels, lambda _: copy.copy()), "identity").iloc[0]
+    assert verdict.outcome == "failed" and "nan" not in verdict.verdict

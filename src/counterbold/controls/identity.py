@@ -45,7 +45,9 @@ def identity(context: ControlContext) -> Verdict:
     to_others = _distances(after, _fingerprints([e.before for e in others]))
     to_rival = np.where(rivals, to_others, np.inf).min(1)
     identified = context.share(np.where(has_rival, to_original < to_rival, np.nan))
-    ratio = np.median((to_original / to_rival)[has_rival])
+    with np.errstate(divide="ignore", invalid="ignore"):  # two binary graphs can be the same
+        ratios = np.where(to_original == to_rival, 1, to_original / to_rival)
+    ratio = np.median(ratios[has_rival])
     unit = "person" if has_several_people else "run"
     sentence = (
         f"{identified.count_text('counterfactuals')} are nearer to their own scan than to any "
