@@ -27,7 +27,7 @@ from counterbold.runtime.memory import halving_on_oom
 
 
 class Scorer(ABC):
-    """A model as a function from scans to logits. `Model` adds the decisions and the checks.
+    """A model as a function from scans to logits. Subclasses add checks and decisions.
 
     A batch x is (batch, ...): the arrays of scans of one shape, such as (batch, frames, regions).
     """

@@ -4,7 +4,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from counterbold.classifiers.model import ACCURACY_SCANS, Model
+from counterbold.classifiers.checks import ACCURACY_SCANS
+from counterbold.classifiers.model import Model
 from counterbold.data.accuracy import balanced_accuracy, is_clear_gain
 from counterbold.data.cohort import Cohort
 from counterbold.data.columns.spellings import exact_number
