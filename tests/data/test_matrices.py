@@ -1,9 +1,12 @@
 """Matrices are recognised in every measure and form, and bad ones are named."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from nilearn.connectome import sym_matrix_to_vec
+from nilearn.connectome import ConnectivityMeasure, sym_matrix_to_vec
+from scipy.sparse import csr_array
+from scipy.stats import zscore
 
 import counterbold as cb
 from counterbold.data.kinds.matrices.measures import MEASURES
@@ -130,3 +133,31 @@ def test_it_asks_where_the_values_fit_no_measure_and_then_believes_the_user():
 def test_a_matrix_is_not_taken_for_another_kind(kind):
     with pytest.raises(cb.InputError, match="kind='matrix'"):
         cb.Cohort.from_arrays(matrices("correlation"), kind=kind)
+
+
+def test_a_data_frame_of_edges_has_a_row_for_each_scan():
+    vectors = sym_matrix_to_vec(matrices("correlation"), discard_diagonal=True)
+    np.testing.assert_allclose(cohort_of(pd.DataFrame(vectors))[3].array, vectors[3], rtol=1e-6)
+
+
+@pytest.mark.parametrize("hold", [csr_array, lambda x: torch.tensor(x, requires_grad=True)])
+def test_sparse_matrices_and_tensors_with_gradients_are_read(hold):
+    graphs = matrices("binary")
+    np.testing.assert_array_equal(cohort_of([hold(x) for x in graphs])[3].array, graphs[3])
+
+
+def test_data_frames_name_the_regions_and_must_agree_on_their_order():
+    frames = [pd.DataFrame(x, NAMES, NAMES) for x in matrices("correlation")]
+    assert cohort_of(frames).regions == tuple(NAMES)
+    frames[5] = frames[5].iloc[::-1, ::-1]
+    with pytest.raises(cb.InputError, match=r"Scan 5 .* another order"):
+        cohort_of(frames)
+
+
+@pytest.mark.parametrize("discard_diagonal", [False, True])
+def test_tangent_vectors_of_z_scored_series_fold_into_their_regions(discard_diagonal):
+    rng = np.random.default_rng(0)
+    shared = rng.normal(size=(40, 150, 3)) @ rng.normal(0, 0.5, (3, REGIONS))
+    series = zscore(shared + rng.normal(size=shared.shape), axis=1)
+    measure = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=discard_diagonal)
+    assert len(cohort_of(measure.fit_transform(series), measure="tangent").regions) == REGIONS

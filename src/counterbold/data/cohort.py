@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, overload
 import numpy as np
 from numpy.typing import ArrayLike
 
+from counterbold.data.arrays import list_arrays, shared_column_names
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Atlas
 from counterbold.data.columns.cleaning import (
@@ -86,7 +87,8 @@ class Cohort(Sequence[Scan]):
             kind: "series", "map" or "matrix".
             measure: Of matrices: "correlation", "fisher_z", "partial", "covariance", "tangent",
                 "binary" or "weights". By default it is told from their values.
-            regions: The regions' names. By default they are numbered from 1.
+            regions: The regions' names. By default they are numbered from 1, unless the matrices
+                are data frames that name them.
             standardize: Whether to z-score each region of a series. Maps keep their units.
             info: Columns such as "site" and "mean_fd", each with a value for every scan.
             roles: Which column is the site, the family and so on, such as {"site": "campus"}.
@@ -103,7 +105,7 @@ class Cohort(Sequence[Scan]):
             Cohort(4 scans, 4 people, 10 regions, classes ['a', 'b'], 0 excluded)
         """
         require_choice("kind", kind, KINDS)
-        raw = list(arrays)
+        raw = list_arrays(arrays)
         if not raw:
             raise InputError("A cohort needs at least one scan.")
         people = list(numbered(len(raw)))
@@ -118,8 +120,11 @@ class Cohort(Sequence[Scan]):
             raise InputError(f"tr, which events need, is in seconds, and cannot be {tr}.")
         scans = []
         scan_names = unique_names(people)
-        region_names = None if regions is None else tuple(map(str, regions))
         sources = [f"Scan {i} ({name})" for i, name in enumerate(scan_names)]
+        if KINDS[kind].has_bounds:
+            column_names = shared_column_names(raw, sources)
+            regions = column_names if regions is None else regions
+        region_names = None if regions is None else tuple(map(str, regions))
         n_regions = None if region_names is None else len(region_names)
         scan_kind, kind_notes = KINDS[kind].of_arrays(raw, sources, measure, n_regions)
         for note in kind_notes:

@@ -121,7 +121,10 @@ class MatrixValues:
             value = self.edges[np.abs(self.edges).argmax()]
             return f"it holds {value:.4g}, and {MEASURES[measure].plural} lie between -1 and 1"
         if measure == "covariance" and not self._has_variances():
-            return "it has no positive diagonal, as a covariance matrix has"
+            return (
+                "it has no positive diagonal, as a covariance matrix has. Without their variances, "
+                "give covariances as 'weights'"
+            )
         if measure == "covariance" and np.abs(self._as_correlations()).max() > 1 + 10 * ROUNDING:
             return "it holds a covariance that is larger than its regions' variances allow"
         return None

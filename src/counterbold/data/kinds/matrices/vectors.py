@@ -18,6 +18,8 @@ from counterbold.errors import InputError
 NILEARN_SCALE = 2**0.5  # its vectors hold the diagonal divided by this
 TESTED_VECTORS = 8  # for being positive semidefinite
 FOLDED_VECTORS = 30  # for their structure
+PINNED_VARIANCE = 0.5  # of the diagonal of z-scored series, at most, as a share of the edges'
+PINNED_VALUES = 100  # on the diagonals together, at least, to show that
 SHARED_VARIANCE = 10.0  # how many times more a tangent matrix's trace varies than sums of edges
 
 
@@ -101,7 +103,7 @@ def _has_tangent_diagonal(vectors: list[np.ndarray], form: Form) -> bool:
     """A tangent matrix's trace is a log-determinant, less the cohort's mean.
 
     So it falls as the edges grow, or it varies far more than sums of edges do, even of edges
-    between neighbours.
+    between neighbours. If the series were z-scored, the diagonal may instead vary very little.
     """
     if len(vectors) < TESTED_VECTORS:
         return False
@@ -111,6 +113,10 @@ def _has_tangent_diagonal(vectors: list[np.ndarray], form: Form) -> bool:
     is_centred = np.square(x.mean(0)).sum() < (0.02 + 2 / len(x)) * x.var(0).sum()
     if not is_centred or abs(traces.mean()) >= traces.std():
         return False
+    variances = x.var(0)
+    is_pinned = variances[index.diagonal].mean() < PINNED_VARIANCE * variances[index.edges].mean()
+    if is_pinned and len(x) * form.regions >= PINNED_VALUES:
+        return True
     first, second = edge_regions(form.regions)
     neighbours = x[:, index.edges[second == first + 1]].sum(1)
     if traces.var() > SHARED_VARIANCE * neighbours.var():
