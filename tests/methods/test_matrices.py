@@ -6,6 +6,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyriemann.geometry.test import is_sym_pos_def
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import counterbold as cb
 from counterbold.data.kinds.matrices.measures import MEASURES
@@ -170,3 +173,30 @@ def test_a_change_that_cannot_be_meant_is_refused(options, message):
     explainer = cb.explainer("attack").fit(cohort, cb.Regressor(lambda x: x[:, 5, 1]))
     with pytest.raises(cb.InputError, match=message):
         explainer.explain(cohort, **options)
+
+
+def test_covariances_of_regions_in_different_units_flip_as_they_do_in_the_same():
+    scales = np.geomspace(1, 100, REGIONS)
+    scales[study()[1].regions] = 0.1
+    train, test = cohort_of(matrices("covariance") * np.outer(scales, scales)).split()
+    flatten = FunctionTransformer(lambda x: np.reshape(x, (len(x), -1)))
+    pipeline = make_pipeline(flatten, StandardScaler(), LogisticRegression())
+    pipeline.fit([scan.array for scan in train], train.labels)
+    explainer = cb.explainer().fit(train, cb.Classifier(pipeline))
+    for explanation in explainer.explain(test, freeze_regions=[int(scales.argmax())]):
+        assert explanation.status == "flipped"
+
+
+@pytest.mark.parametrize("change", [-3, 3])
+def test_a_regressor_of_binary_graphs_lands_within_the_tolerance(change):
+    rng = np.random.default_rng(0)
+    graphs = np.triu(rng.random((60, REGIONS, REGIONS)) < 0.5, 1)
+    graphs = graphs | graphs.mT
+    weights = torch.tensor(np.triu(rng.normal(size=(REGIONS, REGIONS)), 1)).float()
+    regressor = cb.Regressor(lambda x: (x * weights).sum((1, 2)))
+    cohort = cb.Cohort.from_arrays(graphs, None, range(60), kind="matrix")
+    explainer = cb.explainer().fit(cohort[:48], regressor)
+    for explanation in explainer.explain(cohort[48:], change=change, tolerance=0.1):
+        assert explanation.status == "flipped"
+        assert abs((explanation.difference * weights.numpy()).sum() - change) < 0.101
+        require_valid(explanation.counterfactual, explanation.original, "binary")

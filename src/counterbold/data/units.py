@@ -18,7 +18,7 @@ class Units(NamedTuple):
 
     @classmethod
     def of(cls, scans: Sequence[Scan]) -> "Units":
-        """Measure them. Without time, all elements share one standard deviation."""
+        """Measure them. Without time, elements in the same units share one standard deviation."""
         kind = scans[0].kind
 
         def valid(scan: Scan) -> np.ndarray:
@@ -29,7 +29,8 @@ class Units(NamedTuple):
         squares = (((scan.encoded - mean) ** 2 * valid(scan)).sum(0) for scan in scans)
         variance = sum(squares) / count
         if not kind.has_time:
-            variance = np.full(mean.shape, np.average(variance, weights=count))
+            scales = kind.relative_scales(mean)
+            variance = scales**2 * np.average(variance / scales**2, weights=count)
         std = np.sqrt(np.where(variance > 0, variance, 1))
         return cls(torch.tensor(mean).float(), torch.tensor(std).float())
 

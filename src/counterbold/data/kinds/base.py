@@ -61,11 +61,23 @@ class Kind(ABC):
         names: of the arrays, for errors. regions: how many the user has named, if any.
         """
         if measure is not None:
-            raise InputError(f"measure= is for connectivity matrices, and not for {cls.noun}.")
+            raise InputError(
+                f"measure= is for connectivity matrices, and not for {cls.noun}. If these are "
+                "matrices, give kind='matrix'."
+            )
         return cls(), []
 
     def __str__(self) -> str:
         return self.noun
+
+    @property
+    def is_binary(self) -> bool:
+        """Whether each element is 0 or 1."""
+        return False
+
+    def relative_scales(self, mean: np.ndarray) -> np.ndarray:
+        """Say how the elements' units compare, given their means. Both are (elements,)."""
+        return np.ones_like(mean)
 
     def array_size(self, regions: int, frames: int) -> int:
         """Count the values in a scan's array."""

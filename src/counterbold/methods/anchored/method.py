@@ -24,6 +24,7 @@ from counterbold.data.splits import subsample
 from counterbold.errors import InputError
 from counterbold.features.axes import FeatureAxes
 from counterbold.methods.anchored.feature_queries import linear_surrogate
+from counterbold.methods.anchored.landing import land
 from counterbold.methods.anchored.prototypes import Prototypes
 from counterbold.methods.anchored.queries import sensitivity_from_queries
 from counterbold.methods.anchored.sensitivity import Sensitivity, sensitivity_from_gradients
@@ -249,6 +250,8 @@ class Anchored(Method):
         pending = torch.arange(len(space), device=z.device)
         first_logits = model.logits(space.x)
         logits = first_logits  # of the pending scans
+        needs_landing = space.kind.is_binary and not model.classes
+        visited = [space.start]
         for turn in range(ROUNDS + 1):
             for in_pair, witness, side in self._witnesses_for(logits, target[pending]):
                 rows = pending[in_pair]
@@ -265,11 +268,18 @@ class Anchored(Method):
                 else:
                     gain = _gain(walk, z[rows], (logits[in_pair] - first_logits[rows])[:, 0])
                     z[rows] = walk.with_witness(z[rows], side * shortfall / gain)
+            if needs_landing:
+                visited.append(z.clone())
             logits = space[pending].logits(z[pending])
             falls_short = model.margin(logits, target[pending]) < enough[pending]
             pending, logits = pending[falls_short], logits[falls_short]
             if not len(pending) or not self._can_go_on(turn):
                 break
+        if needs_landing and len(pending):
+            for row in pending[model.margin(logits, target[pending]) < 0]:
+                points = torch.stack([batch[row] for batch in visited])
+                z[row] = land(space[row[None]], points, target[row], generators[row])
+            logits = space[pending].logits(z[pending])
         if self.prototypes:
             for row in pending[model.margin(logits, target[pending]) <= 0]:
                 moved = self.prototypes.approach(space[row[None]], target[row], float(goal[row]))

@@ -87,6 +87,19 @@ class Matrix(Kind):
         """Whether the diagonal is among its elements."""
         return self.diagonal == "data"
 
+    @property
+    def is_binary(self) -> bool:
+        return self.measure == "binary"
+
+    def relative_scales(self, mean: np.ndarray) -> np.ndarray:
+        """A covariance is in the product of its regions' units, which may differ widely."""
+        if self.measure != "covariance":
+            return np.ones_like(mean)
+        variances = mean[self.n_edges :]
+        variances = np.where(variances > 0, variances, variances.mean())
+        first, second = edge_regions(self.regions)
+        return np.concatenate([np.sqrt(variances[first] * variances[second]), variances])
+
     def array_size(self, regions: int, frames: int) -> int:
         return math.prod(self._form.shape)
 
@@ -147,7 +160,7 @@ class Matrix(Kind):
         return z
 
     def decode(self, z: Tensor, like: Tensor) -> Tensor:
-        values = z[:, 0].round().abs() if self.measure == "binary" else z[:, 0]
+        values = z[:, 0].round().abs() if self.is_binary else z[:, 0]
         return self.scatter(values, like)
 
     def scatter(self, values: Tensor, like: Tensor) -> Tensor:
@@ -178,7 +191,7 @@ class Matrix(Kind):
 
         if self.measure == "tangent":
             return Constraint(original, free)
-        if self.measure == "binary":
+        if self.is_binary:
             return validity.Binary(original, free)
         if self.measure == "weights":
             return validity.Bounded(original, free)
