@@ -200,3 +200,22 @@ def test_a_regressor_of_binary_graphs_lands_within_the_tolerance(change):
         assert explanation.status == "flipped"
         assert abs((explanation.difference * weights.numpy()).sum() - change) < 0.101
         require_valid(explanation.counterfactual, explanation.original, "binary")
+
+
+@pytest.mark.parametrize("frames", [8, 60])
+def test_frozen_regions_that_determine_a_singular_matrix_are_named_as_the_cause(frames, capsys):
+    cohort = cohort_of(matrices("correlation", frames), frames)
+    free = np.setdiff1d(range(REGIONS), study(frames)[1].regions)[:2]
+    result = explained(cohort, "attack", freeze_regions=np.setdiff1d(range(REGIONS), free))
+    assert "not_flipped" in [explanation.status for explanation in result]
+    assert ("determine" in capsys.readouterr().err) == (frames < REGIONS)
+
+
+def test_a_built_in_model_refuses_matrices_of_another_measure_or_form():
+    classifier = cb.train_classifier(cohort_of(matrices("correlation")))
+    with pytest.raises(cb.InputError, match=r"these are covariances.*measure='correlation'"):
+        classifier.predict(cohort_of(matrices("covariance")))
+    with pytest.raises(cb.InputError, match="vectors"):
+        classifier.predict(cohort_of(FORMS["vector"](matrices("correlation"))))
+    with pytest.raises(cb.InputError, match="fitted to time series"):
+        cb.train_classifier(study()[0]).predict(cohort_of(matrices("correlation")))

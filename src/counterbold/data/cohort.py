@@ -353,6 +353,16 @@ class Cohort(Sequence[Scan]):
                 f"{user} takes data of kind {kind!r}; these are of kind {self.kind!r}."
             )
 
+    def require_same_form(self, expected: Kind, owner: str) -> None:
+        """Refuse another kind, or matrices of another measure or form, than `owner` knows."""
+        if not self or self.scan_kind == expected:
+            return
+        message = f"The {owner} was fitted to {expected}; these are {self.scan_kind}."
+        measure = getattr(expected, "measure", None)
+        if measure and self.measure not in (None, measure):
+            message += f" If their measure was misjudged, load them with measure={measure!r}."
+        raise InputError(message)
+
     def require_regions(self, expected: Sequence[str], owner: str) -> None:
         """Refuse other regions than `owner` was fitted to. Unnamed ones are matched by count."""
         if len(expected) != len(self.regions):

@@ -20,6 +20,7 @@ from counterbold.explain.batches import Batch, BatchRunner
 from counterbold.explain.configuration import FILE
 from counterbold.explain.fitting import fit_folds
 from counterbold.explain.result import EditRequest, Explanations
+from counterbold.explain.room import note_lack_of_room
 from counterbold.explain.state import ExplainerState
 from counterbold.explain.targets import (
     Chosen,
@@ -134,7 +135,10 @@ class Explainer(ExplainerState):
             targets, tolerance = changes_as_targets(cohort, change, target, tolerance)
         by_name = {scan.name: goal for scan, goal in zip(cohort, targets, strict=True)}
         request = EditRequest(by_name, frozen, tolerance, fewest_regions)
-        return self._answer(cohort, targets, request, folder)
+        result = self._answer(cohort, targets, request, folder)
+        if frozen[0].any():
+            note_lack_of_room(result, frozen[0])
+        return result
 
     @torch.inference_mode(False)
     def edit(self, cohort: Cohort, target: object) -> Cohort:

@@ -40,10 +40,7 @@ class FitInfo:
         """Refuse scans of another kind, shape or scaling. owner: what to call it in the error."""
         cohort.require_kind(self.kind, f"The {owner}")
         cohort.require_regions(self.regions, owner)
-        if cohort and cohort.scan_kind != self.scan_kind:
-            raise InputError(
-                f"The {owner} was fitted to {self.scan_kind}; these are {cohort.scan_kind}."
-            )
+        cohort.require_same_form(self.scan_kind, owner)
         if cohort and list(cohort[0].missing.shape) != self.shape:
             shape = format_shape(cohort[0].missing.shape)
             raise InputError(

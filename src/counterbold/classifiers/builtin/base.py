@@ -8,8 +8,10 @@ import torch
 
 from counterbold import store
 from counterbold.classifiers.adapter import Classifier
+from counterbold.classifiers.builtin.linear import Linear
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.kinds import KINDS
 from counterbold.runtime.hardware import Hardware
 
 
@@ -34,6 +36,14 @@ class Builtin(Model):
             "regions": cohort.regions,
             "people": cohort.people,
         }
+
+    def prepare(self, cohort: Cohort, thorough: bool = False) -> None:
+        """Also refuse matrices in place of other scans, or of another measure or form."""
+        super().prepare(cohort, thorough)
+        is_linear = isinstance(self.model, Linear)
+        kind = self.model.features.axes.kind if is_linear else KINDS[self.settings["data"]]()
+        if kind.has_bounds or cohort.scan_kind.has_bounds:
+            cohort.require_same_form(kind, "model")
 
     def save(self, folder: str | Path) -> None:
         """Store the model, so that `load_classifier` can open it.

@@ -26,6 +26,10 @@ class Constraint:
         """Keep the part of a direction at z that `project` leaves, to first order."""
         return direction * self.free
 
+    def is_rigid(self) -> bool:
+        """Whether the other entries all but determine the free ones, in every scan."""
+        return False
+
 
 class SameMoments(Constraint):
     """Each region's free entries also keep their mean and standard deviation.

@@ -14,6 +14,7 @@ from counterbold.data.kinds.matrices.forms import Form, edge_regions, positions,
 LARGEST_R = 1 - 1e-7  # so that atanh stays finite
 AMPLE_EIGENVALUE = 0.02  # of a matrix with a unit diagonal; above it, nothing needs checking
 ROUNDING = 2e-6  # what float32 leaves in an eigenvalue
+LEAST_ROOM = 0.02  # the share of the free regions' variance that frozen ones must leave unexplained
 RIDGE = 1e-9
 NO_CHANGE = 1e-4  # in a binary graph; less is rounding
 
@@ -69,6 +70,9 @@ class Semidefinite(Constraint):
                 projected[row, 0] = self.from_matrix(cone.project(values)).to(z)
         return super().project(projected)
 
+    def is_rigid(self) -> bool:
+        return all(cone.room() < LEAST_ROOM for cone in self.cones)
+
     def _exact(self, z: Tensor) -> Tensor:
         """On the CPU, since not every device has float64 or an eigendecomposition."""
         return self.to_matrix(z[:, 0].detach().cpu().double())
@@ -114,6 +118,10 @@ class _Cone:
         if "_floor" not in vars(self) and _exceeds(matrix, AMPLE_EIGENVALUE):
             return True
         return _exceeds(self._block(matrix) - self._floor, -ROUNDING)
+
+    def room(self) -> float:
+        """Measure the share of the free regions' variance that the frozen ones leave open."""
+        return float((self._block(self._matrix(self.values)) - self._floor).diagonal().mean())
 
     def project(self, values: Tensor) -> Tensor:
         """Move to the nearest valid matrix of the same trace, and scale its diagonal back.
