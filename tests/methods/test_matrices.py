@@ -6,9 +6,6 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from pyriemann.geometry.test import is_sym_pos_def
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, StandardScaler
 
 import counterbold as cb
 from counterbold.data.kinds.matrices.measures import MEASURES
@@ -175,16 +172,22 @@ def test_a_change_that_cannot_be_meant_is_refused(options, message):
         explainer.explain(cohort, **options)
 
 
-def test_covariances_of_regions_in_different_units_flip_as_they_do_in_the_same():
-    scales = np.geomspace(1, 100, REGIONS)
-    scales[study()[1].regions] = 0.1
-    train, test = cohort_of(matrices("covariance") * np.outer(scales, scales)).split()
-    flatten = FunctionTransformer(lambda x: np.reshape(x, (len(x), -1)))
-    pipeline = make_pipeline(flatten, StandardScaler(), LogisticRegression())
-    pipeline.fit([scan.array for scan in train], train.labels)
-    explainer = cb.explainer().fit(train, cb.Classifier(pipeline))
-    for explanation in explainer.explain(test, freeze_regions=[int(scales.argmax())]):
-        assert explanation.status == "flipped"
+def test_covariances_are_edited_alike_in_whatever_units_their_regions_are():
+    first, second = study()[1].regions[:2]
+
+    def changes(scales):
+        units = torch.tensor(np.outer(scales, scales)).float()
+        x = matrices("covariance")
+        middle = np.median(x[:, first, second])
+        model = cb.Classifier(lambda x: (x / units)[:, first, second] - middle, ["low", "high"])
+        cohort = cb.Cohort.from_arrays(x * units.numpy(), None, range(len(x)), kind="matrix")
+        result = cb.explainer().fit(cohort[:48], model).explain(cohort[48:])
+        assert all(explanation.status == "flipped" for explanation in result)
+        return np.stack([explanation.difference / units.numpy() for explanation in result])
+
+    np.testing.assert_allclose(
+        changes(np.geomspace(1, 100, REGIONS)), changes(np.ones(REGIONS)), atol=0.01
+    )
 
 
 @pytest.mark.parametrize("change", [-3, 3])
