@@ -74,7 +74,7 @@ def measure(case):
     anchored = cb.explainer("anchored", seed=case.seed).fit(case.train, case.classifier)
     gradients = {}
     for strength in STRENGTHS:
-        anchored.fits[0].fitted.strength = strength  # its fit does not depend on the strength
+        anchored.fits[0].info.strength = strength  # its fit does not depend on the strength
         results["anchored", strength], gradients[strength] = count_gradients(
             case.classifier, lambda: anchored.explain(case.test)
         )

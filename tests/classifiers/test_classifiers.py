@@ -188,7 +188,7 @@ def test_each_person_is_explained_by_the_model_that_never_saw_them(planted, tmp_
     assert [e.scan for e in result] == [scan.name for scan in cohort]
     for e in result:
         assert e.participant in people[e.fold]
-        assert e.participant not in explainer.fits[e.fold].fitted.people
+        assert e.participant not in explainer.fits[e.fold].info.people
         assert set(np.argsort(-e.region_change())[:2]) == set(halves[e.fold])
     with pytest.raises(cb.InputError, match="No fold holds out sub-"):
         explainer.explain(planted[1])

@@ -257,7 +257,7 @@ def test_a_class_that_the_model_never_gave_can_be_reached(planted):
 def test_the_tangent_is_the_constraints_derivative(seed):
     torch.manual_seed(seed)
     x, direction = torch.randn(2, 3, 20, 6, dtype=torch.float64)
-    space = EditSpace.around(x, torch.ones_like(x, dtype=bool), Series(), None, UNITS, True)
+    space = EditSpace.from_arrays(x, torch.ones_like(x, dtype=bool), Series(), None, UNITS, True)
     space = replace(space, free=torch.rand(3, 20, 6) > 0.3)
     _, derivative = torch.autograd.functional.jvp(space.constrain, x, direction)
     torch.testing.assert_close(space.tangent(direction, x), derivative)
@@ -279,7 +279,8 @@ def test_sensitivity_recovers_a_known_pattern_and_connections():
     model = cb.Regressor(lambda x: (x * (pattern + x @ matrix / 2)).sum((1, 2)))
     free = torch.ones(1, 50, 6, dtype=torch.bool)
     scans = [
-        EditSpace.around(x, free, Series(), model, UNITS, False) for x in torch.randn(100, 1, 50, 6)
+        EditSpace.from_arrays(x, free, Series(), model, UNITS, False)
+        for x in torch.randn(100, 1, 50, 6)
     ]
     sensitivity = sensitivity_from_gradients(scans, lambda y: y[:, 0])
     recovered = torch.cat([sensitivity.pattern.flatten(), sensitivity.connections / 50])

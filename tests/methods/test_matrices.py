@@ -222,3 +222,12 @@ def test_a_built_in_model_refuses_matrices_of_another_measure_or_form():
         classifier.predict(cohort_of(FORMS["vector"](matrices("correlation"))))
     with pytest.raises(cb.InputError, match="fitted to time series"):
         cb.train_classifier(study()[0]).predict(cohort_of(matrices("correlation")))
+
+
+def test_findings_on_covariances_do_not_depend_on_the_regions_units():
+    planted = study()[1].regions
+    std = np.where(np.isin(np.arange(REGIONS), planted), 1, 30)
+    table = cb.summarize(
+        explained(cohort_of(matrices("covariance") * np.outer(std, std)), "anchored")
+    ).regions
+    assert set(table.region[table.significant]) == {str(i + 1) for i in planted}

@@ -167,12 +167,14 @@ def test_the_refit_null_repeats_the_edit_that_was_asked_for(drawn, monkeypatch):
     train, test = (as_images(cohort) if drawn else cohort).split()
     explainer = cb.explainer().fit(train, cb.train_classifier(train, "pattern"))
     result = explainer.explain(test, "1", freeze_regions=[0], fewest_regions=True)
-    again = explainer.answer(test[2:], result.request)
+    again = explainer.explain_again(test[2:], result.request)
     for ours, theirs in zip(again, result[2:], strict=True):
         np.testing.assert_allclose(ours.counterfactual, theirs.counterfactual, atol=1e-4)
 
-    refitted, answer = [], Explainer.answer
-    monkeypatch.setattr(Explainer, "answer", lambda *a: refitted.append(answer(*a)) or refitted[-1])
+    refitted, answer = [], Explainer.explain_again
+    monkeypatch.setattr(
+        Explainer, "explain_again", lambda *a: refitted.append(answer(*a)) or refitted[-1]
+    )
     assert cb.summarize(result, "refit", 19).null.name == "refit"
     edits = [e for twin in refitted for e in twin.in_source()]
     assert len(refitted) >= 15 and {e.target for e in edits} == {"1"}

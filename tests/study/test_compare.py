@@ -51,7 +51,7 @@ def test_the_judge_shares_nobody_with_the_models(study, tmp_path, monkeypatch):
     scans = cb.compare(study[0], tmp_path, "swap", **QUICK | {"folds": 1}).scans
     classifier = cb.load_classifier(next(tmp_path.glob(".work/*/classifier")))
     swap = cb.load_explainer(next(tmp_path.glob(".work/*/swap_*")), None)
-    seen = {*classifier.people, *swap.fits[0].fitted.people, *scans.participant}
+    seen = {*classifier.people, *swap.fits[0].info.people, *scans.participant}
     assert len(judges[0].people) == 18 and not seen & set(judges[0].people)
     assert swap.describe()["holds_real_scans"]
     assert not (tmp_path / ".work").stat().st_mode & 0o077

@@ -82,7 +82,7 @@ def test_checkpoints_and_explanations_follow_the_cohort(cohort, change, tmp_path
         explainer = cb.explainer("latentshift", max_steps=1, retries=0)
         explainer.fit(scans, model, folder)
         result = explainer.explain(scans[:2], folder=folder)
-        return explainer.fits[0].fitted, [contents(e, tmp_path) for e in result]
+        return explainer.fits[0].info, [contents(e, tmp_path) for e in result]
 
     work(cohort, tmp_path / "used")
     changed = CHANGES[change](cohort)

@@ -26,7 +26,7 @@ def test_run_leaves_everything_and_equals_its_stages(command, study, tmp_path):
     assert metrics["flip_rate"] == (table.status == "flipped").mean()
     assert metrics["site_only_balanced_accuracy"] == 0.5
     assert not set(table.participant) & {
-        *result.explainer.fits[0].fitted.people,
+        *result.explainer.fits[0].info.people,
         *result.explainer.classifier.people,
     }
 
@@ -78,7 +78,7 @@ def test_a_saved_prior_never_saw_the_people_explained(command, study, tmp_path):
     assert command("run", *study, *prior, "--out", tmp_path / "second")[0] == 0
     result = cb.load_result(tmp_path / "second")
     assert len(result) == 4
-    assert not {e.participant for e in result} & set(result.explainer.fits[0].fitted.people)
+    assert not {e.participant for e in result} & set(result.explainer.fits[0].info.people)
 
 
 def empty_folder(root):

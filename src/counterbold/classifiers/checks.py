@@ -64,7 +64,7 @@ class CheckedScorer(Scorer):
         self._was_probed = True
 
     def _probe(self, scans: Sequence[Scan], size: int, thorough: bool) -> None:
-        """Try a batch, or two scans if it does not fit in memory. If two do not, none is needed."""
+        """Try a batch, or two scans if that exceeds memory. If even two do, skip the check."""
         try:
             model, x = self._bound_batch(scans, size)
             model._probe_batch(scans[0].name, x, thorough)

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import ArrayLike
 from torch import Tensor
 
+from counterbold.data.cohort import Cohort
 from counterbold.data.kinds.matrices.forms import ASYMMETRY
 from counterbold.errors import InputError, format_shape
 from counterbold.features.connectivity import edges
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
     from torch_geometric.data import Batch  # type: ignore[import-untyped]
 
 
-def as_graph(matrices: Tensor | ArrayLike, keep: float = 0.1) -> "Batch":
+def as_graph(matrices: Tensor | ArrayLike | Cohort, keep: float = 0.1) -> "Batch":
     """Turn connectivity matrices into a batch of graphs, with a node for each region.
 
     A node's features are its row of the matrix. The edges are the largest connections, each in both
@@ -23,8 +24,8 @@ def as_graph(matrices: Tensor | ArrayLike, keep: float = 0.1) -> "Batch":
     but not through the choice of edges. It needs `pip install "counterbold[graph]"`.
 
     Args:
-        matrices: (batch, regions, regions) or (regions, regions), symmetric. An infinite or missing
-            entry, such as the diagonal of Fisher z, becomes 0.
+        matrices: (batch, regions, regions) or (regions, regions), symmetric, or a cohort of
+            such matrices. An infinite or missing entry, such as z's diagonal, becomes 0.
         keep: The share of the connections that become edges, from the most positive down. Any that
             tie with the last one are kept too, so a binary graph keeps all its edges. A connection
             of 0 is never an edge.
@@ -63,8 +64,10 @@ def as_graph(matrices: Tensor | ArrayLike, keep: float = 0.1) -> "Batch":
     )
 
 
-def _as_batch(matrices: Tensor | ArrayLike) -> Tensor:
+def _as_batch(matrices: Tensor | ArrayLike | Cohort) -> Tensor:
     """Check the matrices, and give them as finite numbers of (batch, regions, regions)."""
+    if isinstance(matrices, Cohort):
+        matrices = [scan.array for scan in matrices]
     if isinstance(matrices, list | tuple) and matrices and isinstance(matrices[0], Tensor):
         matrices = torch.stack(matrices)
     x = matrices if isinstance(matrices, Tensor) else torch.tensor(np.array(matrices, np.float32))

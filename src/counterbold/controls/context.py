@@ -108,7 +108,7 @@ class ControlContext:
     @cached_property
     def originals(self) -> Cohort:
         """The sample's scans before any edit."""
-        fitted = self.fit.fitted
+        fitted = self.fit.info
         originals = as_cohorts(self.sample)[0]
         return replace(originals, regions=tuple(fitted.regions), standardized=fitted.standardized)
 
@@ -151,7 +151,7 @@ class ControlContext:
         fit = explainer.fits[0] if explainer else self.fit
         tasks = self.tasks  # this refuses a result whose model was not loaded
         editor = (explainer or self.result.explainer).editor(fit.method, self.originals)
-        strength = None if factor is None else factor * fit.fitted.strength
+        strength = None if factor is None else factor * fit.info.strength
         return editor.once(tasks, strength)
 
     @cached_property

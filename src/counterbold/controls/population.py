@@ -51,7 +51,7 @@ class Population:
         if result.cohort is None:
             raise NotApplicable("It needs the data, which were not loaded.")
         cohort = explained_and_training_scans(result)
-        classes = result.explainer.fits[0].fitted.classes
+        classes = result.explainer.fits[0].info.classes
         units = cohort.independent_groups
         folds = fold_numbers(units, FOLDS, cohort.labels)
         explained = {e.before.digest for e in result}

@@ -56,6 +56,7 @@ def draw_nulls(
     draws: dict[View, NullDraws] = {}
     for family in dict.fromkeys(view.family for view in views):
         x = _measure_units(design.units, features[family])
+        x /= features[family].scales
         unadjusted_slopes = _slopes(x, labels)
         for chunk in _chunks(x):
             chunk[:] = design.decorrelate(design.residuals(np.ascontiguousarray(chunk)))

@@ -413,7 +413,7 @@ def analyse(explainer: Explainer, test: Cohort, train: Cohort, seed: int = 0) ->
         >>> analyses.class_transfer().columns.tolist()
         ['target', 'scans', 'assigned', 'rate']
     """
-    classes = explainer.fits[0].fitted.classes
+    classes = explainer.fits[0].info.classes
     test = test.where(label in classes for label in test.labels)
     if not test:
         raise InputError("The analyses need a classifier, and scans labelled with its classes.")

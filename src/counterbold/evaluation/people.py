@@ -70,7 +70,7 @@ def follows_users_split(result: Result) -> bool:
     classifier = result.explainer.classifier
     if result.cohort is None or not isinstance(classifier, Model) or classifier.is_split_random:
         return False
-    return not any(_were_trained_on(result.cohort, fit.cohort, fit.fitted.people))
+    return not any(_were_trained_on(result.cohort, fit.cohort, fit.info.people))
 
 
 def _units(cohort: Cohort) -> dict[str, str]:
@@ -95,7 +95,7 @@ def _from_scans(result: Result) -> People:
 def _training_people(result: Result, fold: int) -> Sequence[str] | None:
     """Whom a fold's model was trained on. If it does not say, all who are not in that fold."""
     explainer = result.explainer
-    fitted = explainer.fits[fold].fitted
+    fitted = explainer.fits[fold].info
     classifier = explainer.classifier
     model: Model | None = Folds.of(classifier).models[fold] if classifier else None
     people = fitted.model_people if model is None else model.people

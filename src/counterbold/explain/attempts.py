@@ -103,7 +103,7 @@ class Editor:
                 edited = self.method.reconstruct(space, source, generators)
             else:
                 edited = self.method.edit(space, target, strength, generators)
-        edited = space.admitted(edited)
+        edited = space.constrain_arrays(edited)
         finite = space.kind.encode(edited).isfinite().flatten(1).all(1)
         edited[~finite] = space.x[~finite]
         return edited, finite

@@ -29,7 +29,7 @@ from counterbold.explain.targets import Frozen, plan_edits
 from counterbold.runtime.jobs import run_jobs, shared_folder
 
 
-class Answer(NamedTuple):
+class StoredExplanation(NamedTuple):
     """An explanation, and where it is stored, if it is."""
 
     explanation: Explanation
@@ -60,7 +60,7 @@ class BatchRunner:
     """All that a job needs to explain a batch."""
 
     explainer: ExplainerState
-    like: Cohort  # the explained one, without its scans
+    empty_cohort: Cohort  # the explained one, without its scans
     tolerance: float | None
     frozen: Frozen
     fewest_regions: bool
@@ -68,7 +68,7 @@ class BatchRunner:
     fold_keys: Sequence[str] = ()  # for each fold, a digest of the method and the model
     leaves_on_disk: bool = False
 
-    def run(self, batches: list[Batch], folder: str | Path | None) -> list[Answer]:
+    def run(self, batches: list[Batch], folder: str | Path | None) -> list[StoredExplanation]:
         """Explain in cohort order. A result too large for memory gets a folder if it has none."""
         is_large = stay_on_disk(sum(self._values_in(batch) for batch in batches))
         scratch = shared_folder() if is_large and folder is None else None
@@ -77,10 +77,10 @@ class BatchRunner:
         answers = [answer for _, answer in sorted(chain(*by_batch), key=itemgetter(0))]
         if scratch is None:
             return answers
-        return [Answer(answer.explanation.keeping(scratch)) for answer in answers]
+        return [StoredExplanation(answer.explanation.keeping(scratch)) for answer in answers]
 
     def _values_in(self, batch: Batch) -> int:
-        other_classes = max(1, len(self.explainer.fits[0].fitted.classes) - 1)
+        other_classes = max(1, len(self.explainer.fits[0].info.classes) - 1)
         counts = [other_classes if str(target) == "all" else 1 for target in batch.targets]
         return sum(scan.size * count for scan, count in zip(batch.scans, counts, strict=True))
 
@@ -91,18 +91,18 @@ class BatchRunner:
         folder = Path(folder).absolute()
         return replace(self, folder=folder, fold_keys=keys, leaves_on_disk=leaves_on_disk)
 
-    def _run_batch(self, batch: Batch) -> list[tuple[int, Answer]]:
+    def _run_batch(self, batch: Batch) -> list[tuple[int, StoredExplanation]]:
         method = self.explainer.fits[batch.fold].method
         places, tasks = batch.plan(method.classifier, self.tolerance, self.frozen)
-        answers: list[Answer] = []
-        for rows in self.explainer.editor(method, self.like).batches(tasks):
+        answers: list[StoredExplanation] = []
+        for rows in self.explainer.editor(method, self.empty_cohort).batches(tasks):
             answers += self._stored_or_new(batch.fold, [tasks[i] for i in rows])
         return list(zip(places, answers, strict=True))
 
-    def _stored_or_new(self, fold: int, tasks: list[EditTask]) -> list[Answer]:
+    def _stored_or_new(self, fold: int, tasks: list[EditTask]) -> list[StoredExplanation]:
         """If any is lacking, all are made again, so that the batch's rounding is the same."""
         if self.folder is None:
-            return [Answer(explanation) for explanation in self._explain(fold, tasks)]
+            return [StoredExplanation(explanation) for explanation in self._explain(fold, tasks)]
         model = self.explainer.fits[fold].method.classifier
         paths = [self.folder / self._file_name(fold, task) for task in tasks]
         stored = [_find(path, task, model) for path, task in zip(paths, tasks, strict=True)]
@@ -115,20 +115,20 @@ class BatchRunner:
                 explanation.save(path)
             if self.leaves_on_disk:
                 explanation = explanation.left_in(path)
-            answers.append(Answer(explanation, path))
+            answers.append(StoredExplanation(explanation, path))
         return answers
 
     def _explain(self, fold: int, tasks: list[EditTask]) -> list[Explanation]:
-        editor = self.explainer.editor(self.explainer.fits[fold].method, self.like)
+        editor = self.explainer.editor(self.explainer.fits[fold].method, self.empty_cohort)
         started = time.perf_counter()
         explanations = editor.try_strengths(tasks, self._strengths(fold))
         if self.fewest_regions:
             explanations = with_fewest_regions(editor, tasks, explanations)
         seconds = (time.perf_counter() - started) / len(tasks)
         explanations = with_estimators_probabilities(explanations, editor.model)
-        if self.like.projection:
+        if self.empty_cohort.projection:
             explanations = with_back_projection(
-                explanations, tasks, self.like.projection, editor.model
+                explanations, tasks, self.empty_cohort.projection, editor.model
             )
         return [replace(e, fold=fold, seconds=seconds) for e in explanations]
 
@@ -137,17 +137,20 @@ class BatchRunner:
         explainer = self.explainer
         fit = explainer.fits[fold]
         grid = fit.method.strength_grid
-        if grid and explainer.retries and explainer.strength is None and fit.serves_another:
+        if grid and explainer.retries and explainer.strength is None and fit.model_has_changed:
             return grid
-        return retry_strengths(fit.fitted.strength, explainer.retries, both_ways=bool(grid))
+        return retry_strengths(fit.info.strength, explainer.retries, both_ways=bool(grid))
 
     def _fold_key(self, fold: int) -> str:
         fit = self.explainer.fits[fold]
         fit.attach(fit.method.classifier)  # it may have changed in place
         record = fit.to_record()
-        model = [fit.method.classifier.classes, fit.present and asdict(fit.present)]
+        model = [
+            fit.method.classifier.classes,
+            fit.current_signature and asdict(fit.current_signature),
+        ]
         weights = [record.tensors[name].cpu().numpy() for name in sorted(record.tensors)]
-        request = self.explainer.options(), fold, self.fewest_regions, cohort_key(self.like)
+        request = self.explainer.options(), fold, self.fewest_regions, cohort_key(self.empty_cohort)
         return store.fingerprint([store.release(), request, record.settings, model, weights])
 
     def _file_name(self, fold: int, task: EditTask) -> str:

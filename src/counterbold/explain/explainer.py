@@ -19,6 +19,7 @@ from counterbold.errors import InputError, naming_file
 from counterbold.explain.batches import Batch, BatchRunner
 from counterbold.explain.configuration import FILE
 from counterbold.explain.fitting import fit_folds
+from counterbold.explain.permutation_test import SavedPermutationTest
 from counterbold.explain.result import EditRequest, Explanations
 from counterbold.explain.room import note_lack_of_room
 from counterbold.explain.state import ExplainerState
@@ -29,7 +30,6 @@ from counterbold.explain.targets import (
     one_target_each,
     require_targets,
 )
-from counterbold.explain.training_test import SavedTest
 from counterbold.methods import METHODS
 
 
@@ -53,7 +53,7 @@ class Result(Explanations):
 class Explainer(ExplainerState):
     """Makes counterfactuals with one method. Get one from `explainer` or `load_explainer`."""
 
-    saved_test: SavedTest | None = None  # of a loaded explainer
+    saved_permutation_test: SavedPermutationTest | None = None  # of a loaded explainer
 
     @torch.inference_mode(False)
     def fit(
@@ -135,7 +135,7 @@ class Explainer(ExplainerState):
             targets, tolerance = changes_as_targets(cohort, change, target, tolerance)
         by_name = {scan.name: goal for scan, goal in zip(cohort, targets, strict=True)}
         request = EditRequest(by_name, frozen, tolerance, fewest_regions)
-        result = self._answer(cohort, targets, request, folder)
+        result = self._explain(cohort, targets, request, folder)
         if frozen[0].any():
             note_lack_of_room(result, frozen[0])
         return result
@@ -160,7 +160,7 @@ class Explainer(ExplainerState):
         for batch in prepared._batches(cohort, target, None):
             fit = prepared.fits[batch.fold]
             places, tasks = batch.plan(fit.method.classifier, None, frozen_in(cohort[:1]))
-            edited = self.editor(fit.method, cohort).once(tasks, fit.fitted.strength)
+            edited = self.editor(fit.method, cohort).once(tasks, fit.info.strength)
             for place, task, array in zip(places, tasks, edited, strict=True):
                 scans[place] = replace(task.scan, source=array)
         return cohort.subset(scans)
@@ -207,7 +207,7 @@ class Explainer(ExplainerState):
         notes = [note for fit in self.fits for note in fit.about_model.settings.get("notes", ())]
         if notes:
             description["model_notes"] = about_model.get("notes") or notes[:1]
-        tuning = {"strength": first.fitted.strength, "trials": first.fitted.trials}
+        tuning = {"strength": first.info.strength, "trials": first.info.trials}
         return description | tuning | first.method.describe()
 
     # What follows serves the statistics, the controls and the command line.
@@ -221,7 +221,7 @@ class Explainer(ExplainerState):
     @property
     def saved_differences(self) -> Differences | None:
         """The test that was saved with it, unless it has since been fitted to other scans."""
-        saved = self.saved_test
+        saved = self.saved_permutation_test
         return saved.differences if saved and saved.is_of(self.fits) else None
 
     def check(self, cohort: Cohort, classifier: Model | Folds) -> None:
@@ -233,10 +233,10 @@ class Explainer(ExplainerState):
             model.check(cohort, method.needs_gradients)
 
     @torch.inference_mode(False)
-    def answer(self, cohort: Cohort, request: EditRequest) -> Result:
+    def explain_again(self, cohort: Cohort, request: EditRequest) -> Result:
         """Explain some of a result's scans again, as they were asked for then."""
         targets = [request.targets.get(scan.name) for scan in cohort]
-        return self._answer(cohort, targets, request, None)
+        return self._explain(cohort, targets, request, None)
 
     def refitted(
         self, fold: int, model: Model, cohort: Cohort | None = None, seed: int | None = None
@@ -256,7 +256,7 @@ class Explainer(ExplainerState):
             return twin
         return twin.fit(cohort or fit.scans, model)
 
-    def _answer(
+    def _explain(
         self, cohort: Cohort, targets: list[object], request: EditRequest, folder: str | Path | None
     ) -> Result:
         prepared = self._prepared(cohort)
@@ -278,23 +278,23 @@ class Explainer(ExplainerState):
 
     def _prepared(self, cohort: Cohort) -> "Explainer":
         """Try each model on its scans. With a masker, return a copy that keeps their scaling."""
-        self.fits[0].fitted.require_same_units(cohort, "explainer")
+        self.fits[0].info.require_same_units(cohort, "explainer")
         if self.classifier is None:
             raise InputError("This explainer was loaded without its classifier.")
         folds = Folds.of(self.classifier)
         for fit, model, places in zip(
             self.fits, folds.models, folds.positions(cohort), strict=True
         ):
-            model.restore_learnt(fit.fitted.scan_kind, fit.about_model)  # another may share it
+            model.restore_learnt(fit.info.scan_kind, fit.about_model)  # another may share it
             scans = cohort.subset(cohort[i] for i in places)
             model.prepare(scans)
             model.check_labels(scans)
-        frozen = [model.with_fixed_masking() for model in folds.models]
-        if frozen == folds.models:
+        fixed = [model.with_fixed_masking() for model in folds.models]
+        if fixed == folds.models:
             return self
         twin = copy.copy(self)
-        twin._fits = [fit.with_model(model) for fit, model in zip(self.fits, frozen, strict=True)]
-        twin.classifier = folds.with_models(frozen)
+        twin._fits = [fit.with_model(model) for fit, model in zip(self.fits, fixed, strict=True)]
+        twin.classifier = folds.with_models(fixed)
         return twin
 
     def _batches(self, cohort: Cohort, target: object, tolerance: float | None) -> list[Batch]:
@@ -312,9 +312,9 @@ class Explainer(ExplainerState):
 
     def _save_test(self, folder: Path) -> None:
         if scans := self.training_scans:
-            SavedTest.of(self.fits, scans, self.training.seed).save(folder)
-        elif self.saved_test:
-            self.saved_test.save(folder)
+            SavedPermutationTest.of(self.fits, scans, self.training.seed).save(folder)
+        elif self.saved_permutation_test:
+            self.saved_permutation_test.save(folder)
 
 
 def explainer(method: str = "anchored", **options: Any) -> Explainer:
@@ -372,7 +372,7 @@ def load_explainer(
     record = store.load(path, "explainer")
     with naming_file(path):
         loaded = Explainer.restored(record, classifier, {"device": device, "precision": precision})
-    loaded.saved_test = SavedTest.find(Path(folder))
+    loaded.saved_permutation_test = SavedPermutationTest.find(Path(folder))
     if train is not None:
         folds = Folds.of(classifier).training(train)
         for fit, (_, scans) in zip(loaded.fits, folds, strict=True):

@@ -58,9 +58,9 @@ class FittedMethod:
     """A method that is ready to explain one model."""
 
     method: Method
-    fitted: FitInfo
+    info: FitInfo
     signature: Signature  # of the model that it was fitted for
-    present: Signature | None = None  # of the one that it explains now
+    current_signature: Signature | None = None  # of the one that it explains now
     cohort: Cohort | None = None  # that it was fitted to; never stored
     tuning_seconds: float = 0.0  # likewise
     masking: Masking | None = None  # of a model with a masker, for the training scans
@@ -68,17 +68,19 @@ class FittedMethod:
     version: int = store.FORMAT_VERSION  # of the record that it was read from
 
     def attach(self, model: Model) -> None:
-        """Make it explain this model, unless the method has learnt another."""
-        model.restore_setup(self.fitted.classes, self.fitted.regions, self.masking)
-        model.restore_learnt(self.fitted.scan_kind, self.about_model)
-        has_same_scans = self.cohort and self.cohort.digest == self.fitted.digest
+        """Make it explain this model. A method that was trained for another model refuses."""
+        model.restore_setup(self.info.classes, self.info.regions, self.masking)
+        model.restore_learnt(self.info.scan_kind, self.about_model)
+        has_same_scans = self.cohort and self.cohort.digest == self.info.digest
         scans = self.cohort if has_same_scans else None
-        self.present = self.signature.taken_of(
-            model.with_fixed_masking(self.masking), self.fitted.scan_kind, scans
+        self.current_signature = self.signature.taken_of(
+            model.with_fixed_masking(self.masking), self.info.scan_kind, scans
         )
-        if self.version == 1 and self.signature.is_migrated_by(self.present, len(model.classes)):
-            self.signature = self.present
-        is_another_model = self.serves_another or model.classes != self.fitted.classes
+        if self.version == 1 and self.signature.is_migrated_by(
+            self.current_signature, len(model.classes)
+        ):
+            self.signature = self.current_signature
+        is_another_model = self.model_has_changed or model.classes != self.info.classes
         if self.method.learns_the_model and is_another_model:
             raise InputError(
                 "This explainer was fitted to another classifier, or to other weights."
@@ -93,10 +95,10 @@ class FittedMethod:
 
     def remember(self, cohort: Cohort) -> None:
         """Give a loaded method its training scans again."""
-        self.fitted.require_same_units(cohort, "explainer")
-        if unseen := set(cohort.people) - set(self.fitted.people):
+        self.info.require_same_units(cohort, "explainer")
+        if unseen := set(cohort.people) - set(self.info.people):
             raise InputError(f"The explainer was not fitted to {format_names(sorted(unseen))}.")
-        if self.fitted.digest not in ("", cohort.digest):
+        if self.info.digest not in ("", cohort.digest):
             say(
                 "train= is not the explainer's training cohort, scan for scan and in order. If the "
                 "scans or labels are others, so may the findings be."
@@ -112,13 +114,13 @@ class FittedMethod:
         return self.cohort
 
     @property
-    def serves_another(self) -> bool:
+    def model_has_changed(self) -> bool:
         """Whether its model now answers otherwise than the one that it was fitted for."""
-        return self.present != self.signature
+        return self.current_signature != self.signature
 
     def to_record(self) -> store.Record:
         learnt = self.method.to_record()
-        info: dict[str, Any] = {"fitted": asdict(self.fitted), "signature": asdict(self.signature)}
+        info: dict[str, Any] = {"fitted": asdict(self.info), "signature": asdict(self.signature)}
         tensors = learnt.tensors | store.nest("masking", vars(self.masking) if self.masking else {})
         if self.about_model.settings:
             info["model"] = self.about_model.settings

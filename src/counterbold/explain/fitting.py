@@ -24,7 +24,7 @@ from counterbold.runtime.trainer import Trainer
 def fit_folds(
     explainer: Configuration, folds: Iterable[tuple[Model, Cohort]], folder: str | Path | None
 ) -> list[FittedMethod]:
-    """Fit each fold. Jobs leave their work in the checkpoints, where the last line finds it."""
+    """Fit each fold. Jobs write their work to the checkpoints, from which `task.fit` loads it."""
     with Checkpoints.at(folder) as checkpoints:
         tasks = [FitTask.of(explainer, model, cohort, checkpoints) for model, cohort in folds]
         if jobs.current_jobs().are_used:
@@ -39,7 +39,7 @@ def _fit_in_jobs(explainer: Configuration, tasks: list["FitTask"]) -> None:
     count = 0 if explainer.training.max_steps == 0 else method.parts
     parts = [(task, part) for task in tasks for part in range(count)]
     jobs.run_jobs("Training", lambda item: FitTask.train(*item), parts, trains=True)
-    jobs.run_jobs("Fitting", lambda task: task.fit().fitted, tasks)
+    jobs.run_jobs("Fitting", lambda task: task.fit().info, tasks)
 
 
 @dataclass(frozen=True)

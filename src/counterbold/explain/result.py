@@ -14,7 +14,7 @@ from counterbold.store import RecordCache
 
 @dataclass(frozen=True)
 class EditRequest:
-    """All that `explain` was asked beside the scans. `Explainer.answer` repeats it."""
+    """All that `explain` was asked beside the scans. `Explainer.explain_again` repeats it."""
 
     targets: Mapping[str, object] = field(default_factory=dict)  # by scan; None for the runner-up
     frozen: Frozen | None = None  # of an image, its pixels

@@ -51,7 +51,7 @@ class Activation(RegionFamily):
         return "pattern" if self.axes.kind.has_time else self.name
 
     @classmethod
-    def obstacle(cls, scans: Sequence[Scan]) -> str | None:
+    def reason_unusable(cls, scans: Sequence[Scan]) -> str | None:
         if scans[0].kind.has_time and not have_activation(scans):
             return "each is z-scored on its own, or has the same mean; scale blocks by run"
         return None

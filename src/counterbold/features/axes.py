@@ -21,6 +21,7 @@ class FeatureAxes:
     network_of: Sequence[str | None] = ()  # for each region
     contrast: Contrast = ()
     block_means: bool = False  # whether a series' activation is its mean, not a task contrast
+    scales: np.ndarray | None = None  # of the elements, relative to each other, where they differ
 
     def time_locked(self, scan: Scan, values: np.ndarray) -> np.ndarray:
         """Crop a scan's values (its frames, ...) to `frames`, or pad them with NaN.

@@ -37,6 +37,11 @@ class Connections(PairFamily):
         return self._measure.unit
 
     @property
+    def scales(self) -> np.ndarray | float:
+        scales = self.axes.scales
+        return 1.0 if scales is None else scales[: len(pairs(self.axes.regions)[0])]
+
+    @property
     def _measure(self) -> Measure:
         kind = self.axes.kind
         return MEASURES[kind.measure if isinstance(kind, Matrix) else "correlation"]

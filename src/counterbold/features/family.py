@@ -64,6 +64,11 @@ class Family(ABC):
         gaps = self.touching(scan.missing.ravel())
         return np.where(gaps, np.nan, values.reshape(-1, len(gaps))).ravel()
 
+    @property
+    def scales(self) -> np.ndarray | float:
+        """What to divide its features by before comparing their changes with each other."""
+        return 1.0
+
     def tables(self, uses_time: bool) -> list[str]:
         """Name the tables of findings in which it is tested.
 
@@ -85,7 +90,7 @@ class Family(ABC):
         return cls.name
 
     @classmethod
-    def obstacle(cls, scans: Sequence[Scan]) -> str | None:
+    def reason_unusable(cls, scans: Sequence[Scan]) -> str | None:
         """Say why no model can be fitted to these features of these scans, if that is so."""
         if cls.needs_frame_times and not have_frame_times(scans):
             return "frames were taken out of them at unknown times"

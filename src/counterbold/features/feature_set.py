@@ -9,12 +9,15 @@ import numpy as np
 from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.series import Series
 from counterbold.data.scan import Scan
+from counterbold.data.splits import subsample
 from counterbold.data.task import Contrast
 from counterbold.features import FAMILIES
 from counterbold.features.activation import have_activation
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.family import Family
 from counterbold.features.networks import Networks
+
+SCALE_SCANS = 40
 
 
 class FeatureSet(FeatureAxes):
@@ -40,7 +43,8 @@ class FeatureSet(FeatureAxes):
         kind = scans[0].kind
         frames = max(scan.frames for scan in scans)
         block_means = kind.has_time and not contrast and have_activation(scans)
-        return cls(kind, scans[0].missing.size, frames, networks, contrast, block_means)
+        scales = _relative_scales(scans) if kind.has_bounds else None
+        return cls(kind, scans[0].missing.size, frames, networks, contrast, block_means, scales)
 
     @cached_property
     def families(self) -> dict[str, Family]:
@@ -82,3 +86,10 @@ class FeatureSet(FeatureAxes):
 
     def _change(self, name: str, explanation: Explanation) -> np.ndarray:
         return self[name].measure(explanation.after) - self[name].measure(explanation.before)
+
+
+def _relative_scales(scans: Sequence[Scan]) -> np.ndarray:
+    """Estimate each element's unit from a sample of scans, with a mean of 1."""
+    mean = np.mean([scan.encoded[0] for scan in subsample(scans, SCALE_SCANS)], 0)
+    scales = scans[0].kind.relative_scales(mean)
+    return scales / scales.mean()

@@ -2,6 +2,7 @@
 
 from typing import cast
 
+import numpy as np
 from torch import Tensor
 
 from counterbold.data.kinds import Kind
@@ -20,3 +21,7 @@ class Variance(RegionFamily):
 
     def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
         return z[:, 0, cast(Matrix, self.axes.kind).n_edges :]
+
+    @property
+    def scales(self) -> np.ndarray | float:
+        return 1.0 if self.axes.scales is None else self.axes.scales[-self.axes.regions :]

@@ -262,7 +262,9 @@ def load(
         settled_roles=_settled_roles(assembly.scans, labelling),
     )
     has_identifiers = bool(people and people.identifier)
-    if not has_identifiers and addresses.only_numbers_people(recordings, are_listed=bool(people)):
+    if not has_identifiers and addresses.names_are_only_numbers(
+        recordings, are_listed=bool(people)
+    ):
         return cohort.with_repeated_scans_joined()
     return cohort
 
@@ -348,7 +350,7 @@ def _infer_kind(
     """Return the kind that the files suggest, and a note that says why."""
     kind, reason = guess_kind(arrays, n_table_rows)
     rests_on_table = kind != guess_kind(arrays, n_table_rows=0).kind
-    if people and rests_on_table and people.may_own(arrays[0], addresses):
+    if people and rests_on_table and people.may_be_one_persons(arrays[0], addresses):
         raise InputError(
             f"{arrays[0].path} may be one person's series, or a map for each row of "
             f"{people.path}; say which with --kind (kind=) series or map."

@@ -52,11 +52,11 @@ class EditSpace:
 
         x = stack([scan.array for scan in scans])
         valid = stack([scan.valid for scan in scans])
-        space = cls.around(x, valid, scans[0].kind, model.bind(scans), units, standardized)
+        space = cls.from_arrays(x, valid, scans[0].kind, model.bind(scans), units, standardized)
         return space if free is None else replace(space, free=space.kind.encode(stack(free)))
 
     @classmethod
-    def around(
+    def from_arrays(
         cls, x: Tensor, valid: Tensor, kind: Kind, model: Model, units: Units, standardized: bool
     ) -> "EditSpace":
         """Start from a batch of arrays, in which all that is valid is free."""
@@ -114,7 +114,7 @@ class EditSpace:
         """Turn any points into valid arrays."""
         return self.restore(self.constrain(z))
 
-    def admitted(self, arrays: Tensor) -> Tensor:
+    def constrain_arrays(self, arrays: Tensor) -> Tensor:
         """Apply the constraint to a method's output, in the scans' own units."""
         if self.kind.has_bounds:
             constraint = self._constraint

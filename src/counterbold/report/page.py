@@ -73,7 +73,7 @@ def _about_the_data(content: Content) -> dict[str, Any]:
     result = content.result
     table = content.scans
     kind = result[0].kind
-    fitted = result.explainer.fits[0].fitted
+    fitted = result.explainer.fits[0].info
     model_settings = getattr(result.explainer.classifier, "settings", {})
     return {
         "kind": kind,
@@ -151,7 +151,7 @@ def _about_single_scans(content: Content) -> dict[str, Any]:
 def _analyses(content: Content) -> dict[str, Any]:
     if not content.findings:
         return {}
-    classes = content.result.explainer.fits[0].fitted.classes
+    classes = content.result.explainer.fits[0].info.classes
     return analysis_sections(content.findings, len(classes), content.result[0].kind.has_time)
 
 
@@ -165,7 +165,7 @@ def _seen_by_classifier(table: pd.DataFrame) -> int | None:
 
 
 def _seen_by_explainer(result: Result) -> int:
-    people_by_fold = [set(fit.fitted.people) for fit in result.explainer.fits]
+    people_by_fold = [set(fit.info.people) for fit in result.explainer.fits]
     return len({e.participant for e in result if e.participant in people_by_fold[e.fold]})
 
 

@@ -86,7 +86,7 @@ def _explanation_sentences(content: Content) -> list[str]:
     model = MODELS.get(builtin_name, "the classifier")
     if builtin_name == "connectivity" and not content.summary.features.kind.has_time:
         model = "a ridge classifier of the connections"
-    if not fit.fitted.classes:
+    if not fit.info.classes:
         model = "a ridge regression" if builtin_name else "the regressor"
         model += f" that predicts {content.label}" if content.label else ""
     scans = f"{table.scan.nunique()} scans of {table.participant.nunique()} people"
@@ -97,7 +97,7 @@ def _explanation_sentences(content: Content) -> list[str]:
         f"We explained {model} with counterbold {version('counterbold')}.",
         *_model_sentences(content),
         f"For {scans}, we made counterfactuals by {METHODS[explainer.name].description}, at "
-        f"strength {fit.fitted.strength:g} with up to {explainer.retries} retries; "
+        f"strength {fit.info.strength:g} with up to {explainer.retries} retries; "
         f"{(attempts.status == 'flipped').sum()} of {len(attempts)} reached their target.",
         "Their changes were averaged within each person and then over people, for each direction "
         "of change, with 95% t intervals.",
@@ -201,10 +201,10 @@ def provenance(content: Content) -> dict[str, object]:
         "versions": versions(),
         "seed": result.explainer.training.seed,
         "hash of all scans and labels": content.study.get("digest"),
-        "hash of the training scans": " ".join(fit.fitted.digest for fit in fits).strip(),
+        "hash of the training scans": " ".join(fit.info.digest for fit in fits).strip(),
         "hash of the explained scans": fingerprint([e.before.digest for e in result]),
         "hash of the model's answers": fingerprint(
-            [(fit.present or fit.signature).logits for fit in fits]
+            [(fit.current_signature or fit.signature).logits for fit in fits]
         ),
         "hash of the regions' names": fingerprint(list(content.summary.names)),
         "task contrast": content.summary.contrast,

@@ -152,7 +152,7 @@ def _surrogate_null(result: Result, changes: Changes, permutations: int, adjust:
     pairs = sorted({pair_of(direction) for direction in changes.directions})
     explainer = result.explainer
     if explainer.fits:
-        classes = explainer.fits[0].fitted.classes
+        classes = explainer.fits[0].info.classes
     else:
         classes = sorted({name for pair in pairs for name in pair})
     seed = explainer.training.seed
@@ -228,5 +228,5 @@ def _count_training_people(explainer: Explainer, classes: Sequence[str]) -> floa
         return count_labelled_people(scans, classes)
     if saved := explainer.saved_differences:
         return saved.people
-    people = {person for fit in explainer.fits for person in fit.fitted.people}
+    people = {person for fit in explainer.fits for person in fit.info.people}
     return len(people) if len(people) > 1 else math.inf

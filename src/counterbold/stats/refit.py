@@ -115,4 +115,4 @@ class _Refitter:
                 raise
             except InputError:  # a method may refuse a model that learnt nothing
                 continue
-            yield from refitted.answer(scans, self.request).in_source()
+            yield from refitted.explain_again(scans, self.request).in_source()

@@ -40,7 +40,8 @@ def edit_bins(
     """
 
     def column(family: str) -> np.ndarray:
-        return np.nan_to_num(mean_change(family)).astype(np.float32)[:, None]
+        change = np.nan_to_num(mean_change(family)) / features[family].scales
+        return change.astype(np.float32)[:, None]
 
     size = rms(column(features[view.family].whole))
     return share_bins(features, view, column(view.family), size)[..., 0]

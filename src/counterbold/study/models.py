@@ -136,7 +136,7 @@ def load_fitted(out: Path, classifier: Model | Folds, train: Cohort, machine: Ma
             "give its `fit` or `run` again."
         )
     explainer = load_explainer(out / MODELS, classifier, **asdict(machine), train=train)
-    if any(fit.serves_another for fit in explainer.fits):
+    if any(fit.model_has_changed for fit in explainer.fits):
         raise InputError(
             f"The classifier differs from the one that {out / MODELS / FILE} was fitted for; give "
             f"another --out. --prior {out / MODELS} reuses its prior."

@@ -47,7 +47,7 @@ def feature_choices(cohort: Cohort) -> dict[str, Features]:
         return {name: named_features(cohort, name)}
     if cohort[0].missing.size < 2:
         raise InputError("A series needs two or more regions for the built-in linear models.")
-    usable = [name for name in AUTOMATIC if LINEAR_MODELS[name].obstacle(cohort) is None]
+    usable = [name for name in AUTOMATIC if LINEAR_MODELS[name].reason_unusable(cohort) is None]
     return {name: named_features(cohort, name) for name in usable}
 
 
@@ -57,7 +57,7 @@ def named_features(cohort: Cohort, name: str) -> Features:
     kind = cohort.scan_kind
     if not family.applies_to(kind):
         raise InputError(f"The {name} classifier takes no {kind.noun} (kind {kind.name!r}).")
-    if obstacle := family.obstacle(cohort):
+    if obstacle := family.reason_unusable(cohort):
         raise InputError(f"These scans cannot be classified by their {name}: {obstacle}.")
     frames = shared_frames(cohort) if kind.has_time and family.needs_frame_times else 0
     return Features(FeatureAxes(kind, cohort[0].missing.size, frames), [family.name])

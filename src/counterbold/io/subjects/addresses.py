@@ -90,7 +90,7 @@ class Addresses:
                 people.append(by_stored.get(recording.person or "") or self._item_name(recording))
         return people
 
-    def only_numbers_people(self, recordings: Sequence[Recording], are_listed: bool) -> bool:
+    def names_are_only_numbers(self, recordings: Sequence[Recording], are_listed: bool) -> bool:
         """Say whether `people` merely numbers some scans, such as a stack's items or scan_1.
 
         `are_listed` says that a table has a row for each scan but no identifiers. Then only

@@ -88,7 +88,7 @@ class Participants:
             return None
         return identifier
 
-    def may_own(self, recording: Recording, addresses: Addresses) -> bool:
+    def may_be_one_persons(self, recording: Recording, addresses: Addresses) -> bool:
         """Say whether the file's name has a word like an identifier, though it has no `owner`."""
         if not self._has_several_people() or recording.facts or self.owner(recording, addresses):
             return False

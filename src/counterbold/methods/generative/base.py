@@ -173,7 +173,7 @@ class GenerativeMethod(Method):
             x = crops(scans, self.plan["frames"]).to(device)
             model = self.classifier.bind(scans)
             is_measured = x != 0  # a crop's padding counts as censored
-            space = EditSpace.around(
+            space = EditSpace.from_arrays(
                 x, is_measured, cohort.scan_kind, model, self.units, cohort.standardized
             )
             return space, classes[rows].to(device)

@@ -140,7 +140,7 @@ class Fold:
         training = unfitted.training
         explainer = load_explainer(folder, self.classifier, training.device, training.precision)
         measurements = {
-            "strength": explainer.fits[0].fitted.strength,
+            "strength": explainer.fits[0].info.strength,
             "training_seconds": store.load(folder / "time.json", "time").settings["seconds"],
         }
         result = explainer.explain(self.sample(entry.scans), folder=folder / "counterfactuals")
@@ -197,7 +197,7 @@ class Fold:
         scan = self.sample(1)
         (tasks,) = plan_edits(scan, self.classifier, [None], None, frozen_in(scan))
         with TensorMemory() as memory:
-            explainer.editor(fit.method, scan).once(tasks, fit.fitted.strength)
+            explainer.editor(fit.method, scan).once(tasks, fit.info.strength)
         return (memory.peak + sum(x.nbytes for x in fit.to_record().tensors.values())) / 1e6
 
     def _attribute(self, name: str, scans: Cohort) -> store.Record:

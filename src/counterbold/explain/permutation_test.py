@@ -18,29 +18,29 @@ MOST_VALUES = 1 << 24  # pairs of classes × features
 
 
 @dataclass(frozen=True)
-class SavedTest:
+class SavedPermutationTest:
     """Where the training classes differ, so that findings do not need the training scans."""
 
     differences: Differences
     digests: list[str]  # of each fold's training scans
 
     @classmethod
-    def of(cls, fits: Sequence[FittedMethod], scans: Cohort, seed: int) -> "SavedTest":
+    def of(cls, fits: Sequence[FittedMethod], scans: Cohort, seed: int) -> "SavedPermutationTest":
         """Test every pair of classes, or none if they are too many."""
         contrast = default_contrast({scan.events for scan in scans})
         features = FeatureSet.of_scans(scans, scans.anatomy.networks, contrast)
-        classes = fits[0].fitted.classes
+        classes = fits[0].info.classes
         options = PermutationOptions(
             features, ignores_time(fits[0].method.classifier, scans), classes, seed
         )
         pairs = list(combinations(sorted(classes), 2)) if classes else [REGRESSION]
         if len(pairs) * options.set_up(scans).width > MOST_VALUES and len(classes) > 2:
             pairs = []
-        return cls(Differences.of(scans, options, pairs), [fit.fitted.digest for fit in fits])
+        return cls(Differences.of(scans, options, pairs), [fit.info.digest for fit in fits])
 
     def is_of(self, fits: Sequence[FittedMethod]) -> bool:
         """Whether these methods were fitted to the scans that were tested."""
-        return self.digests == [fit.fitted.digest for fit in fits]
+        return self.digests == [fit.info.digest for fit in fits]
 
     def save(self, folder: Path) -> None:
         record = self.differences.to_record()
@@ -48,7 +48,7 @@ class SavedTest:
         store.save(folder / FILE, "test", replace(record, settings=settings))
 
     @classmethod
-    def find(cls, folder: Path) -> "SavedTest | None":
+    def find(cls, folder: Path) -> "SavedPermutationTest | None":
         record = store.find(folder / FILE, "test")
         if record is None:
             return None
