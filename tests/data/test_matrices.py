@@ -161,3 +161,9 @@ def test_tangent_vectors_of_z_scored_series_fold_into_their_regions(discard_diag
     series = zscore(shared + rng.normal(size=shared.shape), axis=1)
     measure = ConnectivityMeasure(kind="tangent", vectorize=True, discard_diagonal=discard_diagonal)
     assert len(cohort_of(measure.fit_transform(series), measure="tangent").regions) == REGIONS
+
+
+@pytest.mark.parametrize(("diagonal", "measure"), [(1, "correlation"), (0, "weights")])
+def test_a_sparse_positive_matrix_is_told_by_its_diagonal(diagonal, measure):
+    weak = 0.2 * matrices("weights")  # positive semidefinite with a unit diagonal
+    assert cohort_of(with_diagonal(weak, diagonal)).measure == measure

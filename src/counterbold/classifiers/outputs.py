@@ -71,9 +71,16 @@ def as_numbers(output: Any, count: int, classes: Sequence[str]) -> Tensor:
         output = _from_sequence(output, count, classes)
     values = output if isinstance(output, Tensor) else _as_tensor(output, classes)
     if not _has_output_shape(values, count, classes):
+        expected = (count, len(classes) or 1)
+        returned = tuple(values.shape)
+        if not classes:
+            raise InputError(
+                f"A regressor must return shape {expected}; the model returned {returned}. If it "
+                "is a classifier, leave out --change and --tolerance (in Python, use Classifier)."
+            )
         raise InputError(
-            f"The model must return shape {(count, len(classes) or 1)} for "
-            f"{format_names(classes) or 'its prediction'}; it returned {tuple(values.shape)}."
+            f"The model must return shape {expected} for {format_names(classes)}; it returned "
+            f"{returned}."
         )
     return (values if values.is_floating_point() else values.float()).reshape(count, -1)
 

@@ -221,7 +221,7 @@ def _shared_measure(seen: list[_Seen], names: Sequence[str]) -> str:
         seen = [_without(matrix, "fisher_z", PARTIAL_Z) for matrix in seen]
     shared = set.intersection(*(set(matrix.measures) for matrix in seen))
     are_sparse = np.mean([matrix.is_sparse_weights for matrix in seen]) > 0.5
-    if "weights" in shared and are_sparse and seen[0].diagonal != "inf":
+    if "weights" in shared and are_sparse and seen[0].diagonal not in ("1", "inf"):
         return "weights"
     for measure in (*MEASURES, PARTIAL_Z):
         if measure in shared and measure != "weights":
