@@ -227,9 +227,6 @@ def test_a_built_in_model_refuses_matrices_of_another_measure_or_form():
 def test_findings_on_covariances_do_not_depend_on_the_regions_units():
     planted = study()[1].regions
     std = np.where(np.isin(np.arange(REGIONS), planted), 1, 30)
-    train, test = cohort_of(matrices("covariance") * np.outer(std, std)).split()
-    first, second = study()[1].connections.T
-    middle = np.mean([scan.array[first, second] for scan in train])
-    model = cb.Classifier(lambda x: x[:, first, second].mean(1) - middle, ["control", "case"])
-    table = cb.summarize(cb.explainer().fit(train, model).explain(test)).regions
+    result = explained(cohort_of(matrices("covariance") * np.outer(std, std)), "anchored")
+    table = cb.summarize(result).regions
     assert set(table.region[table.significant]) == {str(i + 1) for i in planted}

@@ -22,6 +22,7 @@ from counterbold.errors import InputError
 from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import correlations
+from counterbold.features.feature_set import FeatureSet
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.trainer import Trainer
@@ -90,9 +91,19 @@ def fit_labels(cohort: Cohort, features: Features, classes: list[str] | None = N
     """Fit a ridge regression from the features to the one-hot labels, with balanced classes."""
     scans = scans_that_fit(cohort, features_of(cohort[:1], features).shape[1])
     y = one_hot_labels(scans, classes or cohort.classes)
-    return fit_ridge(
-        features_of(scans, features), y, balancing_weights(y), scans.independent_groups
+    return fit_features(scans, features, y, balancing_weights(y))
+
+
+def fit_features(
+    scans: Cohort, features: Features, y: torch.Tensor, weights: torch.Tensor
+) -> Ridge:
+    """Fit a ridge regression to (scans, outputs), in which no feature's unit gives it more say."""
+    family = FeatureSet.of_scans(scans, (), ())[features.families[0]]
+    scales = torch.as_tensor(family.scales).float()
+    ridge = fit_ridge(
+        features_of(scans, features).div_(scales), y, weights, scans.independent_groups
     )
+    return replace(ridge, weight=ridge.weight / scales.view(-1, 1))
 
 
 class _Performance(NamedTuple):

@@ -10,8 +10,13 @@ from torch import Tensor
 from counterbold import store
 from counterbold.classifiers.adapter import Regressor
 from counterbold.classifiers.builtin.base import Builtin
-from counterbold.classifiers.builtin.linear import FOLDS, Linear, fit_ridge
-from counterbold.classifiers.builtin.reference import choose_features, features_of, scans_that_fit
+from counterbold.classifiers.builtin.linear import FOLDS, Linear
+from counterbold.classifiers.builtin.reference import (
+    choose_features,
+    features_of,
+    fit_features,
+    scans_that_fit,
+)
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import fold_numbers
 from counterbold.io.tables.text import number
@@ -63,7 +68,7 @@ class LinearRegressor(Builtin, Regressor):
         features, description = choose_features(split_at_median(train), name)
         scans = scans_that_fit(train, features_of(train[:1], features).shape[1])
         y, groups = numeric_labels(scans), scans.independent_groups
-        ridge = fit_ridge(features_of(scans, features), y[:, None], torch.ones(len(y)), groups)
+        ridge = fit_features(scans, features, y[:, None], torch.ones(len(y)))
         slope, correlation = _calibration(ridge.held_out[:, 0], y, groups)
         bias = y.mean() + slope * (ridge.bias - y.mean())
         model = Linear(features, slope * ridge.weight, bias)
