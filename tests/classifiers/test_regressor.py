@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import counterbold as cb
-from counterbold.classifiers.builtin.labels import has_continuous_labels
+from counterbold.data.splits import are_continuous
 
 
 def maps_with_age(people, regions, noise, seed=0):
@@ -97,4 +97,4 @@ def test_labels_that_cannot_be_learnt_are_refused(labels, message):
     ],
 )
 def test_measurements_are_told_from_codes(labels, is_continuous):
-    assert has_continuous_labels(labelled(labels)) == is_continuous
+    assert are_continuous(labelled(labels).labels) == is_continuous

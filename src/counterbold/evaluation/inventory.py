@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from counterbold.classifiers.builtin.labels import has_continuous_labels
 from counterbold.data.cohort import Cohort
 from counterbold.data.columns.roles import ROLES
 from counterbold.data.kinds import KINDS
 from counterbold.data.kinds.matrices.kind import Matrix
+from counterbold.data.splits import are_continuous
 from counterbold.errors import format_names, format_shape
 from counterbold.io.tables.text import number
 
@@ -59,7 +59,7 @@ def inventory(cohort: Cohort, continuous: bool | None = None) -> dict[str, Any]:
     commonest = np.argsort(-lacking, kind="stable")[:n_listed]
     atlas = cohort.atlas
     if continuous is None:
-        continuous = has_continuous_labels(cohort)
+        continuous = are_continuous(cohort.labels)
     return {
         "kind": cohort.kind,
         **_matrix_fields(cohort),

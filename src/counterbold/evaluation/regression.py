@@ -2,24 +2,10 @@
 
 import pandas as pd
 
-from counterbold.evaluation import metrics
-
 
 def in_units(value: float, units: str | None) -> str:
     """Write a number to three digits, followed by the label's units if they are known."""
     return f"{float(f'{value:.3g}'):g} {units or ''}".strip()
-
-
-def describe_error(table: pd.DataFrame, units: str | None = None) -> str:
-    """Give the model's error as a phrase, or "" without true labels. table: from `evaluate`."""
-    estimates = metrics.accuracy_estimates(table)
-    error, baseline = estimates["mean_absolute_error"], estimates["baseline_error"]
-    if not error.is_known:
-        return ""
-    return (
-        f"mean absolute error {in_units(error.value, units)}, against "
-        f"{in_units(baseline.value, units)} for always giving the median label"
-    )
 
 
 def describe_changes(

@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from counterbold.data.kinds import Kind
+from counterbold.data.kinds.matrices.forms import Form, edge_regions, positions
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES, Measure
 from counterbold.data.scan import Scan
-from counterbold.features.family import PairFamily, pairs
+from counterbold.features.family import PairFamily
 from counterbold.runtime.products import gram
 
 _CORRELATIONS: WeakKeyDictionary[Scan, Tensor] = WeakKeyDictionary()
@@ -39,7 +40,7 @@ class Connections(PairFamily):
     @property
     def scales(self) -> np.ndarray | float:
         scales = self.axes.scales
-        return 1.0 if scales is None else scales[: len(pairs(self.axes.regions)[0])]
+        return 1.0 if scales is None else scales[: len(edge_regions(self.axes.regions)[0])]
 
     @property
     def _measure(self) -> Measure:
@@ -91,7 +92,7 @@ def correlations(scan: Scan) -> Tensor:
 
 
 def edges(matrix: Tensor) -> Tensor:
-    """Take the entries above the diagonal of (..., regions, regions), in the order of `pairs`."""
+    """Take the entries above the diagonal of (..., regions, regions), as in `edge_regions`."""
     return matrix.flatten(-2).index_select(-1, _upper(matrix.shape[-1], matrix.device))
 
 
@@ -104,13 +105,12 @@ def from_edges(values: Tensor, regions: int) -> Tensor:
 @lru_cache(maxsize=8)
 @torch.inference_mode(False)
 def _upper(regions: int, device: torch.device) -> Tensor:
-    rows, columns = torch.triu_indices(regions, regions, 1)
-    return (rows * regions + columns).to(device)
+    return torch.tensor(positions(Form("square", regions)).edges, device=device)
 
 
 def measured_edges(scan: Scan) -> np.ndarray:
     """Mark the edges between two regions that are not missing."""
-    first, second = pairs(len(scan.missing))
+    first, second = edge_regions(len(scan.missing))
     if not scan.missing.any():
         return np.ones(len(first), bool)
     return ~(scan.missing[first] | scan.missing[second])

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from counterbold.data.kinds import Kind
-from counterbold.data.kinds.matrices.forms import edge_regions as pairs
+from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.data.scan import Scan
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.pooling import mean_of_known, membership, pooled
@@ -108,18 +108,18 @@ class RegionFamily(Family):
 
 
 class PairFamily(Family):
-    """One feature for each pair of regions, in the order of `pairs`."""
+    """One feature for each pair of regions, in the order of `edge_regions`."""
 
     def by_region(self, values: np.ndarray) -> np.ndarray:
         return pooled(self._membership, values)
 
     def touching(self, regions: np.ndarray) -> np.ndarray:
-        first, second = pairs(self.axes.regions)
+        first, second = edge_regions(self.axes.regions)
         return regions[first] | regions[second]
 
     @cached_property
     def _membership(self) -> Any:
-        first, second = pairs(self.axes.regions)
+        first, second = edge_regions(self.axes.regions)
         return membership(first, self.axes.regions) + membership(second, self.axes.regions)
 
 

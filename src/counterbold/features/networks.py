@@ -8,10 +8,11 @@ import torch
 from torch import Tensor
 
 from counterbold.data.kinds import Kind
+from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.data.scan import Scan
 from counterbold.features.activation import Activation
 from counterbold.features.connectivity import Connections
-from counterbold.features.family import Family, pairs
+from counterbold.features.family import Family
 from counterbold.features.pooling import membership, pooled
 
 
@@ -65,5 +66,5 @@ class Networks(Family):
         network = np.array([names.index(name) if name else -1 for name in self.axes.network_of])
         if not self.axes.kind.has_connections:
             return membership(feature_of[network, network], len(a))
-        first, second = pairs(self.axes.regions)
+        first, second = edge_regions(self.axes.regions)
         return membership(feature_of[network[first], network[second]], len(a))

@@ -10,9 +10,9 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.data.splits import round_robin
 from counterbold.data.task import Event
-from counterbold.features.family import pairs
 from counterbold.features.feature_set import FeatureSet
 from counterbold.report.brains import Brains
 from counterbold.report.figures import BLUE, GREY, PURPLE, WIDTH, as_label, colour_limit, despine
@@ -205,7 +205,9 @@ def _matrices_figure(summary: Summary, connections: pd.DataFrame, networks: pd.D
     figure = Figure(figsize=(WIDTH, 4.8))
 
     effect, significant = (
-        _symmetric_matrix(column, pairs(features.regions), features.regions)[np.ix_(order, order)]
+        _symmetric_matrix(column, edge_regions(features.regions), features.regions)[
+            np.ix_(order, order)
+        ]
         for column in (connections.effect, connections.significant)
     )
     is_shown = np.tri(len(effect), dtype=bool) | (significant > 0) | np.isnan(effect)
@@ -270,7 +272,7 @@ def _connectome_figure(brains: Brains, connections: pd.DataFrame, unit: str) -> 
     """The largest significant changes or, if none is significant, the largest."""
     if not brains.has_coordinates:
         return None
-    first, second = pairs(len(brains.anatomy.coordinates))
+    first, second = edge_regions(len(brains.anatomy.coordinates))
     has_position = np.isfinite(brains.anatomy.coordinates[:, 0])
     is_candidate = has_position[first] & has_position[second]
     if connections.significant.any():

@@ -11,11 +11,11 @@ import pandas as pd
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.data.splits import fold_numbers, subsample
 from counterbold.differences.nuisances import Adjust
 from counterbold.differences.views import View
 from counterbold.features.connectivity import Connections
-from counterbold.features.family import pairs
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import GroupMean
 from counterbold.features.pooling import mean_of_known
@@ -398,7 +398,7 @@ class Summary:
 
     @property
     def _region_pairs(self) -> tuple[np.ndarray, np.ndarray]:
-        return pairs(len(self.names) if self.features.kind.has_connections else 0)
+        return edge_regions(len(self.names) if self.features.kind.has_connections else 0)
 
     def _directions_from(self, source: str) -> list[Direction]:
         return [direction for direction in self.changes.directions if direction[0] == source]

@@ -4,9 +4,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from counterbold.classifiers.builtin.labels import has_continuous_labels
 from counterbold.classifiers.files.loading import load_model
 from counterbold.data.cohort import Cohort
+from counterbold.data.splits import are_continuous
 from counterbold.errors import InputError, format_names, require_choice
 from counterbold.io.names.bids import read_sidecar, stem
 from counterbold.io.tables.table import column_key
@@ -41,7 +41,7 @@ def with_label_type(settings: Settings, cohort: Cohort, out: Path, trust: bool) 
         return replace(settings, label_type=earlier_type)
     label = settings.source.get("label")
     n_values = len(cohort.classes)
-    if has_continuous_labels(cohort) and not _names_classes(settings, trust):
+    if are_continuous(cohort.labels) and not _names_classes(settings, trust):
         say(
             f"The label {label} is continuous ({n_values} different numbers), so the model is a "
             "regressor. If they are codes for classes, give --label-type categorical."

@@ -5,12 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from counterbold.classifiers.builtin.catalogue import is_network, require_classes
-from counterbold.classifiers.builtin.labels import has_continuous_labels, require_numbers
+from counterbold.classifiers.builtin.labels import require_numbers
 from counterbold.classifiers.files.loading import is_factory
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.controls.context import ControlContext
 from counterbold.data.cohort import Cohort
+from counterbold.data.splits import are_continuous
 from counterbold.differences.nuisances import Nuisances, as_adjust
 from counterbold.errors import InputError
 from counterbold.evaluation.inventory import as_text, inventory
@@ -208,7 +209,7 @@ def _choose_held_out(
     settings: Settings, cohort: Cohort, prior_people: set[str], out: Path
 ) -> HeldOut:
     """A study of continuous labels keeps a sound split, since format 1 drew it another way."""
-    if has_continuous_labels(cohort) and not settings.split and (out / SETTINGS).exists():
+    if are_continuous(cohort.labels) and not settings.split and (out / SETTINGS).exists():
         held_out = folder.read(out)[1]["held_out"]
         if is_sound(held_out, cohort):
             return held_out

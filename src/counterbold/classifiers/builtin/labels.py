@@ -1,14 +1,8 @@
-"""Telling measurements from classes. `inspect` asks this too, so it must not import torch."""
+"""Checking that labels are measurements, which a regressor can learn."""
 
 from counterbold.data.cohort import Cohort
-from counterbold.data.splits import are_continuous
 from counterbold.errors import InputError, format_names
 from counterbold.io.tables.text import number
-
-
-def has_continuous_labels(cohort: Cohort) -> bool:
-    """Whether the labels are measurements such as age, and not names or codes of classes."""
-    return are_continuous(cohort.labels)
 
 
 def require_numbers(cohort: Cohort, source: str) -> None:
