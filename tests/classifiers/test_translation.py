@@ -17,7 +17,7 @@ from sklearn.preprocessing import FunctionTransformer
 import counterbold as cb
 from counterbold.classifiers.estimators import steps_of
 from counterbold.classifiers.translation import translate
-from counterbold.methods.anchored.feature_queries import slopes
+from counterbold.methods.anchored.group.feature_queries import slopes
 
 RNG = np.random.default_rng(0)
 SCANS = RNG.standard_normal((36, 30, 6)) @ (np.eye(6) + 0.4 * RNG.standard_normal((6, 6))) + 2

@@ -16,7 +16,7 @@ from counterbold.data.brain.atlas import Atlas, Region
 from counterbold.data.kinds.series import Series
 from counterbold.data.units import Units
 from counterbold.features.connectivity import connectivity, edges, from_edges
-from counterbold.methods.anchored.sensitivity import sensitivity_from_gradients
+from counterbold.methods.anchored.group.sensitivity import sensitivity_from_gradients
 from counterbold.methods.space import EditSpace
 from counterbold.priors.directions import KAPPA, Preconditioner
 from tests.support import twins

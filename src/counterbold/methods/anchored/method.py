@@ -23,13 +23,13 @@ from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
 from counterbold.features.axes import FeatureAxes
-from counterbold.methods.anchored.feature_queries import linear_surrogate
+from counterbold.methods.anchored.group.feature_queries import linear_surrogate
+from counterbold.methods.anchored.group.queries import sensitivity_from_queries
+from counterbold.methods.anchored.group.sensitivity import Sensitivity, sensitivity_from_gradients
+from counterbold.methods.anchored.group.walk import Walk
+from counterbold.methods.anchored.group.witness import Witness, fit_witness
 from counterbold.methods.anchored.landing import land
 from counterbold.methods.anchored.prototypes import Prototypes
-from counterbold.methods.anchored.queries import sensitivity_from_queries
-from counterbold.methods.anchored.sensitivity import Sensitivity, sensitivity_from_gradients
-from counterbold.methods.anchored.walk import Walk
-from counterbold.methods.anchored.witness import Witness, fit_witness
 from counterbold.methods.base import Generators, Method
 from counterbold.methods.space import EditSpace, Score
 from counterbold.priors.directions import Directions

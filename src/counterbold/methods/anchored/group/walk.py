@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from counterbold.data.windows import crop_or_pad
-from counterbold.methods.anchored.witness import Witness
+from counterbold.methods.anchored.group.witness import Witness
 from counterbold.methods.space import EditSpace, Score
 from counterbold.methods.steps import newton_step
 from counterbold.priors.directions import Directions, Preconditioner

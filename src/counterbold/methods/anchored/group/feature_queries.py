@@ -10,7 +10,7 @@ from torch import Tensor
 
 from counterbold.classifiers.adapter import Regressor
 from counterbold.classifiers.model import Function, Model
-from counterbold.methods.anchored.witness import shrink
+from counterbold.methods.anchored.group.witness import shrink
 from counterbold.methods.space import EditSpace, Score
 from counterbold.runtime.progress import progress
 

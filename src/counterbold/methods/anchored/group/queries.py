@@ -14,7 +14,7 @@ from counterbold.classifiers.builtin.linear import Features, fit_ridge
 from counterbold.data.splits import subsample
 from counterbold.data.windows import crop_or_pad
 from counterbold.features.connectivity import from_edges
-from counterbold.methods.anchored.sensitivity import Sensitivity
+from counterbold.methods.anchored.group.sensitivity import Sensitivity
 from counterbold.methods.space import EditSpace, Score
 from counterbold.runtime.progress import progress
 

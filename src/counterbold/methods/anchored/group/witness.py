@@ -17,7 +17,7 @@ from counterbold import store
 from counterbold.classifiers.builtin.linear import Features, Linear, fit_ridge
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import edges, from_edges
-from counterbold.methods.anchored.sensitivity import Sensitivity
+from counterbold.methods.anchored.group.sensitivity import Sensitivity
 
 PENALTY = 10.0  # large, so that it follows the difference between the classes
 REACH = 1.15  # an edit's goal, as a multiple of the score of the class's mean scan
