@@ -68,6 +68,7 @@ class Explanation:
     counterfactual: Array = Array()
     missing: np.ndarray  # (regions,), or like the map
     censored: np.ndarray  # (frames,); empty for a map
+    reason: str | None = None  # why it did not flip, as a sentence
     run: str | None = None
     predicted_after: str | float | None = None
     fold: int = 0  # which of several models it explains

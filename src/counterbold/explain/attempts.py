@@ -1,6 +1,6 @@
 """Editing scans at one strength after another, and scoring what comes back."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -51,6 +51,8 @@ class Editor:
     hardware: Hardware
     seed: int
     standardized: bool
+    restrict: Callable[[EditSpace, Sequence[Scan]], EditSpace] | None = None  # for `hold`
+    rank: int = 0  # which of the method's alternatives it takes; 0 is the best way
 
     def batches(self, tasks: Sequence[EditTask]) -> Iterator[list[int]]:
         """Group the tasks' positions into batches of one length."""
@@ -60,7 +62,7 @@ class Editor:
         self, tasks: Sequence[EditTask], strengths: Sequence[float]
     ) -> list[Explanation]:
         """Edit one batch, keeping the first attempt that flips, or else the first with numbers."""
-        best = [self._unchanged(task) for task in tasks]
+        best = [self.unchanged(task) for task in tasks]
         waiting = [
             i for i, e in enumerate(best) if e.status == "failed" and e.predicted is not None
         ]
@@ -87,20 +89,30 @@ class Editor:
             arrays |= dict(zip(batch, edited, strict=True))
         return [arrays[i] for i in range(len(tasks))]
 
+    def space(self, tasks: Sequence[EditTask]) -> EditSpace:
+        """Stack one batch's scans, with all that their edits must keep."""
+        scans, free = [task.scan for task in tasks], [task.free for task in tasks]
+        units, device = self.method.units, self.hardware.device
+        space = EditSpace.of(scans, self.model, units, self.standardized, free, device)
+        return self.restrict(space, scans) if self.restrict else space
+
+    def target(self, tasks: Sequence[EditTask]) -> Tensor:
+        """Stack one batch's goals, as a method takes them."""
+        return torch.tensor([task.goal for task in tasks], device=self.hardware.device)
+
     def edited(self, tasks: Sequence[EditTask], strength: float | None) -> tuple[Tensor, Tensor]:
         """Edit one batch within the constraints, and say which of its edits are finite.
 
         The others are their originals. Without a strength, the pass has its noise but no guidance.
         """
-        device = self.hardware.device
-        scans, free = [task.scan for task in tasks], [task.free for task in tasks]
-        space = EditSpace.of(scans, self.model, self.method.units, self.standardized, free, device)
-        target = torch.tensor([task.goal for task in tasks], device=device)
+        space, target = self.space(tasks), self.target(tasks)
         generators = [generator(self.seed, task.scan.digest) for task in tasks]
         with torch.no_grad():
             if strength is None:
-                source = torch.stack([task.logits for task in tasks]).argmax(1).to(device)
+                source = torch.stack([task.logits for task in tasks]).argmax(1).to(target.device)
                 edited = self.method.reconstruct(space, source, generators)
+            elif self.rank:
+                edited = self.method.alternative(space, target, strength, generators, self.rank)
             else:
                 edited = self.method.edit(space, target, strength, generators)
         edited = space.constrain_arrays(edited)
@@ -111,24 +123,28 @@ class Editor:
     def _attempt_safely(self, strength: float, tasks: Sequence[EditTask]) -> list[Explanation]:
         """A model that raises on one scan's edit fails that scan, and no other."""
         try:
-            return list(self._attempt(tasks, strength))
+            edited, finite = self.edited(tasks, strength)
+            attempts = zip(tasks, self.judged(tasks, edited, strength), finite, strict=True)
+            return [e if is_finite else self.unchanged(task) for task, e, is_finite in attempts]
         except ModelFailure as error:
             if len(tasks) > 1:
                 raise
             say(f"The model fails on an edit of {tasks[0].scan.name}. It said: {error.said}")
-            return [self._unchanged(tasks[0])]
+            return [self.unchanged(tasks[0])]
 
-    def _attempt(self, tasks: Sequence[EditTask], strength: float) -> Iterator[Explanation]:
-        edited, finite = self.edited(tasks, strength)
+    def judged(
+        self, tasks: Sequence[EditTask], edited: Tensor, strength: float | None
+    ) -> Iterator[Explanation]:
+        """Ask the model about one batch's edited arrays, and describe each outcome."""
         model = self.model.bind([task.scan for task in tasks])
         logits, are_sure = model.confirmed_logits(edited, torch.tensor([t.goal for t in tasks]))
-        outcomes = zip(tasks, edited.cpu(), logits.cpu(), finite, are_sure, strict=True)
-        for task, array, scores, usable, is_sure in outcomes:
-            if not (usable and _answered(scores)):
-                yield self._unchanged(task)
+        outcomes = zip(tasks, edited.cpu(), logits.cpu(), are_sure, strict=True)
+        for task, array, scores, is_sure in outcomes:
+            if not _answered(scores):
+                yield self.unchanged(task)
                 continue
             yield replace(
-                self._unchanged(task),
+                self.unchanged(task),
                 status="flipped" if is_sure and reached(scores, task.goal) else "not_flipped",
                 strength=strength,
                 probability_after=_probability(scores, task.goal),
@@ -136,7 +152,7 @@ class Editor:
                 counterfactual=array.numpy().copy(),
             )
 
-    def _unchanged(self, task: EditTask) -> Explanation:
+    def unchanged(self, task: EditTask) -> Explanation:
         """Describe the scan before any edit: already at its target, or else failed so far."""
         scan, goal = task.scan, task.goal
         answered = _answered(task.logits)

@@ -19,10 +19,13 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, stay_on_disk
 from counterbold.data.keys import cohort_key, scan_key
 from counterbold.data.scan import Scan
-from counterbold.explain.attempts import EditTask, reached, target_of
-from counterbold.explain.back_projection import with_back_projection
+from counterbold.explain.attempts import Editor, EditTask, reached, target_of
 from counterbold.explain.fewest import with_fewest_regions
-from counterbold.explain.probabilities import with_estimators_probabilities
+from counterbold.explain.fewest_connections import with_fewest_connections
+from counterbold.explain.holding import Holding
+from counterbold.explain.outcomes.back_projection import with_back_projection
+from counterbold.explain.outcomes.probabilities import with_estimators_probabilities
+from counterbold.explain.result import EditRequest
 from counterbold.explain.state import ExplainerState
 from counterbold.explain.strength import retry_strengths
 from counterbold.explain.targets import Frozen, plan_edits
@@ -61,9 +64,9 @@ class BatchRunner:
 
     explainer: ExplainerState
     empty_cohort: Cohort  # the explained one, without its scans
-    tolerance: float | None
+    request: EditRequest  # the batches have its targets
     frozen: Frozen
-    fewest_regions: bool
+    holdings: Sequence[Holding]  # one for each fold, if anything is held
     folder: Path | None = None
     fold_keys: Sequence[str] = ()  # for each fold, a digest of the method and the model
     leaves_on_disk: bool = False
@@ -93,9 +96,9 @@ class BatchRunner:
 
     def _run_batch(self, batch: Batch) -> list[tuple[int, StoredExplanation]]:
         method = self.explainer.fits[batch.fold].method
-        places, tasks = batch.plan(method.classifier, self.tolerance, self.frozen)
+        places, tasks = batch.plan(method.classifier, self.request.tolerance, self.frozen)
         answers: list[StoredExplanation] = []
-        for rows in self.explainer.editor(method, self.empty_cohort).batches(tasks):
+        for rows in self._editor(batch.fold).batches(tasks):
             answers += self._stored_or_new(batch.fold, [tasks[i] for i in rows])
         return list(zip(places, answers, strict=True))
 
@@ -118,12 +121,25 @@ class BatchRunner:
             answers.append(StoredExplanation(explanation, path))
         return answers
 
-    def _explain(self, fold: int, tasks: list[EditTask]) -> list[Explanation]:
+    def _editor(self, fold: int) -> Editor:
         editor = self.explainer.editor(self.explainer.fits[fold].method, self.empty_cohort)
+        return replace(editor, restrict=self.holdings[fold].restrict) if self.holdings else editor
+
+    def _search(self, editor: Editor, fold: int, tasks: list[EditTask]) -> list[Explanation]:
+        strengths = self._strengths(fold)
+        if self.request.fewest_connections:
+            return with_fewest_connections(editor, tasks, strengths)
+        explanations = editor.try_strengths(tasks, strengths)
+        if self.request.fewest_regions:
+            return with_fewest_regions(editor, tasks, explanations)
+        return explanations
+
+    def _explain(self, fold: int, tasks: list[EditTask]) -> list[Explanation]:
+        editor = self._editor(fold)
         started = time.perf_counter()
-        explanations = editor.try_strengths(tasks, self._strengths(fold))
-        if self.fewest_regions:
-            explanations = with_fewest_regions(editor, tasks, explanations)
+        explanations = self._search(editor, fold, tasks)
+        if self.holdings:
+            explanations = self.holdings[fold].with_reasons(editor, tasks, explanations)
         seconds = (time.perf_counter() - started) / len(tasks)
         explanations = with_estimators_probabilities(explanations, editor.model)
         if self.empty_cohort.projection:
@@ -150,7 +166,9 @@ class BatchRunner:
             fit.current_signature and asdict(fit.current_signature),
         ]
         weights = [record.tensors[name].cpu().numpy() for name in sorted(record.tensors)]
-        request = self.explainer.options(), fold, self.fewest_regions, cohort_key(self.empty_cohort)
+        question = replace(self.request, targets={}, frozen=None, tolerance=None)  # each task's
+        holding = self.holdings[fold] if self.holdings else None
+        request = self.explainer.options(), fold, question, holding, cohort_key(self.empty_cohort)
         return store.fingerprint([store.release(), request, record.settings, model, weights])
 
     def _file_name(self, fold: int, task: EditTask) -> str:

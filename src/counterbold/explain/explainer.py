@@ -19,9 +19,10 @@ from counterbold.errors import InputError, naming_file
 from counterbold.explain.batches import Batch, BatchRunner
 from counterbold.explain.configuration import FILE
 from counterbold.explain.fitting import fit_folds
+from counterbold.explain.holding import Holding
+from counterbold.explain.outcomes.room import note_lack_of_room
 from counterbold.explain.permutation_test import SavedPermutationTest
 from counterbold.explain.result import EditRequest, Explanations
-from counterbold.explain.room import note_lack_of_room
 from counterbold.explain.state import ExplainerState
 from counterbold.explain.targets import (
     Chosen,
@@ -97,6 +98,9 @@ class Explainer(ExplainerState):
         only_network: str | Iterable[str] | None = None,
         fewest_regions: bool = False,
         *,
+        fewest_connections: bool = False,
+        hold: str | Iterable[str] | None = None,
+        alternatives: int = 0,
         change: object = None,
         tolerance: float | None = None,
         folder: str | Path | None = None,
@@ -111,6 +115,11 @@ class Explainer(ExplainerState):
             freeze_frames: Frames to keep: positions from 0, a slice or a mask.
             only_network: One or more of the atlas's networks. All other regions are frozen.
             fewest_regions: Search for the fewest regions whose edit still changes the decision.
+            fewest_connections: Search for the fewest connections that do, in place of that.
+            hold: Columns of the participants table, such as "site". Whatever marks them in a scan
+                stays as it is. Where the decision needs it, the explanation's `reason` says so.
+            alternatives: Also look for up to so many other ways to the target, beside the best.
+                Each explanation lists those that exist in its `alternatives`.
             change: For a regressor, in place of `target`: how much more than it predicts now, or
                 less if negative. One number, or one for each scan.
             tolerance: How near to its target a regressor's prediction must come. With `change`,
@@ -134,7 +143,16 @@ class Explainer(ExplainerState):
         else:
             targets, tolerance = changes_as_targets(cohort, change, target, tolerance)
         by_name = {scan.name: goal for scan, goal in zip(cohort, targets, strict=True)}
-        request = EditRequest(by_name, frozen, tolerance, fewest_regions)
+        held = [hold] if isinstance(hold, str) else [] if hold is None else list(hold)
+        request = EditRequest(
+            targets=by_name,
+            frozen=frozen,
+            tolerance=tolerance,
+            fewest_regions=fewest_regions,
+            fewest_connections=fewest_connections,
+            hold=tuple(dict.fromkeys(held)),
+            alternatives=alternatives,
+        )
         result = self._explain(cohort, targets, request, folder)
         if frozen[0].any():
             note_lack_of_room(result, frozen[0])
@@ -261,9 +279,8 @@ class Explainer(ExplainerState):
     ) -> Result:
         prepared = self._prepared(cohort)
         frozen = request.frozen or frozen_in(cohort)
-        runner = BatchRunner(
-            prepared, cohort[:0], request.tolerance, frozen, request.fewest_regions
-        )
+        holdings = [Holding.of(request.hold, fit, cohort) for fit in prepared.fits if request.hold]
+        runner = BatchRunner(prepared, cohort[:0], request, frozen, holdings)
         answers = runner.run(prepared._batches(cohort, targets, request.tolerance), folder)
         return Result(
             explanations=[answer.explanation for answer in answers],

@@ -20,6 +20,9 @@ class EditRequest:
     frozen: Frozen | None = None  # of an image, its pixels
     tolerance: float | None = None
     fewest_regions: bool = False
+    fewest_connections: bool = False
+    hold: tuple[str, ...] = ()  # columns of the participants table
+    alternatives: int = 0  # at most so many, beside the best explanation
 
 
 @dataclass(frozen=True, repr=False)

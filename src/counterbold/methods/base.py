@@ -10,6 +10,7 @@ from torch import Tensor
 
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.factors import FactorChange
 from counterbold.data.units import Units
 from counterbold.errors import InputError
 from counterbold.methods.space import EditSpace
@@ -82,6 +83,21 @@ class Method(ABC):
         target: classes (batch,), or a regressor's values and tolerances (batch, 2).
         strength: how far to go; a larger value gives a larger edit.
         """
+
+    def alternative(
+        self, space: EditSpace, target: Tensor, strength: float, generators: Generators, rank: int
+    ) -> Tensor:
+        """Do as `edit` does, by the rank-th other way, from 1. A scan that has none stays as is."""
+        return space.x
+
+    def factors_of(
+        self, space: EditSpace, edited: Tensor, target: Tensor
+    ) -> list[list[FactorChange]]:
+        """For each scan, describe every factor of the fit, changed or not, in the same order.
+
+        edited: the counterfactuals' arrays.
+        """
+        return [[] for _ in range(len(space))]
 
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
         """Pass scans through the method with no target. source: their classes, (batch,)."""

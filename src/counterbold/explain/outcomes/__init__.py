@@ -1,0 +1,1 @@
+"""What is added to explanations once their edits are made."""
