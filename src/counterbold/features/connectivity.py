@@ -65,13 +65,18 @@ def connectivity(x: Tensor, weights: Tensor | None = None) -> Tensor:
 
     weights: (..., frames, 1). A constant region has no correlations.
     """
+    return gram(unit_columns(x, weights))
+
+
+def unit_columns(x: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Centre and weight each region of (..., frames, regions), and scale it to length 1."""
     if weights is None:
         centred = x - x.mean(-2, keepdim=True)
     else:
         share = weights / weights.sum(-2, keepdim=True).clamp(min=1e-30)
         centred = (x - share.mT @ x) * share.sqrt()
     squares = centred.square().sum(-2, keepdim=True)
-    return gram(centred * torch.where(squares > 0, squares, 1).rsqrt())
+    return centred * torch.where(squares > 0, squares, 1).rsqrt()
 
 
 def correlations(scan: Scan) -> Tensor:

@@ -45,6 +45,10 @@ class Family(ABC):
         A missing region is zero throughout, and must give finite features.
         """
 
+    def combined(self, z: Tensor, weights: Tensor, loadings: Tensor) -> Tensor:
+        """Measure several features as one, giving (batch,). loadings: (features,)."""
+        return self(z, weights) @ loadings
+
     @abstractmethod
     def by_region(self, values: np.ndarray) -> np.ndarray:
         """Average (features, ...) over each region's features, giving (regions, ...)."""

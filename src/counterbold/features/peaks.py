@@ -1,0 +1,48 @@
+"""Bursts: each region's highest and lowest value, whenever they come."""
+
+import torch
+from torch import Tensor
+
+from counterbold.data.kinds import Kind
+from counterbold.features.activation import mean_frame
+from counterbold.features.family import RegionFamily
+
+SHARPNESS = 4.0  # of the soft maximum, per standard deviation
+
+
+class Peaks(RegionFamily):
+    """The height of each region's peak above its mean, and then the depth of its trough."""
+
+    name = "peaks"
+
+    @staticmethod
+    def applies_to(kind: Kind) -> bool:
+        return kind.has_time
+
+    def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
+        return _soft_maximum(_both_ways(z, weights), weights)
+
+    def combined(self, z: Tensor, weights: Tensor, loadings: Tensor) -> Tensor:
+        """Take the peak of the regions' mean signal, since they burst together."""
+        peaks, troughs = loadings.chunk(2)
+        side = 1 if peaks.sum() >= troughs.sum() else -1
+        shares = (peaks if side > 0 else troughs).clamp(min=0)
+        signal = side * (z - mean_frame(z, weights)) @ (shares / shares.sum().clamp(min=1e-30))
+        return _soft_maximum(signal[..., None], weights)[:, 0]
+
+    def tables(self, uses_time: bool) -> list[str]:
+        return []
+
+    @classmethod
+    def classifier_name(cls) -> None:
+        return None
+
+
+def _both_ways(z: Tensor, weights: Tensor) -> Tensor:
+    centred = z - mean_frame(z, weights)
+    return torch.cat([centred, -centred], 2)
+
+
+def _soft_maximum(x: Tensor, weights: Tensor) -> Tensor:
+    """Take it over the frames of (batch, frames, n) that have any weight."""
+    return (SHARPNESS * x).where(weights > 0, -1e4).logsumexp(1) / SHARPNESS
