@@ -9,11 +9,12 @@ import numpy as np
 import torch
 
 import counterbold as cb
-from counterbold.data.simulation import CLASSES, _slow_signals, _task
 from counterbold.features.connectivity import connectivity
+from counterbold.simulation.signals import slow_signals, task_response
+from counterbold.simulation.truth import CLASSES
 
 FRAMES, REGIONS = 96, 30
-TASK = _task(FRAMES)[:, None]
+TASK = task_response(FRAMES)[:, None]
 
 
 class Activation:
@@ -39,7 +40,7 @@ class Coupling:
 
     def plant(self, x, is_case, rng):
         for group in self.groups:
-            signal = _slow_signals(rng, FRAMES, len(group))
+            signal = slow_signals(rng, FRAMES, len(group))
             x[self.frames, group] += 1.2 * (signal[:, :1] if is_case else signal)[self.frames]
 
     def __call__(self, x):

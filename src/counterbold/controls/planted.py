@@ -9,9 +9,10 @@ from counterbold.classifiers.builtin.catalogue import train_classifier
 from counterbold.controls.context import ControlContext
 from counterbold.controls.verdict import NotApplicable, Verdict, decide
 from counterbold.data.cohort import Cohort
-from counterbold.data.simulation import Truth, simulate
 from counterbold.data.splits import subsample
 from counterbold.features.means import pearson
+from counterbold.simulation.studies import simulate
+from counterbold.simulation.truth import Truth
 from counterbold.stats.nulls import summarize
 
 MOST_SCANS = 200

@@ -8,11 +8,12 @@ import pandas as pd
 from nibabel import gifti
 from scipy.cluster.vq import kmeans2
 
-from counterbold.data.simulation import NETWORKS, simulate
 from counterbold.errors import InputError
 from counterbold.io.flatmaps.surfaces import depth_points, flat_meshes
 from counterbold.io.writing.export import as_tsv
 from counterbold.runtime.progress import say
+from counterbold.simulation.signals import NETWORKS
+from counterbold.simulation.studies import simulate
 from counterbold.store import write_atomically
 from counterbold.study import stages
 from counterbold.study.settings import Checks, Machine, Settings
