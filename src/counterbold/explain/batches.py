@@ -20,8 +20,8 @@ from counterbold.data.explanation import Explanation, stay_on_disk
 from counterbold.data.keys import cohort_key, scan_key
 from counterbold.data.scan import Scan
 from counterbold.explain.attempts import Editor, EditTask, reached, target_of
-from counterbold.explain.fewest import with_fewest_regions
-from counterbold.explain.fewest_connections import with_fewest_connections
+from counterbold.explain.fewest.connections import with_fewest_connections
+from counterbold.explain.fewest.regions import with_fewest_regions
 from counterbold.explain.holding import Holding
 from counterbold.explain.outcomes.back_projection import with_back_projection
 from counterbold.explain.outcomes.probabilities import with_estimators_probabilities

@@ -99,6 +99,13 @@ class Method(ABC):
         """
         return [[] for _ in range(len(space))]
 
+    def connection_slopes(self) -> Tensor | None:
+        """Give the slopes that `fit` measured by querying a model without a gradient, if it did.
+
+        They are (classes, edges), in standard units, and positive towards each class.
+        """
+        return None
+
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
         """Pass scans through the method with no target. source: their classes, (batch,)."""
         return space.x

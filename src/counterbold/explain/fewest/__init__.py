@@ -1,0 +1,1 @@
+"""The fewest regions, or the fewest connections, that change a decision."""
