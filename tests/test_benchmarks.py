@@ -14,6 +14,8 @@ RUNS = [
     "anchored FOLDER",
     "cag FOLDER",
     "cag_speed",
+    "causes.known --only one_of_three abide twins:bands --access scores --scans 4",
+    "causes.networks FOLDER --only bolt:one_of_three convolutional:burst graph:graded --scans 2",
     "comparison FOLDER multitask 1",
     "comparison FOLDER planted 1",
     "comparison FOLDER ablations 1",
