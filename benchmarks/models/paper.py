@@ -4,6 +4,7 @@
 
 DreaMR explains the paper's BolT on the blocks of the multitask data, and CAG the compact CNN on the
 HCP's seven tasks. MINUTES (3) is the method's budget; the classifier trains to its end.
+Each prints its learning curves, at equal steps of training.
 """
 
 import sys
@@ -25,6 +26,11 @@ def print_time(name, work):
     return outcome
 
 
+def print_curve(name, values):
+    """Print a learning curve on one line."""
+    print(f"  {name}:", *(f"{value:.3g}" for value in values))
+
+
 def figures_of(result):
     """Print a result's main figures, and return them all."""
     table = cb.evaluate(result)
@@ -43,9 +49,19 @@ def dreamr(minutes):
     explainer = cb.explainer("dreamr", preset=PAPER, minutes=minutes, **BRIEF)
     description = print_time("Fitting", lambda: explainer.fit(train, classifier)).describe()
     print(explainer.hardware.name, description["precision"], "strength", description["strength"])
+    print("Flipped in validation:", {t["strength"]: t["flip_rate"] for t in description["trials"]})
     for stage in description["training"]:
-        shown = ("fraction", "phase", "step", "first_error", "best_error", "gaussian_error")
+        shown = (
+            "fraction",
+            "phase",
+            "step",
+            "steps",
+            "first_error",
+            "best_error",
+            "gaussian_error",
+        )
         print({name: stage[name] for name in shown if name in stage})
+        print_curve("validation error", stage["errors"])
     return figures_of(print_time("Explaining", lambda: explainer.explain(test)))
 
 
@@ -57,6 +73,8 @@ def cag(minutes):
     description = print_time("Fitting", lambda: explainer.fit(train, classifier)).describe()
     planned = description["updates"] * (description["critic_steps"] + 1)
     print(explainer.hardware.name, description["steps"], "of", planned, "steps")
+    for term, curve in description["curves"].items():
+        print_curve(term, curve)
     return figures_of(print_time("Explaining", lambda: explainer.explain(test, "all")))
 
 

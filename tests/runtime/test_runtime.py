@@ -48,6 +48,8 @@ def test_training_learns_and_leaves_the_global_generator_alone():
     history = run(stage)
     assert torch.equal(torch.get_rng_state(), state)
     assert history.best_error < 0.02 < history.first_error
+    assert len(history.errors) == history.step // history.validate_every
+    assert min(history.errors) == history.best_error
     torch.testing.assert_close(stage.model[1].weight, torch.ones(1, 3), atol=0.1, rtol=0)
 
 

@@ -84,6 +84,7 @@ class History:
     best_step: int = 0
     first_error: float | None = None
     best_error: float | None = None
+    errors: list[float] = field(default_factory=list)  # of each validation after the first
     finished: bool = False
     curves: dict[str, list[list[float]]] = field(default_factory=dict)  # sums and counts
 
@@ -282,6 +283,8 @@ class Trainer:
         if not all(weight.isfinite().all() for weight in stage.model.parameters()):
             raise _divergence_error(stage, "a weight")
         error = self._validate(stage)
+        if error is not None:
+            history.errors.append(error)
         if error is None or history.best_error is None or error < history.best_error:
             history.best_error, history.best_step = error, history.step
         validations_without_gain = (history.step - history.best_step) // history.validate_every
