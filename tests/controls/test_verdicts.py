@@ -19,8 +19,8 @@ from sklearn.preprocessing import FunctionTransformer
 import counterbold as cb
 from counterbold.controls.challenge import verdicts_of
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.places import place_names
 from counterbold.evaluation import intervals
-from counterbold.report.places import place_names
 from tests.support.frauds import confounded, explained, outcomes
 from tests.support.studies import write_study
 

@@ -110,6 +110,15 @@ def run(
     fewest_regions: Annotated[
         bool, Option("--fewest-regions", help="Change as few regions as flip the decision.")
     ] = False,
+    fewest_connections: Annotated[
+        bool, Option("--fewest-connections", help="Change as few connections as flip it.")
+    ] = False,
+    hold: Annotated[
+        str | None, Option(help="Columns whose marks in the scan must stay: site,mean_fd.")
+    ] = None,
+    alternatives: Annotated[
+        int, Option(min=0, help="Look for up to so many other ways to the target.")
+    ] = 0,
     draw: Annotated[
         str | None, Option(help="Draw maps on the surface, in slices, or none.")
     ] = None,
@@ -162,6 +171,9 @@ def run(
             freeze_frames=freeze_frames and parse.frame_ranges(freeze_frames),
             only_network=split_names(only_network) or None,
             fewest_regions=fewest_regions,
+            fewest_connections=fewest_connections or None,
+            hold=parse.column_names("--hold", hold),
+            alternatives=alternatives or None,
         ),
     )
     if context.info_name == "fit" and checks != Checks():

@@ -8,11 +8,13 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
+import pandas as pd
 import torch
 
 from counterbold import store
 from counterbold.data import limits
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.factors import FactorChange, factor_table
 from counterbold.data.kinds import KINDS, Kind, kind_from_settings
 from counterbold.data.scan import Scan
 from counterbold.data.task import Event
@@ -23,6 +25,7 @@ if TYPE_CHECKING:
 
 Status = Literal["flipped", "not_flipped", "already_target", "failed"]
 LARGE = ("original", "counterfactual")
+OF_THE_RESULT = ("anatomy", "region_names")
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,9 @@ class Explanation:
     missing: np.ndarray  # (regions,), or like the map
     censored: np.ndarray  # (frames,); empty for a map
     reason: str | None = None  # why it did not flip, as a sentence
+    caveat: str | None = None  # why to read it with care, likewise
+    factor_changes: tuple[FactorChange, ...] = ()  # of every factor of the fit, changed or not
+    alternatives: list["Explanation"] = field(default_factory=list)  # other ways to the target
     run: str | None = None
     predicted_after: str | float | None = None
     fold: int = 0  # which of several models it explains
@@ -84,6 +90,7 @@ class Explanation:
     kind: Kind
     covariates: dict[str, str] = field(default_factory=dict)  # what the model took beside the scan
     anatomy: Anatomy | None = None  # its result's, which stores it once for all
+    region_names: Sequence[str] = ()  # likewise; for a drawn image, those of its map
 
     def __repr__(self) -> str:
         return f"Explanation({self.scan}, from {self.predicted} to {self.target}, {self.status})"
@@ -96,6 +103,21 @@ class Explanation:
     def difference(self) -> np.ndarray:
         """The counterfactual minus the original."""
         return self.kind.difference(self.counterfactual, self.original)
+
+    @property
+    def factors(self) -> pd.DataFrame:
+        """What changed in this scan, in words and numbers.
+
+        Returns:
+            A row for each factor that the edit moved, the largest `share` in the model's change of
+            mind first. It has a `description`, the `feature` and the `regions`, this scan's
+            `value`, the target class's `typical` value and `spread`, and the value `after`.
+            docs/anchored/factors.md has all the columns. Only `anchored` gives any rows.
+
+        Example:
+            >>> result[0].factors[["description", "value", "typical", "share"]]  # doctest: +SKIP
+        """
+        return factor_table(self.factor_changes, self.region_names, self.anatomy)
 
     @property
     def is_edited(self) -> bool:
@@ -122,6 +144,7 @@ class Explanation:
             missing=missing,
             source_original=None,
             source_difference=None,
+            alternatives=[other.in_source() for other in self.alternatives],
         )
 
     @cached_property
@@ -242,42 +265,75 @@ class Explanation:
         values = np.where(on_map.missing, np.nan, getattr(on_map, which))
         return source_image(self.anatomy, values, which, fill, hemisphere)
 
-    def place_in(self, anatomy: Anatomy) -> None:
+    def place_in(self, anatomy: Anatomy, region_names: Sequence[str]) -> None:
         """Record where the elements lie, keeping whatever was computed of this explanation."""
-        vars(self)["anatomy"] = anatomy
+        for explanation in self, *self.alternatives:
+            vars(explanation).update(anatomy=anatomy, region_names=region_names)
 
     def save(self, path: Path) -> None:
-        values = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "anatomy"}
+        store.save(path, "explanation", self._to_record())
+
+    def _to_record(self, without: Sequence[str] = ()) -> store.Record:
+        names = [f.name for f in fields(self) if f.name not in (*OF_THE_RESULT, *without)]
+        values = {name: getattr(self, name) for name in names}
         arrays = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
         settings = {k: v for k, v in values.items() if k not in arrays}
+        others = [other._to_record(without=["original"]) for other in self.alternatives]
         settings["kind"] = asdict(self.kind)
-        store.save(path, "explanation", store.Record.of_arrays(settings, arrays))
+        settings["factor_changes"] = [asdict(change) for change in self.factor_changes]
+        settings["alternatives"] = [other.settings for other in others]
+        record = store.Record.of_arrays(settings, arrays)
+        for i, other in enumerate(others):
+            record.tensors.update(store.nest(_alternative(i), other.tensors))
+        return record
 
     def left_in(self, path: Path) -> "Explanation":
-        """The same without its two arrays, which are read from its record as they are needed."""
+        """The same without its large arrays, which are read from its record as they are needed."""
         file = store.arrays_of(path, "explanation") or path
-        return self.altered(**{name: store.StoredArray(file, name) for name in LARGE})
+        stored = {name: store.StoredArray(file, name) for name in LARGE}
+        alternatives = [
+            other.altered(
+                original=stored["original"],
+                counterfactual=store.StoredArray(file, f"{_alternative(i)}.counterfactual"),
+            )
+            for i, other in enumerate(self.alternatives)
+        ]
+        return self.altered(**stored, alternatives=alternatives)
 
     def keeping(self, folder: TemporaryDirectory[str]) -> "Explanation":
         """Keep a temporary folder alive for as long as the arrays may be read from it."""
         for name in LARGE:
-            vars(self)[name].folder = folder
+            vars(self)[name].folder = folder  # its alternatives share the original
         return self
 
     @classmethod
     def from_record(cls, record: store.Record) -> "Explanation":
-        events = tuple(Event(*event) for event in record.settings["events"])
-        arrays = record.arrays
+        values = record.settings | {k: x for k, x in record.arrays.items() if "." not in k}
+        values["events"] = tuple(Event(*event) for event in values["events"])
         if record.version == 1:
-            kind = KINDS["series" if len(arrays["censored"]) else "map"]()
-        else:
-            kind = kind_from_settings(record.settings["kind"])
-        values: dict[str, Any] = record.settings | arrays | {"events": events, "kind": kind}
+            return cls(**values, kind=KINDS["series" if len(values["censored"]) else "map"]())
+        values["kind"] = kind_from_settings(values["kind"])
+        values["factor_changes"] = tuple(
+            FactorChange(**change | {"regions": tuple(change["regions"])})
+            for change in values.get("factor_changes", ())
+        )
+        original = {"original": record.tensors["original"]}
+        values["alternatives"] = [
+            cls.from_record(
+                store.Record(settings, original | store.unnest(_alternative(i), record.tensors))
+            )
+            for i, settings in enumerate(values.get("alternatives", ()))
+        ]
         return cls(**values)
 
     @classmethod
     def load(cls, path: Path) -> "Explanation":
         return cls.from_record(store.load(path, "explanation"))
+
+
+def _alternative(position: int) -> str:
+    """The prefix of an alternative's arrays in a record."""
+    return f"alternative-{position}"
 
 
 def stay_on_disk(values: int) -> bool:
@@ -291,7 +347,8 @@ def load_explanations(paths: Sequence[Path]) -> list[Explanation]:
     total_values = 0  # estimated from the first
     for path in paths:
         explanation = Explanation.load(path)
-        total_values = total_values or explanation.original.size * len(paths)
+        ways = 1 + len(explanation.alternatives)
+        total_values = total_values or explanation.original.size * len(paths) * ways
         explanations.append(
             explanation.left_in(path) if stay_on_disk(total_values) else explanation
         )

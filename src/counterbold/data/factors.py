@@ -1,6 +1,40 @@
-"""What an edit did to each factor of a scan, as plain data."""
+"""What an edit did to each factor of a scan, as plain data and in words."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.places import place_names
+
+PHRASES = {  # by family of features; the regions follow
+    "connections": "coupling among",
+    "lags": "lead and lag among",
+    "bands": "band power in",
+    "dynamics": "coupling that comes and goes among",
+    "peaks": "peaks of activity in",
+    "pattern": "the pattern of activity in",
+    "activation": "activation in",
+    "variance": "the variance of",
+}
+NAMED_REGIONS = 8  # in a description
+WORDS = ("description", "feature", "regions", "is_group")
+NUMBERS = (
+    "value",
+    "typical",
+    "spread",
+    "typical_low",
+    "typical_high",
+    "after",
+    "share",
+    "share_low",
+    "share_high",
+    "personal",
+    "repeats",
+    "stability",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,3 +58,58 @@ class FactorChange:
     repeats: float | None  # the reliability of `value` between halves of a scan
     stability: float  # the share of resamples in which the factor is found again
     is_changed: bool
+    detail: str = ""  # of the feature, such as a band's frequencies
+
+    @property
+    def change(self) -> str:
+        """Which way the edit moved it: "rises" or "falls"."""
+        return "rises" if self.after > self.value else "falls"
+
+    def in_words(self, names: Sequence[str], anatomy: Anatomy | None) -> dict[str, Any]:
+        """Give the columns `WORDS`. Without names, regions are numbered from 1."""
+        regions = tuple(names[i] if len(names) else str(i + 1) for i in self.regions)
+        description = f"{PHRASES.get(self.feature, f'{self.feature} of')} "
+        if self.is_group and regions:
+            description += "many regions, led by "
+        description += _listed(regions, anatomy) if regions else "many regions"
+        if self.detail:
+            description += f" ({self.detail})"
+        return dict(zip(WORDS, (description, self.feature, regions, self.is_group), strict=True))
+
+    def in_numbers(self) -> dict[str, float | None]:
+        """Give the columns `NUMBERS`."""
+        return {name: getattr(self, name) for name in NUMBERS}
+
+
+def factor_table(
+    changes: Iterable[FactorChange], names: Sequence[str], anatomy: Anatomy | None
+) -> pd.DataFrame:
+    """Tabulate the factors that one edit changed, the largest share first."""
+    rows = factor_rows(changes, names, anatomy)
+    table = pd.DataFrame(rows, columns=["factor", *WORDS, "change", *NUMBERS])
+    return table.astype({"factor": int, "is_group": bool} | dict.fromkeys(NUMBERS, float))
+
+
+def factor_rows(
+    changes: Iterable[FactorChange], names: Sequence[str], anatomy: Anatomy | None
+) -> list[dict[str, Any]]:
+    """Give the rows of `factor_table`."""
+    changed = sorted((c for c in changes if c.is_changed), key=lambda c: -c.share)
+    return [
+        {"factor": c.number, **c.in_words(names, anatomy), "change": c.change, **c.in_numbers()}
+        for c in changed
+    ]
+
+
+def _listed(regions: Sequence[str], anatomy: Anatomy | None) -> str:
+    """Such as "A, B and C", or "regions 3, 4 and 7"."""
+    named = list(regions[:NAMED_REGIONS])
+    if anatomy:
+        named = place_names(named, anatomy)
+    noun = ""
+    if all(name.isdigit() for name in named):
+        noun = "regions " if len(named) > 1 else "region "
+    if len(regions) > len(named):
+        named.append(f"{len(regions) - len(named)} more")
+    *others, last = named
+    return f"{noun}{', '.join(others)} and {last}" if others else f"{noun}{last}"

@@ -6,6 +6,7 @@ The batches depend on the cohort alone, so neither jobs nor an interruption chan
 import time
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain
 from operator import itemgetter
 from pathlib import Path
@@ -19,17 +20,22 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation, stay_on_disk
 from counterbold.data.keys import cohort_key, scan_key
 from counterbold.data.scan import Scan
+from counterbold.explain.alternatives import with_alternatives
 from counterbold.explain.attempts import Editor, EditTask, reached, target_of
 from counterbold.explain.fewest.connections import with_fewest_connections
 from counterbold.explain.fewest.regions import with_fewest_regions
 from counterbold.explain.holding import Holding
 from counterbold.explain.outcomes.back_projection import with_back_projection
+from counterbold.explain.outcomes.factors import with_factors
 from counterbold.explain.outcomes.probabilities import with_estimators_probabilities
+from counterbold.explain.outcomes.reasons import with_caveat_on_regions, with_reason
 from counterbold.explain.result import EditRequest
 from counterbold.explain.state import ExplainerState
 from counterbold.explain.strength import retry_strengths
 from counterbold.explain.targets import Frozen, plan_edits
 from counterbold.runtime.jobs import run_jobs, shared_folder
+
+USUAL_ALTERNATIVES = 3  # to estimate a result's size; few scans have more
 
 
 class StoredExplanation(NamedTuple):
@@ -85,7 +91,8 @@ class BatchRunner:
     def _values_in(self, batch: Batch) -> int:
         other_classes = max(1, len(self.explainer.fits[0].info.classes) - 1)
         counts = [other_classes if str(target) == "all" else 1 for target in batch.targets]
-        return sum(scan.size * count for scan, count in zip(batch.scans, counts, strict=True))
+        values = sum(scan.size * count for scan, count in zip(batch.scans, counts, strict=True))
+        return values * (1 + min(self.request.alternatives, USUAL_ALTERNATIVES))
 
     def _storing_in(self, folder: str | Path | None, leaves_on_disk: bool) -> "BatchRunner":
         if folder is None:
@@ -125,7 +132,32 @@ class BatchRunner:
         editor = self.explainer.editor(self.explainer.fits[fold].method, self.empty_cohort)
         return replace(editor, restrict=self.holdings[fold].restrict) if self.holdings else editor
 
-    def _search(self, editor: Editor, fold: int, tasks: list[EditTask]) -> list[Explanation]:
+    def _explain(self, fold: int, tasks: list[EditTask]) -> list[Explanation]:
+        editor = self._editor(fold)
+        one_way = partial(self._one_way, fold)
+        explanations = one_way(editor, tasks)
+        if most := self.request.alternatives:
+            return with_alternatives(one_way, editor, tasks, explanations, most)
+        return explanations
+
+    def _one_way(self, fold: int, editor: Editor, tasks: Sequence[EditTask]) -> list[Explanation]:
+        """Find the best edits, or those of the editor's rank, and describe them."""
+        started = time.perf_counter()
+        explanations = self._search(fold, editor, tasks)
+        if self.holdings:
+            explanations = self.holdings[fold].with_reasons(editor, tasks, explanations)
+        if not self.request.fewest_connections:  # that search spares the model's calls
+            explanations = with_factors(editor, tasks, explanations)
+        seconds = (time.perf_counter() - started) / len(tasks)
+        explanations = with_estimators_probabilities(explanations, editor.model)
+        if projection := self.empty_cohort.projection:
+            explanations = with_back_projection(explanations, tasks, projection, editor.model)
+        if self.request.fewest_regions:
+            explanations = list(map(with_caveat_on_regions, explanations))
+        explanations = list(map(with_reason, explanations, tasks))
+        return [replace(e, fold=fold, seconds=seconds) for e in explanations]
+
+    def _search(self, fold: int, editor: Editor, tasks: Sequence[EditTask]) -> list[Explanation]:
         strengths = self._strengths(fold)
         if self.request.fewest_connections:
             return with_fewest_connections(editor, tasks, strengths)
@@ -133,20 +165,6 @@ class BatchRunner:
         if self.request.fewest_regions:
             return with_fewest_regions(editor, tasks, explanations)
         return explanations
-
-    def _explain(self, fold: int, tasks: list[EditTask]) -> list[Explanation]:
-        editor = self._editor(fold)
-        started = time.perf_counter()
-        explanations = self._search(editor, fold, tasks)
-        if self.holdings:
-            explanations = self.holdings[fold].with_reasons(editor, tasks, explanations)
-        seconds = (time.perf_counter() - started) / len(tasks)
-        explanations = with_estimators_probabilities(explanations, editor.model)
-        if self.empty_cohort.projection:
-            explanations = with_back_projection(
-                explanations, tasks, self.empty_cohort.projection, editor.model
-            )
-        return [replace(e, fold=fold, seconds=seconds) for e in explanations]
 
     def _strengths(self, fold: int) -> Sequence[float]:
         """A strength that was tuned for another model says nothing, so then all are tried."""
@@ -190,6 +208,8 @@ def _find(path: Path, task: EditTask, model: Model) -> Explanation | None:
         return None
     if not np.allclose([*stored.scores.values()], task.logits, 0.01, 1e-3):
         return None
-    (logits,) = model.confirmed_scores([stored.after])
-    has_same_outcome = reached(logits, task.goal) == (stored.status != "not_flipped")
-    return stored if has_same_outcome else None
+    ways = [stored, *stored.alternatives]
+    for way, logits in zip(ways, model.confirmed_scores([e.after for e in ways]), strict=True):
+        if reached(logits, task.goal) != (way.status != "not_flipped"):
+            return None
+    return stored

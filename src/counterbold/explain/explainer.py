@@ -20,7 +20,7 @@ from counterbold.explain.batches import Batch, BatchRunner
 from counterbold.explain.configuration import FILE
 from counterbold.explain.fitting import fit_folds
 from counterbold.explain.holding import Holding
-from counterbold.explain.outcomes.room import note_lack_of_room
+from counterbold.explain.outcomes.reasons import say_reasons
 from counterbold.explain.permutation_test import SavedPermutationTest
 from counterbold.explain.result import EditRequest, Explanations
 from counterbold.explain.state import ExplainerState
@@ -153,9 +153,9 @@ class Explainer(ExplainerState):
             hold=tuple(dict.fromkeys(held)),
             alternatives=alternatives,
         )
+        request.require_possible(cohort)
         result = self._explain(cohort, targets, request, folder)
-        if frozen[0].any():
-            note_lack_of_room(result, frozen[0])
+        say_reasons(result)
         return result
 
     @torch.inference_mode(False)

@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from pathlib import Path
 from typing import Any, Self, overload
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.cohort import Cohort
 from counterbold.data.explanation import Explanation
+from counterbold.errors import InputError
 from counterbold.explain.targets import Frozen
 from counterbold.store import RecordCache
 
@@ -23,6 +25,31 @@ class EditRequest:
     fewest_connections: bool = False
     hold: tuple[str, ...] = ()  # columns of the participants table
     alternatives: int = 0  # at most so many, beside the best explanation
+
+    @classmethod
+    def of_questions(cls, arguments: Mapping[str, Any]) -> "EditRequest":
+        """Take the questions from among the arguments of `explain`, without any targets."""
+        return cls(
+            fewest_regions=arguments.get("fewest_regions", False),
+            fewest_connections=arguments.get("fewest_connections", False),
+            hold=tuple(arguments.get("hold", ())),
+            alternatives=arguments.get("alternatives", 0),
+        )
+
+    def require_possible(self, cohort: Cohort) -> None:
+        """Refuse questions that do not go together, or that these scans cannot answer."""
+        if not isinstance(self.alternatives, Integral) or self.alternatives < 0:
+            raise InputError(f"alternatives is a count, such as 3, not {self.alternatives!r}.")
+        if not self.fewest_connections:
+            return
+        if self.fewest_regions or self.alternatives:
+            other = "fewest_regions" if self.fewest_regions else "alternatives"
+            raise InputError(f"Ask for fewest_connections or for {other}, and not both.")
+        if cohort and not cohort.scan_kind.has_connections:
+            raise InputError(
+                f"fewest_connections needs series or matrices, and these scans are "
+                f"{cohort.scan_kind.noun}. Use fewest_regions."
+            )
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,7 +68,7 @@ class Explanations(Sequence[Explanation]):
 
     def __post_init__(self) -> None:
         for explanation in self.explanations:
-            explanation.place_in(self.anatomy)
+            explanation.place_in(self.anatomy, self.source_regions or self.regions)
 
     @property
     def frozen(self) -> Frozen | None:

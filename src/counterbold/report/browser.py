@@ -11,6 +11,7 @@ from matplotlib import colormaps
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Volume
+from counterbold.data.brain.places import is_of_voxels
 from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
@@ -20,7 +21,6 @@ from counterbold.evaluation.findings import as_drawn
 from counterbold.explain.explainer import Result
 from counterbold.features.connectivity import correlations, from_edges
 from counterbold.report.figures import colour_limit
-from counterbold.report.places import is_of_voxels
 
 MOST_SCANS = 12
 # The most rows and columns of a panel. A larger array is thinned.

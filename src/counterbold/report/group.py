@@ -10,13 +10,13 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.places import is_of_voxels, place_names
 from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.data.splits import round_robin
 from counterbold.data.task import Event
 from counterbold.features.feature_set import FeatureSet
 from counterbold.report.brains import Brains
 from counterbold.report.figures import BLUE, GREY, PURPLE, WIDTH, as_label, colour_limit, despine
-from counterbold.report.places import is_of_voxels, place_names
 from counterbold.stats.summary import Direction, Summary
 
 FigureKey = tuple[str, ...]  # what it shows, then its source and target classes if it has them

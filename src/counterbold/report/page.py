@@ -10,6 +10,7 @@ import pandas as pd
 from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.places import is_of_voxels, place_names
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.errors import format_names
@@ -27,7 +28,6 @@ from counterbold.report.group import (
     rows_of,
     signed_measure,
 )
-from counterbold.report.places import is_of_voxels, place_names
 from counterbold.report.record import methods_paragraph, provenance, references
 from counterbold.stats.summary import Direction, Summary
 

@@ -117,11 +117,11 @@ def load_result(out: str | Path) -> Result:
     explainer = load_explainer(out / MODELS, classifier)
     targets = {e.scan: settings.explain_args.get("target") for e in explanations}
     targets |= {name: Change(amount) for name, amount in index.get("changes", {}).items()}
-    request = EditRequest(
+    request = replace(
+        EditRequest.of_questions(settings.explain_args),
         targets=targets,
         frozen=(np.array(frozen_regions), frozen_frames),
         tolerance=index.get("tolerance", settings.explain_args.get("tolerance")),
-        fewest_regions=settings.explain_args.get("fewest_regions", False),
     )
     result = Result(
         explanations=explanations,

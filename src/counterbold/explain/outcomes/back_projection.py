@@ -9,6 +9,7 @@ import torch
 from counterbold.classifiers.model import Model
 from counterbold.data.brain.projection import Projection
 from counterbold.data.explanation import Explanation
+from counterbold.data.factors import FactorChange
 from counterbold.explain.attempts import EditTask, reached
 
 
@@ -30,9 +31,17 @@ def with_back_projection(
     return [
         replace(
             explanation,
+            factor_changes=tuple(_on_map(c, projection) for c in explanation.factor_changes),
             source_original=maps[i],
             source_difference=changes[i].astype(np.float32),
             survives=reached(logits[i], tasks[i].goal) if explanation.status == "flipped" else None,
         )
         for i, explanation in enumerate(explanations)
     ]
+
+
+def _on_map(change: FactorChange, projection: Projection) -> FactorChange:
+    """Replace a factor's pixels by the elements that cover them, those that cover most first."""
+    areas = projection.weights[list(change.regions)].sum(0)
+    elements = np.argsort(-areas, kind="stable")[: np.count_nonzero(areas)]
+    return replace(change, regions=tuple(elements.tolist()))

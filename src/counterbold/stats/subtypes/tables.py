@@ -1,0 +1,143 @@
+"""The subtypes of a result: from its explanations to the search, and from that to tables."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.explanation import Explanation
+from counterbold.differences.nuisances import Adjust, Nuisances
+from counterbold.errors import InputError
+from counterbold.evaluation.people import People
+from counterbold.explain.explainer import Result
+from counterbold.runtime.seeds import derive_seed
+from counterbold.stats.factors import CohortFactors, FactorNumbers, match_folds
+from counterbold.stats.subtypes.search import FEWEST_PEOPLE, Subtypes, find_subtypes, nuisance_terms
+from counterbold.store import Record, fingerprint
+
+Direction = tuple[str, str]
+Directions = Mapping[Direction, Sequence[Explanation]]  # the flipped explanations
+FindSubtypes = Callable[[], dict[Direction, Subtypes]]
+
+PROFILE = ("subtype", "source", "target", "n_people", "description", "separation", "p", "agreement")
+LEAST_SPREAD = 0.01  # of a factor's standard deviation, for a class in which it is constant
+NEEDS_DATA = (
+    "The study holds no subtypes for these scans and nuisances. Run `counterbold check` with that "
+    "--adjust, or explain the scans again."
+)
+
+
+class Subtype(NamedTuple):
+    """One subtype, with its people's explanations and the evidence for its direction's subtypes."""
+
+    number: int  # from 1, over all directions
+    direction: Direction
+    explanations: list[Explanation]
+    evidence: Subtypes
+
+
+def subtypes_of(
+    result: Result, directions: Directions, adjust: Adjust
+) -> dict[Direction, Subtypes]:
+    """Find the directions that have subtypes, unless the result's checks already hold them."""
+    search = partial(_search, result, directions, adjust)
+    record = result.checks.get(f"subtypes-{fingerprint(adjust)}", search)
+    return {(source, target): Subtypes(**s) for source, target, s in record.settings["directions"]}
+
+
+def _search(result: Result, directions: Directions, adjust: Adjust) -> Record:
+    numbers = match_folds(result)
+    rows = []
+    for direction, explanations in directions.items():
+        values, moves = _by_person(CohortFactors.of(explanations, numbers))
+        if values.empty or len(values) < 2 * FEWEST_PEOPLE:
+            continue
+        nuisances, families = _about_people(result, explanations, adjust)
+        rng = np.random.default_rng(derive_seed(result.explainer.training.seed, *direction))
+        arrays = (
+            table.loc[values.index].to_numpy() for table in (values, moves, nuisances, families)
+        )
+        if subtypes := find_subtypes(*arrays, rng):
+            rows.append([*direction, asdict(subtypes)])
+    return Record({"directions": rows})
+
+
+def _by_person(factors: CohortFactors) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """(people, factors), in spreads: the originals' values, and how far the edits move them.
+
+    The group factor is left out, being the same for everyone but for its degree, and so is any
+    factor that changes in too few people to make a subtype. The people are in sorted order.
+    """
+    rows = factors.rows
+    people = rows[rows.is_changed].groupby("factor").participant.nunique()
+    numbers = [n for n in people.index[people >= FEWEST_PEOPLE] if not factors.examples[n].is_group]
+    if not numbers:
+        return pd.DataFrame(), pd.DataFrame()
+    rows = rows[rows.factor.isin(numbers)]
+    in_fold = rows.groupby(["fold", "factor"])
+    spread = np.fmax(
+        in_fold.spread.transform("median"), LEAST_SPREAD * in_fold.value.transform("std")
+    )
+    scaled = rows.assign(value=rows.value / spread, move=(rows.after - rows.value) / spread)
+    means = scaled.groupby(["participant", "factor"])[["value", "move"]].mean().unstack()
+    means = means.where(np.isfinite(means)).reindex(sorted(set(factors.people)))
+    values = means["value"].dropna(axis=1, how="all")
+    return values.fillna(values.median()), means["move"][values.columns].fillna(0)
+
+
+def _about_people(
+    result: Result, explanations: Sequence[Explanation], adjust: Adjust
+) -> tuple[pd.DataFrame, pd.Series]:
+    """Each person's nuisances, among which is the fold, and each person's family."""
+    if result.cohort is None:
+        raise InputError(NEEDS_DATA)
+    by_name = {scan.name: scan.drawn_from or scan for scan in result.cohort}
+    table = Nuisances.of(result.cohort, adjust).table([by_name[e.scan] for e in explanations])
+    table["fitted in fold"] = pd.Categorical([e.fold for e in explanations])
+    people = np.array([e.participant for e in explanations])
+    family_of = People.of(result).unit
+    families = pd.Series([family_of[e.scan] for e in explanations])
+    return nuisance_terms(table).groupby(people).mean(), families.groupby(people).first()
+
+
+def each_subtype(
+    directions: Directions, by_direction: Mapping[Direction, Subtypes]
+) -> list[Subtype]:
+    """Number the subtypes, the largest of each direction first."""
+    subtypes: list[Subtype] = []
+    for direction, explanations in directions.items():
+        if evidence := by_direction.get(direction):
+            for members in _members(explanations, evidence.labels):
+                subtypes.append(Subtype(len(subtypes) + 1, direction, members, evidence))
+    return subtypes
+
+
+def _members(explanations: Sequence[Explanation], labels: list[int]) -> Iterator[list[Explanation]]:
+    label_of = dict(zip(sorted({e.participant for e in explanations}), labels, strict=True))
+    for label in np.argsort(-np.bincount(labels), kind="stable"):
+        yield [e for e in explanations if label_of[e.participant] == label]
+
+
+def scan_table(directions: Directions, subtypes: Sequence[Subtype]) -> pd.DataFrame:
+    """Give each flipped scan's subtype, or 0 if its direction has none."""
+    number_of = {e: subtype.number for subtype in subtypes for e in subtype.explanations}
+    rows = [(e.scan, number_of.get(e, 0)) for flipped in directions.values() for e in flipped]
+    return pd.DataFrame(rows, columns=["scan", "subtype"]).astype({"subtype": int})
+
+
+def profile_table(
+    subtypes: Sequence[Subtype], numbers: FactorNumbers, names: Sequence[str], anatomy: Anatomy
+) -> pd.DataFrame:
+    """Describe each subtype by the factors that change in most of its people."""
+    rows = []
+    for number, direction, explanations, evidence in subtypes:
+        factors = CohortFactors.of(explanations, numbers)
+        table = factors.table(names, anatomy).query("share_of_people > 0.5 and not is_group")
+        description = "; ".join(table.description + " " + table.change) or "no factor of their own"
+        figures = evidence.separation, evidence.p, evidence.agreement
+        rows.append((number, *direction, len(set(factors.people)), description, *figures))
+    return pd.DataFrame(rows, columns=PROFILE)
