@@ -23,11 +23,13 @@ def print_summary(metrics: dict[str, Any], out: Path) -> None:
         typer.echo(f"{'significant clusters':<28}{clusters}  ({n_significant} voxels or vertices)")
     else:
         typer.echo(f"{'significant regions':<28}{n_significant}")
+    if "subtypes" in metrics:
+        typer.echo(f"{'subtypes':<28}{metrics['subtypes'] or 'none'}")
     for outcome in ("passed", "inconclusive", "failed"):
         names = [name for name, result in metrics["controls"].items() if result == outcome]
         if names:
             typer.echo(f"{f'controls, {outcome}':<28}{', '.join(names)}")
-    for sentence in metrics.get("changes_in_words", ()):
+    for sentence in [*metrics.get("changes_in_words", ()), *metrics.get("factors_in_words", ())]:
         typer.echo(sentence)
     if not metrics["held_out"]:
         typer.echo(

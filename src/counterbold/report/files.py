@@ -15,6 +15,7 @@ from counterbold.io.writing.export import (
 )
 from counterbold.io.writing.rewriting import Files, replace_export
 from counterbold.report.content import Content
+from counterbold.report.factors import factor_tables
 from counterbold.report.figures import figure_bytes
 from counterbold.report.page import render
 from counterbold.report.record import methods_paragraph, provenance, references
@@ -64,6 +65,7 @@ def _figure_files(content: Content, file_labels: dict[str, str], file_format: st
 def _tables(content: Content) -> dict[str, pd.DataFrame]:
     tables = {name: getattr(content.summary, name) for name in SUMMARY_TABLES}
     tables = {name: table for name, table in tables.items() if len(table)}
+    tables |= factor_tables(content)
     tables["controls"] = content.controls
     tables |= {f"control-{name}": table for name, table in content.details.items()}
     tables["dseg"] = _region_table(content)

@@ -20,6 +20,7 @@ from counterbold.evaluation.regression import describe_changes
 from counterbold.explain.explainer import Result
 from counterbold.report.browser import browser_data
 from counterbold.report.content import Content
+from counterbold.report.factors import about_factors
 from counterbold.report.figures import data_url
 from counterbold.report.findings import analysis_sections
 from counterbold.report.group import (
@@ -55,6 +56,7 @@ def render(content: Content) -> str:
     return page.render(
         **_about_the_data(content),
         **_about_the_changes(content),
+        **about_factors(content),
         **_about_the_controls(content),
         **_about_single_scans(content),
         excluded=content.study.get("excluded", ()),

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+import pandas as pd
+
 from counterbold.controls.challenge import (
     ControlOptions,
     control_names,
@@ -64,9 +66,15 @@ def gather_content(context: ControlContext, brains: Brains, with_tests: bool = T
     return Content(
         result=context.result,
         summary=context.summary,
-        scans=context.table,
+        scans=_with_sentences(context.table, context.result),
         site_guesses=context.people.by_site,
         verdicts=verdicts,
         controls=verdict_table(verdicts),
         brains=brains,
     )
+
+
+def _with_sentences(scans: pd.DataFrame, result: Result) -> pd.DataFrame:
+    """Add the columns `reason` and `caveat`, where any explanation has one."""
+    columns = {name: [getattr(e, name) for e in result] for name in ("reason", "caveat")}
+    return scans.assign(**{name: cells for name, cells in columns.items() if any(cells)})

@@ -26,6 +26,7 @@ from counterbold.stats.accounts import describe_test
 from counterbold.stats.refit import refit_null
 from counterbold.stats.retraining import Retrain
 from counterbold.stats.significance import Null, pair_of
+from counterbold.stats.subtypes.tables import subtypes_of
 from counterbold.stats.summary import Changes, Summary
 from counterbold.store import RecordCache, fingerprint
 
@@ -65,8 +66,8 @@ def summarize(
 
     Returns:
         A `Summary` with the tables `regions`, `connections`, `networks`, `clusters`, `time`,
-        `ranking` and `hubs`, each computed when it is first read. Its `null.description` says who
-        was tested and what was allowed for.
+        `ranking`, `hubs`, `factors` and `subtypes`, each computed when it is first read. Its
+        `null.description` says who was tested and what was allowed for.
 
     Example:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
@@ -116,6 +117,7 @@ def summarize(
     summary = Summary(changes, in_source.regions, result.anatomy, make_null)
     summary.made_from = result.explanations
     summary.adjust = nuisance_names
+    summary.find_subtypes = partial(subtypes_of, result, changes.directions, nuisance_names)
     return summary
 
 

@@ -48,7 +48,7 @@ def refit_null(
         explainer=result.explainer,
         training=[fit.scans for fit in result.explainer.fits],
         explained=result.cohort.where(scan.name in explained_names for scan in result.cohort),
-        request=result.request,
+        request=replace(result.request, alternatives=0),
         features=features,
         views=views,
         adjust=adjust,

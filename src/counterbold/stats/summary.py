@@ -20,7 +20,9 @@ from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import GroupMean
 from counterbold.features.pooling import mean_of_known
 from counterbold.stats.clusters import cluster_table
+from counterbold.stats.factors import COLUMNS, CohortFactors, FactorNumbers, match_folds
 from counterbold.stats.significance import ALPHA, Null, edit_bins
+from counterbold.stats.subtypes import tables as subtype_tables
 
 Direction = tuple[str, str]  # a source class and a target class
 Block = dict[str, Any]  # some rows of a table, by column
@@ -143,6 +145,7 @@ class Summary:
         self.anatomy = anatomy
         self.made_from: object = None  # the result's explanations
         self.adjust: Adjust = None  # as it was asked for
+        self.find_subtypes: subtype_tables.FindSubtypes = dict
         self._make_null = null
 
     @property
@@ -343,6 +346,70 @@ class Summary:
             tables.append(pd.DataFrame(columns))
         return _concatenate(tables, ["source", "region", "connections"])
 
+    @cached_property
+    def factors(self) -> pd.DataFrame:
+        """The factors that the edits change, in words and numbers. They are not tested.
+
+        Returns:
+            A row for each direction, `factor` and `change` ("rises" or "falls"), with the means of
+            the columns of an explanation's `factors` over the `n_people` in whom it so changed.
+            `cohort_share` is its mean share over all the direction's people, and orders the rows.
+            See docs/anchored/factors.md.
+
+        Example:
+            >>> summary.factors[["source", "description", "cohort_share"]]  # doctest: +SKIP
+        """
+        tables = []
+        for (source, target), explanations in self.changes.directions.items():
+            factors = CohortFactors.of(explanations, self._factor_numbers)
+            table = factors.table(list(self.names), self.anatomy)
+            table = table[table.n_people >= self.changes.fewest_people]
+            if len(table):
+                tables.append(table.assign(source=source, target=target))
+        columns = ["source", "target", *COLUMNS]
+        return _concatenate(tables, columns)[columns]
+
+    @cached_property
+    def subtypes(self) -> pd.DataFrame:
+        """Groups of people whose scans fall apart in the factors, and whose edits differ in kind.
+
+        Returns:
+            A row for each flipped `scan`, direction by direction. `subtype` counts from 1, and is
+            0 in a direction that has none. `subtype_profiles` describes them.
+
+        Example:
+            >>> summary.subtypes.subtype.value_counts()  # doctest: +SKIP
+        """
+        is_shared = self.changes.fewest_people > 1
+        return subtype_tables.scan_table(
+            {} if is_shared else self.changes.directions, self._subtypes
+        )
+
+    @cached_property
+    def subtype_profiles(self) -> pd.DataFrame:
+        """What sets each subtype apart, and the evidence for it.
+
+        Returns:
+            A row for each `subtype`, with its direction, `n_people`, and a `description` of the
+            factors that change in most of them. `separation`, `p` and `agreement` are the checks
+            of docs/anchored/factors.md. It is empty if there are no subtypes.
+
+        Example:
+            >>> summary.subtype_profiles[["subtype", "n_people", "description"]]  # doctest: +SKIP
+        """
+        table = subtype_tables.profile_table(
+            self._subtypes, self._factor_numbers, list(self.names), self.anatomy
+        )
+        return table[table.n_people >= self.changes.fewest_people]
+
+    @cached_property
+    def _subtypes(self) -> list[subtype_tables.Subtype]:
+        return subtype_tables.each_subtype(self.changes.directions, self.find_subtypes())
+
+    @cached_property
+    def _factor_numbers(self) -> FactorNumbers:
+        return match_folds(e for flipped in self.changes.directions.values() for e in flipped)
+
     def time_map(self, source: str) -> np.ndarray:
         """Average the change of one class's series in each frame and region.
 
@@ -394,7 +461,9 @@ class Summary:
             for direction, explanations in self.changes.directions.items()
             if len({e.participant for e in explanations}) >= people
         }
-        return Summary(changes, list(self.names), self.anatomy, lambda: self.null)
+        summary = Summary(changes, list(self.names), self.anatomy, lambda: self.null)
+        summary.find_subtypes = self.find_subtypes
+        return summary
 
     @property
     def _region_pairs(self) -> tuple[np.ndarray, np.ndarray]:

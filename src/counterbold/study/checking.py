@@ -23,6 +23,7 @@ from counterbold.explain.targets import Change
 from counterbold.io.writing.export import as_tsv
 from counterbold.io.writing.rewriting import update_files
 from counterbold.report.content import Content
+from counterbold.report.factors import leading_factors
 from counterbold.report.files import write_folder
 from counterbold.report.page import render
 from counterbold.report.preparation import brains_for, gather_content
@@ -60,6 +61,7 @@ def check(out: Path, result: Result, checks: Checks) -> ControlContext:
     result.checks.read(result.checks.folder)
     say("Testing the edits.")
     say(summary.null.description)
+    summary.find_subtypes()  # to store them, since that needs the participants table
     # The index names the new null only now that it is stored, so a kill leaves a whole study.
     store.save(out / INDEX, "result", store.Record(index | {"null": options}))
     context = ControlContext(result, summary, requested=control_names(checks.controls))
@@ -175,6 +177,9 @@ def report(
         "controls": dict(zip(content.controls.control, content.controls.outcome, strict=True)),
         "method": content.result.explainer.describe(),
     }
+    if len(content.summary.factors):
+        metrics["subtypes"] = len(content.summary.subtype_profiles)
+        metrics["factors_in_words"] = leading_factors(content.summary)
     if len(content.summary.clusters):
         metrics["significant_clusters"] = len(content.summary.clusters)
     if is_of_regressor(content.scans):

@@ -72,11 +72,14 @@ def counterfactual_files(
 ) -> Iterator[tuple[str, str | bytes]]:
     """Yield the BIDS-style path and the content of each edited scan's files and their sidecars."""
     edited = [explanation for explanation in explanations if explanation.is_edited]
-    for explanation, name in zip(edited, _file_names(edited), strict=True):
-        sidecar = json.dumps(_sidecar(explanation, regions), indent=1)
-        for ending, content in _encode(explanation, regions).items():
-            yield f"{name}_{ending}", content
-            yield f"{name}_{ending.partition('.')[0]}.json", sidecar
+    for best, (stem, target) in zip(edited, _file_names(edited), strict=True):
+        for rank, explanation in enumerate([best, *best.alternatives]):
+            alternative = f"_alt-{rank}" if rank else ""
+            name = f"{stem}{alternative}_desc-to{target}"
+            sidecar = json.dumps(_sidecar(explanation, regions), indent=1)
+            for ending, content in _encode(explanation, regions).items():
+                yield f"{name}_{ending}", content
+                yield f"{name}_{ending.partition('.')[0]}.json", sidecar
 
 
 def _encode(explanation: Explanation, regions: Sequence[str]) -> Mapping[str, str | bytes]:
@@ -101,8 +104,8 @@ def _escape_formula(cell: object) -> object:
     return f"'{cell}" if _is_formula(cell) else cell
 
 
-def _file_names(explanations: Sequence[Explanation]) -> Iterator[str]:
-    """Yield each one's path up to its suffix, with a `split-` number if paths coincide."""
+def _file_names(explanations: Sequence[Explanation]) -> Iterator[tuple[str, str]]:
+    """Yield each one's stem, with a `split-` number if they coincide, and its target's label."""
     subjects = _subject_labels({e.participant for e in explanations})
     stems = [_stem(e.scan, subjects[e.participant]) for e in explanations]
     targets = [e.direction[1] for e in explanations]
@@ -113,7 +116,7 @@ def _file_names(explanations: Sequence[Explanation]) -> Iterator[str]:
         key = stem.lower(), target
         so_far[key] += 1
         split = f"_split-{so_far[key]}" if totals[key] > 1 else ""
-        yield f"{stem}{split}_desc-to{target_labels[target]}"
+        yield f"{stem}{split}", target_labels[target]
 
 
 def _subject_labels(people: set[str]) -> dict[str, str]:
@@ -162,6 +165,8 @@ def _sidecar(explanation: Explanation, regions: Sequence[str]) -> dict[str, obje
         "Predicted": explanation.predicted,
         "Target": explanation.target,
         "Status": explanation.status,
+        "Reason": explanation.reason,
+        "Caveat": explanation.caveat,
         "Strength": explanation.strength,
         "RepetitionTime": explanation.tr,
     }

@@ -65,11 +65,11 @@ def find_subtypes(
 def nuisance_terms(table: pd.DataFrame) -> pd.DataFrame:
     """Code each category as an indicator, and each measurement as its standard score and rank."""
     numbers = table.select_dtypes("number")
-    numbers = numbers.join(numbers.rank(), rsuffix=" rank")
+    numbers = pd.concat([numbers, numbers.rank()], axis=1, ignore_index=True)
     scores = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
-    for name, column in table.select_dtypes("category").items():
-        scores = scores.join(pd.get_dummies(column, prefix=str(name), dtype=float))
-    return scores
+    categories = table.select_dtypes("category")
+    indicators = [pd.get_dummies(column, dtype=float) for _, column in categories.items()]
+    return pd.concat([scores, *indicators], axis=1, ignore_index=True)
 
 
 def _explained_by(nuisances: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -58,10 +58,8 @@ def _search(result: Result, directions: Directions, adjust: Adjust) -> Record:
             continue
         nuisances, families = _about_people(result, explanations, adjust)
         rng = np.random.default_rng(derive_seed(result.explainer.training.seed, *direction))
-        arrays = (
-            table.loc[values.index].to_numpy() for table in (values, moves, nuisances, families)
-        )
-        if subtypes := find_subtypes(*arrays, rng):
+        subtypes = find_subtypes(values.to_numpy(), moves.to_numpy(), nuisances, families, rng)
+        if subtypes:
             rows.append([*direction, asdict(subtypes)])
     return Record({"directions": rows})
 
@@ -91,8 +89,8 @@ def _by_person(factors: CohortFactors) -> tuple[pd.DataFrame, pd.DataFrame]:
 
 def _about_people(
     result: Result, explanations: Sequence[Explanation], adjust: Adjust
-) -> tuple[pd.DataFrame, pd.Series]:
-    """Each person's nuisances, among which is the fold, and each person's family."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each person's nuisances, among which is the fold, and family, in sorted order."""
     if result.cohort is None:
         raise InputError(NEEDS_DATA)
     by_name = {scan.name: scan.drawn_from or scan for scan in result.cohort}
@@ -101,7 +99,8 @@ def _about_people(
     people = np.array([e.participant for e in explanations])
     family_of = People.of(result).unit
     families = pd.Series([family_of[e.scan] for e in explanations])
-    return nuisance_terms(table).groupby(people).mean(), families.groupby(people).first()
+    nuisances = nuisance_terms(table).groupby(people).mean()
+    return nuisances.to_numpy(), families.groupby(people).first().to_numpy()
 
 
 def each_subtype(

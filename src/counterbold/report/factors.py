@@ -1,0 +1,87 @@
+"""The report's tables of factors and subtypes, and what it says of scans that did not flip."""
+
+from collections import defaultdict
+from typing import Any
+
+import pandas as pd
+
+from counterbold.data.factors import factor_rows
+from counterbold.report.content import FEWEST_PEOPLE, Content
+from counterbold.stats.summary import Summary
+
+LISTED_FACTORS = 5  # of each direction
+LISTED_SENTENCES = 5
+SAID_FACTORS = 6
+SHOWN_COLUMNS = {  # and their headings
+    "source": "from",
+    "target": "to",
+    "description": "factor",
+    "change": "change",
+    "n_people": "people",
+    "value": "before",
+    "after": "after",
+    "typical": "typical",
+    "spread": "spread",
+    "cohort_share": "share",
+    "personal": "personal",
+    "stability": "stability",
+}
+
+
+def about_factors(content: Content) -> dict[str, Any]:
+    """Give the page its tables of factors and subtypes, and its reasons and caveats."""
+    factors = content.summary.factors.groupby(["source", "target"]).head(LISTED_FACTORS)
+    return {
+        "factors": factors[list(SHOWN_COLUMNS)].rename(columns=SHOWN_COLUMNS),
+        "subtypes": content.summary.subtype_profiles,
+        "reasons": _sentences(content, "reason"),
+        "caveats": _sentences(content, "caveat"),
+    }
+
+
+def _sentences(content: Content, field: str) -> list[tuple[str, int]]:
+    """The commonest texts in a field of the explanations, and in how many each stands."""
+    people = defaultdict(list)
+    for e in content.result:
+        if sentence := getattr(e, field):
+            people[sentence].append(e.participant)
+    fewest = FEWEST_PEOPLE if content.group_only else 1
+    counts = [(text, len(names)) for text, names in people.items() if len(set(names)) >= fewest]
+    return sorted(counts, key=lambda count: -count[1])[:LISTED_SENTENCES]
+
+
+def leading_factors(summary: Summary) -> list[str]:
+    """Put the few factors with the largest shares, summed over people, into a sentence each."""
+    rows = summary.factors.assign(weight=lambda t: t.cohort_share * t.n_people / t.share_of_people)
+    return [
+        f"From {row.source} to {row.target}, {row.description} {row.change} in {row.n_people} of "
+        f"{round(row.n_people / row.share_of_people)} people."
+        for row in rows.nlargest(SAID_FACTORS, "weight").sort_index().itertuples()
+    ]
+
+
+def factor_tables(content: Content) -> dict[str, pd.DataFrame]:
+    """Give an export's tables of factors and subtypes, by name, leaving out the empty ones."""
+    summary = content.summary
+    tables = {"factors": summary.factors, "subtype_profiles": summary.subtype_profiles}
+    if not content.group_only:
+        tables["scan_factors"] = _scan_factors(content)
+        if len(summary.factors):
+            tables["subtypes"] = summary.subtypes
+    return {name: _with_regions_as_text(table) for name, table in tables.items() if len(table)}
+
+
+def _scan_factors(content: Content) -> pd.DataFrame:
+    """Every explanation's `factors`. `alternative` is 0 for the best way."""
+    return pd.DataFrame(
+        {"scan": e.scan, "target": e.target, "status": way.status, "fold": e.fold}
+        | {"alternative": rank}
+        | row
+        for e in content.result
+        for rank, way in enumerate([e, *e.alternatives])
+        for row in factor_rows(way.factor_changes, e.region_names, e.anatomy)
+    )
+
+
+def _with_regions_as_text(table: pd.DataFrame) -> pd.DataFrame:
+    return table.assign(regions=table.regions.map(", ".join)) if "regions" in table else table
