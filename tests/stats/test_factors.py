@@ -14,8 +14,8 @@ from counterbold.data import limits
 from counterbold.data.explanation import Explanation
 from counterbold.methods import METHODS
 from counterbold.stats.factors import match_folds
-from tests.support import three_regions
-from tests.support.three_regions import NAMES, RAISED
+from tests.stats import three_regions
+from tests.stats.three_regions import NAMES, RAISED
 
 CAUSES = np.r_[np.arange(36) % 3, np.full(24, -1)]
 
@@ -175,7 +175,7 @@ def test_a_study_keeps_and_exports_them(command, tmp_path, monkeypatch):
     labels = np.where(CAUSES >= 0, "case", "control")
     pd.DataFrame({"participant_id": people, "group": labels}).to_csv("people.csv", index=False)
     run = "run maps --participants people.csv --label group --out out --method three --folds 2"
-    model = "--classifier tests.support.three_regions:model --classes control,case"
+    model = "--classifier tests.stats.three_regions:model --classes control,case"
     options = "--alternatives 3 --controls none --permutations 19"
     code, said = command(*f"{run} {model} {options}".split())
     assert code == 0, said

@@ -62,6 +62,7 @@ def gather_content(context: ControlContext, brains: Brains, with_tests: bool = T
     """Gather what a report shows of a result whose controls have been run."""
     if with_tests:
         _ = context.summary.null  # a summary runs its permutations when first asked for them
+        context.summary.find_subtypes()
     verdicts = verdicts_of(context.result)
     return Content(
         result=context.result,
