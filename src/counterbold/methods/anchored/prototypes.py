@@ -1,4 +1,7 @@
-"""The last resort for a model without a gradient: move towards a scan that it is known to accept.
+"""The last resort: compare a scan with one that the model is known to put in the target class.
+
+Swapping regions with it shows where this scan's evidence lies, whatever kind of evidence that is.
+Without a gradient, the scan also moves towards it there.
 
 A prototype mixes many training scans of one class, so that it has their connectivity, spectrum and
 pattern and is nobody's scan. Only a model that accepts no such mixture gets real scans instead.
@@ -6,7 +9,8 @@ pattern and is nobody's scan. Only a model that accepts no such mixture gets rea
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
 
 import torch
@@ -14,13 +18,17 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold.classifiers.model import Model
-from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.methods.space import EditSpace, Score
+from counterbold.runtime import seeds
 
 PER_CLASS = 3
 MIXED_SCANS = (16, 4)  # the sizes of mixture to try
 DRAWS = 12  # of each size
 SWAPS = 256  # of random halves of the regions, to rank them
+MOST_SEARCHED = 64  # elements, among which each scan's own evidence is looked for
+SWAPS_AN_ELEMENT = 6
+LEAST_CREDIT = 0.3  # of an element that is the scan's own, as a share of the leading ones'
+FIRM = 0.7  # of the class's median margin
 BISECTIONS = 6  # twice as many for a regressor
 UNDOING_QUERIES = 1000  # at most, for one binary graph
 SPECTRAL_BANDS = 16
@@ -78,6 +86,7 @@ class Prototypes:
     classes: Tensor  # (n,)
     relevance: Tensor  # (regions,): how much the model responds to each
     holds_real_scans: bool = False
+    searched: Tensor | None = None  # the few elements that the model reads, if it reads few
 
     @classmethod
     def fit(
@@ -87,16 +96,22 @@ class Prototypes:
         model: Model,
         relevance: Tensor | None,
         generator: torch.Generator,
-    ) -> "Prototypes":
+        firm: bool = False,
+        may_be_real: bool = True,
+    ) -> "Prototypes | None":
         """Make prototypes of each class from the training scans.
 
         space_of: gives the training scan of a row of `logits`. relevance: measured if None.
+        firm: whether a mixture must be a typical member of its class, and not just a member.
+        may_be_real: whether real scans stand in where no mixture will do. If not, give None.
         """
         scores = _class_scores(model, logits)
         groups, are_real = zip(
-            *(_class_prototypes(space_of, logits, score, generator) for score in scores),
+            *(_class_prototypes(space_of, logits, score, firm, generator) for score in scores),
             strict=True,
         )
+        if any(are_real) and not may_be_real:
+            return None
         frames = max(len(z) for group in groups for z in group)
         scans = torch.stack([_repeat_to(z, frames) for group in groups for z in group])
         classes = torch.tensor([k for k, group in enumerate(groups) for _ in group])
@@ -109,18 +124,48 @@ class Prototypes:
             relevance = torch.stack(by_class).mean(0)
         return cls(scans, classes, relevance, any(are_real))
 
-    def approach(self, scan: EditSpace, target: Tensor, margin: float) -> Tensor | None:
+    def searching(self, is_read: Tensor) -> "Prototypes":
+        """Look for each scan's own evidence among the elements of a mask, if they are few."""
+        if is_read.sum() > MOST_SEARCHED:
+            return self
+        return replace(self, searched=is_read.nonzero()[:, 0])
+
+    def own_elements(self, scan: EditSpace, target: Tensor) -> Tensor:
+        """Mark the elements in which one scan must become like a prototype to flip."""
+        z = scan.start[0]
+        score_of = partial(_score_points, _margin_of(scan.model, target), scan)
+        ends = _repeat_to(self.scans[self.classes == int(target)], len(z)).to(z)
+        if self.searched is None or not len(ends):
+            return torch.ones_like(scan.free[0, 0])
+        credits = self._credits(z, ends[score_of(ends).argmax()], score_of)
+        return _leading(credits) if credits.max() > 0 else torch.ones_like(scan.free[0, 0])
+
+    def _credits(self, z: Tensor, end: Tensor, score_of: PointScore) -> Tensor:
+        """Regress the score on taking random halves of the elements from `end`: (elements,)."""
+        assert self.searched is not None
+        draws = seeds.generator(0, "swaps")
+        count = max(8 * BATCH, SWAPS_AN_ELEMENT * len(self.searched)) // 2
+        half = torch.rand(count, len(self.searched), generator=draws) < 0.5
+        is_taken = torch.zeros(count, 1, z.shape[1], dtype=torch.bool)
+        is_taken[:, 0, self.searched] = half
+        parts = is_taken.to(z.device).split(BATCH)
+        gains = [score_of(end.where(part, z)) - score_of(z.where(part, end)) for part in parts]
+        signs = 2 * half.double() - 1
+        slopes = torch.linalg.pinv(signs) @ torch.cat(gains).nan_to_num(0, 0, 0).cpu().double()
+        return torch.zeros(z.shape[1]).index_copy(0, self.searched, slopes.float()).to(z)
+
+    def approach(
+        self, scan: EditSpace, target: Tensor, margin: float, onwards: float = 0.0
+    ) -> Tensor | None:
         """Move one scan just far enough towards a prototype to reach `margin`; None if none does.
 
-        It chooses a prototype, then how many of the most relevant regions, then how far.
+        It chooses a prototype, then the regions, then how far.
+        onwards: the share of the remaining way to go where the model only decides.
         """
         model = scan.model
         z = scan.start[0]
         k, score, goal = _aim(scan, model, target, margin)
-
-        def score_of(points: Tensor) -> Tensor:
-            return _score_points(score, scan, points)
-
+        score_of = partial(_score_points, score, scan)
         ends = self._ends(z, k)
         if not len(ends):
             return None
@@ -130,12 +175,24 @@ class Prototypes:
         if not (reached > goal).any():
             return None
         before = float(score_of(z[None]))
-        ends = self._partial_ends(z, _cheapest(z, ends, reached, before, goal))
-        end = _cheapest(z, ends, score_of(ends), before, goal)
+        end = _cheapest(z, ends, reached, before, goal)
+        own = (
+            None
+            if self.searched is None
+            else end.where(_leading(self._credits(z, end, score_of)), z)
+        )
+        if own is not None and (at_own := float(score_of(own[None]))) > goal / 3:
+            end, goal = own, min(goal, 0.98 * at_own)
+        else:
+            ends = self._partial_ends(z, end)
+            end = _cheapest(z, ends, score_of(ends), before, goal)
         steps = BISECTIONS if model.classes else 2 * BISECTIONS
-        moved = scan.constrain(_bisect(z, end, score_of, goal, steps)[None])[0]
-        is_binary = isinstance(scan.kind, Matrix) and scan.kind.measure == "binary"
-        return self._without_needless_flips(z, moved, score_of, goal) if is_binary else moved
+        moved = _bisect(z, end, score_of, goal, steps)
+        if scan.kind.is_binary:
+            return self._without_needless_flips(z, scan.constrain(moved[None])[0], score_of, goal)
+        if onwards and score_of(moved[None]) == score_of(end[None]):
+            moved = moved.lerp(end, min(1, onwards))
+        return scan.constrain(moved[None])[0]
 
     def _without_needless_flips(
         self, z: Tensor, moved: Tensor, score_of: PointScore, goal: float
@@ -196,12 +253,20 @@ class Prototypes:
         return torch.stack([end.where(ranks < count, z) for count in counts])
 
     def tensors(self) -> dict[str, Tensor]:
-        return {name: torch.as_tensor(value) for name, value in vars(self).items()}
+        return {
+            name: torch.as_tensor(value) for name, value in vars(self).items() if value is not None
+        }
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> "Prototypes":
         arrays = tensors["scans"], tensors["classes"], tensors["relevance"]
-        return cls(*arrays, bool(tensors["holds_real_scans"]))
+        return cls(*arrays, bool(tensors["holds_real_scans"]), tensors.get("searched"))
+
+
+def _leading(credits: Tensor) -> Tensor:
+    """Mark the elements whose credit is near that of the leading ones."""
+    positive = credits.clamp(min=0)
+    return credits > LEAST_CREDIT * positive.square().sum() / positive.sum().clamp(min=1e-30)
 
 
 def _class_scores(model: Model, logits: Tensor) -> list[Score]:
@@ -231,12 +296,14 @@ def _class_prototypes(
     space_of: Callable[[int], EditSpace],
     logits: Tensor,
     score: Score,
+    firm: bool,
     generator: torch.Generator,
 ) -> tuple[list[Tensor], bool]:
     """The class's prototypes, and whether they are real scans."""
     scores = score(logits)
     ranked = scores.argsort(descending=True, stable=True)
     members = ranked[: max(max(MIXED_SCANS), int((scores > 0).sum()) // 2)]  # the firmer half
+    least = FIRM * float(scores[scores > 0].median().nan_to_num()) if firm else 0
 
     def accepted_mixtures(size: int) -> Iterator[Tensor]:
         for _ in range(DRAWS):
@@ -244,7 +311,7 @@ def _class_prototypes(
             spaces = [space_of(row) for row in rows.tolist()]
             longest = max(spaces, key=lambda space: space.start.shape[1])
             z = mixture([space.start[0] for space in spaces], longest.start.shape[1])
-            if _score_points(score, longest, z[None]) > 0:
+            if _score_points(score, longest, z[None]) > least:
                 yield z
 
     for size in MIXED_SCANS:

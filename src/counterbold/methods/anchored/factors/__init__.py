@@ -1,0 +1,1 @@
+"""Factors: a few regions and one kind of feature, which a scan has or lacks and the model uses."""

@@ -1,0 +1,107 @@
+"""Searching every family of features for factors, before the model is asked about them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from counterbold.classifiers.builtin.reference import shared_frames
+from counterbold.data.cohort import Cohort
+from counterbold.data.units import Units
+from counterbold.data.windows import crop_or_pad
+from counterbold.features import FAMILIES
+from counterbold.features.family import have_frame_times
+from counterbold.methods.anchored.factors.discovery import is_clear, sparse_loadings, stability
+from counterbold.methods.anchored.factors.factor import Factor
+
+SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
+MOST_REGIONS = 400  # of a series, between which pairs are searched
+FEWEST_SEARCHED, MOST_SEARCHED = 100, 800  # scans
+MOST_VALUES = 1 << 26  # scans × features
+MEDIAN_FEATURES = 500  # that estimate a scan's overall level
+
+
+class Candidate(NamedTuple):
+    """A factor, and the share of resampled cohorts in which it is found again."""
+
+    factor: Factor
+    stability: float
+
+
+def candidates(
+    train: Cohort, classes: Tensor, units: Units, relevance: Tensor, resamples: Tensor
+) -> Iterator[Candidate]:
+    """Yield the factors that clearly divide the training scans.
+
+    classes: (scans,), as the model decides. relevance: (elements,), how far it looks at each.
+    resamples: (draws, scans), how often each scan is drawn.
+    """
+    searches = _searches(train, classes, units, relevance)
+    tables = [torch.empty(0)] * len(searches)
+    for row, scan in enumerate(train):
+        z = units.standardize_scan(scan)[None]
+        for k, search in enumerate(searches):
+            features = search.features(z)[0]
+            if row == 0:
+                tables[k] = features.new_empty(len(train), len(features))
+            tables[k][row] = features
+    for search, x in zip(searches, tables, strict=True):
+        x = _without_overall_level(x)
+        for loadings in sparse_loadings(x, classes, is_signed=search.family == "lags"):
+            factor = replace(search, loadings=loadings).narrowed(loadings)
+            is_few = len(factor.regions) <= _few(len(train.regions))
+            if is_few and is_clear(x @ loadings, classes):
+                yield Candidate(factor, stability(x, loadings, search.family == "lags", resamples))
+
+
+def most_scans(train: Cohort) -> int:
+    """Say how many scans can be searched in bounded memory."""
+    features = train[0].encoded.shape[1]
+    if train.scan_kind.has_time:
+        features = 3 * min(features, MOST_REGIONS) ** 2 // 2 + 16 * features
+    return max(FEWEST_SEARCHED, min(MOST_SEARCHED, MOST_VALUES // features))
+
+
+def _few(regions: int) -> float:
+    """Say how many regions a factor may have. Wider evidence is the group factor's."""
+    return max(regions / 4, min(0.6 * regions, 24))
+
+
+def _searches(train: Cohort, classes: Tensor, units: Units, relevance: Tensor) -> list[Factor]:
+    """Make a factor without loadings for each family, whose `features` are those to search."""
+    kind = train.scan_kind
+    everywhere, nothing = torch.arange(len(relevance)), torch.zeros(0)
+    if not kind.has_time:
+        family = "connections" if kind.has_connections else "activation"
+        return [Factor(kind, len(relevance), family, everywhere, nothing)]
+    regions = relevance.topk(min(MOST_REGIONS, len(relevance))).indices.sort().values
+    is_timed = have_frame_times(train)
+    searches = [
+        Factor(kind, len(relevance), name, regions, nothing)
+        for name in SERIES_FAMILIES
+        if (is_timed or not FAMILIES[name].needs_frame_times) and len(regions) > 1
+    ]
+    course = _time_course(train, classes, units) if is_timed else torch.ones(1, 1)
+    return [*searches, Factor(kind, len(relevance), "pattern", everywhere, nothing, course=course)]
+
+
+def _time_course(train: Cohort, classes: Tensor, units: Units) -> Tensor:
+    """Find the time course (frames, 1) in which the classes' mean scans differ most."""
+    frames = shared_frames(train)
+    members = F.one_hot(classes).float()
+    contrasts = F.normalize(members - members.mean(0), dim=0)
+    differences = torch.zeros(contrasts.shape[1], frames, len(train.regions))
+    for scan, contrast in zip(train, contrasts, strict=True):
+        differences += contrast.view(-1, 1, 1) * crop_or_pad(units.standardize_scan(scan), frames)
+    side_by_side = differences.transpose(0, 1).flatten(1)
+    return torch.linalg.svd(side_by_side, full_matrices=False).U[:, :1] * frames**0.5
+
+
+def _without_overall_level(x: Tensor) -> Tensor:
+    """Regress each scan's median feature out of x (scans, features), as with a global signal."""
+    level = x[:, :: max(1, x.shape[1] // MEDIAN_FEATURES)].median(1).values
+    level = F.normalize(level - level.mean(), dim=0, eps=1e-6)
+    return x.addr_(level, level @ x, alpha=-1)

@@ -1,0 +1,97 @@
+"""Saying what an edit did to each factor."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from counterbold.data.factors import FactorChange
+from counterbold.methods.anchored.factors.moving import values_of
+from counterbold.methods.anchored.factors.personal import Factors
+from counterbold.methods.anchored.factors.uncertainty import INTERVAL, Uncertainty
+from counterbold.methods.space import EditSpace
+
+LEAST_CHANGE = 0.25  # standard deviations; other edits move a factor about this much in passing
+LEAST_OUTSIDE = 0.02  # of an edit's energy; below this, the factors did all the work
+NORMAL_QUANTILE = 1.96
+
+
+@dataclass(frozen=True)
+class Description:
+    """The factors' part in one batch of edits."""
+
+    changes: list[list[FactorChange]]
+    share: Tensor  # (batch,): of all the factors together, in the model's change of mind
+
+
+def described(
+    factors: Factors, uncertainty: Uncertainty, space: EditSpace, z: Tensor, target: Tensor
+) -> Description:
+    """Describe the edits that led from the space's scans to the points z."""
+    logits = space.logits(space.start)
+    source, goal = factors.classes_for(logits, target)
+    groups = factors.subgroups.to(z.device)
+    offsets = factors.offsets(space.start)
+    before, after = values_of(factors.used, space.start), values_of(factors.used, z)
+    reached = groups.likeliest(after - offsets, goal, groups.is_goal)
+    typical, spread = groups.centres[reached] + offsets, groups.spreads[reached]
+    error = NORMAL_QUANTILE * uncertainty.centre_errors.to(z)[reached]
+    is_changed = (after - before).abs() > LEAST_CHANGE * spread
+    change = (after - before).where(is_changed, 0)
+
+    total = _share_of_all(factors, space, z, is_changed, logits, target)
+    effects = uncertainty.slopes.to(z)[:, None] * change.abs()  # (1 + draws, batch, factors)
+    shares = total[:, None] * effects / effects.sum(2, keepdim=True).clamp(min=1e-30)
+    share_low, share_high = shares.quantile(z.new_tensor(INTERVAL), 0)
+    of_group = groups.class_means(goal) - groups.class_means(source)
+    personal = (1 - of_group / change).clamp(0, 1).where(is_changed, 0)
+
+    columns = {"value": before, "after": after, "typical": typical, "spread": spread}
+    columns |= {"typical_low": typical - error, "typical_high": typical + error}
+    columns |= {"share": shares[0], "personal": personal, "is_changed": is_changed}
+    columns |= {
+        "share_low": share_low.minimum(shares[0]),
+        "share_high": share_high.maximum(shares[0]),
+    }
+    numbers = {name: column.tolist() for name, column in columns.items()}
+    repeats = [None if r.isnan() else float(r) for r in uncertainty.repeats]
+    changes = [
+        [
+            FactorChange(
+                number=k + 1,
+                feature=factor.family,
+                regions=factor.regions,
+                is_group=False,
+                repeats=repeats[k],
+                stability=float(uncertainty.stability[k]),
+                **{name: column[row][k] for name, column in numbers.items()},
+            )
+            for k, factor in enumerate(factors.used)
+        ]
+        for row in range(len(space))
+    ]
+    return Description(changes, total)
+
+
+def _share_of_all(
+    factors: Factors,
+    space: EditSpace,
+    z: Tensor,
+    is_changed: Tensor,
+    logits: Tensor,
+    target: Tensor,
+) -> Tensor:
+    """Ask the model about the edit in the changed factors' elements alone, where it has more."""
+    is_inside = torch.zeros_like(z[:, :1], dtype=torch.bool)
+    for k, factor in enumerate(factors.used):
+        is_inside[..., factor.elements] |= is_changed[:, k, None, None]
+    energy = (z - space.start).square()
+    has_more = energy.where(~is_inside, 0).sum((1, 2)) > LEAST_OUTSIDE * energy.sum((1, 2))
+    shares = is_changed.any(1).to(z)
+    if len(rows := (has_more & is_changed.any(1)).nonzero()[:, 0]):
+        scans = space[rows]
+        inside = scans.constrain(z.where(is_inside, space.start)[rows])
+        answers = logits[rows], scans.logits(inside), scans.logits(z[rows])
+        first, partly, last = (space.model.margin(y, target[rows]) for y in answers)
+        shares[rows] = ((partly - first) / (last - first)).nan_to_num(0, 0, 0).clamp(0, 1)
+    return shares

@@ -1,0 +1,173 @@
+"""One factor: how it is measured in a scan, and in which direction it is moved."""
+
+from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from counterbold import store
+from counterbold.data.kinds import Kind, kind_from_settings
+from counterbold.data.kinds.matrices.forms import edge_regions
+from counterbold.data.windows import crop_or_pad
+from counterbold.features import FAMILIES
+from counterbold.features.axes import FeatureAxes
+from counterbold.features.connectivity import from_edges
+from counterbold.features.family import Family, PairFamily
+
+
+@dataclass(frozen=True, eq=False)
+class Factor:
+    """A weighted mean of some features of one family. Points are (batch, frames, elements).
+
+    Without time, the features are the elements themselves.
+    """
+
+    kind: Kind
+    width: int  # the elements of a whole point
+    family: str
+    elements: Tensor  # the columns of a point that it reads, and that its edit changes
+    loadings: Tensor  # (features of those elements,); their absolute values add up to 1
+    frame_weights: Tensor | None = None  # (frames, 1): when the model looks
+    course: Tensor | None = None  # (frames, 1): the time course of a pattern, with an RMS of 1
+    unmixing: Tensor | None = None  # (all regions, elements): columns of the precision matrix
+
+    def features(self, z: Tensor) -> Tensor:
+        """Measure all the family's features among its elements: (batch, features)."""
+        return self._features(z[..., self.elements], self._weights(z))
+
+    def value(self, z: Tensor) -> Tensor:
+        """Measure the factor: (batch,)."""
+        return self._value(z[..., self.elements], self._weights(z))
+
+    def gradient(self, z: Tensor) -> Tensor:
+        """∇ of the value, in the factor's elements alone: (batch, frames, its elements)."""
+        with torch.enable_grad():
+            x = z[..., self.elements].detach().requires_grad_()
+            return torch.autograd.grad(self._value(x, self._weights(z)).sum(), x)[0]
+
+    def nudges(self, z: Tensor, amounts: Tensor) -> Tensor:
+        """∇ of weighted sums of its features at one point z: (sums, frames, its elements)."""
+        with torch.enable_grad():
+            x = z[..., self.elements].repeat(len(amounts), 1, 1).requires_grad_()
+            features = self._features(x, self._weights(z).expand(len(x), -1, -1))
+            return torch.autograd.grad(features, x, amounts)[0]
+
+    def direction(self, z: Tensor) -> Tensor:
+        """Give the likeliest change that raises the value, shaped as `gradient` is.
+
+        A coupling comes from a signal that its regions share. The gradient would scale their mean,
+        and with it all that they share with the rest of the brain. Unmixing takes only the part
+        that the other regions do not predict, so their covariances stay.
+        """
+        if self.unmixing is None:
+            return self.gradient(z)
+        coupling = from_edges(self.loadings.to(z), len(self.elements))
+        sign = self.loadings.sum().sign().to(z)
+        covariance = coupling + torch.diag(sign * coupling.abs().amax(1))
+        return self.unmixed(z) @ covariance
+
+    def unmixed(self, z: Tensor) -> Tensor:
+        """Take the part of each of its regions that no other region predicts, up to a factor."""
+        assert self.unmixing is not None
+        return self._weights(z) * z @ self.unmixing.to(z)
+
+    def spread_out(self, part: Tensor, z: Tensor) -> Tensor:
+        """Give a gradient or direction the shape of z, with zeros in the other elements."""
+        return z.new_zeros(len(part), *z.shape[1:]).index_copy_(2, self.elements.to(z.device), part)
+
+    def narrowed(self, loadings: Tensor) -> "Factor":
+        """Take new loadings, and keep only the elements that they involve."""
+        is_used = self._involvement(loadings) > 0
+        loadings = F.normalize(loadings[self._features_among(is_used)], 1, dim=0)
+        unmixing = None if self.unmixing is None else self.unmixing[:, is_used]
+        return replace(self, elements=self.elements[is_used], loadings=loadings, unmixing=unmixing)
+
+    def within(self, is_kept: Tensor) -> "Factor":
+        """Keep the features among some of its elements, unless that leaves none."""
+        loadings = self.loadings * self._features_among(is_kept)
+        return self.narrowed(loadings) if loadings.any() else self
+
+    def without(self, part: "Factor") -> "Factor | None":
+        """Take the features that a narrowed copy has lost, or None if it has them all."""
+        is_kept = self._features_among(torch.isin(self.elements, part.elements))
+        is_kept[is_kept.clone()] = part.loadings != 0
+        rest = self.loadings * ~is_kept
+        return self.narrowed(rest) if rest.any() else None
+
+    def overlaps(self, other: "Factor") -> bool:
+        """Whether moving one can change the other."""
+        return bool(torch.isin(self.elements, other.elements).any())
+
+    @cached_property
+    def regions(self) -> tuple[int, ...]:
+        """The positions of its regions, the most involved first."""
+        by_element = np.zeros(self.width)
+        by_element[self.elements.numpy()] = self._involvement(self.loadings).numpy()
+        by_region = self.kind.sum_by_region(by_element)
+        order = np.argsort(-by_region, kind="stable")
+        return tuple(order[: np.count_nonzero(by_region)].tolist())
+
+    def _features_among(self, is_kept: Tensor) -> Tensor:
+        """Mark the features that involve no other elements than those of a mask."""
+        if not self._has_pairs:
+            return is_kept.repeat(len(self.loadings) // len(is_kept))
+        first, second = map(torch.tensor, edge_regions(len(self.elements)))
+        return is_kept[first] & is_kept[second]
+
+    def _involvement(self, loadings: Tensor) -> Tensor:
+        """Add up the sizes of each element's loadings."""
+        if self._has_pairs:
+            return from_edges(loadings.abs(), len(self.elements)).sum(0)
+        return loadings.abs().view(-1, len(self.elements)).sum(0)
+
+    @property
+    def _has_pairs(self) -> bool:
+        return self.kind.has_time and issubclass(FAMILIES[self.family], PairFamily)
+
+    def _weights(self, z: Tensor) -> Tensor:
+        """A censored frame is all zeros, and does not count."""
+        weights = (z != 0).any(2, keepdim=True).to(z)
+        if self.frame_weights is None:
+            return weights
+        return weights * crop_or_pad(self.frame_weights, z.shape[1], self.frame_weights.mean()).to(
+            z
+        )
+
+    def _features(self, x: Tensor, weights: Tensor) -> Tensor:
+        if not self.kind.has_time:
+            return x[:, 0]
+        if self.course is not None:
+            return following(x, weights, self.course)
+        return self._family(x, weights)
+
+    def _value(self, x: Tensor, weights: Tensor) -> Tensor:
+        if not self.kind.has_time or self.course is not None:
+            return self._features(x, weights) @ self.loadings.to(x)
+        return self._family.combined(x, weights, self.loadings.to(x))
+
+    @cached_property
+    def _family(self) -> Family:
+        return FAMILIES[self.family](FeatureAxes(self.kind, len(self.elements), 0))
+
+    def to_record(self) -> store.Record:
+        """Pack the factor."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
+        settings = {"kind": asdict(self.kind), "width": self.width, "family": self.family}
+        return store.Record(settings, tensors)
+
+    @classmethod
+    def from_record(cls, record: store.Record) -> "Factor":
+        """Load what `to_record` packed."""
+        settings = record.settings
+        kind = kind_from_settings(settings["kind"])
+        return cls(kind, settings["width"], settings["family"], **record.tensors)
+
+
+def following(x: Tensor, weights: Tensor, course: Tensor) -> Tensor:
+    """Regress each region of x on a time course (frames, 1), giving (batch, regions)."""
+    course = crop_or_pad(course, x.shape[1]).to(x)
+    return (weights * course * x).sum(1) / (weights * course.square()).sum(1).clamp(min=1e-12)

@@ -1,0 +1,188 @@
+"""Which part of a factor the model uses: its regions, its frames and its features.
+
+Two kinds of evidence that always come together make one factor, of which a model may see only half.
+So scans are nudged in random parts of the factor, and the responses are regressed on the nudges.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from counterbold.features.connectivity import from_edges
+from counterbold.methods.anchored.factors.factor import Factor
+from counterbold.methods.anchored.factors.moving import moved, values_of
+from counterbold.methods.anchored.factors.responses import Move, size_of
+from counterbold.methods.space import EditSpace
+
+SCANS = 10
+BISECTIONS = 6
+BLOCKS = 8  # in time
+AVERAGED_OVER_TIME = ("connections", "lags", "bands")  # families in which each frame has a say
+MOST_PARTS = 400
+NUDGES_A_PART = 10
+FEWEST_NUDGES = 120
+NUDGE = 0.25  # as a share of the length of the factor's move
+BATCH_VALUES = 1 << 23
+WEAK = 0.4  # of the usual response: a part may be unused below this
+UNUSED = 0.15  # and such parts are, if together they get less than this
+LEAST_UNUSED_SHARE = 0.15  # of the parts
+CONFIRMED = 0.3  # the most response to moving those parts, relative to as many of the others
+
+
+@dataclass(frozen=True)
+class _Base:
+    """A scan in the middle of the model's response to a factor, where even a decision shows it."""
+
+    space: EditSpace
+    z: Tensor  # (1, frames, elements)
+    contrast: Tensor  # (outputs,): weighs the logits so that they rise with the factor
+    length: float  # of a nudge
+    gradient: Tensor | None  # of that contrast, if the model has one
+
+    @classmethod
+    def of(cls, move: Move, differentiable: bool) -> "_Base":
+        space, start = move.space, move.space.start
+        contrast = move.contrast
+        middle = (space.logits(start) + move.change / 2) @ contrast
+        near, far = 0.0, 1.0
+        for _ in range(BISECTIONS):
+            share = (near + far) / 2
+            z = space.constrain(start.lerp(move.end, share))
+            near, far = (near, share) if space.logits(z) @ contrast > middle else (share, far)
+        contrast = contrast if move.rise > 0 else -contrast
+        gradient = space.gradient(lambda y: y @ contrast.to(y), z) if differentiable else None
+        return cls(space, z, contrast, NUDGE * float((move.end - start).norm()), gradient)
+
+    def responses(self, factor: Factor, nudges: Tensor) -> Tensor:
+        """Give the contrast's rise, with an RMS of 1, for (nudges, frames, factor's elements)."""
+        if self.gradient is not None:
+            rises = (self.gradient[..., factor.elements] * nudges).sum((1, 2))
+        else:
+            parts = nudges.split(max(1, BATCH_VALUES // self.z.numel()))
+            rises = torch.cat([self._rises(factor.spread_out(part, self.z)) for part in parts])
+        return F.normalize(rises.nan_to_num(0, 0, 0), dim=0, eps=1e-30) * len(rises) ** 0.5
+
+    def _rises(self, steps: Tensor) -> Tensor:
+        ahead, behind = (
+            self.space.logits(self.space.constrain(self.z + s)) for s in (steps, -steps)
+        )
+        return (ahead - behind) @ self.contrast
+
+
+# From a point and random amounts (nudges, parts) to the nudges and what they do to each part.
+Nudging = Callable[[Factor, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """Finds the part of one factor that the model uses."""
+
+    moves: Sequence[Move]  # of the whole factor
+    bases: Sequence[_Base]
+    generator: torch.Generator
+
+    @classmethod
+    def of(cls, moves: Sequence[Move], differentiable: bool, generator: torch.Generator) -> "Gate":
+        """Prepare the scans in which the model responded most."""
+        moves = sorted(moves, key=lambda move: -float(size_of(move.change)))[:SCANS]
+        moves = [move for move in moves if move.change.any()]
+        return cls(moves, [_Base.of(move, differentiable) for move in moves], generator)
+
+    def split(self, whole: Factor) -> tuple[Factor, Factor | None]:
+        """Give the part that the model uses, and the features that it ignores, if any."""
+        factor = whole
+        if factor.kind.has_time:
+            factor = self._in_used_regions(factor)
+        if factor.kind.has_time and factor.family in AVERAGED_OVER_TIME:
+            factor = self._in_used_frames(factor)
+        is_weak = self._weak_parts(factor, _by_feature, factor.loadings != 0)
+        if is_weak.any():
+            used = factor.narrowed(factor.loadings * ~is_weak)
+            if self._is_ignored(factor.narrowed(factor.loadings * is_weak), used, is_weak):
+                factor = used
+        return factor, whole.without(factor)
+
+    def _in_used_regions(self, factor: Factor) -> Factor:
+        is_weak = self._weak_parts(factor, _by_region, torch.ones(len(factor.elements)) > 0)
+        used = factor.within(~is_weak)
+        rest = factor.without(used)
+        return used if rest and self._is_ignored(rest, used, is_weak) else factor
+
+    def _in_used_frames(self, factor: Factor) -> Factor:
+        frames = max(base.z.shape[1] for base in self.bases)
+        is_weak = self._weak_parts(factor, _by_block(frames), torch.ones(BLOCKS) > 0)
+        in_weak = is_weak[_blocks(frames), None].float()
+        used, rest = (replace(factor, frame_weights=mask) for mask in (1 - in_weak, in_weak))
+        return used if is_weak.any() and self._is_ignored(rest, used, is_weak) else factor
+
+    def _weak_parts(self, factor: Factor, nudging: Nudging, is_part: Tensor) -> Tensor:
+        """Mark the parts that get a weak response, if there are many and it is next to none."""
+        if not 1 < len(is_part) <= MOST_PARTS:
+            return torch.zeros_like(is_part)
+        slopes = _slopes(self.bases, factor, nudging, len(is_part), self.generator)
+        positive = slopes.clamp(min=0).where(is_part, 0)
+        usual = positive.square().sum() / positive.sum().clamp(min=1e-30)
+        is_weak = is_part & (slopes < WEAK * usual)
+        are_many = is_weak.sum() >= LEAST_UNUSED_SHARE * is_part.sum()
+        return is_weak & are_many & (slopes[is_weak].mean() < UNUSED * usual)
+
+    def _is_ignored(self, rest: Factor, used: Factor, is_weak: Tensor) -> bool:
+        """Confirm it, since parts also seem weak by chance: move the rest, and then the used."""
+        responses = torch.zeros(2)
+        for move in self.moves:
+            space = move.space
+            before, after = (values_of([rest, used], z) for z in (space.start, move.end))
+            logits = space.logits(space.start)
+            for part in range(2):
+                goals = after.where(torch.arange(2) == part, before)
+                z = moved(space, space.start, [rest, used], goals)
+                responses[part] += ((space.logits(z) - logits) @ move.contrast).nan_to_num()[0]
+        odds = float(is_weak.sum() / (~is_weak).sum())
+        return bool(responses[0] < CONFIRMED * min(1, odds) * responses[1])
+
+
+def _by_region(factor: Factor, z: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
+    gradient = factor.gradient(z)
+    return gradient * amounts[:, None], amounts * gradient.square().sum(1)
+
+
+def _blocks(frames: int) -> Tensor:
+    return torch.arange(frames) * BLOCKS // frames
+
+
+def _by_block(frames: int) -> Nudging:
+    def nudging(factor: Factor, z: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
+        gradient, block = factor.gradient(z), _blocks(frames)[: z.shape[1]]
+        energy = torch.zeros(BLOCKS).index_add(0, block, gradient[0].square().sum(1))
+        return gradient * amounts[:, block, None], amounts * energy
+
+    return nudging
+
+
+def _by_feature(factor: Factor, z: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
+    signs = torch.where(factor.loadings < 0, -1.0, 1.0)
+    gradients = factor.nudges(z, torch.diag(signs))
+    if factor.unmixing is None:
+        nudges = torch.einsum("np,pfe->nfe", amounts, gradients)
+    else:  # so that the connections with other regions stay
+        couplings = torch.stack([from_edges(row, len(factor.elements)) for row in amounts])
+        nudges = factor.unmixed(z) @ couplings
+    return nudges, nudges.flatten(1) @ gradients.flatten(1).T
+
+
+def _slopes(
+    bases: Sequence[_Base], factor: Factor, nudging: Nudging, parts: int, generator: torch.Generator
+) -> Tensor:
+    """Regress the responses on each part's change."""
+    count = max(FEWEST_NUDGES, NUDGES_A_PART * parts) // len(bases)
+    changes, responses = [], []
+    for base in bases:
+        nudges, change = nudging(factor, base.z, torch.randn(count, parts, generator=generator))
+        nudges = nudges * base.length * count**0.5 / nudges.norm().clamp(min=1e-30)
+        changes.append(change / change.square().mean().sqrt().clamp(min=1e-30))
+        responses.append(base.responses(factor, nudges))
+    x, y = torch.cat(changes).double(), torch.cat(responses).double()
+    return torch.linalg.solve(x.T @ x + 1e-3 * len(x) * torch.eye(parts), x.T @ y)

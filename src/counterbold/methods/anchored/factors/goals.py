@@ -1,0 +1,71 @@
+"""Where a scan's factors must go: to the nearest subgroup of the target class."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from counterbold.methods.anchored.factors.subgroups import Subgroups
+
+DISTINCT = 1.5  # standard deviations between two subgroups, in a factor that must move
+ATYPICAL = 3.0  # or between the scan and the target's subgroup
+STUCK_COST = 100.0  # of a move that the space does not allow, relative to one that it does
+
+
+class Goals(NamedTuple):
+    """For each scan, a subgroup of its target class and the way there."""
+
+    subgroups: Tensor  # (batch,)
+    shifts: Tensor  # (batch, factors), and 0 where a factor stays
+
+
+def goals_for(
+    groups: Subgroups,
+    values: Tensor,
+    source: Tensor,
+    target: Tensor,
+    reliability: Tensor,
+    is_stuck: Tensor,
+    rank: int = 0,
+    least_extent: float = 0.0,
+) -> Goals:
+    """Choose the target's subgroup that takes the least change, or the rank-th after that.
+
+    values, is_stuck: (batch, factors). source, target: (batch,), classes.
+    reliability: (factors,), of a scan's deviation from its subgroup.
+    least_extent: the share of the way between the subgroups that even a typical scan goes.
+    """
+    shifts = _shifts(groups, values, groups.likeliest(values, source), reliability, least_extent)
+    squares = (shifts / groups.spreads.mean(0)).square()
+    costs = squares.where(~is_stuck[:, None], STUCK_COST * squares).sum(2) - groups.sizes.log()
+    costs = costs.where((groups.classes == target[:, None]) & groups.is_goal, torch.inf)
+    cost, chosen = (column[:, min(rank, costs.shape[1] - 1)] for column in costs.sort(1))
+    is_open = cost.isfinite() & (rank < costs.shape[1])
+    shifts = shifts[torch.arange(len(values)), chosen]
+    return Goals(chosen, shifts.where(is_open[:, None] & ~is_stuck, 0))
+
+
+def _shifts(
+    groups: Subgroups, values: Tensor, start: Tensor, reliability: Tensor, least_extent: float
+) -> Tensor:
+    """Find the way from each scan to each subgroup: (batch, subgroups, factors).
+
+    start: (batch,), each scan's own subgroup.
+    """
+    centre, spread = groups.centres[start, None], groups.spreads[start, None]
+    needed = groups.centres - values[:, None]
+    between = groups.centres - centre
+    is_distinct = (
+        between.abs() > DISTINCT * ((spread.square() + groups.spreads.square()) / 2).sqrt()
+    )
+    z_scores = needed.abs() / groups.spreads
+    must_move = is_distinct | (z_scores > ATYPICAL)
+    is_furthest = z_scores == z_scores.amax(2, keepdim=True)
+    must_move |= is_furthest & ~must_move.any(2, keepdim=True)
+
+    # How a scan differs from its subgroup steers the edit only as far as that would repeat.
+    way = between - reliability * (values[:, None] - centre)
+    way = way.where(is_distinct, needed).where(must_move, 0)
+    unit = groups.spreads.mean(0)
+    extent = (needed * way / unit**2).sum(2) / (way / unit).square().sum(2).clamp(min=1e-12)
+    return way * extent.clamp(min=least_extent)[..., None]
