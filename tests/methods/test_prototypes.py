@@ -54,7 +54,7 @@ def test_any_cause_is_flipped_where_it_lies(cause, only_decides, tmp_path):
     assert energy[2:4].sum() > 0.9 * energy.sum()
     explainer.save(tmp_path)
     again = cb.load_explainer(tmp_path, cb.Classifier(model, CLASSES)).explain(test[:1])
-    assert np.array_equal(counterfactuals(again), counterfactuals(result[:1]))
+    assert np.array_equal(counterfactuals(again), counterfactuals(explainer.explain(test[:1])))
 
 
 def test_mixtures_stand_in_for_real_scans_where_the_model_accepts_them():
