@@ -31,6 +31,7 @@ RUNS = [
     "models.paper cag",
     "models.paper dreamr",
     "models.pipelines",
+    "questions.subtypes",
     "reading",
     "errors.repeats",
     "realtime",

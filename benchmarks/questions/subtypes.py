@@ -4,7 +4,6 @@ python -m benchmarks.questions.subtypes [FIRST_SEED]
 """
 
 import sys
-from dataclasses import replace
 from functools import partial
 
 import numpy as np

@@ -143,9 +143,10 @@ class BatchRunner:
     def _one_way(self, fold: int, editor: Editor, tasks: Sequence[EditTask]) -> list[Explanation]:
         """Find the best edits, or those of the editor's rank, and describe them."""
         started = time.perf_counter()
-        explanations = self._search(fold, editor, tasks)
         if self.holdings:
-            explanations = self.holdings[fold].with_reasons(editor, tasks, explanations)
+            explanations = self.holdings[fold].search(editor, tasks, partial(self._search, fold))
+        else:
+            explanations = self._search(fold, editor, tasks)
         if not self.request.fewest_connections:  # that search spares the model's calls
             explanations = with_factors(editor, tasks, explanations)
         seconds = (time.perf_counter() - started) / len(tasks)

@@ -11,9 +11,10 @@ from counterbold.classifiers.folds import Folds
 from counterbold.data.cohort import Cohort
 from counterbold.errors import InputError, require_choice
 from counterbold.evaluation.regression import in_units
+from counterbold.explain.holding.variables import held_variables
 from counterbold.explain.result import EditRequest
 from counterbold.explain.targets import changes_as_targets, frozen_in
-from counterbold.runtime.progress import say
+from counterbold.runtime.progress import quietly, say
 from counterbold.study.settings import Settings
 
 
@@ -22,6 +23,8 @@ def check_explain_args(settings: Settings, cohort: Cohort, classes: Sequence[str
     arguments = settings.explain_args
     frozen_in(cohort, *map(arguments.get, ("freeze_regions", "freeze_frames", "only_network")))
     EditRequest.of_questions(arguments).require_possible(cohort)
+    with quietly():  # `explain` says what it finds
+        held_variables(arguments.get("hold", ()), cohort)
     if not settings.is_regression:
         require_choice("target", arguments.get("target", "all"), [*classes, "all"])
         return

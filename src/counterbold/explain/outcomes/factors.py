@@ -30,7 +30,7 @@ def with_factors(
             return [[]]  # the counterfactual itself still holds
 
     described = list(explanations)
-    if rows := [i for i, e in enumerate(explanations) if e.is_edited]:
+    if rows := [i for i, e in enumerate(explanations) if e.difference.any()]:
         for i, changes in zip(rows, halving_on_oom(describe, rows), strict=True):
             described[i] = explanations[i].altered(factor_changes=tuple(changes))
     return described

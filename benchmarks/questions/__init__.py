@@ -1,0 +1,1 @@
+"""The targets of the questions that can be asked beside the usual one."""
