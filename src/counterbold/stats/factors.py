@@ -83,9 +83,8 @@ def match_folds(explanations: Iterable[Explanation]) -> FactorNumbers:
 def _overlap(a: FactorChange, b: FactorChange) -> float:
     if (a.feature, a.detail, a.is_group) != (b.feature, b.detail, b.is_group):
         return 0.0
-    if a.is_group:
-        return 1.0
-    return len({*a.regions} & {*b.regions}) / len({*a.regions, *b.regions})
+    jaccard = len({*a.regions} & {*b.regions}) / max(1, len({*a.regions, *b.regions}))
+    return max(jaccard, SAME_REGIONS) if a.is_group else jaccard  # that names only a few regions
 
 
 def _mean_share(shares: pd.Series) -> dict[str, float]:

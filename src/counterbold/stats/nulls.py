@@ -26,7 +26,7 @@ from counterbold.stats.accounts import describe_test
 from counterbold.stats.refit import refit_null
 from counterbold.stats.retraining import Retrain
 from counterbold.stats.significance import Null, pair_of
-from counterbold.stats.subtypes.tables import subtypes_of
+from counterbold.stats.subtypes.of_result import subtypes_of
 from counterbold.stats.summary import Changes, Summary
 from counterbold.store import RecordCache, fingerprint
 
