@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -14,6 +14,8 @@ from counterbold.data.kinds.constraints import Constraint
 from counterbold.data.scan import Scan
 from counterbold.data.units import Units
 from counterbold.data.windows import cut_windows
+from counterbold.methods.marks import HeldMarks, MarkReader, Marks
+from counterbold.methods.steps import dot
 
 Score = Callable[[Tensor], Tensor]  # of a model's logits: (batch, classes) -> (batch,)
 
@@ -34,6 +36,7 @@ class EditSpace:
     kind: Kind
     model: Model  # bound to these scans
     standardized: bool  # whether each region of a series stays z-scored
+    held: HeldMarks | None = None  # what marks the held variables, which no edit may move
 
     @classmethod
     def of(
@@ -64,24 +67,32 @@ class EditSpace:
         start = units.standardize(kind.encode(x), valid)
         return cls(x, start, valid, valid, units, kind, model, standardized)
 
+    def holding(self, marks: Sequence[Marks]) -> "EditSpace":
+        """Narrow the space to the edits that leave these marks as they are."""
+        read = MarkReader(marks, self.kind, self.start)
+        tangent = partial(self._constraint.tangent, z=self.start)
+        return replace(self, held=HeldMarks.of(read, self.start, self.valid, tangent))
+
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: Tensor | slice) -> "EditSpace":
         part = self._mapped(lambda batch: batch[rows], self.model.for_rows(rows))
+        if self.held is not None:
+            part = replace(part, held=self.held[rows])
         if self.kind.has_bounds:  # such a constraint is costly to set up
             vars(part)["_constraint"] = self._constraint[rows]
         return part
 
     def in_windows(self, window: int) -> "EditSpace":
-        """Treat each window of each series as a scan of its own."""
+        """Treat each window of each series as a scan of its own, in which nothing is held."""
         each = len(cut_windows(self.x[:1], window))
         rows = torch.arange(len(self)).repeat_interleave(each)
         return self._mapped(lambda batch: cut_windows(batch, window), self.model.for_rows(rows))
 
     def _mapped(self, change: Callable[[Tensor], Tensor], model: Model) -> "EditSpace":
         x, start, valid, free = map(change, (self.x, self.start, self.valid, self.free))
-        return replace(self, x=x, start=start, valid=valid, free=free, model=model)
+        return replace(self, x=x, start=start, valid=valid, free=free, model=model, held=None)
 
     @cached_property
     def size(self) -> Tensor:
@@ -100,7 +111,19 @@ class EditSpace:
         return self.kind.encode(self.x)
 
     def constrain(self, z: Tensor) -> Tensor:
-        """Move points to valid scans of this kind that differ only in the free entries."""
+        """Move points to valid scans of this kind that differ only in the free entries.
+
+        The marks of held variables get their original values back.
+        """
+        if self.held is None:
+            return self._project(z)
+        if not self.kind.is_binary:
+            return self.held.restore(z, self._project)
+        z = self._project(z)
+        flips = (1 - 2 * self._in_own_units(z).round()) / self.units.std
+        return self.held.restore_graphs(z, flips.where(self.free, 0))
+
+    def _project(self, z: Tensor) -> Tensor:
         if not self.kind.has_bounds:
             return self._constraint.project(z)
         projected = self._constraint.project(self._in_own_units(z))
@@ -108,7 +131,20 @@ class EditSpace:
 
     def tangent(self, direction: Tensor, z: Tensor) -> Tensor:
         """Keep the part of a direction at z that `constrain` leaves, to first order."""
-        return self._constraint.tangent(direction, z)
+        direction = self._constraint.tangent(direction, z)
+        return direction if self.held is None else self.held.tangent(direction)
+
+    def unheld_share(self, direction: Tensor, z: Tensor) -> Tensor:
+        """Say how much of a direction at z the holding leaves: (batch,), from 0 to 1."""
+        if self.held is None:
+            return direction.new_ones(len(direction))
+        direction = self._constraint.tangent(direction, z)
+        share = dot(direction, self.held.tangent(direction)) / dot(direction, direction)
+        return share.flatten().nan_to_num(1).clamp(0, 1)
+
+    def points(self, arrays: Tensor) -> Tensor:
+        """Turn arrays into points, which undoes `restore`."""
+        return self.start + (self.kind.encode(arrays) - self._encoded) / self.units.std
 
     def arrays(self, z: Tensor) -> Tensor:
         """Turn any points into valid arrays."""
@@ -116,6 +152,8 @@ class EditSpace:
 
     def constrain_arrays(self, arrays: Tensor) -> Tensor:
         """Apply the constraint to a method's output, in the scans' own units."""
+        if self.held is not None:
+            arrays = self.arrays(self.points(arrays))
         if self.kind.has_bounds:
             constraint = self._constraint
         else:

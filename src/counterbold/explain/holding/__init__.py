@@ -1,0 +1,114 @@
+"""Editing while whatever marks some variables in a scan stays as it is."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from counterbold.data.cohort import Cohort
+from counterbold.data.explanation import Explanation
+from counterbold.data.scan import Scan
+from counterbold.errors import InputError
+from counterbold.explain.attempts import Editor, EditTask
+from counterbold.explain.fit import FittedMethod
+from counterbold.explain.holding.evidence import Pair, cannot_without, needed_variables
+from counterbold.explain.holding.marking import learn_marks
+from counterbold.explain.holding.training import Training
+from counterbold.methods.marks import MarkReader, Marks
+from counterbold.methods.space import EditSpace
+
+MOST_DRIFT = 0.2  # standard deviations of a mark; an edit that leaves more has not held it
+MOST_GROWTH = 5  # of an edit through holding; a longer one lives on the error in the marks
+
+
+@dataclass(frozen=True)
+class Holding:
+    """What marks the held variables, for one fold. Jobs receive it, and file names digest it."""
+
+    names: tuple[str, ...]
+    marks: Sequence[Marks]
+    reasons: Sequence[tuple[Pair, str]]  # for the classes that nothing else divides
+    strength: float  # at which a scan is edited without holding, for comparison
+
+    @classmethod
+    def of(cls, names: Sequence[str], fit: FittedMethod, explained: Cohort) -> "Holding":
+        """Learn what marks these columns of the participants table, from the training scans."""
+        if fit.cohort is None:
+            raise InputError(
+                "hold learns what marks a variable from the training scans, which a saved "
+                "explainer does not keep. Give them to load_explainer, as train=."
+            )
+        model = fit.method.classifier
+        training = Training.of(names, fit.cohort, model, fit.method.units)
+        marks, in_scans = learn_marks(training)
+        reasons = needed_variables(training, in_scans, len(model.classes))
+        varying = tuple(variable.name for variable in training.variables)
+        return cls(varying, marks, list(reasons.items()), fit.info.strength)
+
+    def restrict(self, space: EditSpace, scans: Sequence[Scan]) -> EditSpace:
+        """Narrow the space of these scans to the edits that leave the marks as they are."""
+        return space.holding(self.marks) if self.marks else space
+
+    def rules_out(self, task: EditTask) -> str | None:
+        """Say why no edit of this scan could count, if the model has no other evidence."""
+        if isinstance(task.goal, tuple):
+            return dict(self.reasons).get((0, 0))
+        lower, upper = sorted([int(task.logits.argmax()), task.goal])
+        return dict(self.reasons).get((lower, upper))
+
+    def with_reasons(
+        self, editor: Editor, tasks: Sequence[EditTask], explanations: Sequence[Explanation]
+    ) -> list[Explanation]:
+        """Give a `reason` to the scans of one batch whose decision needs a held variable.
+
+        A flip that got round the marks does not count, and its scan comes back unchanged.
+        """
+        checked = list(explanations)
+        rows = []
+        for row, task in enumerate(tasks):
+            if not checked[row].is_edited:
+                continue
+            if reason := self.rules_out(task):
+                checked[row] = _not_flipped(editor, task, reason)
+            else:
+                rows.append(row)
+        if not rows or not self.marks:
+            return checked
+        plain_editor = replace(editor, restrict=None, rank=0)
+        edited = [tasks[row] for row in rows]
+        drifts = _drifts(self.marks, plain_editor.space(edited), [checked[row] for row in rows])
+        unheld = plain_editor.try_strengths(edited, [self.strength])
+        for row, drift, plain in zip(rows, drifts, unheld, strict=True):
+            checked[row] = self._checked(editor, tasks[row], checked[row], plain, drift)
+        return checked
+
+    def _checked(
+        self, editor: Editor, task: EditTask, held: Explanation, unheld: Explanation, drift: float
+    ) -> Explanation:
+        start = cannot_without(self.names)
+        if held.status == "flipped" and drift > MOST_DRIFT:
+            return _not_flipped(editor, task, f"{start}: the edit that flips it moves that too.")
+        if unheld.status != "flipped":
+            return held
+        if held.status != "flipped":
+            return held.altered(reason=f"{start}: it flips only when that is free to move.")
+        growth = np.linalg.norm(held.difference) / np.linalg.norm(unheld.difference)
+        if growth > MOST_GROWTH:
+            reason = f"{start}, except by an edit that is {growth:.0f} times as large."
+            return _not_flipped(editor, task, reason)
+        return held
+
+
+def _not_flipped(editor: Editor, task: EditTask, reason: str) -> Explanation:
+    return editor.unchanged(task).altered(status="not_flipped", reason=reason)
+
+
+def _drifts(
+    marks: Sequence[Marks], space: EditSpace, explanations: Sequence[Explanation]
+) -> list[float]:
+    """Measure how far each edit has moved the mark that it moved most."""
+    read = MarkReader(marks, space.kind, space.start)
+    arrays = torch.from_numpy(np.stack([e.counterfactual for e in explanations])).to(space.x)
+    change = read(space.points(arrays), space.valid) - read(space.start, space.valid)
+    return change.abs().amax(1).tolist()

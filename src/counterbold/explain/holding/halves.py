@@ -1,0 +1,99 @@
+"""Regressions that are fitted to one half of the people and tried on the other."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from counterbold.runtime.products import gram
+
+CLEAR = 2.8  # a mean z of the two halves; noise passes it about once in 2,000 tries
+
+
+@dataclass(frozen=True)
+class Halves:
+    """Some of the training scans, divided between two sets of people."""
+
+    rows: tuple[Tensor, Tensor]  # each half's positions among the training scans
+    cells: Tensor  # (training scans,): a person's scans with one label share a number
+
+    def where(self, keep: Tensor) -> "Halves":
+        """Select scans by a mask of all training scans."""
+        first, second = (rows[keep[rows]] for rows in self.rows)
+        return Halves((first, second), self.cells)
+
+    @property
+    def both(self) -> Tensor:
+        return torch.cat(self.rows)
+
+    def count(self, rows: Tensor) -> int:
+        """Count the independent observations among these scans."""
+        return len(self.cells[rows].unique())
+
+
+@dataclass(frozen=True)
+class CrossFit:
+    """The two `predictors` of some targets, from each half, and how well they do in the other."""
+
+    weights: Tensor  # (halves, 2, targets, features), for a standard deviation of 1 in the other
+    predictions: Tensor  # (training scans, 2, targets): from the other half, or 0 if in neither
+    z: Tensor  # (2, targets): of the partial correlation, averaged over the halves
+
+    @classmethod
+    def of(cls, x: Tensor, y: Tensor, basis: Tensor, halves: Halves) -> "CrossFit":
+        """Predict y (scans, targets) from x (scans, features), at equal values of `basis`."""
+        parts = [(residuals(x[r], basis[r]), residuals(y[r], basis[r])) for r in halves.rows]
+        predictions = x.new_zeros(len(x), 2, y.shape[1])
+        weights, z = [], []
+        for fitted, tried, rows in zip(parts, parts[::-1], halves.rows[::-1], strict=True):
+            weight = with_unit_spread(predictors(*fitted), tried[0])
+            weights.append(weight)
+            predictions[rows] = (weight @ x[rows].T).permute(2, 0, 1)
+            freedom = halves.count(rows) * (1 - rank(basis[rows]) / max(1, len(rows)))
+            z.append(z_of_correlation(weight @ tried[0].T, tried[1].T, freedom))
+        return cls(torch.stack(weights), predictions, torch.stack(z).mean(0))
+
+
+def predictors(x: Tensor, y: Tensor) -> Tensor:
+    """Fit two linear predictors to centred scans, giving (2, targets, features).
+
+    A ridge regression finds what is spread over many features. The other has each feature's own
+    slope, halved at three standard errors, and finds what lies in a few.
+    """
+    products = gram(x.T).double()
+    penalty = float(products.diagonal().sum()) / max(1, len(x)) + 1e-12
+    duals = torch.linalg.solve(products + penalty * torch.eye(len(x)), y.double())
+    slopes = y.T @ x
+    variances = y.square().sum(0)[:, None] * x.square().sum(0) / max(1, len(x))
+    shrunk = slopes * (slopes.square() / (slopes.square() + 9 * variances).clamp(min=1e-30))
+    return torch.stack([duals.float().T @ x, shrunk])
+
+
+def with_unit_spread(weights: Tensor, x: Tensor) -> Tensor:
+    """Scale (..., features) so that its outputs for centred scans have an RMS of 1, or are 0."""
+    spread = (weights @ x.T).square().mean(-1, keepdim=True).sqrt()
+    return (weights / spread).where(spread > 0, 0)
+
+
+def span(columns: Tensor) -> Tensor:
+    """Find an orthonormal basis of (scans, k), as (scans, rank)."""
+    vectors, values, _ = torch.linalg.svd(columns.double(), full_matrices=False)
+    return vectors[:, values > 1e-3].float()
+
+
+def rank(columns: Tensor) -> int:
+    """Count the independent columns of (scans, k)."""
+    return span(columns).shape[1]
+
+
+def residuals(x: Tensor, basis: Tensor) -> Tensor:
+    """Subtract from x (scans, k) what `basis` explains. What is only rounding becomes zero."""
+    axes = span(basis)
+    rest = torch.addmm(x, axes, axes.T @ x, alpha=-1)
+    return rest.masked_fill_(rest.square().sum(0) <= 1e-9 * x.square().sum(0), 0)
+
+
+def z_of_correlation(a: Tensor, b: Tensor, freedom: float) -> Tensor:
+    """Turn the correlation of centred (..., scans) into a z score, by Fisher's transform."""
+    r = torch.cosine_similarity(a, b, -1, eps=1e-20).clamp(-0.9999, 0.9999)
+    return r.atanh() * max(0.0, freedom - 2) ** 0.5

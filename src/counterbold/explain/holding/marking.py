@@ -1,0 +1,91 @@
+"""Learning what marks the held variables, within each class so that it is not the class itself.
+
+An estimated mark is partly noise. Taking that very estimate out of an edit therefore leaves some
+of the true mark in, and a predictor from other people still moves. So an uncertain mark is read
+with the weights of one half of the people, and put back along the pattern of the other half.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from counterbold.explain.holding.halves import (
+    CLEAR,
+    CrossFit,
+    predictors,
+    residuals,
+    span,
+    with_unit_spread,
+)
+from counterbold.explain.holding.training import Training
+from counterbold.explain.holding.variables import Variable
+from counterbold.methods.marks import Marks
+
+LEAST_TIE = 0.5  # beside the strongest; a contrast with less goes little with the label
+PRECISE = 0.8  # the cosine between the halves' patterns, from which all people give one mark
+
+
+@dataclass(frozen=True)
+class _VariableMarks:
+    """What marks one variable in one family. The first three are (marks, features)."""
+
+    from_all: Tensor
+    from_first_half: Tensor
+    from_second_half: Tensor
+    predictions: Tensor  # (scans, k): the marks that go with the label, from the other half
+
+
+def learn_marks(training: Training) -> tuple[list[Marks], Tensor]:
+    """Give each family's marks, and (scans, k) of those that go with the label, in each scan."""
+    marks, predictions = [], [training.scores[:, :0]]
+    for position, (family, x) in enumerate(training.features.items()):
+        parts = [_marks_of(v, x, training, is_main=position == 0) for v in training.variables]
+        weights = [part.from_first_half for part in parts] + [part.from_all for part in parts]
+        if any(map(len, weights)):
+            patterns = torch.cat([part.from_second_half for part in parts]).numpy()
+            sizes = training.axes.regions, training.axes.frames
+            marks.append(Marks(family, *sizes, torch.cat(weights).numpy(), patterns))
+            predictions += [part.predictions for part in parts]
+    return marks, torch.cat(predictions, 1)
+
+
+def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) -> _VariableMarks:
+    """Keep the contrasts of its values that one half's marks predict in the other half.
+
+    In the main family, those that go with the label are kept even if that is not clear.
+    """
+    halves = training.halves.where(torch.tensor(variable.is_known))
+    rows, basis = halves.both, training.label_basis
+    centred = residuals(x[rows], basis[rows])
+    tied, others = _contrasts(torch.tensor(variable.targets).float()[rows], basis[rows])
+    others = others @ torch.linalg.svd(others.T @ centred, full_matrices=False).U  # clearest first
+    y = x.new_zeros(len(x), tied.shape[1] + others.shape[1])
+    y[rows] = torch.cat([tied, others], 1)
+    is_tied = torch.arange(y.shape[1]) < tied.shape[1]
+
+    fit = CrossFit.of(x, y, basis, halves)
+    repeats = fit.z.amax(0) > CLEAR
+    # Ordering the other contrasts flatters the first of them, but not their sum.
+    if fit.z[0, ~is_tied].sum() <= CLEAR * others.shape[1] ** 0.5:
+        repeats &= is_tied
+    is_kept = repeats | is_tied if is_main else repeats
+    is_precise = torch.cosine_similarity(*fit.weights[:, 1], dim=1) >= PRECISE
+    is_split = is_tied & repeats & ~is_precise
+
+    from_all = predictors(centred, y[rows][:, is_kept & ~is_split]).flatten(0, 1)
+    first, second = fit.weights[:, :, is_split].flatten(1, 2)
+    predictions = fit.predictions[:, :, is_kept & is_tied].flatten(1)
+    return _VariableMarks(with_unit_spread(from_all, centred), first, second, predictions)
+
+
+def _contrasts(targets: Tensor, label_basis: Tensor) -> tuple[Tensor, Tensor]:
+    """Divide a variable's variation within classes into what goes with the label, and the rest.
+
+    Both are orthonormal columns of (scans, k).
+    """
+    within = residuals(targets, label_basis)
+    between = targets - targets.mean(0) - within
+    _, strengths, contrasts = torch.linalg.svd(between, full_matrices=False)
+    tied = span(within @ contrasts[strengths >= LEAST_TIE * strengths[0]].T)
+    return tied, span(residuals(within, tied))
