@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri, stdtr, stdtrit
+from scipy.special import stdtr, stdtrit
 
 from counterbold.controls.confounds import P_FAILS, P_INCONCLUSIVE, doubt_if_little_is_known
 from counterbold.controls.context import ControlContext
@@ -20,6 +20,8 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.splits import subsample
 from counterbold.errors import format_names
 from counterbold.evaluation.crossfit import residuals
+from counterbold.explain.explainer import Result
+from counterbold.explain.holding.variables import normal_scores
 from counterbold.features.means import pearson
 
 MOST_EDITS = 200
@@ -32,7 +34,7 @@ def nuisance_shift(context: ControlContext) -> Verdict:
     population = context.population
     edits = subsample(context.flipped, MOST_EDITS)
     population.require_nuisances()
-    shifts = pd.DataFrame(_measure_shifts(population, edits))
+    shifts = pd.DataFrame(_measure_shifts(population, edits, context.result))
     if shifts.empty or not shifts.judged.any():
         raise NotApplicable(f"{population.given_label}, no nuisance varies among enough people.")
     table = _clearest_shifts(shifts)
@@ -57,6 +59,14 @@ def nuisance_shift(context: ControlContext) -> Verdict:
 
 
 @dataclass(frozen=True)
+class _Sample:
+    """Masks of some scans to fit a predictor to, and of the edits that it then judges."""
+
+    scans: np.ndarray
+    edits: np.ndarray
+
+
+@dataclass(frozen=True)
 class _Predictor:
     """A cross-validated ridge regression, as matrices that apply to any nuisance's values."""
 
@@ -65,30 +75,59 @@ class _Predictor:
 
     @classmethod
     def fit(
-        cls, population: Population, rows: np.ndarray, products: np.ndarray, edit_folds: np.ndarray
+        cls,
+        population: Population,
+        rows: np.ndarray,
+        products: np.ndarray,
+        edit_folds: np.ndarray,
+        samples: Sequence[_Sample],
     ) -> "_Predictor":
         """Fit to the scans in the mask `rows`. products: from `Population.products_with`."""
         of_scans = np.zeros_like(population.gram)
         of_edits = np.zeros_like(products)
-        for fold, train, smoother in population.smoothers(rows, population.label_basis):
-            scan_block = np.ix_(population.folds == fold, train)
-            edit_block = np.ix_(edit_folds == fold, train)
-            of_scans[scan_block] = population.gram[scan_block] @ smoother
-            of_edits[edit_block] = products[edit_block] @ smoother
+        for sample in samples:
+            smoothers = population.smoothers(rows & sample.scans, population.label_basis)
+            for fold, train, smoother in smoothers:
+                scan_block = np.ix_(sample.scans & (population.folds == fold), train)
+                edit_block = np.ix_(sample.edits & (edit_folds == fold), train)
+                of_scans[scan_block] = population.gram[scan_block] @ smoother
+                of_edits[edit_block] = products[edit_block] @ smoother
         return cls(of_scans[np.ix_(rows, rows)], of_edits[:, rows])
 
 
+def _samples(population: Population, edits: Sequence[Explanation], result: Result) -> list[_Sample]:
+    """Take all scans or, if anything was held, those that each fold's marks were not learnt from.
+
+    On the scans that they were learnt from, the marks' own noise would pass for a result.
+    """
+    if not result.request.hold:
+        return [_Sample(np.ones(len(population.scans), bool), np.ones(len(edits), bool))]
+    samples = []
+    for fold, fit in enumerate(result.explainer.fits):
+        seen = {scan.digest for scan in fit.cohort or ()}
+        is_unseen = np.array([scan.digest not in seen for scan in population.scans])
+        samples.append(_Sample(is_unseen, np.array([edit.fold == fold for edit in edits])))
+    return samples
+
+
 def _measure_shifts(
-    population: Population, edits: Sequence[Explanation]
+    population: Population, edits: Sequence[Explanation], result: Result
 ) -> Iterator[dict[str, object]]:
     """Yield a row for each nuisance (or each site) and pair of classes."""
     products = population.products_with(edits)
     directions = _direction_signs(edits)
     edit_folds = np.array([population.fold_of[e.before.digest] for e in edits])
+    samples = _samples(population, edits, result)
+    is_sampled = np.any([sample.scans for sample in samples], 0)
     predictors: dict[bytes, _Predictor] = {}  # nuisances known for the same scans share one
-    for name, rows in population.known_nuisances():
+    for name, is_known in population.known_nuisances():
+        rows = is_known & is_sampled
+        if len(set(population.units[rows])) < FEWEST_UNITS:
+            continue
         if rows.tobytes() not in predictors:
-            predictors[rows.tobytes()] = _Predictor.fit(population, rows, products, edit_folds)
+            predictors[rows.tobytes()] = _Predictor.fit(
+                population, rows, products, edit_folds, samples
+            )
         predictor = predictors[rows.tobytes()]
         basis = population.label_basis[rows]
         units = population.units[rows]
@@ -133,7 +172,7 @@ def _regression_targets(
     that is large enough.
     """
     if pd.api.types.is_numeric_dtype(values):
-        yield name, ndtri((values.rank().to_numpy() - 0.5) / len(values))
+        yield name, normal_scores(values)
         return
     categories = sorted(values.unique())
     if len(categories) == 2:  # the second would only mirror the first

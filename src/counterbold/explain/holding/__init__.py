@@ -1,6 +1,6 @@
 """Editing while whatever marks some variables in a scan stays as it is."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -49,6 +49,27 @@ class Holding:
     def restrict(self, space: EditSpace, scans: Sequence[Scan]) -> EditSpace:
         """Narrow the space of these scans to the edits that leave the marks as they are."""
         return space.holding(self.marks) if self.marks else space
+
+    def search(
+        self,
+        editor: Editor,
+        tasks: Sequence[EditTask],
+        search: Callable[[Editor, Sequence[EditTask]], list[Explanation]],
+    ) -> list[Explanation]:
+        """Search for one batch's edits, except where none could count, and give the reasons."""
+        explanations = [editor.unchanged(task) for task in tasks]
+        rows = []
+        for row, (task, before) in enumerate(zip(tasks, explanations, strict=True)):
+            needs_edit = before.status == "failed" and before.predicted is not None
+            if needs_edit and (reason := self.rules_out(task)):
+                explanations[row] = _not_flipped(editor, task, reason)
+            else:
+                rows.append(row)
+        if searched := [tasks[row] for row in rows]:
+            edits = self.with_reasons(editor, searched, search(editor, searched))
+            for row, edit in zip(rows, edits, strict=True):
+                explanations[row] = edit
+        return explanations
 
     def rules_out(self, task: EditTask) -> str | None:
         """Say why no edit of this scan could count, if the model has no other evidence."""

@@ -70,7 +70,8 @@ def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) 
     if fit.z[0, ~is_tied].sum() <= CLEAR * others.shape[1] ** 0.5:
         repeats &= is_tied
     is_kept = repeats | is_tied if is_main else repeats
-    is_precise = torch.cosine_similarity(*fit.weights[:, 1], dim=1) >= PRECISE
+    slopes = fit.weights[:, 1]
+    is_precise = torch.cosine_similarity(slopes[0], slopes[1]) >= PRECISE
     is_split = is_tied & repeats & ~is_precise
 
     from_all = predictors(centred, y[rows][:, is_kept & ~is_split]).flatten(0, 1)
