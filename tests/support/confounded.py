@@ -45,7 +45,7 @@ def simulate(kind, people, seed, evidence=0.9, mark=1.1, frames=128, score=False
         x = (x > 0.3) * (1 - np.eye(REGIONS))
     labels = severity if score else np.where(severity, "case", "control")
     ids = [f"sub-{seed}x{i}" for i in range(people)]
-    info = {"site": sites, "mean_fd": (0.05 + 0.4 * motion).round(4)}
+    info = {"site": sites, "mean_fd": (0.4 * motion + rng.normal(0.2, 0.04, people)).round(4)}
     kind = "matrix" if kind == "graph" else kind
     return cb.Cohort.from_arrays(x, labels, ids, kind=kind, info=info)
 
@@ -60,11 +60,14 @@ def level(x, kind, name):
 
 
 def exact_classifier(train, names, has_gradient=True):
-    """Build a classifier that adds up the levels of some of `SETS`, and reads nothing else."""
+    """Build a classifier that adds up the levels of some of `SETS`, and reads nothing else.
+
+    The label's set counts twice, so that it can outweigh the others before its correlations end.
+    """
     kind = train.kind
 
     def total(x):
-        return sum(level(x, kind, name) for name in names)
+        return sum(level(x, kind, name) * (2 if name == "label" else 1) for name in names)
 
     totals = total(torch.tensor(np.stack([scan.array for scan in train])))
     middle, spread = float(totals.mean()), float(totals.std())

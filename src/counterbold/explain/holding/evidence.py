@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import torch
-from scipy.special import fdtrc
+from scipy.special import fdtrc, ndtr, ndtri
 from torch import Tensor
 
 from counterbold.errors import format_names
@@ -21,27 +21,25 @@ from counterbold.explain.holding.halves import (
     residuals,
     z_of_correlation,
 )
+from counterbold.explain.holding.marking import Marking
 from counterbold.explain.holding.training import Training
 from counterbold.explain.holding.variables import Variable
 from counterbold.runtime.products import gram
 
 P_TIED = 0.01
-CLEAR_IN_SCORES = 2.33  # a z score, for a one-sided p of 0.01
 LEAST_SHARE = 0.1  # of the model's gap between the classes; less may be what the marks miss
 FEWEST_SCANS = 12
 COMPONENTS = 8
+STRICTER = 5  # so that a single feature passes `CLEAR` by chance as seldom as the halves do
 
 Pair = tuple[int, int]  # the lower and the upper class; (0, 0) for a regressor
 
 
-def needed_variables(training: Training, marks: Tensor, n_classes: int) -> dict[Pair, str]:
-    """Give a sentence for each pair of classes that only the held variables divide.
-
-    marks: (scans, k), as they are in each training scan.
-    """
+def needed_variables(training: Training, marking: Marking, n_classes: int) -> dict[Pair, str]:
+    """Give a sentence for each pair of classes that only the held variables divide."""
     reasons = {}
     for pair in list(combinations(range(n_classes), 2)) or [(0, 0)]:
-        if reason := _reason(training, marks, pair):
+        if reason := _reason(training, marking, pair):
             reasons[pair] = reason
     return reasons
 
@@ -51,7 +49,7 @@ def cannot_without(names: Sequence[str]) -> str:
     return f"The decision cannot be changed without {format_names(names)}"
 
 
-def _reason(training: Training, marks: Tensor, pair: Pair) -> str | None:
+def _reason(training: Training, marking: Marking, pair: Pair) -> str | None:
     lower, upper = pair
     halves, labels, scores = training.halves, training.labels, training.scores[:, upper]
     if lower != upper:
@@ -68,13 +66,15 @@ def _reason(training: Training, marks: Tensor, pair: Pair) -> str | None:
         return None
     constant = torch.ones_like(labels)
     values = torch.cat([constant, *(torch.tensor(v.basis).float() for v in tied)], 1)
-    basis = torch.cat([values, marks], 1)
     start = cannot_without([variable.name for variable in tied])
     if not residuals(labels[rows], values[rows]).any():
         return f"{start}: in the training scans, that alone gives the label away."
-    among_alike = f"{start}: among training scans that are alike in that,"
-    if not _model_has_more(scores[rows], labels[rows], basis[rows], halves.count(rows)):
+    # The marks stand in for what a noisy measurement of the variable misses.
+    among_alike = f"{start}: among {len(rows)} training scans that are alike in that,"
+    basis = torch.cat([values, marking.readings], 1)
+    if not _model_has_more(scores[rows], labels[rows], basis[rows]):
         return f"{among_alike} the model's scores no longer follow the label."
+    basis = torch.cat([values, marking.predictions], 1)
     remaining = _difference(training, labels, basis, halves, enough=CLEAR)
     if remaining >= CLEAR:
         return None
@@ -100,15 +100,12 @@ def _goes_with(scores: Tensor, variable: Variable, halves: Halves) -> bool:
     return bool(fdtrc(used, left, explained / used / max(unexplained / left, 1e-30)) < P_TIED)
 
 
-def _model_has_more(scores: Tensor, labels: Tensor, basis: Tensor, count: int) -> bool:
+def _model_has_more(scores: Tensor, labels: Tensor, basis: Tensor) -> bool:
     """Whether the scores still rise with the labels, at equal values of `basis`."""
     both = torch.cat([scores[:, None], labels], 1)
-    freedom = count * (1 - rank(basis) / len(basis))
-    if freedom < FEWEST_SCANS:
+    if len(basis) - rank(basis) < FEWEST_SCANS:
         return True  # too few to show that they do not
     rest_of_scores, rest_of_labels = residuals(both, basis).T
-    if z_of_correlation(rest_of_scores, rest_of_labels, freedom) < CLEAR_IN_SCORES:
-        return False
     covariance = both.T.cov()
     slope = rest_of_scores @ rest_of_labels / rest_of_labels.square().sum()
     return bool(slope > LEAST_SHARE * covariance[0, 1] / covariance[1, 1])
@@ -124,10 +121,19 @@ def _difference(
     clearest = 0.0
     for x in training.features.values():
         for features in (x, _component_products(x, basis, halves.both)):
-            clearest = max(clearest, float(CrossFit.of(features, labels, basis, halves).z.max()))
+            together = float(CrossFit.of(features, labels, basis, halves).z.max())
+            clearest = max(clearest, together, _clearest_feature(features, labels, basis, halves))
             if clearest >= enough:
                 return clearest
     return clearest
+
+
+def _clearest_feature(x: Tensor, labels: Tensor, basis: Tensor, halves: Halves) -> float:
+    """Test each feature in all scans, and give the best z score after Bonferroni's correction."""
+    rows = halves.both
+    rest_of_x, rest_of_labels = (residuals(y[rows], basis[rows]).T for y in (x, labels))
+    z = z_of_correlation(rest_of_x, rest_of_labels, halves.freedom(rows, basis)).abs().max()
+    return float(-ndtri(min(0.5, STRICTER * 2 * x.shape[1] * ndtr(-float(z)))))
 
 
 def _component_products(x: Tensor, basis: Tensor, rows: Tensor) -> Tensor:

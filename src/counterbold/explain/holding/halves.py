@@ -30,6 +30,10 @@ class Halves:
         """Count the independent observations among these scans."""
         return len(self.cells[rows].unique())
 
+    def freedom(self, rows: Tensor, basis: Tensor) -> float:
+        """Count those that are left after adjusting for `basis` (training scans, k)."""
+        return self.count(rows) * (1 - rank(basis[rows]) / max(1, len(rows)))
+
 
 @dataclass(frozen=True)
 class CrossFit:
@@ -49,7 +53,7 @@ class CrossFit:
             weight = with_unit_spread(predictors(*fitted), tried[0])
             weights.append(weight)
             predictions[rows] = (weight @ x[rows].T).permute(2, 0, 1)
-            freedom = halves.count(rows) * (1 - rank(basis[rows]) / max(1, len(rows)))
+            freedom = halves.freedom(rows, basis)
             z.append(z_of_correlation(weight @ tried[0].T, tried[1].T, freedom))
         return cls(torch.stack(weights), predictions, torch.stack(z).mean(0))
 
@@ -65,7 +69,8 @@ def predictors(x: Tensor, y: Tensor) -> Tensor:
     duals = torch.linalg.solve(products + penalty * torch.eye(len(x)), y.double())
     slopes = y.T @ x
     variances = y.square().sum(0)[:, None] * x.square().sum(0) / max(1, len(x))
-    shrunk = slopes * (slopes.square() / (slopes.square() + 9 * variances).clamp(min=1e-30))
+    t_squared = slopes.square() / variances.clamp(min=1e-30)
+    shrunk = slopes * (1 - 1 / (1 + (t_squared / 9).square()))
     return torch.stack([duals.float().T @ x, shrunk])
 
 

@@ -23,7 +23,7 @@ from counterbold.explain.holding.variables import Variable
 from counterbold.methods.marks import Marks
 
 LEAST_TIE = 0.5  # beside the strongest; a contrast with less goes little with the label
-PRECISE = 0.8  # the cosine between the halves' patterns, from which all people give one mark
+PRECISE = 0.8  # the cosine between the halves' weights, from which all people give one mark
 
 
 @dataclass(frozen=True)
@@ -36,18 +36,30 @@ class _VariableMarks:
     predictions: Tensor  # (scans, k): the marks that go with the label, from the other half
 
 
-def learn_marks(training: Training) -> tuple[list[Marks], Tensor]:
-    """Give each family's marks, and (scans, k) of those that go with the label, in each scan."""
-    marks, predictions = [], [training.scores[:, :0]]
+@dataclass(frozen=True)
+class Marking:
+    """The marks of all held variables, and their values in the training scans."""
+
+    marks: list[Marks]
+    readings: Tensor  # (scans, marks)
+    predictions: Tensor  # (scans, k): those that go with the label, from the other half
+
+
+def learn_marks(training: Training) -> Marking:
+    """Search each family of features for each variable."""
+    marks = []
+    readings, predictions = [training.scores[:, :0]], [training.scores[:, :0]]
     for position, (family, x) in enumerate(training.features.items()):
         parts = [_marks_of(v, x, training, is_main=position == 0) for v in training.variables]
-        weights = [part.from_first_half for part in parts] + [part.from_all for part in parts]
-        if any(map(len, weights)):
-            patterns = torch.cat([part.from_second_half for part in parts]).numpy()
-            sizes = training.axes.regions, training.axes.frames
-            marks.append(Marks(family, *sizes, torch.cat(weights).numpy(), patterns))
-            predictions += [part.predictions for part in parts]
-    return marks, torch.cat(predictions, 1)
+        rows = [part.from_first_half for part in parts] + [part.from_all for part in parts]
+        if not any(map(len, rows)):
+            continue
+        weights, patterns = torch.cat(rows), torch.cat([part.from_second_half for part in parts])
+        sizes = training.axes.regions, training.axes.frames
+        marks.append(Marks(family, *sizes, weights.numpy(), patterns.numpy()))
+        readings.append(x @ weights.T)
+        predictions += [part.predictions for part in parts]
+    return Marking(marks, torch.cat(readings, 1), torch.cat(predictions, 1))
 
 
 def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) -> _VariableMarks:
@@ -70,13 +82,14 @@ def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) 
     if fit.z[0, ~is_tied].sum() <= CLEAR * others.shape[1] ** 0.5:
         repeats &= is_tied
     is_kept = repeats | is_tied if is_main else repeats
-    slopes = fit.weights[:, 1]
-    is_precise = torch.cosine_similarity(slopes[0], slopes[1]) >= PRECISE
-    is_split = is_tied & repeats & ~is_precise
+    is_precise = torch.cosine_similarity(fit.weights[0], fit.weights[1], dim=2) >= PRECISE
+    is_split = is_tied & repeats & ~is_precise.any(0)
 
     from_all = predictors(centred, y[rows][:, is_kept & ~is_split]).flatten(0, 1)
     first, second = fit.weights[:, :, is_split].flatten(1, 2)
-    predictions = fit.predictions[:, :, is_kept & is_tied].flatten(1)
+    # One for each contrast, since the difference between two may be the classes' own evidence.
+    by_ridge, by_slopes = fit.predictions.unbind(1)
+    predictions = by_slopes.where(is_precise[1], by_ridge)[:, is_kept & is_tied]
     return _VariableMarks(with_unit_spread(from_all, centred), first, second, predictions)
 
 
