@@ -41,7 +41,7 @@ def test_without_an_effect_each_table_has_a_finding_in_one_cohort_of_twenty():
         differing_views = [
             view for pair, view in null.draws if null.p_of_differences(pair, view).min() <= 0.05
         ]
-        alarms.update({table for table, _ in differing_views})
+        alarms.update({view.table for view in differing_views})
     assert set(alarms) == {"regions", "connections"}
     assert max(alarms.values()) <= 17
 

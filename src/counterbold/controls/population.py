@@ -22,7 +22,7 @@ from counterbold.explain.explainer import Result
 from counterbold.features.family import Family
 from counterbold.features.pooling import mean_of_known
 from counterbold.runtime.products import product
-from counterbold.stats.summary import Changes
+from counterbold.stats.changes import Changes
 
 MOST_SCANS = 1500
 FEWEST_SCANS = 100  # however many features they have

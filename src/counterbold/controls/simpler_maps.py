@@ -46,7 +46,7 @@ def _simpler_maps(context: ControlContext) -> dict[str, np.ndarray]:
     differences = [
         draws.standardize(draws.real).max(0)
         for (_, view), draws in summary.null.draws.items()
-        if view[0] == "regions"
+        if view.table == "regions"
     ]
     if differences:
         maps["group_difference"] = np.max(differences, 0)

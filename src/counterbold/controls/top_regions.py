@@ -10,7 +10,7 @@ from counterbold.controls.verdict import Verdict, decide
 from counterbold.data.explanation import Explanation
 from counterbold.evaluation import intervals
 from counterbold.features.feature_set import FeatureSet
-from counterbold.stats.summary import Changes
+from counterbold.stats.changes import Changes
 
 TOP_SHARE = 0.1  # of the regions
 RANDOM_SETS = 3  # of as many regions, to compare with

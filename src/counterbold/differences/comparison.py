@@ -7,7 +7,7 @@ import pandas as pd
 
 from counterbold.classifiers.builtin.reference import MOST_VALUES
 from counterbold.data.cohort import Cohort
-from counterbold.differences.design import Design
+from counterbold.differences.design import SMALL_SAMPLE, Design
 from counterbold.differences.lengths import has_designed_lengths, with_equal_frames
 from counterbold.differences.nuisances import Nuisances, number
 from counterbold.differences.permutation import draw_nulls, permuted_labels
@@ -84,7 +84,10 @@ class PermutationTest:
 
         rng = np.random.default_rng(derive_seed(self.seed, "null", pair))
         y = permuted_labels(design, labels, self.permutations, rng)
-        views = list_views(self.features, self.uses_time)
+        # A person's two residuals are opposite, so they have the same squares and products.
+        is_between_people = units.is_repeated.mean() < 0.5
+        with_spread = is_between_people and design.degrees_of_freedom >= SMALL_SAMPLE
+        views = list_views(self.features, self.uses_time, with_spread)
         account = replace(
             account,
             people=units.n_people,

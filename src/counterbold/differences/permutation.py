@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from counterbold.differences.design import Design
+from counterbold.differences.spread import Products
 from counterbold.differences.units import PermutationUnits
 from counterbold.differences.views import (
     NullDraws,
@@ -59,13 +60,17 @@ def draw_nulls(
         x /= features[family].scales
         unadjusted_slopes = _slopes(x, labels)
         for chunk in _chunks(x):
-            chunk[:] = design.decorrelate(design.residuals(np.ascontiguousarray(chunk)))
+            chunk[:] = design.residuals(np.ascontiguousarray(chunk))
+        spread_view = View("regions", family, "spread")
+        products = Products.of(x, features[family]) if spread_view in views else None
+        for chunk in _chunks(x):
+            chunk[:] = design.decorrelate(chunk)
         batches = torch.arange(count).split(max(16, CHUNK_VALUES // x.shape[1]))
         labellings = [y[:1], *(y[1 + batch] for batch in batches)]
         statistics = _differences_and_t(x, labellings, inflation, design.rests_on_few)
 
         difference, t = next(statistics)
-        family_views = [view for view in views if view.family == family]
+        family_views = [view for view in views if view.family == family and view != spread_view]
         draws |= {view: NullDraws.allocate(features, view, t, count) for view in family_views}
         # A real model also learns the nuisances, which dilutes the share of all else in its edit.
         adjusted_slopes = difference / float(y[0] @ y[0])
@@ -78,7 +83,22 @@ def draw_nulls(
             for view in family_views:
                 draws[view].strongest[batch] = pool_by_sign(features, view, t).max((0, 1))
                 draws[view].shares[:] += histogram(share_bins(features, view, difference, size))
+        if products:
+            shares = draws[View("regions", family)].shares
+            draws[spread_view] = _draw_spread(design, products, y, inflation, shares)
     return draws
+
+
+def _draw_spread(
+    design: Design, products: Products, y: torch.Tensor, inflation: torch.Tensor, shares: np.ndarray
+) -> NullDraws:
+    """Test the products as any other features are. A spread has no side, so both are the same."""
+    x = design.decorrelate(design.residuals(products.values))
+    labellings = list(y.split(max(16, CHUNK_VALUES // x.shape[1])))
+    statistics = _differences_and_t(x, labellings, inflation, design.rests_on_few)
+    pooled = np.hstack([products.pool(t) for _, t in statistics])
+    real = pooled[:, 0]
+    return NullDraws(np.stack([real, real]), pooled[:, 1:].max(0), shares.copy())
 
 
 def _differences_and_t(

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from counterbold.features import FAMILIES
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.pooling import mean_of_known
 
 BINS, BINS_PER_OCTAVE = 2048, 64  # of the histogram of shares: logarithmic, with 1 in the middle
 Pair = tuple[str, str]  # two classes, in sorted order
 REGRESSION: Pair = ("higher", "lower")  # stands for the classes of a regressor
+MEAN_ONLY = ("pattern", "spectrum")  # families whose spread the peaks and the bands show better
 
 
 class View(NamedTuple):
@@ -19,15 +21,27 @@ class View(NamedTuple):
 
     table: str
     family: str
+    statistic: str = "mean"  # or "spread", which spread.py describes
+
+    @property
+    def is_secondary(self) -> bool:
+        """Whether findings are seldom of this sort. Such views share a fifth of the error rate."""
+        return self.statistic == "spread" or FAMILIES[self.family].is_secondary
 
 
-def list_views(features: FeatureSet, uses_time: bool) -> list[View]:
-    """List what is tested. Each family comes after its `whole`."""
-    return [
+def list_views(features: FeatureSet, uses_time: bool, with_spread: bool) -> list[View]:
+    """List what is tested. Each family comes after its `whole`, and a spread after its mean."""
+    means = [
         View(table, family.name)
         for family in features.families.values()
         for table in family.tables(uses_time)
     ]
+    spreads = [
+        view._replace(statistic="spread")
+        for view in means
+        if view.table == "regions" and view.family not in MEAN_ONLY
+    ]
+    return means + spreads if with_spread else means
 
 
 def pool_by_sign(features: FeatureSet, view: View, values: np.ndarray) -> np.ndarray:

@@ -33,6 +33,9 @@ class Activation(RegionFamily):
             return np.where(scan.missing, np.nan, region_means(scan).astype(np.float32))
         return self._slope_on_task(scan)
 
+    def measure_combined(self, scan: Scan, loadings: np.ndarray) -> float:
+        return float(np.nan_to_num(self.measure(scan)) @ loadings)
+
     def _slope_on_task(self, scan: Scan) -> np.ndarray:
         task = regressor(scan.events, self.axes.contrast, scan.tr or 1.0, scan.frames)
         task = (task - task[~scan.censored].mean()) * ~scan.censored

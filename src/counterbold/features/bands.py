@@ -17,6 +17,7 @@ class Bands(RegionFamily):
     """The root of the power in each band, from the slowest. The bands widen with frequency."""
 
     name = "bands"
+    is_secondary = True
     needs_frame_times = True
 
     @staticmethod
@@ -28,13 +29,6 @@ class Bands(RegionFamily):
         points = max(z.shape[1], FEWEST_POINTS)
         power = torch.view_as_real(torch.fft.rfft(x, points, dim=1)).square().sum(3)
         return (_members(points).to(z) @ power + 1e-6).sqrt().flatten(1)
-
-    def tables(self, uses_time: bool) -> list[str]:
-        return []
-
-    @classmethod
-    def classifier_name(cls) -> None:
-        return None
 
 
 def band_limits() -> Tensor:

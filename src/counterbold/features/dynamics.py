@@ -14,6 +14,7 @@ class Dynamics(PairFamily):
     """The standard deviation of each pair's correlation over windows."""
 
     name = "dynamics"
+    is_secondary = True
     needs_frame_times = True
 
     @staticmethod
@@ -30,11 +31,7 @@ class Dynamics(PairFamily):
         return _spread(edges(correlations) @ loadings.abs()[:, None], shares)[:, 0]
 
     def tables(self, uses_time: bool) -> list[str]:
-        return []
-
-    @classmethod
-    def classifier_name(cls) -> None:
-        return None
+        return ["regions"] if uses_time and self.axes.regions > 1 else []
 
 
 def _in_windows(z: Tensor, weights: Tensor, overlap: int) -> tuple[Tensor, Tensor]:

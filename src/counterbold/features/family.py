@@ -28,6 +28,7 @@ class Family(ABC):
 
     name: ClassVar[str]  # its key in FAMILIES, and in stored results
     needs_frame_times: ClassVar[bool] = False  # whether it depends on which frames are neighbours
+    is_secondary: ClassVar[bool] = False  # whether findings are seldom of this kind; see `View`
 
     def __init__(self, axes: FeatureAxes) -> None:
         self.axes = axes
@@ -57,16 +58,23 @@ class Family(ABC):
     def touching(self, regions: np.ndarray) -> np.ndarray:
         """Mark the features that involve any region of a mask; see `measure`."""
 
+    def largest_by_region(self, values: np.ndarray) -> np.ndarray:
+        """Find the position of each region's largest among (features,), giving (regions,)."""
+        regions = self.axes.regions
+        return values.reshape(-1, regions).argmax(0) * regions + np.arange(regions)
+
     def measure(self, scan: Scan) -> np.ndarray:
         """Compute one scan's (features,), with NaN where they cannot be measured."""
-        z = torch.tensor(scan.encoded)[None]
-        weights = torch.ones(1, z.shape[1], 1)
-        weights[0, np.flatnonzero(scan.censored)] = 0
-        values = self(z, weights)[0].numpy()
+        values = self(*_as_batch(scan))[0].numpy()
         if self.needs_frame_times and scan.unplaced_frames:
             return np.full_like(values, np.nan)
         gaps = self.touching(scan.missing.ravel())
         return np.where(gaps, np.nan, values.reshape(-1, len(gaps))).ravel()
+
+    def measure_combined(self, scan: Scan, loadings: np.ndarray) -> float:
+        """Measure several of one scan's features as one; see `combined`."""
+        z, weights = _as_batch(scan)
+        return float(self.combined(z, weights, torch.tensor(loadings).to(z)))
 
     @property
     def scales(self) -> np.ndarray | float:
@@ -121,10 +129,22 @@ class PairFamily(Family):
         first, second = edge_regions(self.axes.regions)
         return regions[first] | regions[second]
 
+    def largest_by_region(self, values: np.ndarray) -> np.ndarray:
+        positions = self._membership.indices.reshape(self.axes.regions, -1)
+        return positions[np.arange(len(positions)), values[positions].argmax(1)]
+
     @cached_property
     def _membership(self) -> Any:
         first, second = edge_regions(self.axes.regions)
         return membership(first, self.axes.regions) + membership(second, self.axes.regions)
+
+
+def _as_batch(scan: Scan) -> tuple[Tensor, Tensor]:
+    """Give the arguments with which a family is called on one scan."""
+    z = torch.tensor(scan.encoded)[None]
+    weights = torch.ones(1, z.shape[1], 1)
+    weights[0, np.flatnonzero(scan.censored)] = 0
+    return z, weights
 
 
 def have_frame_times(scans: Sequence[Scan]) -> bool:

@@ -14,6 +14,7 @@ class Lags(PairFamily):
     """The mean over lags of 1 to 3 frames. It is positive where the pair's first region leads."""
 
     name = "lags"
+    is_secondary = True
     needs_frame_times = True
 
     @staticmethod
@@ -29,8 +30,4 @@ class Lags(PairFamily):
         return edges(leads - leads.mT)
 
     def tables(self, uses_time: bool) -> list[str]:
-        return []
-
-    @classmethod
-    def classifier_name(cls) -> None:
-        return None
+        return ["regions"] if uses_time and self.axes.regions > 1 else []

@@ -73,11 +73,17 @@ class GroupMean:
         with np.errstate(invalid="ignore"):
             return self.total / self.count
 
+    @property
+    def deviation(self) -> np.ndarray:
+        """Each feature's standard deviation over people; NaN where nobody has it."""
+        with np.errstate(invalid="ignore"):
+            return np.sqrt(np.maximum(0, self.squares / self.count - self.effect**2))
+
     def columns(self) -> dict[str, np.ndarray]:
         """Give a table's columns: the mean, its 95% t interval and the number of people."""
         mean, count = self.effect, self.count
         with np.errstate(invalid="ignore", divide="ignore"):
-            error = np.sqrt(np.maximum(0, self.squares / count - mean**2) / (count - 1))
+            error = self.deviation / np.sqrt(count - 1)
         critical_t_by_count = stdtrit(np.arange(-1, count.max(initial=0)), 0.975)
         margin = critical_t_by_count[count] * error
         return {

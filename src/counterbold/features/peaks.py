@@ -14,6 +14,7 @@ class Peaks(RegionFamily):
     """The height of each region's peak above its mean, and then the depth of its trough."""
 
     name = "peaks"
+    is_secondary = True
 
     @staticmethod
     def applies_to(kind: Kind) -> bool:
@@ -29,13 +30,6 @@ class Peaks(RegionFamily):
         shares = (peaks if side > 0 else troughs).clamp(min=0)
         signal = side * (z - mean_frame(z, weights)) @ (shares / shares.sum().clamp(min=1e-30))
         return _soft_maximum(signal[..., None], weights)[:, 0]
-
-    def tables(self, uses_time: bool) -> list[str]:
-        return []
-
-    @classmethod
-    def classifier_name(cls) -> None:
-        return None
 
 
 def _both_ways(z: Tensor, weights: Tensor) -> Tensor:

@@ -27,6 +27,9 @@ class Spectrum(RegionFamily):
         scans = zip(z, weights[..., 0] > 0, strict=True)
         return torch.stack([band_power(*centred(x, measured)).flatten() for x, measured in scans])
 
+    def tables(self, uses_time: bool) -> list[str]:
+        return ["regions"] if uses_time else []
+
 
 def band_power(series: Tensor, measured: Tensor) -> Tensor:
     """Average the `periodogram` within octaves, from the slowest: (BANDS, regions)."""

@@ -19,9 +19,9 @@ from counterbold.features.feature_set import FeatureSet
 from counterbold.runtime.jobs import jobs, run_jobs
 from counterbold.runtime.progress import quietly
 from counterbold.runtime.seeds import derive_seed
+from counterbold.stats.changes import Changes
 from counterbold.stats.retraining import Retrain, retrainer_for, shuffle_labels_for
 from counterbold.stats.significance import Null
-from counterbold.stats.summary import Changes
 from counterbold.store import Record, RecordCache, fingerprint
 
 

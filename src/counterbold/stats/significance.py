@@ -10,8 +10,8 @@ A fixed classifier edits everyone alike, so a test across people would find near
    with the leading row's share, because regions that change together lower each other's shares.
 """
 
+import math
 from collections import defaultdict
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -22,29 +22,12 @@ from counterbold.differences.views import (
     NullDraws,
     Pair,
     View,
-    rms,
-    share_bins,
 )
-from counterbold.features.feature_set import FeatureSet
 from counterbold.store import Record
 
 ALPHA = 0.05
-
-
-def edit_bins(
-    features: FeatureSet, view: View, mean_change: Callable[[str], np.ndarray]
-) -> np.ndarray:
-    """Find the `share_bins` of the real mean edit, as (2, rows).
-
-    mean_change: gives the edit's (features,) in the family of that name.
-    """
-
-    def column(family: str) -> np.ndarray:
-        change = np.nan_to_num(mean_change(family)) / features[family].scales
-        return change.astype(np.float32)[:, None]
-
-    size = rms(column(features[view.family].whole))
-    return share_bins(features, view, column(view.family), size)[..., 0]
+SECONDARY_ODDS = 0.25  # of a false finding's being in a secondary view, against a main one
+GUMBEL_RANGE = 3.08  # of a maximum's 10th to 90th percentile, in e-folds of its upper tail
 
 
 @dataclass(frozen=True)
@@ -64,10 +47,11 @@ class Null:
         """
         draws = self.draws[pair_of(direction), view]
         real = draws.real if direction == pair_of(direction) else draws.real[::-1]
-        return _permutation_p(draws.standardize(real), self._maxima[view.table])
+        statistics = draws.standardize(real) - self._handicap(view)
+        return _permutation_p(statistics, self._maxima[view.table])
 
     def p_values(self, direction: tuple[str, str], view: View, bins: np.ndarray) -> np.ndarray:
-        """Compute the larger of the two tests' p-values, as (2, rows). bins: from `edit_bins`."""
+        """Compute the larger of the two tests' p-values, as (2, rows), given the edit's shares."""
         # The tested scans may have more frames than the explained ones, or fewer.
         p_tested = self.p_of_differences(direction, view)
         rows = min(p_tested.shape[1], bins.shape[1])
@@ -96,8 +80,19 @@ class Null:
         """Each table's maxima over its rows, measures and directions."""
         by_table = defaultdict(list)
         for (_, view), draws in self.draws.items():
-            by_table[view.table].append(draws.standardize(draws.strongest))
+            by_table[view.table].append(draws.standardize(draws.strongest) - self._handicap(view))
         return {table: np.max(maxima, 0) for table, maxima in by_table.items()}
+
+    def _handicap(self, view: View) -> float:
+        """How far its statistics are lowered, so that looking there costs the main views little."""
+        return self._secondary_handicap if view.is_secondary else 0.0
+
+    @cached_property
+    def _secondary_handicap(self) -> float:
+        views = [view for _, view in self.draws if view.table == "regions"]
+        n_secondary = sum(view.is_secondary for view in views)
+        odds = n_secondary / max(1, len(views) - n_secondary)
+        return math.log(odds / SECONDARY_ODDS) / GUMBEL_RANGE
 
     def to_record(self) -> Record:
         arrays: dict[str, np.ndarray] = {}

@@ -1,9 +1,8 @@
 """The tables of what the edits change, averaged over people, for each source and target."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,108 +11,21 @@ import pandas as pd
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.matrices.forms import edge_regions
-from counterbold.data.splits import fold_numbers, subsample
 from counterbold.differences.nuisances import Adjust
 from counterbold.differences.views import View
 from counterbold.features.connectivity import Connections
-from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import GroupMean
 from counterbold.features.pooling import mean_of_known
+from counterbold.stats.changes import Changes, Direction
 from counterbold.stats.clusters import cluster_table
 from counterbold.stats.factors import COLUMNS, CohortFactors, FactorNumbers, match_folds
-from counterbold.stats.significance import ALPHA, Null, edit_bins
+from counterbold.stats.findings import kinds_of_evidence, p_values
+from counterbold.stats.significance import ALPHA, Null
 from counterbold.stats.subtypes import tables as subtype_tables
 
-Direction = tuple[str, str]  # a source class and a target class
 Block = dict[str, Any]  # some rows of a table, by column
 ESTIMATES = ["effect", "ci_low", "ci_high", "n_people", "p_corrected", "significant", "null"]
 TOP_SHARE = 0.05  # of the connections, which `hubs` counts
-MEANS_SHARE = 0.5  # of an edit, above which it mostly raises and lowers whole blocks
-SAMPLED_SCANS = 100  # on which that is measured
-
-
-class Changes:
-    """The flipped scans' mean changes in each direction and family of features.
-
-    Each is computed once, as the sum of two halves of the people.
-    """
-
-    def __init__(self, explanations: Iterable[Explanation], features: FeatureSet) -> None:
-        self.directions = _flipped_by_direction(explanations)
-        self.features = features
-        self.fewest_people = 1  # a mean of fewer is withheld
-        self._halves: dict[tuple[Direction, str], list[GroupMean]] = {}
-
-    def halves(self, direction: Direction, family: str) -> list[GroupMean]:
-        """Average a family's changes in two halves of the people; a single person is one half."""
-        if (direction, family) not in self._halves:
-            measures = partial(self.features.changes, family)
-            halves = _split_people(self.directions[direction])
-            means = [GroupMean.of_each(half, measures) for half in halves]
-            for name in means[0]:  # one pass may give several families
-                self._halves[direction, name] = [of_half[name] for of_half in means]
-        return self._halves[direction, family]
-
-    def mean(self, direction: Direction, family: str) -> GroupMean:
-        """Average a family's changes over all the people."""
-        first, *others = self.halves(direction, family)
-        return sum(others, first).of_at_least(self.fewest_people)
-
-    def prediction_change(self, direction: Direction) -> float:
-        """Average how far a regressor's prediction moved, in the label's units."""
-
-        def moved(e: Explanation) -> np.ndarray:
-            return np.abs(np.diff(np.array([e.predicted, e.predicted_after], float)))
-
-        return float(GroupMean.of(self.directions[direction], moved).effect[0])
-
-    def share_bins(self, direction: Direction, view: View) -> np.ndarray:
-        """Bin each row's share of the mean edit: (2, rows), for its rises and its falls."""
-        return edit_bins(self.features, view, lambda family: self.mean(direction, family).effect)
-
-    @cached_property
-    def main_family(self) -> str:
-        """The family that ranks the regions.
-
-        For series it is the connections, unless the edits mostly raise and lower whole blocks.
-        """
-        flipped = [e for explanations in self.directions.values() for e in explanations]
-        if self.features.block_means and flipped:
-            shares = [_share_in_means(e) for e in subsample(flipped, SAMPLED_SCANS)]
-            if np.mean(shares) > MEANS_SHARE:
-                return "activation"
-        return self.features.main_family.name
-
-    def shared(self, mean: GroupMean) -> np.ndarray:
-        """Size the change that people share: the RMS of each region's mean changes, (regions,).
-
-        mean: of the `main_family`. Noise that differs between people cancels in it.
-        """
-        return np.sqrt(self.features[self.main_family].by_region(mean.effect**2))
-
-
-def _flipped_by_direction(
-    explanations: Iterable[Explanation],
-) -> dict[Direction, list[Explanation]]:
-    groups = defaultdict(list)
-    for explanation in explanations:
-        if explanation.status == "flipped":
-            groups[explanation.direction].append(explanation)
-    return dict(sorted(groups.items()))
-
-
-def _split_people(explanations: list[Explanation]) -> list[list[Explanation]]:
-    halves = defaultdict(list)
-    numbers = fold_numbers([e.participant for e in explanations], 2)
-    for explanation, number in zip(explanations, numbers, strict=True):
-        halves[number].append(explanation)
-    return [halves[number] for number in sorted(halves)]
-
-
-def _share_in_means(e: Explanation) -> float:
-    """The share of an edit's sum of squares that lies in the regions' means over time."""
-    change = e.difference[~e.censored]
-    return float(np.square(change.mean(0)).mean() / (np.square(change).mean() or 1))
 
 
 class Summary:
@@ -184,7 +96,9 @@ class Summary:
             `Summary`. "magnitude" is the RMS change in standard deviations, "connectivity" the
             mean change of its connections (in `unit`), "variance" that of a matrix's diagonal, and
             "activation" the change in a map, a task contrast or a block's mean. A measure that
-            the scans lack has no rows.
+            the scans lack has no rows. In a significant row, `feature` names the kind of evidence,
+            such as "lags", and `statistic` says whether the classes differ in its "mean" or in its
+            "spread" over people.
 
         Example:
             >>> summary.regions.query("measure == 'connectivity' and significant")  # doctest: +SKIP
@@ -205,7 +119,7 @@ class Summary:
             if self.features.has_activation:
                 yield block("activation", changes.mean(direction, "activation"), "activation")
 
-        return self._table(blocks, ["region", "measure", *ESTIMATES])
+        return self._table(blocks, ["region", "measure", *ESTIMATES, "feature", "statistic"])
 
     @cached_property
     def connections(self) -> pd.DataFrame:
@@ -495,20 +409,22 @@ class Summary:
         A signed effect is tested in its `family`, on the side of its sign. A magnitude, whose
         family is None, takes the smallest p-value of all the table's families and both sides.
         """
-        p_by_view = [
-            self.null.p_values(direction, view, self.changes.share_bins(direction, view))
+        p_by_view = {
+            view: p_values(self.null, self.changes, direction, view)
             for view in self.null.views_of(direction, table)
-            if family in (None, view.family)
-        ]
+            if family is None or view == View(table, family)
+        }
         mean = mean.of_at_least(self.changes.fewest_people)
         effect = mean.effect
         p = np.full(len(effect), np.nan)
         if p_by_view:
-            rise, fall = np.min(p_by_view, 0)
+            rise, fall = np.min(list(p_by_view.values()), 0)
             p = np.where(effect > 0, rise, fall) if family else np.minimum(rise, fall)
             p[np.isnan(effect)] = np.nan
         null_name = self.null.name if p_by_view else "none"
         columns = mean.columns() | {"p_corrected": p, "significant": p <= ALPHA, "null": null_name}
+        if table == "regions":
+            columns |= kinds_of_evidence(self.changes, direction, p_by_view, p <= ALPHA)
         if isinstance(self.changes.directions[direction][0].target, str):
             return columns
         return columns | {"effect_per_unit": effect / self.changes.prediction_change(direction)}
