@@ -19,6 +19,7 @@ RUNS = [
     "comparison FOLDER multitask 1",
     "comparison FOLDER planted 1",
     "comparison FOLDER ablations 1",
+    "errors.causes",
     "errors.designs",
     "errors.matrices",
     "features small",

@@ -98,7 +98,8 @@ def test_it_agrees_with_nilearn_where_both_apply():
     reference = permuted_ols(
         labels[:, None], x, sex[:, None], n_perm=4999, random_state=0, output_type="dict"
     )
-    ((key, draws),) = null.draws.items()
+    key, draws = next(iter(null.draws.items()))
+    null = replace(null, draws={key: draws})  # nilearn tests the means alone
     np.testing.assert_allclose(
         draws.real[0] - draws.real[1], reference["t"][0], rtol=0.1, atol=0.02
     )

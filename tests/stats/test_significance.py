@@ -150,7 +150,7 @@ def test_a_scikit_learn_model_is_refitted_as_a_clone_and_a_network_needs_a_recip
         cb.explainer().fit(train, cb.Classifier(model)).explain(test),
     )
     refit, surrogate = (cb.summarize(result, null, 19).null for null in ("refit", "surrogate"))
-    (ours,), (theirs,) = refit.draws.values(), surrogate.draws.values()
+    (ours, _), (theirs, _) = refit.draws.values(), surrogate.draws.values()  # mean and spread
     assert ours.shares.sum() >= 19 * 24 and not np.array_equal(ours.shares, theirs.shares)
     attacked = cb.explainer("attack").fit(train, cb.Classifier(model)).explain(test)
     assert cb.challenge(attacked, "shuffled_labels").outcome[0] == "passed"

@@ -126,15 +126,15 @@ class Study:
         return x
 
 
-def null_of(cohort, regressor=False, seed=0, **options):
+def null_of(cohort, regressor=False, seed=0, ignores_time=True, **options):
     """The test of the classes alone, which needs neither a model nor an explainer."""
     classes = [] if regressor else cohort.classes
     pair = REGRESSION if regressor else tuple(classes)
     features = FeatureSet.of_scans(cohort, (), ())
-    test = PermutationOptions(features, True, classes, seed, **options).set_up(cohort)
+    test = PermutationOptions(features, ignores_time, classes, seed, **options).set_up(cohort)
     comparison = test.compare(cohort, pair)
     draws = {(pair, view): view_draws for view, view_draws in comparison.draws.items()}
-    return Null("surrogate", comparison.account.obstacle, True, draws)
+    return Null("surrogate", comparison.account.obstacle, ignores_time, draws)
 
 
 def differing(null):

@@ -89,6 +89,11 @@ class Family(ABC):
         return ["regions"]
 
     @property
+    def evidence(self) -> str:
+        """Name the kind of evidence that a finding in this family is."""
+        return self.name
+
+    @property
     def whole(self) -> str:
         """Name the family that this one averages, as networks do connections, or else itself.
 

@@ -30,6 +30,11 @@ class Spectrum(RegionFamily):
     def tables(self, uses_time: bool) -> list[str]:
         return ["regions"] if uses_time else []
 
+    @property
+    def evidence(self) -> str:
+        """Octaves are wide bands."""
+        return "bands"
+
 
 def band_power(series: Tensor, measured: Tensor) -> Tensor:
     """Average the `periodogram` within octaves, from the slowest: (BANDS, regions)."""

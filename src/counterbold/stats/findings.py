@@ -13,6 +13,7 @@ from counterbold.stats.significance import ALPHA, Null
 
 LEAST_MOVEMENT = 0.3  # standard deviations between people
 LEAST_REST = 0.2  # of the regions, for the leading ones to be compared with them alone
+CONFINEMENT = 1.4  # how much larger an edit's RMS must be overall than in the rest, for that
 NAMING_SCANS = 32
 
 
@@ -23,7 +24,7 @@ def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> 
     leading regions, those are compared with the rest of the brain. And since any edit of a region
     nudges all its features, a secondary view counts only in its leading regions.
     """
-    if view.table != "regions":
+    if view.table != "regions" or not null.compares_with_rest:
         return null.p_values(direction, view, changes.share_bins(direction, view))
     differs = null.p_of_differences(direction, view) <= ALPHA
     if view.is_secondary and not differs.any():
@@ -33,7 +34,7 @@ def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> 
     leading_regions = is_leading.any(0)
     if leading_regions.any() and np.mean(~leading_regions) >= LEAST_REST:
         against_rest = changes.share_bins(direction, view, without=leading_regions)
-        is_confined = against_rest >= bins + BINS_PER_OCTAVE  # the rest changes half as much
+        is_confined = against_rest >= bins + BINS_PER_OCTAVE * np.log2(CONFINEMENT)
         bins = np.where(is_leading & is_confined, against_rest, bins)
     p = null.p_values(direction, view, bins)
     return np.where(is_leading, p, 1.0) if view.is_secondary else p
@@ -73,7 +74,7 @@ def kinds_of_evidence(
         families.sort(key=distinctness)
     features, statistics = np.full((2, len(is_significant)), None)
     for view in sorted(views, key=lambda v: (families.index(v.family), v.statistic == "mean")):
-        features[passes[view]] = view.family
+        features[passes[view]] = changes.features[view.family].evidence
         statistics[passes[view]] = view.statistic
     return {"feature": features, "statistic": statistics}
 

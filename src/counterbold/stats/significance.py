@@ -39,6 +39,7 @@ class Null:
     ignores_time: bool | None  # None without a classifier to ask
     draws: dict[tuple[Pair, View], NullDraws]
     adjusted: tuple[str, ...] = ()  # the nuisances that were regressed out
+    compares_with_rest: bool = True  # see findings.py; a test of format 1 keeps its p-values
 
     def p_of_differences(self, direction: tuple[str, str], view: View) -> np.ndarray:
         """Compute the first test's p-values, as (2, rows): for a rise, and for a fall.
@@ -100,6 +101,7 @@ class Null:
             arrays |= draws.to_arrays(str(i))
         named = [self.name, self.description, self.ignores_time]
         settings = {"named": named, "keys": list(self.draws), "adjusted": self.adjusted}
+        settings["compares_with_rest"] = self.compares_with_rest
         return Record.of_arrays(settings, arrays)
 
     @classmethod
@@ -111,7 +113,8 @@ class Null:
         }
         name, description, ignores_time = record.settings["named"]
         adjusted = record.settings.get("adjusted", ())  # format 1 adjusted for none
-        return cls(name, description, ignores_time, draws, tuple(adjusted))
+        compares_with_rest = record.settings.get("compares_with_rest", False)
+        return cls(name, description, ignores_time, draws, tuple(adjusted), compares_with_rest)
 
 
 def pair_of(direction: tuple[str, str]) -> Pair:
