@@ -21,17 +21,18 @@ def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> 
     """Compute both tests' larger p-value in one view, as (2, rows): for a rise, and for a fall.
 
     Regions that change together lower each other's shares. So if the edits are confined to the
-    leading regions, those are compared with the rest of the brain. And since any edit of a region
-    nudges all its features, a secondary view counts only in its leading regions.
+    leading regions, which change at least half as much as the foremost, those are compared with
+    the rest of the brain. And since any edit of a region nudges all its features, a secondary view
+    counts only in its leading regions.
     """
     if view.table != "regions" or not null.compares_with_rest:
         return null.p_values(direction, view, changes.share_bins(direction, view))
-    differs = null.p_of_differences(direction, view) <= ALPHA
-    if view.is_secondary and not differs.any():
-        return np.ones(differs.shape)
+    is_candidate = _differs_and_moves(null, changes, direction, view)
+    if view.is_secondary and not is_candidate.any():
+        return np.ones(is_candidate.shape)
     bins = changes.share_bins(direction, view)
-    is_leading = _leading(changes, direction, view, differs, bins)
-    leading_regions = is_leading.any(0)
+    is_leading = is_candidate & (bins >= bins[is_candidate].max(initial=0) - BINS_PER_OCTAVE)
+    leading_regions = is_leading[0] | is_leading[1]
     if leading_regions.any() and np.mean(~leading_regions) >= LEAST_REST:
         against_rest = changes.share_bins(direction, view, without=leading_regions)
         is_confined = against_rest >= bins + BINS_PER_OCTAVE * np.log2(CONFINEMENT)
@@ -40,17 +41,18 @@ def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> 
     return np.where(is_leading, p, 1.0) if view.is_secondary else p
 
 
-def _leading(
-    changes: Changes, direction: Direction, view: View, differs: np.ndarray, bins: np.ndarray
+def _differs_and_moves(
+    null: Null, changes: Changes, direction: Direction, view: View
 ) -> np.ndarray:
-    """Mark what differs, moves clearly, and changes at least half as much as any other such row."""
+    """Mark where the classes differ and the edits move a feature clearly: (2, regions)."""
+    differs = null.p_of_differences(direction, view) <= ALPHA
     if not differs.any():
         return differs
-    is_candidate = differs & (changes.movement(direction, view) >= LEAST_MOVEMENT)
-    return is_candidate & (bins >= bins[is_candidate].max(initial=0) - BINS_PER_OCTAVE)
+    return differs & (changes.movement(direction, view) >= LEAST_MOVEMENT)
 
 
 def kinds_of_evidence(
+    null: Null,
     changes: Changes,
     direction: Direction,
     p_by_view: Mapping[View, np.ndarray],
@@ -74,8 +76,10 @@ def kinds_of_evidence(
         families.sort(key=distinctness)
     features, statistics = np.full((2, len(is_significant)), None)
     for view in sorted(views, key=lambda v: (families.index(v.family), v.statistic == "mean")):
-        features[passes[view]] = changes.features[view.family].evidence
-        statistics[passes[view]] = view.statistic
+        is_candidate = _differs_and_moves(null, changes, direction, view).any(0)
+        is_named = passes[view] | (is_significant & is_candidate)
+        features[is_named] = changes.features[view.family].evidence
+        statistics[is_named] = view.statistic
     return {"feature": features, "statistic": statistics}
 
 

@@ -424,7 +424,7 @@ class Summary:
         null_name = self.null.name if p_by_view else "none"
         columns = mean.columns() | {"p_corrected": p, "significant": p <= ALPHA, "null": null_name}
         if table == "regions":
-            columns |= kinds_of_evidence(self.changes, direction, p_by_view, p <= ALPHA)
+            columns |= kinds_of_evidence(self.null, self.changes, direction, p_by_view, p <= ALPHA)
         if isinstance(self.changes.directions[direction][0].target, str):
             return columns
         return columns | {"effect_per_unit": effect / self.changes.prediction_change(direction)}
