@@ -33,6 +33,7 @@ RUNS = [
     "models.paper dreamr",
     "models.pipelines",
     "questions.subtypes",
+    "questions.few_edges",
     "reading",
     "errors.repeats",
     "realtime",

@@ -1,5 +1,6 @@
 """Classifiers whose behaviour is known."""
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -18,3 +19,22 @@ class Coupling(nn.Module):
         coupling = edges(connectivity(x[..., self.regions])).mean(1)
         margin = self.gain * (coupling - self.threshold)
         return torch.stack([-margin / 2, margin / 2], 1)
+
+
+class Counted:
+    """A NumPy function of a batch that counts the scans which it is given."""
+
+    def __init__(self, function):
+        self.function = function
+        self.calls = 0
+
+    def __call__(self, x):
+        self.calls += len(x)
+        return self.function(np.asarray(x, float))
+
+
+def fewest_flips(edges, weights, bias):
+    """Count the flips that change a linear rule's decision, taking the best first."""
+    score = bias + edges @ weights
+    gains = np.sort((2 * edges - 1) * weights * np.sign(score))[::-1].clip(0)
+    return np.searchsorted(gains.cumsum(), abs(score)) + 1

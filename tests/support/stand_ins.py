@@ -10,7 +10,7 @@ from tests.support.files import at, nifti, noise, table
 
 def write(root):
     """Write a stand-in for every data set under `root`, and return `root`."""
-    for write_data_set in (abide, multitask, hcp, haxby, schaefer):
+    for write_data_set in (abide, multitask, hcp, haxby, schaefer, graphs, rpn):
         write_data_set(root)
     return root
 
@@ -66,3 +66,20 @@ def schaefer(root):
         nib.load(image).to_filename(folder / f"atlas-Schaefer4007_space-{space}_res-2_dseg.nii.gz")
     names = {"index": range(1, workspace.REGIONS + 1), "name": workspace.NAMES}
     table(folder / "atlas-Schaefer4007_dseg.tsv", names)
+
+
+def graphs(root):
+    rng = np.random.default_rng(0)
+    upper = np.triu(rng.random((20, 8, 8)) < 0.5, 1)
+    weight = np.triu(rng.normal(size=(8, 8)), 1)
+    scores = (upper * weight).sum((1, 2))
+    diagnosis = np.where(scores > np.median(scores), "asd", "td")
+    people = {"diagnosis": diagnosis, "participant": np.arange(20)}
+    np.savez(at(root / "graphs/autism.npz"), graphs=upper | upper.mT, **people)
+    np.savez(root / "graphs/rule.npz", weight=weight, bias=-np.median(scores))
+
+
+def rpn(root):
+    correlations = [np.corrcoef(noise(40, 8, seed=person).T) for person in range(20)]
+    np.save(at(root / "rpn/edges.npy"), [-r[np.tril_indices(8, -1)] for r in correlations])
+    table(root / "rpn/model.tsv", {"edge": [3, 11], "weight": [2.0, -1.0]})

@@ -159,10 +159,9 @@ class BatchRunner:
         return [replace(e, fold=fold, seconds=seconds) for e in explanations]
 
     def _search(self, fold: int, editor: Editor, tasks: Sequence[EditTask]) -> list[Explanation]:
-        strengths = self._strengths(fold)
         if self.request.fewest_connections:
-            return with_fewest_connections(editor, tasks, strengths)
-        explanations = editor.try_strengths(tasks, strengths)
+            return with_fewest_connections(editor, tasks)
+        explanations = editor.try_strengths(tasks, self._strengths(fold))
         if self.request.fewest_regions:
             return with_fewest_regions(editor, tasks, explanations)
         return explanations

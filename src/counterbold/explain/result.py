@@ -45,6 +45,11 @@ class EditRequest:
         if self.fewest_regions or self.alternatives:
             other = "fewest_regions" if self.fewest_regions else "alternatives"
             raise InputError(f"Ask for fewest_connections or for {other}, and not both.")
+        if self.hold:
+            raise InputError(
+                "Holding a variable adjusts every connection that marks it, so ask for "
+                "fewest_connections or for hold, and not both. Regions can be frozen instead."
+            )
         if cohort and not cohort.scan_kind.has_connections:
             raise InputError(
                 f"fewest_connections needs series or matrices, and these scans are "

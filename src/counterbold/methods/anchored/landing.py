@@ -26,7 +26,8 @@ def land(space: EditSpace, visited: Tensor, target: Tensor, generator: torch.Gen
         first = int(crossings[0])
         visited = torch.cat([visited, _bisect(space, visited[first : first + 2], target)])
         errors = _errors(space, visited, target)
-    return _flip_edges(space, visited[_nearest(errors)], target, generator)
+    free_edges = space.free[0, 0].nonzero()[:, 0]
+    return flip_edges(space, visited[_nearest(errors)], target, free_edges, generator)
 
 
 def _errors(space: EditSpace, points: Tensor, target: Tensor) -> Tensor:
@@ -53,9 +54,10 @@ def _bisect(space: EditSpace, ends: Tensor, target: Tensor) -> Tensor:
     return ends
 
 
-def _flip_edges(space: EditSpace, z: Tensor, target: Tensor, generator: torch.Generator) -> Tensor:
-    """Flip one edge at a time, taking the one that comes nearest the target."""
-    free_edges = space.free[0, 0].nonzero()[:, 0]
+def flip_edges(
+    space: EditSpace, z: Tensor, target: Tensor, free_edges: Tensor, generator: torch.Generator
+) -> Tensor:
+    """Flip one of the free edges at a time, taking the one that comes nearest the target."""
     error = _errors(space, z[None], target)[0]
     for _ in range(MOST_FLIPS):
         if error.abs() <= 1 or not len(free_edges):

@@ -10,12 +10,15 @@ from torch import Tensor
 
 from counterbold.data.kinds.constraints import Constraint
 from counterbold.data.kinds.matrices.forms import Form, edge_regions, positions, symmetric
+from counterbold.data.kinds.matrices.sparse import Support, valid_moves
 
 LARGEST_R = 1 - 1e-7  # so that atanh stays finite
 AMPLE_EIGENVALUE = 0.02  # of a matrix with a unit diagonal; above it, nothing needs checking
 ROUNDING = 2e-6  # what float32 leaves in an eigenvalue
 LEAST_ROOM = 0.02  # the share of the free regions' variance that frozen ones must leave unexplained
 RIDGE = 1e-9
+SINGULAR = 1e-5  # with a smaller eigenvalue, no few edges can change alone
+OVERREACH = 2.0  # how far a move of few edges is extended, to see what room those have
 NO_CHANGE = 1e-4  # in a binary graph; less is rounding
 
 
@@ -52,7 +55,7 @@ class Semidefinite(Constraint):
         super().__init__(original, free)
         self.to_matrix, self.from_matrix = _CONVERSIONS[measure]
         pairs = zip(self._exact(original), free[:, 0].cpu(), strict=True)
-        self.cones = [_Cone(values, is_free, regions) for values, is_free in pairs]
+        self.cones = [Cone(values, is_free, regions) for values, is_free in pairs]
 
     def __getitem__(self, rows: Tensor | slice) -> "Semidefinite":
         part = copy(self)
@@ -87,7 +90,7 @@ _CONVERSIONS: dict[str, tuple[Callable[[Tensor], Tensor], Callable[[Tensor], Ten
 }
 
 
-class _Cone:
+class Cone:
     """The valid edits of one matrix M, in which only the free regions' block changes.
 
     They are those with M′ ⪰ F. If M is positive definite, F is half its smallest eigenvalue, so
@@ -121,9 +124,41 @@ class _Cone:
 
     def room(self) -> float:
         """Measure the share of the free regions' variance that the frozen ones leave open."""
-        return float((self._block(self._matrix(self.values)) - self._floor).diagonal().mean())
+        return float(self.excess.diagonal()[self.is_free].mean())
+
+    @cached_property
+    def excess(self) -> Tensor:
+        """What an edit must keep semidefinite: M − F, with the identity for frozen regions."""
+        excess = torch.eye(self.regions, dtype=self.values.dtype)
+        rows = self.is_free.nonzero()
+        excess[rows, rows.T] = self._block(self._matrix(self.values)) - self._floor
+        return excess
+
+    @property
+    def scales(self) -> Tensor:
+        """(edges,): what the edges are divided by, for a unit diagonal."""
+        return torch.outer(self.std, self.std).take(self.edges)
 
     def project(self, values: Tensor) -> Tensor:
+        """Move to a valid matrix nearby. If few edges have changed, try to change no others."""
+        in_same_edges = self._project_in_changed_edges(values)
+        return self._project_in_all_edges(values) if in_same_edges is None else in_same_edges
+
+    def _project_in_changed_edges(self, values: Tensor) -> Tensor | None:
+        """Find a valid move of the same edges that goes as far in its direction, if one does."""
+        changed = (values != self.values).nonzero()[:, 0]
+        has_new_variances = changed[-1] >= len(self.edges)
+        if len(changed) > self.regions or has_new_variances or not _exceeds(self.excess, SINGULAR):
+            return None
+        scales = self.scales[changed]
+        wanted = (values - self.values)[changed] / scales
+        support = Support.of(changed, self.regions)
+        inverse = torch.linalg.inv(self.excess)
+        longest = valid_moves(inverse, support, OVERREACH * wanted, wanted.square())
+        reach = (longest @ wanted) / (wanted @ wanted)
+        return self.values.index_add(0, changed, scales * longest / reach) if reach >= 1 else None
+
+    def _project_in_all_edges(self, values: Tensor) -> Tensor:
         """Move to the nearest valid matrix of the same trace, and scale its diagonal back.
 
         Merely dropping the negative eigenvalues would raise the diagonal, and scaling that back

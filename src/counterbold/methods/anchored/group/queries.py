@@ -4,8 +4,10 @@ Scans are nudged along random parts of the difference between the classes, and t
 responses are regressed on the nudges.
 """
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle, islice
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,21 +16,160 @@ from counterbold.classifiers.builtin.linear import Features, fit_ridge
 from counterbold.data.splits import subsample
 from counterbold.data.windows import crop_or_pad
 from counterbold.features.connectivity import from_edges
+from counterbold.methods.anchored.group.graph_queries import slopes_of_edges
 from counterbold.methods.anchored.group.sensitivity import Sensitivity
+from counterbold.methods.anchored.group.sparse_weights import fit_sparse
 from counterbold.methods.space import EditSpace, Score
 from counterbold.runtime.progress import progress
 
-ROUNDS = 75  # each nudges one scan BLOCKS times in all frames, then once in each block
-BLOCKS = 8  # in time
+ROUNDS = (25, 50, 75)  # for a class, after each of which a few features may prove to be enough
+BLOCKS = 8  # in time. A round nudges one scan so many times in all frames, then once in each block
 NUDGE = 0.35  # RMS, in the regions that differ most between the classes
+LEAST_NUDGE = 0.1  # of the RMS difference, so that features which do not differ are tried too
 REFITS = 2
 PENALTIES = (0.1, 1.0, 10.0, 100.0)
 FURTHEST = 8.0  # how far to look for the decision boundary, in nudges
+EXACT, GOOD = 0.999, 0.95  # correlations of sparse weights with new responses: to stop, and to use
+INFORMATIVE = 0.75  # the share of a round's nudges that another class must respond to
+
+
+class Question(NamedTuple):
+    """What does a score respond to, around these scans? Each space holds one scan."""
+
+    scans: list[EditSpace]
+    score: Score
+    difference: Tensor  # (features,), between the classes, shrunk where it may be noise
+
+
+class _Round(NamedTuple):
+    """Nudges of one scan in both directions. Logits are of all one way, and then all the other."""
+
+    moved: Tensor  # (BLOCKS, features): from one direction to the other
+    logits: Tensor  # (2 BLOCKS, classes)
+    block_logits: Tensor  # likewise, for one nudge in each block of time; empty without time
+
+
+def sensitivities_from_queries(
+    questions: Sequence[Question], features: Features, generator: torch.Generator
+) -> list[Sensitivity]:
+    """Linearise each question's score from the model's answers alone.
+
+    One set of queries serves all questions. More are made only for a score that hardly responds
+    to those of the others, as a decision between other classes does.
+    """
+    if questions[0].scans[0].kind.is_binary:
+        slopes = (slopes_of_edges(scans, score, generator)[None] for scans, score, _ in questions)
+        return [Sensitivity(pattern, pattern.new_zeros(0), pattern.abs()) for pattern in slopes]
+    frames = max(scan.start.shape[1] for question in questions for scan in question.scans)
+    sources = [_rounds(question, features, frames, generator) for question in questions]
+    n_shared = ROUNDS[-1] if len(questions) > 1 else 0
+    shared = [next(source) for source in islice(cycle(sources), n_shared)]
+    sensitivities = []
+    with progress("Querying the model", len(questions)) as advance:
+        for number, (question, source) in enumerate(zip(questions, sources, strict=True)):
+            rounds = [
+                round_
+                for i, round_ in enumerate(shared)
+                if i % len(questions) == number or _is_informative(round_, question.score)
+            ]
+            weight = _weights(question, rounds, source, features.axes.frames)
+            sensitivities.append(_sensitivity(question, weight, rounds, features, frames))
+            advance(1)
+    return sensitivities
+
+
+def sensitivity_from_queries(
+    scans: list[EditSpace],
+    score: Score,
+    features: Features,
+    difference: Tensor,
+    generator: torch.Generator,
+) -> Sensitivity:
+    """Do as `sensitivities_from_queries` does, for one question."""
+    return sensitivities_from_queries([Question(scans, score, difference)], features, generator)[0]
+
+
+def _rounds(
+    question: Question, features: Features, frames: int, generator: torch.Generator
+) -> Iterator[_Round]:
+    """Query the model without end. frames: of the longest scan."""
+    regions = question.scans[0].start.shape[2]
+    size = features.axes.frames * regions
+    pattern, connections = question.difference[:size], question.difference[size:]
+    nudger = _Nudger(question.score, pattern.view(-1, regions), connections, generator)
+    # Trees answer in steps and kernels level off, so far from the boundary little shows.
+    for scan in cycle(map(nudger.at_boundary, subsample(question.scans, ROUNDS[0]))):
+        changes = torch.stack([nudger.random_nudge(scan.start[0]) for _ in range(BLOCKS)])
+        z, logits = _answers(scan, torch.cat([changes, -changes]))
+        block_logits = logits[:0]
+        if frames > 1:
+            in_block = _blocks(frames)[: z.shape[1], None] == torch.arange(BLOCKS).view(-1, 1, 1)
+            in_blocks = changes[0].where(in_block, 0)
+            _, block_logits = _answers(scan, torch.cat([in_blocks, -in_blocks]))
+        yield _Round(torch.sub(*features(z).chunk(2)), logits, block_logits)
+
+
+def _blocks(frames: int) -> Tensor:
+    """Number each frame's block."""
+    return torch.arange(frames) * BLOCKS // frames
+
+
+def _answers(scan: EditSpace, changes: Tensor) -> tuple[Tensor, Tensor]:
+    """Apply each change to one scan, and return the constrained points and their logits."""
+    z = scan.constrain(scan.start + changes)
+    return z, scan.logits(z)
+
+
+def _responses(logits: Tensor, score: Score) -> Tensor:
+    """Take the change in a score from one direction of each nudge to the other."""
+    return torch.sub(*score(logits).chunk(2)).nan_to_num(0, 0, 0)
+
+
+def _is_informative(round_: _Round, score: Score) -> bool:
+    return int(_responses(round_.logits, score).count_nonzero()) >= INFORMATIVE * BLOCKS
+
+
+def _weights(
+    question: Question, rounds: list[_Round], more: Iterator[_Round], frames: int
+) -> Tensor:
+    """Fit a weight to each feature, adding to `rounds` as many as that needs.
+
+    Only connections, or the elements of a map, can be sparse. A time course's frames are nudged
+    together, so that a few of them would pass for all.
+    """
+    regions = question.scans[0].start.shape[2]
+    n_dense = frames * regions if frames > 1 else 0
+    for count in [count for count in ROUNDS if count >= len(rounds)]:
+        rounds += islice(more, count - len(rounds))
+        moved = torch.cat([round_.moved for round_ in rounds])
+        responses = torch.cat([_responses(round_.logits, question.score) for round_ in rounds])
+        sparse = fit_sparse(moved[:, n_dense:], responses)
+        if sparse.quality > EXACT:
+            break
+    if sparse.quality > GOOD:
+        return torch.cat([moved.new_zeros(n_dense), sparse.weight])
+    return _regress(moved, responses, question.difference, frames, regions)
+
+
+def _sensitivity(
+    question: Question, weight: Tensor, rounds: Sequence[_Round], features: Features, frames: int
+) -> Sensitivity:
+    """Lay the weights out over the longest scan's frames, and add when the model responds."""
+    regions = question.scans[0].start.shape[2]
+    size = features.axes.frames * regions
+    pattern = crop_or_pad(weight[:size].view(-1, regions), frames)
+    connections = weight[size:]
+    if frames == 1:
+        return Sensitivity(pattern, connections, pattern.abs())
+    by_block = torch.stack([_responses(round_.block_logits, question.score) for round_ in rounds])
+    in_time = by_block.square().sum(0)[_blocks(frames)]
+    by_region = pattern.square().mean(0) + from_edges(connections / frames, regions).square().sum(0)
+    return Sensitivity(pattern, connections, (in_time[:, None] * by_region).sqrt())
 
 
 @dataclass(frozen=True)
 class _Nudger:
-    """Moves scans along the class difference, and asks the model for its score."""
+    """Moves scans along the class difference."""
 
     score: Score
     pattern: Tensor  # (frames, regions): the class difference in activation
@@ -37,21 +178,12 @@ class _Nudger:
 
     def random_nudge(self, x: Tensor) -> Tensor:
         """Draw a nudge with a random weight on each connection and each region's frequencies."""
-        spectrum = torch.fft.rfft(self.pattern, dim=0)
+        pattern = _with_floor(self.pattern) if len(self.pattern) == 1 else self.pattern
+        spectrum = torch.fft.rfft(pattern, dim=0)
         noise = torch.randn(spectrum.shape, dtype=spectrum.dtype, generator=self.generator)
-        pattern = torch.fft.irfft(spectrum * noise, len(self.pattern), dim=0)
+        pattern = torch.fft.irfft(spectrum * noise, len(pattern), dim=0)
         mixing = torch.randn(len(self.connections), generator=self.generator)
-        return _nudge(x, pattern, self.connections * mixing)
-
-    def answers(self, scan: EditSpace, changes: Tensor) -> tuple[Tensor, Tensor]:
-        """Apply each change to one scan, and return the constrained points and their scores."""
-        z = scan.constrain(scan.start + changes)
-        return z, self.score(scan.logits(z)).nan_to_num(0, 0, 0)
-
-    def either_way(self, scan: EditSpace, changes: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the points at +changes and then −changes, and each pair's difference in score."""
-        z, scores = self.answers(scan, torch.cat([changes, -changes]))
-        return z, torch.sub(*scores.chunk(2))
+        return _nudge(x, pattern, _with_floor(self.connections) * mixing)
 
     def at_boundary(self, scan: EditSpace) -> EditSpace:
         """Move a scan along the class difference to where its score changes sign, if it does."""
@@ -59,14 +191,18 @@ class _Nudger:
         low, high = -FURTHEST, FURTHEST
         for _ in range(2):
             places = torch.linspace(low, high, 9)
-            _, scores = self.answers(scan, places.view(-1, 1, 1) * along)
-            crossed = (scores > 0).diff()
+            _, logits = _answers(scan, places.view(-1, 1, 1) * along)
+            crossed = (self.score(logits) > 0).diff()
             if not crossed.any():
                 return scan
             step = int((places[:-1] + places[1:]).abs().where(crossed, torch.inf).argmin())
             low, high = float(places[step]), float(places[step + 1])
         z = scan.constrain(scan.start + (low + high) / 2 * along)
         return replace(scan, x=scan.restore(z), start=z)
+
+
+def _with_floor(difference: Tensor) -> Tensor:
+    return difference.abs().clamp(min=LEAST_NUDGE * difference.square().mean().sqrt())
 
 
 def _nudge(x: Tensor, pattern: Tensor, connections: Tensor) -> Tensor:
@@ -105,45 +241,3 @@ def _regress(
         )
         weight = prior * ridge.weight[:, 0]
     return weight
-
-
-def sensitivity_from_queries(
-    scans: list[EditSpace],
-    score: Score,
-    features: Features,
-    difference: Tensor,
-    generator: torch.Generator,
-) -> Sensitivity:
-    """Linearise a score from the model's answers alone. Each space holds one scan.
-
-    difference: (features,), between the classes, shrunk where it may be noise.
-    """
-    regions = scans[0].start.shape[2]
-    frames = max(scan.start.shape[1] for scan in scans)
-    size = features.axes.frames * regions
-    nudger = _Nudger(score, difference[:size].view(-1, regions), difference[size:], generator)
-    moved = torch.empty(ROUNDS, BLOCKS, len(difference))
-    responses = torch.empty(ROUNDS, BLOCKS)
-    block = torch.arange(frames) * BLOCKS // frames  # of each frame
-    in_time = torch.zeros(frames)
-    with progress("Querying the model", ROUNDS) as advance:
-        # Trees answer in steps and kernels level off, so far from the boundary little shows.
-        bases = map(nudger.at_boundary, subsample(scans, ROUNDS // 3))
-        for i, scan in enumerate(islice(cycle(bases), ROUNDS)):
-            changes = torch.stack([nudger.random_nudge(scan.start[0]) for _ in range(BLOCKS)])
-            z, responses[i] = nudger.either_way(scan, changes)
-            moved[i] = torch.sub(*features(z).chunk(2))
-            if frames > 1:
-                in_block = block[: z.shape[1], None] == torch.arange(BLOCKS).view(-1, 1, 1)
-                _, block_responses = nudger.either_way(scan, changes[0].where(in_block, 0))
-                in_time += block_responses[block] ** 2
-            advance(1)
-    weight = _regress(
-        moved.flatten(0, 1), responses.flatten(), difference, features.axes.frames, regions
-    )
-    pattern = crop_or_pad(weight[:size].view(-1, regions), frames)
-    connections = weight[size:]
-    if frames == 1:
-        return Sensitivity(pattern, connections, pattern.abs())
-    by_region = pattern.square().mean(0) + from_edges(connections / frames, regions).square().sum(0)
-    return Sensitivity(pattern, connections, (in_time[:, None] * by_region).sqrt())
