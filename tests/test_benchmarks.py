@@ -16,6 +16,8 @@ RUNS = [
     "cag_speed",
     "causes.known --only one_of_three abide twins:bands --access scores --scans 4",
     "causes.networks FOLDER --only bolt:one_of_three convolutional:burst graph:graded --scans 2",
+    "causes.rivals FOLDER --only abide",
+    "causes.unforeseen --only mixed_kinds three_classes severity blob_anywhere --access gradient",
     "comparison FOLDER multitask 1",
     "comparison FOLDER planted 1",
     "comparison FOLDER ablations 1",

@@ -111,7 +111,7 @@ class Lag(Evidence):
 class BandPower(Evidence):
     """Each region has a signal of its own within `BAND`; in controls, a slow one."""
 
-    feature = "spectrum"
+    feature = "bands"
     fewest_frames = 16
     is_added_to_cases_only = False
 
@@ -138,7 +138,7 @@ class ChangingCoupling(Evidence):
     The measure is the standard deviation of their mean correlation over windows.
     """
 
-    feature = "changing_coupling"
+    feature = "dynamics"
     fewest_frames = COUPLING_PERIOD
     is_added_to_cases_only = False
 
