@@ -6,7 +6,8 @@ import pytest
 from sklearn.metrics import adjusted_rand_score
 
 from counterbold.stats.subtypes import separation
-from counterbold.stats.subtypes.search import find_subtypes, nuisance_terms
+from counterbold.stats.subtypes.adjusting import Adjuster, nuisance_terms
+from counterbold.stats.subtypes.search import find_subtypes
 
 AXES = np.eye(3)
 
@@ -65,3 +66,19 @@ def test_the_separation_of_a_uniform_distributions_halves():
     points = np.linspace(0, 1, 400)[:, None]
     labels = separation.cluster(points, 2, 5)
     assert separation.separation(points, labels) == pytest.approx(12**0.5, rel=0.02)
+
+
+def test_subtypes_show_through_site_effects_that_are_as_large():
+    rng = np.random.default_rng(0)
+    causes, sites = np.arange(48) % 3, np.arange(48) % 4
+    effects = 6 * AXES[causes] + rng.normal(0, 4, (4, 3))[sites]
+    answer = subtypes(effects, rng, moves=-6 * AXES[causes], sites=sites)
+    assert adjusted_rand_score(causes, answer.labels) == 1
+
+
+def test_nuisances_explain_what_follows_them_and_not_noise():
+    rng = np.random.default_rng(0)
+    sites = np.arange(60) % 20
+    values = np.c_[rng.normal(size=20)[sites], rng.normal(size=60)]
+    of_site, of_noise = Adjuster(np.eye(20)[sites]).explained(values)
+    assert of_site > 0.99 and of_noise < 0.1

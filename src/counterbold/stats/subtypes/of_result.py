@@ -14,7 +14,8 @@ from counterbold.evaluation.people import People
 from counterbold.explain.explainer import Result
 from counterbold.runtime.seeds import derive_seed
 from counterbold.stats.factors import CohortFactors, match_folds
-from counterbold.stats.subtypes.search import FEWEST_PEOPLE, Subtypes, find_subtypes, nuisance_terms
+from counterbold.stats.subtypes.adjusting import nuisance_terms
+from counterbold.stats.subtypes.search import FEWEST_PEOPLE, Subtypes, find_subtypes
 from counterbold.stats.subtypes.tables import Direction, Directions
 from counterbold.store import Record, fingerprint
 

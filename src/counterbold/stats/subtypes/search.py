@@ -6,11 +6,12 @@ therefore clustered, and the clusters tested, on their original scans alone.
 
 from dataclasses import dataclass
 from itertools import combinations
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from counterbold.stats.subtypes import separation
+from counterbold.stats.subtypes.adjusting import Adjuster
 
 FEWEST_PEOPLE = 5  # in a subtype
 MOST_SUBTYPES = 8  # in a direction
@@ -19,7 +20,7 @@ LEAST_SEPARATION = 4.0  # a single population can reach 3.5, however many people
 LEAST_AGREEMENT = 0.7  # between halves of the people
 MOST_ALIKE = 0.9  # the cosine between two subtypes' mean edits
 CLIPPED = 0.025  # the share of the people at each end of a factor who are drawn in
-PENALTIES = np.logspace(-2, 4, 13)  # of the ridge regression on the nuisances
+MOST_EXPLAINED = 0.4  # by the nuisances, of the variance in who belongs to a subtype
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Subtypes:
     separation: float
     p: float
     agreement: float  # between halves of the people
+
+
+class _Clusters(NamedTuple):
+    points: np.ndarray  # (people, factors), adjusted
+    labels: np.ndarray
+    separation: float
 
 
 def find_subtypes(
@@ -44,14 +51,14 @@ def find_subtypes(
     values, moves: (people, factors): the originals' values and the edits' changes, in spreads.
     nuisances: (people, terms), from `nuisance_terms`. families: (people,), who is related.
     """
-    points = _clipped(values - _explained_by(nuisances, values))
+    adjuster = Adjuster(nuisances)
     independent = len(set(families))
     for count in range(min(MOST_SUBTYPES, independent // FEWEST_PEOPLE), 1, -1):
-        labels = separation.cluster(points, count, FEWEST_PEOPLE)
-        if labels is None or not _differ_in_kind(separation.centres_of(moves, labels)):
+        clusters = _adjusted_clusters(values, count, adjuster)
+        if clusters is None or clusters.separation < LEAST_SEPARATION:
             continue
-        distance = separation.separation(points, labels)
-        if distance < LEAST_SEPARATION:
+        points, labels, distance = clusters
+        if not _differ_in_kind(separation.centres_of(moves, labels)):
             continue
         agreement = separation.agreement_of_halves(points, count, families, rng)
         if agreement < LEAST_AGREEMENT:
@@ -62,27 +69,23 @@ def find_subtypes(
     return None
 
 
-def nuisance_terms(table: pd.DataFrame) -> pd.DataFrame:
-    """Code each category as an indicator, and each measurement as its standard score and rank."""
-    numbers = table.select_dtypes("number")
-    numbers = pd.concat([numbers, numbers.rank()], axis=1, ignore_index=True)
-    scores = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
-    categories = table.select_dtypes("category")
-    indicators = [pd.get_dummies(column, dtype=float) for _, column in categories.items()]
-    return pd.concat([scores, *indicators], axis=1, ignore_index=True)
+def _adjusted_clusters(values: np.ndarray, count: int, adjuster: Adjuster) -> _Clusters | None:
+    """Find the best separated clusters that the nuisances do not predict.
 
-
-def _explained_by(nuisances: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Fit each factor by ridge regression, with the penalty that best predicts a left-out person.
-
-    Least squares would take the mean of a site with few people for its effect, and blur them.
+    Strong nuisances hide clusters, and clusters blur the estimate of weak nuisances. So it starts
+    both with and without removing them, and then estimates them within the clusters.
     """
-    from sklearn.linear_model import RidgeCV
-
-    if not nuisances.size:
-        return np.zeros_like(values)
-    ridge = RidgeCV(PENALTIES, alpha_per_target=True).fit(nuisances, values)
-    return ridge.predict(nuisances).reshape(values.shape)
+    candidates = []
+    for start in values, adjuster.residuals(values):
+        first_labels = separation.cluster(_clipped(start), count, FEWEST_PEOPLE)
+        if first_labels is None:
+            continue
+        centres = separation.centres_of(start, first_labels)[first_labels]
+        points = _clipped(centres + adjuster.residuals(values - centres))
+        labels = separation.cluster(points, count, FEWEST_PEOPLE)
+        if labels is not None and adjuster.explained(np.eye(count)[labels]).max() < MOST_EXPLAINED:
+            candidates.append(_Clusters(points, labels, separation.separation(points, labels)))
+    return max(candidates, key=lambda clusters: clusters.separation, default=None)
 
 
 def _clipped(points: np.ndarray) -> np.ndarray:
