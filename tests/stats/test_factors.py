@@ -7,11 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.metrics import adjusted_rand_score
 
 import counterbold as cb
 from counterbold.data import limits
+from counterbold.data.brain.projection import Projection
 from counterbold.data.explanation import Explanation
+from counterbold.explain.outcomes import back_projection
 from counterbold.methods import METHODS
 from counterbold.stats.factors import match_folds
 from tests.stats import three_regions
@@ -200,3 +203,22 @@ def test_a_study_keeps_and_exports_them(command, tmp_path, monkeypatch):
     texts = {path.stem: path.read_text() for path in Path("shared").rglob("*.tsv")}
     assert {"factors", "subtype_profiles"} <= set(texts)
     assert not any("sub-0" in text for text in texts.values())
+
+
+def test_a_drawn_images_factors_name_the_regions_of_its_map():
+    pixels_of_regions = sparse.csr_array(np.eye(len(NAMES))[[5, 2, 3, 0, 1, 4]])
+    cohort = three_regions.cohort(CAUSES)
+    projection = Projection.from_areas(pixels_of_regions, (2, 3), tuple(NAMES), cohort.anatomy)
+    change = replace(explained()[0].factor_changes[0], regions=(1, 3))
+    assert set(back_projection._on_map(change, projection).regions) == {2, 0}
+
+
+def test_lags_from_the_scans_to_the_page():
+    cohort, truth = cb.simulate("lag", people=120, regions=12, planted=4)
+    train, test = cohort.split(0.25)
+    result = cb.explainer().fit(train, truth.classifier()).explain(test)
+    summary = cb.summarize(result, permutations=99)
+    first = summary.factors.iloc[0]
+    assert (first.feature, set(first.regions)) == ("lags", {str(r + 1) for r in truth.regions})
+    page = cb.report(result, controls="none", summary=summary).html
+    assert first.description in page and "What differs is lead and lag among" in page

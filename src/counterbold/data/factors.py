@@ -17,7 +17,6 @@ PHRASES = {  # by family of features; the regions follow
     "peaks": "peaks of activity in",
     "pattern": "the pattern of activity in",
     "activation": "activation in",
-    "variance": "the variance of",
 }
 NAMED_REGIONS = 8  # in a description
 WORDS = ("description", "feature", "regions", "is_group")
@@ -68,7 +67,7 @@ class FactorChange:
     def in_words(self, names: Sequence[str], anatomy: Anatomy | None) -> dict[str, Any]:
         """Give the columns `WORDS`. Without names, regions are numbered from 1."""
         regions = tuple(names[i] if len(names) else str(i + 1) for i in self.regions)
-        description = f"{PHRASES.get(self.feature, f'{self.feature} of')} "
+        description = f"{phrase_for(self.feature)} "
         if self.is_group and regions:
             description += "many regions, led by "
         description += _listed(regions, anatomy) if regions else "many regions"
@@ -79,6 +78,11 @@ class FactorChange:
     def in_numbers(self) -> dict[str, float | None]:
         """Give the columns `NUMBERS`."""
         return {name: getattr(self, name) for name in NUMBERS}
+
+
+def phrase_for(feature: str) -> str:
+    """Put a family of features into words that regions can follow."""
+    return PHRASES.get(feature, f"the {feature} of")
 
 
 def factor_table(

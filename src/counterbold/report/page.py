@@ -11,6 +11,7 @@ from jinja2 import BaseLoader, ChoiceLoader, Environment, PackageLoader, StrictU
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.places import is_of_voxels, place_names
+from counterbold.data.factors import phrase_for
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.errors import format_names
@@ -258,12 +259,32 @@ def _main_findings(summary: Summary, anatomy: Anatomy, direction: Direction) -> 
         "n_clusters": len(clusters),
         "clusters": _cluster_rows(clusters),
         "top_connections": _top_connections(summary, direction),
+        "evidence": _unsigned_evidence(regions, signed_measure(summary), leading, anatomy),
         "leading": {
             verb: _list_regions(names, anatomy)
             for verb, names in names_by_verb.items()
             if len(names)
         },
     }
+
+
+def _unsigned_evidence(
+    regions: pd.DataFrame, measure: str, leading: pd.Series, anatomy: Anatomy
+) -> str | None:
+    """Name the commonest kind of evidence, unless it is a rise or fall in the drawn measure."""
+    significant = regions[regions.significant & (regions.measure == "magnitude")]
+    counts = significant.value_counts(["feature", "statistic"])
+    if counts.empty:
+        return None
+    feature, statistic = counts.index[0]
+    drawn = ("connections",) if measure == "connectivity" else ("activation", "pattern")
+    if feature in drawn and statistic == "mean":
+        return None
+    names = leading[leading.isin(significant.region[significant.feature == feature])]
+    if names.empty:
+        return None
+    evidence = f"{phrase_for(feature)} {_list_regions(names, anatomy)}"
+    return evidence if statistic == "mean" else f"how much people vary in {evidence}"
 
 
 def _cluster_rows(clusters: pd.DataFrame) -> pd.DataFrame:
