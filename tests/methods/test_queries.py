@@ -85,5 +85,5 @@ def test_making_a_move_of_few_edges_valid_changes_no_others():
     move = torch.tensor([0.1, 0, 0, 0, 0, 0.3])  # the first edge has no room for this
     valid = (constraint.project(z + move) - z).flatten()
     assert torch.equal(valid != 0, move != 0)
-    assert valid[0] <= 0.08
+    assert float(valid[0]) == pytest.approx(0.08, abs=1e-5)  # which leaves an eigenvalue of 0.02
     assert float(valid @ move) == pytest.approx(0.1, rel=1e-4)

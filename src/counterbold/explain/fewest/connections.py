@@ -125,9 +125,8 @@ class _Question:
         z = space.units.standardize(space.kind.encode(array), space.valid)[0]
         steepness = search.slopes.abs().to(z).where(space.free[0, 0], -1)
         steepest = steepness.topk(min(LANDING_EDGES, int(space.free.sum()))).indices
-        return space.restore(
-            flip_edges(space, z, self._target[0], steepest, search.generator)[None]
-        )
+        landed = flip_edges(space, z, self._target[0], steepest, search.generator)
+        return space.restore(landed[None])
 
     def _score(self, logits: Tensor) -> Tensor:
         """Measure how far logits are past the boundary, or past the near edge of the tolerance."""

@@ -14,6 +14,7 @@ NEWTON_STEPS = 12
 BARRIER_DECAY = 0.6  # in each step
 CLEARANCE = 1.1  # a step is taken only if this multiple of it is valid too
 HALVINGS = 30  # of one step, at most
+OVERREACH = 2.0  # how far moves are extended, to see what room their edges have
 
 
 class Support(NamedTuple):
@@ -80,6 +81,21 @@ def valid_moves(inverse: Tensor, support: Support, wanted: Tensor, gains: Tensor
             step /= 2
         barrier *= BARRIER_DECAY
     return moves
+
+
+def as_far_as(wanted: Tensor, inverse: Tensor, support: Support) -> Tensor | None:
+    """Find valid moves near the `wanted` ones that go as far in their direction, if any do.
+
+    A move follows a model's slopes, so the other edges then make up for those that lack room.
+    """
+    longest = valid_moves(inverse, support, OVERREACH * wanted, wanted.square())
+    reach = (longest @ wanted) / (wanted @ wanted)
+    if reach <= 1:
+        return None
+    inside = longest / reach
+    whitening = power(support.schur_complement(inverse) + support.matrix(inside), -0.5)
+    steepest = torch.linalg.eigvalsh(whitening @ support.matrix(inside - wanted) @ whitening)[-1]
+    return inside.lerp(wanted, 1 / steepest.clamp(min=1))
 
 
 def power(matrix: Tensor, exponent: float) -> Tensor:

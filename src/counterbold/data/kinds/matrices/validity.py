@@ -10,7 +10,7 @@ from torch import Tensor
 
 from counterbold.data.kinds.constraints import Constraint
 from counterbold.data.kinds.matrices.forms import Form, edge_regions, positions, symmetric
-from counterbold.data.kinds.matrices.sparse import Support, valid_moves
+from counterbold.data.kinds.matrices.sparse import Support, as_far_as
 
 LARGEST_R = 1 - 1e-7  # so that atanh stays finite
 AMPLE_EIGENVALUE = 0.02  # of a matrix with a unit diagonal; above it, nothing needs checking
@@ -18,7 +18,6 @@ ROUNDING = 2e-6  # what float32 leaves in an eigenvalue
 LEAST_ROOM = 0.02  # the share of the free regions' variance that frozen ones must leave unexplained
 RIDGE = 1e-9
 SINGULAR = 1e-5  # with a smaller eigenvalue, no few edges can change alone
-OVERREACH = 2.0  # how far a move of few edges is extended, to see what room those have
 NO_CHANGE = 1e-4  # in a binary graph; less is rounding
 
 
@@ -145,7 +144,6 @@ class Cone:
         return self._project_in_all_edges(values) if in_same_edges is None else in_same_edges
 
     def _project_in_changed_edges(self, values: Tensor) -> Tensor | None:
-        """Find a valid move of the same edges that goes as far in its direction, if one does."""
         changed = (values != self.values).nonzero()[:, 0]
         has_new_variances = changed[-1] >= len(self.edges)
         if len(changed) > self.regions or has_new_variances or not _exceeds(self.excess, SINGULAR):
@@ -153,10 +151,8 @@ class Cone:
         scales = self.scales[changed]
         wanted = (values - self.values)[changed] / scales
         support = Support.of(changed, self.regions)
-        inverse = torch.linalg.inv(self.excess)
-        longest = valid_moves(inverse, support, OVERREACH * wanted, wanted.square())
-        reach = (longest @ wanted) / (wanted @ wanted)
-        return self.values.index_add(0, changed, scales * longest / reach) if reach >= 1 else None
+        moves = as_far_as(wanted, torch.linalg.inv(self.excess), support)
+        return None if moves is None else self.values.index_add(0, changed, scales * moves)
 
     def _project_in_all_edges(self, values: Tensor) -> Tensor:
         """Move to the nearest valid matrix of the same trace, and scale its diagonal back.

@@ -97,13 +97,12 @@ def _posterior(moment: Tensor, spread: Tensor, noise: float, regions: int) -> tu
     spread = spread.clamp(min=1e-12)
     estimates = moment / spread
     error_variances = (noise / spread.sum() / spread).clamp(min=1e-30)
+    squared_z = estimates.square() / error_variances
     chances = torch.full_like(estimates, 0.1)
-    prior_variance = (estimates.square() * spread).sum() / spread.sum() * 3 + 1e-30
+    prior_variance = 3 * (estimates.square() @ spread) / spread.sum() + 1e-30
     for _ in range(EM_STEPS):
         kept = prior_variance / (prior_variance + error_variances)
-        evidence = (
-            kept * estimates.square() / error_variances - (prior_variance / error_variances).log1p()
-        ) / 2
+        evidence = (kept * squared_z - (prior_variance / error_variances).log1p()) / 2
         has_slope = (chances.logit(1e-4) + evidence).sigmoid()
         means = kept * estimates
         squares = means.square() + kept * error_variances
