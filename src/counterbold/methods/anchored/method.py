@@ -41,6 +41,7 @@ from counterbold.runtime.trainer import Trainer
 
 TRIAL_SCANS = 12  # to find the regions that a model without a gradient reads
 LEAST_RELEVANCE = 0.05  # of an element that the model reads
+UNCHANGED = 1e-3  # standard deviations; z-scoring again rounds the regions that were not edited
 SUFFICIENT = 0.75  # of the model's gap between the classes; factors that close it need no help
 
 
@@ -187,6 +188,13 @@ class Anchored(Method):
             before, after = (model.margin(y, target) for y in (first.logits, edit.logits))
             share = ((rounds.goal - after) / (rounds.goal - before)).nan_to_num(1).clamp(0, 1)
             goes_on &= after < rounds.enough
+            if goes_on.any() and self.factors.subgroups.has_several and space.kind.has_time:
+                # The other regions hold other people's evidence, so they are the last to change.
+                is_edited = (edit.z - space.start).abs().amax(1, keepdim=True) > UNCHANGED
+                within = replace(rounds, space=replace(space, free=space.free & is_edited))
+                further = within.with_group(edit, rows[goes_on], share, generators)
+                edit = further.where(model.margin(further.logits, target) > 0, edit)
+                goes_on &= model.margin(edit.logits, target) <= 0
         edit = rounds.with_group(edit, rows[goes_on], share, generators)
         if self.differentiable and is_undescribed.any():
             elements = self._placed(space, target, rows[is_undescribed])

@@ -14,7 +14,12 @@ from counterbold.data.units import Units
 from counterbold.data.windows import crop_or_pad
 from counterbold.features import FAMILIES
 from counterbold.features.family import have_frame_times
-from counterbold.methods.anchored.factors.discovery import is_clear, sparse_loadings, stability
+from counterbold.methods.anchored.factors.discovery import (
+    is_clear,
+    sparse_loadings,
+    stability,
+    widened,
+)
 from counterbold.methods.anchored.factors.factor import Factor
 
 SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
@@ -50,11 +55,13 @@ def candidates(
             tables[k][row] = features
     for search, x in zip(searches, tables, strict=True):
         x = _without_overall_level(x)
-        for loadings in sparse_loadings(x, classes, is_signed=search.family == "lags"):
-            factor = replace(search, loadings=loadings).narrowed(loadings)
-            is_few = len(factor.regions) <= _few(len(train.regions))
-            if is_few and is_clear(x @ loadings, classes):
-                yield Candidate(factor, stability(x, loadings, search.family == "lags", resamples))
+        is_signed = search.family == "lags"  # which of a pair comes first is arbitrary
+        for loadings in sparse_loadings(x, classes, is_signed):
+            whole = replace(search, loadings=loadings)
+            core = whole.narrowed(loadings)
+            if len(core.regions) <= _few(len(train.regions)) and is_clear(x @ loadings, classes):
+                factor = whole.narrowed(widened(x, loadings, whole.among(core.elements), is_signed))
+                yield Candidate(factor, stability(x, loadings, is_signed, resamples))
 
 
 def most_scans(train: Cohort) -> int:

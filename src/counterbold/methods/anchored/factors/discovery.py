@@ -9,6 +9,7 @@ from torch.nn import functional as F
 GROWTH_STEPS = 5
 SEEDS_BY_CLASS, SEEDS_BY_VARIANCE = 8, 3  # for each family
 LEAST_Z = 4.0  # of a seed's difference between the classes, and of a member's correlation
+WEAK_Z = 3.0  # of the correlation of a feature that lies within the members' regions
 LEAST_CORRELATION = 0.6  # of a member with its factor, as a share of the best members'
 FIRST_CORRELATION = 0.8  # the same, while the factor is only its seed
 LEAST_LOADING = 0.4  # as a share of the best members'
@@ -82,6 +83,17 @@ def _slopes_on_the_others(x: Tensor, loadings: Tensor) -> Tensor:
     others = values[:, None] - inside * loadings[members]
     slopes[members] = (F.normalize(others, dim=0, eps=1e-4) * inside).sum(0)
     return slopes
+
+
+def widened(x: Tensor, loadings: Tensor, is_near: Tensor, is_signed: bool) -> Tensor:
+    """Let in the features of a mask that follow the factor weakly, so that none is overlooked."""
+    x = x[:, is_near] - x[:, is_near].mean(0)
+    slopes = _slopes_on_the_others(x, loadings[is_near])
+    sizes = slopes.abs() if is_signed else slopes
+    follows = sizes / x.norm(dim=0).clamp(min=1e-12) > WEAK_Z / len(x) ** 0.5
+    if not follows.any():
+        return loadings
+    return torch.zeros_like(loadings).masked_scatter(is_near, slopes.where(follows, 0))
 
 
 def stability(x: Tensor, loadings: Tensor, is_signed: bool, resamples: Tensor) -> float:

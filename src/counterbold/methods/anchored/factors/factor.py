@@ -17,6 +17,8 @@ from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import from_edges
 from counterbold.features.family import Family, PairFamily
 
+BURST_WIDTH = 2.0  # frames, as a standard deviation
+
 
 @dataclass(frozen=True, eq=False)
 class Factor:
@@ -33,6 +35,9 @@ class Factor:
     frame_weights: Tensor | None = None  # (frames, 1): when the model looks
     course: Tensor | None = None  # (frames, 1): the time course of a pattern, with an RMS of 1
     unmixing: Tensor | None = None  # (all regions, elements): columns of the precision matrix
+    added_variance: float = (
+        1.0  # 1 if a coupling adds a signal to its regions, 0 if it replaces one
+    )
 
     def features(self, z: Tensor) -> Tensor:
         """Measure all the family's features among its elements: (batch, features)."""
@@ -62,11 +67,13 @@ class Factor:
         and with it all that they share with the rest of the brain. Unmixing takes only the part
         that the other regions do not predict, so their covariances stay.
         """
+        if self.family == "peaks":
+            return _at_one_moment(self.gradient(z))
         if self.unmixing is None:
             return self.gradient(z)
         coupling = from_edges(self.loadings.to(z), len(self.elements))
         sign = self.loadings.sum().sign().to(z)
-        covariance = coupling + torch.diag(sign * coupling.abs().amax(1))
+        covariance = coupling + torch.diag(self.added_variance * sign * coupling.abs().amax(1))
         return self.unmixed(z) @ covariance
 
     def unmixed(self, z: Tensor) -> Tensor:
@@ -85,6 +92,10 @@ class Factor:
         unmixing = None if self.unmixing is None else self.unmixing[:, is_used]
         return replace(self, elements=self.elements[is_used], loadings=loadings, unmixing=unmixing)
 
+    def among(self, elements: Tensor) -> Tensor:
+        """Mark its features that involve only these elements."""
+        return self._features_among(torch.isin(self.elements, elements))
+
     def within(self, is_kept: Tensor) -> "Factor":
         """Keep the features among some of its elements, unless that leaves none."""
         loadings = self.loadings * self._features_among(is_kept)
@@ -92,7 +103,7 @@ class Factor:
 
     def without(self, part: "Factor") -> "Factor | None":
         """Take the features that a narrowed copy has lost, or None if it has them all."""
-        is_kept = self._features_among(torch.isin(self.elements, part.elements))
+        is_kept = self.among(part.elements)
         is_kept[is_kept.clone()] = part.loadings != 0
         rest = self.loadings * ~is_kept
         return self.narrowed(rest) if rest.any() else None
@@ -157,14 +168,22 @@ class Factor:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
         settings = {"kind": asdict(self.kind), "width": self.width, "family": self.family}
+        settings["added_variance"] = self.added_variance
         return store.Record(settings, tensors)
 
     @classmethod
     def from_record(cls, record: store.Record) -> "Factor":
         """Load what `to_record` packed."""
-        settings = record.settings
-        kind = kind_from_settings(settings["kind"])
-        return cls(kind, settings["width"], settings["family"], **record.tensors)
+        kind = kind_from_settings(record.settings["kind"])
+        return cls(**record.settings | record.tensors | {"kind": kind})
+
+
+def _at_one_moment(gradient: Tensor) -> Tensor:
+    """Make one smooth burst where the gradient is largest, in place of a spike at every peak."""
+    top = gradient.abs().sum(2, keepdim=True).argmax(1, keepdim=True)
+    frames = torch.arange(gradient.shape[1], device=gradient.device)[:, None]
+    burst = torch.exp(-0.5 * ((frames - top) / BURST_WIDTH) ** 2)
+    return burst * gradient.take_along_dim(top, 1)
 
 
 def following(x: Tensor, weights: Tensor, course: Tensor) -> Tensor:

@@ -23,14 +23,14 @@ from counterbold.priors.gaussian import GaussianPrior
 FEWEST_SCANS = 24
 TRIAL_SCANS = 24
 RIDGE = 0.1  # on the covariance of regions, whose variances are 1
-LEAST_EXPLAINED = 0.5  # of the model's gap between the classes
+LEAST_EXPLAINED = 0.5  # of the model's gap between the classes, in a quarter of the trial's scans
 LEAST_LEAK, BY_PRODUCT_LEAK = 0.03, 0.4  # into an ignored factor, relative to the used one's move
 
 
 class Trial(NamedTuple):
     """What the factors' edits did to some training scans."""
 
-    explained: float  # the median share of the way to a typical answer of the target class
+    shares: Tensor  # (scans,): of the way to a typical answer of the target class
     changes: Tensor  # (scans, factors that were watched)
 
 
@@ -58,7 +58,9 @@ class FactorFitter:
         if not responses.used:
             return None
         parts = [
-            Gate.of(moves, self.differentiable, self.generator).split(factors[k])
+            Gate(
+                probe, factors[k], values[:, k], moves, self.differentiable, self.generator
+            ).split()
             for k, moves in responses.used.items()
         ]
         used = [part for part, _ in parts]
@@ -70,7 +72,7 @@ class FactorFitter:
         trial = self._trial(fitted, factors)
         leaks = trial.changes.square().mean(0).sqrt() / values.std(0).clamp(min=1e-12)
         leaks /= leaks[list(responses.used)].max().clamp(min=1e-12)
-        if trial.explained < LEAST_EXPLAINED:
+        if trial.shares.quantile(0.75) < LEAST_EXPLAINED:
             return None
         held += [
             factors[k]
@@ -78,7 +80,7 @@ class FactorFitter:
             if LEAST_LEAK < leaks[k] < BY_PRODUCT_LEAK and any(map(factors[k].overlaps, used))
         ]
         slopes = [uncertainty.response_slopes(m, self.generator) for m in responses.used.values()]
-        return replace(fitted, held=held, explained=trial.explained), Uncertainty(
+        return replace(fitted, held=held, explained=float(trial.shares.quantile(0.5))), Uncertainty(
             uncertainty.centre_errors(adjusted, members, self._resamples),
             torch.stack(slopes, 1),
             torch.tensor([clear[k].stability for k in responses.used]),
@@ -174,4 +176,4 @@ class FactorFitter:
             before, after = (model.margin(y, target) for y in (logits, space.logits(z)))
             shares.append((after - before) / (goal - before))
             changes.append(values_of(watched, z) - values_of(watched, space.start))
-        return Trial(float(torch.cat(shares).nan_to_num().quantile(0.5)), torch.cat(changes))
+        return Trial(torch.cat(shares).nan_to_num(), torch.cat(changes))

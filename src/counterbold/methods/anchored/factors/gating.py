@@ -4,8 +4,9 @@ Two kinds of evidence that always come together make one factor, of which a mode
 So scans are nudged in random parts of the factor, and the responses are regressed on the nudges.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
@@ -13,9 +14,9 @@ from torch.nn import functional as F
 
 from counterbold.features.connectivity import from_edges
 from counterbold.methods.anchored.factors.factor import Factor
-from counterbold.methods.anchored.factors.moving import moved, values_of
-from counterbold.methods.anchored.factors.responses import Move, size_of
+from counterbold.methods.anchored.factors.responses import Move, Probe, size_of
 from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import unit
 
 SCANS = 10
 BISECTIONS = 6
@@ -80,30 +81,22 @@ Nudging = Callable[[Factor, Tensor, Tensor], tuple[Tensor, Tensor]]
 class Gate:
     """Finds the part of one factor that the model uses."""
 
-    moves: Sequence[Move]  # of the whole factor
-    bases: Sequence[_Base]
+    probe: Probe
+    whole: Factor
+    values: Tensor  # (scans,), of the whole
+    moves: Sequence[Move]  # of the whole
+    differentiable: bool
     generator: torch.Generator
 
-    @classmethod
-    def of(cls, moves: Sequence[Move], differentiable: bool, generator: torch.Generator) -> "Gate":
-        """Prepare the scans in which the model responded most."""
-        moves = sorted(moves, key=lambda move: -float(size_of(move.change)))[:SCANS]
-        moves = [move for move in moves if move.change.any()]
-        return cls(moves, [_Base.of(move, differentiable) for move in moves], generator)
-
-    def split(self, whole: Factor) -> tuple[Factor, Factor | None]:
+    def split(self) -> tuple[Factor, Factor | None]:
         """Give the part that the model uses, and the features that it ignores, if any."""
-        factor = whole
+        factor = self.whole
         if factor.kind.has_time:
             factor = self._in_used_regions(factor)
         if factor.kind.has_time and factor.family in AVERAGED_OVER_TIME:
             factor = self._in_used_frames(factor)
-        is_weak = self._weak_parts(factor, _by_feature, factor.loadings != 0)
-        if is_weak.any():
-            used = factor.narrowed(factor.loadings * ~is_weak)
-            if self._is_ignored(factor.narrowed(factor.loadings * is_weak), used, is_weak):
-                factor = used
-        return factor, whole.without(factor)
+        factor = self._with_used_features(factor)
+        return factor, self.whole.without(factor)
 
     def _in_used_regions(self, factor: Factor) -> Factor:
         is_weak = self._weak_parts(factor, _by_region, torch.ones(len(factor.elements)) > 0)
@@ -112,36 +105,66 @@ class Gate:
         return used if rest and self._is_ignored(rest, used, is_weak) else factor
 
     def _in_used_frames(self, factor: Factor) -> Factor:
-        frames = max(base.z.shape[1] for base in self.bases)
+        frames = max(base.z.shape[1] for base in self._bases)
         is_weak = self._weak_parts(factor, _by_block(frames), torch.ones(BLOCKS) > 0)
         in_weak = is_weak[_blocks(frames), None].float()
         used, rest = (replace(factor, frame_weights=mask) for mask in (1 - in_weak, in_weak))
         return used if is_weak.any() and self._is_ignored(rest, used, is_weak) else factor
 
+    def _with_used_features(self, factor: Factor) -> Factor:
+        has_loading = factor.loadings != 0
+        is_weak = self._weak_parts(factor, _by_feature, has_loading)
+        if not is_weak.any():
+            return factor
+        used, rest = (factor.narrowed(factor.loadings * mask) for mask in (~is_weak, is_weak))
+        return used if self._is_ignored(rest, used, is_weak[has_loading]) else factor
+
     def _weak_parts(self, factor: Factor, nudging: Nudging, is_part: Tensor) -> Tensor:
         """Mark the parts that get a weak response, if there are many and it is next to none."""
+        none = torch.zeros_like(is_part)
         if not 1 < len(is_part) <= MOST_PARTS:
-            return torch.zeros_like(is_part)
-        slopes = _slopes(self.bases, factor, nudging, len(is_part), self.generator)
+            return none
+        slopes = _slopes(self._bases, factor, nudging, len(is_part), self.generator)
         positive = slopes.clamp(min=0).where(is_part, 0)
         usual = positive.square().sum() / positive.sum().clamp(min=1e-30)
         is_weak = is_part & (slopes < WEAK * usual)
-        are_many = is_weak.sum() >= LEAST_UNUSED_SHARE * is_part.sum()
-        return is_weak & are_many & (slopes[is_weak].mean() < UNUSED * usual)
+        are_many = LEAST_UNUSED_SHARE * is_part.sum() <= is_weak.sum() < is_part.sum()
+        return is_weak if are_many and slopes[is_weak].mean() < UNUSED * usual else none
 
     def _is_ignored(self, rest: Factor, used: Factor, is_weak: Tensor) -> bool:
-        """Confirm it, since parts also seem weak by chance: move the rest, and then the used."""
-        responses = torch.zeros(2)
-        for move in self.moves:
-            space = move.space
-            before, after = (values_of([rest, used], z) for z in (space.start, move.end))
-            logits = space.logits(space.start)
-            for part in range(2):
-                goals = after.where(torch.arange(2) == part, before)
-                z = moved(space, space.start, [rest, used], goals)
-                responses[part] += ((space.logits(z) - logits) @ move.contrast).nan_to_num()[0]
+        """Confirm it in other scans, since some parts always seem weak by chance."""
+        if not self._other_bases:
+            return False
+        nudging = _by_factor([rest, used])
+        of_rest, of_used = _slopes(self._other_bases, self.whole, nudging, 2, self.generator)
         odds = float(is_weak.sum() / (~is_weak).sum())
-        return bool(responses[0] < CONFIRMED * min(1, odds) * responses[1])
+        return bool(of_rest < CONFIRMED * min(1, odds) * of_used)
+
+    @cached_property
+    def _bases(self) -> list[_Base]:
+        return self._bases_of(self.moves)
+
+    @cached_property
+    def _other_bases(self) -> list[_Base]:
+        return self._bases_of(self.probe.moves(self.whole, self.values, other_scans=True))
+
+    def _bases_of(self, moves: Sequence[Move]) -> list[_Base]:
+        strongest = sorted(moves, key=lambda move: -float(size_of(move.change)))[:SCANS]
+        return [_Base.of(move, self.differentiable) for move in strongest if move.change.any()]
+
+
+def _by_factor(parts: Sequence[Factor]) -> Nudging:
+    def nudging(factor: Factor, z: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
+        def stacked(pieces: Iterable[Tensor]) -> Tensor:
+            wide = [part.spread_out(piece, z) for part, piece in zip(parts, pieces, strict=True)]
+            return torch.cat(wide)[..., factor.elements]
+
+        directions = stacked(replace(part, added_variance=0.0).direction(z) for part in parts)
+        gradients = stacked(part.gradient(z) for part in parts)
+        nudges = torch.einsum("np,pfe->nfe", amounts, unit(directions))
+        return nudges, nudges.flatten(1) @ gradients.flatten(1).T
+
+    return nudging
 
 
 def _by_region(factor: Factor, z: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:

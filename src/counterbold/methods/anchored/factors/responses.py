@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import copysign
 from typing import NamedTuple
 
 import torch
@@ -21,6 +22,8 @@ EXTREME_SHARE = 0.12  # of the training scans, from which those are taken
 BATCH_FRAMES = 4096
 LEAST_EFFECT = 0.15  # as a share of the model's gap between the classes
 LEAST_RELATIVE_EFFECT = 0.2  # as a share of the strongest factor's
+SAME_SCANS = 0.5  # the correlation of two factors that may have one cause
+CARRIED = 0.35  # the share of its own move that a factor then makes with the other's
 
 
 class Move(NamedTuple):
@@ -68,14 +71,18 @@ class Probe:
             return 1.6 * float(self.logits.std())
         return 2 * float(self.logits.topk(2).values.diff().abs().median().clamp(min=1e-12))
 
-    def moves(self, factor: Factor, values: Tensor, held: Sequence[Factor] = ()) -> list[Move]:
+    def moves(
+        self, factor: Factor, values: Tensor, held: Sequence[Factor] = (), other_scans: bool = False
+    ) -> list[Move]:
         """Take the factor from high to low in some scans, and from low to high in others.
 
         values: (scans,). held: other factors, which stay as they are meanwhile.
+        other_scans: take a second choice of scans.
         """
         order = values.argsort()
         count = max(2, round(EXTREME_SHARE * len(values)))
-        picks = torch.linspace(count / 4, count - 1, SCANS_A_SIDE).long().unique()
+        picks = torch.linspace(count / 4, max(count, 2 * SCANS_A_SIDE), 2 * SCANS_A_SIDE).long()
+        picks = picks[int(other_scans) :: 2].clamp(max=len(values) // 3).unique()
         low, high = order[picks], order.flip(0)[picks]
         goal_of = torch.zeros_like(values)
         goal_of[low], goal_of[high] = values[high].mean(), values[low].mean()
@@ -116,21 +123,41 @@ class Responses(NamedTuple):
 def responses_to(probe: Probe, factors: Sequence[Factor], values: Tensor) -> Responses:
     """Find the factors that the model responds to. values: (scans, factors).
 
-    Factors in the same regions move with each other. One counts only if the model still responds
-    while those that it responds to more readily are held.
+    Factors in the same regions move with each other. One counts only if it does not simply
+    follow one that the model responds to more readily, and if the model still responds to it while
+    the others are held.
     """
     moves = {k: probe.moves(factor, values[:, k]) for k, factor in enumerate(factors)}
     effects = {k: probe.effect(moves[k]) for k in moves}
     least = max(LEAST_EFFECT, LEAST_RELATIVE_EFFECT * min(1, max(effects.values())))
     used = [k for k in moves if effects[k] >= least]
-    for k in sorted(used, key=lambda k: effects[k] / _length(moves[k])):
-        others = [factors[j] for j in used if j != k and factors[j].overlaps(factors[k])]
-        if not others:
-            continue
-        alone = probe.effect(probe.moves(factors[k], values[:, k], others))
-        if alone < max(least, effects[k] / 3):
+    efficiency = {k: effects[k] / _length(moves[k]) for k in used}
+    for k in sorted(used, key=efficiency.__getitem__):
+        others = [j for j in used if j != k and factors[j].overlaps(factors[k])]
+        carriers = [j for j in others if efficiency[j] > efficiency[k]]
+        if any(_carries(moves[j], factors[k], moves[k], values[:, [j, k]]) for j in carriers):
             used.remove(k)
+        elif others:
+            held = [factors[j] for j in others]
+            alone = probe.effect(probe.moves(factors[k], values[:, k], held))
+            if alone < max(least, effects[k] / 3):
+                used.remove(k)
     return Responses({k: moves[k] for k in used}, [k for k in moves if effects[k] < least])
+
+
+def _carries(
+    moves: Sequence[Move], other: Factor, its_moves: Sequence[Move], values: Tensor
+) -> bool:
+    """Whether another factor marks the same scans, and follows these moves. values: (scans, 2)."""
+    correlation = values.T.corrcoef()[0, 1]
+    followed = [
+        (other.value(move.end) - other.value(move.space.start))
+        * correlation.sign()
+        * copysign(1, move.rise)
+        for move in moves
+    ]
+    its_rise = sum(abs(move.rise) for move in its_moves) / len(its_moves)
+    return bool(correlation.abs() > SAME_SCANS and torch.cat(followed).mean() > CARRIED * its_rise)
 
 
 def _length(moves: Sequence[Move]) -> float:
