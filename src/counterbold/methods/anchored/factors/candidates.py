@@ -14,18 +14,18 @@ from counterbold.data.units import Units
 from counterbold.data.windows import crop_or_pad
 from counterbold.features import FAMILIES
 from counterbold.features.family import have_frame_times
-from counterbold.methods.anchored.factors.discovery import (
-    is_clear,
-    sparse_loadings,
-    stability,
-    widened,
-)
+from counterbold.methods.anchored.factors.discovery import Search
+from counterbold.methods.anchored.factors.division import Division
 from counterbold.methods.anchored.factors.factor import Factor
+from counterbold.methods.anchored.factors.growth import stability, widened
 
 SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
 MOST_REGIONS = 400  # of a series, between which pairs are searched
 FEWEST_SEARCHED, MOST_SEARCHED = 100, 800  # scans
 MOST_VALUES = 1 << 26  # scans × features
+MOST_CLEAR, MOST_WEAK = 40, 6  # factors
+FEWEST_WEAK_FEATURES = 3
+LEAST_CORRELATION = 0.25  # of a weak factor with being in a class
 MEDIAN_FEATURES = 500  # that estimate a scan's overall level
 
 
@@ -33,13 +33,14 @@ class Candidate(NamedTuple):
     """A factor, and the share of resampled cohorts in which it is found again."""
 
     factor: Factor
+    division: Division
     stability: float
 
 
 def candidates(
     train: Cohort, classes: Tensor, units: Units, relevance: Tensor, resamples: Tensor
-) -> Iterator[Candidate]:
-    """Yield the factors that clearly divide the training scans.
+) -> list[Candidate]:
+    """List the factors that clearly divide the training scans, and the best of the others.
 
     classes: (scans,), as the model decides. relevance: (elements,), how far it looks at each.
     resamples: (draws, scans), how often each scan is drawn.
@@ -53,15 +54,31 @@ def candidates(
             if row == 0:
                 tables[k] = features.new_empty(len(train), len(features))
             tables[k][row] = features
+    clear, weak = [], []
     for search, x in zip(searches, tables, strict=True):
-        x = _without_overall_level(x)
-        is_signed = search.family == "lags"  # which of a pair comes first is arbitrary
-        for loadings in sparse_loadings(x, classes, is_signed):
-            whole = replace(search, loadings=loadings)
-            core = whole.narrowed(loadings)
-            if len(core.regions) <= _few(len(train.regions)) and is_clear(x @ loadings, classes):
-                factor = whole.narrowed(widened(x, loadings, whole.among(core.elements), is_signed))
-                yield Candidate(factor, stability(x, loadings, is_signed, resamples))
+        for candidate in _in_family(search, _without_overall_level(x), classes, resamples):
+            (clear if candidate.division.is_clear else weak).append(candidate)
+    weak.sort(key=lambda candidate: -candidate.division.correlation)
+    clear.sort(key=lambda candidate: -candidate.division.separation)
+    return [*clear[:MOST_CLEAR], *weak[:MOST_WEAK]]
+
+
+def _in_family(
+    search: Factor, x: Tensor, classes: Tensor, resamples: Tensor
+) -> Iterator[Candidate]:
+    def narrowed(loadings: Tensor) -> Factor:
+        return replace(search, loadings=loadings).narrowed(loadings)
+
+    def is_small(loadings: Tensor) -> bool:
+        return len(narrowed(loadings).regions) <= _few(search.n_regions)
+
+    is_signed = search.family == "lags"  # which of a pair comes first is arbitrary
+    for loadings, division in Search(x, classes, is_signed, is_small).sets():
+        is_a_set = loadings.count_nonzero() >= FEWEST_WEAK_FEATURES
+        if division.is_clear or (is_a_set and division.correlation > LEAST_CORRELATION):
+            is_near = replace(search, loadings=loadings).among(narrowed(loadings).elements)
+            factor = narrowed(widened(x, loadings, is_near, is_signed))
+            yield Candidate(factor, division, stability(x, loadings, is_signed, resamples))
 
 
 def most_scans(train: Cohort) -> int:
@@ -108,7 +125,8 @@ def _time_course(train: Cohort, classes: Tensor, units: Units) -> Tensor:
 
 
 def _without_overall_level(x: Tensor) -> Tensor:
-    """Regress each scan's median feature out of x (scans, features), as with a global signal."""
+    """Centre x (scans, features), and regress out each scan's median, as with a global signal."""
     level = x[:, :: max(1, x.shape[1] // MEDIAN_FEATURES)].median(1).values
     level = F.normalize(level - level.mean(), dim=0, eps=1e-6)
+    x -= x.mean(0)
     return x.addr_(level, level @ x, alpha=-1)

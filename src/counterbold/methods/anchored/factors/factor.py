@@ -16,8 +16,7 @@ from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import from_edges
 from counterbold.features.family import Family, PairFamily
-
-BURST_WIDTH = 2.0  # frames, as a standard deviation
+from counterbold.methods.anchored.factors.bursts import at_one_moment
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +67,7 @@ class Factor:
         that the other regions do not predict, so their covariances stay.
         """
         if self.family == "peaks":
-            return _at_one_moment(self.gradient(z))
+            return at_one_moment(self.gradient(z))
         if self.unmixing is None:
             return self.gradient(z)
         coupling = from_edges(self.loadings.to(z), len(self.elements))
@@ -120,6 +119,11 @@ class Factor:
         by_region = self.kind.sum_by_region(by_element)
         order = np.argsort(-by_region, kind="stable")
         return tuple(order[: np.count_nonzero(by_region)].tolist())
+
+    @cached_property
+    def n_regions(self) -> int:
+        """The regions of a whole scan."""
+        return len(self.kind.sum_by_region(np.zeros(self.width)))
 
     def _features_among(self, is_kept: Tensor) -> Tensor:
         """Mark the features that involve no other elements than those of a mask."""
@@ -176,14 +180,6 @@ class Factor:
         """Load what `to_record` packed."""
         kind = kind_from_settings(record.settings["kind"])
         return cls(**record.settings | record.tensors | {"kind": kind})
-
-
-def _at_one_moment(gradient: Tensor) -> Tensor:
-    """Make one smooth burst where the gradient is largest, in place of a spike at every peak."""
-    top = gradient.abs().sum(2, keepdim=True).argmax(1, keepdim=True)
-    frames = torch.arange(gradient.shape[1], device=gradient.device)[:, None]
-    burst = torch.exp(-0.5 * ((frames - top) / BURST_WIDTH) ** 2)
-    return burst * gradient.take_along_dim(top, 1)
 
 
 def following(x: Tensor, weights: Tensor, course: Tensor) -> Tensor:

@@ -54,7 +54,7 @@ class FactorFitter:
             return None
         factors = [candidate.factor for candidate in clear]
         values = probe.values(factors)
-        responses = responses_to(probe, factors, values)
+        responses = responses_to(probe, factors, values, [c.division.separation for c in clear])
         if not responses.used:
             return None
         parts = [
@@ -100,7 +100,7 @@ class FactorFitter:
 
     def _candidates(self) -> list[Candidate]:
         train, units = self.probe.train, self.probe.units
-        clear = list(candidates(train, self._classes, units, self.relevance, self._resamples))
+        clear = candidates(train, self._classes, units, self.relevance, self._resamples)
         return [one._replace(factor=self._with_unmixing(one.factor)) for one in clear]
 
     def _with_unmixing(self, factor: Factor) -> Factor:

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from counterbold import store
 from counterbold.features.connectivity import unit_columns
+from counterbold.methods.anchored.factors.bursts import largest_burst
 from counterbold.methods.anchored.factors.extent import Edit, Mover, past_the_boundary, searched
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.goals import Goals, goals_for
@@ -71,7 +72,12 @@ class Factors:
         """Go on from z until the scans' factors have moved by `shifts`; those with 0 are free."""
         factors = [*self.used, *self.held]
         changes = F.pad(shifts.where(shifts != 0, torch.nan), (0, len(self.held)))
-        return moved(space, z, factors, values_of(factors, space.start) + changes)
+        goals = values_of(factors, space.start) + changes
+        for k, factor in enumerate(self.used):
+            if factor.family == "peaks" and (falls := shifts[:, k] < 0).any():
+                z = _without_burst(space, z, factor, falls)
+                goals[:, k] = goals[:, k].where(~falls, goals[:, k].minimum(factor.value(z)))
+        return moved(space, z, factors, goals)
 
     def edit(
         self,
@@ -132,6 +138,14 @@ class Factors:
         subgroups = Subgroups(**store.unnest("subgroups", tensors))
         arrays = tensors["level_slopes"], tensors["reliability"]
         return cls(used, held, subgroups, *arrays, settings["fidelity"], settings["explained"])
+
+
+def _without_burst(space: EditSpace, z: Tensor, factor: Factor, falls: Tensor) -> Tensor:
+    """Take the whole burst out of the scans whose peak must fall: a clipped one is still one."""
+    x = space.start[..., factor.elements]
+    calm = x - largest_burst(x, factor.gradient(space.start))
+    edited = space.constrain(z.index_copy(2, factor.elements.to(z.device), calm))
+    return edited.where(falls.view(-1, 1, 1), z)
 
 
 def _landed(

@@ -23,7 +23,8 @@ BATCH_FRAMES = 4096
 LEAST_EFFECT = 0.15  # as a share of the model's gap between the classes
 LEAST_RELATIVE_EFFECT = 0.2  # as a share of the strongest factor's
 SAME_SCANS = 0.5  # the correlation of two factors that may have one cause
-CARRIED = 0.35  # the share of its own move that a factor then makes with the other's
+CARRIER_EFFECT = 0.6  # the least effect of a factor that stands for another, relative to that one's
+CARRIED = 0.3  # the share of its own move that a factor then makes with the other's
 
 
 class Move(NamedTuple):
@@ -120,29 +121,34 @@ class Responses(NamedTuple):
     ignored: list[int]
 
 
-def responses_to(probe: Probe, factors: Sequence[Factor], values: Tensor) -> Responses:
+def responses_to(
+    probe: Probe, factors: Sequence[Factor], values: Tensor, separations: Sequence[float]
+) -> Responses:
     """Find the factors that the model responds to. values: (scans, factors).
 
     Factors in the same regions move with each other. One counts only if it does not simply
-    follow one that the model responds to more readily, and if the model still responds to it while
+    follow one that divides the scans more sharply, and if the model still responds to it while
     the others are held.
     """
     moves = {k: probe.moves(factor, values[:, k]) for k, factor in enumerate(factors)}
     effects = {k: probe.effect(moves[k]) for k in moves}
     least = max(LEAST_EFFECT, LEAST_RELATIVE_EFFECT * min(1, max(effects.values())))
     used = [k for k in moves if effects[k] >= least]
-    efficiency = {k: effects[k] / _length(moves[k]) for k in used}
-    for k in sorted(used, key=efficiency.__getitem__):
-        others = [j for j in used if j != k and factors[j].overlaps(factors[k])]
-        carriers = [j for j in others if efficiency[j] > efficiency[k]]
+    for k in sorted(used, key=separations.__getitem__):
+        carriers = [j for j in _overlapping(factors, k, used) if separations[j] > separations[k]]
+        carriers = [j for j in carriers if effects[j] > CARRIER_EFFECT * effects[k]]
         if any(_carries(moves[j], factors[k], moves[k], values[:, [j, k]]) for j in carriers):
             used.remove(k)
-        elif others:
-            held = [factors[j] for j in others]
+    for k in sorted(used, key=lambda k: effects[k] / _length(moves[k])):
+        if held := [factors[j] for j in _overlapping(factors, k, used)]:
             alone = probe.effect(probe.moves(factors[k], values[:, k], held))
             if alone < max(least, effects[k] / 3):
                 used.remove(k)
     return Responses({k: moves[k] for k in used}, [k for k in moves if effects[k] < least])
+
+
+def _overlapping(factors: Sequence[Factor], k: int, among: Sequence[int]) -> list[int]:
+    return [j for j in among if j != k and factors[j].overlaps(factors[k])]
 
 
 def _carries(
