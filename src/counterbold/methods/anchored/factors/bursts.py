@@ -21,6 +21,10 @@ def largest_burst(x: Tensor, gradient: Tensor) -> Tensor:
     top, heights = _top(gradient)
     signal = (x * heights).sum(2, keepdim=True) / heights.square().sum(2, True).clamp(min=1e-30)
     signal = signal - signal.median(1, keepdim=True).values
+    noise = (1.48 * signal.abs().median(1, keepdim=True).values).square()
+    signal = (
+        signal * signal.square() / (signal.square() + noise).clamp(min=1e-30)
+    )  # as Wiener's filter does
     stretch = (signal <= 0).cumsum(1)
     return (signal * (stretch == stretch.take_along_dim(top, 1))).clamp(min=0) * heights
 

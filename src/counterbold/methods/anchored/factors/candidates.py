@@ -36,6 +36,14 @@ class Candidate(NamedTuple):
     division: Division
     stability: float
 
+    @property
+    def precedence(self) -> float:
+        """Rank factors that mark the same scans: the sharpest is likeliest to be the cause.
+
+        A shared time course makes regions correlate, and not the other way round.
+        """
+        return self.division.separation * (1.5 if self.factor.family == "pattern" else 1)
+
 
 def candidates(
     train: Cohort, classes: Tensor, units: Units, relevance: Tensor, resamples: Tensor

@@ -21,7 +21,7 @@ class Division:
     is_clear: bool  # the values fall into two groups, or set part of a class apart
     is_marked: Tensor  # (scans,)
     marks_a_minority: bool  # of that class
-    separation: float  # the marked scans' median distance, in the other class's deviations
+    separation: float  # in standard deviations: of the marked scans, or between the two groups
     correlation: float  # the largest, of the values with being in a class
 
     @classmethod
@@ -33,10 +33,11 @@ class Division:
         far, very_far = (_excess(distances > limit, members) for limit in (FAR, VERY_FAR))
         reference, marked_class = divmod(int(far.argmax()), len(sizes))
         is_marked = (distances[reference] > FAR) & (members[:, marked_class] > 0)
+        two_groups = bimodality(values)
         is_clear = (
             far.max() > LEAST_FAR_SHARE + 4 / len(values)
             or (very_far * sizes).max() >= FEWEST_MARKED + len(values) / 200
-            or bimodality(values) > LEAST_BIMODALITY + len(values) ** -0.75
+            or two_groups > LEAST_BIMODALITY + len(values) ** -0.75
         )
         correlations = F.cosine_similarity(
             members - members.mean(0), (values - values.mean())[:, None], 0
@@ -45,7 +46,10 @@ class Division:
             bool(is_clear),
             is_marked,
             bool(is_marked.sum() < MINORITY * sizes[marked_class]),
-            float(distances[reference, is_marked].median().nan_to_num()),
+            max(
+                float(distances[reference, is_marked].median().nan_to_num()),
+                2 * (two_groups / (1.001 - two_groups)) ** 0.5,
+            ),
             float(correlations.abs().max()),
         )
 

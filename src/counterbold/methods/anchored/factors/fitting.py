@@ -18,11 +18,11 @@ from counterbold.methods.anchored.factors.personal import Factors, overall_level
 from counterbold.methods.anchored.factors.responses import Probe, responses_to
 from counterbold.methods.anchored.factors.subgroups import Subgroups, membership
 from counterbold.methods.anchored.factors.uncertainty import Uncertainty, less_group_means
+from counterbold.methods.anchored.factors.unmixing import with_added_variance, with_unmixing
 from counterbold.priors.gaussian import GaussianPrior
 
 FEWEST_SCANS = 24
 TRIAL_SCANS = 24
-RIDGE = 0.1  # on the covariance of regions, whose variances are 1
 LEAST_EXPLAINED = 0.5  # of the model's gap between the classes, in a quarter of the trial's scans
 LEAST_LEAK, BY_PRODUCT_LEAK = 0.03, 0.4  # into an ignored factor, relative to the used one's move
 
@@ -54,7 +54,7 @@ class FactorFitter:
             return None
         factors = [candidate.factor for candidate in clear]
         values = probe.values(factors)
-        responses = responses_to(probe, factors, values, [c.division.separation for c in clear])
+        responses = responses_to(probe, factors, values, [c.precedence for c in clear])
         if not responses.used:
             return None
         parts = [
@@ -101,13 +101,7 @@ class FactorFitter:
     def _candidates(self) -> list[Candidate]:
         train, units = self.probe.train, self.probe.units
         clear = candidates(train, self._classes, units, self.relevance, self._resamples)
-        return [one._replace(factor=self._with_unmixing(one.factor)) for one in clear]
-
-    def _with_unmixing(self, factor: Factor) -> Factor:
-        if factor.family != "connections" or not factor.kind.has_time:
-            return factor
-        modes, variances = self.prior.modes.cpu(), self.prior.variances.mean(0)
-        return replace(factor, unmixing=modes / (variances + RIDGE) @ modes[factor.elements].T)
+        return [one._replace(factor=with_unmixing(one.factor, self.prior)) for one in clear]
 
     def _with_subgroups(
         self, used: list[Factor], held: list[Factor]
@@ -126,6 +120,11 @@ class FactorFitter:
         else:
             within, repeats = torch.ones(len(used)), torch.full((len(used),), torch.nan)
         subgroups = Subgroups.of(adjusted, classes, members)
+        are_high = (subgroups.centres > sum(subgroups.centres.aminmax(dim=0)) / 2)[members]
+        used = [
+            with_added_variance(f, probe, values[:, k], are_high[:, k]) for k, f in enumerate(used)
+        ]
+        held = [replace(f, added_variance=0.0) for f in held]
         fidelity = self._fidelity(values, members)
         return Factors(used, held, subgroups, slopes, within, fidelity), adjusted, members, repeats
 

@@ -19,18 +19,20 @@ from counterbold.methods.space import EditSpace
 from counterbold.methods.steps import unit
 
 SCANS = 10
-BISECTIONS = 6
+BISECTIONS = 9
 BLOCKS = 8  # in time
 AVERAGED_OVER_TIME = ("connections", "lags", "bands")  # families in which each frame has a say
 MOST_PARTS = 400
 NUDGES_A_PART = 10
+DECISION_NUDGES = 3  # times as many, since a decision says less than a score
 FEWEST_NUDGES = 120
 NUDGE = 0.25  # as a share of the length of the factor's move
 BATCH_VALUES = 1 << 23
 WEAK = 0.4  # of the usual response: a part may be unused below this
 UNUSED = 0.15  # and such parts are, if together they get less than this
 LEAST_UNUSED_SHARE = 0.15  # of the parts
-CONFIRMED = 0.3  # the most response to moving those parts, relative to as many of the others
+# The most response to those parts in other scans, relative to as many of the others.
+CONFIRMED, CONFIRMED_BY_QUERIES = 0.1, 0.25
 
 
 @dataclass(frozen=True)
@@ -42,20 +44,25 @@ class _Base:
     contrast: Tensor  # (outputs,): weighs the logits so that they rise with the factor
     length: float  # of a nudge
     gradient: Tensor | None  # of that contrast, if the model has one
+    only_decides: bool
 
     @classmethod
     def of(cls, move: Move, differentiable: bool) -> "_Base":
         space, start = move.space, move.space.start
         contrast = move.contrast
-        middle = (space.logits(start) + move.change / 2) @ contrast
+        first = space.logits(start)
         near, far = 0.0, 1.0
         for _ in range(BISECTIONS):
             share = (near + far) / 2
             z = space.constrain(start.lerp(move.end, share))
-            near, far = (near, share) if space.logits(z) @ contrast > middle else (share, far)
+            progress = float((space.logits(z) - first) @ contrast / (move.change @ contrast))
+            if 0.3 < progress < 0.7:
+                break
+            near, far = (near, share) if progress > 0.5 else (share, far)
         contrast = contrast if move.rise > 0 else -contrast
         gradient = space.gradient(lambda y: y @ contrast.to(y), z) if differentiable else None
-        return cls(space, z, contrast, NUDGE * float((move.end - start).norm()), gradient)
+        length = NUDGE * float((move.end - start).norm())
+        return cls(space, z, contrast, length, gradient, only_decides=not 0.01 < progress < 0.99)
 
     def responses(self, factor: Factor, nudges: Tensor) -> Tensor:
         """Give the contrast's rise, with an RMS of 1, for (nudges, frames, factor's elements)."""
@@ -138,7 +145,8 @@ class Gate:
         nudging = _by_factor([rest, used])
         of_rest, of_used = _slopes(self._other_bases, self.whole, nudging, 2, self.generator)
         odds = float(is_weak.sum() / (~is_weak).sum())
-        return bool(of_rest < CONFIRMED * min(1, odds) * of_used)
+        limit = CONFIRMED if self.differentiable else CONFIRMED_BY_QUERIES
+        return bool(of_rest < limit * min(1, odds) * of_used)
 
     @cached_property
     def _bases(self) -> list[_Base]:
@@ -188,8 +196,10 @@ def _by_block(frames: int) -> Nudging:
 def _by_feature(factor: Factor, z: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
     signs = torch.where(factor.loadings < 0, -1.0, 1.0)
     gradients = factor.nudges(z, torch.diag(signs))
-    if factor.unmixing is None:
-        nudges = torch.einsum("np,pfe->nfe", amounts, gradients)
+    if factor.unmixing is None:  # so that features which go together are nudged apart
+        overlaps = gradients.flatten(1) @ gradients.flatten(1).T
+        overlaps += 0.05 * overlaps.diagonal().mean() * torch.eye(len(overlaps)) + 1e-30
+        nudges = torch.einsum("pn,pfe->nfe", torch.linalg.solve(overlaps, amounts.T), gradients)
     else:  # so that the connections with other regions stay
         couplings = torch.stack([from_edges(row, len(factor.elements)) for row in amounts])
         nudges = factor.unmixed(z) @ couplings
@@ -201,6 +211,8 @@ def _slopes(
 ) -> Tensor:
     """Regress the responses on each part's change."""
     count = max(FEWEST_NUDGES, NUDGES_A_PART * parts) // len(bases)
+    if all(base.only_decides for base in bases):
+        count *= DECISION_NUDGES
     changes, responses = [], []
     for base in bases:
         nudges, change = nudging(factor, base.z, torch.randn(count, parts, generator=generator))
