@@ -23,9 +23,9 @@ SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
 MOST_REGIONS = 400  # of a series, between which pairs are searched
 FEWEST_SEARCHED, MOST_SEARCHED = 100, 800  # scans
 MOST_VALUES = 1 << 26  # scans × features
-MOST_CLEAR, MOST_WEAK = 40, 6  # factors
+MOST_CLEAR, MOST_WEAK = 40, 8  # factors
 FEWEST_WEAK_FEATURES = 3
-LEAST_CORRELATION = 0.25  # of a weak factor with being in a class
+LEAST_CORRELATION = 0.18  # of a weak factor with being in a class
 MEDIAN_FEATURES = 500  # that estimate a scan's overall level
 
 

@@ -12,6 +12,7 @@ from counterbold.methods.steps import dot, unit
 STEPS = 8
 TOLERANCE = 0.02  # as a share of the scan's longest move
 DAMPING = 1e-3  # on squared cosines; a factor that cannot be moved then stays where it is
+LEAST_FREE, LEAST_UNHELD = 0.2, 0.5  # shares of a factor's gradient
 LONGEST_STEP = 0.4  # RMS in a factor's regions, since a series' features are curved
 
 
@@ -42,7 +43,7 @@ def _step(
     space: EditSpace, z: Tensor, factors: Sequence[Factor], errors: Tensor, has_goal: Tensor
 ) -> Tensor:
     """Combine the factors' directions so that, to first order, their errors vanish."""
-    directions = torch.stack([unit_direction(space, z, factor) for factor in factors], 1)
+    directions = torch.stack([_unit_direction(space, z, factor) for factor in factors], 1)
     slopes, lengths = [], []
     for factor in factors:
         gradient = factor.gradient(z)
@@ -60,7 +61,14 @@ def _step(
     return (amounts[..., None, None] * directions).sum(1)
 
 
-def unit_direction(space: EditSpace, z: Tensor, factor: Factor) -> Tensor:
+def is_stuck(space: EditSpace, factor: Factor) -> Tensor:
+    """Mark the scans (batch,) in which most of a factor is frozen, or marks a held variable."""
+    gradient = unit(factor.spread_out(factor.gradient(space.start), space.start))
+    free_share = dot(gradient, gradient * space.free).flatten()
+    return (free_share < LEAST_FREE) | (space.unheld_share(gradient, space.start) < LEAST_UNHELD)
+
+
+def _unit_direction(space: EditSpace, z: Tensor, factor: Factor) -> Tensor:
     """Give a factor's direction at length 1, less what the space does not let change."""
     direction = factor.spread_out(factor.direction(z), z)
     return space.tangent(unit(direction), z)

@@ -13,11 +13,10 @@ from counterbold.methods.anchored.factors.bursts import largest_burst
 from counterbold.methods.anchored.factors.extent import Edit, Mover, past_the_boundary, searched
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.goals import Goals, goals_for
-from counterbold.methods.anchored.factors.moving import moved, unit_direction, values_of
+from counterbold.methods.anchored.factors.moving import is_stuck, moved, values_of
 from counterbold.methods.anchored.factors.subgroups import Subgroups
 from counterbold.methods.space import EditSpace
 
-LEAST_MOBILITY = 0.2  # the share of a factor's direction that freezing and holding must leave
 FEWEST_OUTSIDE = 8  # elements, to measure a scan's overall level on
 LEAST_MARGIN = 0.3  # to aim for, as a share of the typical one
 CLASS_LIMITS, VALUE_LIMITS = (0.7, 2.0), (0.0, 4.0)  # of the extent of an edit
@@ -56,14 +55,12 @@ class Factors:
     def goals(self, space: EditSpace, logits: Tensor, target: Tensor, rank: int = 0) -> Goals:
         """Choose each scan's subgroup. logits: of the scans. rank: 0 for the nearest."""
         z = space.start
-        directions = [unit_direction(space, z, factor) for factor in self.used]
-        mobility = torch.stack([direction.square().sum((1, 2)) for direction in directions], 1)
         return goals_for(
             self.subgroups.to(z.device),
             values_of(self.used, z) - self.offsets(z),
             *self.classes_for(logits, target),
             self.reliability.to(z),
-            mobility < LEAST_MOBILITY,
+            torch.stack([is_stuck(space, factor) for factor in self.used], 1),
             rank,
             least_extent=0.25 if target.ndim == 2 else 0.0,
         )
