@@ -86,10 +86,7 @@ def logistic_regression(train, access):
 
 
 def figures(result, truth):
-    """Sum up the scores of the scans that the model recognises, flipped or not.
-
-    A scan that the model gets wrong has no cause of the model's decision to find.
-    """
+    """Sum up the scores of the scans that the model recognises, flipped or not."""
     table = cb.score(result, truth)
     recognised = table[table.label == table.predicted]
     return {

@@ -14,25 +14,6 @@ STUDIES = [(effect, "series") for effect in DESIGNS]
 STUDIES += [(effect, kind) for effect in STATIC for kind in ("map", "matrix")]
 
 
-def explanation(scan, edited):
-    return cb.Explanation(
-        scan=scan.name,
-        participant=scan.participant,
-        label=scan.label,
-        predicted=scan.label,
-        target="case" if scan.label == "control" else "control",
-        status="flipped",
-        strength=1.0,
-        probability_before=None,
-        probability_after=None,
-        original=scan.array,
-        counterfactual=edited.astype(np.float32),
-        missing=scan.missing,
-        censored=scan.censored,
-        kind=scan.kind,
-    )
-
-
 def cases_of(cohort):
     return [scan for scan in cohort if scan.label == "case"]
 
@@ -62,19 +43,17 @@ def test_the_true_counterfactual_scores_one_and_no_edit_scores_nothing(kind):
     base, _ = cb.simulate("none", people=120, regions=30, kind=kind)
     cohort, truth = cb.simulate("one_of_three_max", base=base, seed=1)
     before = {scan.name: scan.array for scan in base}
-    true = cb.score([explanation(s, before[s.name]) for s in cases_of(cohort)], truth)
+    true = cb.score({s.name: before[s.name] for s in cases_of(cohort)}, truth)
     assert true.inside.min() > 0.999 and true.recovered.min() == 1
     assert true.closed.median() == pytest.approx(1, abs=0.1)
-    unchanged = cb.score([explanation(scan, scan.array) for scan in cohort], truth)
+    unchanged = cb.score({scan.name: scan.array for scan in cohort}, truth)
     assert unchanged.inside.max() == 0 and unchanged.recovered.abs().max() == 0
     assert unchanged.closed.median() == pytest.approx(0, abs=1e-3)
 
 
 def test_half_of_the_true_edit_recovers_three_quarters():
     cohort, truth = cb.simulate("one_of_three", people=12, regions=30, kind="matrix")
-    halves = [
-        explanation(s, (s.array + truth.counterfactuals[s.name]) / 2) for s in cases_of(cohort)
-    ]
+    halves = {s.name: (s.array + truth.counterfactuals[s.name]) / 2 for s in cases_of(cohort)}
     assert np.allclose(cb.score(halves, truth).recovered, 0.75, atol=1e-4)
 
 
@@ -82,7 +61,7 @@ def test_a_case_is_scored_on_its_own_cause_and_a_control_on_the_best_one():
     cohort, truth = cb.simulate("one_of_three", people=12, regions=15)
     edit = np.zeros(15)
     edit[truth.sets[0]], edit[truth.sets[1]] = 2, 1
-    scores = cb.score([explanation(scan, scan.array + edit) for scan in cohort], truth)
+    scores = cb.score({scan.name: scan.array + edit for scan in cohort}, truth)
     for scan, inside in zip(cohort, scores.inside, strict=True):
         number = truth.causes[scan.name].number if scan.label == "case" else 0
         assert inside == pytest.approx([0.8, 0.2, 0][number], abs=1e-5)
@@ -91,9 +70,9 @@ def test_a_case_is_scored_on_its_own_cause_and_a_control_on_the_best_one():
 def test_a_burst_is_scored_in_its_frames():
     cohort, truth = cb.simulate("burst", people=20, regions=20, frames=90)
     edit = np.isin(np.arange(20), truth.regions)
-    throughout = cb.score([explanation(scan, scan.array + edit) for scan in cohort], truth)
+    throughout = cb.score({scan.name: scan.array + edit for scan in cohort}, truth)
     assert np.allclose(throughout.inside, 0.1)
-    true = [explanation(scan, truth.counterfactuals[scan.name]) for scan in cases_of(cohort)]
+    true = {scan.name: truth.counterfactuals[scan.name] for scan in cases_of(cohort)}
     assert cb.score(true, truth).inside.median() > 0.8  # z-scoring moves the other frames a little
 
 
@@ -129,8 +108,17 @@ def test_a_cause_that_does_not_fit_is_refused(options, message):
         cb.simulate(people=6, regions=12, **options)
 
 
-def test_another_simulations_truth_is_refused():
-    cohort, _ = cb.simulate("graded", people=20, regions=10)
-    _, other = cb.simulate("graded", people=20, regions=10, seed=1)
+def test_explanations_are_scored_as_their_arrays_are_if_the_model_recognises_them():
+    cohort, truth = cb.simulate("graded", people=60, regions=10, frames=40, size=0.5)
+    train, test = cohort.split(0.5)
+    result = cb.explainer("attack").fit(train, truth.classifier()).explain(test)
+    scores = cb.score(result, truth)
+    of_arrays = cb.score({e.scan: e.counterfactual for e in result}, truth)
+    is_recognised = scores.label == scores.predicted
+    assert 0 < is_recognised.mean() < 1 and scores.inside[~is_recognised].isna().all()
+    assert scores[is_recognised][of_arrays.columns].equals(of_arrays[is_recognised])
+    _, other = cb.simulate("graded", people=60, regions=10, frames=40, seed=1)
     with pytest.raises(cb.InputError, match="this truth is from"):
-        cb.score([explanation(scan, scan.array) for scan in cohort], other)
+        cb.score(result, other)
+    with pytest.raises(cb.InputError, match="is 10 × 40, and the scan is 40 × 10"):
+        cb.score({test[0].name: test[0].array.T}, truth)

@@ -288,3 +288,32 @@ def test_the_command_repeats_over_atlases_and_refuses_before_training(command, s
     scans = pd.read_csv(out / "scans.tsv", sep="\t")
     assert scans.groupby(["atlas", "method"]).participant.agg(tuple).nunique() == 1
     assert set(scans.atlas) == {"A", "B"} and "| Atlas | Method |" in (out / "table.md").read_text()
+
+
+def test_methods_are_scored_on_a_known_cause_under_its_exact_model(tmp_path):
+    options = {"people": 120, "regions": 15, "frames": 64}
+    inside = {}
+    for effect in ("one_of_three", "one_of_three_max"):  # the same scans, under two models
+        cohort, truth = cb.simulate(effect, **options)
+        comparison = cb.compare(cohort, tmp_path, "attack swap", truth=truth, folds=1)
+        inside[effect] = comparison.table.set_index("method").inside["attack"]
+    assert inside["one_of_three"] < 0.6 < 0.8 < inside["one_of_three_max"]
+    assert {"inside", "closed", "recovered"} <= set(comparison.tests.metric)
+    assert "| Inside | Closed | Recovered |" in (tmp_path / "table.md").read_text()
+    assert "The cause is known (one_of_three_max)" in (tmp_path / "report.html").read_text()
+    with pytest.raises(cb.InputError, match="another simulation"):
+        cb.compare(cb.simulate(effect, **options, seed=1)[0], tmp_path, "attack", truth=truth)
+
+
+def test_the_command_plants_a_cause_in_noise_or_in_unlabelled_files(command, study, tmp_path):
+    (tmp_path / "scans").mkdir()
+    for scan in study[0]:
+        np.savetxt(tmp_path / f"scans/{scan.name}.txt", scan.array)
+    arguments = ["compare", "--method", "attack", "--folds", 1, "--out", tmp_path / "out"]
+    for data, n_scans in (([tmp_path / "scans"], 6), (["--kind", "map"], 50)):
+        assert command(*arguments, *data, "--cause", "graded")[0] == 0
+        scans = pd.read_csv(tmp_path / "out/scans.tsv", sep="\t")
+        assert len(scans) == n_scans and scans.inside.min() > 0.99
+    assert "or a --cause to simulate" in command(*arguments)[1]
+    assert "Unknown cause 'lags'" in command(*arguments, "--cause", "lags")[1]
+    assert "no scans to read with --tr" in command(*arguments, "--cause", "lag", "--tr", 2)[1]

@@ -125,8 +125,10 @@ def test_the_demo_finds_what_it_planted(command, tmp_path):
     code, line = command("demo", "--out", tmp_path, "--device", "cpu")
     planted = json.loads((tmp_path / "settings.json").read_text())["settings"]["facts"]["planted"]
     assert (code, line) == (0, f"Significant: {', '.join(planted)}")
-    outcomes = json.loads((tmp_path / "metrics.json").read_text())["controls"]
+    metrics = json.loads((tmp_path / "metrics.json").read_text())
+    outcomes = metrics["controls"]
     assert {name for name in outcomes if outcomes[name] != "passed"} == {"folds"}
+    assert metrics["subtypes"] == 3
 
 
 def test_controls_and_nulls_are_added_and_reported_without_the_data(command, study, tmp_path):

@@ -28,6 +28,7 @@ from counterbold.cli.options import (
     checking,
     computing,
     reading,
+    reading_if_given,
     with_options,
 )
 from counterbold.cli.summary import print_summary
@@ -254,7 +255,7 @@ def export(
 
 
 @app.command()
-@with_options(source=reading, computer=computing)
+@with_options(source=reading_if_given, computer=computing)
 def compare(
     source: dict[str, Any],
     out: Out,
@@ -269,6 +270,9 @@ def compare(
     each_atlas: Annotated[list[str] | None, Option(help="Repeat for this atlas.")] = None,
     attributions: Annotated[str | None, Option(help="all, or such as gradient,rise.")] = None,
     planted: Annotated[str | None, Option(help="Regions with a known effect: a,b,c.")] = None,
+    cause: Annotated[
+        str | None, Option(help="Plant a known cause, such as one_of_three, and score on it.")
+    ] = None,
     fid: Annotated[bool, Option("--fid", help="Also compute Inception's FID.")] = False,
     fid_weights: Annotated[Path | None, Option(help="A folder with Inception's.")] = None,
     minutes: Annotated[float | None, Option(help="Budget of each method in each fold.")] = None,
@@ -282,33 +286,31 @@ def compare(
     """Run several methods under the DreaMR paper's protocol. Continues if given again."""
     from counterbold.study.compare import running as comparing
     from counterbold.study.compare.page import format_table
-    from counterbold.study.reading import read_cohort, require_labels
+    from counterbold.study.compare.reading import scans_to_compare
 
-    require_labels(source)
-    cohort_by_atlas = {}
-    for atlas in dict.fromkeys(each_atlas or ()):
-        atlas_source = source | {"atlas": [atlas, *source.get("atlas", ())]}
-        cohort_by_atlas[Path(atlas).name] = read_cohort(Settings(atlas_source, classifier or "cnn"))
+    scans, truth = scans_to_compare(source, classifier, each_atlas or (), cause, seed)
     training = parse.drop_none(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed)
     with computer.at(out) as machine:
         comparison = comparing.compare(
-            cohort_by_atlas or read_cohort(Settings(source, classifier or "cnn")),
+            scans,
             out,
             methods or "all",
             classifier=classifier,
             folds=folds,
             attributions=attributions or (),
             planted=split_names(planted),
+            truth=truth,
             fid=fid_weights or fid,
             **training | vars(machine) | dict(map(parse.method_option, options or [])),
         )
-    shown = format_table(comparison).filter(regex="^(Atlas|Method|Flipped|Proximity|Transfer|ms)")
+    headings = "Atlas|Method|Flipped|Inside|Closed|Recovered|Proximity|Transfer|ms"
+    shown = format_table(comparison).filter(regex=f"^({headings})")
     typer.echo(f"{shown.to_string(index=False)}\nReport: {out / 'report.html'}")
 
 
 @app.command()
 def demo(out: Out, device: Device = "auto") -> None:
-    """Run a simulated study with a planted answer. Needs no download."""
+    """Run a simulated study whose cases have different causes. Needs no download."""
     from counterbold.study.demo import demo
 
     print_summary(demo(out, Machine(device)), out)

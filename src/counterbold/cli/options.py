@@ -14,6 +14,7 @@ from counterbold.study.settings import Checks, Computing, Machine
 
 Command = Callable[..., None]
 Data = Annotated[Path, Argument(help="A folder, a file or a quoted pattern of scans.")]
+OptionalData = Annotated[Path | None, Argument(help="The scans; with --cause, they are optional.")]
 Participants = Annotated[Path | None, Option(help="Table with a row per person or scan.")]
 Label = Annotated[
     str | None, Option(help="A column of classes or numbers, or a BIDS entity such as task.")
@@ -126,6 +127,17 @@ def reading(
         name: parse.absolute_path(value) if isinstance(value, Path) else value
         for name, value in arguments.items()
     }
+
+
+def reading_if_given(**options: Any) -> dict[str, Any]:
+    """Do as `reading` does, for a command that can do without data."""
+    return reading(**options)
+
+
+_data, *_others = signature(reading).parameters.values()
+reading_if_given.__signature__ = Signature(  # type: ignore[attr-defined]
+    [_data.replace(annotation=OptionalData, default=None), *_others]
+)
 
 
 def _columns_by_role(texts: list[str]) -> dict[str, list[str]]:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from types import SimpleNamespace
+from typing import cast
 
 import numpy as np
 import torch
@@ -62,6 +63,13 @@ class Truth:
         """The family of features that the effect lies in, such as "lags"."""
         return self.evidence.feature if self.evidence else None
 
+    @property
+    def planted_cohort(self) -> Cohort:
+        """The simulated scans. It refuses a simulation in which nothing was planted."""
+        if self.cohort is None:
+            raise InputError(f"The effect {self.effect!r} plants nothing to read or to score.")
+        return self.cohort
+
     def statistic(self, x: Tensor) -> Tensor:
         """Compute what the exact model reads, differentiably: a batch of arrays -> (batch,)."""
         return RULES[self.rule](self._measure_sets(x) - self._mean_measures.to(x))
@@ -70,7 +78,7 @@ class Truth:
     def medians(self) -> dict[str, float]:
         """Each class's median `statistic`."""
         statistics = RULES[self.rule](self._cohort_measures - self._mean_measures).numpy()
-        labels = np.array(self._planted()[0].labels)
+        labels = np.array(self.planted_cohort.labels)
         return {name: float(np.median(statistics[labels == name])) for name in CLASSES}
 
     def classifier(self, access: str = "gradient") -> Classifier:
@@ -103,20 +111,15 @@ class Truth:
             return Classifier(score, CLASSES, output="logits")
         return Classifier(SimpleNamespace(predict=lambda x: (score(x) > 0).astype(int)), CLASSES)
 
-    def _planted(self) -> tuple[Cohort, Evidence]:
-        if self.cohort is None or self.evidence is None:
-            raise InputError(f"The effect {self.effect!r} plants nothing that a model could read.")
-        return self.cohort, self.evidence
-
     def _measure_sets(self, x: Tensor) -> Tensor:
-        cohort, evidence = self._planted()
-        z = cohort.scan_kind.encode(x)
-        return torch.stack([evidence.read(z, cohort.scan_kind, s) for s in self.sets], 1)
+        kind, evidence = self.planted_cohort.scan_kind, cast(Evidence, self.evidence)
+        z = kind.encode(x)
+        return torch.stack([evidence.read(z, kind, regions) for regions in self.sets], 1)
 
     @cached_property
     def _cohort_measures(self) -> Tensor:
-        cohort, _ = self._planted()
-        return torch.cat([self._measure_sets(torch.tensor(scan.array)[None]) for scan in cohort])
+        arrays = (torch.tensor(scan.array)[None] for scan in self.planted_cohort)
+        return torch.cat([self._measure_sets(x) for x in arrays])
 
     @cached_property
     def _mean_measures(self) -> Tensor:

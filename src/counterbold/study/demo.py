@@ -8,23 +8,28 @@ import pandas as pd
 from nibabel import gifti
 from scipy.cluster.vq import kmeans2
 
+from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError
+from counterbold.evaluation.known_causes import score
+from counterbold.explain.explainer import Result
 from counterbold.io.flatmaps.surfaces import depth_points, flat_meshes
 from counterbold.io.writing.export import as_tsv
 from counterbold.runtime.progress import say
 from counterbold.simulation.signals import NETWORKS
 from counterbold.simulation.studies import simulate
+from counterbold.simulation.truth import Truth
 from counterbold.store import write_atomically
 from counterbold.study import stages
+from counterbold.study.checking import load_result
 from counterbold.study.settings import Checks, Machine, Settings
 
-PEOPLE = 200
+PEOPLE = 240
 REGIONS = 40
 
 
 def demo(out: Path, machine: Machine) -> dict[str, Any]:
     """Run the demo in `out`, compare its findings with the truth, and return its metrics."""
-    cohort, truth = simulate("connectivity", people=PEOPLE, regions=REGIONS, frames=96, planted=6)
+    cohort, truth = simulate("one_of_three", people=PEOPLE, regions=REGIONS, frames=96, planted=5)
     data = (out / "data").resolve()
     rng = np.random.default_rng(0)
     names = _write_atlas(data)
@@ -44,9 +49,28 @@ def demo(out: Path, machine: Machine) -> dict[str, Any]:
     }
     planted = [names[i] for i in truth.regions]
     metrics = stages.run(Settings(source), out, machine, Checks("all"), planted=planted)
+    say(_own_causes(load_result(out), truth, names))
     significant = sorted(metrics["significant_regions"])
     say(f"Planted:     {', '.join(sorted(planted))}\nSignificant: {', '.join(significant)}")
     return metrics
+
+
+def _own_causes(result: Result, truth: Truth, names: list[str]) -> str:
+    """Set the first explained case of each cause beside what its edit changed most."""
+    scores = score(result, truth).set_index("scan")
+    cases = scores.query("label == 'case'").dropna(subset="inside")
+    first_by_cause: dict[int, Explanation] = {}
+    for e in result:
+        if e.scan in cases.index:
+            first_by_cause.setdefault(truth.causes[e.scan].number, e)
+    lines = [f"Each case has one of {len(truth.sets)} sets of regions coupled. For example:"]
+    for number, e in sorted(first_by_cause.items()):
+        planted = [names[i] for i in truth.sets[number]]
+        most_changed = np.sort(np.argsort(-e.region_change())[: len(planted)])
+        changed = [names[i] for i in most_changed]
+        lines.append(f"  {e.scan}  planted: {' '.join(planted)}  edited: {' '.join(changed)}")
+    share = f"{cases.inside.mean():.0%} of an edit lies in the case's own cause"
+    return "\n".join([*lines, f"On average over {len(cases)} cases, {share}."])
 
 
 def _write_atlas(folder: Path) -> list[str]:

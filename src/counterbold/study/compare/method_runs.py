@@ -25,9 +25,11 @@ from counterbold.methods.diffusion.base import Chain, PriorSettings
 from counterbold.runtime.memory import TensorMemory
 from counterbold.runtime.progress import say
 from counterbold.runtime.trainer import Trainer, Training
+from counterbold.simulation.truth import Truth
 from counterbold.study.compare.entries import Entry
 
 ATTRIBUTED_SCANS = 2  # of a fold
+EXACT = "exact"  # in place of a classifier's name: the exact model of a simulation
 
 
 @dataclass(frozen=True)
@@ -63,6 +65,7 @@ class Fold:
     training: Training
     root: Path
     device: str  # the type of device that the work runs on, such as "cuda"
+    truth: Truth | None = None  # of a simulated cohort
 
     @cached_property
     def folder(self) -> Path:
@@ -72,12 +75,17 @@ class Fold:
         """
         training = replace(self.training, device=self.device, minutes=None)
         data = cohort_key(self.train), cohort_key(self.test)
-        key = store.fingerprint([store.release(), data, training, self.classifier_name])
+        model: object = self.classifier_name
+        if self.truth and model == EXACT:
+            model = self.truth.effect, self.truth.planted_cohort.digest
+        key = store.fingerprint([store.release(), data, training, model])
         return self.root / f"fold-{self.number + 1}_{key}"
 
     @cached_property
     def classifier(self) -> Model:
         """The classifier that all methods explain. The budget of `minutes` does not limit it."""
+        if self.truth and self.classifier_name == EXACT:
+            return self.truth.classifier()
         folder = self.folder / "classifier"
         if not (folder / "classifier.json").exists():
             say(f"Fold {self.number + 1}: training the classifier.")

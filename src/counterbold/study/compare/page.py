@@ -28,6 +28,9 @@ MARKERS = "osD^v"  # the next one is used each time that the ten colours run out
 COLUMNS = {  # their headings and decimals
     "scans": ("Scans", 0),
     "flip_rate": ("Flipped", 2),
+    "inside": ("Inside", 2),
+    "closed": ("Closed", 2),
+    "recovered": ("Recovered", 2),
     "proximity": ("Proximity", 1),
     "sparsity": ("Sparsity", 1),
     "frechet": ("Fréchet", 1),

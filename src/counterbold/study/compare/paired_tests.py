@@ -4,10 +4,11 @@ import numpy as np
 import pandas as pd
 
 from counterbold.evaluation.intervals import signed_rank_p
+from counterbold.evaluation.known_causes import SCORES
 from counterbold.evaluation.metrics import DISTANCES
 
-AVERAGED_METRICS = ("flip_rate", *DISTANCES, "transfer", "region_auc", "ms_per_scan")
-TESTED_METRICS = (*DISTANCES, "transfer")
+AVERAGED_METRICS = ("flip_rate", *SCORES, *DISTANCES, "transfer", "region_auc", "ms_per_scan")
+TESTED_METRICS = (*DISTANCES, "transfer", *SCORES)
 KEYS = ["atlas", "method"]
 
 
@@ -33,7 +34,7 @@ def paired_tests(scans: pd.DataFrame, reference: str) -> pd.DataFrame:
     for (atlas, method), of_method in scans[scans.method != reference].groupby(KEYS, sort=False):
         of_reference = scans[(scans.method == reference) & (scans.atlas == atlas)]
         paired = of_method.merge(of_reference, on=["scan", "target", "unit"], suffixes=("", "_ref"))
-        for metric in TESTED_METRICS:
+        for metric in (name for name in TESTED_METRICS if name in scans):
             by_scan = paired[metric] - paired[f"{metric}_ref"]
             by_person = by_scan.groupby(paired.unit).mean().dropna()
             if len(by_person):

@@ -17,10 +17,11 @@ from counterbold.report.record import versions
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.jobs import current_jobs
 from counterbold.runtime.trainer import Training
+from counterbold.simulation.truth import Truth
 from counterbold.store import PRIVATE_FOLDER
 from counterbold.study.compare.comparison import Comparison
 from counterbold.study.compare.entries import Entry, parse_entries
-from counterbold.study.compare.method_runs import Fold
+from counterbold.study.compare.method_runs import EXACT, Fold
 from counterbold.study.compare.page import comparison_files
 from counterbold.study.compare.protocol import Split, protocol_folds
 from counterbold.study.compare.scoring import Scores
@@ -38,6 +39,7 @@ def compare(
     folds: int = 5,
     attributions: Iterable[str] = (),
     planted: Iterable[str] = (),
+    truth: Truth | None = None,
     fid: bool | str | Path = False,
     **options: Any,
 ) -> Comparison:
@@ -53,10 +55,11 @@ def compare(
         methods: "all", "ablations" (of DreaMR), or methods with options, in a list or separated
             by spaces: "dime:tau=30,scans=4 dreamr:fractions=1|2|8". A|B gives a row for each value.
         classifier: A built-in classifier's name. The default is "bolt" for series, "cnn" for maps
-            and "connectivity" for matrices.
+            and "connectivity" for matrices; with `truth`, it is "exact", the simulation's model.
         folds: How many of the five folds to run.
         attributions: Attribution methods to time and score too, by name, or "all".
         planted: The names of the regions that carry a known effect, to score every map against.
+        truth: What `simulate` returned with the cohort, to score each edit as `score` does.
         fid: True to compute the Fréchet Inception distance, or the folder of Inception's weights.
         **options: The training options `seed`, `preset`, `max_steps`, `device`, `precision` and
             `minutes` (for each method in each fold). Any other goes to every method that has it.
@@ -76,14 +79,16 @@ def compare(
     training_options = {f.name: options.pop(f.name) for f in fields(Training) if f.name in options}
     require_types(Training, training_options)
     training = Training(**training_options)
-    classifier = classifier or _default_classifier(first)
-    require_choice("classifier", classifier, CLASSIFIERS)
+    classifier = classifier or (EXACT if truth else _default_classifier(first))
+    require_choice("classifier", classifier, [*CLASSIFIERS, EXACT] if truth else CLASSIFIERS)
     entries = parse_entries(methods, first.kind, options)
     attributions = _attribution_names(attributions, classifier)
     planted = list(planted)
     splits = {}
     for atlas, scans in cohorts.items():
         _check_cohort(scans, first, planted)
+        if truth:
+            _require_simulated(scans, truth)
         splits[atlas] = protocol_folds(scans, folds, training.seed)
         _check_entries(entries, training, scans, splits[atlas])
     _check_folder(out)
@@ -97,8 +102,8 @@ def compare(
         (out / WORK).mkdir(PRIVATE_FOLDER, exist_ok=True)  # it holds scans
         for atlas in cohorts:
             atlas_folds = [
-                Fold(number, split.train, split.test, classifier, training, out / WORK, device)
-                for number, split in enumerate(splits[atlas])
+                Fold(number, train, test, classifier, training, out / WORK, device, truth)
+                for number, (train, test, _) in enumerate(splits[atlas])
             ]
             independent = [split.independent for split in splits[atlas]]
             scores.add_methods(atlas, atlas_folds, independent, entries, planted, fid_metric)
@@ -108,6 +113,7 @@ def compare(
             kind=first.kind,
             folds=folds,
             classifier=classifier,
+            known_cause=truth.effect if truth else None,
             fid_weights=INCEPTION if fid else None,
             **_facts(comparison, training, first),
         )
@@ -170,6 +176,12 @@ def _check_cohort(cohort: Cohort, first: Cohort, planted: list[str]) -> None:
         raise InputError(
             f"There is no region {format_names(sorted(map(str, unknown)))} to be planted."
         )
+
+
+def _require_simulated(cohort: Cohort, truth: Truth) -> None:
+    simulated = {(scan.name, scan.digest) for scan in truth.planted_cohort}
+    if others := [scan.name for scan in cohort if (scan.name, scan.digest) not in simulated]:
+        raise InputError(f"The truth is of another simulation than {format_names(others)}.")
 
 
 def _facts(comparison: Comparison, training: Training, cohort: Cohort) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.errors import InputError
 from counterbold.evaluation.frechet import MOST_SCANS, Fid, fmri_distances
 from counterbold.evaluation.judge import Decide, fit_judges, judge_table
+from counterbold.evaluation.known_causes import SCORES, score
 from counterbold.evaluation.probe import probe
 from counterbold.methods.attribution import region_sizes
 from counterbold.runtime.jobs import run_jobs
@@ -66,6 +67,8 @@ class Scores:
                     judges[k] = fit_judges(run.explanations, independent[k])[0]
             keys = {"atlas": atlas, "method": entry.name}
             table = _scan_table(explanations, judges, is_planted, has_one_person)
+            if folds[0].truth:
+                table[list(SCORES)] = score(explanations, folds[0].truth)[list(SCORES)]
             self.scan_tables.append(pd.concat([pd.DataFrame(keys, table.index), table], axis=1))
             pooled = _pooled_metrics(explanations, runs, fid)
             self.pooled_rows.append(keys | pooled | _probe_scores(explanations, independent))
