@@ -21,13 +21,12 @@ from counterbold.data.factors import FactorChange
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
-from counterbold.methods.anchored.factors.candidates import most_scans
-from counterbold.methods.anchored.factors.describing import described
+from counterbold.methods.anchored.factors.describing import Uncertainty, described
 from counterbold.methods.anchored.factors.extent import Edit
-from counterbold.methods.anchored.factors.fitting import FactorFitter
+from counterbold.methods.anchored.factors.fit.candidates import most_scans
+from counterbold.methods.anchored.factors.fit.fitter import FactorFitter
+from counterbold.methods.anchored.factors.fit.responses import Probe
 from counterbold.methods.anchored.factors.personal import Factors
-from counterbold.methods.anchored.factors.responses import Probe
-from counterbold.methods.anchored.factors.uncertainty import Uncertainty
 from counterbold.methods.anchored.group.factor import GroupFactor
 from counterbold.methods.anchored.prototypes import MOST_SEARCHED, Prototypes
 from counterbold.methods.anchored.rounds import Rounds

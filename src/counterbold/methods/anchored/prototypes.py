@@ -69,6 +69,11 @@ def _with_phases_of(z: Tensor, prototype: Tensor) -> Tensor:
     return z.mean(0) + torch.fft.irfft((ours * gain).T, len(z), dim=0)
 
 
+def _with_ranks_of(z: Tensor, prototype: Tensor) -> Tensor:
+    """Give each region of z the prototype's values, in the order of size that its own have."""
+    return prototype.sort(0).values.take_along_dim(z.argsort(0).argsort(0), 0)
+
+
 def _score_points(score: Score, scan: EditSpace, z: Tensor) -> Tensor:
     """Score points around one scan, with −∞ where the model gives no answer."""
     logits = [scan.logits(scan.constrain(part)) for part in z.split(BATCH)]
@@ -241,7 +246,7 @@ class Prototypes:
             return prototypes.to(z)
         likenesses = [
             align(z.cpu(), prototype)
-            for align in (with_time_courses_of, _with_phases_of)
+            for align in (with_time_courses_of, _with_phases_of, _with_ranks_of)
             for prototype in prototypes
         ]
         return torch.stack([*likenesses, *prototypes]).to(z)

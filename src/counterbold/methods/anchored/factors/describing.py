@@ -6,14 +6,26 @@ import torch
 from torch import Tensor
 
 from counterbold.data.factors import FactorChange
+from counterbold.features.bands import band_limits
+from counterbold.features.connectivity import from_edges
+from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.moving import values_of
 from counterbold.methods.anchored.factors.personal import Factors
-from counterbold.methods.anchored.factors.uncertainty import INTERVAL, Uncertainty
 from counterbold.methods.space import EditSpace
 
 LEAST_CHANGE = 0.25  # standard deviations; other edits move a factor about this much in passing
 LEAST_OUTSIDE = 0.02  # of an edit's energy; below this, the factors did all the work
-NORMAL_QUANTILE = 1.96
+INTERVAL, NORMAL_QUANTILE = (0.025, 0.975), 1.96
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """What describes the factors' edits, beside the factors themselves."""
+
+    centre_errors: Tensor  # (subgroups, factors): standard errors over resampled people
+    slopes: Tensor  # (1 + draws, factors): the model's response to a unit; then with other scans
+    stability: Tensor  # (factors,)
+    repeats: Tensor  # (factors,): the reliability of a deviation from the class; NaN without time
 
 
 @dataclass(frozen=True)
@@ -60,7 +72,8 @@ def described(
             FactorChange(
                 number=k + 1,
                 feature=factor.family,
-                regions=factor.regions,
+                regions=_regions_in_order(factor),
+                detail=_detail(factor),
                 is_group=False,
                 repeats=repeats[k],
                 stability=float(uncertainty.stability[k]),
@@ -95,3 +108,29 @@ def _share_of_all(
         first, partly, last = (space.model.margin(y, target[rows]) for y in answers)
         shares[rows] = ((partly - first) / (last - first)).nan_to_num(0, 0, 0).clamp(0, 1)
     return shares
+
+
+def _leads(factor: Factor) -> Tensor:
+    """Measure how far each region of a factor of lags leads the others."""
+    both_ways = from_edges(factor.loadings, len(factor.elements))
+    return (both_ways.triu() - both_ways.tril()).sum(1)
+
+
+def _regions_in_order(factor: Factor) -> tuple[int, ...]:
+    if factor.family == "lags":
+        return tuple(factor.elements[_leads(factor).argsort(descending=True)].tolist())
+    return factor.regions
+
+
+def _detail(factor: Factor) -> str:
+    """Say what the family's name leaves open: who leads, which band, or which way."""
+    if factor.family == "lags":
+        return f"positive if the first {int((_leads(factor) > 0).sum())} lead"
+    if factor.family not in ("bands", "peaks"):
+        return ""
+    sizes = factor.loadings.view(-1, len(factor.elements)).sum(1)
+    if factor.family == "peaks":
+        return "downwards" if sizes.argmax() else ""
+    bands = (sizes > sizes.max() / 3).nonzero()[:, 0].tolist()
+    low, high = band_limits()[[bands[0], bands[-1] + 1]]
+    return f"{low:.2f} to {high:.2f} cycles a frame"

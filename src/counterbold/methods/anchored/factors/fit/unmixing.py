@@ -7,7 +7,7 @@ from torch import Tensor
 
 from counterbold.features.connectivity import unit_columns
 from counterbold.methods.anchored.factors.factor import Factor
-from counterbold.methods.anchored.factors.responses import Probe
+from counterbold.methods.anchored.factors.fit.responses import Probe
 from counterbold.priors.gaussian import GaussianPrior
 
 RIDGE = 0.1  # on the covariance of regions, whose variances are 1

@@ -1,8 +1,8 @@
-"""Which factors a model uses: move each in some training scans, and see whether it responds."""
+"""Moving a factor in some training scans, to see how the model responds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from math import copysign
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -18,13 +18,8 @@ from counterbold.methods.anchored.factors.moving import moved, values_of
 from counterbold.methods.space import EditSpace
 
 SCANS_A_SIDE = 6  # with a high value of the factor, and as many with a low one
-EXTREME_SHARE = 0.12  # of the training scans, from which those are taken
+EXTREME_SHARE = 0.06  # of the training scans, from which those are taken
 BATCH_FRAMES = 4096
-LEAST_EFFECT = 0.15  # as a share of the model's gap between the classes
-LEAST_RELATIVE_EFFECT = 0.2  # as a share of the strongest factor's
-SAME_SCANS = 0.5  # the correlation of two factors that may have one cause
-CARRIER_EFFECT = 0.6  # the least effect of a factor that stands for another, relative to that one's
-CARRIED = 0.3  # the share of its own move that a factor then makes with the other's
 
 
 class Move(NamedTuple):
@@ -58,12 +53,23 @@ class Probe:
             chosen = [scans[i] for i in batch]
             yield rows[batch], EditSpace.of(chosen, self.model, self.units, self.train.standardized)
 
+    def measured(self, measure: Callable[[Tensor], Tensor]) -> Tensor:
+        """Apply a function of points to every training scan, giving (scans, ...)."""
+        spaces = self.spaces(torch.arange(len(self.train)))
+        batches = [(rows, measure(space.start)) for rows, space in spaces]
+        rows, values = map(torch.cat, zip(*batches, strict=True))
+        return values[rows.argsort()]
+
     def values(self, factors: Sequence[Factor]) -> Tensor:
         """Measure the factors in every training scan: (scans, factors)."""
-        values = torch.empty(len(self.train), len(factors))
-        for rows, space in self.spaces(torch.arange(len(self.train))):
-            values[rows] = values_of(factors, space.start)
-        return values
+        return self.measured(partial(values_of, factors))
+
+    @cached_property
+    def classes(self) -> Tensor:
+        """(scans,): the model's decisions, or whether a regressor predicts above its median."""
+        if self.model.classes:
+            return self.logits.argmax(1)
+        return (self.logits[:, 0] > self.logits[:, 0].median()).long()
 
     @property
     def gap(self) -> float:
@@ -81,8 +87,8 @@ class Probe:
         other_scans: take a second choice of scans.
         """
         order = values.argsort()
-        count = max(2, round(EXTREME_SHARE * len(values)))
-        picks = torch.linspace(count / 4, max(count, 2 * SCANS_A_SIDE), 2 * SCANS_A_SIDE).long()
+        count = max(2 * SCANS_A_SIDE, round(EXTREME_SHARE * len(values)))
+        picks = torch.linspace(1, count, 2 * SCANS_A_SIDE).long()
         picks = picks[int(other_scans) :: 2].clamp(max=len(values) // 3).unique()
         low, high = order[picks], order.flip(0)[picks]
         goal_of = torch.zeros_like(values)
@@ -112,60 +118,3 @@ def size_of(change: Tensor) -> Tensor:
     if change.shape[-1] == 1:
         change = F.pad(change, (0, 1))
     return change.amax(-1) - change.amin(-1)
-
-
-class Responses(NamedTuple):
-    """Factors by their position. Those in neither list merely move with used ones."""
-
-    used: dict[int, list[Move]]
-    ignored: list[int]
-
-
-def responses_to(
-    probe: Probe, factors: Sequence[Factor], values: Tensor, separations: Sequence[float]
-) -> Responses:
-    """Find the factors that the model responds to. values: (scans, factors).
-
-    Factors in the same regions move with each other. One counts only if it does not simply
-    follow one that divides the scans more sharply, and if the model still responds to it while
-    the others are held.
-    """
-    moves = {k: probe.moves(factor, values[:, k]) for k, factor in enumerate(factors)}
-    effects = {k: probe.effect(moves[k]) for k in moves}
-    least = max(LEAST_EFFECT, LEAST_RELATIVE_EFFECT * min(1, max(effects.values())))
-    used = [k for k in moves if effects[k] >= least]
-    for k in sorted(used, key=separations.__getitem__):
-        carriers = [j for j in _overlapping(factors, k, used) if separations[j] > separations[k]]
-        carriers = [j for j in carriers if effects[j] > CARRIER_EFFECT * effects[k]]
-        if any(_carries(moves[j], factors[k], moves[k], values[:, [j, k]]) for j in carriers):
-            used.remove(k)
-    for k in sorted(used, key=lambda k: effects[k] / _length(moves[k])):
-        if held := [factors[j] for j in _overlapping(factors, k, used)]:
-            alone = probe.effect(probe.moves(factors[k], values[:, k], held))
-            if alone < max(least, effects[k] / 3):
-                used.remove(k)
-    return Responses({k: moves[k] for k in used}, [k for k in moves if effects[k] < least])
-
-
-def _overlapping(factors: Sequence[Factor], k: int, among: Sequence[int]) -> list[int]:
-    return [j for j in among if j != k and factors[j].overlaps(factors[k])]
-
-
-def _carries(
-    moves: Sequence[Move], other: Factor, its_moves: Sequence[Move], values: Tensor
-) -> bool:
-    """Whether another factor marks the same scans, and follows these moves. values: (scans, 2)."""
-    correlation = values.T.corrcoef()[0, 1]
-    followed = [
-        (other.value(move.end) - other.value(move.space.start))
-        * correlation.sign()
-        * copysign(1, move.rise)
-        for move in moves
-    ]
-    its_rise = sum(abs(move.rise) for move in its_moves) / len(its_moves)
-    return bool(correlation.abs() > SAME_SCANS and torch.cat(followed).mean() > CARRIED * its_rise)
-
-
-def _length(moves: Sequence[Move]) -> float:
-    lengths = [(move.end - move.space.start).square().mean().sqrt() for move in moves]
-    return float(torch.stack(lengths).mean()) + 1e-12

@@ -14,10 +14,11 @@ from counterbold.data.units import Units
 from counterbold.data.windows import crop_or_pad
 from counterbold.features import FAMILIES
 from counterbold.features.family import have_frame_times
-from counterbold.methods.anchored.factors.discovery import Search
-from counterbold.methods.anchored.factors.division import Division
 from counterbold.methods.anchored.factors.factor import Factor
-from counterbold.methods.anchored.factors.growth import stability, widened
+from counterbold.methods.anchored.factors.fit.discovery import Search
+from counterbold.methods.anchored.factors.fit.division import Division
+from counterbold.methods.anchored.factors.fit.growth import widened
+from counterbold.methods.anchored.factors.fit.responses import Probe
 
 SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
 MOST_REGIONS = 400  # of a series, between which pairs are searched
@@ -26,6 +27,7 @@ MOST_VALUES = 1 << 26  # scans × features
 MOST_CLEAR, MOST_WEAK = 40, 8  # factors
 FEWEST_WEAK_FEATURES = 3
 LEAST_CORRELATION = 0.18  # of a weak factor with being in a class
+LEAST_STABILITY = 0.3  # of a weak factor
 MEDIAN_FEATURES = 500  # that estimate a scan's overall level
 
 
@@ -45,14 +47,13 @@ class Candidate(NamedTuple):
         return self.division.separation * (1.5 if self.factor.family == "pattern" else 1)
 
 
-def candidates(
-    train: Cohort, classes: Tensor, units: Units, relevance: Tensor, resamples: Tensor
-) -> list[Candidate]:
+def candidates(probe: Probe, relevance: Tensor, resamples: Tensor) -> list[Candidate]:
     """List the factors that clearly divide the training scans, and the best of the others.
 
-    classes: (scans,), as the model decides. relevance: (elements,), how far it looks at each.
+    relevance: (elements,), how far the model looks at each.
     resamples: (draws, scans), how often each scan is drawn.
     """
+    train, classes, units = probe.train, probe.classes, probe.units
     searches = _searches(train, classes, units, relevance)
     tables = [torch.empty(0)] * len(searches)
     for row, scan in enumerate(train):
@@ -66,6 +67,7 @@ def candidates(
     for search, x in zip(searches, tables, strict=True):
         for candidate in _in_family(search, _without_overall_level(x), classes, resamples):
             (clear if candidate.division.is_clear else weak).append(candidate)
+    weak = [candidate for candidate in weak if candidate.stability >= LEAST_STABILITY]
     weak.sort(key=lambda candidate: -candidate.division.correlation)
     clear.sort(key=lambda candidate: -candidate.division.separation)
     return [*clear[:MOST_CLEAR], *weak[:MOST_WEAK]]
@@ -81,12 +83,14 @@ def _in_family(
         return len(narrowed(loadings).regions) <= _few(search.n_regions)
 
     is_signed = search.family == "lags"  # which of a pair comes first is arbitrary
-    for loadings, division in Search(x, classes, is_signed, is_small).sets():
+    sets = Search(x, classes, is_signed, is_small)
+    for grown in sets:
+        loadings, division = grown.loadings, grown.division
         is_a_set = loadings.count_nonzero() >= FEWEST_WEAK_FEATURES
         if division.is_clear or (is_a_set and division.correlation > LEAST_CORRELATION):
             is_near = replace(search, loadings=loadings).among(narrowed(loadings).elements)
             factor = narrowed(widened(x, loadings, is_near, is_signed))
-            yield Candidate(factor, division, stability(x, loadings, is_signed, resamples))
+            yield Candidate(factor, division, sets.stability(grown, resamples))
 
 
 def most_scans(train: Cohort) -> int:

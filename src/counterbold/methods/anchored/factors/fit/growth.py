@@ -11,9 +11,6 @@ BEST_MEMBERS = 4
 LEAST_CORRELATION = 0.6  # of a member with its set, as a share of the best members'
 FIRST_CORRELATION = 0.8  # the same, while the set is only its seed
 LEAST_LOADING = 0.4  # as a share of the best members'
-STABILITY_DRAWS = 10
-RIVALS = 200  # features beside the members, which may join when the set is grown again
-SAME_FACTOR = 0.8  # the cosine between two sets of loadings
 
 
 def grown(x: Tensor, seed: int, is_signed: bool) -> Tensor:
@@ -62,22 +59,3 @@ def widened(x: Tensor, loadings: Tensor, is_near: Tensor, is_signed: bool) -> Te
     if not follows.any():
         return loadings
     return torch.zeros_like(loadings).masked_scatter(is_near, slopes.where(follows, 0))
-
-
-def stability(x: Tensor, loadings: Tensor, is_signed: bool, resamples: Tensor) -> float:
-    """Grow a set again in resampled cohorts, and count how often most of it is the same.
-
-    resamples: (draws, scans), how often each scan is drawn.
-    """
-    x = x - x.mean(0)
-    rivals = (
-        (x @ loadings @ x).abs().topk(min(RIVALS + 3 * int(loadings.count_nonzero()), x.shape[1]))
-    )
-    x, loadings = x[:, rivals.indices], loadings[rivals.indices]
-    overlaps = []
-    for counts in resamples[:STABILITY_DRAWS]:
-        drawn = x.repeat_interleave(counts, 0)
-        drawn -= drawn.mean(0)
-        again = grown(drawn, int(loadings.abs().argmax()), is_signed)
-        overlaps.append(F.cosine_similarity(again, loadings, 0).abs())
-    return float((torch.stack(overlaps) > SAME_FACTOR).float().mean())

@@ -2,19 +2,31 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from counterbold.methods.anchored.factors.division import Division
-from counterbold.methods.anchored.factors.growth import grown
+from counterbold.methods.anchored.factors.fit.division import Division
+from counterbold.methods.anchored.factors.fit.growth import grown
 
 MOST_SEEDS = 24  # that differ in their mean, for each family
 MOST_FAILURES = 5  # of those, in a row
 SEEDS_BY_SPREAD, SEEDS_BY_VARIANCE = 4, 3
 SEED_Z, MEMBER_Z = 3.5, 1.5  # of a feature's difference between the classes
 MOST_TAKEN = 0.7  # the share of a new set that earlier sets may have
+STABILITY_DRAWS = 10
+RIVALS = 200  # features beside the members, which may join when the set is grown again
+SAME_FACTOR = 0.8  # the cosine between two sets of loadings
+
+
+class Grown(NamedTuple):
+    """A set of features."""
+
+    loadings: Tensor  # (features,)
+    division: Division
+    may_join: Tensor  # the features among which it grew
 
 
 @dataclass
@@ -30,15 +42,32 @@ class Search:
     def __post_init__(self) -> None:
         self.is_taken = torch.zeros(self.x.shape[1], dtype=torch.bool)
 
-    def sets(self) -> Iterator[tuple[Tensor, Division]]:
-        """Yield each set's loadings (features,), and how it divides the scans."""
+    def __iter__(self) -> Iterator[Grown]:
+        """Yield the sets that involve few regions."""
         yield from self._by_mean()
         # Evidence may go either way, or lie only in how two sets go together.
         by_spread = class_z(self.x.abs(), self.classes).abs().amax(0)
         yield from self._from_seeds(by_spread.where(by_spread > SEED_Z, 0), SEEDS_BY_SPREAD)
         yield from self._from_seeds(self.x.norm(dim=0), SEEDS_BY_VARIANCE)
 
-    def _by_mean(self) -> Iterator[tuple[Tensor, Division]]:
+    def stability(self, original: Grown, resamples: Tensor) -> float:
+        """Grow a set again in resampled cohorts, and count how often it is much the same.
+
+        resamples: (draws, scans), how often each scan is drawn.
+        """
+        loadings = original.loadings
+        closeness = (self.x @ loadings @ self.x).abs().where(original.may_join, 0)
+        count = min(RIVALS + 3 * int(loadings.count_nonzero()), int(original.may_join.sum()))
+        near = closeness.where(loadings == 0, torch.inf).topk(count).indices
+        x, loadings = self.x[:, near], loadings[near]
+        cosines = []
+        for counts in resamples[:STABILITY_DRAWS]:
+            drawn = x.repeat_interleave(counts, 0)
+            again = grown(drawn - drawn.mean(0), int(loadings.abs().argmax()), self.is_signed)
+            cosines.append(F.cosine_similarity(again, loadings, 0).abs())
+        return float((torch.stack(cosines) > SAME_FACTOR).float().mean())
+
+    def _by_mean(self) -> Iterator[Grown]:
         """Grow sets among the features that differ as their seed does.
 
         The scans that a set marks are then put aside, so that rarer causes come to light.
@@ -55,24 +84,25 @@ class Search:
             failures += 1
             if new := self._grown_from(int(seed), rows, along > MEMBER_Z):
                 yield new
-                division = new[1]
+                division = new.division
                 failures = 0 if division.is_clear else failures
                 if division.is_clear and division.marks_a_minority:
                     rows = rows[~division.is_marked[rows]]
                     z = class_z(self.x[rows], self.classes[rows])
 
-    def _from_seeds(self, salience: Tensor, count: int) -> Iterator[tuple[Tensor, Division]]:
+    def _from_seeds(self, salience: Tensor, count: int) -> Iterator[Grown]:
         for _ in range(count):
             best, seed = salience.where(~self.is_taken, 0).max(0)
             new = self._grown_from(int(seed)) if best > 1e-12 else None
-            if new and new[1].is_clear:
+            if new and new.division.is_clear:
                 yield new
 
     def _grown_from(
         self, seed: int, rows: Tensor | None = None, may_join: Tensor | None = None
-    ) -> tuple[Tensor, Division] | None:
+    ) -> Grown | None:
         """Give None if the set is wide, or is much the same as earlier ones."""
         if may_join is None:
+            may_join = torch.ones_like(self.is_taken)
             loadings = grown(self.x, seed, self.is_signed)
         else:
             x = self.x[:, may_join][rows]
@@ -85,7 +115,7 @@ class Search:
         self.is_taken[seed] = True
         if not (is_new and is_small):
             return None
-        return loadings, Division.of(self.x @ loadings, self.classes)
+        return Grown(loadings, Division.of(self.x @ loadings, self.classes), may_join)
 
 
 def class_z(x: Tensor, classes: Tensor) -> Tensor:

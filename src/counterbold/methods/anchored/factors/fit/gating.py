@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from counterbold.features.connectivity import from_edges
 from counterbold.methods.anchored.factors.factor import Factor
-from counterbold.methods.anchored.factors.responses import Move, Probe, size_of
+from counterbold.methods.anchored.factors.fit.responses import Move, Probe, size_of
 from counterbold.methods.space import EditSpace
 from counterbold.methods.steps import unit
 

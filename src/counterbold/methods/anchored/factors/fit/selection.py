@@ -1,0 +1,72 @@
+"""Which of the candidates the model uses."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from counterbold.methods.anchored.factors.factor import Factor
+from counterbold.methods.anchored.factors.fit.candidates import Candidate
+from counterbold.methods.anchored.factors.fit.responses import Move, Probe
+
+LEAST_EFFECT = 0.15  # as a share of the model's gap between the classes
+LEAST_RELATIVE_EFFECT = 0.2  # as a share of the strongest factor's
+SAME_SCANS = 0.5  # the correlation of two factors that may have one cause
+CARRIER_EFFECT = 0.6  # the least effect of a factor that stands for another, relative to that one's
+CARRIED = 0.3  # the share of its own move that a factor then makes with the other's
+
+
+class Responses(NamedTuple):
+    """Factors by their position. Those in neither list merely move with used ones."""
+
+    used: dict[int, list[Move]]
+    ignored: list[int]
+
+
+def responses_to(probe: Probe, candidates: Sequence[Candidate], values: Tensor) -> Responses:
+    """Find the factors that the model responds to. values: (scans, candidates)."""
+    factors = [candidate.factor for candidate in candidates]
+    moves = {k: probe.moves(factor, values[:, k]) for k, factor in enumerate(factors)}
+    effects = {k: probe.effect(moves[k]) for k in moves}
+    least = max(LEAST_EFFECT, LEAST_RELATIVE_EFFECT * min(1, max(effects.values())))
+    used = [k for k in moves if effects[k] >= least]
+
+    # Factors in the same regions move with each other, so the model seems to respond to them all.
+    def neighbours(k: int) -> list[int]:
+        return [j for j in used if j != k and factors[j].overlaps(factors[k])]
+
+    def follows(k: int, j: int) -> bool:
+        if candidates[j].precedence <= candidates[k].precedence:
+            return False
+        if effects[j] < CARRIER_EFFECT * effects[k]:
+            return False
+        is_weaker = candidates[j].division.is_clear and not candidates[k].division.is_clear
+        return is_weaker or _carries(moves[j], factors[k], moves[k], values[:, [j, k]])
+
+    for k in sorted(used, key=lambda k: candidates[k].precedence):
+        if any(follows(k, j) for j in neighbours(k)):
+            used.remove(k)
+    for k in sorted(used, key=lambda k: effects[k] / _length(moves[k])):
+        if held := [factors[j] for j in neighbours(k)]:
+            alone = probe.effect(probe.moves(factors[k], values[:, k], held))
+            if alone < max(least, effects[k] / 3):
+                used.remove(k)
+    return Responses({k: moves[k] for k in used}, [k for k in moves if effects[k] < least])
+
+
+def _carries(
+    moves: Sequence[Move], other: Factor, its_moves: Sequence[Move], values: Tensor
+) -> bool:
+    """Whether another factor marks the same scans, and follows these moves. values: (scans, 2)."""
+    correlation = values.T.corrcoef()[0, 1]
+    rises = torch.tensor([move.rise for move in moves])
+    changes = torch.cat([other.value(move.end) - other.value(move.space.start) for move in moves])
+    followed = changes * (rises * correlation).sign()
+    its_rise = sum(abs(move.rise) for move in its_moves) / len(its_moves)
+    return bool(correlation.abs() > SAME_SCANS and followed.mean() > CARRIED * its_rise)
+
+
+def _length(moves: Sequence[Move]) -> float:
+    lengths = [(move.end - move.space.start).square().mean().sqrt() for move in moves]
+    return float(torch.stack(lengths).mean()) + 1e-12
