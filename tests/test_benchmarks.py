@@ -39,6 +39,7 @@ RUNS = [
     "reading",
     "errors.repeats",
     "realtime",
+    "studies.transfer FOLDER --only multitask",
     "report 32",
     "scale FOLDER 20",
     "speed",

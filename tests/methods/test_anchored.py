@@ -49,7 +49,7 @@ def changed_regions(explanation):
 )
 def test_evidence_that_the_classifier_ignores_stays(twin, side, kind):
     ratio, flipped = twins.twin_ratio(twin, side, twins.CLASSIFIERS[kind])
-    assert ratio <= 0.2
+    assert ratio <= 0.15
     assert flipped == 1
 
 

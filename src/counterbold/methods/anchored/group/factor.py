@@ -4,11 +4,9 @@ Every step takes a batch of scans (`space`), the points z that their edits have 
 `logits` there, and their `target`.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import combinations
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,29 +14,24 @@ from torch import Tensor
 from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.methods.anchored.group.fitting import Fitter, Pair
+from counterbold.data.factors import FactorChange
+from counterbold.methods.anchored.group.changes import factor_changes
+from counterbold.methods.anchored.group.fitting import Fitter
+from counterbold.methods.anchored.group.parts import Parts
 from counterbold.methods.anchored.group.walk import Walk
-from counterbold.methods.anchored.group.witness import Witness
+from counterbold.methods.anchored.group.witness import Axis, Witness
 from counterbold.methods.space import EditSpace
 from counterbold.priors.directions import Directions
-from counterbold.runtime.progress import progress
-
-
-class Reading(NamedTuple):
-    """Where scans stand on the group factor, which rises towards their target."""
-
-    value: Tensor  # (batch,)
-    typical: Tensor  # (batch,): the target class's mean, or a regressor's target
-    spread: Tensor  # (batch,): the standard deviation around it
-    involvement: Tensor  # (batch, elements), from 0 to 1
 
 
 @dataclass(frozen=True)
 class GroupFactor:
-    """Linear directions between the classes, along which evidence that is diffuse is moved."""
+    """One linear direction for each class, along which evidence that is diffuse is moved."""
 
-    witnesses: dict[Pair, Witness]
+    witness: Witness
+    parts: Parts
     directions: Directions
+    slopes: Tensor | None = None  # (classes, edges or elements), as queries of the model gave them
 
     @classmethod
     def fit(
@@ -51,39 +44,36 @@ class GroupFactor:
         seed: int,
     ) -> "GroupFactor":
         """Fit the directions to the model's `logits` for the training scans."""
-        fitter = Fitter(model, directions, differentiable)
-        pairs = list(combinations(range(len(model.classes)), 2)) or [(0, 0)]
-        witnesses = {}
-        with progress("Fitting the group factor", len(pairs)) as advance:
-            for pair in pairs:
-                witnesses[pair] = fitter.fit_pair(train, logits, pair, seed)
-                advance(1)
-        return cls(witnesses, directions)
+        fitter = Fitter(train, logits, model, directions, differentiable, seed)
+        witness, parts, slopes = fitter.fit()
+        return cls(
+            witness, parts, directions, None if differentiable else slopes[-logits.shape[1] :]
+        )
 
     @property
     def is_heeded(self) -> bool:
-        """Whether the model responds to any of the directions."""
-        return any(witness.stride for witness in self.witnesses.values())
+        """Whether the model responds to the directions."""
+        return bool(self.witness.stride > 0)
 
     def is_heeded_for(self, logits: Tensor, target: Tensor) -> Tensor:
-        """Mark the scans (batch,) for whose direction the model responds. No step moves others."""
-        is_heeded = torch.zeros(len(logits), dtype=torch.bool, device=logits.device)
-        for rows, witness, _ in self._witnesses_for(logits, target):
-            is_heeded[rows] = witness.stride > 0
-        return is_heeded
+        """Mark the scans (batch,) that have a direction to which the model responds."""
+        return self._axis(logits, target).stride > 0
 
     @property
     def relevance(self) -> Tensor:
         """(elements,), from 0 to 1: how far the model looks at each, for any class."""
-        return torch.stack([witness.gate.mean(0) for witness in self.witnesses.values()]).amax(0)
+        return self.witness.gates.mean(1).amax(0)
+
+    @property
+    def reliability(self) -> float | None:
+        """How well a person's deviation in a single feature repeats, if that could be measured."""
+        reliability = self.witness.reliability
+        return None if reliability is None else float(reliability.max())
 
     def confined_to(self, is_used: Tensor) -> "GroupFactor":
         """Make a copy that never changes an element outside the mask (elements,)."""
-        witnesses = {
-            pair: replace(witness, gate=witness.gate.where(is_used, 0))
-            for pair, witness in self.witnesses.items()
-        }
-        return replace(self, witnesses=witnesses)
+        gates = self.witness.gates.where(is_used, 0)
+        return replace(self, witness=replace(self.witness, gates=gates))
 
     def towards_class(
         self,
@@ -100,17 +90,15 @@ class GroupFactor:
         share: (batch,), the part of that way to go. A point with 0 stays as it is.
         turn: from 1 on, go further by a step that grows with each turn instead.
         """
-        share = z.new_ones(len(z)) if share is None else share
-        moved = z.clone()
-        for rows, witness, side in self._witnesses_for(logits, target, share > 0):
-            walk = Walk(space[rows], witness, self.directions, strength)
-            if turn:
-                rise = torch.full_like(side, witness.reach * max(strength, 0.2) / 2 * 1.3**turn)
-            else:
-                reach = witness.reach * strength
-                rise = (reach - side * witness.score(space.start[rows])).clamp(min=reach / 2)
-            moved[rows] = walk.with_witness(z[rows], side * share[rows] * rise)
-        return moved
+        axis = self._axis(logits, target)
+        if turn:
+            rise = axis.reach * max(strength, 0.2) / 2 * 1.3**turn
+        else:
+            reach = axis.reach * strength
+            rise = (reach - axis.score(space.start)).clamp(min=reach / 2)
+        return self._raise(
+            space, z, logits, target, strength, rise if share is None else share * rise
+        )
 
     def towards_value(
         self,
@@ -128,15 +116,14 @@ class GroupFactor:
         earlier: the points and their logits before the first such step. How the prediction has
             changed since then says how long this step must be.
         """
-        share = z.new_ones(len(z)) if share is None else share
-        moved = z.clone()
-        for rows, witness, side in self._witnesses_for(logits, target, share > 0):
-            change = (logits - earlier[1])[rows, 0]
-            gain = change / (witness.score(z[rows]) - witness.score(earlier[0][rows]))
-            rise = (share * shortfall)[rows] / gain.nan_to_num(1, 1, 1).clamp(0.25, 10)
-            walk = Walk(space[rows], witness, self.directions, strength)
-            moved[rows] = walk.with_witness(z[rows], side * rise)
-        return moved
+        axis = self._axis(logits, target)
+        unit = float(self.witness.levels.diff()) / 2
+        change = (logits - earlier[1])[:, 0] * (target[:, 0] - logits[:, 0]).sign() / unit
+        gain = change / (axis.score(z) - axis.score(earlier[0]))
+        rise = shortfall / unit / gain.nan_to_num(1, 1, 1).clamp(0.25, 10)
+        return self._raise(
+            space, z, logits, target, strength, rise if share is None else share * rise
+        )
 
     def with_model(
         self,
@@ -153,72 +140,92 @@ class GroupFactor:
         elements: (batch, elements), a mask of the regions, or a matrix's edges, that may change.
             By default, they are those that the model usually looks at.
         """
-        moved = z.clone()
-        for rows, witness, _ in self._witnesses_for(logits, target):
-            scans = space[rows]
-            if elements is not None:
-                scans = replace(scans, free=scans.free & elements[rows, None])
-                witness = replace(witness, gate=torch.ones_like(witness.gate))
-            margin = partial(scans.model.margin, target=target[rows])
-            walk = Walk(scans, witness, self.directions, strength)
-            moved[rows] = walk.with_model(z[rows], margin, rise[rows])
-        return moved
+        axis = self._axis(logits, target)
+        if elements is not None:
+            space = replace(space, free=space.free & elements[:, None])
+            axis = replace(axis, gate=torch.ones_like(axis.gate))
+        margin = partial(space.model.margin, target=target)
+        return Walk(space, axis, self.directions, strength).with_model(z, margin, rise)
 
-    def read(self, z: Tensor, logits: Tensor, target: Tensor) -> Reading:
-        """Place points z on the direction to their target. logits: of the unedited scans."""
-        value, typical, spread = z.new_zeros(3, len(z))
-        involvement = z.new_zeros(len(z), z.shape[2])
-        for rows, witness, side in self._witnesses_for(logits, target):
-            is_regressor = target.ndim == 2
-            value[rows] = witness.score(z[rows]) * (1 if is_regressor else side)
-            typical[rows] = target[rows, 0].to(z) if is_regressor else 1
-            spread[rows] = max(0, 1 / max(witness.quality, 0.1) ** 2 - 1) ** 0.5
-            involvement[rows] = witness.gate.mean(0).to(z)
-        return Reading(value, typical, spread, involvement)
+    def changes(self, space: EditSpace, edited: Tensor, target: Tensor) -> list[list[FactorChange]]:
+        """Say what each scan's edit did to each part, and last to the remainder.
 
-    def _witnesses_for(
-        self, logits: Tensor, target: Tensor, is_wanted: Tensor | None = None
-    ) -> Iterator[tuple[Tensor, Witness, Tensor]]:
-        """Group the scans by the witness between their target and the strongest other class.
-
-        Each group is a mask of rows, its witness, and the sign in which that witness must move.
+        edited: the counterfactuals' arrays. An edited scan's shares have a sum of 1.
         """
-        if is_wanted is None:
-            is_wanted = torch.ones(len(logits), dtype=torch.bool, device=logits.device)
-        if target.ndim == 2:
-            if is_wanted.any():
-                side = (target[:, 0] - logits[:, 0]).sign()
-                yield is_wanted, self.witnesses[0, 0], side[is_wanted]
-            return
-        rival = logits.scatter(1, target[:, None], -torch.inf).argmax(1)
-        for pair, witness in self.witnesses.items():
-            in_pair = (rival.minimum(target) == pair[0]) & (rival.maximum(target) == pair[1])
-            if (rows := in_pair & is_wanted).any():
-                yield rows, witness, (target - rival)[rows].sign().to(logits)
+        z = space.units.standardize(space.kind.encode(edited), space.valid)
+        if len(space.model.classes) == 2:
+            source, end, goal = 1 - target, target, torch.ones(len(target))
+        else:
+            logits = space.model.logits(space.x)
+            (source, end), goal = _classes(logits, target), self._goal(logits, target)
+        return factor_changes(self.witness, self.parts, space, z, source, end, goal)
+
+    def _raise(
+        self,
+        space: EditSpace,
+        z: Tensor,
+        logits: Tensor,
+        target: Tensor,
+        strength: float,
+        rise: Tensor,
+    ) -> Tensor:
+        """Raise each point's score by `rise` (batch,), mostly in the features where it is short."""
+        rows = (rise != 0).nonzero()[:, 0]
+        if not self.is_heeded or not len(rows):
+            return z
+        source, end = _classes(logits[rows], target[rows])
+        axis = self.witness.between(source, end)
+        needs = self.witness.needs(z[rows], source, end, axis)
+        walk = Walk(space[rows], axis, self.directions, strength)
+        return z.index_copy(0, rows, walk.with_witness(z[rows], rise[rows].to(z), needs))
+
+    def _axis(self, logits: Tensor, target: Tensor) -> Axis:
+        return self.witness.between(*_classes(logits, target))
+
+    def _goal(self, logits: Tensor, target: Tensor) -> Tensor:
+        """Give each target's place on its axis."""
+        if target.ndim == 1:
+            return torch.ones(len(target), device=target.device)
+        low, high = self.witness.levels.tolist()
+        upwards = (2 * target[:, 0] - low - high) / (high - low or 1)
+        return upwards.where(target[:, 0] > logits[:, 0], -upwards)
 
     def describe(self) -> dict[str, Any]:
         """Report how good each direction is, as JSON values."""
-        witnesses = self.witnesses.values()
+        quality = self.witness.quality
+        by_class = (quality.sum(1) - quality.diagonal()) / (len(quality) - 1)
+        qualities = by_class[:1] if len(quality) == 2 else by_class
+        reliability = self.reliability
         return {
-            "witness_quality": [round(witness.quality, 2) for witness in witnesses],
-            "witness_heeded": [bool(witness.stride) for witness in witnesses],
+            "witness_quality": [round(value, 2) for value in qualities.tolist()],
+            "witness_heeded": [self.is_heeded] * len(qualities),
+            "personal_reliability": None if reliability is None else round(reliability, 2),
         }
 
     def to_record(self) -> store.Record:
         """Pack the factor under names of its own, to be merged into the method's record."""
-        tensors: dict[str, Tensor] = {}
-        for (lower, upper), witness in self.witnesses.items():
-            tensors |= store.nest(f"witness.{lower}.{upper}", witness.tensors())
-        features = [witness.model.features.describe() for witness in self.witnesses.values()]
-        return store.Record({"witnesses": features, "pairs": list(self.witnesses)}, tensors)
+        tensors = store.nest("group.witness", self.witness.tensors())
+        tensors |= store.nest("group.parts", vars(self.parts))
+        if self.slopes is not None:
+            tensors["group.slopes"] = self.slopes
+        return store.Record({"group": self.witness.model.features.describe()}, tensors)
 
     @classmethod
     def restore(cls, record: store.Record, directions: Directions) -> "GroupFactor":
         """Load the factor from the method's record, of any format."""
-        pairs = record.settings["pairs"]
-        features = record.settings["witnesses"] if record.version > 1 else [None] * len(pairs)
-        witnesses = {
-            (a, b): Witness.restored(settings, store.unnest(f"witness.{a}.{b}", record.tensors))
-            for (a, b), settings in zip(pairs, features, strict=True)
-        }
-        return cls(witnesses, directions)
+        if record.version == 1:
+            witness = Witness.from_format_1(record)
+            return cls(witness, Parts.none(witness), directions)
+        tensors = store.unnest("group", record.tensors)
+        witness = Witness.restore(record.settings["group"], store.unnest("witness", tensors))
+        return cls(
+            witness, Parts(**store.unnest("parts", tensors)), directions, tensors.get("slopes")
+        )
+
+
+def _classes(logits: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    """Give each scan's strongest other class and its target class, or a regressor's two."""
+    if target.ndim == 2:
+        is_rising = (target[:, 0] > logits[:, 0]).long()
+        return 1 - is_rising, is_rising
+    return logits.scatter(1, target[:, None], -torch.inf).argmax(1), target

@@ -8,6 +8,7 @@ from torch import Tensor
 from counterbold.data.windows import crop_or_pad
 from counterbold.features.connectivity import edges
 from counterbold.methods.space import EditSpace, Score
+from counterbold.methods.steps import unit
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ def sensitivity_from_gradients(scans: list[EditSpace], score: Score) -> Sensitiv
     frames = max(scan.start.shape[1] for scan in scans)
     gradients = (scan.gradient(score, scan.start) for scan in scans)
     x = torch.cat([crop_or_pad(scan.start, frames) for scan in scans])
-    g = torch.cat([crop_or_pad(g / g.std().clamp(min=1e-30), frames) for g in gradients])
+    g = torch.cat([crop_or_pad(unit(g) * g.numel() ** 0.5, frames) for g in gradients])
     is_measured = (x != 0).any(2, keepdim=True)
     count = is_measured.sum(0).clamp(min=1)
     entries = (g.square().sum(0) / count).sqrt()

@@ -1,77 +1,21 @@
-"""The witness: a linear model of a classifier's own decisions, confined to what it uses.
+"""The witness: a linear model of a classifier's own decisions, with one score for each class.
 
 A deep model saturates and can be fooled locally, so its own margin cannot say when an edit is
-complete. The witness can. One rule confines it: a difference between the classes counts as far as
-the classifier responds to it.
+complete. The witness can. A regressor has two classes, which stand for a low and a high prediction.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, fields
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from counterbold import store
-from counterbold.classifiers.builtin.linear import Features, Linear, fit_ridge
+from counterbold.classifiers.builtin.linear import Features, Linear
+from counterbold.data.windows import crop_or_pad
 from counterbold.features.axes import FeatureAxes
-from counterbold.features.connectivity import edges, from_edges
-from counterbold.methods.anchored.group.sensitivity import Sensitivity
 
-PENALTY = 10.0  # large, so that it follows the difference between the classes
-REACH = 1.15  # an edit's goal, as a multiple of the score of the class's mean scan
-LOWEST_QUALITY = 0.35  # caps how far a poor witness extends an edit
-
-
-@dataclass(frozen=True)
-class Witness:
-    """A linear stand-in for the classifier between two classes, which says how far to edit."""
-
-    model: Linear  # on the training scans, its score rises one to one with the decisions (±1)
-    gate: Tensor  # (frames, regions), from 0 to 1: where the classifier looks
-    quality: float  # the correlation of such a score with the decisions on other people
-    stride: float = 1.0  # the RMS of a typical edit; 0 if the classifier does not respond to it
-
-    @property
-    def reach(self) -> float:
-        """The score of a typical member of the upper class.
-
-        Part of a difference learnt from a finite cohort is noise, which means nothing to any other
-        model. Dividing by the quality makes up for that part.
-        """
-        return REACH / max(self.quality, LOWEST_QUALITY)
-
-    def score(self, z: Tensor) -> Tensor:
-        """Score points (batch, frames, regions). It is positive towards the upper class."""
-        return self.model.to(z.device).of_encoded(z)[:, 0]
-
-    def tensors(self) -> dict[str, Tensor]:
-        figures = torch.tensor([self.quality, self.stride], dtype=torch.float64)
-        return store.nest("model", self.model.state_dict()) | {
-            "gate": self.gate,
-            "figures": figures,
-        }
-
-    @classmethod
-    def restored(cls, features: dict[str, Any] | None, tensors: dict[str, Tensor]) -> "Witness":
-        """Rebuild a witness from `tensors`. features: their description, which format 1 lacks."""
-        gate = tensors["gate"]
-        state = store.unnest("model", tensors)
-        if features is None:
-            model = Linear.from_format_1(state, gate.shape[1], "series")
-        else:
-            model = Linear.from_settings(features, state)
-        return cls(model, gate, *tensors["figures"].tolist())
-
-
-def _class_difference(x: Tensor, y: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
-    """Regress each feature of x (scans, features) on y; return slopes and sampling variances."""
-    share = weights / weights.sum()
-    x, y = x - share @ x, y - share @ y
-    lever = share * y / (share @ y.square()).clamp(min=1e-30)
-    slope = lever @ x
-    return slope, lever.square() @ x.addr_(y, slope, alpha=-1).square_()
+LEAST_NEED = 0.05  # so that a scan which is past the target in every feature can still move
 
 
 def shrink(slope: Tensor, variance: Tensor) -> Tensor:
@@ -79,122 +23,148 @@ def shrink(slope: Tensor, variance: Tensor) -> Tensor:
     return slope * slope.square() / (slope.square() + 9 * variance).clamp(min=1e-30)
 
 
-def _saturate(weight: Tensor, importance: Tensor) -> Tensor:
-    """Map weights to [0, 1], reaching 1 at two thirds of their importance-weighted mean."""
-    typical = (weight * importance).sum() / importance.sum().clamp(min=1e-30)
-    return (1.5 * weight / typical.clamp(min=1e-30)).clamp(max=1)
+@dataclass(frozen=True)
+class Axis:
+    """For each scan of a batch, the line from its source class to its target class."""
+
+    features: Features
+    weight: Tensor  # (batch, features)
+    bias: Tensor  # (batch,)
+    gate: Tensor  # (batch, frames, elements), from 0 to 1: where the model looks
+    reach: Tensor  # (batch,): the score to aim for
+    stride: Tensor  # (batch,): the RMS of a typical edit
+    held: Tensor  # (kinds, batch, features): the evidence that the model ignores
+    relative_limit: Tensor | None  # the longest edit, in standard deviations of the map
+    uses_prior: bool  # whether steps are multiplied by the prior's covariance
+
+    def score(self, z: Tensor) -> Tensor:
+        """Score points (batch, frames, elements): −1 at the source's mean and 1 at the target's."""
+        return (self.features(z.to(self.weight)) * self.weight).sum(1).add(self.bias).to(z)
 
 
-class _Evidence(NamedTuple):
-    """For each feature of one family, the classifier's weight and the class difference."""
+@dataclass(frozen=True)
+class Witness:
+    """A linear stand-in for the model. Its tables are indexed by two classes."""
 
-    weight: Tensor
-    difference: Tensor
+    model: Linear  # gives (batch, classes)
+    gates: Tensor  # (classes, frames, elements), from 0 to 1: where the model looks
+    centres: Tensor  # [j, k]: score k of class j's mean scan
+    quality: Tensor  # [j, k]: how well such a score tells j from k in other people, as r
+    reaches: Tensor  # [j, k]: the score to aim for on the axis from k to j
+    spreads: Tensor  # [j, k]: class j's standard deviation on the axis from k
+    stride: Tensor  # (): a typical edit's RMS times its weights' length; 0 if the model ignores it
+    levels: Tensor  # (2,): a regressor's predictions at its two classes
+    uses_prior: Tensor  # (): whether its steps are multiplied by the prior's covariance
+    held: Tensor  # (kinds, classes, features): the evidence that the model ignores
+    relative_limit: Tensor | None = None  # (): for maps with diffuse evidence
+    # These three are there if a person's features were measured twice.
+    means: Tensor | None = None  # (classes, features)
+    deviations: Tensor | None = None  # (features,): the standard deviation within a class
+    reliability: Tensor | None = None  # (features,): the share of that variance which repeats
+
+    def between(self, source: Tensor, target: Tensor) -> Axis:
+        """Lay out the axis for each pair of classes (batch,), on their device."""
+        device = target.device
+        source, target = source.cpu(), target.cpu()
+        model = self.model.to(device)
+        at_source = self.centres[source, target] - self.centres[source, source]
+        at_target = self.centres[target, target] - self.centres[target, source]
+        gap = at_target - at_source
+        scale = torch.where(gap > 0, 2 / gap, 0).to(device)
+        middle = ((at_source + at_target) / 2).to(device)
+        weight = scale[:, None] * (model.weight.T[target] - model.weight.T[source])
+        bias = scale * (model.bias[target] - model.bias[source] - middle)
+        gate = torch.maximum(self.gates[source], self.gates[target]).to(device)
+        reach = self.reaches[target, source].to(device)
+        stride = torch.where(scale > 0, float(self.stride) / weight.norm(dim=1), 0)
+        held = (self.held[:, target] - self.held[:, source]).to(device)
+        limit = self.relative_limit
+        return Axis(
+            model.features, weight, bias, gate, reach, stride, held, limit, bool(self.uses_prior)
+        )
+
+    def needs(self, z: Tensor, source: Tensor, target: Tensor, axis: Axis) -> Tensor | None:
+        """Give the probability that each person falls short of the target class in each feature.
+
+        A person's lasting deviation from their class is known only as far as it is reliable.
+        Returns (batch, features), or None if nothing is known of it.
+        """
+        if self.means is None or self.deviations is None or self.reliability is None:
+            return None
+        x = axis.features(z.to(axis.weight))
+        start, end = self.means[source.cpu()].to(x), self.means[target.cpu()].to(x)
+        reliability = self.reliability.to(x)
+        shortfall = (end - start).abs() - axis.weight.sign() * reliability * (x - start)
+        doubt = self.deviations.to(x) * (reliability * (1 - reliability)).sqrt()
+        need = torch.special.ndtr(shortfall / doubt.clamp(min=1e-30))
+        return need.clamp(min=LEAST_NEED).where(doubt > 0, 1)
+
+    def tensors(self) -> dict[str, Tensor]:
+        """Name all that `restore` needs beside the features' description."""
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        tensors = {name: x for name, x in values.items() if isinstance(x, Tensor)}
+        return tensors | store.nest("model", self.model.state_dict())
+
+    @classmethod
+    def restore(cls, features: dict[str, Any], tensors: dict[str, Tensor]) -> "Witness":
+        """Rebuild a witness from its features' description and its `tensors`."""
+        model = Linear.from_settings(features, store.unnest("model", tensors))
+        return cls(model, **{name: x for name, x in tensors.items() if "." not in name})
+
+    @classmethod
+    def from_format_1(cls, record: store.Record) -> "Witness":
+        """Merge format 1's witnesses, one for each pair of classes, into one.
+
+        A class's score is the mean of its pairs' scores, so two classes keep their very edits.
+        """
+        pairs = [(lower, max(upper, 1)) for lower, upper in record.settings["pairs"]]
+        stored = [
+            store.unnest(f"witness.{a}.{b}", record.tensors) for a, b in record.settings["pairs"]
+        ]
+        elements = stored[0]["gate"].shape[1]
+        models = [
+            Linear.from_format_1(store.unnest("model", tensors), elements, "series")
+            for tensors in stored
+        ]
+        model = _stacked(models)
+        n_classes = 1 + max(upper for _, upper in pairs)
+        signs = torch.zeros(len(pairs), n_classes)
+        quality = torch.ones(n_classes, n_classes)
+        qualities, strides = torch.stack([tensors["figures"] for tensors in stored]).float().T
+        for row, (lower, upper) in enumerate(pairs):
+            signs[row, lower], signs[row, upper] = -1, 1
+            quality[lower, upper] = quality[upper, lower] = qualities[row]
+        frames = min(len(tensors["gate"]) for tensors in stored)
+        pair_gates = torch.stack([tensors["gate"][:frames] for tensors in stored])
+        is_heeded = strides > 0
+        stride = (strides * model.weight.norm(dim=0))[is_heeded].mean().nan_to_num()
+        mixing = signs / n_classes
+        return cls(
+            Linear(model.features, model.weight @ mixing, model.bias.float() @ mixing),
+            gates=torch.stack([pair_gates[column != 0].amax(0) for column in signs.T]),
+            centres=torch.eye(n_classes),
+            quality=quality,
+            reaches=1.15 / quality.clamp(min=0.35),
+            spreads=(quality.clamp(0.1, 1) ** -2 - 1).sqrt(),
+            stride=stride,
+            levels=torch.tensor([-1.0, 1.0]),
+            uses_prior=torch.tensor(True),
+            held=torch.zeros(0, n_classes, len(model.weight)),
+        )
 
 
-def _split_evidence(
-    sensitivity: Sensitivity, slope: Tensor, variance: Tensor, mean: Tensor
-) -> tuple[_Evidence, _Evidence]:
-    """Divide the evidence between the pattern and the connections.
-
-    Regions that follow one time course also correlate. Such connectivity is put down to the
-    pattern that causes it. mean: (frames, regions), the pattern midway between the classes.
-    """
-    frames, regions = mean.shape
-    size = mean.numel()
-    shift = slope[:size].view_as(mean)
-    connections = slope[size:]
-    weights = sensitivity.pattern[:frames]
-    if len(connections):
-        longest = len(sensitivity.pattern)
-        weights = weights + mean @ from_edges(sensitivity.connections, regions) / longest
-        connections = connections - edges(mean.T @ shift + shift.T @ mean) / longest
-    return (
-        _Evidence(weights.flatten(), shrink(shift.flatten(), variance[:size])),
-        _Evidence(sensitivity.connections, shrink(connections, variance[size:])),
-    )
-
-
-def _family_shares(families: Sequence[_Evidence]) -> Tensor:
-    """Rate each family from 0 to 1, reaching 1 at half of the classifier's strongest response."""
-    responses = torch.stack([family.weight @ family.difference for family in families])
-    strongest = responses.max()
-    if strongest > 0:
-        return (2 * responses / strongest).clamp(0, 1)
-    return torch.ones(len(families))
-
-
-def _feature_gate(weight: Tensor, difference: Tensor) -> Tensor:
-    """A feature counts as far as the classifier weighs it in the direction of its difference."""
-    along = (weight * difference.sign()).clamp(min=0)
-    return _saturate(along, along * difference.abs())
-
-
-def _pattern_axes(weight: Tensor, difference: Tensor, frames: int) -> Tensor:
-    """Gate the classifier's time course in each region as one feature, giving (frames, regions).
-
-    Other evidence may lie in the very same frames and regions, and must not come along.
-    """
-    weight = weight.view(frames, -1)
-    axes = F.normalize(weight, dim=0, eps=1e-30)
-    return axes * _feature_gate(weight.norm(dim=0), (axes * difference.view_as(axes)).sum(0))
-
-
-def fit_witness(
-    features_of: Callable[[Features], Tensor],
-    axes: FeatureAxes,
-    y: Tensor,
-    weights: Tensor,
-    groups: Sequence[str],
-    measure_sensitivity: Callable[[Features, Tensor], Sensitivity],
-) -> Witness:
-    """Fit a ridge regression to the model's answers, on the features that the model responds to.
-
-    features_of: measures the training scans, as (scans, features).
-    axes: with the frames that nearly all scans reach.
-    y, weights, groups: each scan's answer from the model, its weight, and its person or run.
-    measure_sensitivity: linearises the model, given the features and their class difference.
-    """
-    frames = axes.frames
-    features = Features(axes, ["pattern", "connections"] if frames > 1 else ["pattern"])
-    difference = shrink(*_class_difference(features_of(features), y, weights))
-    sensitivity = measure_sensitivity(features, difference)
-    gate = _saturate(sensitivity.entries, sensitivity.entries.square())
-    pattern_mask = (gate[:frames].flatten() > 0.1).float()
-    connection_mask = y.new_zeros(0)
-    if frames > 1:
-        in_space = gate.mean(0, keepdim=True)
-        connection_mask = edges(in_space.T @ in_space)
-        in_time = sensitivity.entries.norm(dim=1, keepdim=True)
-        features = Features(axes, features.families, _saturate(in_time, in_time.square()).square())
-
-    x = features_of(features)
-    share = weights / weights.sum()
-    centre = share @ x
-    mean_pattern = centre[: len(pattern_mask)].view(frames, -1)
-    in_pattern, in_connections = _split_evidence(
-        sensitivity, *_class_difference(x, y, weights), mean_pattern
-    )
-    patterns, connections = x.sub_(centre).split([len(pattern_mask), len(connection_mask)], 1)
-    # Each family counts equally, whatever its units, until its share is applied.
-    spreads = torch.stack([patterns.norm(), connections.norm()]).clamp(min=1e-15)
-    shares = _family_shares([in_pattern, in_connections])
-    pattern_scale, connection_scale = shares.square() / spreads
-    # A classifier that memorised these scans has their noise in its weights, so the quality is
-    # measured with no more than a coarse knowledge of where it looks.
-    coarse = torch.cat([pattern_scale * pattern_mask, connection_scale * connection_mask])
-    quality = fit_ridge(x * coarse, y[:, None], weights, groups).quality
-
-    courses = pattern_scale * _pattern_axes(*in_pattern, frames)
-    scale = connection_scale * _feature_gate(*in_connections)
-    along = torch.einsum("nep,ep->np", patterns.view(len(x), *courses.shape), courses)
-    gated = torch.cat([along, connections * scale], 1)
-    ridge = fit_ridge(gated, y[:, None], weights, groups, [PENALTY])
-    on_courses, on_connections = ridge.weight[:, 0].split([courses.shape[1], len(scale)])
-    weight = torch.cat([(courses * on_courses).flatten(), scale * on_connections])
-    # Undo the ridge's shrinkage, so that the score rises one to one with y.
-    centred = y - share @ y
-    covariance = float((share * centred) @ (x @ weight))
-    weight *= float(share @ centred.square()) / (covariance or 1)
-    bias = share @ y - float(centre.double() @ weight.double())
-    return Witness(Linear(features, weight[:, None], bias.view(1)), gate, quality)
+def _stacked(models: list[Linear]) -> Linear:
+    """Make one model with an output for each of these, whose patterns may differ in length."""
+    first = models[0].features
+    regions = first.axes.regions
+    frames = max(model.features.axes.frames for model in models)
+    columns = []
+    for model in models:
+        size = model.features.axes.frames * regions
+        pattern = crop_or_pad(model.weight[:size].view(-1, regions), frames)
+        columns.append(torch.cat([pattern.flatten(), model.weight[size:, 0]]))
+    length = min(len(model.features.frame_weights) for model in models)
+    frame_weights = torch.stack([model.features.frame_weights[:length] for model in models])
+    axes = FeatureAxes(first.axes.kind, regions, frames)
+    features = Features(axes, first.families, frame_weights.mean(0))
+    return Linear(features, torch.stack(columns, 1), torch.cat([model.bias for model in models]))
