@@ -15,6 +15,7 @@ from counterbold.data import limits
 from counterbold.data.brain.projection import Projection
 from counterbold.data.explanation import Explanation
 from counterbold.explain.outcomes import back_projection
+from counterbold.explain.outcomes.reasons import with_caveat_on_regions
 from counterbold.methods import METHODS
 from counterbold.stats.factors import match_folds
 from tests.stats import three_regions
@@ -46,10 +47,11 @@ def test_a_scans_factors_say_what_changed():
         ({"regions": (3,), "feature": "variance"}, "the variance of region 4"),
         ({"regions": (2, 0, 1), "feature": "connections"}, "coupling among regions 3, 1 and 2"),
         ({"feature": "bands", "detail": "0.1 Hz"}, "band power in region 1 (0.1 Hz)"),
-        ({"regions": (), "is_group": True}, "activation in many regions"),
+        ({"regions": (), "is_group": True}, "likeness to the target in activation in many regions"),
         (
             {"regions": tuple(range(10)), "is_group": True},
-            "activation in many regions, led by regions 1, 2, 3, 4, 5, 6, 7, 8 and 2 more",
+            "likeness to the target in activation in many regions "
+            "(led by regions 1, 2, 3, 4, 5, 6, 7, 8 and 2 more)",
         ),
     ],
 )
@@ -144,6 +146,8 @@ def test_a_scan_that_did_not_flip_says_why(capsys):
 def test_the_fewest_regions_outside_stable_factors_carry_a_caveat():
     result = explained(fewest_regions=True)
     assert "another fit" in result[0].caveat and result[1].caveat is None
+    minor = [replace(change, share=change.share / 10) for change in result[1].factor_changes]
+    assert with_caveat_on_regions(result[1].altered(factor_changes=minor)).caveat
 
 
 def test_three_causes_are_subtypes_and_the_controls_ways_to_them_are_not():

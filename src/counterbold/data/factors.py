@@ -67,10 +67,13 @@ class FactorChange:
     def in_words(self, names: Sequence[str], anatomy: Anatomy | None) -> dict[str, Any]:
         """Give the columns `WORDS`. Without names, regions are numbered from 1."""
         regions = tuple(names[i] if len(names) else str(i + 1) for i in self.regions)
-        description = f"{phrase_for(self.feature)} "
-        if self.is_group and regions:
-            description += "many regions, led by "
-        description += _listed(regions, anatomy) if regions else "many regions"
+        phrase = phrase_for(self.feature)
+        if self.is_group:  # its value is a score towards the target, and rises whatever they do
+            description = f"likeness to the target in {phrase} many regions"
+            if regions:
+                description += f" (led by {_listed(regions, anatomy)})"
+        else:
+            description = f"{phrase} {_listed(regions, anatomy) if regions else 'many regions'}"
         if self.detail:
             description += f" ({self.detail})"
         return dict(zip(WORDS, (description, self.feature, regions, self.is_group), strict=True))

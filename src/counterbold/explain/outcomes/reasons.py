@@ -11,6 +11,7 @@ from counterbold.explain.attempts import EditTask
 from counterbold.runtime.progress import say
 
 STABLE = 0.8  # the share of resamples in which a factor must be found again
+LEAST_SHARE = 0.5  # of stable factors in a change of mind, for them to account for it
 SAID_SENTENCES = 3
 NO_ANSWER = "The model gives no answer for the scan."
 NO_EDIT = "The method or the model failed on the edit, or gave numbers that are not finite."
@@ -22,8 +23,8 @@ RIGID = (
 FROZEN = "No edit of what is not frozen reached the target. The decision may need the rest."
 TOO_WEAK = "No edit reached the target at any strength that was tried."
 UNSTABLE = (
-    "These regions are enough to change the decision, but they do not lie in factors that are "
-    "found again in resampled training people, so another fit may well name others."
+    "These regions are enough to change the decision, but no factor that is found again in "
+    "resampled training people accounts for them, so another fit may well name others."
 )
 
 
@@ -61,7 +62,8 @@ def with_caveat_on_regions(explanation: Explanation) -> Explanation:
         return explanation
     stable = [c for c in explanation.factor_changes if c.stability >= STABLE and not c.is_group]
     edited = np.flatnonzero(explanation.in_source().region_change() > 0)
-    if {*edited} <= {region for change in stable for region in change.regions}:
+    is_inside = {*edited} <= {region for change in stable for region in change.regions}
+    if is_inside and sum(c.share for c in stable if c.is_changed) >= LEAST_SHARE:
         return explanation
     return explanation.altered(caveat=UNSTABLE)
 
