@@ -147,7 +147,11 @@ def test_the_fewest_regions_outside_stable_factors_carry_a_caveat():
     result = explained(fewest_regions=True)
     assert "another fit" in result[0].caveat and result[1].caveat is None
     minor = [replace(change, share=change.share / 10) for change in result[1].factor_changes]
-    assert with_caveat_on_regions(result[1].altered(factor_changes=minor)).caveat
+    assert (
+        with_caveat_on_regions(result[1].altered(factor_changes=minor)).caveat == result[0].caveat
+    )
+    wider = [replace(change, regions=(*change.regions, 5)) for change in result[1].factor_changes]
+    assert "part of" in with_caveat_on_regions(result[1].altered(factor_changes=wider)).caveat
 
 
 def test_three_causes_are_subtypes_and_the_controls_ways_to_them_are_not():

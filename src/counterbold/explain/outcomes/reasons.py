@@ -26,6 +26,10 @@ UNSTABLE = (
     "These regions are enough to change the decision, but no factor that is found again in "
     "resampled training people accounts for them, so another fit may well name others."
 )
+PART_OF_FACTOR = (
+    "These regions are part of a stable factor, and another fit may name others of its regions. "
+    "The factor, in `factors`, is the surer answer."
+)
 
 
 def with_reason(explanation: Explanation, task: EditTask) -> Explanation:
@@ -57,15 +61,16 @@ def _is_rigid(task: EditTask) -> bool:
 
 
 def with_caveat_on_regions(explanation: Explanation) -> Explanation:
-    """Warn if the fewest regions that were found do not belong to stable factors."""
+    """Warn unless the fewest regions that were found are those of stable factors."""
     if explanation.caveat or explanation.status != "flipped":
         return explanation
-    stable = [c for c in explanation.factor_changes if c.stability >= STABLE and not c.is_group]
-    edited = np.flatnonzero(explanation.in_source().region_change() > 0)
-    is_inside = {*edited} <= {region for change in stable for region in change.regions}
-    if is_inside and sum(c.share for c in stable if c.is_changed) >= LEAST_SHARE:
-        return explanation
-    return explanation.altered(caveat=UNSTABLE)
+    changed = [c for c in explanation.factor_changes if c.is_changed and not c.is_group]
+    stable = [c for c in changed if c.stability >= STABLE]
+    in_factors = {region for change in stable for region in change.regions}
+    edited = {*np.flatnonzero(explanation.in_source().region_change() > 0)}
+    if not edited <= in_factors or sum(change.share for change in stable) < LEAST_SHARE:
+        return explanation.altered(caveat=UNSTABLE)
+    return explanation if edited == in_factors else explanation.altered(caveat=PART_OF_FACTOR)
 
 
 def say_reasons(explanations: Sequence[Explanation]) -> None:
