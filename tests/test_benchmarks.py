@@ -34,6 +34,7 @@ RUNS = [
     "models.paper cag",
     "models.paper dreamr",
     "models.pipelines",
+    "questions.hold",
     "questions.subtypes",
     "questions.few_edges",
     "reading",

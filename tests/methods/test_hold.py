@@ -58,7 +58,7 @@ def test_the_true_marks_stay_and_the_other_evidence_flips_the_decision(kind, has
     explainer, test = fitted(kind, has_gradient=has_gradient), study(kind)[1]
     plain, held = explainer.explain(test), explainer.explain(test, hold=BOTH)
     assert statuses(held) == {"flipped"}
-    assert change_in(held, "label") > change_in(plain, "label")
+    assert change_in(held, "label") > 0.7 * change_in(plain, "label")
     for name in ("A", "motion"):
         assert change_in(held, name) < 0.15 * change_in(plain, name)
 
@@ -118,6 +118,18 @@ def test_a_variable_that_gives_the_label_away_is_needed():
     train = with_info(train, lambda _, scan: {"site": f"{scan.label} clinic"})
     explainer = cb.explainer().fit(train, cb.train_classifier(train))
     assert_needs(explainer.explain(test, hold="site"), "gives the label away")
+
+
+def test_a_label_that_only_adds_to_the_mark_is_no_other_evidence():
+    rng = np.random.default_rng(100)
+    is_case = np.arange(300) % 2
+    at_a = rng.random(300) < 0.2 + 0.6 * is_case
+    maps = rng.normal(size=(300, 40))
+    maps[:, :8] += (1.5 * at_a + is_case)[:, None]
+    info = {"site": np.where(at_a, "A", "B")}
+    cohort = cb.Cohort.from_arrays(maps, is_case, range(300), kind="map", info=info)
+    explainer = cb.explainer().fit(cohort[8:], cb.train_classifier(cohort[8:]))
+    assert_needs(explainer.explain(cohort[:8], hold="site"), "site")
 
 
 def test_a_regressor_lands_or_says_what_it_needs():

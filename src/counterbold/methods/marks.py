@@ -14,7 +14,9 @@ from counterbold.features.axes import FeatureAxes
 from counterbold.runtime.products import product
 
 TOLERANCE = 0.005  # standard deviations of a mark
-MOST_STEPS = 12
+MOST_STEPS = 10
+TOO_FAR = 0.1  # a point whose marks cannot be brought nearer than this is drawn back
+MOST_HALVINGS = 4
 GRAPH_TOLERANCE = 0.05  # an edge cannot move part of the way
 MOST_FLIPS = 500
 LEAST_EIGENVALUE = 1e-3  # below it, a mark repeats the others, or lies in frozen entries
@@ -105,8 +107,22 @@ class HeldMarks:
         rise = direction.flatten(1)[:, None] @ self.slopes.mT
         return direction - (rise @ self.moves).view_as(direction)
 
-    def restore(self, z: Tensor, project: Callable[[Tensor], Tensor]) -> Tensor:
-        """Put the marks back by Broyden's method. project: makes a point a valid scan."""
+    def restore(self, z: Tensor, start: Tensor, project: Callable[[Tensor], Tensor]) -> Tensor:
+        """Put the marks back or, where that fails, halve the edit until it succeeds.
+
+        project: makes a point a valid scan.
+        """
+        restored, error = self._corrected(z, project)
+        for _ in range(MOST_HALVINGS):
+            is_too_far = (error > TOO_FAR)[:, None, None]
+            if not is_too_far.any():
+                break
+            z = ((start + z) / 2).where(is_too_far, restored)
+            restored, error = self._corrected(z, project)
+        return restored
+
+    def _corrected(self, z: Tensor, project: Callable[[Tensor], Tensor]) -> tuple[Tensor, Tensor]:
+        """Combine the moves by Broyden's method. Give the points, and each one's largest drift."""
         best = project(z)
         drift = self.drift(best)
         least = drift.abs().amax(1)
@@ -124,7 +140,7 @@ class HeldMarks:
             is_better = drift.abs().amax(1) < least
             best = point.where(is_better[:, None, None], best)
             least = drift.abs().amax(1).where(is_better, least)
-        return best
+        return best, least
 
     def restore_graphs(self, z: Tensor, flips: Tensor) -> Tensor:
         """Put the marks of binary graphs back, by flipping the edges that help most, one by one.

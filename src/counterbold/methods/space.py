@@ -118,7 +118,7 @@ class EditSpace:
         if self.held is None:
             return self._project(z)
         if not self.kind.is_binary:
-            return self.held.restore(z, self._project)
+            return self.held.restore(z, self.start, self._project)
         z = self._project(z)
         flips = (1 - 2 * self._in_own_units(z).round()) / self.units.std
         return self.held.restore_graphs(z, flips.where(self.free, 0))

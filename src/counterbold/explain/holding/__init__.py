@@ -41,10 +41,10 @@ class Holding:
             )
         model = fit.method.classifier
         training = Training.of(names, fit.cohort, model, fit.method.units)
-        marking = learn_marks(training)
-        reasons = needed_variables(training, marking, len(model.classes))
+        marks = learn_marks(training)
+        reasons = needed_variables(training, marks, len(model.classes))
         varying = tuple(variable.name for variable in training.variables)
-        return cls(varying, marking.marks, list(reasons.items()), fit.info.strength)
+        return cls(varying, marks, list(reasons.items()), fit.info.strength)
 
     def restrict(self, space: EditSpace, scans: Sequence[Scan]) -> EditSpace:
         """Narrow the space of these scans to the edits that leave the marks as they are."""

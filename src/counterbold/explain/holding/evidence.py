@@ -5,12 +5,13 @@ marks or through weights that were fitted to noise. So the training scans decide
 the held variables, the classes must still differ, and the model's scores must too.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import combinations
 
 import torch
 from scipy.special import fdtrc, ndtr, ndtri
 from torch import Tensor
+from torch.nn import functional as F
 
 from counterbold.errors import format_names
 from counterbold.explain.holding.halves import (
@@ -21,13 +22,15 @@ from counterbold.explain.holding.halves import (
     residuals,
     z_of_correlation,
 )
-from counterbold.explain.holding.marking import Marking
 from counterbold.explain.holding.training import Training
 from counterbold.explain.holding.variables import Variable
+from counterbold.methods.marks import Marks
 from counterbold.runtime.products import gram
 
 P_TIED = 0.01
-LEAST_SHARE = 0.1  # of the model's gap between the classes; less may be what the marks miss
+LEAST_SHARE = 0.1  # of a difference between the classes; less may be what the marks miss
+LARGE_SHARE = 0.4  # one that counts even if the scans are too few to be sure of it
+LEAST_RELIABILITY = 0.3
 FEWEST_SCANS = 12
 COMPONENTS = 8
 STRICTER = 5  # so that a single feature passes `CLEAR` by chance as seldom as the halves do
@@ -35,11 +38,12 @@ STRICTER = 5  # so that a single feature passes `CLEAR` by chance as seldom as t
 Pair = tuple[int, int]  # the lower and the upper class; (0, 0) for a regressor
 
 
-def needed_variables(training: Training, marking: Marking, n_classes: int) -> dict[Pair, str]:
+def needed_variables(training: Training, marks: Sequence[Marks], n_classes: int) -> dict[Pair, str]:
     """Give a sentence for each pair of classes that only the held variables divide."""
+    readings = [training.features[m.family] @ torch.from_numpy(m.weights).T for m in marks]
     reasons = {}
     for pair in list(combinations(range(n_classes), 2)) or [(0, 0)]:
-        if reason := _reason(training, marking, pair):
+        if reason := _reason(training, readings, pair):
             reasons[pair] = reason
     return reasons
 
@@ -49,7 +53,7 @@ def cannot_without(names: Sequence[str]) -> str:
     return f"The decision cannot be changed without {format_names(names)}"
 
 
-def _reason(training: Training, marking: Marking, pair: Pair) -> str | None:
+def _reason(training: Training, readings: Sequence[Tensor], pair: Pair) -> str | None:
     lower, upper = pair
     halves, labels, scores = training.halves, training.labels, training.scores[:, upper]
     if lower != upper:
@@ -69,20 +73,26 @@ def _reason(training: Training, marking: Marking, pair: Pair) -> str | None:
     start = cannot_without([variable.name for variable in tied])
     if not residuals(labels[rows], values[rows]).any():
         return f"{start}: in the training scans, that alone gives the label away."
-    # The marks stand in for what a noisy measurement of the variable misses.
     among_alike = f"{start}: among {len(rows)} training scans that are alike in that,"
-    basis = torch.cat([values, marking.readings], 1)
+    # The marks stand in for what a noisy measurement of a variable misses.
+    basis = torch.cat([values, *readings], 1)
     if not _model_has_more(scores[rows], labels[rows], basis[rows]):
         return f"{among_alike} the model's scores no longer follow the label."
-    basis = torch.cat([values, marking.predictions], 1)
-    remaining = _difference(training, labels, basis, halves, enough=CLEAR)
-    if remaining >= CLEAR:
-        return None
+    targets = torch.cat([torch.tensor(v.targets).float() for v in tied], 1)
+    remaining = 0.0
+    for x in _feature_sets(training, values, rows):
+        patterns = _slopes_in_halves(x, torch.cat([labels, targets], 1), halves)
+        if _is_mixture(patterns):
+            continue
+        elsewhere = residuals(x.T, F.normalize(patterns.mean(0)[1:]).T).T
+        remaining = max(remaining, _difference(elsewhere, labels, values, halves))
+        if remaining >= CLEAR:
+            return None
     # A study that is too small to show any difference does not show that one is gone.
-    clearly_more = remaining + 1
-    if _difference(training, labels, constant, halves, enough=clearly_more) < clearly_more:
+    in_all = (_difference(x, labels, constant, halves) for x in training.features.values())
+    if not any(z > max(CLEAR, remaining + 1) for z in in_all):
         return None
-    return f"{among_alike} nothing was found that goes with the label."
+    return f"{among_alike} nothing else was found that goes with the label."
 
 
 def _goes_with(scores: Tensor, variable: Variable, halves: Halves) -> bool:
@@ -103,29 +113,57 @@ def _goes_with(scores: Tensor, variable: Variable, halves: Halves) -> bool:
 def _model_has_more(scores: Tensor, labels: Tensor, basis: Tensor) -> bool:
     """Whether the scores still rise with the labels, at equal values of `basis`."""
     both = torch.cat([scores[:, None], labels], 1)
-    if len(basis) - rank(basis) < FEWEST_SCANS:
+    freedom = len(basis) - rank(basis)
+    if freedom < FEWEST_SCANS:
         return True  # too few to show that they do not
     rest_of_scores, rest_of_labels = residuals(both, basis).T
     covariance = both.T.cov()
     slope = rest_of_scores @ rest_of_labels / rest_of_labels.square().sum()
-    return bool(slope > LEAST_SHARE * covariance[0, 1] / covariance[1, 1])
+    share = slope / (covariance[0, 1] / covariance[1, 1]).abs()
+    is_clear = z_of_correlation(rest_of_scores, rest_of_labels, freedom) > CLEAR
+    return bool(share > (LEAST_SHARE if is_clear else LARGE_SHARE))
 
 
-def _difference(
-    training: Training, labels: Tensor, basis: Tensor, halves: Halves, enough: float
-) -> float:
-    """Find the z score of the clearest difference by label, or of the first that is clear enough.
-
-    Products of principal components show what no mean does, such as "exactly one of two".
-    """
-    clearest = 0.0
+def _feature_sets(training: Training, basis: Tensor, rows: Tensor) -> Iterator[Tensor]:
+    """Yield each family in z scores, and products that show what no mean does, such as "one of two"."""
     for x in training.features.values():
-        for features in (x, _component_products(x, basis, halves.both)):
-            together = float(CrossFit.of(features, labels, basis, halves).z.max())
-            clearest = max(clearest, together, _clearest_feature(features, labels, basis, halves))
-            if clearest >= enough:
-                return clearest
-    return clearest
+        spread = residuals(x[rows], basis[rows]).std(0)
+        yield (x / spread).where(spread > 0, 0)
+    for x in training.features.values():
+        yield _component_products(x, basis, rows)
+
+
+def _slopes_in_halves(x: Tensor, predictors: Tensor, halves: Halves) -> Tensor:
+    """Regress the features on (scans, k) in each half, giving (halves, k, features)."""
+    centred = [predictors[rows] - predictors[rows].mean(0) for rows in halves.rows]
+    inverses = [torch.linalg.pinv(part, rtol=1e-4) for part in centred]
+    return torch.stack(
+        [inverse @ x[rows] for inverse, rows in zip(inverses, halves.rows, strict=True)]
+    )
+
+
+def _is_mixture(patterns: Tensor) -> bool:
+    """Whether the label's pattern, the first, is little more than a mixture of the variables'.
+
+    Products across the halves are free of the patterns' noise. Only reliable patterns count.
+    """
+    first, second = patterns.double()
+    across = (first @ second.T + second @ first.T) / 2
+    within = (first + second) @ (first + second).T / 4
+    if across[0, 0] <= LEAST_RELIABILITY * within[0, 0]:
+        return False
+    lengths, axes = torch.linalg.eigh(within[1:, 1:])
+    is_real = lengths > 1e-8 * lengths[-1]
+    whitening = axes[:, is_real] * lengths[is_real].rsqrt()
+    reliabilities, axes = torch.linalg.eigh(whitening.T @ across[1:, 1:] @ whitening)
+    shared = (across[0, 1:] @ whitening @ axes).square() / reliabilities
+    return bool(shared[reliabilities > LEAST_RELIABILITY].sum() > (1 - LEAST_SHARE) * across[0, 0])
+
+
+def _difference(x: Tensor, labels: Tensor, basis: Tensor, halves: Halves) -> float:
+    """Give a z score for whether features go with the label, at equal values of `basis`."""
+    together = float(CrossFit.of(x, labels, basis, halves).z.max())
+    return max(together, _clearest_feature(x, labels, basis, halves))
 
 
 def _clearest_feature(x: Tensor, labels: Tensor, basis: Tensor, halves: Halves) -> float:

@@ -40,22 +40,19 @@ class CrossFit:
     """The two `predictors` of some targets, from each half, and how well they do in the other."""
 
     weights: Tensor  # (halves, 2, targets, features), for a standard deviation of 1 in the other
-    predictions: Tensor  # (training scans, 2, targets): from the other half, or 0 if in neither
     z: Tensor  # (2, targets): of the partial correlation, averaged over the halves
 
     @classmethod
     def of(cls, x: Tensor, y: Tensor, basis: Tensor, halves: Halves) -> "CrossFit":
         """Predict y (scans, targets) from x (scans, features), at equal values of `basis`."""
         parts = [(residuals(x[r], basis[r]), residuals(y[r], basis[r])) for r in halves.rows]
-        predictions = x.new_zeros(len(x), 2, y.shape[1])
         weights, z = [], []
         for fitted, tried, rows in zip(parts, parts[::-1], halves.rows[::-1], strict=True):
             weight = with_unit_spread(predictors(*fitted), tried[0])
             weights.append(weight)
-            predictions[rows] = (weight @ x[rows].T).permute(2, 0, 1)
             freedom = halves.freedom(rows, basis)
             z.append(z_of_correlation(weight @ tried[0].T, tried[1].T, freedom))
-        return cls(torch.stack(weights), predictions, torch.stack(z).mean(0))
+        return cls(torch.stack(weights), torch.stack(z).mean(0))
 
 
 def predictors(x: Tensor, y: Tensor) -> Tensor:

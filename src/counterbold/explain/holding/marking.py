@@ -23,32 +23,22 @@ from counterbold.explain.holding.variables import Variable
 from counterbold.methods.marks import Marks
 
 LEAST_TIE = 0.5  # beside the strongest; a contrast with less goes little with the label
+LEAST_PART = 0.02  # of a mark's squared length
 PRECISE = 0.8  # the cosine between the halves' weights, from which all people give one mark
 
 
 @dataclass(frozen=True)
 class _VariableMarks:
-    """What marks one variable in one family. The first three are (marks, features)."""
+    """What marks one variable in one family. Each is (marks, features)."""
 
     from_all: Tensor
     from_first_half: Tensor
     from_second_half: Tensor
-    predictions: Tensor  # (scans, k): the marks that go with the label, from the other half
 
 
-@dataclass(frozen=True)
-class Marking:
-    """The marks of all held variables, and their values in the training scans."""
-
-    marks: list[Marks]
-    readings: Tensor  # (scans, marks)
-    predictions: Tensor  # (scans, k): those that go with the label, from the other half
-
-
-def learn_marks(training: Training) -> Marking:
+def learn_marks(training: Training) -> list[Marks]:
     """Search each family of features for each variable."""
     marks = []
-    readings, predictions = [training.scores[:, :0]], [training.scores[:, :0]]
     for position, (family, x) in enumerate(training.features.items()):
         parts = [_marks_of(v, x, training, is_main=position == 0) for v in training.variables]
         rows = [part.from_first_half for part in parts] + [part.from_all for part in parts]
@@ -57,9 +47,7 @@ def learn_marks(training: Training) -> Marking:
         weights, patterns = torch.cat(rows), torch.cat([part.from_second_half for part in parts])
         sizes = training.axes.regions, training.axes.frames
         marks.append(Marks(family, *sizes, weights.numpy(), patterns.numpy()))
-        readings.append(x @ weights.T)
-        predictions += [part.predictions for part in parts]
-    return Marking(marks, torch.cat(readings, 1), torch.cat(predictions, 1))
+    return marks
 
 
 def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) -> _VariableMarks:
@@ -82,15 +70,19 @@ def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) 
     if fit.z[0, ~is_tied].sum() <= CLEAR * others.shape[1] ** 0.5:
         repeats &= is_tied
     is_kept = repeats | is_tied if is_main else repeats
-    is_precise = torch.cosine_similarity(fit.weights[0], fit.weights[1], dim=2) >= PRECISE
-    is_split = is_tied & repeats & ~is_precise.any(0)
+    is_precise = (torch.cosine_similarity(fit.weights[0], fit.weights[1], -1) >= PRECISE).any(0)
+    is_split = is_tied & repeats & ~is_precise
 
-    from_all = predictors(centred, y[rows][:, is_kept & ~is_split]).flatten(0, 1)
+    ridges, slopes = predictors(centred, y[rows][:, is_kept & ~is_split])
+    from_all = with_unit_spread(torch.cat([ridges, _by_sign(slopes)]), centred)
     first, second = fit.weights[:, :, is_split].flatten(1, 2)
-    # One for each contrast, since the difference between two may be the classes' own evidence.
-    by_ridge, by_slopes = fit.predictions.unbind(1)
-    predictions = by_slopes.where(is_precise[1], by_ridge)[:, is_kept & is_tied]
-    return _VariableMarks(with_unit_spread(from_all, centred), first, second, predictions)
+    return _VariableMarks(from_all, first, second)
+
+
+def _by_sign(slopes: Tensor) -> Tensor:
+    """Hold what rises with a variable apart from what falls, so that neither offsets the other."""
+    parts = torch.cat([slopes.clamp(min=0), slopes.clamp(max=0)])
+    return parts[parts.square().sum(1) > LEAST_PART * slopes.square().sum(1).repeat(2)]
 
 
 def _contrasts(targets: Tensor, label_basis: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,0 +1,146 @@
+"""Whether `hold` keeps independent predictors of site and motion still, and the decisions flip.
+
+    python -m benchmarks.questions.hold [simulated] [planted] [abide]
+
+A predictor is scikit-learn's ridge regression, fitted within each class to other people. "Moves" is
+its mean movement under the held edits, divided by that under the plain ones.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+
+import counterbold as cb
+from benchmarks.support.cases import HELD_OUT, abide
+from benchmarks.support.timing import Verdicts, require_data, sized
+from counterbold.data.kinds.series import clean_series
+from counterbold.data.splits import subsample
+from counterbold.simulation.signals import slow_signals
+from tests.support.confounded import (
+    exact_classifier,
+    independent_predictor,
+    movement,
+    shifts,
+    simulate,
+)
+
+SEEDS = sized(range(100, 105), [100])
+KINDS = sized(("series", "matrix", "map", "graph"), ("map",))
+TRAINING, OTHERS, EXPLAINED = sized((300, 1500, 20), (80, 80, 3))  # people
+BOTH = ["site", "mean_fd"]
+MOST_MOVEMENT, LEAST_FLIPPED = 0.1, 0.95
+PLANTED_REGIONS = sized(10, 3)
+
+
+def flipped(result):
+    """Give the share of a result's scans that flipped."""
+    return np.mean([e.status == "flipped" for e in result])
+
+
+def needs_it(result):
+    """Give the share of a result's scans whose decision is said to need what was held."""
+    return np.mean(["cannot be changed without" in (e.reason or "") for e in result])
+
+
+def compare(train, model, test, predictors):
+    """Explain with and without holding. Give the share that flips, and how each predictor moves."""
+    explainer = cb.explainer().fit(train, model)
+    plain, held = explainer.explain(test), explainer.explain(test, hold=list(predictors))
+    ratios = [movement(p, held) / movement(p, plain) for p in predictors.values()]
+    return [flipped(held), *ratios]
+
+
+def check(verdicts, name, rows, columns):
+    """Print the mean share that flips, and each predictor's median movement."""
+    rows = np.array(rows)
+    verdicts.check(f"{name}: flipped", rows[:, 0].mean(), at_least=LEAST_FLIPPED)
+    for column, ratios in zip(columns, rows[:, 1:].T, strict=True):
+        note = f"{np.nanmin(ratios):.2f} to {np.nanmax(ratios):.2f}"
+        verdicts.check(f"{name}: {column} moves", np.nanmedian(ratios), MOST_MOVEMENT, note=note)
+
+
+def simulated(verdicts):
+    """Three sites and motion go with the label. Each has its own regions, as the label has."""
+    for kind in KINDS:
+        others = simulate(kind, OTHERS, 99)
+        predictors = {column: independent_predictor(others, column) for column in BOTH}
+        rows = {"gradient": [], "black box": []}
+        findings = []
+        for seed in SEEDS:
+            train, test = simulate(kind, TRAINING, seed), simulate(kind, EXPLAINED, seed + 1000)
+            for access in rows:
+                model = exact_classifier(train, ["label", "A", "motion"], access == "gradient")
+                rows[access].append(compare(train, model, test, predictors))
+            only_marks = simulate(kind, TRAINING, seed, evidence=0)
+            for scans, model in (
+                (train, exact_classifier(train, ["A", "motion"])),
+                (only_marks, cb.train_classifier(only_marks)),
+            ):
+                findings.append(needs_it(cb.explainer().fit(scans, model).explain(test, hold=BOTH)))
+        for access, results in rows.items():
+            check(verdicts, f"{kind}, {access}", results, BOTH)
+        name = f"{kind}, no other evidence: says so"
+        verdicts.check(name, np.mean(findings), at_least=LEAST_FLIPPED)
+
+
+def planted(verdicts):
+    """Real scans get a random label and site that agree in 80%, and a coupling for each."""
+    cohort = abide("age_group")
+    rows = []
+    for seed in SEEDS[:3]:
+        rng = np.random.default_rng(seed)
+        sets = rng.choice(len(cohort.regions), (2, PLANTED_REGIONS), replace=False)
+        scans = [plant(scan, sets, rng) for scan in cohort]
+        rest, others = replace(cohort, scans=tuple(scans)).split(0.4, seed)
+        train, test = rest.split(EXPLAINED / len(rest), seed)
+        predictors = {"site": independent_predictor(others, "site")}
+        rows.append(compare(train, cb.train_classifier(train, "connectivity"), test, predictors))
+    check(verdicts, "planted in ABIDE", rows, ["site"])
+
+
+def plant(scan, sets, rng):
+    """Couple the first set of regions in a case, and the second in a scan from site A."""
+    is_case = rng.random() < 0.5
+    is_from_a = rng.random() < (0.8 if is_case else 0.2)
+    x = scan.with_gaps
+    for regions, size in zip(sets, (1.0 * is_case, 1.5 * is_from_a), strict=True):
+        x[:, regions] += size * slow_signals(rng, scan.frames, 1)
+    label, site = "case" if is_case else "control", "A" if is_from_a else "B"
+    return replace(scan, source=clean_series(x, True).array, label=label, info={"site": site})
+
+
+def real(verdicts):
+    """ABIDE's age groups, which site alone predicts nearly as well as connectivity does.
+
+    Two predictors from different people agree only in part on how far the same edits move them.
+    """
+    train, held_out = abide("age_group").split(HELD_OUT)
+    test = held_out.subset(subsample(held_out, EXPLAINED))
+    others = held_out.where(scan.participant not in test.people for scan in held_out)
+    columns = [column for column in BOTH if column in train[0].info]
+    explainer = cb.explainer().fit(train, cb.train_classifier(train, "connectivity"))
+    plain, held = explainer.explain(test), explainer.explain(test, hold=columns)
+    predictors = [independent_predictor(others, column) for column in columns]
+    ratios = [movement(p, held) / movement(p, plain) for p in predictors]
+    check(verdicts, "ABIDE", [[flipped(held), *ratios]], columns)
+    halves = [independent_predictor(half, "site") for half in others.split(0.5)]
+    first, second = (shifts(predictor, plain) for predictor in halves)
+    if first.shape == second.shape:
+        agreement = np.corrcoef(first.ravel(), second.ravel())[0, 1]
+        print(f"Two predictors of site agree on the plain edits' shifts at r = {agreement:.2f}.")
+
+
+def main():
+    """Run the parts that the command line names, or else all."""
+    parts = {"simulated": simulated, "planted": planted, "abide": real}
+    verdicts = Verdicts()
+    for name in sys.argv[1:] or parts:
+        if name != "simulated":
+            require_data()
+        parts[name](verdicts)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()
