@@ -122,4 +122,4 @@ def shifts(predictor, explanations):
 def movement(predictor, result):
     """Average how far the flipped edits move a predictor, whichever way."""
     flipped = [e for e in result if e.status == "flipped"]
-    return np.linalg.norm(shifts(predictor, flipped), axis=1).mean()
+    return np.linalg.norm(shifts(predictor, flipped), axis=1).mean() if flipped else np.nan

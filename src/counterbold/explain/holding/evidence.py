@@ -11,7 +11,6 @@ from itertools import combinations
 import torch
 from scipy.special import fdtrc, ndtr, ndtri
 from torch import Tensor
-from torch.nn import functional as F
 
 from counterbold.errors import format_names
 from counterbold.explain.holding.halves import (
@@ -28,12 +27,13 @@ from counterbold.methods.marks import Marks
 from counterbold.runtime.products import gram
 
 P_TIED = 0.01
-LEAST_SHARE = 0.1  # of a difference between the classes; less may be what the marks miss
+LIKELY = 2.0  # a z score
+DOUBTFUL = 1.0  # one from which other divisions of the people are tried too
+LEAST_SHARE = 0.15  # of a difference between the classes; less may be what the marks miss
 LARGE_SHARE = 0.4  # one that counts even if the scans are too few to be sure of it
-LEAST_RELIABILITY = 0.3
+LEAST_RELIABILITY = 0.2
 FEWEST_SCANS = 12
 COMPONENTS = 8
-STRICTER = 5  # so that a single feature passes `CLEAR` by chance as seldom as the halves do
 
 Pair = tuple[int, int]  # the lower and the upper class; (0, 0) for a regressor
 
@@ -81,11 +81,8 @@ def _reason(training: Training, readings: Sequence[Tensor], pair: Pair) -> str |
     targets = torch.cat([torch.tensor(v.targets).float() for v in tied], 1)
     remaining = 0.0
     for x in _feature_sets(training, values, rows):
-        patterns = _slopes_in_halves(x, torch.cat([labels, targets], 1), halves)
-        if _is_mixture(patterns):
-            continue
-        elsewhere = residuals(x.T, F.normalize(patterns.mean(0)[1:]).T).T
-        remaining = max(remaining, _difference(elsewhere, labels, values, halves))
+        if not _is_mixture(_slopes_in_halves(x, torch.cat([labels, targets], 1), halves)):
+            remaining = max(remaining, _difference(x, labels, values, halves))
         if remaining >= CLEAR:
             return None
     # A study that is too small to show any difference does not show that one is gone.
@@ -120,12 +117,12 @@ def _model_has_more(scores: Tensor, labels: Tensor, basis: Tensor) -> bool:
     covariance = both.T.cov()
     slope = rest_of_scores @ rest_of_labels / rest_of_labels.square().sum()
     share = slope / (covariance[0, 1] / covariance[1, 1]).abs()
-    is_clear = z_of_correlation(rest_of_scores, rest_of_labels, freedom) > CLEAR
+    is_clear = z_of_correlation(rest_of_scores, rest_of_labels, freedom) > LIKELY
     return bool(share > (LEAST_SHARE if is_clear else LARGE_SHARE))
 
 
 def _feature_sets(training: Training, basis: Tensor, rows: Tensor) -> Iterator[Tensor]:
-    """Yield each family in z scores, and products that show what no mean does, such as "one of two"."""
+    """Yield each family in z scores, and then products, which can show "exactly one of two"."""
     for x in training.features.values():
         spread = residuals(x[rows], basis[rows]).std(0)
         yield (x / spread).where(spread > 0, 0)
@@ -162,8 +159,12 @@ def _is_mixture(patterns: Tensor) -> bool:
 
 def _difference(x: Tensor, labels: Tensor, basis: Tensor, halves: Halves) -> float:
     """Give a z score for whether features go with the label, at equal values of `basis`."""
-    together = float(CrossFit.of(x, labels, basis, halves).z.max())
-    return max(together, _clearest_feature(x, labels, basis, halves))
+    z = CrossFit.of(x, labels, basis, halves).z
+    if DOUBTFUL < z.max() < CLEAR + 1:
+        all_z = [z, *(CrossFit.of(x, labels, basis, other).z for other in halves.other_divisions())]
+        # Under the null, two divisions share half of their variance.
+        z = torch.stack(all_z).mean(0) / (1 / 2 + 1 / (2 * len(all_z))) ** 0.5
+    return max(float(z.max()), _clearest_feature(x, labels, basis, halves))
 
 
 def _clearest_feature(x: Tensor, labels: Tensor, basis: Tensor, halves: Halves) -> float:
@@ -171,7 +172,7 @@ def _clearest_feature(x: Tensor, labels: Tensor, basis: Tensor, halves: Halves) 
     rows = halves.both
     rest_of_x, rest_of_labels = (residuals(y[rows], basis[rows]).T for y in (x, labels))
     z = z_of_correlation(rest_of_x, rest_of_labels, halves.freedom(rows, basis)).abs().max()
-    return float(-ndtri(min(0.5, STRICTER * 2 * x.shape[1] * ndtr(-float(z)))))
+    return float(-ndtri(min(0.5, 2 * x.shape[1] * ndtr(-float(z)))))
 
 
 def _component_products(x: Tensor, basis: Tensor, rows: Tensor) -> Tensor:

@@ -1,29 +1,42 @@
 """Regressions that are fitted to one half of the people and tried on the other."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
 from counterbold.runtime.products import gram
 
-CLEAR = 2.8  # a mean z of the two halves; noise passes it about once in 2,000 tries
+CLEAR = 2.8  # a z score that noise passes at most once in 400 tries
 
 
 @dataclass(frozen=True)
 class Halves:
     """Some of the training scans, divided between two sets of people."""
 
-    rows: tuple[Tensor, Tensor]  # each half's positions among the training scans
+    in_first: Tensor  # (divisions, training scans); the first division is the one in use
+    is_kept: Tensor  # (training scans,)
     cells: Tensor  # (training scans,): a person's scans with one label share a number
 
     def where(self, keep: Tensor) -> "Halves":
         """Select scans by a mask of all training scans."""
-        first, second = (rows[keep[rows]] for rows in self.rows)
-        return Halves((first, second), self.cells)
+        return replace(self, is_kept=self.is_kept & keep)
+
+    def other_divisions(self) -> Iterator["Halves"]:
+        """Divide the same scans in each of the other ways."""
+        for in_first in self.in_first[1:]:
+            yield replace(self, in_first=in_first[None])
+
+    @property
+    def rows(self) -> list[Tensor]:
+        """Each half's positions among the training scans."""
+        sides = self.in_first[0], ~self.in_first[0]
+        return [(side & self.is_kept).nonzero()[:, 0] for side in sides]
 
     @property
     def both(self) -> Tensor:
+        """The positions of both halves."""
         return torch.cat(self.rows)
 
     def count(self, rows: Tensor) -> int:

@@ -22,6 +22,7 @@ from counterbold.features.axes import FeatureAxes
 from counterbold.features.family import Family
 from counterbold.runtime.memory import stack_rows
 
+DIVISIONS = 5
 # The first that the scans have is their main family. The other families repeat these.
 SEARCHED = (
     "connections",
@@ -73,7 +74,7 @@ class Training:
             scores=scores,
             labels=torch.tensor(labels.to_numpy()).float(),
             label_basis=torch.tensor(basis).float(),
-            halves=halves.where(torch.tensor(labels.notna().to_numpy())),
+            halves=halves,
         )
 
 
@@ -116,6 +117,6 @@ def _halves(
     """Divide the people, with each class and each held category in both halves."""
     classes = labels if has_classes else labels > labels.median()
     strata = [str(row) for row in zip(classes, *(v.categories for v in variables), strict=True)]
-    half = torch.tensor(fold_numbers(groups, 2, strata))
+    sides = torch.tensor([fold_numbers(groups, 2, strata, seed) for seed in range(DIVISIONS)])
     cells = pd.factorize(pd.Series(groups) + " " + labels.map(str))[0]
-    return Halves(((half == 0).nonzero()[:, 0], (half == 1).nonzero()[:, 0]), torch.tensor(cells))
+    return Halves(sides == 0, torch.tensor(labels.notna().to_numpy()), torch.tensor(cells))
