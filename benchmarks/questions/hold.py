@@ -3,7 +3,7 @@
     python -m benchmarks.questions.hold [simulated] [planted] [abide]
 
 A predictor is scikit-learn's ridge regression, fitted within each class to other people. "Moves" is
-its mean movement under the held edits, divided by that under the plain ones.
+its mean movement under the held edits, divided by that under the plain ones, over all seeds.
 """
 
 import sys
@@ -43,21 +43,18 @@ def needs_it(result):
     return np.mean(["cannot be changed without" in (e.reason or "") for e in result])
 
 
-def compare(train, model, test, predictors):
-    """Explain with and without holding. Give the share that flips, and how each predictor moves."""
-    explainer = cb.explainer().fit(train, model)
+def compare(explainer, test, predictors):
+    """Give the share that flips with holding, and each predictor's movement without and with."""
     plain, held = explainer.explain(test), explainer.explain(test, hold=list(predictors))
-    ratios = [movement(p, held) / movement(p, plain) for p in predictors.values()]
-    return [flipped(held), *ratios]
+    return flipped(held), [[movement(p, plain), movement(p, held)] for p in predictors.values()]
 
 
-def check(verdicts, name, rows, columns):
-    """Print the mean share that flips, and each predictor's median movement."""
-    rows = np.array(rows)
-    verdicts.check(f"{name}: flipped", rows[:, 0].mean(), at_least=LEAST_FLIPPED)
-    for column, ratios in zip(columns, rows[:, 1:].T, strict=True):
-        note = f"{np.nanmin(ratios):.2f} to {np.nanmax(ratios):.2f}"
-        verdicts.check(f"{name}: {column} moves", np.nanmedian(ratios), MOST_MOVEMENT, note=note)
+def check(verdicts, name, comparisons, columns):
+    """Pool the comparisons of several seeds."""
+    shares, movements = zip(*comparisons, strict=True)
+    verdicts.check(f"{name}: flipped", np.mean(shares), at_least=LEAST_FLIPPED)
+    for column, (plain, held) in zip(columns, np.mean(movements, 0), strict=True):
+        verdicts.check(f"{name}: {column} moves", held / plain, at_most=MOST_MOVEMENT)
 
 
 def simulated(verdicts):
@@ -71,7 +68,7 @@ def simulated(verdicts):
             train, test = simulate(kind, TRAINING, seed), simulate(kind, EXPLAINED, seed + 1000)
             for access in rows:
                 model = exact_classifier(train, ["label", "A", "motion"], access == "gradient")
-                rows[access].append(compare(train, model, test, predictors))
+                rows[access].append(compare(cb.explainer().fit(train, model), test, predictors))
             only_marks = simulate(kind, TRAINING, seed, evidence=0)
             for scans, model in (
                 (train, exact_classifier(train, ["A", "motion"])),
@@ -95,8 +92,13 @@ def planted(verdicts):
         rest, others = replace(cohort, scans=tuple(scans)).split(0.4, seed)
         train, test = rest.split(EXPLAINED / len(rest), seed)
         predictors = {"site": independent_predictor(others, "site")}
-        rows.append(compare(train, cb.train_classifier(train, "connectivity"), test, predictors))
+        rows.append(compare(with_linear_model(train), test, predictors))
     check(verdicts, "planted in ABIDE", rows, ["site"])
+
+
+def with_linear_model(train):
+    """Fit an explainer for the built-in classifier of connectivity."""
+    return cb.explainer().fit(train, cb.train_classifier(train, "connectivity"))
 
 
 def plant(scan, sets, rng):
@@ -119,11 +121,10 @@ def real(verdicts):
     test = held_out.subset(subsample(held_out, EXPLAINED))
     others = held_out.where(scan.participant not in test.people for scan in held_out)
     columns = [column for column in BOTH if column in train[0].info]
-    explainer = cb.explainer().fit(train, cb.train_classifier(train, "connectivity"))
-    plain, held = explainer.explain(test), explainer.explain(test, hold=columns)
-    predictors = [independent_predictor(others, column) for column in columns]
-    ratios = [movement(p, held) / movement(p, plain) for p in predictors]
-    check(verdicts, "ABIDE", [[flipped(held), *ratios]], columns)
+    explainer = with_linear_model(train)
+    predictors = {column: independent_predictor(others, column) for column in columns}
+    check(verdicts, "ABIDE", [compare(explainer, test, predictors)], columns)
+    plain = explainer.explain(test)
     halves = [independent_predictor(half, "site") for half in others.split(0.5)]
     first, second = (shifts(predictor, plain) for predictor in halves)
     if first.shape == second.shape:

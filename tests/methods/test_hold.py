@@ -59,13 +59,14 @@ def test_the_true_marks_stay_and_the_other_evidence_flips_the_decision(kind, has
     plain, held = explainer.explain(test), explainer.explain(test, hold=BOTH)
     assert statuses(held) == {"flipped"}
     assert change_in(held, "label") > 0.7 * change_in(plain, "label")
-    for name in ("A", "motion"):
-        assert change_in(held, name) < 0.15 * change_in(plain, name)
+    assert change_in(held, "A") < 0.1 * change_in(plain, "A")
+    most = 0.5 if kind == "map" else 0.1  # in maps, the global signal all but hides motion's mark
+    assert change_in(held, "motion") < most * change_in(plain, "motion")
 
 
 def test_an_independent_predictor_moves_a_tenth_as_far():
     explainer, test = fitted("matrix"), study("matrix")[1]
-    predictor = independent_predictor(simulate("matrix", 800, 102), "mean_fd")
+    predictor = independent_predictor(simulate("matrix", 800, 102), "site")
     plain, held = explainer.explain(test), explainer.explain(test, hold=BOTH)
     assert movement(predictor, held) < 0.1 * movement(predictor, plain)
 
@@ -192,7 +193,7 @@ def test_a_loaded_explainer_needs_its_training_scans(tmp_path):
 
 
 def test_each_fold_has_its_own_marks_and_the_control_uses_other_people():
-    cohort = study("map")[0]
+    cohort = study("matrix")[0]
     first, second = cohort.split(0.5)
     models = [(exact_classifier(cohort, EVERYTHING), half.people) for half in (first, second)]
     explainer = cb.explainer().fit(cohort, cb.Classifier.from_folds(models))

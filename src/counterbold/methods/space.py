@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 import torch
@@ -36,7 +36,7 @@ class EditSpace:
     kind: Kind
     model: Model  # bound to these scans
     standardized: bool  # whether each region of a series stays z-scored
-    held: HeldMarks | None = None  # what marks the held variables, which no edit may move
+    make_held: Callable[[], HeldMarks] | None = None  # costly, so it waits until it is needed
 
     @classmethod
     def of(
@@ -71,15 +71,21 @@ class EditSpace:
         """Narrow the space to the edits that leave these marks as they are."""
         read = MarkReader(marks, self.kind, self.start)
         tangent = partial(self._constraint.tangent, z=self.start)
-        return replace(self, held=HeldMarks.of(read, self.start, self.valid, tangent))
+        make_held = partial(HeldMarks.of, read, self.start, self.valid, tangent)
+        return replace(self, make_held=cache(make_held))
+
+    @property
+    def held(self) -> HeldMarks | None:
+        """What marks the held variables, which no edit may move."""
+        return self.make_held() if self.make_held else None
 
     def __len__(self) -> int:
         return len(self.x)
 
     def __getitem__(self, rows: Tensor | slice) -> "EditSpace":
         part = self._mapped(lambda batch: batch[rows], self.model.for_rows(rows))
-        if self.held is not None:
-            part = replace(part, held=self.held[rows])
+        if make_held := self.make_held:
+            part = replace(part, make_held=cache(lambda: make_held()[rows]))
         if self.kind.has_bounds:  # such a constraint is costly to set up
             vars(part)["_constraint"] = self._constraint[rows]
         return part
@@ -92,7 +98,7 @@ class EditSpace:
 
     def _mapped(self, change: Callable[[Tensor], Tensor], model: Model) -> "EditSpace":
         x, start, valid, free = map(change, (self.x, self.start, self.valid, self.free))
-        return replace(self, x=x, start=start, valid=valid, free=free, model=model, held=None)
+        return replace(self, x=x, start=start, valid=valid, free=free, model=model, make_held=None)
 
     @cached_property
     def size(self) -> Tensor:

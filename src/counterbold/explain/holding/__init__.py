@@ -56,57 +56,46 @@ class Holding:
         tasks: Sequence[EditTask],
         search: Callable[[Editor, Sequence[EditTask]], list[Explanation]],
     ) -> list[Explanation]:
-        """Search for one batch's edits, except where none could count, and give the reasons."""
+        """Search for one batch's edits, and say which decisions need a held variable."""
         explanations = [editor.unchanged(task) for task in tasks]
         rows = []
         for row, (task, before) in enumerate(zip(tasks, explanations, strict=True)):
             needs_edit = before.status == "failed" and before.predicted is not None
-            if needs_edit and (reason := self.rules_out(task)):
+            if needs_edit and (reason := self._rules_out(task)):
                 explanations[row] = _not_flipped(editor, task, reason)
-            else:
+            elif needs_edit:
                 rows.append(row)
         if searched := [tasks[row] for row in rows]:
-            edits = self.with_reasons(editor, searched, search(editor, searched))
+            edits = search(editor, searched)
+            if self.marks:
+                edits = self._with_reasons(editor, searched, edits)
             for row, edit in zip(rows, edits, strict=True):
                 explanations[row] = edit
         return explanations
 
-    def rules_out(self, task: EditTask) -> str | None:
+    def _rules_out(self, task: EditTask) -> str | None:
         """Say why no edit of this scan could count, if the model has no other evidence."""
         if isinstance(task.goal, tuple):
             return dict(self.reasons).get((0, 0))
         lower, upper = sorted([int(task.logits.argmax()), task.goal])
         return dict(self.reasons).get((lower, upper))
 
-    def with_reasons(
-        self, editor: Editor, tasks: Sequence[EditTask], explanations: Sequence[Explanation]
+    def _with_reasons(
+        self, editor: Editor, tasks: Sequence[EditTask], edits: Sequence[Explanation]
     ) -> list[Explanation]:
-        """Give a `reason` to the scans of one batch whose decision needs a held variable.
-
-        A flip that got round the marks does not count, and its scan comes back unchanged.
-        """
-        checked = list(explanations)
-        rows = []
-        for row, task in enumerate(tasks):
-            if not checked[row].is_edited:
-                continue
-            if reason := self.rules_out(task):
-                checked[row] = _not_flipped(editor, task, reason)
-            else:
-                rows.append(row)
-        if not rows or not self.marks:
-            return checked
+        """Compare each edit with the one that holds nothing."""
         plain_editor = replace(editor, restrict=None, rank=0)
-        edited = [tasks[row] for row in rows]
-        drifts = _drifts(self.marks, plain_editor.space(edited), [checked[row] for row in rows])
-        unheld = plain_editor.try_strengths(edited, [self.strength])
-        for row, drift, plain in zip(rows, drifts, unheld, strict=True):
-            checked[row] = self._checked(editor, tasks[row], checked[row], plain, drift)
-        return checked
+        drifts = _drifts(self.marks, plain_editor.space(tasks), edits)
+        unheld = plain_editor.try_strengths(tasks, [self.strength])
+        return [
+            self._checked(editor, task, held, plain, drift) if held.is_edited else held
+            for task, held, plain, drift in zip(tasks, edits, unheld, drifts, strict=True)
+        ]
 
     def _checked(
         self, editor: Editor, task: EditTask, held: Explanation, unheld: Explanation, drift: float
     ) -> Explanation:
+        """A flip that got round the marks does not count, and its scan comes back unchanged."""
         start = cannot_without(self.names)
         if held.status == "flipped" and drift > MOST_DRIFT:
             return _not_flipped(editor, task, f"{start}: the edit that flips it moves that too.")

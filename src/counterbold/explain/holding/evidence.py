@@ -12,7 +12,6 @@ import torch
 from scipy.special import fdtrc, ndtr, ndtri
 from torch import Tensor
 
-from counterbold.errors import format_names
 from counterbold.explain.holding.halves import (
     CLEAR,
     CrossFit,
@@ -50,7 +49,7 @@ def needed_variables(training: Training, marks: Sequence[Marks], n_classes: int)
 
 def cannot_without(names: Sequence[str]) -> str:
     """Begin the sentence of a scan whose decision needs these variables."""
-    return f"The decision cannot be changed without {format_names(names)}"
+    return f"The decision cannot be changed without {' and '.join(names)}"
 
 
 def _reason(training: Training, readings: Sequence[Tensor], pair: Pair) -> str | None:
@@ -82,7 +81,7 @@ def _reason(training: Training, readings: Sequence[Tensor], pair: Pair) -> str |
     remaining = 0.0
     for x in _feature_sets(training, values, rows):
         if not _is_mixture(_slopes_in_halves(x, torch.cat([labels, targets], 1), halves)):
-            remaining = max(remaining, _difference(x, labels, values, halves))
+            remaining = max(remaining, _difference(x, labels, values, halves, targets))
         if remaining >= CLEAR:
             return None
     # A study that is too small to show any difference does not show that one is gone.
@@ -157,14 +156,36 @@ def _is_mixture(patterns: Tensor) -> bool:
     return bool(shared[reliabilities > LEAST_RELIABILITY].sum() > (1 - LEAST_SHARE) * across[0, 0])
 
 
-def _difference(x: Tensor, labels: Tensor, basis: Tensor, halves: Halves) -> float:
-    """Give a z score for whether features go with the label, at equal values of `basis`."""
-    z = CrossFit.of(x, labels, basis, halves).z
+def _difference(
+    x: Tensor, labels: Tensor, basis: Tensor, halves: Halves, targets: Tensor | None = None
+) -> float:
+    """Give a z score for whether features go with the label, at equal values of `basis`.
+
+    targets: (scans, k), variables whose marks in these features are adjusted for too.
+    """
+
+    def adjusted_for(halves: Halves) -> Tensor:
+        if targets is None:
+            return basis
+        return torch.cat([basis, _held_out_marks(x, targets, labels, halves)], 1)
+
+    first_basis = adjusted_for(halves)
+    z = CrossFit.of(x, labels, first_basis, halves).z
     if DOUBTFUL < z.max() < CLEAR + 1:
-        all_z = [z, *(CrossFit.of(x, labels, basis, other).z for other in halves.other_divisions())]
+        others = halves.other_divisions()
+        all_z = [z, *(CrossFit.of(x, labels, adjusted_for(other), other).z for other in others)]
         # Under the null, two divisions share half of their variance.
         z = torch.stack(all_z).mean(0) / (1 / 2 + 1 / (2 * len(all_z))) ** 0.5
-    return max(float(z.max()), _clearest_feature(x, labels, basis, halves))
+    return max(float(z.max()), _clearest_feature(x, labels, first_basis, halves))
+
+
+def _held_out_marks(x: Tensor, targets: Tensor, labels: Tensor, halves: Halves) -> Tensor:
+    """Read the targets' marks in each scan with the other half's slopes, giving (scans, k)."""
+    fit = CrossFit.of(x, targets, torch.cat([torch.ones_like(labels), labels], 1), halves)
+    marks = torch.zeros_like(targets)
+    for rows, (_, slopes) in zip(halves.rows, fit.weights.flip(0), strict=True):
+        marks[rows] = x[rows] @ slopes.T
+    return marks[:, fit.z[1] > LIKELY]
 
 
 def _clearest_feature(x: Tensor, labels: Tensor, basis: Tensor, halves: Halves) -> float:

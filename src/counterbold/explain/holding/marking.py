@@ -71,6 +71,7 @@ def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) 
         repeats &= is_tied
     is_kept = repeats | is_tied if is_main else repeats
     is_precise = (torch.cosine_similarity(fit.weights[0], fit.weights[1], -1) >= PRECISE).any(0)
+    is_precise |= x.shape[1] < len(rows)  # few features leave little noise to fit
     is_split = is_tied & repeats & ~is_precise
 
     ridges, slopes = predictors(centred, y[rows][:, is_kept & ~is_split])
