@@ -9,6 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import counterbold as cb
+from counterbold.data.splits import are_continuous
 from counterbold.features.connectivity import connectivity, edges
 from counterbold.simulation.signals import bold_noise, slow_signals
 
@@ -88,7 +89,7 @@ def features(scans):
 
 def within_classes(x, labels):
     """Centre (scans, k) within each class or, for numbers, take out their linear effect."""
-    if len(set(labels)) < len(labels) / 2:
+    if not are_continuous(labels):
         basis = np.array(labels)[:, None] == np.unique(labels)
     else:
         basis = np.vander(np.array(labels, float), 2)

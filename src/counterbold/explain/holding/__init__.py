@@ -102,7 +102,7 @@ class Holding:
         if unheld.status != "flipped":
             return held
         if held.status != "flipped":
-            return held.altered(reason=f"{start}: it flips only when that is free to move.")
+            return held.altered(reason=f"{start}: the method flips it only when that may move.")
         growth = np.linalg.norm(held.difference) / np.linalg.norm(unheld.difference)
         if growth > MOST_GROWTH:
             reason = f"{start}, except by an edit that is {growth:.0f} times as large."

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from counterbold.data.cohort import Cohort
 from counterbold.differences.nuisances import MEASURED, NONE, Nuisances
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, format_names, split_names
 from counterbold.runtime.progress import say
 
 FEWEST_PEOPLE = 8  # whose value is known; in a study of one person, runs
@@ -32,7 +32,7 @@ def held_variables(names: Sequence[str], train: Cohort) -> list[Variable]:
     """Look the names up as `adjust` does. One that never varies marks nothing, and is left out."""
     groups = np.array(train.independent_groups)
     variables = []
-    for name in names:
+    for name in split_names(list(map(str, names))):
         values = _column(name, train)
         if values is None:
             say(f"{name} is the same in all training scans, so there is nothing of it to hold.")
@@ -54,10 +54,8 @@ def smooth_basis(values: pd.Series) -> np.ndarray:
 
 def _column(name: str, train: Cohort) -> pd.Series | None:
     """Tabulate a variable as numbers or categories, or give None if it is constant."""
-    if not isinstance(name, str):
-        raise InputError(f'hold takes names of columns, such as ["site"]; not {name!r}.')
     try:
-        nuisances = Nuisances.of(train, (NONE, name.strip().lower()))
+        nuisances = Nuisances.of(train, (NONE, name.lower()))
     except InputError:
         nuisances = None
     if nuisances and nuisances.label and not nuisances.places:
