@@ -1,6 +1,6 @@
 """Whether `hold` keeps independent predictors of site and motion still, and the decisions flip.
 
-    python -m benchmarks.questions.hold [simulated] [planted] [abide]
+    python -m benchmarks.questions.hold [simulated] [small] [planted] [abide]
 
 A predictor is scikit-learn's ridge regression, fitted within each class to other people. "Moves" is
 its mean movement under the held edits, divided by that under the plain ones, over all seeds.
@@ -13,17 +13,17 @@ import numpy as np
 
 import counterbold as cb
 from benchmarks.support.cases import HELD_OUT, abide
-from benchmarks.support.timing import Verdicts, require_data, sized
-from counterbold.data.kinds.series import clean_series
-from counterbold.data.splits import subsample
-from counterbold.simulation.signals import slow_signals
-from tests.support.confounded import (
+from benchmarks.support.confounded import (
     exact_classifier,
     independent_predictor,
     movement,
     shifts,
     simulate,
 )
+from benchmarks.support.timing import Verdicts, require_data, sized
+from counterbold.data.kinds.series import clean_series
+from counterbold.data.splits import subsample
+from counterbold.simulation.signals import slow_signals
 
 SEEDS = sized(range(100, 105), [100])
 KINDS = sized(("series", "matrix", "map", "graph"), ("map",))
@@ -81,6 +81,19 @@ def simulated(verdicts):
         verdicts.check(name, np.mean(findings), at_least=LEAST_FLIPPED)
 
 
+def small(verdicts):
+    """Whether small studies are told apart: those with other evidence, and those without."""
+    for people in sized((60, 120), (40,)):
+        for evidence, case in ((0.9, "finds other evidence"), (0, "says that there is none")):
+            findings = []
+            for seed in sized(range(100, 120), [100]):
+                train = simulate("matrix", people, seed, evidence=evidence)
+                explainer = cb.explainer().fit(train, cb.train_classifier(train))
+                findings.append(needs_it(explainer.explain(train[:2], hold=BOTH)))
+            share = 1 - np.mean(findings) if evidence else np.mean(findings)
+            verdicts.check(f"{people} people: {case}", share, at_least=LEAST_FLIPPED)
+
+
 def planted(verdicts):
     """Real scans get a random label and site that agree in 80%, and a coupling for each."""
     cohort = abide("age_group")
@@ -134,10 +147,10 @@ def real(verdicts):
 
 def main():
     """Run the parts that the command line names, or else all."""
-    parts = {"simulated": simulated, "planted": planted, "abide": real}
+    parts = {"simulated": simulated, "small": small, "planted": planted, "abide": real}
     verdicts = Verdicts()
     for name in sys.argv[1:] or parts:
-        if name != "simulated":
+        if name in ("planted", "abide"):
             require_data()
         parts[name](verdicts)
     verdicts.exit()

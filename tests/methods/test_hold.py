@@ -8,9 +8,7 @@ import pytest
 import torch
 
 import counterbold as cb
-from counterbold.explain.attempts import EditTask
-from counterbold.explain.holding import Holding
-from tests.support.confounded import (
+from benchmarks.support.confounded import (
     REGIONS,
     SETS,
     exact_classifier,
@@ -19,6 +17,8 @@ from tests.support.confounded import (
     movement,
     simulate,
 )
+from counterbold.explain.attempts import EditTask
+from counterbold.explain.holding import Holding
 
 BOTH = ["site", "mean_fd"]
 EVERYTHING = ("label", "A", "motion")

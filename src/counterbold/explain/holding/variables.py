@@ -32,7 +32,7 @@ def held_variables(names: Sequence[str], train: Cohort) -> list[Variable]:
     """Look the names up as `adjust` does. One that never varies marks nothing, and is left out."""
     groups = np.array(train.independent_groups)
     variables = []
-    for name in split_names(list(map(str, names))):
+    for name in split_names(",".join(map(str, names))):
         values = _column(name, train)
         if values is None:
             say(f"{name} is the same in all training scans, so there is nothing of it to hold.")
