@@ -62,7 +62,7 @@ def test_mixtures_stand_in_for_real_scans_where_the_model_accepts_them():
     train, _ = cohort_with(change)
     explainer = cb.explainer().fit(train, cb.Classifier(lambda x: score(x.numpy()), CLASSES))
     assert not explainer.describe()["holds_real_scans"]
-    stored = explainer.fits[0].method.prototypes.scans[:, :60].flatten(1)
+    stored = explainer.fits[0].method.stages.prototypes.scans[:, :60].flatten(1)
     real = torch.tensor(np.stack([scan.array[:60].ravel() for scan in train]))
     assert torch.cosine_similarity(stored[:, None], real, dim=2).abs().max() < 0.6
 
@@ -102,7 +102,9 @@ def test_a_binary_graph_keeps_only_the_flips_that_its_decision_needs():
     model.prepare(cohort)
     units = Units.of(cohort)
     complete_graph = units.standardize(torch.ones(1, 1, 190))
-    prototypes = Prototypes(complete_graph, classes=torch.tensor([1]), relevance=torch.ones(190))
+    prototypes = Prototypes(
+        complete_graph, torch.tensor([1]), torch.ones(190), torch.tensor([False])
+    )
     for scan in cohort:
         space = EditSpace.of([scan], model, units, standardized=False)
         edited = space.restore(prototypes.approach(space, torch.tensor(1), 0)[None])[0].numpy()

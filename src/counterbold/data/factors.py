@@ -55,7 +55,7 @@ class FactorChange:
     share_high: float
     personal: float  # the share of its change that is this person's, and not the group's
     repeats: float | None  # the reliability of `value` between halves of a scan
-    stability: float  # the share of resamples in which the factor is found again
+    stability: float | None  # the share of resamples in which the factor is found again
     is_changed: bool
     detail: str = ""  # of the feature, such as a band's frequencies
 

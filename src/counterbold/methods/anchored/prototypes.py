@@ -17,6 +17,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.methods.space import EditSpace, Score
 from counterbold.runtime import seeds
@@ -28,6 +29,7 @@ SWAPS = 256  # of random halves of the regions, to rank them
 MOST_SEARCHED = 64  # elements, among which each scan's own evidence is looked for
 SWAPS_AN_ELEMENT = 6
 LEAST_CREDIT = 0.3  # of an element that is the scan's own, as a share of the leading ones'
+AGREEMENT = 0.7  # the cosine of each prototype's credits with their mean
 FIRM = 0.7  # of the class's median margin
 BISECTIONS = 6  # twice as many for a regressor
 UNDOING_QUERIES = 1000  # at most, for one binary graph
@@ -90,7 +92,7 @@ class Prototypes:
     scans: Tensor  # (n, frames, regions)
     classes: Tensor  # (n,)
     relevance: Tensor  # (regions,): how much the model responds to each
-    holds_real_scans: bool = False
+    is_real: Tensor  # (n,): a person's scan, and not a mixture
     searched: Tensor | None = None  # the few elements that the model reads, if it reads few
 
     @classmethod
@@ -102,21 +104,17 @@ class Prototypes:
         relevance: Tensor | None,
         generator: torch.Generator,
         firm: bool = False,
-        may_be_real: bool = True,
-    ) -> "Prototypes | None":
+    ) -> "Prototypes":
         """Make prototypes of each class from the training scans.
 
         space_of: gives the training scan of a row of `logits`. relevance: measured if None.
         firm: whether a mixture must be a typical member of its class, and not just a member.
-        may_be_real: whether real scans stand in where no mixture will do. If not, give None.
         """
         scores = _class_scores(model, logits)
         groups, are_real = zip(
             *(_class_prototypes(space_of, logits, score, firm, generator) for score in scores),
             strict=True,
         )
-        if any(are_real) and not may_be_real:
-            return None
         frames = max(len(z) for group in groups for z in group)
         scans = torch.stack([_repeat_to(z, frames) for group in groups for z in group])
         classes = torch.tensor([k for k, group in enumerate(groups) for _ in group])
@@ -127,7 +125,19 @@ class Prototypes:
                 furthest = space_of(int(score(logits).argmin()))
                 by_class.append(_region_relevance(furthest, group[0], score, swaps, generator))
             relevance = torch.stack(by_class).mean(0)
-        return cls(scans, classes, relevance, any(are_real))
+        return cls(scans, classes, relevance, torch.tensor(are_real)[classes])
+
+    @property
+    def holds_real_scans(self) -> bool:
+        """Whether it must be treated as the people's data."""
+        return bool(self.is_real.any())
+
+    def without_real_scans(self) -> "Prototypes":
+        """Keep the mixtures only, even if that leaves a class without a prototype."""
+        kept = ~self.is_real
+        return replace(
+            self, scans=self.scans[kept], classes=self.classes[kept], is_real=self.is_real[kept]
+        )
 
     def searching(self, is_read: Tensor) -> "Prototypes":
         """Look for each scan's own evidence among the elements of a mask, if they are few."""
@@ -142,8 +152,11 @@ class Prototypes:
         ends = _repeat_to(self.scans[self.classes == int(target)], len(z)).to(z)
         if self.searched is None or not len(ends):
             return torch.ones_like(scan.free[0, 0])
-        credits = self._credits(z, ends[score_of(ends).argmax()], score_of)
-        return _leading(credits) if credits.max() > 0 else torch.ones_like(scan.free[0, 0])
+        credits = torch.stack([self._credits(z, end, score_of) for end in ends])
+        # Prototypes that are in the class for one reason are averaged, and others are not.
+        agree = F.cosine_similarity(credits, credits.mean(0), 1).min() > AGREEMENT
+        best = credits.mean(0) if agree else credits[credits.amax(1).argmax()]
+        return _leading(best) if best.max() > 0 else torch.ones_like(scan.free[0, 0])
 
     def _credits(self, z: Tensor, end: Tensor, score_of: PointScore) -> Tensor:
         """Regress the score on taking random halves of the elements from `end`: (elements,)."""
@@ -258,14 +271,19 @@ class Prototypes:
         return torch.stack([end.where(ranks < count, z) for count in counts])
 
     def tensors(self) -> dict[str, Tensor]:
-        return {
-            name: torch.as_tensor(value) for name, value in vars(self).items() if value is not None
-        }
+        """Name them for storage."""
+        return {name: value for name, value in vars(self).items() if value is not None}
 
     @classmethod
-    def from_tensors(cls, tensors: dict[str, Tensor]) -> "Prototypes":
-        arrays = tensors["scans"], tensors["classes"], tensors["relevance"]
-        return cls(*arrays, bool(tensors["holds_real_scans"]), tensors.get("searched"))
+    def restored(cls, tensors: dict[str, Tensor], relevance: Tensor) -> "Prototypes | None":
+        """Load them from the method's tensors. Format 1 has each class's mean map instead."""
+        if stored := store.unnest("prototypes", tensors):
+            return cls(**stored)
+        means = tensors.get("mean_maps", torch.zeros(0))
+        if not len(means):
+            return None
+        classes = means.isfinite().flatten(1).all(1).nonzero()[:, 0]
+        return cls(means[classes], classes, relevance, torch.zeros(len(classes), dtype=torch.bool))
 
 
 def _leading(credits: Tensor) -> Tensor:

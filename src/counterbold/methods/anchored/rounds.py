@@ -27,6 +27,11 @@ class Rounds:
     target: Tensor
     strength: float
     typical: Tensor  # (batch,): the margin of a typical member of the target, or the tolerance
+    generators: Generators
+
+    def margin(self, edit: Edit) -> Tensor:
+        """Say how far each scan is past its target."""
+        return self.space.model.margin(edit.logits, self.target)
 
     @property
     def goal(self) -> Tensor:
@@ -41,15 +46,13 @@ class Rounds:
             return self.goal / 2
         return self.goal / (4 if self.differentiable else 2000)
 
-    def with_group(
-        self, edit: Edit, pending: Tensor, share: Tensor, generators: Generators
-    ) -> Edit:
-        """Go on with the `pending` rows. share: (batch,), of the group factor's usual move."""
+    def with_group(self, edit: Edit, goes_on: Tensor, share: Tensor) -> Edit:
+        """Go on with the scans of a mask. share: (batch,), of the group factor's usual move."""
         space, target, model = self.space, self.target, self.space.model
         z, logits = edit.z.clone(), edit.logits.clone()
         aim = self.goal / 2 if self._has_classes else self.goal
         needs_landing = space.kind.is_binary and not self._has_classes
-        visited = [edit.z]
+        visited, pending = [edit.z], goes_on.nonzero()[:, 0]
         for turn in range(self._most_rounds + 1):
             if not len(pending):
                 break
@@ -73,11 +76,11 @@ class Rounds:
         if needs_landing:
             for row in pending[(model.margin(logits, target) < 0)[pending]]:
                 points = torch.stack([batch[row] for batch in visited])
-                z[row] = land(space[row[None]], points, target[row], generators[row])
+                z[row] = land(space[row[None]], points, target[row], self.generators[row])
                 logits[row] = space[row[None]].logits(z[row, None])[0]
         return Edit(z, logits)
 
-    def with_model(self, edit: Edit, pending: Tensor, elements: Tensor | None) -> Edit:
+    def with_model(self, edit: Edit, goes_on: Tensor, elements: Tensor | None) -> Edit:
         """Follow the gradient alone to a typical margin, since nothing else says where to stop.
 
         elements: (batch, elements), a mask of those that may change.
@@ -89,7 +92,7 @@ class Rounds:
             rise = self.goal - margin
             is_short = rise > NEAR * self.goal
             is_past = (-rise > NEAR * self.typical) & (0 < turn < OVERSHOOT_FROM)
-            if not len(rows := pending[(is_short | is_past)[pending]]):
+            if not len(rows := (goes_on & (is_short | is_past)).nonzero()[:, 0]):
                 break
             rise = rise + self._overshoot(turn, margin)
             scans = space[rows], z[rows], logits[rows], target[rows]

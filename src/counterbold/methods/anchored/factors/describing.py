@@ -66,7 +66,7 @@ def described(
         "share_high": share_high.maximum(shares[0]),
     }
     numbers = {name: column.tolist() for name, column in columns.items()}
-    repeats = [None if r.isnan() else float(r) for r in uncertainty.repeats]
+    repeats, stability = map(_or_none, (uncertainty.repeats, uncertainty.stability))
     changes = [
         [
             FactorChange(
@@ -76,7 +76,7 @@ def described(
                 detail=_detail(factor),
                 is_group=False,
                 repeats=repeats[k],
-                stability=float(uncertainty.stability[k]),
+                stability=stability[k],
                 **{name: column[row][k] for name, column in numbers.items()},
             )
             for k, factor in enumerate(factors.used)
@@ -84,6 +84,10 @@ def described(
         for row in range(len(space))
     ]
     return Description(changes, total)
+
+
+def _or_none(values: Tensor) -> list[float | None]:
+    return [None if value.isnan() else float(value) for value in values]
 
 
 def _share_of_all(

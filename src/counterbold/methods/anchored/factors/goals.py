@@ -58,14 +58,13 @@ def _shifts(
     is_distinct = (
         between.abs() > DISTINCT * ((spread.square() + groups.spreads.square()) / 2).sqrt()
     )
-    z_scores = needed.abs() / groups.spreads
-    must_move = is_distinct | (z_scores > ATYPICAL)
-    is_furthest = z_scores == z_scores.amax(2, keepdim=True)
-    must_move |= is_furthest & ~must_move.any(2, keepdim=True)
+    is_atypical = needed.abs() > ATYPICAL * groups.spreads
 
     # How a scan differs from its subgroup steers the edit only as far as that would repeat.
     way = between - reliability * (values[:, None] - centre)
-    way = way.where(is_distinct, needed).where(must_move, 0)
+    clear_way = way.where(is_distinct, needed.where(is_atypical, 0))
+    weak_way = way.where(way * between > 0, 0)
+    way = clear_way.where(clear_way.any(2, keepdim=True), weak_way)
     unit = groups.spreads.mean(0)
     extent = (needed * way / unit**2).sum(2) / (way / unit).square().sum(2).clamp(min=1e-12)
     return way * extent.clamp(min=least_extent)[..., None]

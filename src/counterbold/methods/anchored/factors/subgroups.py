@@ -5,8 +5,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-LARGE_SHARE = 0.2  # of the class; more than the scans that a model gets wrong
+PRIOR_SCANS = 10  # how many scans' worth of the pooled spread each subgroup's own is mixed with
 LEAST_SEPARATION = 3.0  # standard deviations, from a larger subgroup of another class
+FIRM = 0.5  # a subgroup's median margin, as a share of its class's
+COMMON = 0.15  # a subgroup's size, as a share of the largest in its class
+LARGE_SHARE = 0.2  # of the class; more than the scans that a model gets wrong
 
 
 @dataclass(frozen=True)
@@ -17,19 +20,23 @@ class Subgroups:
     centres: Tensor  # (subgroups, factors): the medians
     spreads: Tensor  # (subgroups, factors): standard deviations, from the quartiles
     sizes: Tensor  # (subgroups,)
+    is_firm: Tensor  # (subgroups,): whether the model is as sure of it as of the class
 
     @classmethod
-    def of(cls, values: Tensor, classes: Tensor, members: Tensor) -> "Subgroups":
-        """Summarise values (scans, factors), given each scan's class and subgroup."""
+    def of(cls, values: Tensor, classes: Tensor, members: Tensor, margins: Tensor) -> "Subgroups":
+        """Summarise values (scans, factors), given each scan's class, subgroup and margin."""
         rows = [members == k for k in range(int(members.max()) + 1)]
+        class_of = torch.stack([classes[row][0] for row in rows])
+        sizes = torch.stack([row.sum() for row in rows])
         quartiles = torch.tensor([0.25, 0.5, 0.75])
         lower, centres, upper = torch.stack([values[row].quantile(quartiles, 0) for row in rows], 1)
-        return cls(
-            torch.stack([classes[row][0] for row in rows]),
-            centres,
-            ((upper - lower) / 1.35).maximum(0.05 * values.std(0)).clamp(min=1e-12),
-            torch.stack([row.sum() for row in rows]),
-        )
+        squares = sizes[:, None] * ((upper - lower) / 1.35).square()
+        pooled = squares.sum(0) / sizes.sum()
+        variances = (squares + PRIOR_SCANS * pooled) / (sizes[:, None] + PRIOR_SCANS)
+        spreads = variances.sqrt().maximum(0.05 * values.std(0)).clamp(min=1e-12)
+        of_subgroups = torch.stack([margins[row].median() for row in rows])
+        of_classes = torch.stack([margins[classes == k].median() for k in class_of])
+        return cls(class_of, centres, spreads, sizes, of_subgroups >= FIRM * of_classes)
 
     def to(self, device: torch.device) -> "Subgroups":
         """Move it to a device."""
@@ -51,24 +58,33 @@ class Subgroups:
 
     @property
     def is_goal(self) -> Tensor:
-        """Mark each class's largest subgroup, and the others that are truly of their class.
+        """Mark the subgroups that an edit may go to. Each class has one at least.
 
-        Scans that the model gets wrong form a subgroup too, beside a larger one of another class.
+        Scans that the model gets wrong, or barely right, form subgroups too.
         """
-        variances = (self.spreads[:, None].square() + self.spreads.square()) / 2
-        distances = ((self.centres[:, None] - self.centres).square() / variances).sum(2).sqrt()
         is_same_class = self.classes[:, None] == self.classes
-        is_larger = self.sizes > self.sizes[:, None]
-        is_mistaken = (is_larger & ~is_same_class & (distances < LEAST_SEPARATION)).any(1)
-        return ~(is_mistaken & (is_larger & is_same_class).any(1))
+        largest = (self.sizes * is_same_class).amax(1)
+        is_common = self.sizes > COMMON * largest
+        is_sound = is_common & self.is_firm & ~self._is_like_another_class
+        return is_sound | ((self.sizes == largest) & ~(is_sound & is_same_class).any(1))
 
     @property
     def is_undescribed(self) -> Tensor:
         """Mark the large subgroups that look like another class: their evidence is in no factor."""
         class_sizes = (self.sizes * (self.classes[:, None] == self.classes)).sum(1)
-        return ~self.is_goal & (self.sizes > LARGE_SHARE * class_sizes)
+        is_large = self.sizes > LARGE_SHARE * class_sizes
+        return self._is_like_another_class & self.is_firm & is_large & ~self.is_goal
 
     @property
     def has_several(self) -> bool:
         """Whether there is more than one way to be in any class."""
-        return len(self.classes) > len(self.classes.unique())
+        return int((self.is_goal | self.is_undescribed).sum()) > len(self.classes.unique())
+
+    @property
+    def _is_like_another_class(self) -> Tensor:
+        variances = (self.spreads[:, None].square() + self.spreads.square()) / 2
+        distances = ((self.centres[:, None] - self.centres).square() / variances).sum(2).sqrt()
+        is_larger_rival = (self.sizes > self.sizes[:, None]) & (
+            self.classes[:, None] != self.classes
+        )
+        return (is_larger_rival & (distances < LEAST_SEPARATION)).any(1)

@@ -15,10 +15,12 @@ from counterbold.data.windows import crop_or_pad
 from counterbold.features import FAMILIES
 from counterbold.features.family import have_frame_times
 from counterbold.methods.anchored.factors.factor import Factor
+from counterbold.methods.anchored.factors.fit.components import components
 from counterbold.methods.anchored.factors.fit.discovery import Search
 from counterbold.methods.anchored.factors.fit.division import Division
 from counterbold.methods.anchored.factors.fit.growth import widened
 from counterbold.methods.anchored.factors.fit.responses import Probe
+from counterbold.methods.anchored.group.factor import GroupFactor
 
 SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
 MOST_REGIONS = 400  # of a series, between which pairs are searched
@@ -36,10 +38,10 @@ class Candidate(NamedTuple):
 
     factor: Factor
     division: Division
-    stability: float
+    stability: float  # NaN if it comes from the model's weights
 
     @property
-    def precedence(self) -> float:
+    def sharpness(self) -> float:
         """Rank factors that mark the same scans: the sharpest is likeliest to be the cause.
 
         A shared time course makes regions correlate, and not the other way round.
@@ -47,14 +49,13 @@ class Candidate(NamedTuple):
         return self.division.separation * (1.5 if self.factor.family == "pattern" else 1)
 
 
-def candidates(probe: Probe, relevance: Tensor, resamples: Tensor) -> list[Candidate]:
+def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> list[Candidate]:
     """List the factors that clearly divide the training scans, and the best of the others.
 
-    relevance: (elements,), how far the model looks at each.
     resamples: (draws, scans), how often each scan is drawn.
     """
     train, classes, units = probe.train, probe.classes, probe.units
-    searches = _searches(train, classes, units, relevance)
+    searches = _searches(train, classes, units, group.relevance)
     tables = [torch.empty(0)] * len(searches)
     for row, scan in enumerate(train):
         z = units.standardize_scan(scan)[None]
@@ -70,7 +71,33 @@ def candidates(probe: Probe, relevance: Tensor, resamples: Tensor) -> list[Candi
     weak = [candidate for candidate in weak if candidate.stability >= LEAST_STABILITY]
     weak.sort(key=lambda candidate: -candidate.division.correlation)
     clear.sort(key=lambda candidate: -candidate.division.separation)
+    if searches[0].family == "connections":
+        of_model = _of_the_model(searches[0], tables[0], classes, group)
+        weak = [*(one for one in of_model if not _is_among(one, clear)), *weak]
     return [*clear[:MOST_CLEAR], *weak[:MOST_WEAK]]
+
+
+def _of_the_model(
+    search: Factor, x: Tensor, classes: Tensor, group: GroupFactor
+) -> Iterator[Candidate]:
+    """Take the sets of connections that the group factor's weights fall into."""
+    weights = group.witness.model.weight.abs().amax(1).cpu()
+    n_edges = search.n_regions * (search.n_regions - 1) // 2
+    if x.shape[1] < n_edges:  # only some regions were searched
+        return
+    weights = weights[-n_edges:] if search.kind.has_time else weights[:n_edges]
+    for on_edges in components(weights, search.n_regions):
+        loadings = F.pad(on_edges, (0, x.shape[1] - n_edges))
+        factor = replace(search, loadings=loadings).narrowed(loadings)
+        is_a_set = loadings.count_nonzero() >= FEWEST_WEAK_FEATURES
+        if is_a_set and len(factor.regions) <= _few(search.n_regions):
+            yield Candidate(factor, Division.of(x @ loadings, classes), stability=torch.nan)
+
+
+def _is_among(candidate: Candidate, others: list[Candidate]) -> bool:
+    regions = set(candidate.factor.regions)
+    alike = (other.factor for other in others if other.factor.family == candidate.factor.family)
+    return any(len(regions & set(factor.regions)) > len(regions) / 2 for factor in alike)
 
 
 def _in_family(

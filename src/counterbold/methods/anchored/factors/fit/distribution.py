@@ -49,7 +49,7 @@ class Distribution:
     @cached_property
     def subgroups(self) -> Subgroups:
         """The subgroups of the adjusted values."""
-        return Subgroups.of(self.adjusted, self.probe.classes, self.members)
+        return Subgroups.of(self.adjusted, self.probe.classes, self.members, self._margins)
 
     @property
     def is_high(self) -> Tensor:
@@ -78,13 +78,21 @@ class Distribution:
         probe, members = self.probe, self.members
         if not probe.model.classes:
             return 1.0
-        margins = probe.model.margin(probe.logits, probe.classes)[:, None].double()
+        margins = self._margins[:, None].double()
         x, y = (_less_group_means(column, members) for column in (self.values.double(), margins))
         if y.norm() < 1e-4 * margins.norm():
             return 0.0
         residual = sum(_residual(x[members == k], y[members == k]) for k in members.unique())
         explained = 1 - residual / float(y.square().sum())
         return min(1.0, max(0.0, (explained - LOW_FIDELITY) / (HIGH_FIDELITY - LOW_FIDELITY)))
+
+    @property
+    def _margins(self) -> Tensor:
+        """How far the model puts each scan inside its class; for a regressor, all alike."""
+        probe = self.probe
+        if not probe.model.classes:
+            return torch.ones(len(probe.logits))
+        return probe.model.exact_margin(probe.logits, probe.classes)
 
     @cached_property
     def _level(self) -> Tensor:

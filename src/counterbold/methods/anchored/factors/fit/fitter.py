@@ -20,7 +20,7 @@ from counterbold.methods.anchored.factors.fit.selection import Responses, respon
 from counterbold.methods.anchored.factors.fit.unmixing import with_added_variance, with_unmixing
 from counterbold.methods.anchored.factors.moving import values_of
 from counterbold.methods.anchored.factors.personal import Factors
-from counterbold.priors.gaussian import GaussianPrior
+from counterbold.methods.anchored.group.factor import GroupFactor
 
 FEWEST_SCANS = 24
 TRIAL_SCANS = 24
@@ -48,8 +48,7 @@ class FactorFitter:
     """Finds the factors of one model."""
 
     probe: Probe
-    prior: GaussianPrior
-    relevance: Tensor  # (elements,): how far the model looks at each
+    group: GroupFactor
     differentiable: bool
     generator: torch.Generator
 
@@ -93,8 +92,10 @@ class FactorFitter:
     @cached_property
     def _candidates(self) -> list[Candidate]:
         return [
-            candidate._replace(factor=with_unmixing(candidate.factor, self.prior))
-            for candidate in candidates(self.probe, self.relevance, self._resamples)
+            candidate._replace(
+                factor=with_unmixing(candidate.factor, self.group.directions.gaussian)
+            )
+            for candidate in candidates(self.probe, self.group, self._resamples)
         ]
 
     @cached_property

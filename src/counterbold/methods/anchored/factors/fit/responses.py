@@ -53,6 +53,10 @@ class Probe:
             chosen = [scans[i] for i in batch]
             yield rows[batch], EditSpace.of(chosen, self.model, self.units, self.train.standardized)
 
+    def space_of(self, row: int) -> EditSpace:
+        """Give one training scan as a space."""
+        return EditSpace.of([self.train[row]], self.model, self.units, self.train.standardized)
+
     def measured(self, measure: Callable[[Tensor], Tensor]) -> Tensor:
         """Apply a function of points to every training scan, giving (scans, ...)."""
         spaces = self.spaces(torch.arange(len(self.train)))

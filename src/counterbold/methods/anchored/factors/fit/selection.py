@@ -31,23 +31,27 @@ def responses_to(probe: Probe, candidates: Sequence[Candidate], values: Tensor) 
     effects = {k: probe.effect(moves[k]) for k in moves}
     least = max(LEAST_EFFECT, LEAST_RELATIVE_EFFECT * min(1, max(effects.values())))
     used = [k for k in moves if effects[k] >= least]
+    efficiency = {k: effects[k] / _length(moves[k]) for k in used}
 
     # Factors in the same regions move with each other, so the model seems to respond to them all.
     def neighbours(k: int) -> list[int]:
         return [j for j in used if j != k and factors[j].overlaps(factors[k])]
 
-    def follows(k: int, j: int) -> bool:
-        if candidates[j].precedence <= candidates[k].precedence:
-            return False
-        if effects[j] < CARRIER_EFFECT * effects[k]:
-            return False
-        is_weaker = candidates[j].division.is_clear and not candidates[k].division.is_clear
-        return is_weaker or _carries(moves[j], factors[k], moves[k], values[:, [j, k]])
+    def precedes(j: int, k: int) -> bool:
+        if factors[j].family == factors[k].family:
+            return efficiency[j] > efficiency[k]
+        is_sharper = candidates[j].sharpness > candidates[k].sharpness
+        return is_sharper and effects[j] > CARRIER_EFFECT * effects[k]
 
-    for k in sorted(used, key=lambda k: candidates[k].precedence):
+    def follows(k: int, j: int) -> bool:
+        if candidates[j].division.is_clear and not candidates[k].division.is_clear:
+            return effects[j] > CARRIER_EFFECT * effects[k]
+        return precedes(j, k) and _carries(moves[j], factors[k], moves[k], values[:, [j, k]])
+
+    for k in sorted(used, key=lambda k: candidates[k].sharpness):
         if any(follows(k, j) for j in neighbours(k)):
             used.remove(k)
-    for k in sorted(used, key=lambda k: effects[k] / _length(moves[k])):
+    for k in sorted(used, key=efficiency.__getitem__):
         if held := [factors[j] for j in neighbours(k)]:
             alone = probe.effect(probe.moves(factors[k], values[:, k], held))
             if alone < max(least, effects[k] / 3):
