@@ -65,7 +65,7 @@ def with_caveat_on_regions(explanation: Explanation) -> Explanation:
     if explanation.caveat or explanation.status != "flipped":
         return explanation
     changed = [c for c in explanation.factor_changes if c.is_changed and not c.is_group]
-    stable = [c for c in changed if c.stability >= STABLE]
+    stable = [c for c in changed if (c.stability or 0) >= STABLE]
     in_factors = {region for change in stable for region in change.regions}
     edited = {*np.flatnonzero(explanation.in_source().region_change() > 0)}
     if not edited <= in_factors or sum(change.share for change in stable) < LEAST_SHARE:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -179,7 +180,8 @@ class Factor:
     def from_record(cls, record: store.Record) -> "Factor":
         """Load what `to_record` packed."""
         kind = kind_from_settings(record.settings["kind"])
-        return cls(**record.settings | record.tensors | {"kind": kind})
+        values: dict[str, Any] = record.settings | record.tensors | {"kind": kind}
+        return cls(**values)
 
 
 def following(x: Tensor, weights: Tensor, course: Tensor) -> Tensor:

@@ -64,7 +64,8 @@ def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> list[Cand
             if row == 0:
                 tables[k] = features.new_empty(len(train), len(features))
             tables[k][row] = features
-    clear, weak = [], []
+    clear: list[Candidate] = []
+    weak: list[Candidate] = []
     for search, x in zip(searches, tables, strict=True):
         for candidate in _in_family(search, _without_overall_level(x), classes, resamples):
             (clear if candidate.division.is_clear else weak).append(candidate)
