@@ -78,17 +78,6 @@ def sensitivities_from_queries(
     return sensitivities
 
 
-def sensitivity_from_queries(
-    scans: list[EditSpace],
-    score: Score,
-    features: Features,
-    difference: Tensor,
-    generator: torch.Generator,
-) -> Sensitivity:
-    """Do as `sensitivities_from_queries` does, for one question."""
-    return sensitivities_from_queries([Question(scans, score, difference)], features, generator)[0]
-
-
 def _rounds(
     question: Question, features: Features, frames: int, generator: torch.Generator
 ) -> Iterator[_Round]:
