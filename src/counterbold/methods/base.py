@@ -102,7 +102,7 @@ class Method(ABC):
     def connection_slopes(self) -> Tensor | None:
         """Give the slopes that `fit` measured by querying a model without a gradient, if it did.
 
-        They are (classes, edges), in standard units, and positive towards each class.
+        They are (classes, edges of a series or elements of a matrix), in standard units.
         """
         return None
 

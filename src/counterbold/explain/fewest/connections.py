@@ -12,6 +12,7 @@ from counterbold.data.explanation import Explanation
 from counterbold.errors import ModelFailure
 from counterbold.explain.attempts import Editor, EditTask
 from counterbold.explain.fewest.rewiring import Rewiring, rewirings
+from counterbold.explain.fewest.scans import edge_values
 from counterbold.explain.fewest.search import Search
 from counterbold.features.connectivity import correlations
 from counterbold.methods.anchored.landing import flip_edges
@@ -122,7 +123,7 @@ class _Question:
         space = self._space
         kept = torch.tensor(search.chosen[:-1], dtype=torch.long)
         array = search.rewiring.array(kept, search.moves.sizes[kept])
-        z = space.units.standardize(space.kind.encode(array), space.valid)[0]
+        z = space.points(array)[0]
         steepness = search.slopes.abs().to(z).where(space.free[0, 0], -1)
         steepest = steepness.topk(min(LANDING_EDGES, int(space.free.sum()))).indices
         landed = flip_edges(space, z, self._target[0], steepest, search.generator)
@@ -174,9 +175,9 @@ class _Question:
             slopes = by_class[0] if goal[0] > logits[0] else -by_class[0]
         else:
             slopes = by_class[goal] - by_class[logits.argmax()]
-        if not self._space.kind.has_time:
-            slopes = slopes / self.editor.method.units.std[: len(slopes)].to(slopes)
-        return slopes.cpu().double()
+        if self._space.kind.has_time:
+            return slopes.cpu().double()
+        return edge_values(self._space, slopes.cpu() / self._space.units.std.cpu())
 
     @cached_property
     def _methods_edit(self) -> Explanation:
