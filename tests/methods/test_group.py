@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from counterbold.methods.anchored.factors.fitting import FactorFitter
+from counterbold.methods.anchored.factors.fit.fitter import FactorFitter
 
 import counterbold as cb
 from counterbold import store
