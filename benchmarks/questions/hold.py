@@ -44,8 +44,13 @@ def needs_it(result):
 
 
 def compare(explainer, test, predictors):
-    """Give the share that flips with holding, and each predictor's movement without and with."""
+    """Explain without and with holding, and give the `outcome`."""
     plain, held = explainer.explain(test), explainer.explain(test, hold=list(predictors))
+    return outcome(plain, held, predictors)
+
+
+def outcome(plain, held, predictors):
+    """Give the share that flips with holding, and each predictor's movement without and with."""
     return flipped(held), [[movement(p, plain), movement(p, held)] for p in predictors.values()]
 
 
@@ -136,13 +141,27 @@ def real(verdicts):
     columns = [column for column in BOTH if column in train[0].info]
     explainer = with_linear_model(train)
     predictors = {column: independent_predictor(others, column) for column in columns}
-    check(verdicts, "ABIDE", [compare(explainer, test, predictors)], columns)
-    plain = explainer.explain(test)
+    plain, held = explainer.explain(test), explainer.explain(test, hold=columns)
+    check(verdicts, "ABIDE", [outcome(plain, held, predictors)], columns)
+    for name, result in (("plain", plain), ("held", held)):
+        size = np.mean([e.difference.std() for e in result])
+        moved = movement(predictors["site"], result)
+        towards = towards_targets_sites(predictors["site"], others, result)
+        print(f"{name}: RMS {size:.3f}; site moves {moved:.3f}, {towards:.1%} of the classes' gap")
     halves = [independent_predictor(half, "site") for half in others.split(0.5)]
     first, second = (shifts(predictor, plain) for predictor in halves)
     if first.shape == second.shape:
         agreement = np.corrcoef(first.ravel(), second.ravel())[0, 1]
         print(f"Two predictors of site agree on the plain edits' shifts at r = {agreement:.2f}.")
+
+
+def towards_targets_sites(predictor, people, result):
+    """Say how far edits move predicted site towards the target's mix of sites, on average."""
+    sites = np.array([scan.info["site"] for scan in people])
+    is_at_site = sites[:, None] == np.unique(sites)
+    mix = {name: is_at_site[np.array(people.labels) == name].mean(0) for name in people.classes}
+    gaps = np.array([mix[e.target] - mix[e.predicted] for e in result])
+    return (shifts(predictor, list(result)) * gaps).sum() / (gaps**2).sum()
 
 
 def main():
