@@ -53,6 +53,18 @@ def test_twelve_classes_with_scores_share_one_set_of_queries():
     assert function.calls < 3000
 
 
+def test_bare_decisions_show_both_sides_of_a_contrast_though_only_one_differs():
+    maps = np.random.default_rng(0).normal(size=(40, 30))
+    cohort = cb.Cohort.from_arrays(maps, None, range(40), kind="map")
+    function = Counted(lambda x: (x[:, 0] > x[:, 1]).astype(int))
+    scans = spaces(cohort, cb.Classifier(function, ["low", "high"]))
+    question = Question(scans, lambda y: y[:, 1] - y[:, 0], torch.eye(30)[0])
+    features = Features(FeatureAxes(cohort.scan_kind, 30, 1), ["pattern"])
+    (sensitivity,) = sensitivities_from_queries([question], features, torch.Generator())
+    weights = sensitivity.pattern[0] / sensitivity.pattern[0, 0]
+    assert weights.tolist() == pytest.approx([1, -1, *[0] * 28], abs=0.2)
+
+
 def test_bare_decisions_show_the_subnetwork_that_a_rule_of_graphs_reads():
     upper = np.triu(np.random.default_rng(0).random((40, 30, 30)) < 0.2, 1)
     cohort = cb.Cohort.from_arrays(upper | upper.mT, None, range(40), kind="matrix")

@@ -6,6 +6,7 @@ responses are regressed on the nudges.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ ROUNDS = (25, 50, 75)  # for a class, after each of which a few features may pro
 BLOCKS = 8  # in time. A round nudges one scan so many times in all frames, then once in each block
 NUDGE = 0.35  # RMS, in the regions that differ most between the classes
 LEAST_NUDGE = 0.1  # of the RMS difference, so that features which do not differ are tried too
+EQUALLY_NUDGED = 40  # features, at most
 REFITS = 2
 PENALTIES = (0.1, 1.0, 10.0, 100.0)
 FURTHEST = 8.0  # how far to look for the decision boundary, in nudges
@@ -167,16 +169,18 @@ class _Nudger:
 
     def random_nudge(self, x: Tensor) -> Tensor:
         """Draw a nudge with a random weight on each connection and each region's frequencies."""
-        pattern = _with_floor(self.pattern) if len(self.pattern) == 1 else self.pattern
+        pattern, connections = self._sizes
         spectrum = torch.fft.rfft(pattern, dim=0)
         noise = torch.randn(spectrum.shape, dtype=spectrum.dtype, generator=self.generator)
         pattern = torch.fft.irfft(spectrum * noise, len(pattern), dim=0)
         mixing = torch.randn(len(self.connections), generator=self.generator)
-        return _nudge(x, pattern, _with_floor(self.connections) * mixing)
+        change = _change(x, pattern, connections * mixing)
+        return change * self._scale(change)
 
     def at_boundary(self, scan: EditSpace) -> EditSpace:
         """Move a scan along the class difference to where its score changes sign, if it does."""
-        along = _nudge(scan.start[0], self.pattern, self.connections)
+        x = scan.start[0]
+        along = _change(x, self.pattern, self.connections) * self._scale(_change(x, *self._sizes))
         low, high = -FURTHEST, FURTHEST
         for _ in range(2):
             places = torch.linspace(low, high, 9)
@@ -189,20 +193,34 @@ class _Nudger:
         z = scan.constrain(scan.start + (low + high) / 2 * along)
         return replace(scan, x=scan.restore(z), start=z)
 
+    @cached_property
+    def _sizes(self) -> tuple[Tensor, Tensor]:
+        """The differences that nudges multiply. A time course keeps its shape."""
+        pattern = _with_floor(self.pattern[0])[None] if len(self.pattern) == 1 else self.pattern
+        return pattern, _with_floor(self.connections)
+
+    def _scale(self, change: Tensor) -> Tensor:
+        """Find the factor that gives a change the size of a nudge."""
+        largest = change.square().mean(0).quantile(0.95).sqrt()
+        if not len(self.connections):
+            largest = largest / 2
+        return NUDGE / largest.clamp(min=1e-12)
+
 
 def _with_floor(difference: Tensor) -> Tensor:
-    return difference.abs().clamp(min=LEAST_NUDGE * difference.square().mean().sqrt())
+    """Size each feature's nudge. The fewer they are, the more can be spent on all of them."""
+    sizes = difference.abs()
+    if not len(sizes):
+        return sizes
+    affordable = sizes.max() * min(1, EQUALLY_NUDGED / len(sizes))
+    least = LEAST_NUDGE * sizes.square().mean().sqrt()
+    return sizes.clamp(min=affordable.maximum(least)).copysign(difference)
 
 
-def _nudge(x: Tensor, pattern: Tensor, connections: Tensor) -> Tensor:
+def _change(x: Tensor, pattern: Tensor, connections: Tensor) -> Tensor:
     """Shift the pattern of x (frames, regions), and mix the two regions of each connection."""
-    change = crop_or_pad(pattern, len(x))
-    if len(connections):
-        change = change + x @ from_edges(connections, x.shape[1])
-    largest = change.square().mean(0).quantile(0.95).sqrt()
-    if not len(connections):
-        largest = largest / 2
-    return NUDGE * change / largest.clamp(min=1e-12)
+    shift = crop_or_pad(pattern, len(x))
+    return shift + x @ from_edges(connections, x.shape[1]) if len(connections) else shift
 
 
 def _regress(
@@ -218,7 +236,7 @@ def _regress(
     if bound > 0:
         responses = responses.clamp(-bound, bound)
     rounds = [str(i // BLOCKS) for i in range(len(moved))]
-    weight = difference
+    weight = _with_floor(difference) if frames == 1 else difference
     prior = None
     for _ in range(REFITS):
         by_region = weight[: frames * regions].view(frames, -1).square().mean(0).sqrt()
