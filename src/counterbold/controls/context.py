@@ -25,6 +25,7 @@ from counterbold.evaluation.validity import ValidEdits
 from counterbold.explain.attempts import EditTask
 from counterbold.explain.explainer import Explainer, Result
 from counterbold.explain.fit import FittedMethod
+from counterbold.explain.holding import Holding
 from counterbold.explain.targets import frozen_in, plan_edits
 from counterbold.runtime.seeds import derive_seed
 from counterbold.stats.retraining import Retrain
@@ -151,8 +152,16 @@ class ControlContext:
         fit = explainer.fits[0] if explainer else self.fit
         tasks = self.tasks  # this refuses a result whose model was not loaded
         editor = (explainer or self.result.explainer).editor(fit.method, self.originals)
-        strength = None if factor is None else factor * fit.info.strength
-        return editor.once(tasks, strength)
+        if factor is None:
+            return editor.once(tasks, None)
+        if self.result.request.hold:
+            editor = replace(editor, restrict=self._holding.restrict)
+        return editor.once(tasks, factor * fit.info.strength)
+
+    @cached_property
+    def _holding(self) -> Holding:
+        """What the result's edits held, so that they are compared with edits that hold it too."""
+        return Holding.of(self.result.request.hold, self.fit, self.originals)
 
     @cached_property
     def reconstructions(self) -> list[np.ndarray]:

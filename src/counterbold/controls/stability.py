@@ -80,7 +80,8 @@ def _agreement(
 ) -> float:
     """Correlate the mean changes of two sets of edits, in the family where they agree best.
 
-    The directions of edit are averaged, each weighted by its number of people.
+    The directions of edit are averaged, each weighted by its number of people. Where the findings
+    are of a spread, the mean changes may cancel, so their SDs over people are correlated too.
     """
     features = FeatureSet.of([*first, *second])
     first_changes = Changes(first, features)
@@ -89,15 +90,21 @@ def _agreement(
     if not directions:
         raise NotApplicable("Too few people flipped in one direction to compare two sets of them.")
 
-    def correlation(family: str) -> float:
+    def correlation(family: str, statistic: str) -> float:
         means = [
             (first_changes.mean(d, family), second_changes.mean(d, family)) for d in directions
         ]
-        correlations = [pearson(a.effect, b.effect) for a, b in means]
+        if statistic == "spread":
+            correlations = [pearson(a.deviation, b.deviation) for a, b in means]
+        else:
+            correlations = [pearson(a.effect, b.effect) for a, b in means]
         n_people = [min(a.count.max(), b.count.max()) + 1e-9 for a, b in means]
         return float(np.average(correlations, weights=n_people))
 
-    return max(correlation(family) for family in _comparable_families(summary))
+    kinds = {(family, "mean") for family in _comparable_families(summary)}
+    findings = summary.regions[summary.regions.significant]
+    kinds |= set(zip(findings.feature, findings.statistic, strict=True))
+    return max(correlation(family, statistic) for family, statistic in kinds)
 
 
 def _comparable_families(summary: Summary) -> list[str]:

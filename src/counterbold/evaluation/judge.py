@@ -27,6 +27,7 @@ from counterbold.evaluation.crossfit import (
     labelled_once,
     numeric_labels,
 )
+from counterbold.evaluation.judge_features import improved_features
 from counterbold.evaluation.judge_models import Ridges, Round, SupportVectors
 from counterbold.evaluation.people import People
 from counterbold.explain.explainer import Result
@@ -43,7 +44,7 @@ def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame
     Args:
         result: What `explain` returned, or any explanations.
         judge: The second model. By default one is fitted to the explained people, by
-            cross-validation; "connectivity", "activation" or "pattern" then fixes its features.
+            cross-validation; a name such as "connectivity" or "lags" then fixes its features.
             Or give a `Cohort` of other people to fit it to, or a model of your own.
 
     Returns:
@@ -158,7 +159,9 @@ def _fit_judge(
     knows_a_target = is_regressor or bool(set(train.classes) & set(edited.classes))
     if len(train.classes) < 2 or not knows_a_target:
         return lambda scans: [None] * len(scans)
-    features = _choose_features(split_at_median(train) if is_regressor else train, judge)
+    features = _choose_features(
+        split_at_median(train) if is_regressor else train, judge, explanations
+    )
     train = scans_that_fit(train, n_judges * features_of(train[:1], features).shape[1])
     if isinstance(judge, Cohort):
         _require_other_people(train, originals)
@@ -181,8 +184,8 @@ def _require_other_people(train: Cohort, explained: Cohort) -> None:
         )
 
 
-def _choose_features(train: Cohort, judge: Judge) -> Features:
+def _choose_features(train: Cohort, judge: Judge, explanations: Sequence[Explanation]) -> Features:
     if not isinstance(judge, str):
-        return best_features(train)[1]
+        return improved_features(train, best_features(train)[1], explanations)
     require_choice("judge", judge, LINEAR_MODELS)
     return named_features(train, judge)

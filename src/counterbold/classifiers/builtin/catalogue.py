@@ -46,9 +46,9 @@ def train_classifier(
 
     Args:
         cohort: Labelled scans of two or more classes.
-        name: A linear model ("connectivity", "activation", "pattern" or "spectrum") or a network
-            ("bolt" for series, "cnn" for maps, "vgg16" for images). "auto" chooses among the first
-            three linear models by cross-validation.
+        name: A linear model ("connectivity", "activation", "pattern", "spectrum", "bands", "lags",
+            "dynamics" or "peaks") or a network ("bolt" for series, "cnn" for maps, "vgg16" for
+            images). "auto" chooses among the first three linear models by cross-validation.
         checkpoints: A folder in which a network's training is saved, so that it can resume.
         weights: For "vgg16" only: a folder or file with ImageNet's weights, or "none" to train
             from scratch. By default they are downloaded from the Hugging Face hub.
@@ -90,8 +90,8 @@ def train_regressor(cohort: Cohort, name: str = "auto", **options: Any) -> Linea
 
     Args:
         cohort: Series, maps or matrices, each labelled with a number such as age.
-        name: The features: "connectivity", "activation", "pattern" or "spectrum". "auto" chooses
-            among the first three by cross-validation.
+        name: The features: "connectivity", "activation", "pattern", or those of another linear
+            model of `train_classifier`. "auto" chooses among these three by cross-validation.
         **options: The training options of `train_classifier`. Only `seed` changes the result.
 
     Returns:

@@ -23,6 +23,7 @@ class Features(nn.Module):
 
     frame_weights: (frames, 1), how much each frame counts. Later frames get their mean.
     scale: a factor for the first family.
+    columns: the positions of the features that are kept, if not all. They are not stored.
     """
 
     frame_weights: Tensor
@@ -33,11 +34,13 @@ class Features(nn.Module):
         families: Sequence[str],
         frame_weights: Tensor | None = None,
         scale: float = 1.0,
+        columns: Tensor | None = None,
     ) -> None:
         super().__init__()
         self.axes = axes
         self.families = list(families)
         self.scale = scale
+        self.columns = columns
         self.register_buffer(
             "frame_weights", torch.ones(1, 1) if frame_weights is None else frame_weights
         )
@@ -49,7 +52,8 @@ class Features(nn.Module):
         weights = weights * (z != 0).any(2, keepdim=True)
         first, *others = (FAMILIES[name](self.axes)(z, weights) for name in self.families)
         first = first if self.scale == 1 else self.scale * first
-        return torch.cat([first, *others], 1) if others else first
+        features = torch.cat([first, *others], 1) if others else first
+        return features if self.columns is None else features[:, self.columns]
 
     def describe(self) -> dict[str, Any]:
         """Give the settings that `Linear.from_settings` needs beside the tensors."""

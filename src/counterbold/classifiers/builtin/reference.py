@@ -72,7 +72,7 @@ def shared_frames(cohort: Cohort) -> int:
 
 def features_of(cohort: Cohort, features: Features) -> torch.Tensor:
     """Compute the features of each scan: (scans, features)."""
-    if features.families == ["connections"]:
+    if features.families == ["connections"] and features.columns is None:
         return stack_rows(correlations, cohort)  # which are remembered
     return stack_rows(lambda scan: features(torch.tensor(scan.encoded)[None])[0], cohort)
 
