@@ -9,39 +9,39 @@ features vary most can be seen without the labels, so choosing them leaves the t
 from dataclasses import dataclass
 
 import numpy as np
-import pandas as pd
 
 from counterbold.features.family import Family
 
 MOST_REGIONS = 512
+JOINED_FEATURES = 4  # of a region
 PARTNERS = 32
+LEAST_LEVEL = 0.25  # of the median; the nuisances may fit a unit so closely that rounding is left
+LARGEST_SCORE = 2.5  # standard deviations, so that no outlier rules a product
 
 
 @dataclass(frozen=True)
 class Products:
-    """Each region's most variable feature, times itself and the most variable ones of all."""
+    """A score of each region's most variable features, times itself and the foremost others."""
 
-    values: np.ndarray  # (units, tested regions × factors), with NaN in the gaps
+    values: np.ndarray  # (units, tested regions × (1 + partners)), with NaN in the gaps
     tested: np.ndarray  # the positions of those regions
     n_regions: int
 
     @classmethod
     def of(cls, residuals: np.ndarray, family: Family) -> "Products":
         """Choose the features from a family's (units, features), which are 0 in the gaps."""
+        levels = _noise_levels(residuals)
         variability = np.zeros(residuals.shape[1], np.float32)
-        noise_levels = np.empty((len(residuals), 1), np.float32)
-        # Someone who is noisier throughout must not count as differing in any one region.
-        for row, sizes in enumerate(map(np.abs, residuals)):
-            noise_levels[row] = sizes.sum() / max(1, np.count_nonzero(sizes)) or 1
-            variability += sizes / noise_levels[row]
-        choices = family.largest_by_region(variability)
-        tested = np.argsort(-variability[choices], kind="stable")[:MOST_REGIONS]
-        ranks = _centred_ranks(residuals[:, choices[tested]] / noise_levels)
-        # Two regions may have chosen the connection between them.
-        distinct = np.sort(np.unique(choices[tested], return_index=True)[1])
-        with_partners = ranks[:, :, None] * ranks[:, None, distinct[:PARTNERS]]
-        products = np.concatenate([np.square(ranks)[:, :, None], with_partners], 2)
-        return cls(products.reshape(len(residuals), -1), tested, len(choices))
+        for row, level in zip(residuals, levels, strict=True):
+            variability += np.abs(row) / level
+        positions = family.positions_by_region(residuals.shape[1])
+        order = np.argsort(-variability[positions], 1, kind="stable")[:, :JOINED_FEATURES]
+        chosen = np.take_along_axis(positions, order, 1)
+        tested = np.argsort(-variability[chosen].sum(1), kind="stable")[:MOST_REGIONS]
+        scores = _joint_scores(residuals[:, chosen[tested]] / levels[:, None, None])
+        with_partners = scores[:, :, None] * scores[:, None, :PARTNERS]
+        products = np.concatenate([np.square(scores)[:, :, None], with_partners], 2)
+        return cls(products.reshape(len(residuals), -1), tested, len(positions))
 
     def pool(self, t: np.ndarray) -> np.ndarray:
         """Take (mean of t⁴)^¼ over each region's products: (products, n) -> (regions, n)."""
@@ -51,7 +51,21 @@ class Products:
         return pooled
 
 
-def _centred_ranks(x: np.ndarray) -> np.ndarray:
-    """Rank each column from −½ to ½, so that no outlier rules a product. A 0 becomes NaN."""
-    ranks = pd.DataFrame(np.where(x == 0, np.nan, x)).rank(pct=True)
-    return (ranks - ranks.mean()).to_numpy(np.float32)
+def _noise_levels(residuals: np.ndarray) -> np.ndarray:
+    """(units,): the mean size of each unit's residuals.
+
+    Someone who is noisier throughout must not count as differing in any one region.
+    """
+    levels = np.array([np.abs(row).sum() / max(1, np.count_nonzero(row)) for row in residuals])
+    return levels.clip(min=LEAST_LEVEL * np.median(levels) or 1).astype(np.float32)
+
+
+def _joint_scores(x: np.ndarray) -> np.ndarray:
+    """Sum (units, regions, features) into a standard score for each region, or NaN beside a 0.
+
+    Each feature is weighted by its covariance with the region's first, so their noise cancels.
+    """
+    weights = np.einsum("urf,ur->rf", x, x[..., 0]) / len(x)
+    sums = np.einsum("urf,rf->ur", x, weights)
+    scores = (sums / sums.std(0).clip(min=1e-30)).clip(-LARGEST_SCORE, LARGEST_SCORE)
+    return np.where(((x != 0) | (weights == 0)).all(2), scores, np.nan)

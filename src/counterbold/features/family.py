@@ -58,10 +58,9 @@ class Family(ABC):
     def touching(self, regions: np.ndarray) -> np.ndarray:
         """Mark the features that involve any region of a mask; see `measure`."""
 
-    def largest_by_region(self, values: np.ndarray) -> np.ndarray:
-        """Find the position of each region's largest among (features,), giving (regions,)."""
-        regions = self.axes.regions
-        return values.reshape(-1, regions).argmax(0) * regions + np.arange(regions)
+    def positions_by_region(self, n_features: int) -> np.ndarray:
+        """List the positions of each region's features, as (regions, features of a region)."""
+        return np.arange(n_features).reshape(-1, self.axes.regions).T
 
     def measure(self, scan: Scan) -> np.ndarray:
         """Compute one scan's (features,), with NaN where they cannot be measured."""
@@ -134,9 +133,8 @@ class PairFamily(Family):
         first, second = edge_regions(self.axes.regions)
         return regions[first] | regions[second]
 
-    def largest_by_region(self, values: np.ndarray) -> np.ndarray:
-        positions = self._membership.indices.reshape(self.axes.regions, -1)
-        return positions[np.arange(len(positions)), values[positions].argmax(1)]
+    def positions_by_region(self, n_features: int) -> np.ndarray:
+        return self._membership.indices.reshape(self.axes.regions, -1)
 
     @cached_property
     def _membership(self) -> Any:

@@ -30,6 +30,7 @@ class Changes:
         self.features = features
         self.fewest_people = 1  # a mean of fewer is withheld
         self._halves: dict[tuple[Direction, str], list[GroupMean]] = {}
+        self._magnitudes: dict[Direction, GroupMean] = {}
         self._deviations: dict[str, np.ndarray] = {}  # of the originals' features, by family
 
     def halves(self, direction: Direction, family: str) -> list[GroupMean]:
@@ -46,6 +47,13 @@ class Changes:
         """Average a family's changes over all the people."""
         first, *others = self.halves(direction, family)
         return sum(others, first).of_at_least(self.fewest_people)
+
+    def magnitude(self, direction: Direction) -> GroupMean:
+        """Average each region's RMS change, in standard deviations, over the people."""
+        if direction not in self._magnitudes:
+            explanations = self.directions[direction]
+            self._magnitudes[direction] = GroupMean.of(explanations, Explanation.region_change)
+        return self._magnitudes[direction]
 
     def prediction_change(self, direction: Direction) -> float:
         """Average how far a regressor's prediction moved, in the label's units."""
@@ -91,7 +99,7 @@ class Changes:
             self._deviations[family.name] = originals.deviation
         with np.errstate(divide="ignore", invalid="ignore"):
             sizes = np.nan_to_num(abs(self.edit(direction, view)) / self._deviations[family.name])
-        return sizes[family.largest_by_region(sizes)]
+        return sizes[family.positions_by_region(len(sizes))].max(1)
 
     @cached_property
     def main_family(self) -> str:

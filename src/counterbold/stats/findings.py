@@ -6,24 +6,29 @@ import numpy as np
 
 from counterbold.data.explanation import Explanation
 from counterbold.data.splits import subsample
+from counterbold.differences.spread import JOINED_FEATURES
 from counterbold.differences.views import BINS_PER_OCTAVE, View
 from counterbold.features.family import Family
+from counterbold.features.means import GroupMean
+from counterbold.features.pooling import mean_of_known
 from counterbold.stats.changes import Changes, Direction
 from counterbold.stats.significance import ALPHA, Null
 
 LEAST_MOVEMENT = 0.3  # standard deviations between people
 LEAST_REST = 0.2  # of the regions, for the leading ones to be compared with them alone
 CONFINEMENT = 1.4  # how much larger an edit's RMS must be overall than in the rest, for that
-NAMING_SCANS = 32
+LEADING_SHARE = 1 / 3
+LEAST_CORRELATION = 0.5  # of a feature with the way that the edit goes
+DECIDING_SHARE = 0.6  # of the largest such covariance
+SAMPLED_SCANS = 48
 
 
 def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> np.ndarray:
     """Compute both tests' larger p-value in one view, as (2, rows): for a rise, and for a fall.
 
     Regions that change together lower each other's shares. So if the edits are confined to the
-    leading regions, which change at least half as much as the foremost, those are compared with
-    the rest of the brain. And since any edit of a region nudges all its features, a secondary view
-    counts only in its leading regions.
+    leading regions, those are compared with the rest of the brain. And since any edit of a region
+    nudges all its features, a secondary view counts only in its leading regions.
     """
     if view.table != "regions" or not null.compares_with_rest:
         return null.p_values(direction, view, changes.share_bins(direction, view))
@@ -31,14 +36,50 @@ def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> 
     if view.is_secondary and not is_candidate.any():
         return np.ones(is_candidate.shape)
     bins = changes.share_bins(direction, view)
-    is_leading = is_candidate & (bins >= bins[is_candidate].max(initial=0) - BINS_PER_OCTAVE)
+    is_leading = _leading(is_candidate, bins, changes.magnitude(direction))
     leading_regions = is_leading[0] | is_leading[1]
     if leading_regions.any() and np.mean(~leading_regions) >= LEAST_REST:
         against_rest = changes.share_bins(direction, view, without=leading_regions)
         is_confined = against_rest >= bins + BINS_PER_OCTAVE * np.log2(CONFINEMENT)
         bins = np.where(is_leading & is_confined, against_rest, bins)
     p = null.p_values(direction, view, bins)
-    return np.where(is_leading, p, 1.0) if view.is_secondary else p
+    if view.is_secondary:
+        p = np.where(is_leading, p, 1.0)
+    if view.statistic == "spread" and p.min() <= ALPHA:
+        p_difference = null.p_of_differences(direction, view)
+        explanations = subsample(changes.directions[direction], SAMPLED_SCANS)
+        decides = _decide_the_edit(explanations, changes.features[view.family], p.min(0) <= ALPHA)
+        p = np.where(decides, np.maximum(p_difference, p.min()), p)
+    return p
+
+
+def _leading(is_candidate: np.ndarray, bins: np.ndarray, magnitude: GroupMean) -> np.ndarray:
+    """Mark the candidates that change at least a third as much as any: (2, regions).
+
+    A pair's feature changes with either region, so the region's own values must change too.
+    """
+    sizes = np.nan_to_num(np.hypot(magnitude.effect, magnitude.deviation))
+    is_edited = is_candidate & (sizes >= LEADING_SHARE * sizes[is_candidate.any(0)].max(initial=0))
+    least_bin = bins[is_edited].max(initial=0) + BINS_PER_OCTAVE * np.log2(LEADING_SHARE)
+    return is_edited & (bins >= least_bin)
+
+
+def _decide_the_edit(
+    explanations: Sequence[Explanation], family: Family, edited: np.ndarray
+) -> np.ndarray:
+    """Mark the regions whose features decide which way the edited regions change.
+
+    With "exactly one of two couplings", a method may always edit the same set: it couples it in
+    those who have the other set too, and uncouples it in the rest, or the reverse.
+    """
+    ways, _ = _main_pattern(explanations, family, edited)
+    originals = np.stack([family.measure(e.before) for e in explanations]) / family.scales
+    originals = np.nan_to_num(originals - mean_of_known(originals))
+    covariances = np.abs(ways @ originals) / len(ways)
+    is_clear = covariances >= LEAST_CORRELATION * originals.std(0)
+    sizes = np.where(is_clear, covariances, 0)[family.positions_by_region(len(covariances))]
+    largest = np.sort(sizes, 1)[:, -JOINED_FEATURES:].mean(1)
+    return (largest > DECIDING_SHARE * largest.max()) & ~edited
 
 
 def _differs_and_moves(
@@ -66,7 +107,7 @@ def kinds_of_evidence(
     passes = {view: is_significant & (p.min(0) <= ALPHA) for view, p in p_by_view.items()}
     views = [view for view in passes if passes[view].any()]
     families = list(dict.fromkeys(view.family for view in views))
-    explanations = subsample(changes.directions[direction], NAMING_SCANS)
+    explanations = subsample(changes.directions[direction], SAMPLED_SCANS)
 
     def distinctness(name: str) -> float:
         regions = np.any([passes[view] for view in views if view.family == name], 0)
@@ -86,17 +127,25 @@ def kinds_of_evidence(
 def _distinctness(
     explanations: Sequence[Explanation], family: Family, regions: np.ndarray
 ) -> float:
-    """Measure the edits' main pattern in these regions: its change, over its SD between people.
-
-    The SD is the originals' or, if it is smaller, the counterfactuals'. Either may be a mixture.
-    """
-    changes = np.stack([family.measure(e.after) - family.measure(e.before) for e in explanations])
-    is_inside = np.resize(family.touching(regions), changes.shape[1])
-    changes = np.where(is_inside, np.nan_to_num(changes), 0).astype(float)
-    pattern = np.linalg.eigh(changes @ changes.T)[1][:, -1] @ changes
+    """Measure the edits' main pattern in these regions: its change, over its SD between people."""
+    _, pattern = _main_pattern(explanations, family, regions)
     largest = pattern[np.abs(pattern).argmax()] or 1
     loadings = np.where(np.abs(pattern) >= abs(largest) / 2, pattern / largest, 0)
     before = np.array([family.measure_combined(e.before, loadings) for e in explanations])
     after = np.array([family.measure_combined(e.after, loadings) for e in explanations])
-    deviation = min(before.std(), after.std()) or np.abs(before).mean() or 1
+    deviation = before.std() or np.abs(before).mean() or 1
     return float(np.sqrt(np.mean((after - before) ** 2)) / deviation)
+
+
+def _main_pattern(
+    explanations: Sequence[Explanation], family: Family, regions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Find the first singular vectors of the changes in some regions' features.
+
+    They are how far each scan follows the pattern, with an RMS of 1, and the pattern (features,).
+    """
+    changes = np.stack([family.measure(e.after) - family.measure(e.before) for e in explanations])
+    is_inside = np.resize(family.touching(regions), changes.shape[1])
+    changes = np.where(is_inside, np.nan_to_num(changes), 0).astype(float)
+    amounts = np.linalg.eigh(changes @ changes.T)[1][:, -1] * np.sqrt(len(changes))
+    return amounts, amounts @ changes / len(changes)

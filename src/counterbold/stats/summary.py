@@ -110,8 +110,7 @@ class Summary:
                 return {"region": self.names, "measure": measure} | estimates
 
             changes = self.changes
-            magnitude = GroupMean.of(changes.directions[direction], Explanation.region_change)
-            yield block("magnitude", magnitude, None)
+            yield block("magnitude", changes.magnitude(direction), None)
             if self.features.kind.has_connections:
                 yield block("connectivity", changes.mean(direction, "coupling"), "connections")
             if "variance" in self.features.families:
