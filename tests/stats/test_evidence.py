@@ -74,3 +74,25 @@ def test_a_class_that_is_noisier_everywhere_has_no_spread_of_its_own_in_any_regi
         spreads = {key: draws for key, draws in null.draws.items() if key[1].statistic == "spread"}
         n_alarms += bool(differing(replace(null, draws=spreads)))
     assert spreads and n_alarms <= 5
+
+
+def test_a_set_that_is_never_edited_is_found_if_it_decides_which_way_the_other_goes():
+    cohort, truth = evidence.simulate("exactly_one", **SMALL)
+    train, test = cohort.split()
+    explainer = cb.explainer("attack").fit(train, truth.classifier())
+    result = explainer.explain(test, freeze_regions=truth.sets[0].tolist())
+    assert not any(e.difference[:, truth.sets[0]].any() for e in result)
+    assert evidence.findings(result).keys() == set(truth.regions)
+
+
+def test_a_cause_of_three_that_the_model_ignores_is_no_finding():
+    cohort, truth = evidence.simulate("one_of_three", **SMALL)
+    twin = replace(truth, sets=truth.sets[:2])
+    features_of = evidence.findings(evidence.explained(cohort, twin, "attack"))
+    assert features_of.keys() == set(np.concatenate(twin.sets))
+
+
+def test_a_region_is_no_finding_just_because_its_pairs_with_edited_regions_change():
+    cohort, truth = evidence.simulate("band_power", **SMALL)
+    assert len(differing(null_of(cohort, ignores_time=False))) > 2 * len(truth.regions)
+    assert evidence.findings(evidence.explained(cohort, truth)).keys() == set(truth.regions)

@@ -8,6 +8,7 @@ A fixed classifier edits everyone alike, so a test across people would find near
    exceed that of models fitted to shuffled labels. Šidák's correction covers the rows that passed
    test 1. For activation, a row whose change is at least half that of the leading row is tested
    with the leading row's share, because regions that change together lower each other's shares.
+   findings.py has the further rules for regions.
 """
 
 import math
