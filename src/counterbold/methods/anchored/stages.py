@@ -34,16 +34,21 @@ class Stages:
         first = Edit(space.start, space.model.logits(space.x))
         is_undescribed = self._is_undescribed(first, target)
         edit, goes_on, share = first, ~is_undescribed, torch.ones_like(rounds.typical)
+        rest = rounds
         if self.factors:
             edit = self.factors.edit(space, first.logits, target, strength, rounds.typical)
             edit = edit.where(~is_undescribed, first)
             before, after = rounds.margin(first), rounds.margin(edit)
-            share = ((rounds.goal - after) / (rounds.goal - before)).nan_to_num(1).clamp(0, 1)
-            goes_on &= after < rounds.enough
-            if goes_on.any() and self.factors.subgroups.has_several and space.kind.has_time:
-                edit = _further_in_the_same_regions(rounds, edit, goes_on, share)
+            gap = rounds.goal - before
+            if self.factors.subgroups.has_several and target.ndim == 1:
+                # This person's evidence is gone. The rest of the edit only has to convince.
+                rest = replace(rounds, typical=self.factors.credit * rounds.typical / 2)
+            share = ((rest.goal - after) / gap).nan_to_num(1).clamp(0, 1)
+            goes_on &= after < rest.enough
+            if goes_on.any() and self.factors.are_the_evidence and space.kind.has_time:
+                edit = _further_in_the_same_regions(rest, edit, goes_on, share)
                 goes_on &= rounds.margin(edit) <= 0
-        edit = rounds.with_group(edit, goes_on, share)
+        edit = rest.with_group(edit, goes_on, share)
         if not self.differentiable:
             return self._towards_prototypes(rounds, edit)
         if is_undescribed.any():

@@ -34,6 +34,16 @@ class Factors:
     fidelity: float  # from 0 to 1: how far the model's margin follows the factors in a subgroup
     explained: float = 1.0  # the share of the model's gap between the classes that they close
 
+    @property
+    def credit(self) -> float:
+        """How much of the typical margin to expect: a model has less on scans that are new to it."""
+        return min(1.0, max(self.explained, 0.2))
+
+    @property
+    def are_the_evidence(self) -> bool:
+        """Whether they differ between people, and are most of what the model goes by."""
+        return self.subgroups.has_several and self.explained >= 0.5
+
     def offsets(self, z: Tensor) -> Tensor:
         """Say how much of each value the scan's overall level explains: (batch, factors)."""
         return overall_level(self.used, z)[:, None] * self.level_slopes.to(z)
@@ -99,7 +109,7 @@ class Factors:
             return _landed(space, move, logits, first, target, strength)
         margin = space.model.margin(first.logits, target)
         goal = margin.lerp(typical, self.fidelity if strength <= 1 else 0.0)
-        goal = goal.maximum(LEAST_MARGIN * typical)
+        goal = goal.maximum(LEAST_MARGIN * self.credit * typical)
 
         def error_of(rows: Tensor, logits: Tensor) -> Tensor:
             excess = space.model.margin(logits, target[rows]) - goal[rows]

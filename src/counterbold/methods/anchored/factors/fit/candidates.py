@@ -1,6 +1,6 @@
 """Searching every family of features for factors, before the model is asked about them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -16,11 +16,12 @@ from counterbold.features import FAMILIES
 from counterbold.features.family import have_frame_times
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.fit.components import components
-from counterbold.methods.anchored.factors.fit.discovery import Search
+from counterbold.methods.anchored.factors.fit.discovery import Grown, Search
 from counterbold.methods.anchored.factors.fit.division import Division
 from counterbold.methods.anchored.factors.fit.growth import widened
 from counterbold.methods.anchored.factors.fit.responses import Probe
 from counterbold.methods.anchored.group.factor import GroupFactor
+from counterbold.runtime.products import gram
 
 SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
 MOST_REGIONS = 400  # of a series, between which pairs are searched
@@ -30,6 +31,7 @@ MOST_CLEAR, MOST_WEAK = 40, 8  # factors
 FEWEST_WEAK_FEATURES = 3
 LEAST_CORRELATION = 0.18  # of a weak factor with being in a class
 LEAST_STABILITY = 0.3  # of a weak factor
+MANY_FEATURES, COMPONENTS = 1000, 10  # of people's differences, removed for a second search
 MEDIAN_FEATURES = 500  # that estimate a scan's overall level
 
 
@@ -101,24 +103,41 @@ def _is_among(candidate: Candidate, others: list[Candidate]) -> bool:
     return any(len(regions & set(factor.regions)) > len(regions) / 2 for factor in alike)
 
 
-def _in_family(
-    search: Factor, x: Tensor, classes: Tensor, resamples: Tensor
-) -> Iterator[Candidate]:
+def _in_family(search: Factor, x: Tensor, classes: Tensor, resamples: Tensor) -> list[Candidate]:
     def narrowed(loadings: Tensor) -> Factor:
         return replace(search, loadings=loadings).narrowed(loadings)
 
     def is_small(loadings: Tensor) -> bool:
         return len(narrowed(loadings).regions) <= _few(search.n_regions)
 
+    def worth_trying(sets: Search, grown: Iterable[Grown]) -> Iterator[Candidate]:
+        for one in grown:
+            loadings, division = one.loadings, one.division
+            is_a_set = loadings.count_nonzero() >= FEWEST_WEAK_FEATURES
+            if division.is_clear or (is_a_set and division.correlation > LEAST_CORRELATION):
+                is_near = replace(search, loadings=loadings).among(narrowed(loadings).elements)
+                factor = narrowed(widened(sets.x, loadings, is_near, sets.is_signed))
+                yield Candidate(factor, division, sets.stability(one, resamples))
+
     is_signed = search.family == "lags"  # which of a pair comes first is arbitrary
     sets = Search(x, classes, is_signed, is_small)
-    for grown in sets:
-        loadings, division = grown.loadings, grown.division
-        is_a_set = loadings.count_nonzero() >= FEWEST_WEAK_FEATURES
-        if division.is_clear or (is_a_set and division.correlation > LEAST_CORRELATION):
-            is_near = replace(search, loadings=loadings).among(narrowed(loadings).elements)
-            factor = narrowed(widened(x, loadings, is_near, is_signed))
-            yield Candidate(factor, division, sets.stability(grown, resamples))
+    first = list(worth_trying(sets, sets))
+    if search.family not in ("connections", "activation") or x.shape[1] < MANY_FEATURES:
+        return first
+    # A weak cause drowns in the main ways in which real people and sites differ.
+    clear = [candidate for candidate in first if candidate.division.is_clear]
+    sets = Search(_without_leading_components(x), classes, is_signed, is_small)
+    second = [one for one in worth_trying(sets, sets.by_mean()) if one.division.is_clear]
+    clear += [candidate for candidate in second if not _is_among(candidate, clear)]
+    weak = [one for one in first if not one.division.is_clear and not _is_among(one, clear)]
+    return [*clear, *weak]
+
+
+def _without_leading_components(x: Tensor) -> Tensor:
+    """Regress the leading principal components out of x (scans, features), in place."""
+    count = min(COMPONENTS, len(x) // 20)
+    leading = torch.linalg.eigh(gram(x.T)).eigenvectors[:, -count:]
+    return x.addmm_(leading, leading.T @ x, alpha=-1)
 
 
 def most_scans(train: Cohort) -> int:

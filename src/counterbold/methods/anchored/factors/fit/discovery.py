@@ -13,7 +13,7 @@ from counterbold.methods.anchored.factors.fit.growth import grown
 
 MOST_SEEDS = 24  # that differ in their mean, for each family
 MOST_FAILURES = 5  # of those, in a row
-SEEDS_BY_SPREAD, SEEDS_BY_VARIANCE = 4, 3
+FAILURES_BY_SPREAD = 3  # the same for other seeds
 SEED_Z, MEMBER_Z = 3.5, 1.5  # of a feature's difference between the classes
 MOST_TAKEN = 0.7  # the share of a new set that earlier sets may have
 STABILITY_DRAWS = 10
@@ -44,11 +44,11 @@ class Search:
 
     def __iter__(self) -> Iterator[Grown]:
         """Yield the sets that involve few regions."""
-        yield from self._by_mean()
+        yield from self.by_mean()
         # Evidence may go either way, or lie only in how two sets go together.
         by_spread = class_z(self.x.abs(), self.classes).abs().amax(0)
-        yield from self._from_seeds(by_spread.where(by_spread > SEED_Z, 0), SEEDS_BY_SPREAD)
-        yield from self._from_seeds(self.x.norm(dim=0), SEEDS_BY_VARIANCE)
+        yield from self._from_seeds(by_spread.where(by_spread > SEED_Z, 0))
+        yield from self._from_seeds(self.x.norm(dim=0))
 
     def stability(self, original: Grown, resamples: Tensor) -> float:
         """Grow a set again in resampled cohorts, and count how often it is much the same.
@@ -67,7 +67,7 @@ class Search:
             cosines.append(F.cosine_similarity(again, loadings, 0).abs())
         return float((torch.stack(cosines) > SAME_FACTOR).float().mean())
 
-    def _by_mean(self) -> Iterator[Grown]:
+    def by_mean(self) -> Iterator[Grown]:
         """Grow sets among the features that differ as their seed does.
 
         The scans that a set marks are then put aside, so that rarer causes come to light.
@@ -90,11 +90,16 @@ class Search:
                     rows = rows[~division.is_marked[rows]]
                     z = class_z(self.x[rows], self.classes[rows])
 
-    def _from_seeds(self, salience: Tensor, count: int) -> Iterator[Grown]:
-        for _ in range(count):
+    def _from_seeds(self, salience: Tensor) -> Iterator[Grown]:
+        failures = 0
+        for _ in range(MOST_SEEDS):
             best, seed = salience.where(~self.is_taken, 0).max(0)
-            new = self._grown_from(int(seed)) if best > 1e-12 else None
+            if best < 1e-12 or failures == FAILURES_BY_SPREAD:
+                return
+            failures += 1
+            new = self._grown_from(int(seed))
             if new and new.division.is_clear:
+                failures = 0
                 yield new
 
     def _grown_from(

@@ -27,6 +27,7 @@ TRIAL_SCANS = 24
 # The share of the model's gap between the classes that must be closed in a quarter of the trial's
 # scans. Before the gate, a clear factor may still hold evidence that works against it.
 LEAST_CLOSED, LEAST_CLOSED_UNGATED = 0.5, 0.2
+LEAST_CLOSED_IF_PERSONAL = 0.25  # a model that memorised few scans has a far wider gap on them
 LEAST_LEAK, BY_PRODUCT_LEAK = 0.03, 0.4  # into an ignored factor, relative to the used ones' moves
 
 
@@ -69,7 +70,8 @@ class FactorFitter:
             trial = self._trial(
                 used, [rest for part, rest in parts if rest and rest.overlaps(part)]
             )
-        if not trial.closes(LEAST_CLOSED):
+        is_personal = is_clear and trial.factors.subgroups.has_several
+        if not trial.closes(LEAST_CLOSED_IF_PERSONAL if is_personal else LEAST_CLOSED):
             return None
         held = [*trial.factors.held, *self._ignored_evidence(trial)]
         factors = replace(trial.factors, held=held, explained=float(trial.closed.quantile(0.5)))

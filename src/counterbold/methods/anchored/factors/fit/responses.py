@@ -100,10 +100,11 @@ class Probe:
         moves = []
         for rows, space in self.spaces(torch.cat([low, high]).unique()):
             goals = values_of([factor, *held], space.start)
-            goals[:, 0] = goal_of[rows]
-            end = moved(space, space.start, [factor, *held], goals)
             # Halfway too, since a model may treat both extremes alike.
-            ends = torch.stack([space.constrain((space.start + end) / 2), end])
+            goals[:, 0] = (goals[:, 0] + goal_of[rows]) / 2
+            halfway = moved(space, space.start, [factor, *held], goals)
+            goals[:, 0] = goal_of[rows]
+            ends = torch.stack([halfway, moved(space, halfway, [factor, *held], goals)])
             changes = torch.stack([space.logits(z) for z in ends]) - self.logits[rows]
             changes = changes.nan_to_num(0, 0, 0)
             for i, best in enumerate(size_of(changes).argmax(0)):

@@ -31,6 +31,7 @@ def responses_to(probe: Probe, candidates: Sequence[Candidate], values: Tensor) 
     effects = {k: probe.effect(moves[k]) for k in moves}
     least = max(LEAST_EFFECT, LEAST_RELATIVE_EFFECT * min(1, max(effects.values())))
     used = [k for k in moves if effects[k] >= least]
+    ignored = [k for k in moves if effects[k] < least]
     efficiency = {k: effects[k] / _length(moves[k]) for k in used}
 
     # Factors in the same regions move with each other, so the model seems to respond to them all.
@@ -56,7 +57,8 @@ def responses_to(probe: Probe, candidates: Sequence[Candidate], values: Tensor) 
             alone = probe.effect(probe.moves(factors[k], values[:, k], held))
             if alone < max(least, effects[k] / 3):
                 used.remove(k)
-    return Responses({k: moves[k] for k in used}, [k for k in moves if effects[k] < least])
+                ignored.append(k)
+    return Responses({k: moves[k] for k in used}, ignored)
 
 
 def _carries(
