@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 import counterbold as cb
 from counterbold.data.kinds.series import Series
 from counterbold.features.connectivity import connectivity
-from counterbold.methods.anchored.factors.bursts import largest_burst
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.fit.division import Division
 from counterbold.methods.anchored.factors.fit.mixture import membership
+from counterbold.methods.anchored.factors.shapes import SharedSignal, largest_burst
 from tests.support.scans import counterfactuals, statuses
 
 FEATURES = {
@@ -190,7 +190,8 @@ def test_unmixing_changes_no_covariance_but_the_factors():
     covariance = z[0].T @ z[0] / 400
     elements = torch.tensor([0, 1, 2])
     unmixing = covariance.double().inverse().float()[:, elements]
-    factor = Factor(Series(), 6, "connections", elements, torch.ones(3) / 3, unmixing=unmixing)
+    signal = SharedSignal(unmixing, added_variance=torch.ones(()), quiet_power=torch.zeros(()))
+    factor = Factor(Series(), 6, "connections", elements, torch.ones(3) / 3, signal=signal)
     change = z[0].T @ factor.spread_out(factor.direction(z), z)[0] / 400
     expected = torch.zeros(6, 6)
     expected[:3, :3] = 1 / 3

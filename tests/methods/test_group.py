@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 import torch
-from counterbold.methods.anchored.factors.fit.fitter import FactorFitter
 
 import counterbold as cb
 from counterbold import store
 from counterbold.features.connectivity import connectivity, edges
+from counterbold.methods.anchored.factors.fit.fitter import FactorFitter
 from counterbold.methods.anchored.group.witness import Witness
 from tests.support import twins
 from tests.support.scans import CLASSES, counterfactuals, statuses

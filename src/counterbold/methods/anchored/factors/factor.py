@@ -17,7 +17,7 @@ from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import from_edges
 from counterbold.features.family import Family, PairFamily
-from counterbold.methods.anchored.factors.bursts import at_one_moment
+from counterbold.methods.anchored.factors.shapes import Dilution, SharedSignal, at_one_moment
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +34,8 @@ class Factor:
     loadings: Tensor  # (features of those elements,); their absolute values add up to 1
     frame_weights: Tensor | None = None  # (frames, 1): when the model looks
     course: Tensor | None = None  # (frames, 1): the time course of a pattern, with an RMS of 1
-    unmixing: Tensor | None = None  # (all regions, elements): columns of the precision matrix
-    added_variance: float = (
-        1.0  # 1 if a coupling adds a signal to its regions, 0 if it replaces one
-    )
+    signal: SharedSignal | None = None  # of a coupling in series
+    dilution: Dilution | None = None  # of one in matrices
 
     def features(self, z: Tensor) -> Tensor:
         """Measure all the family's features among its elements: (batch, features)."""
@@ -60,26 +58,21 @@ class Factor:
             features = self._features(x, self._weights(z).expand(len(x), -1, -1))
             return torch.autograd.grad(features, x, amounts)[0]
 
-    def direction(self, z: Tensor) -> Tensor:
+    def direction(self, z: Tensor, falls: Tensor | None = None) -> Tensor:
         """Give the likeliest change that raises the value, shaped as `gradient` is.
 
-        A coupling comes from a signal that its regions share. The gradient would scale their mean,
-        and with it all that they share with the rest of the brain. Unmixing takes only the part
-        that the other regions do not predict, so their covariances stay.
+        falls: (batch,), the scans that will move against it, if that is known.
         """
-        if self.family == "peaks":
-            return at_one_moment(self.gradient(z))
-        if self.unmixing is None:
-            return self.gradient(z)
-        coupling = from_edges(self.loadings.to(z), len(self.elements))
-        sign = self.loadings.sum().sign().to(z)
-        covariance = coupling + torch.diag(self.added_variance * sign * coupling.abs().amax(1))
-        return self.unmixed(z) @ covariance
+        if self.signal:
+            return self._weights(z) * self.signal.direction(z, self.loadings, falls)
+        if self.dilution:
+            return self.dilution.direction(z[..., self.elements], self.loadings)
+        return at_one_moment(self.gradient(z)) if self.family == "peaks" else self.gradient(z)
 
-    def unmixed(self, z: Tensor) -> Tensor:
-        """Take the part of each of its regions that no other region predicts, up to a factor."""
-        assert self.unmixing is not None
-        return self._weights(z) * z @ self.unmixing.to(z)
+    def alone(self) -> "Factor":
+        """Make a copy whose edit changes its own features, and as little else as it can."""
+        signal = self.signal and replace(self.signal, added_variance=torch.zeros(()))
+        return replace(self, signal=signal)
 
     def spread_out(self, part: Tensor, z: Tensor) -> Tensor:
         """Give a gradient or direction the shape of z, with zeros in the other elements."""
@@ -89,8 +82,8 @@ class Factor:
         """Take new loadings, and keep only the elements that they involve."""
         is_used = self._involvement(loadings) > 0
         loadings = F.normalize(loadings[self._features_among(is_used)], 1, dim=0)
-        unmixing = None if self.unmixing is None else self.unmixing[:, is_used]
-        return replace(self, elements=self.elements[is_used], loadings=loadings, unmixing=unmixing)
+        signal = self.signal and replace(self.signal, unmixing=self.signal.unmixing[:, is_used])
+        return replace(self, elements=self.elements[is_used], loadings=loadings, signal=signal)
 
     def among(self, elements: Tensor) -> Tensor:
         """Mark its features that involve only these elements."""
@@ -173,15 +166,19 @@ class Factor:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         tensors = {name: value for name, value in values.items() if isinstance(value, Tensor)}
         settings = {"kind": asdict(self.kind), "width": self.width, "family": self.family}
-        settings["added_variance"] = self.added_variance
+        for name, shape in ("signal", self.signal), ("dilution", self.dilution):
+            tensors |= store.nest(name, vars(shape) if shape else {})
         return store.Record(settings, tensors)
 
     @classmethod
     def from_record(cls, record: store.Record) -> "Factor":
         """Load what `to_record` packed."""
         kind = kind_from_settings(record.settings["kind"])
-        values: dict[str, Any] = record.settings | record.tensors | {"kind": kind}
-        return cls(**values)
+        values: dict[str, Any] = {name: x for name, x in record.tensors.items() if "." not in name}
+        for name, shape in ("signal", SharedSignal), ("dilution", Dilution):
+            if stored := store.unnest(name, record.tensors):
+                values[name] = shape(**stored)
+        return cls(**record.settings | values | {"kind": kind})
 
 
 def following(x: Tensor, weights: Tensor, course: Tensor) -> Tensor:

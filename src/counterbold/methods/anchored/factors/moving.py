@@ -43,7 +43,13 @@ def _step(
     space: EditSpace, z: Tensor, factors: Sequence[Factor], errors: Tensor, has_goal: Tensor
 ) -> Tensor:
     """Combine the factors' directions so that, to first order, their errors vanish."""
-    directions = torch.stack([_unit_direction(space, z, factor) for factor in factors], 1)
+    directions = torch.stack(
+        [
+            _unit_direction(space, z, factor, error < 0)
+            for factor, error in zip(factors, errors.T, strict=True)
+        ],
+        1,
+    )
     slopes, lengths = [], []
     for factor in factors:
         gradient = factor.gradient(z)
@@ -68,7 +74,7 @@ def is_stuck(space: EditSpace, factor: Factor) -> Tensor:
     return (free_share < LEAST_FREE) | (space.unheld_share(gradient, space.start) < LEAST_UNHELD)
 
 
-def _unit_direction(space: EditSpace, z: Tensor, factor: Factor) -> Tensor:
+def _unit_direction(space: EditSpace, z: Tensor, factor: Factor, falls: Tensor) -> Tensor:
     """Give a factor's direction at length 1, less what the space does not let change."""
-    direction = factor.spread_out(factor.direction(z), z)
+    direction = factor.spread_out(factor.direction(z, falls), z)
     return space.tangent(unit(direction), z)

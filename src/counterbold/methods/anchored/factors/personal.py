@@ -9,11 +9,11 @@ from torch.nn import functional as F
 
 from counterbold import store
 from counterbold.features.connectivity import unit_columns
-from counterbold.methods.anchored.factors.bursts import largest_burst
 from counterbold.methods.anchored.factors.extent import Edit, Mover, past_the_boundary, searched
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.goals import Goals, goals_for
 from counterbold.methods.anchored.factors.moving import is_stuck, moved, values_of
+from counterbold.methods.anchored.factors.shapes import largest_burst
 from counterbold.methods.anchored.factors.subgroups import Subgroups
 from counterbold.methods.space import EditSpace
 
@@ -36,7 +36,7 @@ class Factors:
 
     @property
     def credit(self) -> float:
-        """How much of the typical margin to expect: a model has less on scans that are new to it."""
+        """The share of the typical margin to expect, since a model is less sure of new scans."""
         return min(1.0, max(self.explained, 0.2))
 
     @property

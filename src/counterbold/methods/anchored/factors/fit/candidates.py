@@ -16,7 +16,7 @@ from counterbold.features import FAMILIES
 from counterbold.features.family import have_frame_times
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.fit.components import components
-from counterbold.methods.anchored.factors.fit.discovery import Grown, Search
+from counterbold.methods.anchored.factors.fit.discovery import Grown, Level, Search
 from counterbold.methods.anchored.factors.fit.division import Division
 from counterbold.methods.anchored.factors.fit.growth import widened
 from counterbold.methods.anchored.factors.fit.responses import Probe
@@ -32,6 +32,7 @@ FEWEST_WEAK_FEATURES = 3
 LEAST_CORRELATION = 0.18  # of a weak factor with being in a class
 LEAST_STABILITY = 0.3  # of a weak factor
 MANY_FEATURES, COMPONENTS = 1000, 10  # of people's differences, removed for a second search
+HEAD_START = {"pattern": 1.5, "peaks": 1.3}
 MEDIAN_FEATURES = 500  # that estimate a scan's overall level
 
 
@@ -46,9 +47,9 @@ class Candidate(NamedTuple):
     def sharpness(self) -> float:
         """Rank factors that mark the same scans: the sharpest is likeliest to be the cause.
 
-        A shared time course makes regions correlate, and not the other way round.
+        A shared time course or burst makes regions correlate, and not the other way round.
         """
-        return self.division.separation * (1.5 if self.factor.family == "pattern" else 1)
+        return self.division.separation * HEAD_START.get(self.factor.family, 1)
 
 
 def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> list[Candidate]:
@@ -69,7 +70,7 @@ def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> list[Cand
     clear: list[Candidate] = []
     weak: list[Candidate] = []
     for search, x in zip(searches, tables, strict=True):
-        for candidate in _in_family(search, _without_overall_level(x), classes, resamples):
+        for candidate in _in_family(search, x, classes, resamples):
             (clear if candidate.division.is_clear else weak).append(candidate)
     weak = [candidate for candidate in weak if candidate.stability >= LEAST_STABILITY]
     weak.sort(key=lambda candidate: -candidate.division.correlation)
@@ -120,7 +121,8 @@ def _in_family(search: Factor, x: Tensor, classes: Tensor, resamples: Tensor) ->
                 yield Candidate(factor, division, sets.stability(one, resamples))
 
     is_signed = search.family == "lags"  # which of a pair comes first is arbitrary
-    sets = Search(x, classes, is_signed, is_small)
+    level = _remove_overall_level(x)
+    sets = Search(x, classes, is_signed, is_small, level)
     first = list(worth_trying(sets, sets))
     if search.family not in ("connections", "activation") or x.shape[1] < MANY_FEATURES:
         return first
@@ -183,9 +185,11 @@ def _time_course(train: Cohort, classes: Tensor, units: Units) -> Tensor:
     return torch.linalg.svd(side_by_side, full_matrices=False).U[:, :1] * frames**0.5
 
 
-def _without_overall_level(x: Tensor) -> Tensor:
+def _remove_overall_level(x: Tensor) -> Level:
     """Centre x (scans, features), and regress out each scan's median, as with a global signal."""
-    level = x[:, :: max(1, x.shape[1] // MEDIAN_FEATURES)].median(1).values
-    level = F.normalize(level - level.mean(), dim=0, eps=1e-6)
+    medians = x[:, :: max(1, x.shape[1] // MEDIAN_FEATURES)].median(1).values
+    medians = F.normalize(medians - medians.mean(), dim=0, eps=1e-6)
     x -= x.mean(0)
-    return x.addr_(level, level @ x, alpha=-1)
+    level = Level(medians, medians @ x)
+    x.addr_(*level, alpha=-1)
+    return level

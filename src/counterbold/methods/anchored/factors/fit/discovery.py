@@ -21,6 +21,13 @@ RIVALS = 200  # features beside the members, which may join when the set is grow
 SAME_FACTOR = 0.8  # the cosine between two sets of loadings
 
 
+class Level(NamedTuple):
+    """What was regressed out of a table of features."""
+
+    values: Tensor  # (scans,)
+    slopes: Tensor  # (features,)
+
+
 class Grown(NamedTuple):
     """A set of features."""
 
@@ -37,6 +44,7 @@ class Search:
     classes: Tensor  # (scans,)
     is_signed: bool  # whether members may fall as others rise
     is_small: Callable[[Tensor], bool]  # whether loadings involve few enough regions
+    level: Level | None = None
     is_taken: Tensor = field(init=False)
 
     def __post_init__(self) -> None:
@@ -120,7 +128,14 @@ class Search:
         self.is_taken[seed] = True
         if not (is_new and is_small):
             return None
-        return Grown(loadings, Division.of(self.x @ loadings, self.classes), may_join)
+        values = self.x @ loadings
+        division = Division.of(values, self.classes)
+        if self.level and not division.is_clear:  # in a small map, the causes shift the level too
+            raw = Division.of(
+                values + self.level.values * (self.level.slopes @ loadings), self.classes
+            )
+            division = raw if raw.is_clear else division
+        return Grown(loadings, division, may_join)
 
 
 def class_z(x: Tensor, classes: Tensor) -> Tensor:

@@ -17,7 +17,7 @@ from counterbold.methods.anchored.factors.fit.distribution import Distribution
 from counterbold.methods.anchored.factors.fit.gating import Gate
 from counterbold.methods.anchored.factors.fit.responses import Move, Probe
 from counterbold.methods.anchored.factors.fit.selection import Responses, responses_to
-from counterbold.methods.anchored.factors.fit.unmixing import with_added_variance, with_unmixing
+from counterbold.methods.anchored.factors.fit.shaping import shaped, with_unmixing
 from counterbold.methods.anchored.factors.moving import values_of
 from counterbold.methods.anchored.factors.personal import Factors
 from counterbold.methods.anchored.group.factor import GroupFactor
@@ -126,8 +126,8 @@ class FactorFitter:
         distribution = Distribution(self.probe, used)
         columns = zip(used, distribution.values.T, distribution.is_high.T, strict=True)
         factors = Factors(
-            used=[with_added_variance(factor, self.probe, *arrays) for factor, *arrays in columns],
-            held=[replace(factor, added_variance=0.0) for factor in held],
+            used=[shaped(factor, self.probe, *arrays) for factor, *arrays in columns],
+            held=[factor.alone() for factor in held],
             subgroups=distribution.subgroups,
             level_slopes=distribution.level_slopes,
             reliability=distribution.reliability(distribution.members).nan_to_num(1),
@@ -163,7 +163,7 @@ class FactorFitter:
         leaks = trial.changes.square().mean(0).sqrt() / self._values.std(0).clamp(min=1e-12)
         leaks /= leaks[list(self._responses.used)].max().clamp(min=1e-12)
         return [
-            replace(self._candidates[k].factor, added_variance=0.0)
+            self._candidates[k].factor.alone()
             for k in self._responses.ignored
             if LEAST_LEAK < leaks[k] < BY_PRODUCT_LEAK
             and self._candidates[k].division.is_clear

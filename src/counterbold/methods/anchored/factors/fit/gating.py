@@ -167,7 +167,7 @@ def _by_factor(parts: Sequence[Factor]) -> Nudging:
             wide = [part.spread_out(piece, z) for part, piece in zip(parts, pieces, strict=True)]
             return torch.cat(wide)[..., factor.elements]
 
-        directions = stacked(replace(part, added_variance=0.0).direction(z) for part in parts)
+        directions = stacked(part.alone().direction(z) for part in parts)
         gradients = stacked(part.gradient(z) for part in parts)
         nudges = torch.einsum("np,pfe->nfe", amounts, unit(directions))
         return nudges, nudges.flatten(1) @ gradients.flatten(1).T
@@ -196,13 +196,13 @@ def _by_block(frames: int) -> Nudging:
 def _by_feature(factor: Factor, z: Tensor, amounts: Tensor) -> tuple[Tensor, Tensor]:
     signs = torch.where(factor.loadings < 0, -1.0, 1.0)
     gradients = factor.nudges(z, torch.diag(signs))
-    if factor.unmixing is None:  # so that features which go together are nudged apart
+    if factor.signal is None:  # so that features which go together are nudged apart
         overlaps = gradients.flatten(1) @ gradients.flatten(1).T
         overlaps += 0.05 * overlaps.diagonal().mean() * torch.eye(len(overlaps)) + 1e-30
         nudges = torch.einsum("pn,pfe->nfe", torch.linalg.solve(overlaps, amounts.T), gradients)
     else:  # so that the connections with other regions stay
         couplings = torch.stack([from_edges(row, len(factor.elements)) for row in amounts])
-        nudges = factor.unmixed(z) @ couplings
+        nudges = factor.signal.unmixed(z) @ couplings
     return nudges, nudges.flatten(1) @ gradients.flatten(1).T
 
 
