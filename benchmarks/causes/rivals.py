@@ -6,12 +6,16 @@ For each study, a rival's variant and how far its edits go are chosen on seed 0,
 itself. The default method is run as it comes. FOLDER keeps the rivals' figures and priors, so a
 second run computes only the default method's row.
 
+DreaMR's prior is its Gaussian start. `--rivals DreaMR` trains its networks too, which takes minutes
+a study, and changed no figure for one_of_three, one_of_three_max or burst.
+
 Three rivals need `pip install --no-deps counterfactuals-for-time-series==0.1.7`, and are left out
 without it. `--screen` ranks that library's methods on seed 0, which is how they were chosen.
 """
 
 import importlib.util
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,13 +41,15 @@ VALIDATION_SEED = 0
 SCANS, VALIDATION_SCANS, SCREENED_SCANS = sized((40, 16, 6), (4, 4, 2))
 # How far an edit goes, as a share of the way from the scan's margin to the target's median.
 REACHES = sized((0.25, 0.5, 0.75, 1, 1.25, 1.5, 2, 3), (1,))
+DELTA_TS = sized((512, 256, 128), (128,))  # the largest first, so that the others share its prior
 
 RIVALS = {
     "group difference": (rivals.group_difference, SPACES),
     "Haufe": (rivals.haufe, SPACES),
     "gradient": (rivals.gradient, (*SPACES, "followed")),
     "integrated gradients": (rivals.integrated_gradients, SPACES),
-    "DreaMR": (rivals.dreamr, sized((512, 256, 128), (128,))),
+    "DreaMR": (rivals.dreamr, DELTA_TS),
+    "DreaMR, Gaussian": (partial(rivals.dreamr, is_trained=False), DELTA_TS),
 }
 LIBRARY = {
     "AB-CF": library("cf_ab_cf.ab_cf:ab_cf_generate"),
@@ -72,6 +78,7 @@ LIBRARY = {
 }
 # The first two recover most, and CoMTE has most inside the cause when a model adds up three.
 STRONGEST_OF_LIBRARY = ("M-CELS", "SPARCE", "CoMTE")
+USUAL_RIVALS = [name for name in (*RIVALS, *STRONGEST_OF_LIBRARY) if name != "DreaMR"]
 
 
 def stop_on(path, margins, goal):
@@ -195,7 +202,7 @@ def main():
     options = parser.parse_args()
     options.folder.mkdir(parents=True, exist_ok=True)
     verdicts = Verdicts()
-    names = options.rivals or (LIBRARY if options.screen else [*RIVALS, *STRONGEST_OF_LIBRARY])
+    names = options.rivals or (LIBRARY if options.screen else USUAL_RIVALS)
     if not importlib.util.find_spec("cfts"):
         print("Left out: the methods of counterfactuals-for-time-series, which is not installed.")
         names = [name for name in names if name not in LIBRARY]

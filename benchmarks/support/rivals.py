@@ -181,12 +181,16 @@ def _path_through(scan, counterfactual):
     return _standardized(x + shares[:, None, None] * edit * torch.tensor(scan.valid))
 
 
-def dreamr(setting, delta_t):
-    """DreaMR with its compact preset. Its strength is tuned on a tenth of the training people."""
+def dreamr(setting, delta_t, is_trained=True):
+    """DreaMR with its compact preset. Its strength is tuned on a tenth of the training people.
+
+    is_trained: whether its networks are trained, or its prior is only the Gaussian start.
+    """
     study = setting.study
-    prior = setting.folder / f"prior-{study.train.digest}"
+    prior = setting.folder / f"{'prior' if is_trained else 'gaussian'}-{study.train.digest}"
+    budget = BRIEF if is_trained else {"max_steps": 0}
     if not prior.exists():
-        untuned = cb.explainer("dreamr", delta_t=delta_t, strength=1.0, seed=study.seed, **BRIEF)
+        untuned = cb.explainer("dreamr", delta_t=delta_t, strength=1.0, seed=study.seed, **budget)
         untuned.fit(study.train, setting.classifier).save(prior)
     options = sized({"tune": 20}, {"strength": 1e3, "retries": 0} | BRIEF)
     explainer = cb.explainer("dreamr", delta_t=delta_t, prior=prior, seed=study.seed, **options)
