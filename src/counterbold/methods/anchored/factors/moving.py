@@ -12,7 +12,7 @@ from counterbold.methods.steps import dot, unit
 STEPS = 8
 TOLERANCE = 0.02  # as a share of the scan's longest move
 DAMPING = 1e-3  # on squared cosines; a factor that cannot be moved then stays where it is
-LEAST_FREE, LEAST_UNHELD = 0.2, 0.5  # shares of a factor's gradient
+LEAST_FREE, LEAST_UNHELD = 0.2, 0.85  # shares of a factor's gradient
 LONGEST_STEP = 0.4  # RMS in a factor's regions, since a series' features are curved
 
 

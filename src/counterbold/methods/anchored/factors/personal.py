@@ -18,6 +18,7 @@ from counterbold.methods.anchored.factors.subgroups import Subgroups
 from counterbold.methods.space import EditSpace
 
 FEWEST_OUTSIDE = 8  # elements, to measure a scan's overall level on
+PULL = 0.7  # towards the typical margin; the rest is the person's ordinary variation
 LEAST_MARGIN = 0.3  # to aim for, as a share of the typical one
 CLASS_LIMITS, VALUE_LIMITS = (0.7, 2.0), (0.0, 4.0)  # of the extent of an edit
 
@@ -108,7 +109,7 @@ class Factors:
         if target.ndim == 2:
             return _landed(space, move, logits, first, target, strength)
         margin = space.model.margin(first.logits, target)
-        goal = margin.lerp(typical, self.fidelity if strength <= 1 else 0.0)
+        goal = margin.lerp(typical, PULL * self.fidelity if strength <= 1 else 0.0)
         goal = goal.maximum(LEAST_MARGIN * self.credit * typical)
 
         def error_of(rows: Tensor, logits: Tensor) -> Tensor:

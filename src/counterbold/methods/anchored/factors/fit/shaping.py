@@ -12,7 +12,7 @@ from counterbold.methods.anchored.factors.fit.responses import Probe
 from counterbold.methods.anchored.factors.shapes import Dilution, SharedSignal
 from counterbold.priors.gaussian import GaussianPrior
 
-RIDGE = 0.1  # on the covariance of regions, whose variances are 1
+RIDGE = 0.25  # on the covariance of regions, whose variances are 1
 LEAST_DILUTION = 0.05  # that can be measured
 
 
