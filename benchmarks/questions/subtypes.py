@@ -63,7 +63,7 @@ def subtypes_in(train, test):
 
 
 def recovery(train, test, truth):
-    """Compare subtypes with causes, among the cases that were explained as such."""
+    """Compare subtypes with causes. A case that the model takes for a control counts against it."""
     table = subtypes_in(train, test)
     table = table[table.scan.isin(truth.causes)]
     return adjusted_rand_score([truth.causes[name].number for name in table.scan], table.subtype)
