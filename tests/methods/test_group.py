@@ -50,7 +50,7 @@ def maps_of(n_classes, elements=120, each=12):
 
 @pytest.mark.parametrize("build", [twins.exact, twins.without_gradient])
 @pytest.mark.parametrize("side", [0, 1])
-@pytest.mark.parametrize("twin", ["between and within, one signal", "contrast and level"])
+@pytest.mark.parametrize("twin", [t for t in twins.OVERLAPPING_TWINS if t not in ("lags", "bands")])
 def test_ignored_evidence_stays_though_it_overlaps_the_used(twin, side, build):
     ratio, flipped = twins.twin_ratio(twin, side, build, seed=100)
     assert ratio <= 0.15 and flipped == 1

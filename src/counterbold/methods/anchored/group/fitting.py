@@ -38,7 +38,7 @@ LEAST_RESPONSE = 0.2  # of the model to its witness, as a share of its gap betwe
 # from a finite cohort is noise that no other model shares, so a poor witness aims further still.
 REACH = 1.15
 LOWEST_QUALITY = 0.35  # caps how much further
-MAP_LIMIT = 0.85  # the longest edit of a map with diffuse evidence, as a share of the trial's
+MAP_LIMIT = 0.7  # the longest edit of a map with diffuse evidence, as a share of the trial's
 HIGHEST_RELIABILITY = 0.9  # no feature of a person is known exactly
 
 

@@ -14,13 +14,15 @@ from counterbold.methods.anchored.group.answers import Answers, Differences, cor
 from counterbold.methods.anchored.group.sensitivity import Sensitivity
 from counterbold.methods.anchored.group.witness import shrink
 
-# The ridge's penalties are large, so that it follows the differences between the classes.
-CONNECTION_PENALTY, MAP_PENALTY = 10.0, 3.0
+PENALTY = 10.0  # large, so that the ridge follows the differences between the classes
 SELECTIVE_RATIO = 4.0  # of a selective model's weights on the evidence to its other weights
 DIFFUSE_FLOOR = 0.5  # the least gate of a feature, unless the model is selective
-IGNORED_BELOW = 0.3  # a feature's weight, as a share of that at which its gate is fully open
+IGNORED_BELOW = 0.1  # a feature's weight or a family's response, as a share of a used one's
+USED_FROM = 0.4  # the same share, from which a feature is not held at all
 FEW_FEATURES = 32
-LEAST_HELD = 0.05  # of the classes' squared difference; less is not worth holding
+# The least share of the classes' squared difference that is worth holding. A network's weights are
+# uneven, so a little of the evidence that it uses always seems ignored.
+LEAST_HELD = 0.1
 
 
 class Weights(NamedTuple):
@@ -76,8 +78,7 @@ def fit_weights(
     # A model that memorised these scans has their noise in its weights, so the ridge is fitted
     # and tested with no more than a coarse knowledge of where it looks.
     scale = (per_unit * counts).where(is_seen, 0)
-    penalty = CONNECTION_PENALTY if axes.kind.has_connections else MAP_PENALTY
-    ridge = fit_ridge(x * scale, answers.y, answers.weights, answers.groups, [penalty])
+    ridge = fit_ridge(x * scale, answers.y, answers.weights, answers.groups, [PENALTY])
     held_out = fit_ridge(x * scale, answers.y, answers.weights, answers.groups).held_out
     fitted = ridge.weight.T * scale
 
@@ -95,12 +96,12 @@ def fit_weights(
     ignored = torch.zeros(2, *fitted.shape)
     if is_linear and _are_clear_cut(evidence.weight):
         weights, gates = torch.zeros(2, *fitted.shape)
-        weights[:, main] = used = evidence.weight * (usage / IGNORED_BELOW).clamp(max=1)
+        weights[:, main] = used = evidence.weight.where(usage >= IGNORED_BELOW, 0)
         along_used = evidence.difference @ torch.linalg.pinv(used, rtol=1e-3) @ used
         ignored[0, :, main] = evidence.difference - along_used
     else:
-        ignored[0, :, main] = evidence.difference.where(usage.amax(0) < IGNORED_BELOW, 0)
-    if responses[0] < IGNORED_BELOW / 2:  # coupling regions would strengthen their time course
+        ignored[0, :, main] = evidence.difference * (1 - usage.amax(0) / USED_FROM).clamp(min=0)
+    if responses[0] < IGNORED_BELOW:  # coupling regions would strengthen their time course
         ignored[1, :, :size] = families[0].difference
     in_all = (evidence.difference * per_unit[main]).square().sum()
     held = ignored[(ignored * per_unit).square().sum((1, 2)) > LEAST_HELD * in_all]
@@ -149,8 +150,7 @@ def _gate(
     """
 
     def feature_gate(weight: Tensor, difference: Tensor, direction: Tensor) -> Tensor:
-        along = (weight * direction.sign()).clamp(min=0)
-        gate = saturate(along, along * difference.abs())
+        gate = _agreement(weight, difference, direction)
         return gate.square() if is_selective else gate.lerp(torch.ones(1), DIFFUSE_FLOOR)
 
     pattern, connections = families
@@ -165,12 +165,18 @@ def _gate(
     )
     courses = F.normalize(weight, dim=1, eps=1e-30)
     along = (courses * on_pattern).sum(1)
-    region_gates = feature_gate(weight.norm(dim=1), (courses * difference).sum(1), along)
+    region_gates = _agreement(weight.norm(dim=1), (courses * difference).sum(1), along).square()
     on_pattern = courses * (region_gates * along)[:, None]
     is_same_side = connections.difference * fitted[:, size:] > 0
     connection_gates = feature_gate(*connections, fitted[:, size:].where(is_same_side, 0))
     weights = torch.cat([on_pattern.flatten(1), connection_gates * fitted[:, size:]], 1)
     return weights, torch.cat([region_gates.repeat(1, frames), connection_gates], 1)
+
+
+def _agreement(weight: Tensor, difference: Tensor, direction: Tensor) -> Tensor:
+    """Rate from 0 to 1 how far the model weighs each feature in the given direction."""
+    along = (weight * direction.sign()).clamp(min=0)
+    return saturate(along, along * difference.abs())
 
 
 def _is_selective(evidence: _Evidence, varies: Tensor, is_precise: bool) -> bool:
