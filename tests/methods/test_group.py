@@ -48,7 +48,7 @@ def maps_of(n_classes, elements=120, each=12):
     return cb.Cohort.from_arrays(x, names * each, kind="map"), cb.Classifier(model, names)
 
 
-@pytest.mark.parametrize("build", [twins.exact, twins.without_gradient])
+@pytest.mark.parametrize("build", [twins.exact, twins.decisions_only])
 @pytest.mark.parametrize("side", [0, 1])
 @pytest.mark.parametrize("twin", [t for t in twins.OVERLAPPING_TWINS if t not in ("lags", "bands")])
 def test_ignored_evidence_stays_though_it_overlaps_the_used(twin, side, build):

@@ -22,7 +22,7 @@ USED_FROM = 0.4  # the same share, from which a feature is not held at all
 FEW_FEATURES = 32
 # The least share of the classes' squared difference that is worth holding. A network's weights are
 # uneven, so a little of the evidence that it uses always seems ignored.
-LEAST_HELD = 0.1
+LEAST_HELD, LEAST_HELD_IF_CLEAR_CUT = 0.1, 0.03
 
 
 class Weights(NamedTuple):
@@ -94,7 +94,8 @@ def fit_weights(
 
     usage = saturate(evidence.weight.abs(), evidence.weight.square())
     ignored = torch.zeros(2, *fitted.shape)
-    if is_linear and _are_clear_cut(evidence.weight):
+    is_clear_cut = _are_clear_cut(evidence.weight)
+    if is_linear and is_clear_cut:
         weights, gates = torch.zeros(2, *fitted.shape)
         weights[:, main] = used = evidence.weight.where(usage >= IGNORED_BELOW, 0)
         along_used = evidence.difference @ torch.linalg.pinv(used, rtol=1e-3) @ used
@@ -104,7 +105,8 @@ def fit_weights(
     if responses[0] < IGNORED_BELOW:  # coupling regions would strengthen their time course
         ignored[1, :, :size] = families[0].difference
     in_all = (evidence.difference * per_unit[main]).square().sum()
-    held = ignored[(ignored * per_unit).square().sum((1, 2)) > LEAST_HELD * in_all]
+    least_held = LEAST_HELD_IF_CLEAR_CUT if is_clear_cut else LEAST_HELD
+    held = ignored[(ignored * per_unit).square().sum((1, 2)) > least_held * in_all]
     return Weights(weights, held, gates, held_out, main, is_selective=True)
 
 
@@ -208,10 +210,18 @@ def _are_clear_cut(weights: Tensor) -> bool:
 
 
 def _follows_closer(by_model_weights: Tensor, by_ridge: Tensor, scores: Tensor) -> bool:
-    """Whether the model's weights rank the scans as it does, and far better than the ridge's."""
+    """Whether the model's weights rank the scans as it does: perfectly, or far better than a ridge.
 
-    def misfit(estimates: Tensor) -> float:
-        ranks = (x.argsort(dim=0, stable=True).argsort(0).float() for x in (estimates, scores))
-        return 1 - float(correlation(*ranks).mean())
+    Bare decisions are tied, so each ranking is judged against the best possible one.
+    """
+    ordered, scores = scores.T.sort().values.contiguous(), scores.T.contiguous()
+    first, last = (torch.searchsorted(ordered, scores, side=side) for side in ("left", "right"))
+    mean_ranks = (first + last).T / 2
 
-    return misfit(by_model_weights) < min(0.05, misfit(by_ridge) / 2)
+    def agreement(estimates: Tensor) -> float:
+        ranks = estimates.argsort(dim=0, stable=True).argsort(0).float()
+        return float(correlation(ranks, mean_ranks).mean())
+
+    best = agreement(scores.T)
+    misfit, ridge_misfit = best - agreement(by_model_weights), best - agreement(by_ridge)
+    return misfit < min(0.05, ridge_misfit / 2 + 0.002)
