@@ -16,6 +16,7 @@ from counterbold.data.brain.atlas import Atlas, Region
 from counterbold.data.kinds.series import Series
 from counterbold.data.units import Units
 from counterbold.features.connectivity import connectivity, edges, from_edges
+from counterbold.methods.anchored.factors.fit.fitter import FactorFitter
 from counterbold.methods.anchored.group.sensitivity import sensitivity_from_gradients
 from counterbold.methods.space import EditSpace
 from counterbold.priors.directions import KAPPA, Preconditioner
@@ -162,8 +163,10 @@ def test_the_fewest_regions_are_among_those_that_count(explainer, planted):
     assert not any(truth.regions[0] in changed_regions(e) for e in frozen)
 
 
-def test_a_trained_prior_gives_other_directions_and_is_saved(explainer, fitted, planted, tmp_path):
+def test_a_trained_prior_gives_other_directions_and_is_saved(monkeypatch, planted, tmp_path):
+    monkeypatch.setattr(FactorFitter, "fit", lambda self: None)  # only the group factor uses it
     train, test, _, classifier = planted
+    explainer = anchored(train, classifier)
     cb.explainer("dreamr", max_steps=40, gaussian_start=False, phases=0, strength=1.0).fit(
         train, classifier
     ).save(tmp_path / "prior")
