@@ -12,9 +12,9 @@ from counterbold.methods.anchored.factors.fit.responses import Move, Probe
 
 LEAST_EFFECT = 0.15  # as a share of the model's gap between the classes
 LEAST_RELATIVE_EFFECT = 0.2  # as a share of the strongest factor's
-SAME_SCANS = 0.5  # the correlation of two factors that may have one cause
+SAME_SCANS = 0.3  # the correlation of two factors that may have one cause
 CARRIER_EFFECT = 0.6  # the least effect of a factor that stands for another, relative to that one's
-CARRIED = 0.3  # the share of its own move that a factor then makes with the other's
+CARRIED = 0.25  # the share of its own move that a factor then makes with the other's
 
 
 class Responses(NamedTuple):
