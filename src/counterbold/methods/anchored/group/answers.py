@@ -1,7 +1,7 @@
 """The model's answers for the training scans, and how the features differ between them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -71,6 +71,12 @@ class Answers:
         y = torch.where(is_common, 2 * members - 1, scaled)
         return cls(y, logits - logits.mean(1, keepdim=True), weights, is_common, groups, sides)
 
+    def of_rows(self, rows: list[int]) -> "Answers":
+        """Keep the answers for some of the scans."""
+        groups = [self.groups[row] for row in rows]
+        y, scores, weights = self.y[rows], self.scores[rows], self.weights[rows]
+        return replace(self, y=y, scores=scores, weights=weights, groups=groups)
+
     @property
     def shares(self) -> Tensor:
         """The scans' weights, with a sum of 1."""
@@ -134,7 +140,7 @@ class Answers:
 def correlation(a: Tensor, b: Tensor, weights: Tensor | None = None) -> Tensor:
     """Correlate each column of a (scans, columns) with that of b. A constant one gives 0."""
     weights = torch.ones(len(a), 1) if weights is None else weights
-    shares = weights / weights.sum(0)
+    shares = weights / weights.sum(0).clamp(min=1e-30)
     a, b = a - (shares * a).sum(0), b - (shares * b).sum(0)
     scale = (shares * a.square()).sum(0).sqrt() * (shares * b.square()).sum(0).sqrt()
     return (shares * a * b).sum(0) / scale.clamp(min=1e-30)

@@ -82,13 +82,12 @@ class Fitter:
         weights = torch.where(rates > 0, fitted.weights / rates, 0)
         scores = x @ weights.T
         centres = differences.means @ weights.T
-        quality = answers.pair_correlations(fitted.held_out)
         witness = Witness(
             Linear(features, weights.T.contiguous(), torch.zeros(len(weights))),
             gates,
             centres,
-            quality,
-            reaches=REACH / quality.clamp(min=LOWEST_QUALITY).sqrt(),
+            fitted.quality,
+            reaches=REACH / fitted.quality.clamp(min=LOWEST_QUALITY).sqrt(),
             spreads=self._axis_spreads(scores, centres),
             stride=torch.tensor(torch.inf),
             levels=answers.levels,

@@ -79,7 +79,8 @@ class Walk:
 
     def _gradient(self, features: Tensor, point: Tensor, weight: Tensor) -> Tensor:
         """∇ of a weighted sum of the features of `point`, along the constraint."""
-        (gradient,) = torch.autograd.grad(features, point, weight, retain_graph=True)
+        with torch.enable_grad():
+            (gradient,) = torch.autograd.grad((features * weight).sum(), point, retain_graph=True)
         return self.space.tangent(gradient, point.detach())
 
     def _direction(self, z: Tensor, gradient: Tensor, uses_prior: bool) -> Tensor:

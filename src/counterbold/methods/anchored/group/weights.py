@@ -8,13 +8,16 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold.classifiers.builtin.linear import fit_ridge
+from counterbold.data.splits import subsample
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import edges, from_edges
 from counterbold.methods.anchored.group.answers import Answers, Differences, correlation
 from counterbold.methods.anchored.group.sensitivity import Sensitivity
 from counterbold.methods.anchored.group.witness import shrink
+from counterbold.runtime.products import gram
 
 PENALTY = 10.0  # large, so that the ridge follows the differences between the classes
+QUALITY_SCANS, QUALITY_SCANS_PER_CLASS = 600, 12
 SELECTIVE_RATIO = 4.0  # of a selective model's weights on the evidence to its other weights
 DIFFUSE_FLOOR = 0.5  # the least gate of a feature, unless the model is selective
 IGNORED_BELOW = 0.1  # a feature's weight or a family's response, as a share of a used one's
@@ -31,7 +34,7 @@ class Weights(NamedTuple):
     weights: Tensor  # (classes, features)
     held: Tensor  # (kinds, classes, features): up to two kinds of evidence that the model ignores
     gates: Tensor  # like `weights`: how far each follows its class's difference in that feature
-    held_out: Tensor  # (scans, classes): the scores of a ridge that did not see the person
+    quality: Tensor  # [j, k]: how well a ridge tells class j from k in people that it did not see
     main: slice  # the features of the family that the model responds to most
     is_selective: bool  # whether it plainly uses some features and ignores others
 
@@ -78,9 +81,8 @@ def fit_weights(
     # A model that memorised these scans has their noise in its weights, so the ridge is fitted
     # and tested with no more than a coarse knowledge of where it looks.
     scale = (per_unit * counts).where(is_seen, 0)
-    ridge = fit_ridge(x * scale, answers.y, answers.weights, answers.groups, [PENALTY])
-    held_out = fit_ridge(x * scale, answers.y, answers.weights, answers.groups).held_out
-    fitted = ridge.weight.T * scale
+    fitted = _ridge(x * scale, answers) * scale
+    quality = _quality(x, scale, answers)
 
     strongest = int(responses.argmax())
     main, evidence = places[strongest], families[strongest]
@@ -89,7 +91,7 @@ def fit_weights(
     if not _is_selective(evidence, differences.deviations[main] > 0, is_linear or from_gradients):
         weights, gates = _gate(fitted, families, axes.frames, is_selective=False)
         return Weights(
-            weights, fitted.new_zeros(0, *fitted.shape), gates, held_out, main, is_selective=False
+            weights, fitted.new_zeros(0, *fitted.shape), gates, quality, main, is_selective=False
         )
 
     usage = saturate(evidence.weight.abs(), evidence.weight.square())
@@ -107,7 +109,26 @@ def fit_weights(
     in_all = (evidence.difference * per_unit[main]).square().sum()
     least_held = LEAST_HELD_IF_CLEAR_CUT if is_clear_cut else LEAST_HELD
     held = ignored[(ignored * per_unit).square().sum((1, 2)) > least_held * in_all]
-    return Weights(weights, held, gates, held_out, main, is_selective=True)
+    return Weights(weights, held, gates, quality, main, is_selective=True)
+
+
+def _ridge(x: Tensor, answers: Answers) -> Tensor:
+    """Regress all classes' answers on x, in one solve. Returns (classes, features)."""
+    x = x.sub_(answers.shares @ x)
+    y = answers.y - answers.shares @ answers.y
+    kernel = gram(x.T).double()
+    penalty = PENALTY * (float(kernel.diagonal().mean()) or 1)
+    kernel.diagonal().add_(penalty / answers.weights)
+    return torch.linalg.solve(kernel, y.double()).T.float() @ x
+
+
+def _quality(x: Tensor, scale: Tensor, answers: Answers) -> Tensor:
+    """Cross-validate a ridge on some of the scans, since its cost grows with their cube."""
+    count = max(QUALITY_SCANS, QUALITY_SCANS_PER_CLASS * answers.y.shape[1])
+    rows = subsample(range(len(x)), count)
+    sample = answers.of_rows(rows)
+    ridge = fit_ridge(x[rows].mul_(scale), sample.y, sample.weights, sample.groups)
+    return sample.pair_correlations(ridge.held_out)
 
 
 def _split_evidence(
