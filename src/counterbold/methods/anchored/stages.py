@@ -108,7 +108,7 @@ class Stages:
 def _further_in_the_same_regions(
     rounds: Rounds, edit: Edit, goes_on: Tensor, share: Tensor
 ) -> Edit:
-    """Go on where the factors were moved, if that flips: the rest is other people's evidence."""
+    """Go on where the factors were moved, if that flips. The rest may be others' evidence."""
     space = rounds.space
     is_edited = (edit.z - space.start).abs().amax(1, keepdim=True) > UNCHANGED
     within = replace(rounds, space=replace(space, free=space.free & is_edited))

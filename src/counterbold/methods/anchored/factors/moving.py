@@ -21,9 +21,17 @@ def values_of(factors: Sequence[Factor], z: Tensor) -> Tensor:
     return torch.stack([factor.value(z) for factor in factors], 1)
 
 
-def moved(space: EditSpace, z: Tensor, factors: Sequence[Factor], goals: Tensor) -> Tensor:
-    """Bring each factor of the points z to its goal. goals: (batch, factors), NaN where free."""
+def moved(
+    space: EditSpace, z: Tensor, factors: Sequence[Factor], goals: Tensor, n_held: int = 0
+) -> Tensor:
+    """Bring each factor of the points z to its goal. goals: (batch, factors), NaN where free.
+
+    n_held: so many of the last factors are merely held, by changes in the others' elements.
+    """
     has_goal = goals.isfinite()
+    may_change = torch.zeros_like(z[:, :1], dtype=torch.bool)
+    for k, factor in enumerate(factors[: len(factors) - n_held]):
+        may_change[..., factor.elements] |= has_goal[:, k, None, None]
     factors = [factor for factor, is_used in zip(factors, has_goal.any(0), strict=True) if is_used]
     if not factors:
         return z
@@ -34,22 +42,25 @@ def moved(space: EditSpace, z: Tensor, factors: Sequence[Factor], goals: Tensor)
         is_short = errors.abs().amax(1) > TOLERANCE * furthest
         if not is_short.any():
             break
-        step = _step(space, z, factors, errors, goals.isfinite())
+        step = _step(space, z, factors, errors, goals.isfinite(), may_change)
         z = space.constrain(z + step).where(is_short.view(-1, 1, 1), z)
     return z
 
 
 def _step(
-    space: EditSpace, z: Tensor, factors: Sequence[Factor], errors: Tensor, has_goal: Tensor
+    space: EditSpace,
+    z: Tensor,
+    factors: Sequence[Factor],
+    errors: Tensor,
+    has_goal: Tensor,
+    may_change: Tensor,
 ) -> Tensor:
     """Combine the factors' directions so that, to first order, their errors vanish."""
-    directions = torch.stack(
-        [
-            _unit_direction(space, z, factor, error < 0)
-            for factor, error in zip(factors, errors.T, strict=True)
-        ],
-        1,
-    )
+    wanted = [
+        unit(factor.spread_out(factor.direction(z, falls=error < 0), z)) * may_change
+        for factor, error in zip(factors, errors.T, strict=True)
+    ]
+    directions = torch.stack([space.tangent(direction, z) for direction in wanted], 1)
     slopes, lengths = [], []
     for factor in factors:
         gradient = factor.gradient(z)
@@ -72,9 +83,3 @@ def is_stuck(space: EditSpace, factor: Factor) -> Tensor:
     gradient = unit(factor.spread_out(factor.gradient(space.start), space.start))
     free_share = dot(gradient, gradient * space.free).flatten()
     return (free_share < LEAST_FREE) | (space.unheld_share(gradient, space.start) < LEAST_UNHELD)
-
-
-def _unit_direction(space: EditSpace, z: Tensor, factor: Factor, falls: Tensor) -> Tensor:
-    """Give a factor's direction at length 1, less what the space does not let change."""
-    direction = factor.spread_out(factor.direction(z, falls), z)
-    return space.tangent(unit(direction), z)

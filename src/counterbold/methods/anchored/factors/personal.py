@@ -42,8 +42,8 @@ class Factors:
 
     @property
     def are_the_evidence(self) -> bool:
-        """Whether they differ between people, and are most of what the model goes by."""
-        return self.subgroups.has_several and self.explained >= 0.5
+        """Whether they are most of what the model goes by."""
+        return self.explained >= 0.5
 
     def offsets(self, z: Tensor) -> Tensor:
         """Say how much of each value the scan's overall level explains: (batch, factors)."""
@@ -85,7 +85,7 @@ class Factors:
             if factor.family == "peaks" and (falls := shifts[:, k] < 0).any():
                 z = _without_burst(space, z, factor, falls)
                 goals[:, k] = goals[:, k].where(~falls, goals[:, k].minimum(factor.value(z)))
-        return moved(space, z, factors, goals)
+        return moved(space, z, factors, goals, len(self.held))
 
     def edit(
         self,
