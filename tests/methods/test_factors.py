@@ -227,3 +227,30 @@ def test_noise_has_no_subgroups_and_is_not_clear_even_if_skewed(seed):
     classes = torch.arange(400) % 2
     assert membership(values, classes).equal(classes)
     assert not Division.of(values[:, 0], classes).is_clear
+
+
+def test_a_cause_too_weak_to_be_clear_is_found_from_the_models_weights():
+    cohort, truth = cb.simulate("one_of_three", people=300, regions=32, size=0.45, seed=2)
+    explainer = cb.explainer().fit(cohort, truth.classifier())
+    factors = explainer.fits[0].method.stages.factors.used
+    assert {frozenset(factor.regions) for factor in factors} == set(map(frozenset, truth.sets))
+
+
+def test_a_matrix_gets_back_the_connections_that_its_cause_diluted():
+    _, _, truth, result = study("one_of_three", "gradient", "matrix")
+    assert recognised(result, truth).recovered.median() > 0.8
+
+
+def test_each_of_many_classes_goes_to_any_other_by_their_two_sets():
+    rng = np.random.default_rng(0)
+    sets, labels = np.arange(24).reshape(6, 4), np.arange(180) % 6
+    x = rng.standard_normal((180, 64, 30))
+    for scan, k in zip(x, labels, strict=True):
+        scan[:, sets[k]] += 1.2 * rng.standard_normal((64, 1))
+    cohort = cb.Cohort.from_arrays(x, [f"class {k}" for k in labels])
+    explainer = cb.explainer().fit(cohort[:174], cb.train_classifier(cohort[:174], "connectivity"))
+    result = explainer.explain(cohort[174:175], target="all")
+    assert statuses(result) == {"flipped"}
+    for k, explanation in enumerate(result, 1):
+        energy = explanation.region_change() ** 2
+        assert energy[sets[[0, k]]].sum() > 0.95 * energy.sum()
