@@ -48,7 +48,7 @@ def power(verdicts):
 
 def null(verdicts):
     """Count the cohorts in which any region passes the first test, which bounds every method."""
-    relabellings = {"shuffled": evidence.with_shuffled_labels, "site": evidence.caused_by_site}
+    relabellings = {"shuffled": evidence.with_shuffled_labels, "by site": evidence.caused_by_site}
     alarms = {name: [] for name in relabellings}
     for position, cause in enumerate(CAUSES * NULL_COHORTS):
         seed = 1000 + position
@@ -56,7 +56,7 @@ def null(verdicts):
         for name, relabel in relabellings.items():
             alarms[name].append(_has_alarm(relabel(cohort, seed), seed))
     for name, outcomes_by_cohort in alarms.items():
-        _check_alarms(verdicts, f"Labels by {name}", outcomes_by_cohort)
+        _check_alarms(verdicts, f"Labels: {name}", outcomes_by_cohort)
 
 
 def designs(verdicts):

@@ -25,7 +25,7 @@ class View(NamedTuple):
 
     @property
     def is_secondary(self) -> bool:
-        """Whether findings are seldom of this sort. Such views share a fifth of the error rate."""
+        """Whether findings are seldom of this sort. Such a view gets less of the error rate."""
         return self.statistic == "spread" or FAMILIES[self.family].is_secondary
 
 

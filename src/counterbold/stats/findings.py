@@ -17,7 +17,8 @@ from counterbold.stats.significance import ALPHA, Null
 LEAST_MOVEMENT = 0.3  # standard deviations between people
 LEAST_REST = 0.2  # of the regions, for the leading ones to be compared with them alone
 CONFINEMENT = 1.4  # how much larger an edit's RMS must be overall than in the rest, for that
-LEADING_SHARE = 1 / 3
+LEADING_SHARE = 0.6  # of the largest change
+LEADING_SHARE_IN_SPREAD = 1 / 3  # lower, since one of several causes may be rare
 LEAST_CORRELATION = 0.5  # of a feature with the way that the edit goes
 DECIDING_SHARE = 0.6  # of the largest such covariance
 SAMPLED_SCANS = 48
@@ -36,7 +37,8 @@ def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> 
     if view.is_secondary and not is_candidate.any():
         return np.ones(is_candidate.shape)
     bins = changes.share_bins(direction, view)
-    is_leading = _leading(is_candidate, bins, changes.magnitude(direction))
+    least_share = LEADING_SHARE_IN_SPREAD if view.statistic == "spread" else LEADING_SHARE
+    is_leading = _leading(is_candidate, bins, changes.magnitude(direction), least_share)
     leading_regions = is_leading[0] | is_leading[1]
     if leading_regions.any() and np.mean(~leading_regions) >= LEAST_REST:
         against_rest = changes.share_bins(direction, view, without=leading_regions)
@@ -53,14 +55,16 @@ def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> 
     return p
 
 
-def _leading(is_candidate: np.ndarray, bins: np.ndarray, magnitude: GroupMean) -> np.ndarray:
-    """Mark the candidates that change at least a third as much as any: (2, regions).
+def _leading(
+    is_candidate: np.ndarray, bins: np.ndarray, magnitude: GroupMean, share: float
+) -> np.ndarray:
+    """Mark the candidates that change at least this share as much as any: (2, regions).
 
     A pair's feature changes with either region, so the region's own values must change too.
     """
     sizes = np.nan_to_num(np.hypot(magnitude.effect, magnitude.deviation))
-    is_edited = is_candidate & (sizes >= LEADING_SHARE * sizes[is_candidate.any(0)].max(initial=0))
-    least_bin = bins[is_edited].max(initial=0) + BINS_PER_OCTAVE * np.log2(LEADING_SHARE)
+    is_edited = is_candidate & (sizes >= share * sizes[is_candidate.any(0)].max(initial=0))
+    least_bin = bins[is_edited].max(initial=0) + BINS_PER_OCTAVE * np.log2(share)
     return is_edited & (bins >= least_bin)
 
 

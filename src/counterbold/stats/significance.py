@@ -27,7 +27,7 @@ from counterbold.differences.views import (
 from counterbold.store import Record
 
 ALPHA = 0.05
-SECONDARY_ODDS = 0.25  # of a false finding's being in a secondary view, against a main one
+SECONDARY_WEIGHT = 0.2  # a secondary view's share of the error rate, relative to a main view's
 GUMBEL_RANGE = 3.08  # of a maximum's 10th to 90th percentile, in e-folds of its upper tail
 
 
@@ -49,7 +49,7 @@ class Null:
         """
         draws = self.draws[pair_of(direction), view]
         real = draws.real if direction == pair_of(direction) else draws.real[::-1]
-        statistics = draws.standardize(real) - self._handicap(view)
+        statistics = draws.standardize(real) - _handicap(view)
         return _permutation_p(statistics, self._maxima[view.table])
 
     def p_values(self, direction: tuple[str, str], view: View, bins: np.ndarray) -> np.ndarray:
@@ -82,19 +82,8 @@ class Null:
         """Each table's maxima over its rows, measures and directions."""
         by_table = defaultdict(list)
         for (_, view), draws in self.draws.items():
-            by_table[view.table].append(draws.standardize(draws.strongest) - self._handicap(view))
+            by_table[view.table].append(draws.standardize(draws.strongest) - _handicap(view))
         return {table: np.max(maxima, 0) for table, maxima in by_table.items()}
-
-    def _handicap(self, view: View) -> float:
-        """How far its statistics are lowered, so that looking there costs the main views little."""
-        return self._secondary_handicap if view.is_secondary else 0.0
-
-    @cached_property
-    def _secondary_handicap(self) -> float:
-        views = [view for _, view in self.draws if view.table == "regions"]
-        n_secondary = sum(view.is_secondary for view in views)
-        odds = n_secondary / max(1, len(views) - n_secondary)
-        return math.log(odds / SECONDARY_ODDS) / GUMBEL_RANGE
 
     def to_record(self) -> Record:
         arrays: dict[str, np.ndarray] = {}
@@ -121,6 +110,11 @@ class Null:
 def pair_of(direction: tuple[str, str]) -> Pair:
     """Sort a source and a target, since both directions share one test."""
     return min(direction), max(direction)
+
+
+def _handicap(view: View) -> float:
+    """How far its statistics are lowered, so that looking there costs the main views little."""
+    return -math.log(SECONDARY_WEIGHT) / GUMBEL_RANGE if view.is_secondary else 0.0
 
 
 def _permutation_p(values: np.ndarray, maxima: np.ndarray) -> np.ndarray:
