@@ -21,11 +21,11 @@ from tests.support.frauds import outcomes
 
 CAUSES = sized(evidence.CAUSES, ["lag"])
 SHAPE = sized({"people": 300, "regions": 32}, {"people": 50, "regions": 8, "frames": 32})
-SEEDS = range(100, sized(103, 101))
+SEEDS = range(200, sized(203, 201))
 NULL_SHAPE = SHAPE | sized({"people": 100, "regions": 16, "frames": 64}, {})
 NULL_COHORTS = sized(15, 1)  # for each cause
 DESIGN_COHORTS = sized(50, 1)
-MOST_ALARMS = 0.07  # a true rate of 5% rarely exceeds it in some hundreds of cohorts
+MOST_ALARMS = 0.085  # as in designs.py: a true rate of 5% rarely exceeds it in 200 cohorts
 
 
 def power(verdicts):

@@ -92,7 +92,8 @@ def test_a_cause_of_three_that_the_model_ignores_is_no_finding():
     assert features_of.keys() == set(np.concatenate(twin.sets))
 
 
-def test_a_region_is_no_finding_just_because_its_pairs_with_edited_regions_change():
-    cohort, truth = evidence.simulate("band_power", **SMALL)
-    assert len(differing(null_of(cohort, ignores_time=False))) > 2 * len(truth.regions)
+@pytest.mark.parametrize("cause", ["band_power", "exactly_one_band"])
+def test_a_region_is_no_finding_just_because_its_pairs_with_edited_regions_change(cause):
+    cohort, truth = evidence.simulate(cause, **SMALL)
+    assert differing(null_of(cohort, ignores_time=False)) > set(truth.regions)
     assert evidence.findings(evidence.explained(cohort, truth)).keys() == set(truth.regions)

@@ -6,7 +6,6 @@ import numpy as np
 
 from counterbold.data.explanation import Explanation
 from counterbold.data.splits import subsample
-from counterbold.differences.spread import JOINED_FEATURES
 from counterbold.differences.views import BINS_PER_OCTAVE, View
 from counterbold.features.family import Family
 from counterbold.features.means import GroupMean
@@ -20,7 +19,8 @@ CONFINEMENT = 1.4  # how much larger an edit's RMS must be overall than in the r
 LEADING_SHARE = 0.6  # of the largest change
 LEADING_SHARE_IN_SPREAD = 1 / 3  # lower, since one of several causes may be rare
 LEAST_CORRELATION = 0.5  # of a feature with the way that the edit goes
-DECIDING_SHARE = 0.6  # of the largest such covariance
+STANDARD_ERRORS = 3  # that it must reach too
+DECIDING_SHARE = 0.5  # of the largest mean of a region's such covariances
 SAMPLED_SCANS = 48
 
 
@@ -76,14 +76,24 @@ def _decide_the_edit(
     With "exactly one of two couplings", a method may always edit the same set: it couples it in
     those who have the other set too, and uncouples it in the rest, or the reverse.
     """
-    ways, _ = _main_pattern(explanations, family, edited)
+    changes = _changes_in(explanations, family, edited)
+    goes_both_ways = np.square(changes.mean(0)).sum() < np.square(np.abs(changes).mean(0) / 2).sum()
+    if not goes_both_ways:
+        return np.zeros(len(edited), bool)
+    ways = _main_component(changes)
     originals = np.stack([family.measure(e.before) for e in explanations]) / family.scales
     originals = np.nan_to_num(originals - mean_of_known(originals))
     covariances = np.abs(ways @ originals) / len(ways)
-    is_clear = covariances >= LEAST_CORRELATION * originals.std(0)
-    sizes = np.where(is_clear, covariances, 0)[family.positions_by_region(len(covariances))]
-    largest = np.sort(sizes, 1)[:, -JOINED_FEATURES:].mean(1)
-    return (largest > DECIDING_SHARE * largest.max()) & ~edited
+    least_correlation = max(LEAST_CORRELATION, STANDARD_ERRORS / np.sqrt(len(ways)))
+    is_clear = covariances >= least_correlation * originals.std(0)
+    is_shared_with_edited = np.resize(family.touching(edited), len(covariances))
+
+    def stands_out(values: np.ndarray) -> np.ndarray:
+        sizes = family.by_region(np.where(is_shared_with_edited, 0, values))
+        return sizes > DECIDING_SHARE * family.by_region(values).max()
+
+    # A few features may be clear by luck, and many small ones may add up to as much as a set does.
+    return stands_out(np.where(is_clear, covariances, 0)) & stands_out(covariances**2)
 
 
 def _differs_and_moves(
@@ -132,7 +142,8 @@ def _distinctness(
     explanations: Sequence[Explanation], family: Family, regions: np.ndarray
 ) -> float:
     """Measure the edits' main pattern in these regions: its change, over its SD between people."""
-    _, pattern = _main_pattern(explanations, family, regions)
+    changes = _changes_in(explanations, family, regions)
+    pattern = _main_component(changes) @ changes
     largest = pattern[np.abs(pattern).argmax()] or 1
     loadings = np.where(np.abs(pattern) >= abs(largest) / 2, pattern / largest, 0)
     before = np.array([family.measure_combined(e.before, loadings) for e in explanations])
@@ -141,15 +152,15 @@ def _distinctness(
     return float(np.sqrt(np.mean((after - before) ** 2)) / deviation)
 
 
-def _main_pattern(
+def _changes_in(
     explanations: Sequence[Explanation], family: Family, regions: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Find the first singular vectors of the changes in some regions' features.
-
-    They are how far each scan follows the pattern, with an RMS of 1, and the pattern (features,).
-    """
+) -> np.ndarray:
+    """Measure the changes of (scans, features), with 0 outside these regions and in the gaps."""
     changes = np.stack([family.measure(e.after) - family.measure(e.before) for e in explanations])
     is_inside = np.resize(family.touching(regions), changes.shape[1])
-    changes = np.where(is_inside, np.nan_to_num(changes), 0).astype(float)
-    amounts = np.linalg.eigh(changes @ changes.T)[1][:, -1] * np.sqrt(len(changes))
-    return amounts, amounts @ changes / len(changes)
+    return np.where(is_inside, np.nan_to_num(changes), 0).astype(float)
+
+
+def _main_component(changes: np.ndarray) -> np.ndarray:
+    """(scans,): how far each follows the changes' first singular vector, with an RMS of 1."""
+    return np.linalg.eigh(changes @ changes.T)[1][:, -1] * np.sqrt(len(changes))
