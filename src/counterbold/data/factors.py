@@ -9,6 +9,7 @@ import pandas as pd
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.places import place_names
 
+OTHER = "other"  # evidence that no family describes; its regions differ from scan to scan
 PHRASES = {  # by family of features; the regions follow
     "connections": "coupling among",
     "lags": "lead and lag among",
@@ -17,6 +18,7 @@ PHRASES = {  # by family of features; the regions follow
     "peaks": "peaks of activity in",
     "pattern": "the pattern of activity in",
     "activation": "activation in",
+    OTHER: "the model's response to other evidence in",
 }
 NAMED_REGIONS = 8  # in a description
 WORDS = ("description", "feature", "regions", "is_group")
@@ -46,16 +48,18 @@ class FactorChange:
     is_group: bool  # whether it is the one direction that stands for diffuse evidence
     value: float  # in the original
     typical: float  # in the target class
-    spread: float  # the standard deviation around `typical`
-    typical_low: float  # an interval over resampled training people
-    typical_high: float
+    spread: float | None = None  # the standard deviation around `typical`
+    typical_low: float | None = None  # an interval over resampled training people
+    typical_high: float | None = None
     after: float  # in the counterfactual
     share: float  # in the model's change of mind
-    share_low: float
-    share_high: float
-    personal: float  # the share of its change that is this person's, and not the group's
-    repeats: float | None  # the reliability of `value` between halves of a scan
-    stability: float | None  # the share of resamples in which the factor is found again
+    share_low: float | None = None
+    share_high: float | None = None
+    personal: float | None = (
+        None  # the share of its change that is this person's, and not the group's
+    )
+    repeats: float | None = None  # the reliability of `value` between halves of a scan
+    stability: float | None = None  # the share of resamples in which the factor is found again
     is_changed: bool
     detail: str = ""  # of the feature, such as a band's frequencies
 
@@ -68,12 +72,13 @@ class FactorChange:
         """Give the columns `WORDS`. Without names, regions are numbered from 1."""
         regions = tuple(names[i] if len(names) else str(i + 1) for i in self.regions)
         phrase = phrase_for(self.feature)
+        unnamed = "each person's own regions" if self.feature == OTHER else "many regions"
         if self.is_group:  # its value is a score towards the target, and rises whatever they do
             description = f"likeness to the target in {phrase} many regions"
             if regions:
                 description += f" (led by {_listed(regions, anatomy)})"
         else:
-            description = f"{phrase} {_listed(regions, anatomy) if regions else 'many regions'}"
+            description = f"{phrase} {_listed(regions, anatomy) if regions else unnamed}"
         if self.detail:
             description += f" ({self.detail})"
         return dict(zip(WORDS, (description, self.feature, regions, self.is_group), strict=True))

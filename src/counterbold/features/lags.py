@@ -1,5 +1,7 @@
 """Which of two regions leads: their lagged correlation, less the same with the roles swapped."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from counterbold.data.kinds import Kind
@@ -22,12 +24,18 @@ class Lags(PairFamily):
         return kind.has_time
 
     def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
-        x = unit_columns(z, weights)
-        later = x.new_zeros(x.shape)
-        for lag in range(1, LONGEST_LAG + 1):
-            later[:, :-lag] += x[:, lag:]
-        leads = product(x.mT, later) / LONGEST_LAG
-        return edges(leads - leads.mT)
+        return leads(z, weights, [1 / LONGEST_LAG] * LONGEST_LAG)
 
     def tables(self, uses_time: bool) -> list[str]:
         return ["regions"] if uses_time and self.axes.regions > 1 else []
+
+
+def leads(z: Tensor, weights: Tensor, by_lag: Sequence[float]) -> Tensor:
+    """Add up each pair's leads with a weight for each lag from 1, giving (batch, edges)."""
+    x = unit_columns(z, weights)
+    later = x.new_zeros(x.shape)
+    for lag, weight in enumerate(by_lag, 1):
+        if weight:
+            later[:, :-lag] += weight * x[:, lag:]
+    lagged = product(x.mT, later)
+    return edges(lagged - lagged.mT)

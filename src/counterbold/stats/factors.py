@@ -1,7 +1,7 @@
 """The factors of a cohort's explanations: matched between folds, and averaged over people."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from scipy.special import stdtrit
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.explanation import Explanation
-from counterbold.data.factors import NUMBERS, WORDS, FactorChange
+from counterbold.data.factors import NUMBERS, OTHER, WORDS, FactorChange
 
 SAME_REGIONS = 0.5  # the Jaccard index at which two folds have found the same factor
 COHORT_COLUMNS = ("share_of_people", "cohort_share", "ci_low", "ci_high")
@@ -32,7 +32,9 @@ class CohortFactors:
         for e in explanations:
             for change in e.factor_changes:
                 number = numbers[e.fold, change.number]
-                examples.setdefault(number, change)
+                examples.setdefault(
+                    number, replace(change, regions=()) if change.feature == OTHER else change
+                )
                 identity = e.participant, e.fold, number, change.is_changed, change.change
                 rows.append((*identity, *change.in_numbers().values()))
         columns = ["participant", "fold", "factor", "is_changed", "change", *NUMBERS]
@@ -83,6 +85,8 @@ def match_folds(explanations: Iterable[Explanation]) -> FactorNumbers:
 def _overlap(a: FactorChange, b: FactorChange) -> float:
     if (a.feature, a.detail, a.is_group) != (b.feature, b.detail, b.is_group):
         return 0.0
+    if a.feature == OTHER:
+        return 1.0
     jaccard = len({*a.regions} & {*b.regions}) / max(1, len({*a.regions, *b.regions}))
     return max(jaccard, SAME_REGIONS) if a.is_group else jaccard  # that names only a few regions
 

@@ -7,7 +7,7 @@ An edit starts at the scan, and changes only what the model uses. It has three s
 3. Evidence that neither describes follows the model's gradient or, without one, a prototype.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -20,7 +20,8 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.factors import FactorChange
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
-from counterbold.methods.anchored.factors.describing import Uncertainty, described
+from counterbold.methods.anchored.accounting import factor_changes
+from counterbold.methods.anchored.factors.describing import Uncertainty
 from counterbold.methods.anchored.factors.fit.candidates import most_scans
 from counterbold.methods.anchored.factors.fit.fitter import FactorFitter
 from counterbold.methods.anchored.factors.fit.responses import Probe
@@ -131,17 +132,7 @@ class Anchored(Method):
     def factors_of(
         self, space: EditSpace, edited: Tensor, target: Tensor
     ) -> list[list[FactorChange]]:
-        """List the clear factors, and then the parts of the group factor."""
-        factors, of_group = self.stages.factors, self.stages.group.changes(space, edited, target)
-        if factors is None or self.uncertainty is None:
-            return of_group
-        clear = described(factors, self.uncertainty, space, space.points(edited), target)
-        return [
-            [*changes, *(_after_others(part, len(changes), 1 - share) for part in parts)]
-            for changes, parts, share in zip(
-                clear.changes, of_group, clear.share.tolist(), strict=True
-            )
-        ]
+        return factor_changes(self.stages, self.uncertainty, space, edited, target)
 
     def connection_slopes(self) -> Tensor | None:
         return self.stages.group.slopes
@@ -184,15 +175,3 @@ class Anchored(Method):
             **self.stages.group.describe(),
             "holds_real_scans": self._holds_real_scans,
         }
-
-
-def _after_others(part: FactorChange, others: int, share: float) -> FactorChange:
-    """Number a part of the group factor after the clear factors, and give it what they left."""
-    return replace(
-        part,
-        number=part.number + others,
-        share=share * part.share,
-        share_low=share * part.share_low,
-        share_high=share * part.share_high,
-        is_changed=part.is_changed and share > 0,
-    )

@@ -58,7 +58,10 @@ def _by_person(factors: CohortFactors) -> tuple[pd.DataFrame, pd.DataFrame]:
     """
     rows = factors.rows
     people = rows[rows.is_changed].groupby("factor").participant.nunique()
-    numbers = [n for n in people.index[people >= FEWEST_PEOPLE] if not factors.examples[n].is_group]
+    measured = {
+        n for n, factor in factors.examples.items() if factor.regions and not factor.is_group
+    }
+    numbers = [n for n in people.index[people >= FEWEST_PEOPLE] if n in measured]
     if not numbers:
         return pd.DataFrame(), pd.DataFrame()
     rows = rows[rows.factor.isin(numbers)]

@@ -128,8 +128,9 @@ def _regions_in_order(factor: Factor) -> tuple[int, ...]:
 
 def _detail(factor: Factor) -> str:
     """Say what the family's name leaves open: who leads, which band, or which way."""
-    if factor.family == "lags":
-        return f"positive if the first {int((_leads(factor) > 0).sum())} lead"
+    if factor.by_lag is not None:
+        leaders, lag = int((_leads(factor) > 0).sum()), int(factor.by_lag.argmax()) + 1
+        return f"positive if the first {leaders} lead; strongest at a lag of {lag}"
     if factor.family not in ("bands", "peaks"):
         return ""
     sizes = factor.loadings.view(-1, len(factor.elements)).sum(1)

@@ -17,6 +17,7 @@ from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import from_edges
 from counterbold.features.family import Family, PairFamily
+from counterbold.features.lags import leads
 from counterbold.methods.anchored.factors.shapes import Dilution, SharedSignal, at_one_moment
 
 
@@ -34,6 +35,7 @@ class Factor:
     loadings: Tensor  # (features of those elements,); their absolute values add up to 1
     frame_weights: Tensor | None = None  # (frames, 1): when the model looks
     course: Tensor | None = None  # (frames, 1): the time course of a pattern, with an RMS of 1
+    by_lag: Tensor | None = None  # (lags,): the weight of each lag from 1
     signal: SharedSignal | None = None  # of a coupling in series
     dilution: Dilution | None = None  # of one in matrices
 
@@ -150,10 +152,12 @@ class Factor:
             return x[:, 0]
         if self.course is not None:
             return following(x, weights, self.course)
+        if self.by_lag is not None:
+            return leads(x, weights, self.by_lag.tolist())
         return self._family(x, weights)
 
     def _value(self, x: Tensor, weights: Tensor) -> Tensor:
-        if not self.kind.has_time or self.course is not None:
+        if not self.kind.has_time or self.course is not None or self.by_lag is not None:
             return self._features(x, weights) @ self.loadings.to(x)
         return self._family.combined(x, weights, self.loadings.to(x))
 

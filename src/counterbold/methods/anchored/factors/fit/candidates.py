@@ -24,6 +24,7 @@ from counterbold.methods.anchored.group.factor import GroupFactor
 from counterbold.runtime.products import gram
 
 SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
+SEARCHED_LAGS = 5  # frames
 MOST_REGIONS = 400  # of a series, between which pairs are searched
 FEWEST_SEARCHED, MOST_SEARCHED = 100, 800  # scans
 MOST_VALUES = 1 << 26  # scans × features
@@ -163,9 +164,12 @@ def _searches(train: Cohort, classes: Tensor, units: Units, relevance: Tensor) -
         family = "connections" if kind.has_connections else "activation"
         return [Factor(kind, len(relevance), family, everywhere, nothing)]
     regions = relevance.topk(min(MOST_REGIONS, len(relevance))).indices.sort().values
+    by_lag = torch.ones(SEARCHED_LAGS) / SEARCHED_LAGS
     is_timed = have_frame_times(train)
     searches = [
-        Factor(kind, len(relevance), name, regions, nothing)
+        Factor(
+            kind, len(relevance), name, regions, nothing, by_lag=by_lag if name == "lags" else None
+        )
         for name in SERIES_FAMILIES
         if (is_timed or not FAMILIES[name].needs_frame_times) and len(regions) > 1
     ]

@@ -17,7 +17,7 @@ from counterbold.methods.anchored.factors.fit.distribution import Distribution
 from counterbold.methods.anchored.factors.fit.gating import Gate
 from counterbold.methods.anchored.factors.fit.responses import Move, Probe
 from counterbold.methods.anchored.factors.fit.selection import Responses, responses_to
-from counterbold.methods.anchored.factors.fit.shaping import shaped, with_unmixing
+from counterbold.methods.anchored.factors.fit.shaping import shaped, with_its_lags, with_unmixing
 from counterbold.methods.anchored.factors.moving import values_of
 from counterbold.methods.anchored.factors.personal import Factors
 from counterbold.methods.anchored.group.factor import GroupFactor
@@ -93,11 +93,10 @@ class FactorFitter:
 
     @cached_property
     def _candidates(self) -> list[Candidate]:
+        prior = self.group.directions.gaussian
         return [
-            candidate._replace(
-                factor=with_unmixing(candidate.factor, self.group.directions.gaussian)
-            )
-            for candidate in candidates(self.probe, self.group, self._resamples)
+            one._replace(factor=with_its_lags(with_unmixing(one.factor, prior), self.probe))
+            for one in candidates(self.probe, self.group, self._resamples)
         ]
 
     @cached_property

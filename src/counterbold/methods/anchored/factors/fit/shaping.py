@@ -1,10 +1,11 @@
-"""Learning the shape of a coupling's edit from the scans that have it and those that do not."""
+"""Learning the shape of a coupling or a lead from the training scans."""
 
 from dataclasses import replace
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from counterbold.features.connectivity import unit_columns
 from counterbold.methods.anchored.factors.factor import Factor
@@ -12,6 +13,7 @@ from counterbold.methods.anchored.factors.fit.responses import Probe
 from counterbold.methods.anchored.factors.shapes import Dilution, SharedSignal
 from counterbold.priors.gaussian import GaussianPrior
 
+LONGEST_LAG = 8  # frames
 RIDGE = 0.25  # on the covariance of regions, whose variances are 1
 LEAST_DILUTION = 0.05  # that can be measured
 
@@ -23,6 +25,16 @@ def with_unmixing(factor: Factor, prior: GaussianPrior) -> Factor:
     modes, variances = prior.modes.cpu(), prior.variances.mean(0)
     unmixing = modes / (variances + RIDGE) @ modes[factor.elements].T
     return replace(factor, signal=SharedSignal(unmixing, torch.ones(()), torch.zeros(())))
+
+
+def with_its_lags(factor: Factor, probe: Probe) -> Factor:
+    """Weight each lag of a lead by how far it follows the factor across the scans."""
+    if factor.by_lag is None:
+        return factor
+    by_lag = probe.values([replace(factor, by_lag=row) for row in torch.eye(LONGEST_LAG)])
+    by_lag -= by_lag.mean(0)
+    slopes = by_lag[:, : len(factor.by_lag)].mean(1) @ by_lag
+    return replace(factor, by_lag=F.normalize(slopes.where(slopes > slopes.max() / 2, 0), 1, dim=0))
 
 
 def shaped(factor: Factor, probe: Probe, values: Tensor, is_high: Tensor) -> Factor:
