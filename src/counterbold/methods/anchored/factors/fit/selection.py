@@ -12,6 +12,7 @@ from counterbold.methods.anchored.factors.fit.responses import Move, Probe
 
 LEAST_EFFECT = 0.15  # as a share of the model's gap between the classes
 LEAST_RELATIVE_EFFECT = 0.2  # as a share of the strongest factor's
+FAINT = 0.3  # the same, beside a factor in the same regions
 SAME_SCANS = 0.3  # the correlation of two factors that may have one cause
 CARRIER_EFFECT = 0.6  # the least effect of a factor that stands for another, relative to that one's
 CARRIED = 0.25  # the share of its own move that a factor then makes with the other's
@@ -49,6 +50,9 @@ def responses_to(probe: Probe, candidates: Sequence[Candidate], values: Tensor) 
             return effects[j] > CARRIER_EFFECT * effects[k]
         return precedes(j, k) and _carries(moves[j], factors[k], moves[k], values[:, [j, k]])
 
+    for k in [k for k in used if any(effects[k] < FAINT * effects[j] for j in neighbours(k))]:
+        used.remove(k)
+        ignored.append(k)
     for k in sorted(used, key=lambda k: candidates[k].sharpness):
         if any(follows(k, j) for j in neighbours(k)):
             used.remove(k)
