@@ -58,8 +58,11 @@ def described(
     of_group = groups.class_means(goal) - groups.class_means(source)
     personal = (1 - of_group / change).clamp(0, 1).where(is_changed, 0)
 
-    columns = {"value": before, "after": after, "typical": typical, "spread": spread}
-    columns |= {"typical_low": typical - error, "typical_high": typical + error}
+    levels = {"value": before, "after": after, "typical": typical}
+    levels |= {"typical_low": typical - error, "typical_high": typical + error}
+    origin, unit = torch.stack([_units_of(factor, space) for factor in factors.used], 1)
+    columns = {name: origin + unit * level for name, level in levels.items()}
+    columns |= {"spread": unit * spread}
     columns |= {"share": shares[0], "personal": personal, "is_changed": is_changed}
     columns |= {
         "share_low": share_low.minimum(shares[0]),
@@ -84,6 +87,13 @@ def described(
         for row in range(len(space))
     ]
     return Description(changes, total)
+
+
+def _units_of(factor: Factor, space: EditSpace) -> Tensor:
+    """Give the origin and the unit (2,) that turn a value into a map's or a matrix's own units."""
+    if space.kind.has_time:
+        return space.start.new_tensor([0, 1])
+    return torch.stack(space.units)[:, factor.elements] @ factor.loadings.to(space.start)
 
 
 def _or_none(values: Tensor) -> list[float | None]:

@@ -18,7 +18,12 @@ from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import from_edges
 from counterbold.features.family import Family, PairFamily
 from counterbold.features.lags import leads
-from counterbold.methods.anchored.factors.shapes import Dilution, SharedSignal, at_one_moment
+from counterbold.methods.anchored.factors.shapes import (
+    Dilution,
+    SharedSignal,
+    at_one_moment,
+    filtered,
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +41,7 @@ class Factor:
     frame_weights: Tensor | None = None  # (frames, 1): when the model looks
     course: Tensor | None = None  # (frames, 1): the time course of a pattern, with an RMS of 1
     by_lag: Tensor | None = None  # (lags,): the weight of each lag from 1
+    gains: Tensor | None = None  # (frequencies,): the amplitude that a band's cause adds
     signal: SharedSignal | None = None  # of a coupling in series
     dilution: Dilution | None = None  # of one in matrices
 
@@ -69,6 +75,8 @@ class Factor:
             return self._weights(z) * self.signal.direction(z, self.loadings, falls)
         if self.dilution:
             return self.dilution.direction(z[..., self.elements], self.loadings)
+        if self.gains is not None:
+            return filtered(self.gradient(z), self.gains)
         return at_one_moment(self.gradient(z)) if self.family == "peaks" else self.gradient(z)
 
     def alone(self) -> "Factor":

@@ -67,6 +67,16 @@ class Dilution:
         return loadings / loadings.square().sum() + self.rates.to(x) * (x - self.zeros.to(x))
 
 
+def filtered(direction: Tensor, gains: Tensor) -> Tensor:
+    """Confine a band's edit to the frequencies at which the classes differ.
+
+    gains: (frequencies,), evenly spaced from 0 to half a cycle a frame.
+    """
+    spectrum = torch.fft.rfft(direction, dim=1)
+    nearest = (torch.fft.rfftfreq(direction.shape[1]) * 2 * (len(gains) - 1)).round().long()
+    return torch.fft.irfft(spectrum * gains[nearest, None].to(direction), direction.shape[1], dim=1)
+
+
 def at_one_moment(gradient: Tensor) -> Tensor:
     """Make one smooth burst where a peak's gradient is largest, in place of many spikes."""
     top, heights = _top(gradient)

@@ -47,9 +47,13 @@ class Subgroups:
 
         values: (batch, factors). classes: (batch,). among: a mask of subgroups.
         """
+        is_allowed = among & (self.classes == classes[:, None])
+        return self.likelihoods(values).where(is_allowed, -torch.inf).argmax(1)
+
+    def likelihoods(self, values: Tensor) -> Tensor:
+        """Give the log probability of values (batch, factors) in each subgroup, plus a constant."""
         distances = ((values[:, None] - self.centres) / self.spreads).square().sum(2)
-        likelihood = self.sizes.log() - self.spreads.log().sum(1) - distances / 2
-        return likelihood.where(among & (self.classes == classes[:, None]), -torch.inf).argmax(1)
+        return self.sizes.log() - self.spreads.log().sum(1) - distances / 2
 
     def class_means(self, classes: Tensor) -> Tensor:
         """Average the subgroups of each of the classes (batch,), giving (batch, factors)."""

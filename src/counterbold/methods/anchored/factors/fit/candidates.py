@@ -13,6 +13,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.units import Units
 from counterbold.data.windows import crop_or_pad
 from counterbold.features import FAMILIES
+from counterbold.features.bands import BANDS
 from counterbold.features.family import have_frame_times
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.fit.components import components
@@ -34,6 +35,7 @@ LEAST_CORRELATION = 0.18  # of a weak factor with being in a class
 LEAST_STABILITY = 0.3  # of a weak factor
 MANY_FEATURES, COMPONENTS = 1000, 10  # of people's differences, removed for a second search
 HEAD_START = {"pattern": 1.5, "peaks": 1.3}
+LEAST_REAL_SHARE = 0.15
 MEDIAN_FEATURES = 500  # that estimate a scan's overall level
 
 
@@ -45,6 +47,11 @@ class Candidate(NamedTuple):
     stability: float  # NaN if it comes from the model's weights
 
     @property
+    def is_personal(self) -> bool:
+        """Whether it clearly marks only some people of a class."""
+        return self.division.is_clear and self.division.marks_a_minority
+
+    @property
     def sharpness(self) -> float:
         """Rank factors that mark the same scans: the sharpest is likeliest to be the cause.
 
@@ -53,7 +60,17 @@ class Candidate(NamedTuple):
         return self.division.separation * HEAD_START.get(self.factor.family, 1)
 
 
-def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> list[Candidate]:
+class Candidates(NamedTuple):
+    """The candidates, and how much of the classes' difference a new cohort would have too.
+
+    A model that memorised the training scans has only that share of its gap on new ones.
+    """
+
+    factors: list[Candidate]
+    real_share: float
+
+
+def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> Candidates:
     """List the factors that clearly divide the training scans, and the best of the others.
 
     resamples: (draws, scans), how often each scan is drawn.
@@ -68,6 +85,7 @@ def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> list[Cand
             if row == 0:
                 tables[k] = features.new_empty(len(train), len(features))
             tables[k][row] = features
+    real_share = _real_share(tables[0], classes)
     clear: list[Candidate] = []
     weak: list[Candidate] = []
     for search, x in zip(searches, tables, strict=True):
@@ -79,7 +97,17 @@ def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> list[Cand
     if searches[0].family == "connections":
         of_model = _of_the_model(searches[0], tables[0], classes, group)
         weak = [*(one for one in of_model if not _is_among(one, clear)), *weak]
-    return [*clear[:MOST_CLEAR], *weak[:MOST_WEAK]]
+    return Candidates([*clear[:MOST_CLEAR], *weak[:MOST_WEAK]], real_share)
+
+
+def _real_share(x: Tensor, classes: Tensor) -> float:
+    """Estimate how much of the classes' squared difference in x (scans, features) is not noise."""
+    members = F.one_hot(classes.unique(return_inverse=True)[1]).float()
+    between = float(
+        (F.normalize(members, dim=0).T @ x).square().sum() - len(x) * x.mean(0).square().sum()
+    )
+    by_chance = (members.shape[1] - 1) * float(x.var(0).sum())
+    return max(LEAST_REAL_SHARE, 1 - by_chance / max(between, 1e-30))
 
 
 def _of_the_model(
@@ -114,12 +142,17 @@ def _in_family(search: Factor, x: Tensor, classes: Tensor, resamples: Tensor) ->
 
     def worth_trying(sets: Search, grown: Iterable[Grown]) -> Iterator[Candidate]:
         for one in grown:
-            loadings, division = one.loadings, one.division
-            is_a_set = loadings.count_nonzero() >= FEWEST_WEAK_FEATURES
-            if division.is_clear or (is_a_set and division.correlation > LEAST_CORRELATION):
-                is_near = replace(search, loadings=loadings).among(narrowed(loadings).elements)
-                factor = narrowed(widened(sets.x, loadings, is_near, sets.is_signed))
-                yield Candidate(factor, division, sets.stability(one, resamples))
+            is_a_set = one.loadings.count_nonzero() >= FEWEST_WEAK_FEATURES
+            is_weak_set = is_a_set and one.division.correlation > LEAST_CORRELATION
+            if not (one.division.is_clear or is_weak_set):
+                continue
+            is_near = replace(search, loadings=one.loadings).among(narrowed(one.loadings).elements)
+            loadings = widened(sets.x, one.loadings, is_near, sets.is_signed)
+            stability = sets.stability(one, resamples)
+            parts = _by_band(loadings) if search.family == "bands" else [loadings]
+            for part in parts:
+                division = Division.of(sets.x @ part, classes) if len(parts) > 1 else one.division
+                yield Candidate(narrowed(part), division, stability)
 
     is_signed = search.family == "lags"  # which of a pair comes first is arbitrary
     level = _remove_overall_level(x)
@@ -131,9 +164,20 @@ def _in_family(search: Factor, x: Tensor, classes: Tensor, resamples: Tensor) ->
     clear = [candidate for candidate in first if candidate.division.is_clear]
     sets = Search(_without_leading_components(x), classes, is_signed, is_small)
     second = [one for one in worth_trying(sets, sets.by_mean()) if one.division.is_clear]
-    clear += [candidate for candidate in second if not _is_among(candidate, clear)]
+    known = [set(candidate.factor.regions) for candidate in clear]
+    clear += [candidate for candidate in second if set(candidate.factor.regions) not in known]
     weak = [one for one in first if not one.division.is_clear and not _is_among(one, clear)]
     return [*clear, *weak]
+
+
+def _by_band(loadings: Tensor) -> list[Tensor]:
+    """Split a set at the gaps between its bands, which in z-scored series compete."""
+    by_band = loadings.view(BANDS, -1)
+    is_in = by_band.sum(1) > by_band.sum(1).max() / 4
+    stretch = (~is_in).cumsum(0)
+    return [
+        (by_band * (is_in & (stretch == k))[:, None]).flatten() for k in stretch[is_in].unique()
+    ]
 
 
 def _without_leading_components(x: Tensor) -> Tensor:

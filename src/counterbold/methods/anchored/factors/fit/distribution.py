@@ -57,6 +57,13 @@ class Distribution:
         centres = self.subgroups.centres
         return (centres > (centres.amin(0) + centres.amax(0)) / 2)[self.members]
 
+    @property
+    def agreement(self) -> float:
+        """The share of scans whose likeliest subgroup is of the class that the model gives them."""
+        groups = self.subgroups
+        likeliest = groups.likelihoods(self.adjusted).argmax(1)
+        return float((groups.classes[likeliest] == self.probe.classes).float().mean())
+
     def reliability(self, groups: Tensor) -> Tensor:
         """Measure how well each scan's deviation from its group repeats in its other half.
 

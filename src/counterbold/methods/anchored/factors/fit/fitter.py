@@ -12,7 +12,7 @@ from counterbold.data.splits import subsample
 from counterbold.methods.anchored.factors.describing import Uncertainty
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.fit import resampling
-from counterbold.methods.anchored.factors.fit.candidates import Candidate, candidates
+from counterbold.methods.anchored.factors.fit.candidates import Candidate, Candidates, candidates
 from counterbold.methods.anchored.factors.fit.distribution import Distribution
 from counterbold.methods.anchored.factors.fit.gating import Gate
 from counterbold.methods.anchored.factors.fit.responses import Move, Probe
@@ -27,7 +27,8 @@ TRIAL_SCANS = 24
 # The share of the model's gap between the classes that must be closed in a quarter of the trial's
 # scans. Before the gate, a clear factor may still hold evidence that works against it.
 LEAST_CLOSED, LEAST_CLOSED_UNGATED = 0.5, 0.2
-LEAST_CLOSED_IF_PERSONAL = 0.25  # a model that memorised few scans has a far wider gap on them
+LEAST_CLOSED_IF_PERSONAL = 0.2  # of the gap that the model would have on new scans
+LEAST_AGREEMENT = 0.85  # of the subgroups' classes with the model's decisions
 LEAST_LEAK, BY_PRODUCT_LEAK = 0.03, 0.4  # into an ignored factor, relative to the used ones' moves
 
 
@@ -59,10 +60,10 @@ class FactorFitter:
             return None
         chosen = {k: self._candidates[k] for k in self._responses.used}
         trial = self._trial([candidate.factor for candidate in chosen.values()], [])
-        is_clear = any(candidate.division.is_clear for candidate in chosen.values())
         if not self._adds_to_the_group_factor(trial.factors):
             return None
-        if not trial.closes(LEAST_CLOSED_UNGATED if is_clear else LEAST_CLOSED):
+        is_clear = any(candidate.division.is_clear for candidate in chosen.values())
+        if not (self._suffice(trial) or (is_clear and trial.closes(LEAST_CLOSED_UNGATED))):
             return None
         parts = [self._gate(k, moves).split() for k, moves in self._responses.used.items()]
         used = [part for part, _ in parts]
@@ -70,8 +71,7 @@ class FactorFitter:
             trial = self._trial(
                 used, [rest for part, rest in parts if rest and rest.overlaps(part)]
             )
-        is_personal = is_clear and trial.factors.subgroups.has_several
-        if not trial.closes(LEAST_CLOSED_IF_PERSONAL if is_personal else LEAST_CLOSED):
+        if not self._suffice(trial):
             return None
         held = [*trial.factors.held, *self._ignored_evidence(trial)]
         factors = replace(trial.factors, held=held, explained=float(trial.closed.quantile(0.5)))
@@ -92,11 +92,15 @@ class FactorFitter:
         return resampling.resampled(self.probe.train.independent_groups, self.generator)
 
     @cached_property
+    def _search(self) -> Candidates:
+        return candidates(self.probe, self.group, self._resamples)
+
+    @cached_property
     def _candidates(self) -> list[Candidate]:
         prior = self.group.directions.gaussian
         return [
             one._replace(factor=with_its_lags(with_unmixing(one.factor, prior), self.probe))
-            for one in candidates(self.probe, self.group, self._resamples)
+            for one in self._search.factors
         ]
 
     @cached_property
@@ -105,7 +109,18 @@ class FactorFitter:
 
     @cached_property
     def _responses(self) -> Responses:
-        return responses_to(self.probe, self._candidates, self._values)
+        return responses_to(self.probe, self._candidates, self._values, self._search.real_share)
+
+    def _suffice(self, trial: Trial) -> bool:
+        """Ask less of factors that differ between people and predict the model's decisions."""
+        if trial.closes(LEAST_CLOSED):
+            return True
+        if (
+            not trial.factors.subgroups.has_several
+            or trial.distribution.agreement < LEAST_AGREEMENT
+        ):
+            return False
+        return trial.closes(LEAST_CLOSED_IF_PERSONAL * self._search.real_share)
 
     def _gate(self, k: int, moves: Sequence[Move]) -> Gate:
         factor, values = self._candidates[k].factor, self._values[:, k]

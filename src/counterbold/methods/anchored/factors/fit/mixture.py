@@ -34,7 +34,9 @@ def _mixture_labels(x: np.ndarray, others: np.ndarray) -> np.ndarray:
 
     fewest = max(FEWEST_MEMBERS, LEAST_SHARE * len(x))
     best, least_bic = np.zeros(len(x), int), np.inf
-    most = min(MOST_SUBGROUPS, 3 ** x.shape[1], len(np.unique(x, axis=0)), len(x) // (FEWEST_MEMBERS + 1))
+    most = min(
+        MOST_SUBGROUPS, 3 ** x.shape[1], len(np.unique(x, axis=0)), len(x) // (FEWEST_MEMBERS + 1)
+    )
     for count in range(1, most + 1):
         mixture = GaussianMixture(
             count, covariance_type="diag", reg_covar=0.01, n_init=2, tol=0.01, random_state=0

@@ -25,14 +25,18 @@ class Responses(NamedTuple):
     ignored: list[int]
 
 
-def responses_to(probe: Probe, candidates: Sequence[Candidate], values: Tensor) -> Responses:
+def responses_to(
+    probe: Probe, candidates: Sequence[Candidate], values: Tensor, real_share: float
+) -> Responses:
     """Find the factors that the model responds to. values: (scans, candidates)."""
     factors = [candidate.factor for candidate in candidates]
     moves = {k: probe.moves(factor, values[:, k]) for k, factor in enumerate(factors)}
     effects = {k: probe.effect(moves[k]) for k in moves}
-    least = max(LEAST_EFFECT, LEAST_RELATIVE_EFFECT * min(1, max(effects.values())))
-    used = [k for k in moves if effects[k] >= least]
-    ignored = [k for k in moves if effects[k] < least]
+    relative = LEAST_RELATIVE_EFFECT * min(1, max(effects.values()))
+    # The cause of a few people is a small part of what a model that memorised them responds to.
+    least = [max(relative, LEAST_EFFECT * (real_share if c.is_personal else 1)) for c in candidates]
+    used = [k for k in moves if effects[k] >= least[k]]
+    ignored = [k for k in moves if effects[k] < least[k]]
     efficiency = {k: effects[k] / _length(moves[k]) for k in used}
 
     # Factors in the same regions move with each other, so the model seems to respond to them all.
@@ -47,7 +51,7 @@ def responses_to(probe: Probe, candidates: Sequence[Candidate], values: Tensor) 
 
     def follows(k: int, j: int) -> bool:
         if candidates[j].division.is_clear and not candidates[k].division.is_clear:
-            return effects[j] > CARRIER_EFFECT * effects[k]
+            return effects[j] > effects[k]
         return precedes(j, k) and _carries(moves[j], factors[k], moves[k], values[:, [j, k]])
 
     for k in [k for k in used if any(effects[k] < FAINT * effects[j] for j in neighbours(k))]:
@@ -59,7 +63,7 @@ def responses_to(probe: Probe, candidates: Sequence[Candidate], values: Tensor) 
     for k in sorted(used, key=efficiency.__getitem__):
         if held := [factors[j] for j in neighbours(k)]:
             alone = probe.effect(probe.moves(factors[k], values[:, k], held))
-            if alone < max(least, effects[k] / 3):
+            if alone < max(least[k], effects[k] / 3):
                 used.remove(k)
                 ignored.append(k)
     return Responses({k: moves[k] for k in used}, ignored)

@@ -1,4 +1,4 @@
-"""Learning the shape of a coupling or a lead from the training scans."""
+"""Learning the shape of a factor's edit from the training scans."""
 
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from counterbold.methods.anchored.factors.shapes import Dilution, SharedSignal
 from counterbold.priors.gaussian import GaussianPrior
 
 LONGEST_LAG = 8  # frames
+FREQUENCIES, LEAST_GAIN = 65, 0.05
 RIDGE = 0.25  # on the covariance of regions, whose variances are 1
 LEAST_DILUTION = 0.05  # that can be measured
 
@@ -38,12 +39,28 @@ def with_its_lags(factor: Factor, probe: Probe) -> Factor:
 
 
 def shaped(factor: Factor, probe: Probe, values: Tensor, is_high: Tensor) -> Factor:
-    """Compare the scans in which a coupling is high with the others. values, is_high: (scans,)."""
-    if factor.family != "connections" or is_high.all() or not is_high.any():
+    """Compare the scans in which a factor is high with the others. values, is_high: (scans,)."""
+    if is_high.all() or not is_high.any():
+        return factor
+    if factor.family == "bands":
+        return replace(factor, gains=_gains(factor, probe, is_high))
+    if factor.family != "connections":
         return factor
     if factor.signal:
         return replace(factor, signal=_measured(factor, factor.signal, probe, values, is_high))
     return factor if factor.kind.is_binary else _with_dilution(factor, probe, values, is_high)
+
+
+def _gains(factor: Factor, probe: Probe, is_high: Tensor) -> Tensor:
+    """Give the amplitude that the high scans have and the others lack, relative to its peak."""
+
+    def power(z: Tensor) -> Tensor:
+        spectrum = torch.fft.rfft(unit_columns(z[..., factor.elements]), dim=1).abs().square()
+        return F.adaptive_avg_pool1d(spectrum.mean(2), FREQUENCIES)
+
+    powers = probe.measured(power)
+    excess = (powers[is_high].mean(0) - powers[~is_high].mean(0)).clamp(min=0)
+    return (excess / excess.max().clamp(min=1e-30)).sqrt().clamp(min=LEAST_GAIN)
 
 
 def _measured(
