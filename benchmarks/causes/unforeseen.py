@@ -1,4 +1,4 @@
-"""The default method on causes that it was not designed on, as a test of its generality.
+"""The default method on causes beyond the seven of `cb.simulate`, as a test of its generality.
 
     python -m benchmarks.causes.unforeseen [--only CAUSE...] [--access HOW...] [--seeds N...]
 

@@ -181,6 +181,9 @@ def test_evidence_that_no_family_describes_is_edited_in_each_cases_own_regions(h
     ]
     assert statuses(result) == {"flipped"}
     assert np.mean(inside) > 0.85
+    assert result[0].factors.feature.tolist() == ["other"]
+    assert {int(name) - 1 for name in result[0].factors.regions[0]} <= set(sets[181 % 3])
+    assert cb.summarize(result).factors.regions.tolist() == [()]
 
 
 def test_unmixing_changes_no_covariance_but_the_factors():
@@ -254,3 +257,33 @@ def test_each_of_many_classes_goes_to_any_other_by_their_two_sets():
     for k, explanation in enumerate(result, 1):
         energy = explanation.region_change() ** 2
         assert energy[sets[[0, k]]].sum() > 0.95 * energy.sum()
+
+
+@pytest.mark.parametrize("lag", [1, 5])
+def test_a_lead_in_white_noise_is_moved_at_its_own_lag(lag):
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((120, 128, 14))
+    for scan in x[1::2]:
+        signal = rng.standard_normal((128, 1))
+        scan[:, :3] += signal
+        scan[:, 3:6] += np.roll(signal, lag)
+
+    def score(x):
+        return 20 * ((x[:, :-lag, :3].mean(2) * x[:, lag:, 3:6].mean(2)).mean(1) - 0.24).numpy()
+
+    cohort = cb.Cohort.from_arrays(x, ["control", "case"] * 60)
+    explainer = cb.explainer().fit(cohort[:110], cb.Classifier(score, ["control", "case"]))
+    row = explainer.explain(cohort[111:112])[0].factors.iloc[0]
+    assert (row.feature, row.share) == ("lags", 1)
+    assert row.description.endswith(f"at a lag of {lag})")
+
+
+@pytest.mark.parametrize(("access", "kind"), [("scores", "map"), ("gradient", "matrix")])
+def test_a_map_and_a_matrix_are_described_in_their_own_units(access, kind):
+    _, _, truth, result = study("one_of_three", access, kind)
+    explanation = recognised_cases(result)[0]
+    regions = truth.causes[explanation.scan].regions
+    values = explanation.original[regions]
+    if kind == "matrix":
+        values = values[:, regions][np.triu_indices(len(regions), 1)]
+    assert explanation.factors.value.iloc[0] == pytest.approx(values.mean(), rel=0.05)

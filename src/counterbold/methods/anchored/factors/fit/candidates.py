@@ -36,6 +36,7 @@ LEAST_STABILITY = 0.3  # of a weak factor
 MANY_FEATURES, COMPONENTS = 1000, 10  # of people's differences, removed for a second search
 HEAD_START = {"pattern": 1.5, "peaks": 1.3}
 LEAST_REAL_SHARE = 0.15
+LEAST_RELEVANCE = 0.01  # of an element of a large map
 MEDIAN_FEATURES = 500  # that estimate a scan's overall level
 
 
@@ -45,6 +46,11 @@ class Candidate(NamedTuple):
     factor: Factor
     division: Division
     stability: float  # NaN if it comes from the model's weights
+
+    @property
+    def is_a_set(self) -> bool:
+        """Whether it has more than a feature or two."""
+        return bool(self.factor.loadings.count_nonzero() >= FEWEST_WEAK_FEATURES)
 
     @property
     def is_personal(self) -> bool:
@@ -206,6 +212,9 @@ def _searches(train: Cohort, classes: Tensor, units: Units, relevance: Tensor) -
     everywhere, nothing = torch.arange(len(relevance)), torch.zeros(0)
     if not kind.has_time:
         family = "connections" if kind.has_connections else "activation"
+        is_read = relevance > LEAST_RELEVANCE
+        if family == "activation" and len(relevance) >= MANY_FEATURES and is_read.any():
+            everywhere = everywhere[is_read]  # else a blob is lost among the voxels around it
         return [Factor(kind, len(relevance), family, everywhere, nothing)]
     regions = relevance.topk(min(MOST_REGIONS, len(relevance))).indices.sort().values
     by_lag = torch.ones(SEARCHED_LAGS) / SEARCHED_LAGS

@@ -50,7 +50,8 @@ def responses_to(
         return is_sharper and effects[j] > CARRIER_EFFECT * effects[k]
 
     def follows(k: int, j: int) -> bool:
-        if candidates[j].division.is_clear and not candidates[k].division.is_clear:
+        is_less_clear = candidates[j].division.is_clear and not candidates[k].division.is_clear
+        if is_less_clear or (candidates[j].is_a_set and not candidates[k].is_a_set):
             return effects[j] > effects[k]
         return precedes(j, k) and _carries(moves[j], factors[k], moves[k], values[:, [j, k]])
 
