@@ -13,7 +13,7 @@ from benchmarks.support.timing import Verdicts, seconds, sized
 from counterbold.methods.generative.cag import Cag, CagSettings
 from counterbold.methods.generative.cag_losses import Weights
 from counterbold.runtime.trainer import Trainer, Training
-from tests.support import literal_gan
+from tests.support.literal import gan as literal_gan
 
 
 def our_round(cohort, classifier, precision):

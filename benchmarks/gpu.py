@@ -20,7 +20,7 @@ from benchmarks.support.timing import Verdicts, seconds
 from counterbold.networks.attention import FusedWindowAttention
 from counterbold.runtime import cuda_graphs as graphs
 from counterbold.runtime.progress import quietly
-from tests.support.literal import literal_attention
+from tests.support.literal.attention import literal_attention
 
 
 def load_on(folder, device, precision):

@@ -23,7 +23,7 @@ from counterbold.methods.space import EditSpace
 from counterbold.methods.steps import log_probability
 from counterbold.networks.attention import FusedWindowAttention
 from counterbold.runtime.trainer import Stage, Trainer
-from tests.support.literal import literal_attention
+from tests.support.literal.attention import literal_attention
 
 # For one counterfactual, in the published code.
 RELEASED_CALLS = 13

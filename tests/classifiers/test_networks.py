@@ -9,7 +9,7 @@ from counterbold.networks.attention import FusedWindowAttention, Windows
 from counterbold.networks.bolt import BoltClassifier, BoltDenoiser, BoltShape
 from counterbold.priors.denoiser import FrozenDenoiser, NetworkDenoiser
 from counterbold.runtime.hardware import Hardware
-from tests.support.literal import literal_attention
+from tests.support.literal.attention import literal_attention
 
 
 def assert_matches_literal(windows, frames, cls_only, train_bias):

@@ -14,7 +14,7 @@ from counterbold.methods.generative.cag_layouts import MapLayout
 from counterbold.networks.convolutional import Vgg16
 from counterbold.networks.stargan import Critic, GanShape, Generator
 from counterbold.runtime import trainer
-from tests.support import literal_gan
+from tests.support.literal import gan as literal_gan
 from tests.support.scans import blobs, counterfactuals, statuses
 
 WEIGHTS = cag_losses.Weights(penalty=10, domain=1, cycle=10, classifier=1)
