@@ -235,3 +235,25 @@ def test_a_constant_holds_nothing():
     explainer = cb.explainer().fit(train, exact_classifier(train, EVERYTHING))
     for a, b in zip(explainer.explain(test), explainer.explain(test, hold="site"), strict=True):
         assert np.array_equal(a.counterfactual, b.counterfactual)
+
+
+@pytest.mark.parametrize("hold", [3, True, ["site", 3]])
+def test_what_is_no_name_is_refused(hold):
+    with pytest.raises(cb.InputError, match="hold takes columns"):
+        fitted("map").explain(study("map")[1], hold=hold)
+
+
+def test_a_variable_that_goes_with_nothing_leaves_the_edits_as_they_are():
+    train, test = study("matrix")
+    coins = np.random.default_rng(0).random(len(train))
+    train = with_info(train, lambda i, _: {"coin": str(coins[i])})
+    explainer = cb.explainer().fit(train, exact_classifier(train, EVERYTHING))
+    for plain, held in zip(
+        explainer.explain(test), explainer.explain(test, hold="coin"), strict=True
+    ):
+        np.testing.assert_array_equal(held.counterfactual, plain.counterfactual)
+
+
+def test_the_fewest_regions_never_make_a_decision_need_the_variable():
+    explainer, test = fitted("series"), study("series")[1]
+    assert statuses(explainer.explain(test, hold=BOTH, fewest_regions=True)) == {"flipped"}

@@ -163,7 +163,8 @@ class BatchRunner:
             return with_fewest_connections(editor, tasks)
         explanations = editor.try_strengths(tasks, self._strengths(fold))
         if self.request.fewest_regions:
-            return with_fewest_regions(editor, tasks, explanations)
+            holding = self.holdings[fold] if self.holdings else None
+            return with_fewest_regions(editor, tasks, explanations, holding)
         return explanations
 
     def _strengths(self, fold: int) -> Sequence[float]:

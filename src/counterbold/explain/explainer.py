@@ -28,6 +28,7 @@ from counterbold.explain.targets import (
     Chosen,
     changes_as_targets,
     frozen_in,
+    held_names,
     one_target_each,
     require_targets,
 )
@@ -143,14 +144,13 @@ class Explainer(ExplainerState):
         else:
             targets, tolerance = changes_as_targets(cohort, change, target, tolerance)
         by_name = {scan.name: goal for scan, goal in zip(cohort, targets, strict=True)}
-        held = [hold] if isinstance(hold, str) else [] if hold is None else list(hold)
         request = EditRequest(
             targets=by_name,
             frozen=frozen,
             tolerance=tolerance,
             fewest_regions=fewest_regions,
             fewest_connections=fewest_connections,
-            hold=tuple(dict.fromkeys(held)),
+            hold=held_names(hold),
             alternatives=alternatives,
         )
         request.require_possible(cohort)

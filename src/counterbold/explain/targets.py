@@ -63,6 +63,19 @@ def _is_several(target: Any) -> bool:
     return isinstance(target, Iterable) and not isinstance(target, str)
 
 
+def held_names(hold: Any) -> tuple[str, ...]:
+    """Take one column's name or several, each once."""
+    if hold is None:
+        return ()
+    names = list(hold) if _is_several(hold) else [hold]
+    for name in names:
+        if not isinstance(name, str):
+            raise InputError(
+                f'hold takes columns of the participants table, such as "site", not {name!r}.'
+            )
+    return tuple(dict.fromkeys(names))
+
+
 def frozen_in(
     cohort: Cohort,
     regions: Chosen = None,

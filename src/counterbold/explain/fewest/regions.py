@@ -8,6 +8,7 @@ import numpy as np
 
 from counterbold.data.explanation import Explanation
 from counterbold.explain.attempts import Editor, EditTask
+from counterbold.explain.holding import Holding
 
 ABOUT_AS_FEW = 1.5  # times as many regions
 NOT_UNIQUE = (
@@ -17,7 +18,10 @@ NOT_UNIQUE = (
 
 
 def with_fewest_regions(
-    editor: Editor, tasks: Sequence[EditTask], unrestricted: Sequence[Explanation]
+    editor: Editor,
+    tasks: Sequence[EditTask],
+    unrestricted: Sequence[Explanation],
+    holding: Holding | None = None,
 ) -> list[Explanation]:
     """Narrow one batch's edits. Each result flipped, and did not with one region fewer."""
     best = list(unrestricted)
@@ -27,16 +31,16 @@ def with_fewest_regions(
     while waiting := [i for i in range(len(tasks)) if enough[i] - too_few[i] > 1]:
         counts = {i: _between(too_few[i], enough[i]) for i in waiting}
         frozen = {i: ranks[i] >= counts[i] for i in waiting}
-        for i, attempt in _flipped_without(frozen, editor, tasks, best).items():
+        for i, attempt in _flipped_without(frozen, editor, tasks, best, holding).items():
             best[i] = attempt
             enough[i] = counts.pop(i)
         for i, count in counts.items():
             too_few[i] = count
-    return _with_caveats(editor, tasks, best)
+    return _with_caveats(editor, tasks, best, holding)
 
 
 def _with_caveats(
-    editor: Editor, tasks: Sequence[EditTask], best: list[Explanation]
+    editor: Editor, tasks: Sequence[EditTask], best: list[Explanation], holding: Holding | None
 ) -> list[Explanation]:
     """Say so where about as few other regions would do, since a refit may well name those."""
     named = {
@@ -47,9 +51,9 @@ def _with_caveats(
     with_room = {i: is_named for i, is_named in named.items() if not is_named.all()}
     frozen = {
         i: named[i] | (_ranks(attempt) >= ceil(ABOUT_AS_FEW * _count(best[i])))
-        for i, attempt in _flipped_without(with_room, editor, tasks, best).items()
+        for i, attempt in _flipped_without(with_room, editor, tasks, best, holding).items()
     }
-    for i in _flipped_without(frozen, editor, tasks, best):
+    for i in _flipped_without(frozen, editor, tasks, best, holding):
         best[i] = best[i].altered(caveat=NOT_UNIQUE)
     return best
 
@@ -59,6 +63,7 @@ def _flipped_without(
     editor: Editor,
     tasks: Sequence[EditTask],
     best: Sequence[Explanation],
+    holding: Holding | None,
 ) -> dict[int, Explanation]:
     """Edit some tasks again at their strengths, with these frozen regions. Return what flips."""
     attempts: dict[int, Explanation] = {}
@@ -66,7 +71,11 @@ def _flipped_without(
         rows = [i for i in frozen if best[i].strength == strength]
         narrowed = [replace(tasks[i], frozen_regions=frozen[i]) for i in rows]
         attempts |= zip(rows, editor.try_strengths(narrowed, [strength or 0.0]), strict=True)
-    return {i: attempt for i, attempt in attempts.items() if attempt.status == "flipped"}
+    flipped = {i: attempt for i, attempt in attempts.items() if attempt.status == "flipped"}
+    if holding is None:
+        return flipped
+    # Very few regions may flip the decision, and yet be too few to put the marks back.
+    return {i: edit for i, edit in flipped.items() if holding.keeps_marks(editor, tasks[i], edit)}
 
 
 def _ranks(explanation: Explanation) -> np.ndarray:

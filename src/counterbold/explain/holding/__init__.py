@@ -50,6 +50,13 @@ class Holding:
         """Narrow the space of these scans to the edits that leave the marks as they are."""
         return space.holding(self.marks) if self.marks else space
 
+    def keeps_marks(self, editor: Editor, task: EditTask, edit: Explanation) -> bool:
+        """Whether an edit has left the marks as they were."""
+        if not self.marks:
+            return True
+        space = replace(editor, restrict=None).space([task])
+        return _drifts(self.marks, space, [edit])[0] <= MOST_DRIFT
+
     def search(
         self,
         editor: Editor,

@@ -59,7 +59,7 @@ def _reason(training: Training, readings: Sequence[Tensor], pair: Pair) -> str |
         halves = halves.where((labels == lower) | (labels == upper))
         scores = scores - training.scores[:, lower]
     labels = labels.nan_to_num()[:, None]
-    tied = [v for v in training.variables if _goes_with(scores, v, halves)]
+    tied = [v for v in training.variables if goes_with(scores, v, halves)]
     if not tied:
         return None
     for variable in tied:
@@ -91,8 +91,8 @@ def _reason(training: Training, readings: Sequence[Tensor], pair: Pair) -> str |
     return f"{among_alike} nothing else was found that goes with the label."
 
 
-def _goes_with(scores: Tensor, variable: Variable, halves: Halves) -> bool:
-    """Test whether the model's scores depend on a variable, by an F test."""
+def goes_with(scores: Tensor, variable: Variable, halves: Halves) -> bool:
+    """Test whether a label or the model's scores depend on a variable, by an F test."""
     rows = halves.where(torch.tensor(variable.is_known)).both
     if len(rows) < FEWEST_SCANS:
         return False

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from counterbold.explain.holding.evidence import goes_with
 from counterbold.explain.holding.halves import (
     CLEAR,
     CrossFit,
@@ -53,7 +54,8 @@ def learn_marks(training: Training) -> list[Marks]:
 def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) -> _VariableMarks:
     """Keep the contrasts of its values that one half's marks predict in the other half.
 
-    In the main family, those that go with the label are kept even if that is not clear.
+    In the main family, those that go with the label are kept even if that is not clear. A variable
+    that does not go with the label gets no such marks, since they would only be in the edits' way.
     """
     halves = training.halves.where(torch.tensor(variable.is_known))
     rows, basis = halves.both, training.label_basis
@@ -69,7 +71,9 @@ def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) 
     # Ordering the other contrasts flatters the first of them, but not their sum.
     if fit.z[0, ~is_tied].sum() <= CLEAR * others.shape[1] ** 0.5:
         repeats &= is_tied
-    is_kept = repeats | is_tied if is_main else repeats
+    is_kept = repeats
+    if is_main and _goes_with_the_label(variable, training):
+        is_kept = repeats | is_tied
     is_precise = (torch.cosine_similarity(fit.weights[0], fit.weights[1], -1) >= PRECISE).any(0)
     is_precise |= x.shape[1] < len(rows)  # few features leave little noise to fit
     is_split = is_tied & repeats & ~is_precise
@@ -78,6 +82,14 @@ def _marks_of(variable: Variable, x: Tensor, training: Training, is_main: bool) 
     from_all = with_unit_spread(torch.cat([ridges, _by_sign(slopes)]), centred)
     first, second = fit.weights[:, :, is_split].flatten(1, 2)
     return _VariableMarks(from_all, first, second)
+
+
+def _goes_with_the_label(variable: Variable, training: Training) -> bool:
+    """Test the label itself or, of more than two classes, being in each."""
+    columns = [training.labels.nan_to_num()]
+    if training.scores.shape[1] > 2:
+        columns = list(training.label_basis.T)
+    return any(goes_with(column, variable, training.halves) for column in columns)
 
 
 def _by_sign(slopes: Tensor) -> Tensor:
