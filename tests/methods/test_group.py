@@ -166,3 +166,32 @@ def test_format_1s_pairs_of_three_classes_become_one_direction_for_each():
     torch.testing.assert_close(axis.weight, (means[target] - means[source]) / 4)
     torch.testing.assert_close(axis.score(means[target, None]), torch.ones(3))
     torch.testing.assert_close(axis.stride, torch.full((3,), 0.5))
+
+
+def test_the_shares_of_a_models_own_weights_do_not_depend_on_the_people():
+    maps = np.random.default_rng(0).normal(size=(60, 40))
+    maps[:, 0] /= 100  # so that the classes hardly differ where the weight is largest
+    cohort = cb.Cohort.from_arrays(maps, participants=range(60), kind="map")
+    model = cb.Regressor(lambda x: 3 * x[:, 0] + x[:, 1] - x[:, 2])
+    table = fitted(cohort[5:], model).explain(cohort[:5], change=1)[0].factors
+    assert len(table)
+    np.testing.assert_allclose(table.share_low, table.share, atol=1e-4)
+    np.testing.assert_allclose(table.share_high, table.share, atol=1e-4)
+
+
+def test_a_part_falls_where_a_blocks_activity_falls():
+    labels = np.arange(120) % 2
+    series = np.random.default_rng(0).normal(size=(120, 12, 20))
+    series[np.ix_(labels == 1, range(12), FIRST)] += 0.6
+    series[np.ix_(labels == 1, range(12), SECOND)] -= 0.6
+    names = [CLASSES[label] for label in labels]
+    cohort = cb.Cohort.from_arrays(series, names, range(120), standardize=False)
+
+    def model(x):
+        contrast = x[:, :, FIRST].mean((1, 2)) - x[:, :, SECOND].mean((1, 2)) - 0.6
+        return torch.stack([-contrast, contrast], 1)
+
+    explainer = fitted(cohort[2:], cb.Classifier(model, CLASSES))
+    parts = explainer.explain(cohort[:1], target="case")[0].factor_changes
+    changes = {tuple(sorted(part.regions)): part.change for part in parts}
+    assert (changes[tuple(FIRST)], changes[tuple(SECOND)]) == ("rises", "falls")

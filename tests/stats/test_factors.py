@@ -3,6 +3,7 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -46,6 +47,7 @@ def test_a_scans_factors_say_what_changed():
     [
         ({"regions": (3,), "feature": "variance"}, "the variance of region 4"),
         ({"regions": (2, 0, 1), "feature": "connections"}, "coupling among regions 3, 1 and 2"),
+        ({"regions": (2, 0), "feature": "connections"}, "coupling between regions 3 and 1"),
         ({"feature": "bands", "detail": "0.1 Hz"}, "band power in region 1 (0.1 Hz)"),
         ({"regions": (), "is_group": True}, "likeness to the target in activation in many regions"),
         (
@@ -58,6 +60,14 @@ def test_a_scans_factors_say_what_changed():
 def test_descriptions(changes, description):
     change = replace(explained()[0].factor_changes[0], **changes)
     assert change.in_words((), None)["description"] == description
+
+
+def test_a_description_names_one_voxel_of_each_place():
+    points = np.arange(20.0)[:, None] * [2, 0, 0]
+    anatomy = SimpleNamespace(is_dense=True, coordinates=points)
+    change = replace(explained()[0].factor_changes[0], regions=(1, 0, 2, 15, 16))
+    description = change.in_words((), anatomy)["description"]
+    assert description == "activation in MNI (2, 0, 0), MNI (30, 0, 0) and 3 more"
 
 
 def test_other_methods_give_empty_tables_with_the_same_columns():

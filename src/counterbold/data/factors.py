@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.places import place_names
+from counterbold.data.brain.places import far_apart, place_names
 
 OTHER = "other"  # evidence that no family describes; its regions differ from scan to scan
 PHRASES = {  # by family of features; the regions follow
@@ -72,6 +72,8 @@ class FactorChange:
         """Give the columns `WORDS`. Without names, regions are numbered from 1."""
         regions = tuple(names[i] if len(names) else str(i + 1) for i in self.regions)
         phrase = phrase_for(self.feature)
+        if len(regions) == 2 and not self.is_group:
+            phrase = phrase.replace("among", "between")
         unnamed = "each person's own regions" if self.feature == OTHER else "many regions"
         if self.is_group:  # its value is a score towards the target, and rises whatever they do
             description = f"likeness to the target in {phrase} many regions"
@@ -117,7 +119,7 @@ def _listed(regions: Sequence[str], anatomy: Anatomy | None) -> str:
     """Such as "A, B and C", or "regions 3, 4 and 7"."""
     named = list(regions[:NAMED_REGIONS])
     if anatomy:
-        named = place_names(named, anatomy)
+        named = place_names(far_apart(regions, anatomy, NAMED_REGIONS), anatomy)
     noun = ""
     if all(name.isdigit() for name in named):
         noun = "regions " if len(named) > 1 else "region "

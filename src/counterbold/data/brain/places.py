@@ -1,11 +1,13 @@
 """Names for voxels and vertices, which the tables only number."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Volume
+
+LEAST_DISTANCE = 12.0  # mm, between two places that are both worth naming
 
 
 def is_of_voxels(anatomy: Anatomy) -> bool:
@@ -18,6 +20,21 @@ def place_names(names: Iterable[str], anatomy: Anatomy) -> list[str]:
     if not anatomy.is_dense:
         return list(names)
     return [_place_name(int(name) - 1, anatomy) if name.isdigit() else name for name in names]
+
+
+def far_apart(names: Sequence[str], anatomy: Anatomy, most: int) -> list[str]:
+    """Take the first regions, passing over voxels and vertices that lie beside an earlier one."""
+    if not anatomy.is_dense or not all(name.isdigit() for name in names):
+        return list(names[:most])
+    points = anatomy.coordinates[[int(name) - 1 for name in names]]
+    is_left = np.ones(len(names), bool)
+    chosen: list[str] = []
+    while is_left.any() and len(chosen) < most:
+        first = int(is_left.argmax())
+        chosen.append(names[first])
+        is_left[np.linalg.norm(points - points[first], axis=1) < LEAST_DISTANCE] = False
+        is_left[first] = False  # even if it has no coordinates
+    return chosen
 
 
 def _place_name(element: int, anatomy: Anatomy) -> str:

@@ -43,7 +43,7 @@ def factor_changes(
     shares = (rises / rises.sum(1, keepdim=True)).nan_to_num(0, 0, 0)
     ranges = shares[:, :-1] * parts.share_ranges[:, None]
     left_over = shares.sum(1, keepdim=True) - ranges.sum(2, keepdim=True)
-    ranges = torch.cat([torch.cat([ranges, left_over], 2), shares[None]])
+    ranges = torch.cat([torch.cat([ranges, left_over], 2).clamp(0, 1), shares[None]])
 
     # The group's move gives each feature the same need. What departs from that is this person's.
     energy = weight.square()

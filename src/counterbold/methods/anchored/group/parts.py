@@ -74,6 +74,8 @@ class Parts:
         of_parts = torch.einsum("bpn,np->bp", slope_levers[:, classes], values)
         of_whole = torch.einsum("bpn,np->bp", slope_levers[:, classes], scores[:, classes])
         ratios = (of_parts / (to_slopes[classes] * values.T).sum(1) / of_whole).nan_to_num(1, 1, 1)
+        if not gates.any():  # the witness has the model's own weights, whoever is drawn
+            ratios = torch.ones_like(ratios)
         share_ranges = _interval(ratios.clamp(min=0).square())
 
         # The model's weights stay as they are; only the differences between the classes vary.
@@ -166,6 +168,8 @@ class _Search:
         if len(by_frame) == 1:
             return members / members.sum()
         course = F.normalize(by_frame @ members, dim=0) / len(by_frame) ** 0.5
+        if course.sum() < 0:  # so that the value rises where a block's activity does
+            course = -course
         return torch.outer(course, members / members.sum()).flatten()
 
     def _by_region(self, sizes: Tensor) -> Tensor:
