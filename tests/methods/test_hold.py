@@ -151,8 +151,12 @@ def test_only_the_classes_that_site_divides_need_it():
     info = {"site": np.where(at_x, "X", "Y")}
     cohort = cb.Cohort.from_arrays(maps, labels, range(210), kind="map", info=info)
     explainer = cb.explainer().fit(cohort[12:], cb.train_classifier(cohort[12:]))
+    class_of_site = dict(zip(cohort.participants, np.where(at_x, "a", "b"), strict=True))
     for e in explainer.explain(cohort[:12], target="all", hold="site"):
-        assert e.status == ("flipped" if "c" in e.direction else "not_flipped")
+        if "c" not in e.direction:
+            assert e.status == "not_flipped"
+        elif e.target in ("c", class_of_site[e.participant]):  # the third class needs another site
+            assert e.status == "flipped"
 
 
 def test_unknown_values_and_labels_and_frozen_regions():

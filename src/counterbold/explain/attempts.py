@@ -115,7 +115,8 @@ class Editor:
                 edited = self.method.alternative(space, target, strength, generators, self.rank)
             else:
                 edited = self.method.edit(space, target, strength, generators)
-        edited = space.constrain_arrays(edited)
+        has_no_such_way = self.rank and edited.allclose(space.x, atol=1e-6, equal_nan=True)
+        edited = space.x.clone() if has_no_such_way else space.constrain_arrays(edited)
         finite = space.kind.encode(edited).isfinite().flatten(1).all(1)
         edited[~finite] = space.x[~finite]
         return edited, finite
