@@ -190,7 +190,8 @@ class Factor:
         for name, shape in ("signal", SharedSignal), ("dilution", Dilution):
             if stored := store.unnest(name, record.tensors):
                 values[name] = shape(**stored)
-        return cls(**record.settings | values | {"kind": kind})
+        values |= record.settings | {"kind": kind}
+        return cls(**values)
 
 
 def following(x: Tensor, weights: Tensor, course: Tensor) -> Tensor:
