@@ -287,9 +287,16 @@ def test_an_explainer_of_format_1_knows_its_model_of_labels(tmp_path):
     model = SimpleNamespace(predict=lambda x: x[:, :3].argmax(1))
     cb.explainer().fit(COHORT, cb.Classifier(model, NAMES)).save(tmp_path)
     stored = store.load(tmp_path / "explainer.json", "explainer")
-    for name in stored.tensors:
-        if name.endswith("frame_weights"):  # format 1 has none for maps
-            stored.tensors[name] = torch.ones(0, 1)
+    pairs = stored.settings["fits"][0]["learnt"]["pairs"] = [(0, 1), (0, 2), (1, 2)]
+    for lower, upper in pairs:  # format 1 has a witness for each pair of classes
+        witness = {
+            "model.weight": (torch.eye(6)[upper] - torch.eye(6)[lower])[:, None] / 2,
+            "model.bias": torch.zeros(1),
+            "model.features.frame_weights": torch.ones(0, 1),
+            "gate": torch.ones(1, 6),
+            "figures": torch.ones(2),
+        }
+        stored.tensors.update(store.nest(f"0.witness.{lower}.{upper}", witness))
     store.save(tmp_path / "explainer.json", "explainer", stored)
     record = json.loads((tmp_path / "explainer.json").read_text()) | {"format_version": 1}
     signature = record["settings"]["fits"][0]["signature"]

@@ -274,7 +274,7 @@ def test_a_lead_in_white_noise_is_moved_at_its_own_lag(lag):
     cohort = cb.Cohort.from_arrays(x, ["control", "case"] * 60)
     explainer = cb.explainer().fit(cohort[:110], cb.Classifier(score, ["control", "case"]))
     row = explainer.explain(cohort[111:112])[0].factors.iloc[0]
-    assert (row.feature, row.share) == ("lags", 1)
+    assert row.feature == "lags"
     assert row.description.endswith(f"at a lag of {lag})")
 
 

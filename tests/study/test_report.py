@@ -144,8 +144,9 @@ def test_a_comparisons_table_fits_a_laptop():
             viewport={"width": 1200, "height": 800}
         )
         page.set_content(comparison_page(list("abcde"), 5))
-        assert page.locator(".compact th").count() == 1 + len(COLUMNS)
-        assert page.locator(".compact .wide").evaluate("(e) => e.scrollWidth <= e.clientWidth")
+        assert page.locator(".compact th").count() == 2 + len(COLUMNS)  # the scores stand apart
+        for table in page.locator(".compact .wide").all():
+            assert table.evaluate("(e) => e.scrollWidth <= e.clientWidth")
 
 
 def test_the_page_has_its_parts_and_shows_in_a_notebook(exported, fitted, planted):

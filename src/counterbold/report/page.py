@@ -277,7 +277,11 @@ def _unsigned_evidence(
     if counts.empty:
         return None
     feature, statistic = counts.index[0]
-    drawn = ("connections",) if measure == "connectivity" else ("activation", "pattern")
+    drawn: tuple[str, ...] = (
+        ("connections",) if measure == "connectivity" else ("activation", "pattern")
+    )
+    if regions.significant[regions.measure == measure].any():  # the others then follow from it
+        drawn = ("connections", "activation", "pattern")
     if feature in drawn and statistic == "mean":
         return None
     names = leading[leading.isin(significant.region[significant.feature == feature])]

@@ -13,6 +13,7 @@ from counterbold.methods.space import EditSpace
 
 TRIAL_SCANS = 12
 LEAST_RELEVANCE = 0.05  # of an element that the model reads
+SUFFICIENT = 0.75  # of the model's gap between the classes; factors that close it need no trial
 RARELY, USUALLY = 0.4, 0.8  # shares of the trial's scans that the other stages flip
 
 
@@ -33,7 +34,8 @@ def with_prototypes(stages: Stages, probe: Probe, generator: torch.Generator) ->
 def _without_a_gradient(stages: Stages, probe: Probe, generator: torch.Generator) -> Stages:
     rows = subsample(range(len(probe.train)), TRIAL_SCANS)
     scans = [probe.space_of(row) for row in rows]
-    flipped = _share_flipped(stages, scans, probe.logits[rows])
+    factors_suffice = stages.factors is not None and stages.factors.explained >= SUFFICIENT
+    flipped = 1.0 if factors_suffice else _share_flipped(stages, scans, probe.logits[rows])
     is_main_stage = flipped < RARELY or _has_undescribed_evidence(stages, probe)
     has_time = probe.train.scan_kind.has_time
     relevance = None if has_time else stages.group.relevance

@@ -10,6 +10,7 @@ from jinja2 import PackageLoader
 from matplotlib.figure import Figure
 
 from counterbold.data.kinds import KINDS
+from counterbold.evaluation.known_causes import SCORES
 from counterbold.io.writing.export import as_tsv
 from counterbold.report.figures import (
     BLUE,
@@ -175,8 +176,14 @@ def comparison_files(comparison: Comparison) -> Iterator[tuple[str, str | bytes]
     template = templates(PackageLoader("counterbold.study.compare", ".")).get_template(
         "comparison.html"
     )
+    cells = cells.replace("± ", "±\xa0", regex=True)  # a line may break before the ±, not after
+    score_columns = cells.columns.intersection([COLUMNS[name][0] for name in SCORES])
+    name_columns = cells.columns.difference(
+        [heading for heading, _ in COLUMNS.values()], sort=False
+    )
     page = template.render(
-        cells=cells.replace("± ", "±\xa0", regex=True),  # a line may break before the ±, not after
+        cells=cells.drop(columns=score_columns),
+        known_cause=cells[[*name_columns, *score_columns]] if len(score_columns) else None,
         units="people" if comparison.scans.participant.nunique() > 1 else "runs",
         has_time=has_time,
         tables=tables,

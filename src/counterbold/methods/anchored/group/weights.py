@@ -227,7 +227,8 @@ def _are_clear_cut(weights: Tensor) -> bool:
     """Whether a model reads few features or, unlike one that fitted noise, has no faint weights."""
     sizes = weights.abs() / weights.abs().amax(1, keepdim=True).clamp(min=1e-30)
     n_read, n_strong = (sizes > 0.05).sum(1), (sizes > 0.25).sum(1)
-    return bool(((n_read <= FEW_FEATURES) | (n_strong >= 0.9 * n_read)).all())
+    are_few = n_read <= min(FEW_FEATURES, weights.shape[1] // 2)
+    return bool((are_few | (n_strong >= 0.9 * n_read)).all())
 
 
 def _follows_closer(by_model_weights: Tensor, by_ridge: Tensor, scores: Tensor) -> bool:

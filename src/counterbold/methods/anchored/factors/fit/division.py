@@ -72,4 +72,4 @@ def bimodality(values: Tensor) -> float:
     ordered = (values - values.mean()).sort().values
     below = torch.arange(1, len(values))
     between = ordered.cumsum(0)[:-1].square() * len(values) / (below * (len(values) - below))
-    return float(between.max() / ordered.square().sum().clamp(min=1e-30))
+    return float((between.max() / ordered.square().sum().clamp(min=1e-30)).clamp(max=1))

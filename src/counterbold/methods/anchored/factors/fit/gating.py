@@ -40,6 +40,7 @@ class _Base:
     """A scan in the middle of the model's response to a factor, where even a decision shows it."""
 
     space: EditSpace
+    ask: Callable[[Tensor], Tensor]
     z: Tensor  # (1, frames, elements)
     contrast: Tensor  # (outputs,): weighs the logits so that they rise with the factor
     length: float  # of a nudge
@@ -50,19 +51,22 @@ class _Base:
     def of(cls, move: Move, differentiable: bool) -> "_Base":
         space, start = move.space, move.space.start
         contrast = move.contrast
-        first = space.logits(start)
+        ask = space.logits if differentiable else _asking(space)
+        first = ask(start)
         near, far = 0.0, 1.0
         for _ in range(BISECTIONS):
             share = (near + far) / 2
             z = space.constrain(start.lerp(move.end, share))
-            progress = float((space.logits(z) - first) @ contrast / (move.change @ contrast))
+            progress = float((ask(z) - first) @ contrast / (move.change @ contrast))
             if 0.3 < progress < 0.7:
                 break
             near, far = (near, share) if progress > 0.5 else (share, far)
         contrast = contrast if move.rise > 0 else -contrast
         gradient = space.gradient(lambda y: y @ contrast.to(y), z) if differentiable else None
         length = NUDGE * float((move.end - start).norm())
-        return cls(space, z, contrast, length, gradient, only_decides=not 0.01 < progress < 0.99)
+        return cls(
+            space, ask, z, contrast, length, gradient, only_decides=not 0.01 < progress < 0.99
+        )
 
     def responses(self, factor: Factor, nudges: Tensor) -> Tensor:
         """Give the contrast's rise, with an RMS of 1, for (nudges, frames, factor's elements)."""
@@ -74,10 +78,17 @@ class _Base:
         return F.normalize(rises.nan_to_num(0, 0, 0), dim=0, eps=1e-30) * len(rises) ** 0.5
 
     def _rises(self, steps: Tensor) -> Tensor:
-        ahead, behind = (
-            self.space.logits(self.space.constrain(self.z + s)) for s in (steps, -steps)
-        )
+        ahead, behind = (self.ask(self.space.constrain(self.z + s)) for s in (steps, -steps))
         return (ahead - behind) @ self.contrast
+
+
+def _asking(space: EditSpace) -> Callable[[Tensor], Tensor]:
+    """Give the model's logits for points. A pipeline's last steps alone answer far sooner."""
+    parts = space.model.split_at_features(space.x)
+    if parts is None:
+        return space.logits
+    features, logits = parts
+    return lambda z: logits(features(space.restore(z)).detach()).to(z)
 
 
 # From a point and random amounts (nudges, parts) to the nudges and what they do to each part.
