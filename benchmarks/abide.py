@@ -26,7 +26,7 @@ def main():
     require_data()
     verdicts = Verdicts()
     seconds, metrics = run()
-    verdicts.check("Defaults: seconds", seconds, 60)
+    verdicts.check("Defaults: seconds", seconds, 30)
     verdicts.check("Defaults: flip rate", metrics["flip_rate"], at_least=1)
     seconds, metrics = run("--classifier", "bolt", "--method", "dreamr")
     site = f"site alone: {metrics['site_only_balanced_accuracy']:.3f}"
