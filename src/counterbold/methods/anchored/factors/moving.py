@@ -22,7 +22,12 @@ def values_of(factors: Sequence[Factor], z: Tensor) -> Tensor:
 
 
 def moved(
-    space: EditSpace, z: Tensor, factors: Sequence[Factor], goals: Tensor, n_held: int = 0
+    space: EditSpace,
+    z: Tensor,
+    factors: Sequence[Factor],
+    goals: Tensor,
+    n_held: int = 0,
+    steps: int = STEPS,
 ) -> Tensor:
     """Bring each factor of the points z to its goal. goals: (batch, factors), NaN where free.
 
@@ -37,7 +42,7 @@ def moved(
         return z
     goals = goals[:, has_goal.any(0)]
     furthest = (goals - values_of(factors, space.start)).nan_to_num().abs().amax(1)
-    for _ in range(STEPS):
+    for _ in range(steps):
         errors = (goals - values_of(factors, z)).nan_to_num()
         is_short = errors.abs().amax(1) > TOLERANCE * furthest
         if not is_short.any():

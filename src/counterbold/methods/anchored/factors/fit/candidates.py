@@ -30,6 +30,7 @@ MOST_REGIONS = 400  # of a series, between which pairs are searched
 FEWEST_SEARCHED, MOST_SEARCHED = 100, 800  # scans
 MOST_VALUES = 1 << 26  # scans × features
 MOST_CLEAR, MOST_WEAK = 40, 8  # factors
+MOST_EDGES_FOR_WEAK = 20_000  # of a matrix, each of whose moves must be projected to stay valid
 FEWEST_WEAK_FEATURES = 3
 LEAST_CORRELATION = 0.18  # of a weak factor with being in a class
 LEAST_STABILITY = 0.3  # of a weak factor
@@ -98,6 +99,8 @@ def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> Candidate
         for candidate in _in_family(search, x, classes, resamples):
             (clear if candidate.division.is_clear else weak).append(candidate)
     weak = [candidate for candidate in weak if candidate.stability >= LEAST_STABILITY]
+    if train.scan_kind.has_bounds and tables[0].shape[1] > MOST_EDGES_FOR_WEAK:
+        weak = []
     weak.sort(key=lambda candidate: -candidate.division.correlation)
     clear.sort(key=lambda candidate: -candidate.division.separation)
     if searches[0].family == "connections":

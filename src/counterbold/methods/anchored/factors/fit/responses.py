@@ -14,7 +14,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.units import Units
 from counterbold.data.windows import equal_length_batches
 from counterbold.methods.anchored.factors.factor import Factor
-from counterbold.methods.anchored.factors.moving import moved, values_of
+from counterbold.methods.anchored.factors.moving import STEPS, moved, values_of
 from counterbold.methods.space import EditSpace
 
 SCANS_A_SIDE = 6  # with a high value of the factor, and as many with a low one
@@ -99,12 +99,14 @@ class Probe:
         goal_of[low], goal_of[high] = values[high].mean(), values[low].mean()
         moves = []
         for rows, space in self.spaces(torch.cat([low, high]).unique()):
+            # Without time a factor is linear, and further steps would only pay for projections.
+            move = partial(moved, space, steps=STEPS if space.kind.has_time else 1)
             goals = values_of([factor, *held], space.start)
             # Halfway too, since a model may treat both extremes alike.
             goals[:, 0] = (goals[:, 0] + goal_of[rows]) / 2
-            halfway = moved(space, space.start, [factor, *held], goals)
+            halfway = move(space.start, [factor, *held], goals)
             goals[:, 0] = goal_of[rows]
-            ends = torch.stack([halfway, moved(space, halfway, [factor, *held], goals)])
+            ends = torch.stack([halfway, move(halfway, [factor, *held], goals)])
             changes = torch.stack([space.logits(z) for z in ends]) - self.logits[rows]
             changes = changes.nan_to_num(0, 0, 0)
             for i, best in enumerate(size_of(changes).argmax(0)):
