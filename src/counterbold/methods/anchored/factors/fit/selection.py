@@ -51,7 +51,10 @@ def responses_to(
 
     def follows(k: int, j: int) -> bool:
         is_less_clear = candidates[j].division.is_clear and not candidates[k].division.is_clear
-        if is_less_clear or (candidates[j].is_a_set and not candidates[k].is_a_set):
+        is_a_fragment = candidates[j].is_a_set and not candidates[k].is_a_set
+        is_wider = len(factors[k].regions) > 2 * len(factors[j].regions)
+        is_a_blur = is_wider and candidates[k].sharpness < candidates[j].sharpness
+        if is_less_clear or is_a_fragment or is_a_blur:
             return effects[j] > effects[k]
         return precedes(j, k) and _carries(moves[j], factors[k], moves[k], values[:, [j, k]])
 
