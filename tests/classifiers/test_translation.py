@@ -152,7 +152,9 @@ def test_a_forest_is_asked_about_features_far_more_than_about_scans(planted):
         batch_sizes.append(len(scans))
         return np.array([np.corrcoef(x.T)[np.triu_indices(20, 1)] for x in scans])
 
-    pipeline = make_pipeline(FunctionTransformer(pearson), RandomForestClassifier(10))
+    pipeline = make_pipeline(
+        FunctionTransformer(pearson), RandomForestClassifier(10, random_state=0)
+    )
     pipeline.fit([scan.array for scan in train], train.labels)
     cb.explainer().fit(train, cb.Classifier(pipeline))
     assert sum(batch_sizes) < 800

@@ -38,7 +38,10 @@ def _without_a_gradient(stages: Stages, probe: Probe, generator: torch.Generator
     flipped = 1.0 if factors_suffice else _share_flipped(stages, scans, probe.logits[rows])
     is_main_stage = flipped < RARELY or _has_undescribed_evidence(stages, probe)
     has_time = probe.train.scan_kind.has_time
-    relevance = None if has_time else stages.group.relevance
+    relevance = None if has_time else stages.group.relevance  # None has it measured, by swaps
+    if stages.factors and not is_main_stage:
+        in_factors = torch.cat([factor.elements for factor in stages.factors.used])
+        relevance = stages.group.relevance.index_fill(0, in_factors, 2)  # they come first
     prototypes = Prototypes.fit(
         probe.space_of, probe.logits, probe.model, relevance, generator, firm=is_main_stage
     )
