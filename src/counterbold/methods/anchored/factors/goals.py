@@ -1,7 +1,5 @@
 """Where a scan's factors must go: to the nearest subgroup of the target class."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
@@ -12,14 +10,7 @@ ATYPICAL = 3.0  # or between the scan and the target's subgroup
 STUCK_COST = 100.0  # of a move that the space does not allow, relative to one that it does
 
 
-class Goals(NamedTuple):
-    """For each scan, a subgroup of its target class and the way there."""
-
-    subgroups: Tensor  # (batch,)
-    shifts: Tensor  # (batch, factors), and 0 where a factor stays
-
-
-def goals_for(
+def shifts_for(
     groups: Subgroups,
     values: Tensor,
     source: Tensor,
@@ -28,12 +19,13 @@ def goals_for(
     is_stuck: Tensor,
     rank: int = 0,
     least_extent: float = 0.0,
-) -> Goals:
+) -> Tensor:
     """Choose the target's subgroup that takes the least change, or the rank-th after that.
 
     values, is_stuck: (batch, factors). source, target: (batch,), classes.
     reliability: (factors,), of a scan's deviation from its subgroup.
     least_extent: the share of the way between the subgroups that even a typical scan goes.
+    Returns the way there, (batch, factors), with 0 where a factor stays.
     """
     shifts = _shifts(groups, values, groups.likeliest(values, source), reliability, least_extent)
     squares = (shifts / groups.spreads.mean(0)).square()
@@ -42,7 +34,7 @@ def goals_for(
     cost, chosen = (column[:, min(rank, costs.shape[1] - 1)] for column in costs.sort(1))
     is_open = cost.isfinite() & (rank < costs.shape[1])
     shifts = shifts[torch.arange(len(values)), chosen]
-    return Goals(chosen, shifts.where(is_open[:, None] & ~is_stuck, 0))
+    return shifts.where(is_open[:, None] & ~is_stuck, 0)
 
 
 def _shifts(

@@ -11,7 +11,7 @@ from counterbold import store
 from counterbold.features.connectivity import unit_columns
 from counterbold.methods.anchored.factors.extent import Edit, Mover, past_the_boundary, searched
 from counterbold.methods.anchored.factors.factor import Factor
-from counterbold.methods.anchored.factors.goals import Goals, goals_for
+from counterbold.methods.anchored.factors.goals import shifts_for
 from counterbold.methods.anchored.factors.moving import is_stuck, moved, values_of
 from counterbold.methods.anchored.factors.shapes import largest_burst
 from counterbold.methods.anchored.factors.subgroups import Subgroups
@@ -63,10 +63,10 @@ class Factors:
         values = values_of(self.used, z) - self.offsets(z)
         return groups.is_undescribed[groups.likeliest(values, logits.argmax(1))]
 
-    def goals(self, space: EditSpace, logits: Tensor, target: Tensor, rank: int = 0) -> Goals:
-        """Choose each scan's subgroup. logits: of the scans. rank: 0 for the nearest."""
+    def shifts(self, space: EditSpace, logits: Tensor, target: Tensor, rank: int = 0) -> Tensor:
+        """Say how far each factor must move. rank: of the subgroup, 0 for the nearest."""
         z = space.start
-        return goals_for(
+        return shifts_for(
             self.subgroups.to(z.device),
             values_of(self.used, z) - self.offsets(z),
             *self.classes_for(logits, target),
@@ -97,7 +97,7 @@ class Factors:
         rank: int = 0,
     ) -> Edit:
         """Move the factors to the target. typical: (batch,), the margin of its typical member."""
-        shifts = self.goals(space, logits, target, rank).shifts
+        shifts = self.shifts(space, logits, target, rank)
         if target.ndim == 1:
             shifts = shifts * (1 + max(1, strength)) / 2
         z = self.shifted(space, space.start, shifts)

@@ -109,9 +109,8 @@ class GroupFactor:
         strength: float,
         shortfall: Tensor,
         earlier: tuple[Tensor, Tensor],
-        share: Tensor | None = None,
     ) -> Tensor:
-        """Move a regressor's prediction towards its target by `share` of `shortfall` (batch,).
+        """Move a regressor's prediction towards its target by `shortfall` (batch,).
 
         earlier: the points and their logits before the first such step. How the prediction has
             changed since then says how long this step must be.
@@ -121,9 +120,7 @@ class GroupFactor:
         change = (logits - earlier[1])[:, 0] * (target[:, 0] - logits[:, 0]).sign() / unit
         gain = change / (axis.score(z) - axis.score(earlier[0]))
         rise = shortfall / unit / gain.nan_to_num(1, 1, 1).clamp(0.25, 10)
-        return self._raise(
-            space, z, logits, target, strength, rise if share is None else share * rise
-        )
+        return self._raise(space, z, logits, target, strength, rise)
 
     def with_model(
         self,

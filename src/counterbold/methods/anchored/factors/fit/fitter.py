@@ -163,7 +163,7 @@ class FactorFitter:
             else:
                 value = probe.logits.median() + probe.gap * (0.5 - probe.classes[rows])
                 target, goal = torch.stack([value, torch.zeros_like(value)], 1), 0.0
-            z = factors.shifted(space, space.start, factors.goals(space, logits, target).shifts)
+            z = factors.shifted(space, space.start, factors.shifts(space, logits, target))
             before, after = (space.model.margin(y, target) for y in (logits, space.logits(z)))
             closed.append((after - before) / (goal - before))
             changes.append(values_of(watched, z) - self._values[rows])
