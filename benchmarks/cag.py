@@ -17,7 +17,7 @@ import counterbold as cb
 from benchmarks.support.timing import BRIEF, DATA, Verdicts, require_data, sized
 from counterbold.evaluation.analyses import with_arrays
 from counterbold.evaluation.metrics import accuracy_figures, cohort_figures
-from counterbold.report.findings import summarize_injections
+from counterbold.report.page.analyses import summarize_injections
 
 
 def hcp():

@@ -61,6 +61,13 @@ def format_names(names: Iterable[object], most: int = 6) -> str:
     return ", ".join(texts[:most]) + more
 
 
+def counted(number: int, noun: str, plural: str | None = None) -> str:
+    """Write a count with its noun, such as "1 scan" or "1,200 people"."""
+    if number == 1:
+        return f"1 {noun}"
+    return f"{number:,} {plural or noun + 's'}"
+
+
 def format_shape(shape: Iterable[int]) -> str:
     """Write a shape as in "120 × 400"."""
     return " × ".join(map(str, shape))

@@ -10,7 +10,7 @@ import counterbold as cb
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.spaces import Grid, is_mni_grid, volume_space
 from counterbold.io.writing.maps import map_files
-from counterbold.report.brains import Brains
+from counterbold.report.brains.drawing import Brains
 from tests.support.files import at, gifti, noise, table
 
 

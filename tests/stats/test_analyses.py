@@ -8,7 +8,7 @@ import counterbold as cb
 from counterbold.evaluation.analyses import largest_changes
 from counterbold.evaluation.findings import Findings
 from counterbold.methods.attack import Attack
-from counterbold.report.findings import summarize_injections
+from counterbold.report.page.analyses import summarize_injections
 from tests.support.scans import ragged
 
 

@@ -74,7 +74,7 @@ def report(
         >>> cb.report(result, "report.html", controls="accuracy").path.name
         'report.html'
     """
-    from counterbold.report.page import render
+    from counterbold.report.page.rendering import render
     from counterbold.report.preparation import prepare_content
     from counterbold.store import write_atomically
 

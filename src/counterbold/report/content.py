@@ -5,15 +5,13 @@ from functools import cached_property
 from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from counterbold.controls.verdict import Verdict
 from counterbold.data.columns.roles import holds_labels
 from counterbold.errors import InputError
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.explainer import Result
-from counterbold.report.brains import Brains
-from counterbold.report.group import FigureKey, group_figures
+from counterbold.report.brains.drawing import Brains
 from counterbold.stats.summary import Summary
 
 FEWEST_PEOPLE = 3  # behind any number that is shared
@@ -47,7 +45,7 @@ class Content:
     @property
     def label_units(self) -> str | None:
         """The units of a regressor's label, such as "years", if they are known."""
-        return self.study.get("label_units")
+        return self.study.get("units")
 
     def for_sharing(self) -> "Content":
         """Leave out names, error messages, single scans, and means of fewer than three people."""
@@ -71,13 +69,6 @@ class Content:
             findings=self.findings.for_sharing() if self.findings else None,
             group_only=True,
         )
-
-    @cached_property
-    def figures(self) -> dict[FigureKey, Figure]:
-        """The figures of the group's mean changes."""
-        simpler_maps = self.details.get("simpler")
-        planted = self.study.get("planted", ())
-        return group_figures(self.summary, self.brains, simpler_maps, planted)
 
     @cached_property
     def details(self) -> dict[str, pd.DataFrame]:

@@ -16,9 +16,10 @@ from counterbold.io.writing.export import (
 from counterbold.io.writing.rewriting import Files, replace_export
 from counterbold.report.content import Content
 from counterbold.report.factors import factor_tables
-from counterbold.report.figures import figure_bytes
-from counterbold.report.page import render
-from counterbold.report.record import methods_paragraph, provenance, references
+from counterbold.report.figures.group import group_figures
+from counterbold.report.page.rendering import render
+from counterbold.report.style import figure_bytes
+from counterbold.report.text.methods import methods_paragraph, provenance, references
 
 SUMMARY_TABLES = ("regions", "connections", "networks", "clusters", "time", "ranking", "hubs")
 
@@ -54,7 +55,7 @@ def _report_files(content: Content) -> Files:
 
 
 def _figure_files(content: Content, file_labels: dict[str, str], file_format: str) -> Files:
-    for (subject, *classes), figure in content.figures.items():
+    for (subject, *classes), figure in group_figures(content).items():
         entities = [
             f"{key}-{file_labels[name]}" for key, name in zip(("from", "to"), classes, strict=False)
         ]

@@ -18,7 +18,7 @@ from counterbold.evaluation.analyses import Analyses
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.explainer import Result
 from counterbold.io.parsing.sources import Source
-from counterbold.report.brains import Brains
+from counterbold.report.brains.drawing import Brains
 from counterbold.report.content import Content
 from counterbold.stats.nulls import summarize
 from counterbold.stats.summary import Summary
@@ -45,7 +45,7 @@ def prepare_content(
     brains = brains_for(result, surfaces)  # refuses bad surfaces before the long work
     run_controls(context)
     content = gather_content(context, brains, with_tests)
-    content.study["label_units"] = label_units
+    content.study["units"] = label_units
     if analyses:
         content = replace(content, findings=Findings().add(analyses))
     return content

@@ -25,7 +25,7 @@ from counterbold.io.writing.rewriting import update_files
 from counterbold.report.content import Content
 from counterbold.report.factors import leading_factors
 from counterbold.report.files import write_folder
-from counterbold.report.page import render
+from counterbold.report.page.rendering import render
 from counterbold.report.preparation import brains_for, gather_content
 from counterbold.runtime.progress import say
 from counterbold.stats.nulls import require_null, summarize

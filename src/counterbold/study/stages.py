@@ -18,7 +18,7 @@ from counterbold.evaluation.inventory import as_text, inventory
 from counterbold.explain.explainer import Explainer
 from counterbold.io.guesses import before_inventory
 from counterbold.methods import METHODS
-from counterbold.report.brains import Brains
+from counterbold.report.brains.drawing import Brains
 from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import say
 from counterbold.study import folder, models

@@ -12,7 +12,8 @@ from matplotlib.figure import Figure
 from counterbold.data.kinds import KINDS
 from counterbold.evaluation.known_causes import SCORES
 from counterbold.io.writing.export import as_tsv
-from counterbold.report.figures import (
+from counterbold.report.page.rendering import templates
+from counterbold.report.style import (
     BLUE,
     WIDTH,
     as_label,
@@ -21,7 +22,6 @@ from counterbold.report.figures import (
     despine,
     figure_bytes,
 )
-from counterbold.report.page import templates
 from counterbold.study.compare.comparison import Comparison
 
 TABLES = ("table", "tests", "scans", "subsets", "attributions")

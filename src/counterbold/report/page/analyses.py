@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from counterbold.evaluation.findings import Findings
 from counterbold.evaluation.intervals import signed_rank_p
-from counterbold.report.figures import BLUE, WIDTH, data_url, panels_figure
+from counterbold.report.style import BLUE, WIDTH, data_url, panels_figure
 
 MOST_CLASSES_WITH_COUNTS = 12  # in a larger confusion matrix, the numbers would not fit
 

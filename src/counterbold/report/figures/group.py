@@ -12,15 +12,15 @@ from matplotlib.patches import Patch
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.places import is_of_voxels, place_names
 from counterbold.data.kinds.matrices.forms import edge_regions
-from counterbold.data.splits import round_robin
 from counterbold.data.task import Event
 from counterbold.features.feature_set import FeatureSet
-from counterbold.report.brains import Brains
-from counterbold.report.figures import BLUE, GREY, PURPLE, WIDTH, as_label, colour_limit, despine
+from counterbold.report.brains.drawing import Brains
+from counterbold.report.content import Content
+from counterbold.report.directions import commonest_directions, rows_of, signed_measure
+from counterbold.report.style import BLUE, GREY, PURPLE, WIDTH, as_label, colour_limit, despine
 from counterbold.stats.summary import Direction, Summary
 
 FigureKey = tuple[str, ...]  # what it shows, then its source and target classes if it has them
-MOST_DIRECTIONS = 6
 MOST_CLASSES = 8
 MOST_NETWORKS = 30
 TOP_REGIONS = 15
@@ -28,50 +28,15 @@ TOP_CONNECTIONS = 60
 ACTIVATION_LABEL = "Δ activation"
 
 
-def commonest_directions(summary: Summary) -> list[Direction]:
-    """Choose the directions to draw: each source class's commonest first, then each one's next."""
-    explanations = summary.changes.directions
-    by_source: dict[str, list[Direction]] = {}
-    for direction in sorted(explanations, key=lambda direction: -len(explanations[direction])):
-        by_source.setdefault(direction[0], []).append(direction)
-    return round_robin(by_source.values())[:MOST_DIRECTIONS]
-
-
-def rows_of(table: pd.DataFrame, direction: Direction) -> pd.DataFrame:
-    """Select the rows of a summary's table that belong to one direction of change."""
-    source, target = direction
-    return table[(table.source == source) & (table.target == target)]
-
-
-def signed_measure(summary: Summary) -> str:
-    """Choose the measure whose rises and falls are drawn on the brain.
-
-    It is "activation", unless there is no task or the edits leave the task's contrast alone.
-    Then it is "connectivity".
-    """
-    if summary.changes.main_family == "activation":
-        return "activation"
-    n_significant = summary.regions.groupby("measure").significant.sum()
-    if "connectivity" not in n_significant:
-        return "activation"
-    if "activation" not in n_significant or summary.ignores_time:
-        return "connectivity"
-    if n_significant.connectivity > 2 * n_significant.activation:
-        return "connectivity"
-    return "activation"
-
-
 def _axis_label(summary: Summary, measure: str) -> str:
     return f"Δ mean {summary.unit}" if measure == "connectivity" else ACTIVATION_LABEL
 
 
-def group_figures(
-    summary: Summary, brains: Brains, simpler_maps: pd.DataFrame | None, planted: Collection[str]
-) -> dict[FigureKey, Figure]:
-    """Draw every figure that the summary has something to show in.
-
-    simpler_maps: the table of the control `simpler`. planted: the regions with a known effect.
-    """
+def group_figures(content: Content) -> dict[FigureKey, Figure]:
+    """Draw every figure that the summary has something to show in."""
+    summary, brains = content.summary, content.brains
+    simpler_maps = content.details.get("simpler")
+    planted = content.study.get("planted", ())
     figures: dict[FigureKey, Figure] = {}
     for direction in commonest_directions(summary):
         for subject, figure in _direction_figures(summary, direction, brains, planted).items():

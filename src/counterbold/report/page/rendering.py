@@ -19,18 +19,14 @@ from counterbold.evaluation import metrics
 from counterbold.evaluation.intervals import Estimate
 from counterbold.evaluation.regression import describe_changes
 from counterbold.explain.explainer import Result
-from counterbold.report.browser import browser_data
 from counterbold.report.content import Content
+from counterbold.report.directions import commonest_directions, rows_of, signed_measure
 from counterbold.report.factors import about_factors
-from counterbold.report.figures import data_url
-from counterbold.report.findings import analysis_sections
-from counterbold.report.group import (
-    MOST_CLASSES,
-    commonest_directions,
-    rows_of,
-    signed_measure,
-)
-from counterbold.report.record import methods_paragraph, provenance, references
+from counterbold.report.figures.group import MOST_CLASSES, group_figures
+from counterbold.report.page.analyses import analysis_sections
+from counterbold.report.page.browser import browser_data
+from counterbold.report.style import data_url
+from counterbold.report.text.methods import methods_paragraph, provenance, references
 from counterbold.stats.summary import Direction, Summary
 
 MOST_LISTED_SCANS = 2000
@@ -63,7 +59,7 @@ def render(content: Content) -> str:
         excluded=content.study.get("excluded", ()),
         group_only=content.group_only,
         model=_accuracy(content),
-        pictures={key: data_url(figure) for key, figure in content.figures.items()},
+        pictures={key: data_url(figure) for key, figure in group_figures(content).items()},
         analyses=_analyses(content),
         paragraph=methods_paragraph(content),
         references=references(content),

@@ -20,7 +20,7 @@ from counterbold.data.splits import round_robin
 from counterbold.evaluation.findings import as_drawn
 from counterbold.explain.explainer import Result
 from counterbold.features.connectivity import correlations, from_edges
-from counterbold.report.figures import colour_limit
+from counterbold.report.style import colour_limit
 
 MOST_SCANS = 12
 # The most rows and columns of a panel. A larger array is thinned.

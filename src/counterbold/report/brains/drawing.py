@@ -18,8 +18,8 @@ from counterbold.data.brain.atlas import Surface, Volume
 from counterbold.errors import InputError
 from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
 from counterbold.io.parsing.sources import Source
-from counterbold.report import glass, grid
-from counterbold.report.figures import BLUE, RED, WIDTH, colour_limit, despine
+from counterbold.report.brains import glass, grid
+from counterbold.report.style import BLUE, RED, WIDTH, colour_limit, despine
 
 SURFACE_PIXELS = (400, 260)  # the width and height of one view of a hemisphere
 ROW_HEIGHT = 2.6  # inches

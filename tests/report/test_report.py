@@ -15,8 +15,8 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Atlas, Region, Surface, Volume
 from counterbold.io.writing.export import bids_labels, write_table
 from counterbold.io.writing.maps import map_files
-from counterbold.report import glass
-from counterbold.report.page import render, templates
+from counterbold.report.brains import glass
+from counterbold.report.page.rendering import render, templates
 from counterbold.report.preparation import prepare_content
 from counterbold.study.compare.page import COLUMNS, comparison_files
 from counterbold.study.compare.scoring import Scores

@@ -1,0 +1,1 @@
+"""Drawing values on a brain, in the best way that the atlas allows."""

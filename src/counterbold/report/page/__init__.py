@@ -1,0 +1,1 @@
+"""The HTML pages: their content, and the data that their scripts draw."""

@@ -1,0 +1,1 @@
+"""Tests of the report: its words, figures, pages and exports."""
