@@ -295,5 +295,5 @@ def test_the_glass_brain_puts_a_point_inside_each_outline_and_left_on_the_left()
     assert [bool(view.shows(left_front)) for view in glass.VIEWS] == [True, True, False, True]
     across = [view.project(left_front)[0] - view.project(np.zeros(3))[0] for view in glass.VIEWS]
     assert across == [-40, -40, 40, -40]
-    edges = np.array([path.get_extents().intervalx for path in glass._outlines()[0]])
+    edges = np.array([glass.bounds(view).intervalx for view in glass.VIEWS])
     assert edges.min() >= 0 and edges.max() <= 706

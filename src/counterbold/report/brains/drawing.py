@@ -3,13 +3,11 @@
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.cm import ScalarMappable
-from matplotlib.collections import PolyCollection
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
@@ -19,20 +17,14 @@ from counterbold.errors import InputError
 from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
 from counterbold.io.parsing.sources import Source
 from counterbold.report.brains import glass, grid
+from counterbold.report.brains.surface import SurfaceView, render_mesh
 from counterbold.report.style import BLUE, RED, WIDTH, colour_limit, despine
 
-SURFACE_PIXELS = (400, 260)  # the width and height of one view of a hemisphere
 ROW_HEIGHT = 2.6  # inches
 COLOUR_BAR = (0.91, 0.15, 0.012, 0.7)  # its position in the figure
 MOST_VECTOR_BARS = 1000  # a longer profile is saved as pixels
 
 DrawRow = Callable[[Axes, np.ndarray, Any], None]  # takes the axes, the values and a colour scale
-
-
-class _SurfaceView(NamedTuple):
-    mesh: Mesh
-    vertex: np.ndarray  # (height, width): the one that each pixel shows, or −1
-    light: np.ndarray  # (height, width): each pixel's brightness
 
 
 @dataclass(frozen=True)
@@ -169,12 +161,12 @@ class Brains:
             axes.text(x, 0.95, side, ha=align, transform=axes.transAxes)
 
     @cached_property
-    def _views(self) -> list[_SurfaceView]:
+    def _views(self) -> list[SurfaceView]:
         """Each hemisphere from the left and from the right, or a flat one from above."""
         views = []
         for mesh in self.meshes:
             sides = [0] if mesh.is_flat else [-1, 1]
-            views += [_render_mesh(mesh, side) for side in sides]
+            views += [render_mesh(mesh, side) for side in sides]
         return views
 
     def _as_image(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
@@ -189,29 +181,3 @@ class Brains:
         for bars, colour in ((heights.clip(min=0), RED), (heights.clip(max=0), BLUE)):
             axes.stairs(bars, edges, fill=True, color=colour, rasterized=rasterized)
         despine(axes).set(xlabel="Region, in the data's order", xlim=edges[[0, -1]])
-
-
-def _render_mesh(mesh: Mesh, side: int) -> _SurfaceView:
-    """Find what each pixel shows from the left (−1) or the right (1).
-
-    Each face is drawn, back to front, in a colour that spells its number, which is then read back.
-    """
-    if mesh.is_flat:
-        points = np.c_[mesh.points, np.zeros_like(mesh.points[:, 0])]
-    else:
-        points = mesh.points[:, [1, 2, 0]] * [side, 1, side]  # across, up, towards the viewer
-    corners = points[mesh.faces]
-    normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
-    light = 0.45 + 0.55 * np.abs(normals[:, 2]) / np.linalg.norm(normals, axis=1).clip(min=1e-12)
-    order = corners[:, :, 2].mean(1).argsort()
-    codes = ((order[:, None] + 1) >> np.array([0, 8, 16]) & 255) / 255
-    canvas = FigureCanvasAgg(Figure(figsize=SURFACE_PIXELS, dpi=1, facecolor="black"))
-    axes = canvas.figure.add_axes((0.02, 0.02, 0.96, 0.96), aspect="equal")
-    axes.add_collection(
-        PolyCollection(corners[order, :, :2], facecolors=codes, linewidths=0, antialiased=False)
-    )
-    axes.set_axis_off()
-    axes.margins(0)
-    canvas.draw()
-    face = np.asarray(canvas.buffer_rgba())[..., :3].astype(int) @ [1, 1 << 8, 1 << 16] - 1
-    return _SurfaceView(mesh, np.where(face < 0, -1, mesh.faces[face, 0]), light[face])

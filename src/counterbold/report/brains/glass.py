@@ -1,17 +1,19 @@
 """Drawing a glass brain from the left, behind, the right and above, in one pair of axes.
 
-The outlines are nilearn's. They are read once, since drawing them anew takes a second a figure.
+The outlines are nilearn's, read from its files: its plotting takes seconds to import.
 """
 
+import json
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from importlib.metadata import distribution
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection, PathCollection
-from matplotlib.figure import Figure
-from matplotlib.transforms import Affine2D
+from matplotlib.path import Path
+from matplotlib.transforms import Affine2D, Bbox
 
 from counterbold.data.brain.atlas import Volume
 from counterbold.data.brain.spaces import apply_affine
@@ -44,29 +46,61 @@ VIEWS = (
 )
 
 
-@cache
-def _outlines() -> tuple[list[Any], list[Any], list[float]]:
-    from nilearn.plotting import plot_glass_brain
+DRAWINGS = {  # by a view's axes: nilearn's drawing, and the affine that fits it to MNI space
+    (1, 2): ("side", (0.38, 0, 0, 0.38, -108, -70)),
+    (0, 2): ("back", (0.39, 0, 0, 0.39, -73, -73)),
+    (0, 1): ("top", (0.36, 0, 0, 0.37, -71, -107)),
+}
+SEGMENT_CODES = {2: Path.LINETO, 3: Path.CURVE3, 4: Path.CURVE4}  # by the number of points
 
-    figure = Figure()
-    paths, colours, widths = [], [], []
-    display = plot_glass_brain(
-        None, figure=figure, axes=figure.add_axes((0, 0, 1, 1)), display_mode="lyrz"
-    )
-    for view in VIEWS:
-        axes = display.axes[view.name].ax
-        placement = Affine2D().scale(view.sign, 1).translate(*view.shift)
-        for patch in axes.patches:
-            transform = patch.get_transform() - axes.transData + placement
-            paths.append(patch.get_path().transformed(transform))
-            colours.append(patch.get_edgecolor())
-            widths.append(0.7 * patch.get_linewidth())
-    return paths, colours, widths
+
+class Contour(NamedTuple):
+    """One line of a view's outline."""
+
+    path: Path  # in the coordinates of `View.project`
+    colour: str
+    width: float  # points
+
+
+@cache
+def outline(view: View) -> list[Contour]:
+    """Return the contours of the brain in one view."""
+    name, affine = DRAWINGS[view.axes]
+    file = f"nilearn/plotting/glass_brain_files/brain_schematics_{name}.json"
+    drawing = json.loads(distribution("nilearn").locate_file(file).read_text())
+    placement = Affine2D.from_values(*affine).scale(view.sign, 1).translate(*view.shift)
+    return [
+        Contour(
+            _joined([item["pts"] for item in line["items"]]).transformed(placement),
+            line["edgecolor"],
+            0.7 * line["linewidth"],
+        )
+        for line in drawing["paths"]
+    ]
+
+
+def bounds(view: View) -> Bbox:
+    """Return the box around a view's outline, in the coordinates of `View.project`."""
+    points = np.concatenate([contour.path.vertices for contour in outline(view)])
+    return Bbox([points.min(0), points.max(0)])
+
+
+def _joined(segments: list[list[list[float]]]) -> Path:
+    """Join lines and Bézier curves, each given by its points, into one path."""
+    points: list[list[float]] = []
+    codes = []
+    for start, *others in segments:
+        if points[-1:] != [start]:
+            points.append(start)
+            codes.append(Path.MOVETO)
+        points += others
+        codes += [SEGMENT_CODES[len(others) + 1]] * len(others)
+    return Path(points, codes)
 
 
 def draw_outline(axes: Axes) -> None:
     """Draw the brain's contours in all views, and fit the axes around them."""
-    paths, colours, widths = _outlines()
+    paths, colours, widths = zip(*(line for view in VIEWS for line in outline(view)), strict=True)
     lines = PathCollection(
         paths, facecolors="none", edgecolors=colours, linewidths=widths, zorder=2
     )
