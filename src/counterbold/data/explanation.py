@@ -86,6 +86,7 @@ class Explanation:
     seconds: float | None = None  # its share of its batch's time
     tr: float | None = None
     events: tuple[Event, ...] = ()
+    cut_from: Event | None = None  # a block's event; its onset is negative after a lag
     unplaced_frames: int = 0  # taken out of the scan at unknown times
     kind: Kind
     covariates: dict[str, str] = field(default_factory=dict)  # what the model took beside the scan
@@ -118,6 +119,24 @@ class Explanation:
             >>> result[0].factors[["description", "value", "typical", "share"]]  # doctest: +SKIP
         """
         return factor_table(self.factor_changes, self.region_names, self.anatomy)
+
+    @property
+    def event_spans(self) -> list[tuple[str, float, float]]:
+        """When the task's events happened, on this scan's clock.
+
+        Returns:
+            Each event's (label, start, end), in seconds from the scan's first frame. A block has
+            the event that it was cut from, which starts below 0 by the lag. The list is empty if
+            the scan has no events, or the times of its frames are unknown.
+
+        Example:
+            >>> result[0].event_spans  # doctest: +SKIP
+            [('heat', -5.8, 6.7)]
+        """
+        if not self.kind.has_time or not self.tr or self.unplaced_frames:
+            return []
+        events = self.events or ([self.cut_from] if self.cut_from else [])
+        return [(label, onset, onset + duration) for label, onset, duration in events]
 
     @property
     def is_edited(self) -> bool:
@@ -158,6 +177,7 @@ class Explanation:
             self.label,
             *arrays,
             **timing,
+            cut_from=self.cut_from,
             info=self.covariates,
             kind=self.kind,
             removed_frames=self.unplaced_frames,
@@ -312,6 +332,8 @@ class Explanation:
         values["events"] = tuple(Event(*event) for event in values["events"])
         if record.version == 1:
             return cls(**values, kind=KINDS["series" if len(values["censored"]) else "map"]())
+        if values.get("cut_from"):
+            values["cut_from"] = Event(*values["cut_from"])
         values["kind"] = kind_from_settings(values["kind"])
         values["factor_changes"] = tuple(
             FactorChange(**change | {"regions": tuple(change["regions"])})

@@ -31,6 +31,7 @@ class Scan:
     events: tuple[Event, ...] = ()  # within it; they need `tr`
     drawn_from: "Scan | None" = field(default=None, repr=False)  # the map behind a flat image
     removed_at_start: int = 0  # of `removed_frames`
+    cut_from: Event | None = None  # a block's event; its onset is negative after a lag
     kind: Kind = field(kw_only=True)
 
     @property

@@ -178,6 +178,7 @@ class Editor:
             scores=dict(zip(self.model.classes or [""], task.logits.tolist(), strict=True)),
             tr=scan.tr,
             events=scan.events,
+            cut_from=scan.cut_from,
             unplaced_frames=scan.unplaced_frames,
             predicted_after=predicted,
             kind=scan.kind,

@@ -233,4 +233,5 @@ class Assembly:
             removed_frames=recording.removed_frames,
             removed_at_start=recording.removed_at_start,
             events=block.marks,
+            cut_from=block.event,
         )

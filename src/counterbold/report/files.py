@@ -21,7 +21,16 @@ from counterbold.report.page.rendering import render
 from counterbold.report.style import figure_bytes
 from counterbold.report.text.methods import methods_paragraph, provenance, references
 
-SUMMARY_TABLES = ("regions", "connections", "networks", "clusters", "time", "ranking", "hubs")
+SUMMARY_TABLES = (
+    "regions",
+    "connections",
+    "networks",
+    "clusters",
+    "time",
+    "onsets",
+    "ranking",
+    "hubs",
+)
 
 
 def write_folder(content: Content, folder: Path, parts: Collection[str]) -> list[Path]:

@@ -20,6 +20,7 @@ from counterbold.stats.changes import Changes, Direction
 from counterbold.stats.clusters import cluster_table
 from counterbold.stats.factors import COLUMNS, CohortFactors, FactorNumbers, match_folds
 from counterbold.stats.findings import kinds_of_evidence, p_values
+from counterbold.stats.onsets import Onsets
 from counterbold.stats.significance import ALPHA, Null
 from counterbold.stats.subtypes import tables as subtype_tables
 
@@ -32,7 +33,7 @@ class Summary:
     """Tables of the flipped scans' mean changes, as `summarize` returns them.
 
     Each table is computed when it is first read. Scans are averaged within each person first.
-    `regions`, `connections`, `networks` and `time` all have these columns:
+    `regions`, `connections`, `networks`, `time` and `onsets` all have these columns:
 
     - `source`, `target`: the class that the scans left, and the one that they were sent to.
     - `effect`, `ci_low`, `ci_high`: the mean change over `n_people`, and its 95% t interval.
@@ -205,6 +206,53 @@ class Summary:
         return table[table.n_people > 0].reset_index(drop=True)
 
     @cached_property
+    def onsets(self) -> pd.DataFrame:
+        """The change by seconds since the onset of a task's events, in blocks or in whole runs.
+
+        Returns:
+            A row for each direction, `event`, `seconds` and `measure`, with the columns listed
+            under `Summary`. "magnitude" is the RMS over regions, in standard deviations. "raised"
+            and "lowered" are the mean change in the regions that the edits of the other people
+            raise or lower most. Only the magnitude of blocks that share their timing is tested.
+            It is empty without events. docs/data/events.md has the method.
+
+        Example:
+            >>> summary.onsets.query("event == 'heat' and measure == 'raised'")  # doctest: +SKIP
+        """
+
+        def blocks(direction: Direction) -> Iterator[Block]:
+            for event, average in self._onsets.averages[direction].items():
+                for measure, mean in average.curves.items():
+                    p = np.full(average.grid.size, np.nan)
+                    if measure == "magnitude" and average.follows_frames:
+                        p = self._p_of_frames(direction, average.grid.bins)
+                    rows = {"event": event, "seconds": average.grid.seconds, "measure": measure}
+                    null_name = "none" if np.isnan(p).all() else self.null.name
+                    test = {"p_corrected": p, "significant": p <= ALPHA, "null": null_name}
+                    yield rows | mean.columns() | test | self._per_unit(direction, mean.effect)
+
+        table = self._table(blocks, ["event", "seconds", "measure", *ESTIMATES])
+        return table[table.n_people > 0].reset_index(drop=True)
+
+    @cached_property
+    def onset_marks(self) -> pd.DataFrame:
+        """What to mark on the time axis of `onsets`, in seconds since the onset.
+
+        Returns:
+            A row for each `event`, with its `onset` (0) and its median `end`. The averaged frames
+            lie from `covered_from` to `covered_to`, in points that are `step` apart. `is_block`
+            says whether the scans were cut out by the event, or are whole runs.
+
+        Example:
+            >>> summary.onset_marks[["event", "end", "covered_from"]]  # doctest: +SKIP
+        """
+        return self._onsets.marks(self.onsets)
+
+    @cached_property
+    def _onsets(self) -> Onsets:
+        return Onsets(self.changes.directions, self.changes.fewest_people)
+
+    @cached_property
     def ranking(self) -> pd.DataFrame:
         """The regions in order of the change that people share, largest first. It is not tested.
 
@@ -339,6 +387,42 @@ class Summary:
         mean = mean_of_known(self._by_target(source, "pattern")).reshape(-1, len(self.names))
         return mean[: max(len(e.censored) for e in self.scans_of(source))]
 
+    def onset_map(self, source: str, target: str, event: str) -> pd.DataFrame:
+        """Average the change in each region by seconds since an event's onset.
+
+        Args:
+            source: The class that the scans left.
+            target: The class that they were sent to.
+            event: One that `onsets` has for this direction.
+
+        Returns:
+            A row for each region, by name, and a column for each of the `seconds` in `onsets`.
+
+        Example:
+            >>> summary.onset_map("rating", "heat", "rating")  # doctest: +SKIP
+        """
+        average = self._onsets.average((source, target), event)
+        table = pd.DataFrame(average.by_region.T, self.names, average.grid.seconds)
+        is_covered = average.curves["magnitude"].count > 0
+        return table.loc[:, is_covered].rename_axis(index="region", columns="seconds")
+
+    def onset_regions(self, source: str, target: str, event: str) -> dict[str, list[str]]:
+        """Name the regions behind the signed curves of `onsets`.
+
+        Args:
+            source: The class that the scans left.
+            target: The class that they were sent to.
+            event: One that `onsets` has for this direction.
+
+        Returns:
+            The regions under "raised" and under "lowered", the most changed first.
+
+        Example:
+            >>> summary.onset_regions("rating", "heat", "rating")["raised"]  # doctest: +SKIP
+        """
+        regions = self._onsets.average((source, target), event).regions
+        return {measure: list(self.names[positions]) for measure, positions in regions.items()}
+
     def scans_of(self, source: str) -> list[Explanation]:
         """List the explanations that the tables average for one class.
 
@@ -424,9 +508,20 @@ class Summary:
         columns = mean.columns() | {"p_corrected": p, "significant": p <= ALPHA, "null": null_name}
         if table == "regions":
             columns |= kinds_of_evidence(self.null, self.changes, direction, p_by_view, p <= ALPHA)
+        return columns | self._per_unit(direction, effect)
+
+    def _per_unit(self, direction: Direction, effect: np.ndarray) -> Block:
+        """The column that only a regressor's tables have."""
         if isinstance(self.changes.directions[direction][0].target, str):
-            return columns
-        return columns | {"effect_per_unit": effect / self.changes.prediction_change(direction)}
+            return {}
+        return {"effect_per_unit": effect / self.changes.prediction_change(direction)}
+
+    def _p_of_frames(self, direction: Direction, frames: np.ndarray) -> np.ndarray:
+        """The p-values of these frames' magnitudes in `time`; NaN for a frame that it lacks."""
+        time = self.time
+        is_direction = (time.source == direction[0]) & (time.target == direction[1])
+        rows = time[is_direction & (time.measure == "magnitude")]
+        return rows.set_index("frame").p_corrected.reindex(frames).to_numpy(float)
 
     def _table(
         self, blocks: Callable[[Direction], Iterable[Block]], columns: list[str]

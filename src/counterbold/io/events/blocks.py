@@ -20,6 +20,7 @@ class Block:
     start: int
     stop: int
     marks: tuple[Event, ...] = ()  # the events within a run that is kept whole
+    event: Event | None = None  # that cut it out, with its onset counted from `start`
     fault: str | None = None  # why it cannot be a scan
     widened: bool = False  # its event lasts fewer frames
     cut_short: bool = False  # by either end of the run
@@ -78,7 +79,8 @@ class Timeline:
                 block = self._widen(event, lag, long_events)
             else:
                 block = self._clip(event, start, stop, lag)
-            blocks.append(block)
+            onset = event.onset - block.start * self.tr
+            blocks.append(replace(block, event=event._replace(onset=onset)))
         return blocks
 
     def _lag_pushes_slightly_past_end(self, event: Event, start: int, stop: int) -> bool:
