@@ -72,8 +72,10 @@ class Explanations(Sequence[Explanation]):
     checks: RecordCache = field(default_factory=RecordCache, init=False)  # nulls and controls
 
     def __post_init__(self) -> None:
+        names = self.source_regions or self.regions
+        vars(self)["anatomy"] = self.anatomy.with_names(names)
         for explanation in self.explanations:
-            explanation.place_in(self.anatomy, self.source_regions or self.regions)
+            explanation.place_in(self.anatomy, names)
 
     @property
     def frozen(self) -> Frozen | None:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.places import place_table
 from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.differences.nuisances import Adjust
@@ -55,7 +56,7 @@ class Summary:
         self.changes = changes
         self.features = changes.features
         self.names = np.array(names, dtype=object)  # of the regions
-        self.anatomy = anatomy
+        self.anatomy = anatomy.with_names(names)
         self.made_from: object = None  # the result's explanations
         self.adjust: Adjust = None  # as it was asked for
         self.find_subtypes: subtype_tables.FindSubtypes = dict
@@ -87,6 +88,21 @@ class Summary:
     def sources(self) -> list[str]:
         """The classes from which any scan flipped."""
         return sorted({source for source, _ in self.changes.directions})
+
+    @cached_property
+    def places(self) -> pd.DataFrame:
+        """Where each region, voxel or vertex lies in the brain.
+
+        Returns:
+            A row for each `region`, in order, with a short `label` such as "L thalamus (18)", its
+            `hemisphere` ("left", "right" or "both"), the MNI coordinates `x`, `y` and `z` of its
+            centre, its `anatomy`, a broader `system` such as "visual cortex", and its `network`.
+            What is not known is NaN. docs/data/anatomy.md says how the names are found.
+
+        Example:
+            >>> summary.regions.merge(summary.places, on="region")  # doctest: +SKIP
+        """
+        return place_table(self.anatomy)
 
     @cached_property
     def regions(self) -> pd.DataFrame:

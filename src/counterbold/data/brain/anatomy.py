@@ -1,6 +1,8 @@
 """Where a cohort's regions, vertices or voxels lie, for drawing and exporting values on them."""
 
-from dataclasses import asdict, astuple, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, astuple, dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -44,6 +46,8 @@ class Anatomy:
         space: The space of the volumes and the centres.
         mesh: The mesh of the surfaces.
         image_format: Of the files that the voxels and vertices were read from.
+        names: The elements' names in the tables. A result fills them in, and stores them itself.
+        reference: The user's atlas to take anatomical names from, in place of AAL3.
     """
 
     parts: tuple[Part, ...] = ()
@@ -54,6 +58,8 @@ class Anatomy:
     space: Space = field(default_factory=Space)
     mesh: Space = field(default_factory=Space)
     image_format: ImageFormat = field(default_factory=ImageFormat)
+    names: tuple[str, ...] = ()
+    reference: Atlas | None = None
 
     @classmethod
     def of(cls, atlas: Atlas | None, brain_models: Any) -> "Anatomy":
@@ -90,6 +96,15 @@ class Anatomy:
     def is_dense(self) -> bool:
         """Whether the elements are voxels or vertices, and not an atlas's regions."""
         return bool(self.parts) and not self.networks
+
+    @cached_property
+    def position_of(self) -> dict[str, int]:
+        """Each element's position, by its name."""
+        return {name: i for i, name in enumerate(self.names)}
+
+    def with_names(self, names: Sequence[str]) -> "Anatomy":
+        """Give the anatomy with these names for its elements; itself, if it has them."""
+        return self if tuple(names) == self.names else replace(self, names=tuple(names))
 
     def paint(self, values: np.ndarray, part: Part) -> np.ndarray:
         """Give each voxel or vertex of a part the value of the element that it belongs to.

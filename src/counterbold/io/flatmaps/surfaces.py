@@ -11,12 +11,12 @@ from scipy import sparse
 from scipy.spatial import KDTree
 
 from counterbold.data.brain.atlas import CORTEX, Surface
+from counterbold.data.brain.bundled import FSAVERAGE_SIZES
 from counterbold.data.brain.spaces import BY_NAME, FSAVERAGE, Space, surface_space
 from counterbold.errors import InputError, naming_file
 from counterbold.io.parsing.sources import Source, as_iterable, as_path
 
 SIDES = ("left", "right")
-FSAVERAGE_SIZES = (10_242, 40_962, 163_842)  # the larger meshes begin with fsaverage5's vertices
 SAMPLES_PER_SIDE = 4  # of a pixel
 N_DEPTHS = 5  # at which a volume is sampled, from the white to the pial surface
 
