@@ -12,6 +12,8 @@ from counterbold.errors import InputError
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.explainer import Result
 from counterbold.report.brains.drawing import Brains
+from counterbold.report.comparison import Comparison
+from counterbold.stats.simpler.maps import SimplerMaps
 from counterbold.stats.summary import Summary
 
 FEWEST_PEOPLE = 3  # behind any number that is shared
@@ -31,6 +33,12 @@ class Content:
     study: dict[str, Any] = field(default_factory=dict)  # the facts in a study's folder
     findings: Findings | None = None  # of `analyse`
     group_only: bool = False
+    simpler_maps: SimplerMaps | None = None
+
+    @property
+    def comparison(self) -> Comparison | None:
+        """The edit beside the simpler maps; None if no scan flipped."""
+        return Comparison(self.summary, self.simpler_maps) if self.simpler_maps else None
 
     @property
     def label(self) -> str | None:

@@ -76,6 +76,8 @@ def _tables(content: Content) -> dict[str, pd.DataFrame]:
     tables = {name: getattr(content.summary, name) for name in SUMMARY_TABLES}
     tables = {name: table for name, table in tables.items() if len(table)}
     tables |= factor_tables(content)
+    if content.comparison:
+        tables["simpler-maps"] = content.comparison.whole_table()
     tables["controls"] = content.controls
     tables |= {f"control-{name}": table for name, table in content.details.items()}
     tables["dseg"] = _region_table(content)

@@ -20,7 +20,10 @@ from counterbold.explain.explainer import Result
 from counterbold.io.parsing.sources import Source
 from counterbold.report.brains.drawing import Brains
 from counterbold.report.content import Content
+from counterbold.report.directions import signed_measure
 from counterbold.stats.nulls import summarize
+from counterbold.stats.simpler.maps import SimplerMaps
+from counterbold.stats.simpler.of_result import simpler_maps_of
 from counterbold.stats.summary import Summary
 
 
@@ -72,7 +75,17 @@ def gather_content(context: ControlContext, brains: Brains, with_tests: bool = T
         verdicts=verdicts,
         controls=verdict_table(verdicts),
         brains=brains,
+        simpler_maps=find_simpler_maps(context) if with_tests else None,
     )
+
+
+def find_simpler_maps(context: ControlContext) -> SimplerMaps | None:
+    """Compute and store the maps that stand beside the edit, in the measure that is drawn."""
+    summary = context.summary
+    if not summary.changes.directions:
+        return None
+    family = "connections" if signed_measure(summary) == "connectivity" else "activation"
+    return simpler_maps_of(context.result, summary.changes, family)
 
 
 def _with_sentences(scans: pd.DataFrame, result: Result) -> pd.DataFrame:

@@ -26,7 +26,7 @@ from counterbold.report.content import Content
 from counterbold.report.factors import leading_factors
 from counterbold.report.files import write_folder
 from counterbold.report.page.rendering import render
-from counterbold.report.preparation import brains_for, gather_content
+from counterbold.report.preparation import brains_for, find_simpler_maps, gather_content
 from counterbold.runtime.progress import say
 from counterbold.stats.nulls import require_null, summarize
 from counterbold.study import folder, layout, models
@@ -65,6 +65,7 @@ def check(out: Path, result: Result, checks: Checks) -> ControlContext:
     # The index names the new null only now that it is stored, so a kill leaves a whole study.
     store.save(out / INDEX, "result", store.Record(index | {"null": options}))
     context = ControlContext(result, summary, requested=control_names(checks.controls))
+    find_simpler_maps(context)  # to store them, since that needs the model and the scans
     run_controls(context)
     return context
 
