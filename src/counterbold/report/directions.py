@@ -1,20 +1,126 @@
-"""Choosing the directions of change, and the measure, that a report leads with."""
+"""Choosing the directions of change that a report leads with, and pooling them by target."""
 
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
 import pandas as pd
 
-from counterbold.data.splits import round_robin
+from counterbold.data.explanation import Explanation
+from counterbold.differences.views import View
+from counterbold.report.content import Content
+from counterbold.stats.significance import ALPHA
 from counterbold.stats.summary import Direction, Summary
 
-MOST_DIRECTIONS = 6
+MOST_DIRECTIONS = 6  # unless it takes more to reach every target
+
+
+@dataclass(frozen=True)
+class Pool:
+    """The flipped scans of one direction, or of several that lead to one target."""
+
+    summary: Summary
+    directions: tuple[Direction, ...]  # the commonest first
+
+    @classmethod
+    def towards(cls, summary: Summary, target: str) -> "Pool":
+        """Pool all the directions that lead to a target."""
+        return cls(summary, tuple(d for d in by_frequency(summary) if d[1] == target))
+
+    @cached_property
+    def explanations(self) -> list[Explanation]:
+        """Those of all its directions."""
+        flipped = self.summary.changes.directions
+        return [e for direction in self.directions for e in flipped[direction]]
+
+    @property
+    def is_tested(self) -> bool:
+        """Whether the regions of any of its directions were tested."""
+        return any(self.summary.null.views_of(d, "regions") for d in self.directions)
+
+    def effect(self, family: str) -> np.ndarray:
+        """Average a family's changes, or the "magnitude", counting a person once in a direction."""
+        changes = self.summary.changes
+        if family == "magnitude":
+            means = [changes.magnitude(direction) for direction in self.directions]
+        else:
+            means = [changes.mean(direction, family) for direction in self.directions]
+        first, *others = (mean.of_at_least(changes.fewest_people) for mean in means)
+        return sum(others, first).effect
+
+    def regions(self, measure: str, column: str) -> np.ndarray:
+        """Read a column of `summary.regions` as (directions, regions)."""
+        table = self.summary.regions
+        shape = len(self.summary.changes.directions), -1, len(self.summary.names)
+        measures = table.measure.iloc[: len(table) // shape[0] : shape[2]]
+        values = table[column].to_numpy().reshape(shape)
+        return values[self._positions, list(measures).index(measure)]
+
+    def connections(self, column: str) -> np.ndarray:
+        """Read a column of `summary.connections` as (directions, connections)."""
+        values = self.summary.connections[column].to_numpy()
+        return values.reshape(len(self.summary.changes.directions), -1)[self._positions]
+
+    def significant_regions(self, measure: str, effect: np.ndarray) -> np.ndarray:
+        """Mark the regions that are significant in any direction, with the sign of `effect`."""
+        has_sign = self.regions(measure, "effect") * effect > 0
+        return (self.regions(measure, "significant") & has_sign).any(0)
+
+    @cached_property
+    def significant_connections(self) -> np.ndarray:
+        """(connections,): significant in any direction, with the sign of the pooled change."""
+        if self.summary.connections.empty:
+            return np.zeros(0, bool)
+        has_sign = self.connections("effect") * self.effect("connections") > 0
+        return (self.connections("significant") & has_sign).any(0)
+
+    def classes_differ(self, family: str, sign: int) -> np.ndarray:
+        """Mark the regions in which the real classes differ with this sign: the first test."""
+        null, view = self.summary.null, View("regions", family)
+        differs = np.zeros(len(self.summary.names), bool)
+        for direction in self.directions:
+            if view in null.views_of(direction, "regions"):
+                p_rise, p_fall = null.p_of_differences(direction, view)
+                differs |= (p_rise if sign > 0 else p_fall) <= ALPHA
+        return differs
+
+    @property
+    def _positions(self) -> list[int]:
+        """Of its directions in the summary, whose tables have a block of equal size for each."""
+        directions = list(self.summary.changes.directions)
+        return [directions.index(direction) for direction in self.directions]
+
+
+def by_frequency(summary: Summary) -> list[Direction]:
+    """List the directions, those in which most scans flipped first."""
+    flipped = summary.changes.directions
+    return sorted(flipped, key=lambda direction: -len(flipped[direction]))
 
 
 def commonest_directions(summary: Summary) -> list[Direction]:
-    """Choose the directions to draw: each source class's commonest first, then each one's next."""
-    explanations = summary.changes.directions
-    by_source: dict[str, list[Direction]] = {}
-    for direction in sorted(explanations, key=lambda direction: -len(explanations[direction])):
-        by_source.setdefault(direction[0], []).append(direction)
-    return round_robin(by_source.values())[:MOST_DIRECTIONS]
+    """Choose the directions to draw: one to every target first, and from all sources alike."""
+    candidates = by_frequency(summary)
+    n_targets = len({target for _, target in candidates})
+    chosen: list[Direction] = []
+    while candidates and len(chosen) < max(MOST_DIRECTIONS, n_targets):
+        sources = Counter(source for source, _ in chosen)
+        targets = Counter(target for _, target in chosen)
+        least_drawn = min(candidates, key=lambda d: (targets[d[1]], sources[d[0]]))
+        candidates.remove(least_drawn)
+        chosen.append(least_drawn)
+    return chosen
+
+
+def target_change(content: Content, target: str) -> tuple[np.ndarray, np.ndarray]:
+    """Average the `signed_measure` over all the scans that flipped to a target.
+
+    Returns the (elements,) effect, and a mask of those that are significant from any source.
+    """
+    pool = Pool.towards(content.summary, target)
+    measure = signed_measure(content.summary)
+    effect = pool.effect("coupling" if measure == "connectivity" else measure)
+    return effect, pool.significant_regions(measure, effect)
 
 
 def rows_of(table: pd.DataFrame, direction: Direction) -> pd.DataFrame:

@@ -1,0 +1,303 @@
+"""What was found: as plain data for the figures, and in a sentence or two of anatomy."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from counterbold.differences.views import REGRESSION
+from counterbold.errors import counted
+from counterbold.evaluation.metrics import is_of_regressor
+from counterbold.evaluation.regression import in_units
+from counterbold.report.content import Content
+from counterbold.report.directions import Pool, by_frequency
+from counterbold.report.leading import (
+    Change,
+    Connection,
+    kind_of_evidence,
+    largest_connections,
+    leading_changes,
+)
+from counterbold.report.text.changes import joined, places_of, subject_of, verb_of
+from counterbold.stats.summary import Direction, Summary
+
+NAMED_TARGETS = 8
+BRIEF_REGIONS = 2  # of each target, in a sentence on many
+
+
+@dataclass(frozen=True)
+class Finding:
+    """What the edits change in one direction, or on the way from any class to one target."""
+
+    directions: tuple[Direction, ...]  # one, or all that lead to the target, the commonest first
+    title: str  # such as "adult → minor" or "towards MOTOR"
+    n_people: int
+    measure: str  # of `summary.regions`: "connectivity", "activation", or unsigned "magnitude"
+    quantity: str  # what `effect` is, for a colour bar
+    unit: str
+    effect: np.ndarray = field(repr=False)  # (elements,); NaN where unknown or withheld
+    significant: np.ndarray = field(repr=False)  # (elements,), a mask
+    is_tested: bool
+    changes: tuple[Change, ...]  # that the words name, the significant ones first
+    goal: str  # how its sentence starts, such as "For the classifier to answer “minor”"
+    sentences: tuple[str, ...]  # one, or two if some of the changes are not significant
+
+    @property
+    def sentence(self) -> str:
+        """The finding in words."""
+        return " ".join(self.sentences)
+
+    @property
+    def direction(self) -> Direction:
+        """The only one, or the commonest of those that are pooled."""
+        return self.directions[0]
+
+    @property
+    def target(self) -> str:
+        """The class that the edits lead to; for a regressor, "higher" or "lower"."""
+        return self.direction[1]
+
+    @property
+    def is_significant(self) -> bool:
+        """Whether any of the named changes is."""
+        return any(change.is_significant for change in self.changes)
+
+    @property
+    def elements(self) -> dict[int, int]:
+        """The sign of each named element, by position: 1, -1, or 0 where it has none."""
+        signs: dict[int, int] = {}
+        for change in self.changes:
+            partners_sign = -change.sign if change.evidence == "lags" else change.sign
+            for element in change.regions:
+                signs.setdefault(element, change.sign)
+            for element in change.partners:
+                signs.setdefault(element, partners_sign)
+        return signs
+
+    @property
+    def connections(self) -> list[Connection]:
+        """The leading connections among the named regions."""
+        return [connection for change in self.changes for connection in change.connections]
+
+
+def findings(content: Content) -> list[Finding]:
+    """Give a finding for each direction or, with many classes, each target; the clearest first.
+
+    Of two directions that mirror each other, the one with a rise comes first.
+    """
+    directions = by_frequency(content.summary)
+    if has_many_classes(content.summary):
+        targets = dict.fromkeys(target for _, target in directions)
+        ordered = [target_finding(content, target) for target in targets]
+    else:
+        ordered = [direction_finding(content, direction) for direction in directions]
+    ordered.sort(key=lambda finding: (not finding.is_significant, -finding.significant.sum()))
+    if len(ordered) == 2 and are_mirrored(*ordered):
+        ordered.sort(key=lambda finding: -finding.changes[0].sign)
+    return ordered
+
+
+def direction_finding(content: Content, direction: Direction) -> Finding:
+    """Describe any direction of `summary.changes.directions`."""
+    source, target = direction
+    pool = Pool(content.summary, (direction,))
+    if isinstance(pool.explanations[0].target, str):
+        goal = f"For the classifier to answer “{target}” instead of “{source}”"
+        return _finding(content, pool, f"{source} → {target}", goal)
+    label, amount = label_in_words(content), _amount_asked(pool, content.label_units)
+    verb = "rise" if target == "higher" else "fall"
+    goal = f"For the predicted {label} to {verb} by {amount}"
+    return _finding(content, pool, f"{target} {label}, by {amount}", goal)
+
+
+def target_finding(content: Content, target: str) -> Finding:
+    """Describe the edits that lead to one class, from all the others together."""
+    pool = Pool.towards(content.summary, target)
+    return _finding(content, pool, f"towards {target}", f"For the classifier to answer “{target}”")
+
+
+def headline(content: Content) -> list[str]:
+    """Say what was found, in a sentence or two."""
+    summary = content.summary
+    ordered = findings(content)
+    if not ordered:
+        return [_nothing_flipped(content)]
+    if has_many_classes(summary) and ordered[0].is_significant:
+        return _about_targets(summary, ordered)
+    first, *others = ordered
+    lead, *asides = first.sentences
+    if not first.is_significant:
+        return [lead, *asides]
+    if others and are_mirrored(first, others[0]):
+        lead = f"{lead[:-1]} (and the reverse for {_named_target(others[0])})."
+        asides = _largest_rise(summary, ordered) or asides
+    elif others and others[0].is_significant:
+        asides = [others[0].sentences[0]]
+    return [lead, *(_about_subtypes(summary) or asides)]
+
+
+def has_many_classes(summary: Summary) -> bool:
+    """Tell whether the flipped scans went between more than two classes."""
+    return len({name for direction in summary.changes.directions for name in direction}) > 2
+
+
+def label_in_words(content: Content) -> str:
+    """Name what a regressor predicts, as a sentence would."""
+    return (content.label or "value").replace("_", " ")
+
+
+def are_mirrored(first: Finding, second: Finding) -> bool:
+    """Tell whether two significant findings change much the same regions in opposite ways."""
+    if not (first.is_significant and second.is_significant):
+        return False
+    if first.changes[0].evidence != second.changes[0].evidence:
+        return False
+    regions = first.changes[0].regions
+    n_opposite = sum(second.elements.get(region) == -first.elements[region] for region in regions)
+    return n_opposite >= len(regions) / 2
+
+
+def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
+    family, statistic = kind_of_evidence(pool)
+    changes = leading_changes(pool, family, statistic)
+    has_sign = all(change.sign for change in changes)
+    significant = np.asarray(pool.regions("magnitude", "significant").any(0))
+    if family == "activation" and has_sign:
+        measure, quantity, unit = "activation", "Change in activation", activation_unit(content)
+        effect = pool.effect("activation")
+        if statistic == "mean":
+            significant = pool.significant_regions(measure, effect)
+    elif family == "connections" and has_sign:
+        measure, quantity = "connectivity", "Largest change in a connection"
+        effect, unit = largest_connections(pool), content.summary.unit
+    else:
+        measure, quantity, unit = "magnitude", "Size of the change", "SD"
+        effect = pool.effect("magnitude")
+    return Finding(
+        directions=pool.directions,
+        title=title,
+        n_people=len({e.participant for e in pool.explanations}),
+        measure=measure,
+        quantity=quantity,
+        unit=unit,
+        effect=effect,
+        significant=significant,
+        is_tested=pool.is_tested,
+        changes=tuple(changes),
+        goal=goal,
+        sentences=_sentences(pool, goal, changes),
+    )
+
+
+def activation_unit(content: Content) -> str:
+    """Name the unit of a change in activation."""
+    return "SD" if content.result.explainer.fits[0].info.standardized else "data units"
+
+
+def _amount_asked(pool: Pool, units: str | None) -> str:
+    amounts = np.abs([float(e.target) - float(e.predicted or 0) for e in pool.explanations])
+    amount = in_units(amounts.mean(), units)
+    return amount if np.allclose(amounts, amounts[0], rtol=1e-3) else f"{amount} on average"
+
+
+def _sentences(pool: Pool, goal: str, changes: Sequence[Change]) -> tuple[str, ...]:
+    significant = [change for change in changes if change.is_significant]
+    others = [change for change in changes if not change.is_significant]
+    if significant:
+        lead = f"{goal}, {_requirements(pool.summary, significant)}."
+        return (lead, _aside(pool.summary, others[0])) if others else (lead,)
+    verdict = "No change is significant." if pool.is_tested else "The changes could not be tested."
+    if not others:
+        return (verdict,)
+    requirements = _requirements(pool.summary, others)
+    return (
+        verdict,
+        f"The largest changes may be chance: {goal[0].lower()}{goal[1:]}, {requirements}.",
+    )
+
+
+def _requirements(summary: Summary, changes: Sequence[Change]) -> str:
+    """Such as "activation in A would have to rise, and activation in B to fall"."""
+    first, *others = changes
+    clauses = [f"{subject_of(first, summary)} would have to {verb_of(first)}"]
+    clauses += [f"{subject_of(change, summary)} to {verb_of(change)}" for change in others]
+    return ", and ".join(clauses)
+
+
+def _aside(summary: Summary, change: Change, start: str = "The") -> str:
+    """Name a change that is not significant, beside those that are."""
+    verb = "raise" if change.sign > 0 else "lower"
+    if change.is_slight:
+        return (
+            f"{start} edits also {verb} {subject_of(change, summary)}, where the real scans "
+            "differ too, but only slightly and not significantly."
+        )
+    return (
+        f"{start} edits also {verb} {subject_of(change, summary)}: one of the largest changes, "
+        "but not significant."
+    )
+
+
+def _largest_rise(summary: Summary, mirrored: Sequence[Finding]) -> list[str]:
+    """Name a change that is not significant, in whichever direction it is a rise."""
+    asides = [(f, change) for f in mirrored for change in f.changes if not change.is_significant]
+    if not asides:
+        return []
+    finding, change = max(asides, key=lambda aside: aside[1].sign)
+    return [_aside(summary, change, f"Towards {_named_target(finding)}, the")]
+
+
+def _named_target(finding: Finding) -> str:
+    is_regressor = finding.direction in (REGRESSION, REGRESSION[::-1])
+    return f"a {finding.target} value" if is_regressor else f"“{finding.target}”"
+
+
+def _about_targets(summary: Summary, ordered: Sequence[Finding]) -> list[str]:
+    """One sentence on the significant change of each target, and one on those without any."""
+    significant = [finding for finding in ordered if finding.is_significant]
+    leading = [_rise_or_first(finding) for finding in significant[:NAMED_TARGETS]]
+    first = leading[0]
+    clauses = [f"{significant[0].goal}, {_briefly(summary, first)} would have to {verb_of(first)}"]
+    for finding, previous, change in zip(significant[1:], leading, leading[1:], strict=False):
+        if change.evidence == previous.evidence == "activation":
+            way = "" if change.sign == previous.sign else f"{verb_of(change)} "
+            words = f"{way}in {places_of(change.regions[:BRIEF_REGIONS], summary, 2)}"
+        else:
+            words = f"{_briefly(summary, change)} to {verb_of(change)}"
+        clauses.append(f"for “{finding.target}”, {words}")
+    if n_more := len(significant) - len(leading):
+        clauses.append(f"and so on for {counted(n_more, 'more class', 'more classes')}")
+    sentences = ["; ".join(clauses) + "."]
+    if others := [f"“{finding.target}”" for finding in ordered if not finding.is_significant]:
+        if len(others) > NAMED_TARGETS:
+            others = [f"the other {len(others)} classes"]
+        sentences.append(f"No change is significant towards {joined(others)}.")
+    return sentences
+
+
+def _rise_or_first(finding: Finding) -> Change:
+    significant = [change for change in finding.changes if change.is_significant]
+    return max(significant, key=lambda change: change.sign)
+
+
+def _briefly(summary: Summary, change: Change) -> str:
+    sets = (change.sets[0][:BRIEF_REGIONS],)
+    return subject_of(replace(change, sets=sets, partners=change.partners[:BRIEF_REGIONS]), summary)
+
+
+def _about_subtypes(summary: Summary) -> list[str]:
+    profiles = summary.subtype_profiles
+    if profiles.empty:
+        return []
+    source = profiles.source.mode()[0]
+    n_subtypes = profiles[profiles.source == source].groupby("target").size().max()
+    who = "people" if source in REGRESSION else f"people whom it takes for “{source}”"
+    return [f"The {who} fall into {counted(n_subtypes, 'subtype')}, which need different changes."]
+
+
+def _nothing_flipped(content: Content) -> str:
+    if (content.scans.status == "already_target").all():
+        return "Every scan was at its target already, so nothing was edited and nothing was found."
+    if is_of_regressor(content.scans):
+        return "No edit brought the model's prediction to its target, so nothing was found."
+    return "No edit changed the classifier's answer to its target, so nothing was found."
