@@ -2,12 +2,21 @@
 
 import numpy as np
 import pandas as pd
+from scipy.special import stdtrit
 
+from counterbold.data.task import BASELINE
 from counterbold.stats.changes import Direction
 from counterbold.stats.onsets import SIGNS
+from counterbold.stats.onsets.grid import commonest_block
+from counterbold.stats.significance import ALPHA
 from counterbold.stats.summary import Summary
 
 FLAT_SHARE = 2 / 3  # of its peak; a curve that stays above it is flat
+SUBJECTS = {
+    "magnitude": "The edit",
+    "raised": "The rise in activity",
+    "lowered": "The fall in activity",
+}
 ORDER_IS_IGNORED = (
     "The model ignores the order of the frames, so the timing of the edit does not show when its "
     "evidence lies."
@@ -17,17 +26,17 @@ ORDER_IS_IGNORED = (
 def main_event(summary: Summary, direction: Direction) -> str | None:
     """Choose the event that says most about a direction; None if it has none.
 
-    Of blocks, that is the commonest one. In whole runs, it is the one that the edit follows most.
+    Of blocks, that is the commonest one. In whole runs, it is the one around which the edit varies
+    most, and a baseline such as "fixation" only if there is no other.
     """
-    rows = _rows_of(summary, direction)
-    if rows.empty:
+    curves = {str(event): rows for event, rows in _rows_of(summary, direction).groupby("event")}
+    if not curves:
         return None
-    flipped = summary.changes.directions[direction]
-    events = pd.Series([e.cut_from.label for e in flipped if e.cut_from], dtype=object)
-    blocks = events[events.isin(rows.event)]
-    if len(blocks):
-        return str(blocks.mode()[0])
-    return str(max(rows.groupby("event"), key=lambda group: np.ptp(_curve(group[1]).effect))[0])
+    block = commonest_block(summary.changes.directions[direction])
+    if block in curves:
+        return block
+    events = [event for event in curves if not BASELINE.fullmatch(event)] or list(curves)
+    return max(events, key=lambda event: np.ptp(_main_curve(curves[event]).effect))
 
 
 def onset_sentence(summary: Summary, direction: Direction, event: str | None = None) -> str | None:
@@ -42,19 +51,19 @@ def onset_sentence(summary: Summary, direction: Direction, event: str | None = N
         return None
     if summary.ignores_time:
         return ORDER_IS_IGNORED
-    curve = _curve(rows)
-    peak_position = int(curve.effect.to_numpy().argmax())
-    peak, trough = curve.iloc[peak_position], curve.iloc[curve.effect.to_numpy().argmin()]
-    whole = f"{_span(curve.seconds.iloc[0], curve.seconds.iloc[-1])} the onset of {event}"
+    curve = _main_curve(rows)
+    peak, trough = curve.loc[curve.effect.idxmax()], curve.loc[curve.effect.idxmin()]
+    subject = SUBJECTS[peak.measure]
+    whole = f"{_span(curve.seconds.min(), curve.seconds.max())} the onset of {event}"
     if trough.effect >= FLAT_SHARE * peak.effect:
-        return f"The edit is about equally large {whole}."
-    if trough.ci_high >= peak.ci_low:
-        return f"No time stands out {whole}: the edit's 95% intervals overlap throughout."
-    sentence = f"The edit is largest {_time(peak.seconds)} the onset of {event}"
-    first, last = _above_half(curve, peak_position)
+        return f"{subject} is about equally large {whole}."
+    if peak.effect - trough.effect <= peak.margin + trough.margin:
+        return f"No time stands out {whole}, given how much people differ."
+    sentence = f"{subject} is largest {_time(peak.seconds)} the onset of {event}"
+    first, last = _above_half(curve)
     if first == last:
         return f"{sentence}."
-    return f"{sentence}, and at least half as large {_span(first, last)} it."
+    return f"{sentence}, and at least half as large {_span(first, last)} the onset."
 
 
 def _rows_of(summary: Summary, direction: Direction) -> pd.DataFrame:
@@ -62,27 +71,40 @@ def _rows_of(summary: Summary, direction: Direction) -> pd.DataFrame:
     return table[(table.source == direction[0]) & (table.target == direction[1])]
 
 
-def _curve(rows: pd.DataFrame) -> pd.DataFrame:
-    """Of one event's rows, the larger signed curve, turned upwards, where most people have it.
+def _main_curve(rows: pd.DataFrame) -> pd.DataFrame:
+    """Of one event's rows, the larger signed curve that people share, or else the magnitude.
 
     Noise that differs between people cancels in a signed curve, as it does not in the magnitude.
     """
-    signed = rows[rows.measure.isin(list(SIGNS))]
-    measure = "magnitude"
-    if len(signed):
-        measure = signed.measure[(signed.effect * signed.measure.map(SIGNS)).idxmax()]
+    rows = rows[rows.n_people >= rows.n_people.max() / 2]
+    signed = [_curve(rows, measure) for measure in SIGNS]
+    shared = [curve for curve in signed if (curve.effect > curve.margin).any()]
+    if not shared:
+        return _curve(rows, "magnitude")
+    return max(shared, key=lambda curve: curve.effect.max())
+
+
+def _curve(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
+    """One measure's rows, with a fall turned upwards, and with a `margin`.
+
+    That is half the width of a band that holds for all the times at once (Bonferroni), so that
+    the largest of many noisy values is not called a peak. A single person's is 0.
+    """
     curve = rows[rows.measure == measure]
-    curve = curve[curve.n_people >= curve.n_people.max() / 2]
-    if measure == "lowered":
-        return curve.assign(effect=-curve.effect, ci_low=-curve.ci_high, ci_high=-curve.ci_low)
-    return curve
+    freedom = curve.n_people.to_numpy(float) - 1
+    error = (curve.ci_high - curve.effect) / stdtrit(freedom, 0.975)
+    margin = error * stdtrit(freedom, 1 - ALPHA / 2 / max(1, len(curve)))
+    without_interval = 0.0 if rows.n_people.max() == 1 else np.inf
+    return curve.assign(
+        effect=SIGNS.get(measure, 1) * curve.effect, margin=margin.fillna(without_interval)
+    )
 
 
-def _above_half(curve: pd.DataFrame, peak_position: int) -> tuple[float, float]:
+def _above_half(curve: pd.DataFrame) -> tuple[float, float]:
     """The first and last seconds of the stretch around the peak that reaches half of it."""
-    is_low = (curve.effect < curve.effect.iloc[peak_position] / 2).to_numpy()
+    is_low = curve.effect < curve.effect.max() / 2
     stretch = is_low.cumsum()
-    seconds = curve.seconds[(stretch == stretch[peak_position]) & ~is_low]
+    seconds = curve.seconds[(stretch == stretch[curve.effect.idxmax()]) & ~is_low]
     return seconds.min(), seconds.max()
 
 

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from counterbold.errors import InputError, require_choice
 from counterbold.features.means import GroupMean
 from counterbold.features.pooling import mean_of_known
 from counterbold.stats.changes import Direction
-from counterbold.stats.onsets.grid import Grid, grids_by_event, spans_by_event
+from counterbold.stats.onsets.grid import Grid, commonest_block, grids_by_event, spans_by_event
 
 SIGNS = {"raised": 1, "lowered": -1}
 SHARE_OF_SAME_SIGN = 0.5  # of the largest change of its sign, which a chosen region reaches
@@ -88,13 +89,15 @@ class _Sums:
             self.choosing.append(change)
             self.choosing_total += filled
         else:
-            self._add_signed(change, self.choosing_total)
+            self._add_signed(change, self._regions_for_the_rest)
 
     def finish(self, fewest_people: int, follows_frames: bool) -> EventAverage:
         """Average over the people, and withhold what too few of them stand behind."""
         for change in self.choosing:
             others = self.choosing_total - np.nan_to_num(change)
-            self._add_signed(change, others if len(self.choosing) > 1 else self.choosing_total)
+            is_alone = len(self.choosing) == 1  # then nobody else can choose
+            regions = _chosen_regions(self.choosing_total if is_alone else others, self.grid)
+            self._add_signed(change, regions)
         is_enough = self.count >= fewest_people
         by_region = self.total / np.where(is_enough, self.count, np.nan)
         regions = _chosen_regions(self.choosing_total * is_enough, self.grid)
@@ -102,9 +105,13 @@ class _Sums:
         curves = {m: _group_mean(self.curves[m]).of_at_least(fewest_people) for m in measures}
         return EventAverage(self.grid, curves, by_region, regions, follows_frames)
 
-    def _add_signed(self, change: np.ndarray, others: np.ndarray) -> None:
-        for measure, regions in _chosen_regions(others, self.grid).items():
-            self.curves[measure].append(mean_of_known(change[:, regions], 1))
+    @cached_property
+    def _regions_for_the_rest(self) -> dict[str, np.ndarray]:
+        return _chosen_regions(self.choosing_total, self.grid)
+
+    def _add_signed(self, change: np.ndarray, regions: dict[str, np.ndarray]) -> None:
+        for measure, positions in regions.items():
+            self.curves[measure].append(mean_of_known(change[:, positions], 1))
 
 
 def _averages(
@@ -125,8 +132,9 @@ def _averages(
             if event not in sums:
                 sums[event] = _Sums(grids[event], regions=mean.shape[1] - 1)
             sums[event].add(change=mean[:, :-1], magnitude=mean[:, -1])
+    tested_event = _event_that_follows_frames(flipped, grids)
     averages = {
-        event: sums[event].finish(fewest_people, _follows_frames(flipped, event, grids[event]))
+        event: sums[event].finish(fewest_people, follows_frames=event == tested_event)
         for event in sorted(sums)
     }
     return {event: mean for event, mean in averages.items() if mean.curves["magnitude"].count.any()}
@@ -168,16 +176,18 @@ def _chosen_regions(change: np.ndarray, grid: Grid) -> dict[str, np.ndarray]:
     return regions
 
 
-def _follows_frames(flipped: list[Explanation], event: str, grid: Grid) -> bool:
-    """Whether most of a direction's scans are this event's blocks, with frame k in bin k."""
+def _event_that_follows_frames(flipped: list[Explanation], grids: dict[str, Grid]) -> str | None:
+    """The event that cut out most of a direction's scans, if their frame k lies in its bin k."""
+    event = commonest_block(flipped)
+    if event is None:
+        return None
     blocks = [(e, spans[event]) for e in flipped if event in (spans := spans_by_event(e))]
-    if not grid.is_block or len(blocks) <= len(flipped) / 2:
-        return False
     is_aligned = [
-        np.array_equal(grid.bins_of(e, spans[:, 0])[0], np.arange(len(e.censored)))
+        np.array_equal(grids[event].bins_of(e, spans[:, 0])[0], np.arange(len(e.censored)))
         for e, spans in blocks
     ]
-    return bool(np.mean(is_aligned) >= ALIGNED_SHARE)
+    is_majority = len(blocks) > len(flipped) / 2
+    return event if is_majority and np.mean(is_aligned) >= ALIGNED_SHARE else None
 
 
 def _group_mean(rows: list[np.ndarray]) -> GroupMean:

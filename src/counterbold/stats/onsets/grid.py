@@ -1,7 +1,7 @@
 """The axis of seconds since an event's onset, on which scans of any timing can be averaged."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -60,6 +60,12 @@ def spans_by_event(e: Explanation) -> dict[str, np.ndarray]:
     for label, start, end in e.event_spans:
         spans[ANY_EVENT if is_pooled else label].append((start, end))
     return {label: np.array(rows) for label, rows in spans.items()}
+
+
+def commonest_block(explanations: Iterable[Explanation]) -> str | None:
+    """Name the event that cut out the most of these scans; None if they are not blocks."""
+    counts = Counter(label for e in explanations if not e.events for label in spans_by_event(e))
+    return max(sorted(counts), key=counts.__getitem__, default=None)
 
 
 def grids_by_event(explanations: Iterable[Explanation]) -> dict[str, Grid]:
