@@ -19,9 +19,9 @@ def sentence(scans):
 @pytest.mark.parametrize(
     ("course", "expected"),
     [
-        ([0, 0, 4, 0], "The rise in activity is largest 7 s after the onset of a."),
-        ([1, 1.1, 1, 1], "The rise in activity is about equally large from 5 to 8 s after the"),
-        ([0, -3, -4, -1], "The fall in activity is largest 7 s after the onset of a, and at least"),
+        ([0, 0, 4, 0], "rise in activity is largest 7 s after the onset of a."),
+        ([1, 1.1, 1, 1], "rise in activity is about equally large from 5 to 8 s after the"),
+        ([0, -3, -4, -1], "fall in activity is largest 7 s after the onset of a, and at least"),
         ([0, -3, -4, -1], "half as large from 6 to 7 s after the onset."),
     ],
 )
@@ -32,7 +32,13 @@ def test_it_names_the_peak_or_says_that_there_is_none(course, expected, people):
 def test_the_largest_of_many_noisy_values_is_not_a_peak():
     for seed in range(10):
         courses = np.random.default_rng(seed).standard_normal((8, 100))
-        assert "largest" not in sentence([block(i, x) for i, x in enumerate(courses)])
+        assert "people differ too much" in sentence([block(i, x) for i, x in enumerate(courses)])
+
+
+def test_an_edit_whose_sign_differs_between_people_is_timed_by_its_size():
+    scans = [block(i, (-1) ** i * np.array([0, 0, 4 + i / 50, 0])) for i in range(8)]
+    assert sentence(scans) == "The edit is largest 7 s after the onset of a."
+    assert sentence(scans[:1]).startswith("In one person, the rise")
 
 
 def test_the_main_event_is_the_one_that_the_edit_follows():

@@ -52,14 +52,16 @@ def onset_sentence(summary: Summary, direction: Direction, event: str | None = N
     if summary.ignores_time:
         return ORDER_IS_IGNORED
     curve = _main_curve(rows)
-    peak, trough = curve.loc[curve.effect.idxmax()], curve.loc[curve.effect.idxmin()]
+    peak = curve.loc[curve.effect.idxmax()]
     subject = SUBJECTS[peak.measure]
-    whole = f"{_span(curve.seconds.min(), curve.seconds.max())} the onset of {event}"
-    if trough.effect >= FLAT_SHARE * peak.effect:
-        return f"{subject} is about equally large {whole}."
-    if peak.effect - trough.effect <= peak.margin + trough.margin:
-        return f"No time stands out {whole}, given how much people differ."
+    if rows.n_people.max() == 1:
+        subject = f"In one person, {subject.lower()}"
+    if _is_flat(curve):
+        whole = _span(curve.seconds.min(), curve.seconds.max())
+        return f"{subject} is about equally large {whole} the onset of {event}."
     sentence = f"{subject} is largest {_time(peak.seconds)} the onset of {event}"
+    if not _has_peak(curve):
+        return f"{sentence}, but people differ too much for any time to stand out."
     first, last = _above_half(curve)
     if first == last:
         return f"{sentence}."
@@ -72,16 +74,28 @@ def _rows_of(summary: Summary, direction: Direction) -> pd.DataFrame:
 
 
 def _main_curve(rows: pd.DataFrame) -> pd.DataFrame:
-    """Of one event's rows, the larger signed curve that people share, or else the magnitude.
+    """Of one event's rows, the larger signed curve, unless only the magnitude has a clear shape.
 
     Noise that differs between people cancels in a signed curve, as it does not in the magnitude.
     """
     rows = rows[rows.n_people >= rows.n_people.max() / 2]
-    signed = [_curve(rows, measure) for measure in SIGNS]
-    shared = [curve for curve in signed if (curve.effect > curve.margin).any()]
-    if not shared:
-        return _curve(rows, "magnitude")
-    return max(shared, key=lambda curve: curve.effect.max())
+    magnitude = _curve(rows, "magnitude")
+    curves = [_curve(rows, measure) for measure in SIGNS if measure in rows.measure.to_numpy()]
+    signed = max(curves, key=lambda curve: curve.effect.max(), default=magnitude)
+    differs_from_zero = (signed.effect > signed.margin).any()
+    if not differs_from_zero and (_is_flat(magnitude) or _has_peak(magnitude)):
+        return magnitude
+    return signed
+
+
+def _is_flat(curve: pd.DataFrame) -> bool:
+    return bool(curve.effect.min() >= FLAT_SHARE * curve.effect.max())
+
+
+def _has_peak(curve: pd.DataFrame) -> bool:
+    """Whether the band around the curve's largest value lies above the band at some other time."""
+    peak = curve.loc[curve.effect.idxmax()]
+    return bool(peak.effect - peak.margin > (curve.effect + curve.margin).min())
 
 
 def _curve(rows: pd.DataFrame, measure: str) -> pd.DataFrame:
