@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import counterbold as cb
-from counterbold.data.keys import scan_key
 from counterbold.data.task import Event
 from counterbold.stats.onsets import CHOOSING_PEOPLE
 from counterbold.stats.onsets.grid import MOST_BINS, MOST_EVENTS
@@ -179,9 +178,9 @@ def test_blocks_that_differ_in_timing_are_not_tested(task, explainer):
     assert table.p_corrected.isna().all() and set(table.null) == {"none"}
 
 
-def test_an_onset_between_frames_is_kept_and_stored_but_is_in_no_key(task, explainer, tmp_path):
+def test_an_onset_between_frames_is_kept_and_stored(task, explainer, tmp_path):
     on_frame, between = blocks_of(task)[2:4], blocks_of(task, shift=-0.25)[2:4]
-    assert scan_key(on_frame[0]) == scan_key(between[0])
+    assert on_frame[0].digest == between[0].digest
     explainer.explain(on_frame, folder=tmp_path)
     result = explainer.explain(between, folder=tmp_path)
     stored = cb.Explanation.load(result.files[0])

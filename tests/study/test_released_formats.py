@@ -181,6 +181,13 @@ def test_format_1_keeps_its_stored_null_and_refuses_to_make_another(tmp_path):
         _ = cb.summarize(result, permutations=99).regions
 
 
+def test_blocks_of_format_1_have_no_onsets(tmp_path, monkeypatch):
+    out = working_copy(STORED / "format-1-full", "studies/blocks", tmp_path, monkeypatch)
+    result = cb.load_result(out)
+    summary = cb.summarize(result)
+    assert result[0].event_spans == [] and summary.onsets.empty and summary.onset_marks.empty
+
+
 def test_controls_of_an_earlier_release_are_kept_and_marked(tmp_path):
     out = shutil.copytree(STORED / "format-1", tmp_path / "out")
     result = cb.load_result(out)

@@ -16,11 +16,8 @@ if TYPE_CHECKING:
 
 
 def scan_key(scan: Scan) -> str:
-    """All of a scan but its row of the participants table, or any covariates from that.
-
-    The event that a block was cut from is left out too: no model, edit or test depends on it.
-    """
-    values = _values(scan, without=("info", "source", "drawn_from", "cut_from"))
+    """All of a scan but its row of the participants table, or any covariates from that."""
+    values = _values(scan, without=("info", "source", "drawn_from"))
     return fingerprint([values, scan.digest, scan.drawn_from and scan_key(scan.drawn_from)])
 
 

@@ -207,8 +207,6 @@ def _find(path: Path, task: EditTask, model: Model) -> Explanation | None:
     stored = Explanation.from_record(record)
     if stored.status == "failed":  # its cause may have passed
         return None
-    if stored.cut_from != task.scan.cut_from:  # the same frames, but the onset was corrected
-        return None
     if not np.allclose([*stored.scores.values()], task.logits, 0.01, 1e-3):
         return None
     ways = [stored, *stored.alternatives]
