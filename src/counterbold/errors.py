@@ -61,6 +61,12 @@ def format_names(names: Iterable[object], most: int = 6) -> str:
     return ", ".join(texts[:most]) + more
 
 
+def listed(names: Iterable[object], conjunction: str = "and") -> str:
+    """List names as prose does, such as "motion, site and age"."""
+    *first, last = map(str, names)
+    return f"{', '.join(first)} {conjunction} {last}" if first else last
+
+
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """Write a count with its noun, such as "1 scan" or "1,200 people"."""
     if number == 1:

@@ -86,7 +86,7 @@ def test_a_classifier_that_learnt_a_confound_is_caught_and_one_that_did_not_is_n
     )
     assert set(guilty.outcome) == {"failed"} and set(innocent.outcome) == {"passed"}
     assert f"{confound} explains" in guilty.verdict[0] and "160 people" in guilty.verdict[0]
-    assert f"predicted {confound}" in guilty.verdict[1]
+    assert f" {confound} " in guilty.verdict[1]
 
 
 def test_a_site_that_fixes_the_label_fails_and_leaves_nothing_to_test(cohort):
@@ -175,7 +175,7 @@ def test_top_regions_that_the_classifier_ignores_are_caught(honest):
 def test_guidance_off_measures_a_generators_own_change(fitted, planted):
     result = fitted.explain(planted[1])
     row = cb.challenge(result, "guidance_off").iloc[0]
-    assert row.outcome == "passed" and "beyond that reconstruction" in row.verdict
+    assert row.outcome == "passed" and "what guidance adds" in row.verdict
 
 
 def test_controls_leave_the_model_and_the_explainer_as_they_were(planted):

@@ -165,7 +165,7 @@ def test_the_page_has_its_parts_and_shows_in_a_notebook(exported, fitted, plante
         "give an atlas",
         "trained on these people is unknown",
         "No control was run",
-        "Bedel and Çukur (2023)",
+        "Çukur, T. (2023)",
     ):
         assert words in plain.html
     assert re.fullmatch(r'<iframe [^<>]* srcdoc="[^<>"]*"></iframe>', plain._repr_html_())
@@ -277,7 +277,7 @@ def test_a_group_only_export_holds_nobody_and_replaces_a_full_one(exported, resu
 
 
 def test_the_contrast_is_named_and_another_results_summary_is_refused(exported, result):
-    assert f"task contrast +1 {MARKUP}" in (exported / "methods.txt").read_text()
+    assert f"task contrast (+1 {MARKUP}" in (exported / "methods.txt").read_text()
     assert "The contrast +1 =../" in (exported / "report.html").read_text()
     with pytest.raises(cb.InputError, match="of another result"):
         cb.report(result[:9], summary=cb.summarize(result))

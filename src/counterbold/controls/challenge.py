@@ -5,16 +5,22 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from counterbold.controls import model_dependence, stability, validity
-from counterbold.controls.confounds import confounds
+from counterbold.controls import (
+    confounds,
+    identity,
+    model_dependence,
+    nuisance_shift,
+    planted,
+    realism,
+    simpler_maps,
+    stability,
+    top_regions,
+    validity,
+)
 from counterbold.controls.context import ControlContext
-from counterbold.controls.identity import copies, identity
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.model_dependence import TRAIN_NETWORKS
-from counterbold.controls.nuisance_shift import nuisance_shift
-from counterbold.controls.planted import planted
-from counterbold.controls.realism import realism
-from counterbold.controls.simpler_maps import OCCLUSION, simpler
-from counterbold.controls.top_regions import top_regions
+from counterbold.controls.simpler_maps import OCCLUSION
 from counterbold.controls.verdict import Verdict
 from counterbold.errors import InputError, chosen_from
 from counterbold.explain.explainer import Result
@@ -29,37 +35,124 @@ ControlOptions = str | Iterable[str] | None
 
 @dataclass(frozen=True)
 class Control:
-    """A reviewer's question, and the function that answers it."""
+    """A reviewer's question, the function that answers it, and the one that puts it into words."""
 
+    title: str  # for prose
     question: str
     run: Callable[[ControlContext], Verdict]
+    describe: Callable[[StudyTerms], Description]
     cheap: bool = True  # it trains no model, and no network
 
 
 CONTROLS = {
-    "accuracy": Control("Did the model learn anything?", validity.accuracy),
-    "judge": Control("Does another model agree?", validity.judge),
-    "attack": Control("Is it more than an adversarial trick?", validity.attack),
-    "realism": Control("Does it look like a real scan?", realism),
-    "confounds": Control("Is the score free of known confounds?", confounds),
-    "nuisance_shift": Control("Do the edits leave confounds alone?", nuisance_shift),
-    "guidance_off": Control("Is it more than generator noise?", model_dependence.guidance_off),
-    "randomised": Control("Does it depend on the model?", model_dependence.randomised),
-    "shuffled_labels": Control(
-        "Does it depend on the labels?", model_dependence.shuffled_labels, cheap=False
+    "accuracy": Control(
+        "accuracy", "Did the model learn anything?", validity.accuracy, validity.describe_accuracy
     ),
-    "top_regions": Control("Do the top regions matter?", top_regions),
-    "identity": Control("Is it still closest to its own scan?", identity),
-    "copies": Control("Is it free of copied training scans?", copies),
-    "halves": Control("Is it stable over training people?", stability.halves, cheap=False),
-    "folds": Control("Is it stable over folds?", stability.folds),
-    "seeds": Control("Is it stable over seeds?", stability.seeds, cheap=False),
-    "strengths": Control("Is it stable over strengths?", stability.strengths, cheap=False),
-    "simpler": Control("Does something simpler agree?", simpler),
-    "planted": Control("Can the method find a known effect?", planted, cheap=False),
+    "judge": Control("judge", "Does another model agree?", validity.judge, validity.describe_judge),
+    "attack": Control(
+        "attack",
+        "Are the edits more than an adversarial trick?",
+        validity.attack,
+        validity.describe_attack,
+    ),
+    "realism": Control(
+        "realism",
+        "Do the counterfactuals look like real scans?",
+        realism.realism,
+        realism.describe_realism,
+    ),
+    "confounds": Control(
+        "confounds",
+        "Is the model's score free of known confounds?",
+        confounds.confounds,
+        confounds.describe_confounds,
+    ),
+    "nuisance_shift": Control(
+        "moved nuisances",
+        "Do the edits leave confounds alone?",
+        nuisance_shift.nuisance_shift,
+        nuisance_shift.describe_nuisance_shift,
+    ),
+    "guidance_off": Control(
+        "no guidance",
+        "Are the edits more than the method's own noise?",
+        model_dependence.guidance_off,
+        model_dependence.describe_guidance_off,
+    ),
+    "randomised": Control(
+        "randomised model",
+        "Do the edits depend on the model?",
+        model_dependence.randomised,
+        model_dependence.describe_randomised,
+    ),
+    "shuffled_labels": Control(
+        "shuffled labels",
+        "Do the edits depend on the labels?",
+        model_dependence.shuffled_labels,
+        model_dependence.describe_shuffled_labels,
+        cheap=False,
+    ),
+    "top_regions": Control(
+        "top regions",
+        "Do the most changed regions matter?",
+        top_regions.top_regions,
+        top_regions.describe_top_regions,
+    ),
+    "identity": Control(
+        "identity",
+        "Is each counterfactual still closest to its own scan?",
+        identity.identity,
+        identity.describe_identity,
+    ),
+    "copies": Control(
+        "copying",
+        "Are the counterfactuals free of copied training scans?",
+        identity.copies,
+        identity.describe_copies,
+    ),
+    "halves": Control(
+        "split halves",
+        "Do other training scans give the same edits?",
+        stability.halves,
+        stability.describe_halves,
+        cheap=False,
+    ),
+    "folds": Control(
+        "agreement of folds",
+        "Do the folds give the same edits?",
+        stability.folds,
+        stability.describe_folds,
+    ),
+    "seeds": Control(
+        "agreement of seeds",
+        "Does another random seed give the same edits?",
+        stability.seeds,
+        stability.describe_seeds,
+        cheap=False,
+    ),
+    "strengths": Control(
+        "agreement of strengths",
+        "Do weaker and stronger edits agree?",
+        stability.strengths,
+        stability.describe_strengths,
+        cheap=False,
+    ),
+    "simpler": Control(
+        "simpler maps",
+        "Does a simpler map agree?",
+        simpler_maps.simpler,
+        simpler_maps.describe_simpler,
+    ),
+    "planted": Control(
+        "planted effects",
+        "Can the method find a known effect?",
+        planted.planted,
+        planted.describe_planted,
+        cheap=False,
+    ),
 }
 DEPEND_ON_ARGUMENTS = {"shuffled_labels", "halves", "simpler"}  # on `retrain` or OCCLUSION
-NOT_REQUESTED = Verdict("not_run", "It runs when all controls are asked for.")
+NOT_REQUESTED = Verdict("not_run", "It was not asked for.")
 
 
 def challenge(
@@ -175,3 +268,8 @@ def verdict_table(verdicts: Mapping[str, Verdict]) -> pd.DataFrame:
         verdict = verdicts.get(name, NOT_REQUESTED)
         rows.append((name, control.question, verdict.outcome, verdict.sentence, verdict.value))
     return pd.DataFrame(rows, columns=["control", "question", "outcome", "verdict", "value"])
+
+
+def describe_controls(terms: StudyTerms) -> dict[str, tuple[str, Description]]:
+    """Give each control's title and description, by its name."""
+    return {name: (control.title, control.describe(terms)) for name, control in CONTROLS.items()}

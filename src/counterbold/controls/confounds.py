@@ -9,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from counterbold.controls.context import ControlContext
+from counterbold.controls.covariates import list_covariates, plain_name
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.differences.regression import centre_within
-from counterbold.errors import format_names
+from counterbold.errors import counted
 from counterbold.evaluation.crossfit import residuals
 from counterbold.features.means import pearson
 
@@ -26,6 +28,7 @@ FEWEST_OF_A_CLASS = 6  # scans, to measure that separation
 MEMORISED = 0.01  # variance within classes on the training scans, relative to that on the others
 LEAST_AGREEMENT = 0.5  # the correlation of a linear surrogate with the model
 FEWEST_PEOPLE = 20  # for a pass
+LEAST_KNOWLEDGE = f"A pass needs head motion or site, and {FEWEST_PEOPLE} people."
 
 # `label` is the covariate's `_class_separation`, and `score` its `_variance_explained`.
 COLUMNS = ["covariate", "judged", "n", "label", "score", "p_score"]
@@ -39,7 +42,7 @@ def confounds(context: ControlContext) -> Verdict:
     ranks = _ranks_within_classes(population, scores)
     table = _test_covariates(population, ranks, context.rng("confounds"))
     if not table.judged.any():
-        raise NotApplicable("The model answers for too few people.")
+        raise NotApplicable("The model gave an answer for too few people.")
     verdict = _verdict(table, population.given_label)
     if verdict.outcome != "passed":
         return verdict
@@ -56,7 +59,7 @@ def confounds(context: ControlContext) -> Verdict:
 def doubt_if_little_is_known(verdict: Verdict, judged: pd.DataFrame) -> Verdict:
     """Withhold a pass if the judged covariates lack motion and site, or cover few people."""
     if not {"motion", "site"} & set(judged.covariate):
-        return verdict.with_doubt("but neither motion nor site is known")
+        return verdict.with_doubt("but neither head motion nor site could be tested")
     if judged.n.max() < FEWEST_PEOPLE:
         return verdict.with_doubt("but these people are too few to rule out a confound")
     return verdict
@@ -235,7 +238,7 @@ def _verdict(table: pd.DataFrame, given_label: str) -> Verdict:
     if len(inseparable):
         sentence = (
             "Two classes can be told apart almost perfectly by "
-            f"{format_names(inseparable.covariate)} alone, so a confound cannot be ruled out."
+            f"{list_covariates(inseparable.covariate)} alone, so a confound cannot be ruled out."
         )
         return Verdict.of(False, sentence, inseparable.label.max(), table)
     doubtful = judged[(judged.p_score <= P_INCONCLUSIVE) | (judged.score >= LARGE_SHARE)]
@@ -243,19 +246,42 @@ def _verdict(table: pd.DataFrame, given_label: str) -> Verdict:
         shares = _describe_shares(doubtful)
         sentence = f"{given_label}, {shares}, which neither shows nor rules out a confound."
         return Verdict.of(None, sentence, doubtful.score.max(), table)
+    people = counted(judged.n.max(), "person", "people")
     sentence = (
-        f"{given_label}, the model's score does not clearly follow "
-        f"{format_names(judged.covariate)} (at most {judged.score.max():.1%} of its variance, in "
-        f"{judged.n.max()} people)."
+        f"{given_label}, the model's score did not clearly follow "
+        f"{list_covariates(judged.covariate, 'or')} (at most {judged.score.max():.1%} of its "
+        f"variance, in {people})."
     )
     return doubt_if_little_is_known(Verdict.of(True, sentence, judged.score.max(), table), judged)
 
 
 def _describe_shares(tests: pd.DataFrame) -> str:
     first, *others = tests.sort_values("score", ascending=False).itertuples()
+    people = counted(first.n, "person", "people")
     clauses = [
-        f"{first.covariate} explains {first.score:.0%} of the variance in the "
-        f"model's score (p = {first.p_score:.2g}, {first.n} people)"
+        f"{plain_name(first.covariate)} explains {first.score:.0%} of the variance in the "
+        f"model's score (p = {first.p_score:.2g}, {people})"
     ]
-    clauses += [f"{test.covariate} {test.score:.0%} (p = {test.p_score:.2g})" for test in others]
+    clauses += [
+        f"{plain_name(test.covariate)} {test.score:.0%} (p = {test.p_score:.2g})" for test in others
+    ]
     return ", and ".join(clauses)
+
+
+def describe_confounds(terms: StudyTerms) -> Description:
+    """Put `confounds` into words."""
+    done = (
+        f"The model's score was compared with each known nuisance {terms.given_label}, in the "
+        f"explained and the training {terms.people}. A model that has learnt a nuisance follows it "
+        "there too."
+    )
+    groups = "the upper from the lower half of the labels"
+    if not terms.is_regressor:
+        groups = "two classes apart"
+    passes = (
+        f"No nuisance may explain {LARGE_SHARE:.0%} of the score's variance, or reach "
+        f"p ≤ {P_INCONCLUSIVE} after correction. It fails if one explains {LEAST_SHARE:.0%} or "
+        f"more at p ≤ {P_FAILS}, or if one alone tells {groups} almost perfectly "
+        f"({INSEPARABLE} on a scale from 0 to 1). {LEAST_KNOWLEDGE}"
+    )
+    return Description(done, passes)

@@ -11,6 +11,7 @@ import torch
 from numpy.typing import ArrayLike
 
 from counterbold.classifiers.model import Model
+from counterbold.controls.description import StudyTerms
 from counterbold.controls.population import Population
 from counterbold.controls.verdict import NotApplicable
 from counterbold.data.cohort import Cohort
@@ -34,6 +35,7 @@ from counterbold.stats.summary import Summary
 MOST_SAMPLE_SCANS = 32
 FEWEST_SAMPLE_SCANS = 12  # however large they are
 SAMPLE_VALUES = 1 << 22  # at most, in the sample's scans together
+SAMPLE_IN_WORDS = f"up to {MOST_SAMPLE_SCANS} flipped scans"
 
 
 @dataclass
@@ -52,6 +54,10 @@ class ControlContext:
     @cached_property
     def judges(self) -> dict[int, Decide]:
         return fit_judges(self.result)
+
+    @cached_property
+    def terms(self) -> StudyTerms:
+        return StudyTerms.of(self.result)
 
     @cached_property
     def people(self) -> People:

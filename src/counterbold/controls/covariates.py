@@ -1,9 +1,38 @@
 """Tabulate the motion, site, age, length and coverage of each scan, where they are known."""
 
+from collections.abc import Iterable, Mapping
+from typing import Any
+
 import pandas as pd
 
 from counterbold.data.cohort import Cohort
 from counterbold.differences.nuisances import number, scan_nuisances
+from counterbold.errors import listed
+
+PLAIN_NAMES = {
+    "motion": "head motion",
+    "length": "scan length",
+    "censoring": "frame censoring",
+    "coverage": "brain coverage",
+}
+
+
+def plain_name(covariate: str) -> str:
+    """Name a covariate for a reader. A column of the user's keeps its name."""
+    return PLAIN_NAMES.get(covariate, covariate)
+
+
+def list_covariates(names: Iterable[str], conjunction: str = "and") -> str:
+    """List covariates in prose, such as "head motion and site"."""
+    return listed(map(plain_name, names), conjunction)
+
+
+def look_of(shift: Mapping[Any, Any]) -> str:
+    """Complete "the edits make scans look", for a row of the table of `nuisance_shift`."""
+    rises = shift["shift"] > 0
+    if shift["marker"] != shift["covariate"]:  # one category, such as a site
+        return f"{'more' if rises else 'less'} like those from {shift['marker']}"
+    return f"as if {plain_name(shift['covariate'])} were {'greater' if rises else 'smaller'}"
 
 
 def covariates(cohort: Cohort) -> pd.DataFrame:

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from counterbold.controls.context import ControlContext
+from counterbold.controls.context import SAMPLE_IN_WORDS, ControlContext
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.explanation import Explanation
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
+from counterbold.errors import counted
 from counterbold.features.feature_set import FeatureSet
 
 MOST_SCANS = 200  # of other people, to compare with
@@ -50,8 +52,9 @@ def identity(context: ControlContext) -> Verdict:
     ratio = np.median(ratios[has_rival])
     unit = "person" if has_several_people else "run"
     sentence = (
-        f"{identified.count_text('counterfactuals')} are nearer to their own scan than to any "
-        f"other {unit}'s, typically at {ratio:.2f} of the distance."
+        f"{identified.count_text('counterfactual')} stayed nearer to the original than to any "
+        f"other {unit}'s scan; the original was typically {ratio:.2f} times as far as the nearest "
+        "of those."
     )
     return Verdict.of(identified.value >= LEAST_IDENTIFIED, sentence, identified.value)
 
@@ -71,9 +74,8 @@ def copies(context: ControlContext) -> Verdict:
         is_copy |= n_after > 2 * n_before
         extent = ", whole or in a region"
     share = context.share(is_copy)
-    sentence = (
-        f"{share.count_text('counterfactuals')} copy one of {len(train)} training scans{extent}."
-    )
+    training_scans = counted(len(train), "training scan")
+    sentence = f"{share.count_text('counterfactual')} copied any of {training_scans}{extent}."
     return Verdict.of(share.value <= MOST_COPIES, sentence, share.value)
 
 
@@ -111,3 +113,31 @@ def _time_courses(scans: list[Scan], frames: int) -> torch.Tensor:
     x = torch.from_numpy(np.stack([scan.array[:frames] for scan in scans]))
     z = torch.nn.functional.normalize(x - x.mean(1, keepdim=True), dim=1)
     return z.permute(2, 0, 1).contiguous()
+
+
+def describe_identity(terms: StudyTerms) -> Description:
+    """Put `identity` into words."""
+    features = "connections" if terms.kind.has_connections else "values"
+    side = "direction of edit" if terms.is_regressor else "predicted class"
+    done = (
+        f"The counterfactuals of {SAMPLE_IN_WORDS} were compared, in their {features}, with their "
+        f"originals and with the scans of other {terms.people} that have the same {side}."
+    )
+    passes = f"At least {LEAST_IDENTIFIED:.0%} must be nearest to their own original."
+    return Description(done, passes)
+
+
+def describe_copies(terms: StudyTerms) -> Description:
+    """Put `copies` into words."""
+    done = (
+        f"The counterfactuals of {SAMPLE_IN_WORDS} were compared with every training scan. One "
+        f"counts as a copy if its distance to the nearest is under {COPY_DISTANCE:.0%} of its "
+        "original's."
+    )
+    if terms.kind.has_time:
+        done += (
+            f" In scans of {FEWEST_FRAMES} frames or more, it also counts if it has over twice as "
+            "many regions as its original whose time course matches a training scan's "
+            f"(r > {COPY_CORRELATION})."
+        )
+    return Description(done, f"At most {MOST_COPIES:.0%} may be copies.")

@@ -5,11 +5,12 @@ from functools import partial
 import numpy as np
 
 from counterbold.classifiers.model import Model
-from counterbold.controls.context import ControlContext
+from counterbold.controls.context import SAMPLE_IN_WORDS, ControlContext
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 from counterbold.explain.attempts import reached
 from counterbold.features.means import pearson
 from counterbold.methods.generative.base import GenerativeMethod
@@ -17,6 +18,7 @@ from counterbold.methods.generative.cag import Cag
 from counterbold.stats.retraining import as_black_box, retrainer_for, shuffle_labels_for
 from counterbold.stats.retraining import with_random_weights as with_random_weights
 
+UNGUIDED_FLIPS = 0.5  # the share of scans from which `guidance_off` fails
 EDITS_ALIKE = 0.5  # the correlation from which two edits count as alike
 MODELS_ALIKE = 0.8  # the same, for two models' scores
 NULL_MODELS = 2  # among few regions, one such model may use the real ones by chance
@@ -28,17 +30,19 @@ def guidance_off(context: ControlContext) -> Verdict:
     """Check that the method's reconstruction alone, without guidance, flips few scans."""
     pairs = list(zip(context.sample, context.reconstructions, strict=True))
     if all(np.allclose(x, e.original, atol=1e-5, equal_nan=True) for e, x in pairs):
-        sentence = f"Without guidance all {len(pairs)} scans come back as they were."
+        sentence = (
+            f"Without guidance, {len(pairs)} of {counted(len(pairs), 'scan')} came back unchanged."
+        )
         return Verdict.of(True, sentence, 0)
     scores = zip(context.scores(context.reconstructions), context.tasks, strict=True)
     flips = context.share([reached(logits, task.goal) for logits, task in scores])
     guided_size = sum(np.square(e.kind.difference(e.counterfactual, x)).sum() for e, x in pairs)
     whole_size = sum(np.square(e.difference).sum() for e in context.sample)
     sentence = (
-        f"With the same noise and no guidance, {flips.count_text('scans flip')}; the change beyond "
-        f"that reconstruction is {guided_size / whole_size:.0%} of the edits' squared size."
+        f"Without guidance, {flips.count_text('scan')} flipped; what guidance adds makes up "
+        f"{guided_size / whole_size:.0%} of the edits' squared change."
     )
-    return Verdict.of(flips.value < 0.5, sentence, flips.value)
+    return Verdict.of(flips.value < UNGUIDED_FLIPS, sentence, flips.value)
 
 
 def randomised(context: ControlContext) -> Verdict:
@@ -46,7 +50,9 @@ def randomised(context: ControlContext) -> Verdict:
     method = context.fit.method
     trains_network = method.learns_the_model and isinstance(method, GenerativeMethod | Cag)
     if trains_network and TRAIN_NETWORKS not in context.requested:
-        raise NotApplicable("It trains this method's network again, so ask for it by name.")
+        raise NotApplicable(
+            "It would train the method's network again, so it runs only on request."
+        )
     small_train = None
     if method.learns_the_model and not trains_network:
         small_train = _small_training_set(context)
@@ -93,8 +99,8 @@ def _compare_edits(
     ]
     r_edits = float(np.median(correlations))
     clause = (
-        f"The edits of {len(real_changes)} scans typically correlate at {r_edits:.2f} with those "
-        f"for {description}"
+        f"In {counted(len(real_changes), 'scan')}, the edits had a median correlation of "
+        f"{r_edits:.2f} with those for {description}"
     )
     if r_edits < EDITS_ALIKE:
         return Verdict.of(True, f"{clause}.", r_edits)
@@ -103,7 +109,7 @@ def _compare_edits(
         _centred_scores(context.model, context), _centred_scores(null_model, context)
     )
     if r_scores > MODELS_ALIKE or r_edits < EDITS_ALIKE + (1 - EDITS_ALIKE) * r_scores:
-        reason = f"but the two models also score these scans alike (r = {r_scores:.2f})"
+        reason = f"but the two models also scored these scans alike (r = {r_scores:.2f})"
         return Verdict.of(None, f"{clause}, {reason}.", r_edits)
     return Verdict.of(False, f"{clause}, so they say little about the real model.", r_edits)
 
@@ -135,3 +141,38 @@ def _small_training_set(context: ControlContext) -> Cohort | None:
         return train.subset(subsample(train, n_scans))
     by_class = [train.where(label == name for label in train.labels) for name in train.classes]
     return train.subset(scan for scans in by_class for scan in subsample(scans, SCANS_PER_CLASS))
+
+
+def describe_guidance_off(terms: StudyTerms) -> Description:
+    """Put `guidance_off` into words."""
+    done = (
+        f"The method was run again on {SAMPLE_IN_WORDS}, with any random noise as before but "
+        "without guidance, the part that steers a scan towards the target."
+    )
+    return Description(done, f"Fewer than {UNGUIDED_FLIPS:.0%} of the scans may flip.")
+
+
+def describe_randomised(terms: StudyTerms) -> Description:
+    """Put `randomised` into words."""
+    return _describe_comparison(
+        f"a copy of the model whose input {terms.model_element}s and, where possible, weights were "
+        "shuffled"
+    )
+
+
+def describe_shuffled_labels(terms: StudyTerms) -> Description:
+    """Put `shuffled_labels` into words."""
+    return _describe_comparison("a model that was trained again on shuffled labels")
+
+
+def _describe_comparison(null_model: str) -> Description:
+    done = (
+        f"The method edited {SAMPLE_IN_WORDS} again, for {null_model}. A method that follows the "
+        "model makes other edits then."
+    )
+    passes = (
+        f"The median correlation between the two edits of a scan must be below {EDITS_ALIKE}, for "
+        f"one of up to {NULL_MODELS} such models. A higher one fails, unless the models score the "
+        "scans so alike that similar edits are to be expected."
+    )
+    return Description(done, passes)

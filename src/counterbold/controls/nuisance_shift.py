@@ -12,13 +12,20 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtr, stdtrit
 
-from counterbold.controls.confounds import P_FAILS, P_INCONCLUSIVE, doubt_if_little_is_known
+from counterbold.controls.confounds import (
+    LEAST_KNOWLEDGE,
+    P_FAILS,
+    P_INCONCLUSIVE,
+    doubt_if_little_is_known,
+)
 from counterbold.controls.context import ControlContext
+from counterbold.controls.covariates import list_covariates, look_of
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.explanation import Explanation
 from counterbold.data.splits import subsample
-from counterbold.errors import format_names
+from counterbold.errors import counted
 from counterbold.evaluation.crossfit import residuals
 from counterbold.explain.explainer import Result
 from counterbold.explain.holding.variables import normal_scores
@@ -51,9 +58,11 @@ def nuisance_shift(context: ControlContext) -> Verdict:
             "confound."
         )
         return Verdict.of(None, sentence, size[is_doubtful].max(), table)
+    people = counted(judged.n.max(), "person", "people")
     sentence = (
-        f"{len(edits)} edits do not clearly move predicted {format_names(judged.covariate)} (at "
-        f"most {size.max():.2f} SD, by predictors fitted to {judged.n.max()} people)."
+        f"{counted(len(edits), 'edit')} did not clearly change the "
+        f"{list_covariates(judged.covariate, 'or')} that the scans suggest (at most "
+        f"{size.max():.2f} SD, as predicted from {people})."
     )
     return doubt_if_little_is_known(Verdict.of(True, sentence, size.max(), table), judged)
 
@@ -220,13 +229,28 @@ def _clearest_shifts(shifts: pd.DataFrame) -> pd.DataFrame:
 
 def _describe_shifts(shifts: pd.DataFrame) -> str:
     first, *others = shifts.sort_values("p").to_dict("records")
-    verb = "raise" if first["shift"] > 0 else "lower"
     low, high = sorted(np.sign(first["shift"]) * first[end] for end in ("ci_low", "ci_high"))
     clause = (
-        f"Edits {first['direction']} {verb} predicted {first['marker']} by "
+        f"The edits {first['direction']} make scans look {look_of(first)}, by "
         f"{abs(first['shift']):.2f} SD (95%: {low:.2f} to {high:.2f}; "
-        f"{first['agreeing']} of {first['edits']} edits agree)"
+        f"{first['agreeing']} of {counted(first['edits'], 'edit')} went that way)"
     )
     if not others:
         return clause
-    return f"{clause}, and also move {format_names(row['covariate'] for row in others)}"
+    also_moved = list_covariates(row["covariate"] for row in others)
+    return f"{clause}, and also change the {also_moved} that the scans suggest"
+
+
+def describe_nuisance_shift(terms: StudyTerms) -> Description:
+    """Put `nuisance_shift` into words."""
+    done = (
+        f"Each known nuisance was predicted from the scans {terms.given_label}, by a ridge "
+        f"regression fitted to other {terms.people}. The prediction was made before and after each "
+        f"of up to {MOST_EDITS} edits, and its shift is given in standard deviations (SD) of the "
+        "nuisance."
+    )
+    passes = (
+        f"No shift may reach {LARGE_SHIFT} SD, or p ≤ {P_INCONCLUSIVE} after correction. It fails "
+        f"if one reaches {LEAST_SHIFT} SD at p ≤ {P_FAILS}. {LEAST_KNOWLEDGE}"
+    )
+    return Description(done, passes)

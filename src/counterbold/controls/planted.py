@@ -7,9 +7,11 @@ import pandas as pd
 
 from counterbold.classifiers.builtin.catalogue import train_classifier
 from counterbold.controls.context import ControlContext
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import NotApplicable, Verdict, decide
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
+from counterbold.errors import counted
 from counterbold.features.means import pearson
 from counterbold.simulation.studies import simulate
 from counterbold.simulation.truth import Truth
@@ -46,16 +48,15 @@ def planted(context: ControlContext) -> Verdict:
         passes=is_found and n_false <= MOST_FALSE * n_found,
         fails=bool(np.all(table.accuracy[table.planted > 0] >= LEAST_ACCURACY)),
     )
+    element = context.terms.model_element
     sentence = (
-        f"Of {n_planted} regions planted in the training scans, {n_found} were found, beside "
-        f"{n_false - n_without_effect} false ones; {n_without_effect} were found when nothing was "
-        "planted."
+        f"The method found {n_found:,} of {counted(n_planted, element)} with a planted effect, and "
+        f"{n_false - n_without_effect:,} without one; it found {n_without_effect:,} when nothing "
+        "was planted."
     )
     if "peak_inside" in table:
         place = "lies" if is_found else "does not lie"
-        sentence += (
-            f" They were one sphere of voxels, and the largest cluster's peak {place} in it."
-        )
+        sentence += f" The effect was one sphere, and the largest cluster's peak {place} in it."
     return Verdict.of(passed, sentence, n_found / n_planted, table)
 
 
@@ -112,3 +113,22 @@ def _simulate_study(context: ControlContext, base: Cohort, effect: str) -> dict[
         course = summary.time_map("control")[:, truth.regions].mean(1)
         row["time_correlation"] = pearson(course, truth.task[: len(course)])
     return row
+
+
+def describe_planted(terms: StudyTerms) -> Description:
+    """Put `planted` into words."""
+    elements = f"{terms.model_element}s"
+    done = (
+        f"Up to {MOST_SCANS} training scans got new, random classes, and an effect was planted in "
+        f"known {elements} of one class. A linear classifier was trained on them and explained, "
+        f"and its significant {elements} were counted. This was repeated with nothing planted."
+    )
+    criterion = f"At least {LEAST_FOUND:.0%} of the planted {elements} must be found"
+    if terms.model_element == "voxel":
+        criterion = "The largest cluster's peak must lie in the planted sphere"
+    passes = (
+        f"{criterion}, with at most one false finding for every {1 / MOST_FALSE:.0f} true ones. A "
+        "miss is inconclusive, and does not fail, if the classifier's accuracy is below "
+        f"{LEAST_ACCURACY}."
+    )
+    return Description(done, passes)

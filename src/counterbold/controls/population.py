@@ -86,8 +86,8 @@ class Population:
         """Refuse a study in which no nuisance that could be judged is known."""
         if all(name in NOT_JUDGED for name, _ in self.known_nuisances()):
             raise NotApplicable(
-                f"It needs the motion or the site of {FEWEST_UNITS} or more people; add columns "
-                "such as mean_fd and site."
+                f"It needs the head motion or the site of {FEWEST_UNITS} or more people, which "
+                "the participants table can give in columns such as mean_fd and site."
             )
 
     def known_nuisances(self) -> Iterator[tuple[str, np.ndarray]]:

@@ -7,15 +7,18 @@ from functools import partial
 import numpy as np
 import torch
 
-from counterbold.controls.context import ControlContext
+from counterbold.controls.context import SAMPLE_IN_WORDS, ControlContext
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import Verdict
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Volume
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds import Kind
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.data.windows import crop_or_pad
+from counterbold.errors import counted
 from counterbold.evaluation.validity import matrix_fault
 from counterbold.features.connectivity import correlations
 from counterbold.features.pooling import mean_of_known
@@ -54,11 +57,11 @@ def realism(context: ControlContext) -> Verdict:
     share = context.share(is_realistic)
     compared_with = "real scans" if None in targets else "real scans of the target class"
     sentence = (
-        f"In {_describe_statistics(sample)}, {share.count_text('counterfactuals')} lie among "
-        f"{compared_with}."
+        f"{share.count_text('counterfactual')} lay within the range of {compared_with}, in "
+        f"{_name_statistics(sample)}."
     )
     if is_matrix:
-        sentence = f"All {len(context.flipped)} counterfactuals are valid matrices. {sentence}"
+        sentence = f"Every counterfactual was a valid matrix, and {sentence}"
     return Verdict.of(share.value >= LEAST_SHARE, sentence, share.value)
 
 
@@ -68,8 +71,9 @@ def _verdict_on_invalid_matrices(explanations: Sequence[Explanation]) -> Verdict
     if not faults:
         return None
     sentence = (
-        f"{faults.total()} of {len(explanations)} counterfactuals are no valid matrices; "
-        f"typically such a one is {faults.most_common(1)[0][0]}."
+        f"The matrix was not valid in {faults.total():,} of "
+        f"{counted(len(explanations), 'counterfactual')}; most often it was "
+        f"{faults.most_common(1)[0][0]}."
     )
     return Verdict.of(False, sentence, 1 - faults.total() / len(explanations))
 
@@ -160,12 +164,32 @@ def _matrix_statistics(scan: Scan, kind: Matrix) -> list[float]:
     return statistics
 
 
-def _describe_statistics(sample: Sequence[Explanation]) -> str:
+def _name_statistics(sample: Sequence[Explanation]) -> str:
     kind = sample[0].kind
+    if kind.has_time and all(e.unplaced_frames for e in sample):
+        return "overall connectivity"
+    return _statistics_of_kind(kind)
+
+
+def _statistics_of_kind(kind: Kind) -> str:
     if not kind.has_connections:
-        return "level, spread and roughness"
+        return "mean, spread and roughness"
     if not kind.has_time:
-        return "the connections' size, level and structure"
-    if all(e.unplaced_frames for e in sample):
-        return "connectivity"
-    return "spectrum, autocorrelation and connectivity"
+        return "the connections' size, mean and structure"
+    return "power spectrum, autocorrelation and overall connectivity"
+
+
+def describe_realism(terms: StudyTerms) -> Description:
+    """Put `realism` into words."""
+    real_scans = "real scans" if terms.is_regressor else "real scans of the target class"
+    done = (
+        f"The counterfactuals of {SAMPLE_IN_WORDS} were compared with {real_scans}, in "
+        f"{_statistics_of_kind(terms.kind)}."
+    )
+    passes = (
+        f"At least {LEAST_SHARE:.0%} must lie within about {MOST_DEVIATIONS} standard deviations "
+        "of the real scans' mean, in every one of these measures."
+    )
+    if isinstance(terms.kind, Matrix):
+        passes += " Every counterfactual must also be a matrix that real data could give."
+    return Description(done, passes)

@@ -8,10 +8,11 @@ import pandas as pd
 import torch
 
 from counterbold.controls.context import ControlContext
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import Verdict
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.splits import subsample
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted, listed
 from counterbold.explain.attempts import EditTask
 from counterbold.features.means import pearson
 from counterbold.features.pooling import mean_of_known
@@ -22,6 +23,12 @@ MOST_SCANS = 200  # for the activation pattern
 OCCLUDED_SCANS = 8
 MOST_OCCLUDED_REGIONS = 1000
 LEAST_CORRELATION = 0.3
+MAP_NAMES = {
+    "group_difference": "the group difference",
+    "activation_pattern": "Haufe's pattern",
+    "gradient": "the model's gradient",
+    OCCLUSION: "the occlusion map",
+}
 
 
 def simpler(context: ControlContext) -> Verdict:
@@ -30,13 +37,23 @@ def simpler(context: ControlContext) -> Verdict:
     maps = _simpler_maps(context)
     changes = summary.ranking.groupby("region").shared.mean().reindex(summary.names).to_numpy()
     correlations = {name: pearson(changes, values) for name, values in maps.items()}
-    listing = ", ".join(
-        f"the {name.replace('_', ' ')} at {r:.2f}" for name, r in correlations.items()
-    )
-    sentence = f"The changes of {np.isfinite(changes).sum()} regions correlate with {listing}."
+    listing = listed(f"{MAP_NAMES[name]} at {r:.2f}" for name, r in correlations.items())
+    elements = counted(np.isfinite(changes).sum(), context.terms.element)
+    sentence = f"Over {elements}, the size of the edit correlated with {listing}."
     table = pd.DataFrame({"region": summary.names, "counterfactual": changes} | maps)
     best = max(correlations.values())
     return Verdict.of(best >= LEAST_CORRELATION, sentence, best, table)
+
+
+def describe_simpler(terms: StudyTerms) -> Description:
+    """Put `simpler` into words."""
+    done = (
+        f"The size of the mean edit in each {terms.element} was correlated with simpler maps, as "
+        "far as the study allows them: the group difference, Haufe's pattern and the "
+        "model's gradient. On request, an occlusion map joins them: how far the model's score "
+        f"moves when a {terms.element} is blanked out."
+    )
+    return Description(done, f"One of the correlations must reach {LEAST_CORRELATION}.")
 
 
 def _simpler_maps(context: ControlContext) -> dict[str, np.ndarray]:

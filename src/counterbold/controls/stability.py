@@ -7,10 +7,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from counterbold.controls.context import ControlContext
+from counterbold.controls.context import SAMPLE_IN_WORDS, ControlContext
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.explanation import Explanation
 from counterbold.data.splits import fold_numbers, subsample
+from counterbold.errors import counted
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.means import pearson
 from counterbold.stats.retraining import retrainer_for
@@ -18,6 +20,10 @@ from counterbold.stats.summary import Changes, Summary
 
 STABLE = 0.5  # the least correlation that passes
 MOST_SCANS = 400  # of the odd folds, and of the even ones
+AGREEMENT = (
+    f"The two mean edits must correlate at {STABLE} or more, in the kind of feature where they "
+    "agree best."
+)
 
 
 def halves(context: ControlContext) -> Verdict:
@@ -31,9 +37,8 @@ def halves(context: ControlContext) -> Verdict:
         explainer = context.result.explainer.refitted(context.fold, retrain(half), half)
         edits.append(context.with_changes(context.guided_changes(explainer)))
     r = _agreement(context.summary, *edits)
-    return _verdict(
-        r, len(context.sample), f"refits to two halves of the {len(train)} training scans"
-    )
+    between = f"models fitted to two halves of the {counted(len(train), 'training scan')}"
+    return _verdict(r, len(context.sample), between)
 
 
 def folds(context: ControlContext) -> Verdict:
@@ -41,7 +46,9 @@ def folds(context: ControlContext) -> Verdict:
     even = subsample([e for e in context.flipped if e.fold % 2 == 0], MOST_SCANS)
     odd = subsample([e for e in context.flipped if e.fold % 2 == 1], MOST_SCANS)
     if not (even and odd):
-        raise NotApplicable("There is one model only; explain with folds to compare several.")
+        raise NotApplicable(
+            "It needs flipped scans from the models of several cross-validation folds."
+        )
     r = _agreement(context.summary, even, odd)
     verdict = _verdict(r, len(even) + len(odd), "the odd and the even folds' models")
     r_of_noise = _agreement_of_noise(len(context.result.explainer.fits))
@@ -59,7 +66,7 @@ def seeds(context: ControlContext) -> Verdict:
     first = context.with_arrays(context.edit_sample())
     second = context.with_arrays(context.edit_sample(reseeded))
     r = _agreement(context.summary, first, second)
-    return _verdict(r, len(context.sample), "two seeds of the method")
+    return _verdict(r, len(context.sample), "two random seeds")
 
 
 def strengths(context: ControlContext) -> Verdict:
@@ -67,11 +74,12 @@ def strengths(context: ControlContext) -> Verdict:
     weak = context.with_changes(context.guided_changes(factor=0.5))
     strong = context.with_changes(context.guided_changes(factor=2.0))
     r = _agreement(context.summary, weak, strong)
-    return _verdict(r, len(context.sample), "half and twice the strength")
+    return _verdict(r, len(context.sample), "edits of half and twice the strength")
 
 
 def _verdict(r: float, n_scans: int, between: str) -> Verdict:
-    sentence = f"The mean changes of {n_scans} scans correlate at {r:.2f} between {between}."
+    scans = counted(n_scans, "scan")
+    sentence = f"The mean edit of {scans} correlated at {r:.2f} between {between}."
     return Verdict.of(r >= STABLE, sentence, r)
 
 
@@ -124,3 +132,36 @@ def _agreement_of_noise(n_folds: int) -> float:
     even = trains_on[0::2].sum(0)
     odd = trains_on[1::2].sum(0)
     return float(even @ odd / np.sqrt((even @ even) * (odd @ odd)))
+
+
+def describe_halves(terms: StudyTerms) -> Description:
+    """Put `halves` into words."""
+    done = (
+        f"The model and the method were fitted again to each half of the training {terms.people}, "
+        f"and each then edited the same sample of {SAMPLE_IN_WORDS}."
+    )
+    return Description(done, AGREEMENT)
+
+
+def describe_folds(terms: StudyTerms) -> Description:
+    """Put `folds` into words."""
+    done = (
+        "The mean edit for the models of the odd cross-validation folds was compared with that for "
+        "the even folds."
+    )
+    passes = (
+        f"{AGREEMENT} These models share training {terms.people}, so even models of noise agree. "
+        f"The correlation must therefore also close {STABLE:.0%} of the gap between theirs and 1."
+    )
+    return Description(done, passes)
+
+
+def describe_seeds(terms: StudyTerms) -> Description:
+    """Put `seeds` into words."""
+    return Description(f"The method edited {SAMPLE_IN_WORDS} with two random seeds.", AGREEMENT)
+
+
+def describe_strengths(terms: StudyTerms) -> Description:
+    """Put `strengths` into words."""
+    done = f"The method edited {SAMPLE_IN_WORDS} at half and at twice the chosen strength."
+    return Description(done, AGREEMENT)

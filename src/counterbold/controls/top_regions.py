@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
-from counterbold.controls.context import ControlContext
+from counterbold.controls.context import SAMPLE_IN_WORDS, ControlContext
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import Verdict, decide
 from counterbold.data.explanation import Explanation
+from counterbold.errors import counted
 from counterbold.evaluation import intervals
 from counterbold.features.feature_set import FeatureSet
 from counterbold.stats.changes import Changes
@@ -49,10 +51,12 @@ def top_regions(context: ControlContext) -> Verdict:
         passed = decide(passes=gain.low > 0, fails=not is_large)
     top_gained, top_lost = of_top.mean(1) / whole_change
     random_gained, random_lost = of_random.mean(1) / whole_change
+    elements = f"{context.terms.model_element}s"
     sentence = (
-        f"On {gain.scans} scans, editing only the top tenth of the regions gives {top_gained:.0%} "
-        f"of the change in score (random regions: {random_gained:.0%}), and undoing only those "
-        f"takes back {top_lost:.0%} (random regions: {random_lost:.0%})."
+        f"In {counted(gain.scans, 'scan')}, editing only the most changed {TOP_SHARE:.0%} of the "
+        f"{elements} gave {top_gained:.0%} of the change in the model's score (random {elements}: "
+        f"{random_gained:.0%}), and undoing only those took back {top_lost:.0%} (random "
+        f"{elements}: {random_lost:.0%})."
     )
     return Verdict.of(passed, sentence, top_gained - random_gained)
 
@@ -79,3 +83,19 @@ def _top_entries(explanation: Explanation, importance: np.ndarray) -> np.ndarray
     ranks = np.argsort(np.argsort(-importance))
     is_top = (ranks < n_top).reshape(explanation.missing.shape)
     return ~explanation.kind.entries(~is_top, np.ones(explanation.before.frames, bool))
+
+
+def describe_top_regions(terms: StudyTerms) -> Description:
+    """Put `top_regions` into words."""
+    elements = f"{terms.model_element}s"
+    done = (
+        f"In {SAMPLE_IN_WORDS}, the edit was kept only in the {TOP_SHARE:.0%} of the {elements} "
+        "that changed most, and was then undone only there. The same was done for as many random "
+        f"{elements}."
+    )
+    passes = (
+        f"The most changed {elements} must move the model's score more than the random ones, over "
+        f"the whole 95% interval. Short of that, it fails if their lead is at most "
+        f"{LEAST_GAIN:.0%} of the whole change in score. It needs {FEWEST_UNITS} {terms.people}."
+    )
+    return Description(done, passes)

@@ -12,6 +12,8 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from scipy.special import ndtri, stdtrit
 
+from counterbold.errors import counted
+
 UPPER_TAIL = 0.975
 
 
@@ -46,8 +48,9 @@ class Estimate:
         return f"{round(self.value * self.scans)} of {self.scans}"
 
     def count_text(self, noun: str) -> str:
-        """Write a share in full, such as "39 of 40 edits (95%: 87% to 100%)"."""
-        return f"{self.count} {noun} ({self.interval('.0%')})"
+        """Write a share in full, such as "39 of 40 edits (95%: 87% to 100%)" for "edit"."""
+        count = round(self.value * self.scans)
+        return f"{count:,} of {counted(self.scans, noun)} ({self.interval('.0%')})"
 
 
 def mean(values: ArrayLike, units: ArrayLike) -> Estimate:

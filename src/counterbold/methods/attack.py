@@ -29,7 +29,10 @@ class Attack(Method):
     """Take Newton steps along the model's gradient until each scan is just past the boundary."""
 
     Settings = PlainSettings
-    description = "a plain gradient attack, the least change that crosses the decision boundary"
+    description = (
+        "a plain gradient attack, which follows the model's gradient just as far as the target "
+        "and takes no account of realism"
+    )
     kinds = ("series", "map", "matrix")
     takes_regressors = True
     needs_gradients = True

@@ -40,7 +40,7 @@ class Method(ABC):
     """
 
     Settings: ClassVar[type]  # a frozen dataclass of the method's options
-    description: ClassVar[str]  # completes "we made counterfactuals by"
+    description: ClassVar[str]  # for a paper; it completes "We made counterfactuals by"
     kinds: ClassVar[tuple[str, ...]]  # the kinds of scan that it takes, as keys of KINDS
     takes_regressors: ClassVar[bool] = False
     needs_gradients: ClassVar[bool] = False

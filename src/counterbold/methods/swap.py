@@ -35,7 +35,10 @@ class Swap(Method):
     """
 
     Settings = PlainSettings
-    description = "swapping whole regions for those of a training scan of the target class"
+    description = (
+        "swapping whole regions for those of a similar training scan of the target class. The "
+        "regions in which the classes differ most went first, until the target was reached"
+    )
     kinds = ("series", "map", "matrix")
     learns_the_model = True
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import Verdict
 from counterbold.data.columns.roles import holds_labels
 from counterbold.errors import InputError
@@ -29,6 +30,7 @@ class Content:
     site_guesses: dict[str, str]  # by scan name, the class that its site alone suggests
     verdicts: dict[str, Verdict]  # of the controls that were tried
     controls: pd.DataFrame  # a row for every control, tried or not
+    control_words: dict[str, tuple[str, Description]]  # each one's title and description
     brains: Brains
     study: dict[str, Any] = field(default_factory=dict)  # the facts in a study's folder
     findings: Findings | None = None  # of `analyse`
@@ -49,6 +51,11 @@ class Content:
         column = cohort.roles.label or ""  # the scans may have got other labels since
         rows = [scan.info for scan in cohort]
         return column if holds_labels(column, rows, cohort.labels) else None
+
+    @cached_property
+    def terms(self) -> StudyTerms:
+        """What the wording depends on, such as whether the model is a regressor."""
+        return StudyTerms.of(self.result)
 
     @property
     def label_units(self) -> str | None:

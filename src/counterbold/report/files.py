@@ -19,7 +19,8 @@ from counterbold.report.factors import factor_tables
 from counterbold.report.figures.group import group_figures
 from counterbold.report.page.rendering import render
 from counterbold.report.style import figure_bytes
-from counterbold.report.text.methods import methods_paragraph, provenance, references
+from counterbold.report.text.methods import methods_text, references
+from counterbold.report.text.record import provenance
 
 SUMMARY_TABLES = (
     "regions",
@@ -58,7 +59,7 @@ def _files(content: Content, parts: Collection[str]) -> Files:
 
 def _report_files(content: Content) -> Files:
     yield "report.html", render(content)
-    yield "methods.txt", "\n\n".join([methods_paragraph(content), *references(content)]) + "\n"
+    yield "methods.txt", "\n\n".join([*methods_text(content), *references(content)]) + "\n"
     record = provenance(content) | content.result.explainer.describe()
     yield "provenance.json", json.dumps(record, indent=1)
 

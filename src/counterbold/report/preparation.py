@@ -8,6 +8,7 @@ import pandas as pd
 from counterbold.controls.challenge import (
     ControlOptions,
     control_names,
+    describe_controls,
     run_controls,
     verdict_table,
     verdicts_of,
@@ -74,6 +75,7 @@ def gather_content(context: ControlContext, brains: Brains, with_tests: bool = T
         site_guesses=context.people.by_site,
         verdicts=verdicts,
         controls=verdict_table(verdicts),
+        control_words=describe_controls(context.terms),
         brains=brains,
         simpler_maps=find_simpler_maps(context) if with_tests else None,
     )

@@ -56,8 +56,9 @@ class Anchored(Method):
 
     Settings = AnchoredSettings
     description = (
-        "the anchored method, which changes the features that the model uses, where they are "
-        "atypical of the scans that get the target answer, until they are typical"
+        "a method that starts from the scan itself and adds no noise. It takes the features that "
+        "the model uses and, where they are atypical of the scans that get the target answer, "
+        "moves them until they are typical"
     )
     kinds = ("series", "map", "matrix")
     takes_regressors = True

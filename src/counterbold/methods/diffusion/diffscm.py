@@ -41,7 +41,11 @@ class Diffscm(Chain):
     """Turn a scan into noise deterministically, and back under the classifier's guidance."""
 
     Settings = DiffscmSettings
-    description = "DiffSCM (Sanchez and Tsaftaris, 2022), a DDIM inversion and guided resampling"
+    description = (
+        "DiffSCM (Sanchez and Tsaftaris, 2022), which turns a scan into noise by inverting a "
+        "diffusion model, and denoises it again while the model's gradient steers it towards the "
+        "target"
+    )
     strength_grid = tuple(2.0**power for power in range(-6, 9))  # the paper's s
     rate = 1e-4
 

@@ -30,7 +30,11 @@ class Dime(Chain):
     """Denoise step by step, finishing an unguided sample at each to take the gradient at."""
 
     Settings = DimeSettings
-    description = "DiME (Jeanneret et al., 2022), a diffusion guided by gradients at full samples"
+    description = (
+        "DiME (Jeanneret et al., 2022), which adds noise to a scan and removes it with a "
+        "diffusion model. Each step is steered towards the target by the model's gradient at a "
+        "fully denoised sample"
+    )
     strength_grid = tuple(2.0**power for power in range(3, 13))  # the paper's λ_c
     default_strength = 64.0
 

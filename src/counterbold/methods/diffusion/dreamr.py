@@ -149,8 +149,8 @@ class Dreamr(Diffusion):
 
     Settings = DreamrSettings
     description = (
-        "DreaMR (Bedel and Çukur, 2023), which noises a scan and regenerates it with a distilled "
-        "diffusion prior under the model's guidance"
+        "DreaMR (Bedel and Çukur, 2023), which adds noise to a scan and regenerates it with a "
+        "distilled diffusion model, while the model's gradient steers it towards the target"
     )
     strength_grid = tuple(2.0**power for power in range(-1, 14))
     default_strength = 32.0

@@ -44,7 +44,11 @@ class Dvce(Chain):
     """Denoise step by step, pulled towards the target class and back towards the scan."""
 
     Settings = DvceSettings
-    description = "DVCE (Augustin et al., 2022), a diffusion with normalised guidance"
+    description = (
+        "DVCE (Augustin et al., 2022), which adds noise to a scan and removes it with a diffusion "
+        "model. Each step is steered by the normalised gradients of the model and of the distance "
+        "from the scan"
+    )
     strength_grid = tuple(2.0**power for power in range(-3, 6))
     epochs = 100
 

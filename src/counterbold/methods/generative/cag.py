@@ -97,8 +97,9 @@ class Cag(Method):
 
     Settings = CagSettings
     description = (
-        "CAG (Matsui et al., 2022), a StarGAN (Choi et al., 2018) trained with the model among its "
-        "losses"
+        "CAG (Matsui et al., 2022), a generative adversarial network (StarGAN; Choi et al., 2018) "
+        "that learns to turn a scan of any class into one of any other, with the model's answer "
+        "among its losses"
     )
     kinds = tuple(LAYOUTS)
     needs_gradients = True

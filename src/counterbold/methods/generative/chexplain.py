@@ -67,7 +67,11 @@ class Chexplain(GenerativeMethod):
     """Encode a scan as a style, and try directions that all scans share until one flips it."""
 
     Settings = ChexplainSettings
-    description = "CheXplain (Atad et al., 2022), shifts along a StyleGAN's eigenvectors"
+    description = (
+        "CheXplain (Atad et al., 2022), which encodes a scan as the style of a generative "
+        "adversarial network (StyleGAN), and shifts that along the first of several ranked "
+        "directions that reaches the target"
+    )
     recipe = Recipe(epochs=200, rate=2e-4, batch=16, compact_rate=1e-3, betas=(0.0, 0.99))
     learns_the_model = True
     strength_grid = tuple(2.0**power for power in range(-1, 8))  # times d

@@ -57,7 +57,10 @@ class Dartagnan(GenerativeMethod):
     """Train one network to return a scan given its class, and a counterfactual given another."""
 
     Settings = DartagnanSettings
-    description = "D'artagnan (Reynaud et al., 2022), a twin network with an adversarial loss"
+    description = (
+        "D'artagnan (Reynaud et al., 2022), an adversarially trained network that generates the "
+        "scan twice with the same noise: once given its own class, and once given the target"
+    )
     recipe = Recipe(epochs=100, rate=1e-4, batch=8, compact_rate=1e-3, betas=(0.5, 0.999))
     learns_the_model = True
     strength_grid = (0.5, 1, 2, 4, 8, 16)

@@ -87,7 +87,10 @@ class Dive(GenerativeMethod):
     """Search a variational autoencoder's latent for several different small shifts that flip."""
 
     Settings = DiveSettings
-    description = "DiVE (Rodríguez et al., 2021), diverse shifts in a variational autoencoder"
+    description = (
+        "DiVE (Rodríguez et al., 2021), which optimises several different shifts of the scan's "
+        "code in a variational autoencoder, and keeps the closest one that reaches the target"
+    )
     recipe = Recipe(epochs=500, rate=4e-4, batch=16, compact_rate=1e-3)
     learns_the_model = True
     strength_grid = tuple(2.0**power for power in range(-1, 8))  # times Adam's rate

@@ -33,7 +33,10 @@ class Latentshift(GenerativeMethod):
     """Shift a scan's latent ever further along one gradient, until the decoded scan flips."""
 
     Settings = LatentshiftSettings
-    description = "LatentShift (Cohen et al., 2021), a gradient step in an autoencoder's latent"
+    description = (
+        "LatentShift (Cohen et al., 2021), which moves the scan's code in an autoencoder along "
+        "the model's gradient until the target is reached"
+    )
     recipe = Recipe(epochs=100, rate=4e-4, batch=16, compact_rate=1e-3)
 
     def build(self) -> dict[str, nn.Module]:

@@ -26,7 +26,8 @@ from counterbold.report.figures.group import MOST_CLASSES, group_figures
 from counterbold.report.page.analyses import analysis_sections
 from counterbold.report.page.browser import browser_data
 from counterbold.report.style import data_url
-from counterbold.report.text.methods import methods_paragraph, provenance, references
+from counterbold.report.text.methods import methods_text, references
+from counterbold.report.text.record import provenance
 from counterbold.stats.summary import Direction, Summary
 
 MOST_LISTED_SCANS = 2000
@@ -61,7 +62,7 @@ def render(content: Content) -> str:
         model=_accuracy(content),
         pictures={key: data_url(figure) for key, figure in group_figures(content).items()},
         analyses=_analyses(content),
-        paragraph=methods_paragraph(content),
+        paragraph=" ".join(methods_text(content)),
         references=references(content),
         record=provenance(content),
         method=content.result.explainer.describe(),

@@ -13,7 +13,7 @@ from counterbold.evaluation.frechet import INCEPTION, Fid, inception
 from counterbold.explain.explainer import Explainer
 from counterbold.io.writing.rewriting import replace_export
 from counterbold.methods.attribution import ATTRIBUTIONS
-from counterbold.report.text.methods import versions
+from counterbold.report.text.record import versions
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.jobs import current_jobs
 from counterbold.runtime.trainer import Training

@@ -1,0 +1,1 @@
+"""The paragraphs of a Methods section, and the works that they cite."""
