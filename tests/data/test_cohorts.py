@@ -45,7 +45,7 @@ def test_constant_regions_gaps_and_empty_frames_are_masked(standardize):
         ({"arrays": [noise(9, 3), noise(9, 4)]}, "Scan 1 .* has 4 regions, not 3"),
         ({"arrays": [noise(9)]}, r"found shape \(9,\)"),
         ({"arrays": [np.ones((9, 3))]}, "every region is constant"),
-        ({"arrays": [noise(9, 3)], "labels": "ab"}, "1 scans but 2 labels"),
+        ({"arrays": [noise(9, 3)], "labels": "ab"}, "1 scan but 2 values for labels"),
     ],
 )
 def test_bad_arrays_are_named(arguments, message):

@@ -22,6 +22,7 @@ from counterbold.classifiers.probing import detect_output_format
 from counterbold.data.cohort import Cohort
 from counterbold.errors import (
     InputError,
+    counted,
     format_names,
     require_choice,
 )
@@ -126,8 +127,8 @@ class Classifier(_Wrapper):
             )
         if fitted_classes and len(fitted_classes) != len(self.classes):
             raise InputError(
-                f"The model has {len(fitted_classes)} classes ({format_names(fitted_classes)}); "
-                f"{NAMING_ADVICE}."
+                f"The model has {counted(len(fitted_classes), 'class', 'classes')} "
+                f"({format_names(fitted_classes)}); {NAMING_ADVICE}."
             )
 
     def exact_margin(self, logits: Tensor, target: Tensor) -> Tensor:

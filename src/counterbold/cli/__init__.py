@@ -32,7 +32,7 @@ from counterbold.cli.options import (
     with_options,
 )
 from counterbold.cli.summary import print_summary
-from counterbold.errors import InputError, is_out_of_memory, require_choice, split_names
+from counterbold.errors import InputError, counted, is_out_of_memory, require_choice, split_names
 from counterbold.study.settings import CONTINUOUS, LABEL_TYPES, Checks, Computing, Machine, Settings
 
 app = typer.Typer(
@@ -251,7 +251,7 @@ def export(
     if group_only:
         content = content.for_sharing()
     written = write_folder(content, out, names)
-    typer.echo(f"Wrote {len(written)} files to {out}")
+    typer.echo(f"Wrote {counted(len(written), 'file')} to {out}")
 
 
 @app.command()

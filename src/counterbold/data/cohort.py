@@ -27,7 +27,7 @@ from counterbold.data.kinds import KINDS, Kind
 from counterbold.data.scan import Scan
 from counterbold.data.splits import held_out_groups, join_linked
 from counterbold.data.task import Event
-from counterbold.errors import InputError, format_names, format_shape, require_choice
+from counterbold.errors import InputError, counted, format_names, format_shape, require_choice
 from counterbold.runtime.progress import say
 from counterbold.store import fingerprint
 
@@ -178,8 +178,10 @@ class Cohort(Sequence[Scan]):
 
     def __repr__(self) -> str:
         return (
-            f"Cohort({len(self)} scans, {len(self.people)} people, {len(self.regions)} regions, "
-            f"classes {self.classes}, {len(self.excluded)} excluded)"
+            f"Cohort({counted(len(self), 'scan')}, "
+            f"{counted(len(self.people), 'person', 'people')}, "
+            f"{counted(len(self.regions), 'region')}, classes {self.classes}, "
+            f"{len(self.excluded)} excluded)"
         )
 
     @property
@@ -298,8 +300,9 @@ class Cohort(Sequence[Scan]):
         note = (
             f"Some scans are so alike that they seem to be one person's, such as those of "
             f"{format_names(joined[0])}. They count as one person in splits and tests, which "
-            f"leaves {len(names_of)} of {len(self.people)} people. Likeness can miss scans and "
-            "join strangers: say whose each scan is, with participants= or a participants table."
+            f"leaves {len(names_of)} of {counted(len(self.people), 'person', 'people')}. Likeness "
+            "can miss scans and join strangers: say whose each scan is, with participants= or a "
+            "participants table."
         )
         warnings.warn(note, stacklevel=3)
         scans = (
@@ -367,7 +370,7 @@ class Cohort(Sequence[Scan]):
         """Refuse other regions than `owner` was fitted to. Unnamed ones are matched by count."""
         if len(expected) != len(self.regions):
             raise InputError(
-                f"The {owner} expects {len(expected)} regions; these scans have "
+                f"The {owner} expects {counted(len(expected), 'region')}; these scans have "
                 f"{len(self.regions)}. Extract them with the training atlas."
             )
         named = numbered(len(expected)) not in (tuple(expected), self.regions)

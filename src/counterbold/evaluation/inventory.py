@@ -11,7 +11,7 @@ from counterbold.data.columns.roles import ROLES
 from counterbold.data.kinds import KINDS
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.splits import are_continuous
-from counterbold.errors import format_names, format_shape
+from counterbold.errors import counted, format_names, format_shape
 from counterbold.io.tables.text import number
 
 MOST_MISSING_LISTED = 1000  # regions
@@ -136,7 +136,7 @@ def as_text(summary: dict[str, Any]) -> str:
         return format_names((f"{key} ({count})" for key, count in summary[name].items()), 12)
 
     def in_scans(what: str) -> str:
-        return f"in {summary[f'scans_with_{what}']} of {summary['scans']} scans"
+        return f"in {summary[f'scans_with_{what}']} of {counted(summary['scans'], 'scan')}"
 
     kind = KINDS[summary["kind"]]
     heading = "Series" if kind.has_time else kind.noun.split()[-1].capitalize()

@@ -2,6 +2,8 @@
 
 import pandas as pd
 
+from counterbold.errors import counted
+
 
 def in_units(value: float, units: str | None) -> str:
     """Write a number to three digits, followed by the label's units if they are known."""
@@ -32,7 +34,9 @@ def _describe_direction(rows: pd.DataFrame, side: str, label: str | None, units:
     else:
         goal = f"to be on average {amount}"
     reached = rows[rows.status == "flipped"]
-    sentence = f"Asked for {label or 'the label'} {goal}, {len(reached)} of {len(rows)} scans"
+    sentence = (
+        f"Asked for {label or 'the label'} {goal}, {len(reached)} of {counted(len(rows), 'scan')}"
+    )
     if not len(reached):
         return f"{sentence} got there."
     return f"{sentence} got there, with a mean change of {in_units(reached.change.mean(), units)}."

@@ -15,7 +15,7 @@ from counterbold.classifiers.randomness import Draws
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import equal_length_batches
 from counterbold.differences.record import Differences, distinct_scans
-from counterbold.errors import InputError, naming_file
+from counterbold.errors import InputError, counted, naming_file
 from counterbold.explain.batches import Batch, BatchRunner
 from counterbold.explain.configuration import FILE
 from counterbold.explain.fitting import fit_folds
@@ -49,7 +49,8 @@ class Result(Explanations):
 
     def __repr__(self) -> str:
         flipped = sum(explanation.status == "flipped" for explanation in self)
-        return f"Result({len(self)} explanations by {self.explainer.name}, {flipped} flipped)"
+        explanations = counted(len(self), "explanation")
+        return f"Result({explanations} by {self.explainer.name}, {flipped} flipped)"
 
 
 class Explainer(ExplainerState):

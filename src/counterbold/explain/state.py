@@ -6,7 +6,7 @@ from typing import Any, Self
 from counterbold import store
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 from counterbold.explain.configuration import Configuration
 from counterbold.explain.fit import FittedMethod
 
@@ -33,7 +33,7 @@ class ExplainerState(Configuration):
         fits = [explainer.read_fit(record, fold) for fold in range(len(record.settings["fits"]))]
         models = [] if classifier is None else Folds.of(classifier).models
         if models and len(models) != len(fits):
-            raise InputError(f"The explainer has {len(fits)} folds, not {len(models)}.")
+            raise InputError(f"The explainer has {counted(len(fits), 'fold')}, not {len(models)}.")
         for fit, model in zip(fits, models, strict=False):
             fit.attach(model)
         explainer._fits = fits

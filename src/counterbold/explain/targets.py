@@ -14,7 +14,7 @@ from counterbold.classifiers.adapter import Classifier
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, counted, format_names
 from counterbold.explain.attempts import EditTask, Goal
 
 Chosen = Iterable[int | str] | slice | None
@@ -53,7 +53,9 @@ def one_target_each(cohort: Cohort, target: Any) -> list[object]:
     """Repeat a single target for every scan, or check that there is one for each."""
     targets = list(target) if _is_several(target) else [target] * len(cohort)
     if len(targets) != len(cohort):
-        raise InputError(f"There are {len(cohort)} scans but {len(targets)} targets.")
+        raise InputError(
+            f"Got {counted(len(cohort), 'scan')} but {counted(len(targets), 'target')}."
+        )
     return targets
 
 
@@ -160,7 +162,9 @@ def positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = ()
     are_zeros_and_ones = len(items) == count > 2 and set(items) <= {0, 1}
     if items and (are_booleans or are_zeros_and_ones):
         if len(items) != count:
-            raise InputError(f"A mask of {what}s needs {count} entries, not {len(items)}.")
+            raise InputError(
+                f"A mask of {what}s needs {counted(count, 'entry', 'entries')}, not {len(items)}."
+            )
         return np.flatnonzero(np.array(items)).tolist()
     position_of: dict[int | str, int] = {i: i for i in range(count)}
     position_of |= {name: i for i, name in enumerate(names)}

@@ -11,7 +11,7 @@ from counterbold.data.cohort import Exclusion
 from counterbold.data.kinds.base import FEWEST_FRAMES, Cleaned, Kind
 from counterbold.data.placeholders import blanked, zero_frames
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, counted, format_names
 from counterbold.io.events.blocks import Block
 from counterbold.io.events.finding import Events, PlacedEvents
 from counterbold.io.layout.regions import Alignment
@@ -88,8 +88,8 @@ def _restore_censored_frames(values: np.ndarray, flags: list[bool] | None) -> np
     censored = np.array(flags)
     if len(values) not in (len(censored), (~censored).sum()):
         raise InputError(
-            f"it has {len(values)} frames, and its outliers table {len(censored)}, of which "
-            f"{censored.sum()} are flagged"
+            f"it has {counted(len(values), 'frame')}, and its outliers table {len(censored)}, of "
+            f"which {censored.sum()} are flagged"
         )
     run = np.full((len(censored), values.shape[1]), np.nan)
     run[~censored] = values[~censored] if len(values) == len(censored) else values

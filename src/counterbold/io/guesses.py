@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from counterbold.data.cohort import Exclusion
+from counterbold.errors import counted
 from counterbold.io.recording import Recording
 from counterbold.runtime.progress import say
 
@@ -64,7 +65,9 @@ def summarize_notes(recordings: Sequence[Recording]) -> list[str]:
             continue
         example, *others = notes
         n_others = len({file for note in others for file in files_by_note[note]})
-        summary.append(f"{with_files(example)} Likewise, with other details, in {n_others} files.")
+        summary.append(
+            f"{with_files(example)} Likewise, with other details, in {counted(n_others, 'file')}."
+        )
     return summary
 
 

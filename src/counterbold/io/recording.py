@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 
 FRAMES_FIRST = "frames,regions"
 REGIONS_FIRST = "regions,frames"
@@ -122,7 +122,10 @@ class Recording:
         facts = self.facts or {}
         if "sub" in facts:
             if len(facts["sub"]) != count:
-                raise InputError(f"it lists {len(facts['sub'])} people for {count} scans")
+                raise InputError(
+                    f"it lists {counted(len(facts['sub']), 'person', 'people')} for "
+                    f"{counted(count, 'scan')}"
+                )
             if not facts["sub"][index]:
                 raise InputError(f"its scan {index + 1} has no participant")
         item_facts = {key: values[index] for key, values in facts.items() if len(values) == count}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import torch
 
-from counterbold.errors import InputError, require_choice
+from counterbold.errors import InputError, counted, require_choice
 
 KINDS = ("cuda", "mps", "cpu")  # in the order in which "auto" tries them
 PRECISIONS = ("auto", "float32", "bfloat16", "int8")
@@ -43,7 +43,7 @@ class Hardware:
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
         processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
-        return f"{processor}, {torch.get_num_threads()} threads"
+        return f"{processor}, {counted(torch.get_num_threads(), 'thread')}"
 
     def precision_for(self, width: int) -> str:
         """Return the precision of the matrix products in a network of this width.

@@ -9,7 +9,7 @@ from nibabel import gifti
 from scipy.cluster.vq import kmeans2
 
 from counterbold.data.explanation import Explanation
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 from counterbold.evaluation.known_causes import score
 from counterbold.explain.explainer import Result
 from counterbold.io.flatmaps.surfaces import depth_points, flat_meshes
@@ -70,7 +70,7 @@ def _own_causes(result: Result, truth: Truth, names: list[str]) -> str:
         changed = [names[i] for i in most_changed]
         lines.append(f"  {e.scan}  planted: {' '.join(planted)}  edited: {' '.join(changed)}")
     share = f"{cases.inside.mean():.0%} of an edit lies in the case's own cause"
-    return "\n".join([*lines, f"On average over {len(cases)} cases, {share}."])
+    return "\n".join([*lines, f"On average over {counted(len(cases), 'case')}, {share}."])
 
 
 def _write_atlas(folder: Path) -> list[str]:

@@ -13,7 +13,7 @@ from counterbold.controls.context import ControlContext
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import are_continuous
 from counterbold.differences.nuisances import Nuisances, as_adjust
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 from counterbold.evaluation.inventory import as_text, inventory
 from counterbold.explain.explainer import Explainer
 from counterbold.io.guesses import before_inventory
@@ -102,7 +102,7 @@ def fit(
     Brains.of(cohort.anatomy, (), settings.flatten_args.get("surfaces"))  # refuses bad meshes
 
     verb = "Holding out" if is_builtin or settings.split else "Choosing"
-    say(f"{verb} {sum(map(len, held_out.values()))} scans.")
+    say(f"{verb} {counted(sum(map(len, held_out.values())), 'scan')}.")
     facts |= {
         "digest": cohort.digest,
         "label": settings.source.get("label"),
@@ -166,7 +166,9 @@ def _explain(out: Path, cohort: Cohort, explainer: Explainer, checks: Checks) ->
         arguments = regressor_arguments(
             settings, Folds.of(explainer.classifier), test, facts.get("units")
         )
-    say(f"Explaining {len(test)} scans at strength {explainer.describe()['strength']:g}.")
+    say(
+        f"Explaining {counted(len(test), 'scan')} at strength {explainer.describe()['strength']:g}."
+    )
     result = explainer.explain(test, **arguments, folder=out / COUNTERFACTUALS)
     return check(out, result, checks)
 

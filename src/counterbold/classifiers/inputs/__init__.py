@@ -15,7 +15,7 @@ from counterbold.data.kinds import KINDS, Kind
 from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.data.scan import Scan
 from counterbold.data.windows import cut_windows
-from counterbold.errors import InputError, require_choice
+from counterbold.errors import InputError, counted, require_choice
 
 # One file for each form, and one row here.
 INPUTS: dict[str, Callable[[], Form]] = {
@@ -107,7 +107,8 @@ class Inputs:
         if x.ndim == 3 and self.window:
             if x.shape[1] < self.window:
                 raise InputError(
-                    f"A scan has {x.shape[1]} frames; the model's window is {self.window}."
+                    f"A scan has {counted(x.shape[1], 'frame')}; the model's window is "
+                    f"{self.window}."
                 )
             x = cut_windows(x, self.window)
         if self.gives_arrays and self.layout == "regions,frames" and x.ndim == 3:

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from counterbold.data.brain.spaces import MNI, Grid, Space, apply_affine
+from counterbold.errors import counted
 from counterbold.store import fingerprint
 
 SIDES = {"l": "l", "lh": "l", "left": "l", "r": "r", "rh": "r", "right": "r"}
@@ -93,7 +94,7 @@ class Atlas:
         return len(self.regions)
 
     def __repr__(self) -> str:
-        return f"Atlas({self.source}: {len(self)} regions)"
+        return f"Atlas({self.source}: {counted(len(self), 'region')})"
 
     @property
     def names(self) -> list[str]:

@@ -20,7 +20,7 @@ from counterbold.data.columns.spellings import (
     label_key,
     usual_spellings,
 )
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, counted, format_names
 
 Cells = list[str]  # empty where there is no value
 Levels = Mapping[str, str]  # the description of each value, as in a BIDS dictionary
@@ -31,7 +31,9 @@ def as_cells(what: str, values: Iterable[object], count: int) -> Cells:
     """Convert a caller's value for each of `count` scans to text. `what` names them in errors."""
     cells = [_as_cell(value) for value in values]
     if len(cells) != count:
-        raise InputError(f"There are {count} scans but {len(cells)} {what}.")
+        raise InputError(
+            f"Got {counted(count, 'scan')} but {counted(len(cells), 'value')} for {what}."
+        )
     return cells
 
 

@@ -12,7 +12,7 @@ from statistics import median_low
 
 from counterbold.data.columns.roles import LARGE_FAMILY, role_by_name
 from counterbold.data.columns.spellings import exact_number, label_key
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 
 BLANKS = frozenset({"", "n/a", "nan"})  # certainly missing, so no note mentions them
 _NOT_THERE = (
@@ -92,9 +92,10 @@ def missing_labels(
             return True
         if share >= SHARE_IN_DOUBT and not levels:
             raise InputError(
-                f"In {name}, {code!r} occurs {counts[code]} times, and may be a class or a code "
-                "for a missing label. If it is a class, rename it, or list it under Levels in a "
-                "JSON file beside the participants table. If it is not, write n/a in its place."
+                f"In {name}, {code!r} occurs {counted(counts[code], 'time')}, and may be a class "
+                "or a code for a missing label. If it is a class, rename it, or list it under "
+                "Levels in a JSON file beside the participants table. If it is not, write n/a in "
+                "its place."
             )
         return False
 

@@ -12,7 +12,7 @@ from counterbold.data import limits
 from counterbold.data.kinds.base import FEWEST_FRAMES, Array, Cleaned, Kind
 from counterbold.data.kinds.constraints import Constraint, SameMoments
 from counterbold.data.placeholders import CODES, blanked, missing_codes, zero_frames
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -74,7 +74,9 @@ def clean_series(values: ArrayLike, standardize: bool, fewest: int = FEWEST_FRAM
     censored = np.asarray(~finite.any(1))
     measured = x if is_whole else np.where(finite[~censored].all(0), x[~censored], 0)
     if len(measured) < fewest:
-        raise InputError(f"it has {len(measured)} frames with data; at least {fewest} are needed")
+        raise InputError(
+            f"it has {counted(len(measured), 'frame')} with data; at least {fewest} are needed"
+        )
     mean = measured.mean(0)
     centred = measured - mean
     std = np.sqrt(np.einsum("fr,fr->r", centred, centred) / len(measured))

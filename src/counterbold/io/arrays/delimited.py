@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 from counterbold.io.arrays.metadata_columns import Matrix, are_labels, is_counter, separate_metadata
 from counterbold.io.tables.data_frames import DataFramePath, cells_as_text
 from counterbold.io.tables.text import (
@@ -141,7 +141,9 @@ def _confirm_header(
     line_number, text = header.line
     if separator is None and COMMENT.match(text):  # a comment that has so many words by chance
         return None
-    raise InputError(f"line {line_number} names {width - 1} columns, and the rows have {width}")
+    raise InputError(
+        f"line {line_number} names {counted(width - 1, 'column')}, and the rows have {width}"
+    )
 
 
 def _layout_notes(
@@ -248,7 +250,7 @@ def _parse_body(
     for (line_number, _), row in zip(body, rows, strict=True):
         if len(row) < width or any(row[width:]):
             raise InputError(
-                f"line {line_number} has {len(row)} values, and the others have {width}"
+                f"line {line_number} has {counted(len(row), 'value')}, and the others have {width}"
             )
     columns = list(zip(*rows, strict=False))
     if not any(columns[-1]) and not is_last_named:  # a separator ends each line
@@ -321,7 +323,8 @@ def _find_header(
             candidates.append(_Header(names[:width], (line_number, text), is_short))
         elif separator and n_names > max(3, width / 2) and not candidates:
             raise InputError(
-                f"line {line_number} names {len(cells)} columns, and the rows have {width}"
+                f"line {line_number} names {counted(len(cells), 'column')}, and the rows have "
+                f"{width}"
             )
 
     def score(header: _Header) -> tuple[int, bool]:

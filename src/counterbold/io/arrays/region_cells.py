@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from counterbold.data.kinds import KINDS, Kind
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, counted, format_names
 from counterbold.io.names.bids import stem
 from counterbold.io.names.people import subject_in
 from counterbold.io.recording import FRAMES_FIRST, Recording
@@ -140,7 +140,9 @@ def _stack_columns(
         if (cell.ndim > 1 and cell.size) or (covariate and covariate.fullmatch(name)):
             dropped.append(name)
         elif cell.size not in (0, n_frames):
-            raise InputError(f"its region {name} has {cell.size} frames, and others {n_frames}")
+            raise InputError(
+                f"its region {name} has {counted(cell.size, 'frame')}, and others {n_frames}"
+            )
         else:
             region_names.append(name)
             columns.append(cell.ravel() if cell.size else np.full(n_frames, np.nan))

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 
 from counterbold.data.brain.atlas import Atlas, Region, Surface, side_of
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, counted, format_names
 from counterbold.io.atlases.table import AtlasTable, is_background, may_be_background
 
 Rows = dict[int, Region]  # a table's rows, by the image's labels
@@ -89,7 +89,9 @@ def _rows_by_label(atlas: Atlas, table: AtlasTable) -> tuple[Rows, list[str]]:
     absent = rows.keys() - image_labels
     if len(absent) >= len(image_labels):  # such as FreeSurfer's table of all structures
         if _counts_from_1(rows.keys()):
-            raise InputError(f"it has {len(rows)} regions, and the image {len(image_labels)}")
+            raise InputError(
+                f"it has {counted(len(rows), 'region')}, and the image {len(image_labels)}"
+            )
         absent = set()
     labels = image_labels | {label for label in absent if not is_background(rows[label].name)}
     rows = {label: row for label, row in rows.items() if label in labels}
@@ -210,8 +212,8 @@ def _require_sides_agree(atlas: Atlas, regions: list[Region]) -> list[str]:
     wrong = [name for name, side in named_sides.items() if side != true_sides[name]]
     if len(wrong) > min(MAX_WRONG_SIDES, len(named_sides) / 2):
         raise InputError(
-            f"{len(wrong)} regions would lie in the other hemisphere than their names say "
-            f"({format_names(wrong, 3)}). Give the table that came with this image"
+            f"{counted(len(wrong), 'region')} would lie in the other hemisphere than their names "
+            f"say ({format_names(wrong, 3)}). Give the table that came with this image"
         )
     note = (
         f"In {atlas.source}, these lie in the other hemisphere than named: {format_names(wrong)}."

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from counterbold.data.cohort import numbered, unique_names
 from counterbold.data.kinds.matrices.forms import VECTOR_ORDERS
 from counterbold.data.kinds.matrices.measures import MEASURES
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 from counterbold.io.images.confounds import confound_files, mean_displacement, without_hash
 from counterbold.io.names.bids import BOLD, Sidecars, entities, read_sidecar, stem
 from counterbold.io.names.matrices import is_named_as_matrix
@@ -165,7 +165,7 @@ def _dpabi(recording: Recording, sidecars: Sidecars) -> Recording:
     n_regions = recording.shape[1]
     if len(table.rows) != n_regions:
         raise InputError(
-            f"it has {n_regions} columns, and {order_key.name} lists {len(table.rows)}"
+            f"it has {counted(n_regions, 'column')}, and {order_key.name} lists {len(table.rows)}"
         )
     label_column = next((name for name in table.columns if "label" in name.lower()), None)
     labels = table.cells(label_column) if label_column else []

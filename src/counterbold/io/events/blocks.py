@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from counterbold.data.kinds.base import FEWEST_FRAMES
 from counterbold.data.task import Event
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 
 DEFAULT_LAG = 5.0  # seconds until the double-gamma response to a block is half-way up
 MAX_OVERHANG = 0.25  # the share of a block's frames that may be moved to before its response
@@ -113,7 +113,7 @@ class Timeline:
             fault = f"with a lag of {lag:g} s, only {length} of its frames lie within the run"
         else:
             fault = (
-                f"it has {length} frames, and {FEWEST_FRAMES} are needed; brief events get "
-                "as many unless the lag is 0 or scaling is by block"
+                f"it has {counted(length, 'frame')}, and {FEWEST_FRAMES} are needed; brief events "
+                "get as many unless the lag is 0 or scaling is by block"
             )
         return Block(event.label, clipped_start, clipped_stop, fault=fault, cut_short=cut_short)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from counterbold.data.kinds.series import Series
-from counterbold.errors import InputError
+from counterbold.errors import InputError, counted
 from counterbold.io.names.bids import BOLD, ending, stem
 from counterbold.io.tables.table import column_key
 from counterbold.io.tables.text import find_separator, number, read_lines, split
@@ -63,13 +63,16 @@ def denoise(values: np.ndarray, files: tuple[Path, ...], strategy: str) -> np.nd
 
     confounds, frames = _load_confounds(files, strategy)
     if len(confounds) != len(values):
-        raise InputError(f"it has {len(values)} frames, and its confounds {len(confounds)} rows")
+        raise InputError(
+            f"it has {counted(len(values), 'frame')}, and its confounds "
+            f"{counted(len(confounds), 'row')}"
+        )
     values = Series().without_placeholders(values)  # regression would hide them
     frames = frames[np.isfinite(values[frames]).any(1)]
     if len(frames) <= confounds.shape[1] + 1:
         raise InputError(
-            f"censoring leaves {len(frames)} of its {len(values)} frames, too few for "
-            f"{confounds.shape[1]} confounds"
+            f"censoring leaves {len(frames)} of its {counted(len(values), 'frame')}, too few for "
+            f"{counted(confounds.shape[1], 'confound')}"
         )
     # Regression would turn a constant region into rounding noise.
     has_signal = np.isfinite(values[frames]).all(0) & (np.ptp(values[frames], axis=0) > 0)

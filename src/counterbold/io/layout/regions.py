@@ -9,7 +9,7 @@ import numpy as np
 
 from counterbold.data.brain.atlas import Atlas, Region, name_key
 from counterbold.data.cohort import numbered
-from counterbold.errors import InputError, format_names, format_shape
+from counterbold.errors import InputError, counted, format_names, format_shape
 from counterbold.io.atlases.reconciling import best_offset
 from counterbold.io.layout.time_axis import is_count
 from counterbold.io.recording import Recording
@@ -72,8 +72,8 @@ def name_columns(recording: Recording, order: Atlas) -> Recording:
         places = _unnamed_places(order).get(recording.shape[-1])
         if places is None:
             raise InputError(
-                f"{recording.where} has {recording.shape[-1]} regions; {order.source} names "
-                f"{len(order)}."
+                f"{recording.where} has {counted(recording.shape[-1], 'region')}; {order.source} "
+                f"names {len(order)}."
             )
         return replace(recording, columns=[order.names[i] for i in places], labelled=True)
     name_by_label = dict(zip(order.labels, order.names, strict=True))

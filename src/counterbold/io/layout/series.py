@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import replace
 from itertools import groupby
 
-from counterbold.errors import InputError, format_shape
+from counterbold.errors import InputError, counted, format_shape
 from counterbold.io.arrays.connectivity import refuse_connectivity
 from counterbold.io.layout.stacks import LayoutHints, count_people, is_vector, unstack
 from counterbold.io.names.bids import ending
@@ -52,7 +52,10 @@ def _split_long_table(table: Recording) -> list[Recording]:
     facts = table.facts or {}
     n_rows = table.shape[0]
     if count_people(table) not in (0, n_rows):
-        raise InputError(f"it lists {count_people(table)} people for {n_rows} rows")
+        raise InputError(
+            f"it lists {counted(count_people(table), 'person', 'people')} for "
+            f"{counted(n_rows, 'row')}"
+        )
     keys = [key for key in ("sub", *OCCASIONS) if len(facts.get(key, ())) == n_rows]
     if "task" in keys and len(set(facts["task"])) > 1 and not _tasks_are_runs(facts):
         keys.remove("task")

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from counterbold.errors import InputError, format_shape
+from counterbold.errors import InputError, counted, format_shape
 from counterbold.io.names.bids import ending
 from counterbold.io.parsing.formats import DENSE, PARCELS
 from counterbold.io.recording import FRAMES_FIRST, REGIONS_FIRST, Recording
@@ -89,8 +89,9 @@ def _infer_from_cohort(recordings: Sequence[Recording], other_layouts: set[str])
     usual_width = widths.most_common(1)[0][0]
     if odd := next((r for r in recordings if r.shape[1] != usual_width), None):
         raise InputError(
-            f"{odd.where} has {odd.shape[1]} columns and other scans have {usual_width}: their "
-            f"regions differ, or rows are regions (then give --layout {REGIONS_FIRST})."
+            f"{odd.where} has {counted(odd.shape[1], 'column')} and other scans have "
+            f"{usual_width}: their regions differ, or rows are regions (then give --layout "
+            f"{REGIONS_FIRST})."
         )
     raise InputError(
         f"{recordings[0].where} is {format_shape(recordings[0].shape)}, and nothing shows whether "

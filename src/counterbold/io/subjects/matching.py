@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
 
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, counted, format_names
 from counterbold.io.discovery.pipelines import pipeline_of
 from counterbold.io.names.identifiers import (
     ID_COLUMNS,
@@ -177,8 +177,9 @@ class RowMatcher:
             indices = self.rows.all
             if len(indices) != n_items and not self._table_has_any_title(recording):
                 raise InputError(
-                    f"{recording.path} holds {n_items} scans, and {self.participants.path} has "
-                    f"{len(indices)} rows; it needs a row for each, in order."
+                    f"{recording.path} holds {counted(n_items, 'scan')}, and "
+                    f"{self.participants.path} has {counted(len(indices), 'row')}; it needs a row "
+                    "for each, in order."
                 )
         occasions = occasions_in(f"{recording.key or ''}/{recording.title or ''}")
         return self.rows.agreeing(indices, occasions | recording.scan_facts)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from counterbold.errors import InputError, format_names, naming_file
+from counterbold.errors import InputError, counted, format_names, naming_file
 from counterbold.io.tables.data_frames import DataFramePath
 from counterbold.io.tables.text import NO_VALUE, find_separator, number, read_lines, split
 
@@ -122,8 +122,8 @@ def _build_table(path: Path, columns: list[str], body: list[_NumberedRow]) -> Ta
     for line_number, cells in body:
         if any(cells[len(columns) :]):
             raise InputError(
-                f"{path}, line {line_number}: {len(cells)} values under {len(columns)} column "
-                "names."
+                f"{path}, line {line_number}: {counted(len(cells), 'value')} under "
+                f"{counted(len(columns), 'column name')}."
             )
         if cells != columns:  # joined files repeat their header
             rows.append(dict.fromkeys(columns, "") | dict(zip(columns, cells, strict=False)))
