@@ -21,6 +21,7 @@ from counterbold.cli.options import (
     Out,
     Precision,
     Preset,
+    ReferenceAtlas,
     Seed,
     Study,
     Surfaces,
@@ -125,6 +126,7 @@ def run(
     ] = None,
     size: Annotated[tuple[int, int] | None, Option(help="A flat image's height and width.")] = None,
     surface: Surfaces = None,
+    reference_atlas: ReferenceAtlas = None,
     test: Annotated[float, Option(help="Share of the people to hold out.")] = Settings.test,
     folds: Annotated[int | None, Option(help="Explain everyone, out of so many folds.")] = None,
     split: Annotated[str | None, Option(help="Column of train and test, or of folds.")] = None,
@@ -183,9 +185,10 @@ def run(
         from counterbold.study import stages
 
         if context.info_name == "fit":
-            stages.fit(settings, out, machine, trust)
+            stages.fit(settings, out, machine, trust, reference_atlas=reference_atlas)
         else:
-            print_summary(stages.run(settings, out, machine, checks, trust), out)
+            metrics = stages.run(settings, out, machine, checks, trust, reference_atlas)
+            print_summary(metrics, out)
 
 
 @app.command("check", help="Add controls or another null to a study, and report again.")
@@ -222,11 +225,12 @@ def analyse(
 
 
 @app.command()
-def report(study: Study, surface: Surfaces = None) -> None:
+def report(study: Study, surface: Surfaces = None, reference_atlas: ReferenceAtlas = None) -> None:
     """Write the report, the tables and the maps of an explained study."""
     from counterbold.study import stages
 
-    print_summary(stages.report(study, parse.absolute_paths(surface)), study)
+    surfaces = parse.absolute_paths(surface)
+    print_summary(stages.report(study, surfaces, reference_atlas=reference_atlas), study)
 
 
 @app.command()
@@ -240,6 +244,7 @@ def export(
         bool, Option("--group-only", help="Leave out all that is one person's.")
     ] = False,
     surface: Surfaces = None,
+    reference_atlas: ReferenceAtlas = None,
 ) -> None:
     """Write a study's findings for a paper, a viewer or another program."""
     from counterbold.report.exports import part_names
@@ -247,7 +252,7 @@ def export(
     from counterbold.study.checking import content_of
 
     names = part_names(parts)
-    content = content_of(study, parse.absolute_paths(surface))
+    content = content_of(study, parse.absolute_paths(surface), reference_atlas=reference_atlas)
     if group_only:
         content = content.for_sharing()
     written = write_folder(content, out, names)

@@ -61,6 +61,10 @@ Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
 Trust = Annotated[bool, Option("--trust", help="Load a model file that can run code.")]
 Precision = Annotated[str, Option(help="auto, float32, bfloat16 or int8.")]
 Surfaces = Annotated[list[Path] | None, Option(help="A cortical mesh; once per hemisphere.")]
+ReferenceAtlas = Annotated[
+    list[str] | None,
+    Option(help="Atlas to take anatomical names from (repeat for its table), or default."),
+]
 Controls = Annotated[str, Option(help="cheap, all, none, or names such as cheap,randomised.")]
 Null = Annotated[str | None, Option(help="surrogate (default), or refit everything each time.")]
 Permutations = Annotated[int | None, Option(min=19, help="Of the labels; 199 by default.")]

@@ -7,7 +7,8 @@ from typing import Any
 import pandas as pd
 
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.places import far_apart, place_names
+from counterbold.data.brain.places import has_anatomy, listed_labels, places_in_words
+from counterbold.errors import counted
 
 OTHER = "other"  # evidence that no family describes; its regions differ from scan to scan
 PHRASES = {  # by family of features; the regions follow
@@ -20,7 +21,9 @@ PHRASES = {  # by family of features; the regions follow
     "activation": "activation in",
     OTHER: "the model's response to other evidence in",
 }
-NAMED_REGIONS = 8  # in a description
+NAMED_REGIONS = 8  # in a description without anatomy
+NAMED_AREAS = 3  # in one with anatomy
+NO_ANATOMY = Anatomy()
 WORDS = ("description", "feature", "regions", "is_group")
 NUMBERS = (
     "value",
@@ -116,14 +119,11 @@ def factor_rows(
 
 
 def _listed(regions: Sequence[str], anatomy: Anatomy | None) -> str:
-    """Such as "A, B and C", or "regions 3, 4 and 7"."""
-    named = list(regions[:NAMED_REGIONS])
-    if anatomy:
-        named = place_names(far_apart(regions, anatomy, NAMED_REGIONS), anatomy)
-    noun = ""
-    if all(name.isdigit() for name in named):
-        noun = "regions " if len(named) > 1 else "region "
-    if len(regions) > len(named):
-        named.append(f"{len(regions) - len(named)} more")
-    *others, last = named
-    return f"{noun}{', '.join(others)} and {last}" if others else f"{noun}{last}"
+    """Such as "A, B and C", "regions 3, 4 and 7", or "5 regions of both thalami and ..."."""
+    anatomy = anatomy or NO_ANATOMY
+    if not has_anatomy(regions, anatomy):
+        return listed_labels(regions, anatomy, NAMED_REGIONS)
+    if len(regions) <= NAMED_AREAS:
+        return listed_labels(regions, anatomy, NAMED_AREAS)
+    areas = places_in_words(regions, anatomy, NAMED_AREAS)
+    return areas if anatomy.is_dense else f"{counted(len(regions), 'region')} of {areas}"

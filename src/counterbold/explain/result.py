@@ -1,6 +1,7 @@
 """What was asked of an explainer, and the explanations that it gave."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from numbers import Integral
 from pathlib import Path
@@ -84,6 +85,15 @@ class Explanations(Sequence[Explanation]):
     @property
     def tolerance(self) -> float | None:
         return self.request.tolerance
+
+    def with_anatomy(self, anatomy: Anatomy) -> Self:
+        """Give a copy whose regions are named by this anatomy. It shares the arrays and checks."""
+        explanations = [copy(explanation) for explanation in self]
+        for explanation in explanations:
+            vars(explanation)["alternatives"] = list(map(copy, explanation.alternatives))
+        result = replace(self, explanations=explanations, anatomy=anatomy)
+        vars(result)["checks"] = self.checks
+        return result
 
     def in_source(self) -> Self:
         """Give the result on the maps that the images were drawn from, if they were."""

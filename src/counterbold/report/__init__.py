@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from counterbold.evaluation.analyses import Analyses
     from counterbold.explain.explainer import Result
+    from counterbold.io.atlases.loading import AtlasLike
     from counterbold.stats.summary import Summary
 
 
@@ -50,6 +51,7 @@ def report(
     surfaces: Iterable[str | Path] | None = None,
     group_only: bool = False,
     label_units: str | None = None,
+    reference_atlas: "AtlasLike | None" = None,
 ) -> Report:
     """Test a result, run its controls, and describe it on one HTML page that opens offline.
 
@@ -63,6 +65,8 @@ def report(
         surfaces: A mesh file for each hemisphere, for a surface atlas that is not on fsaverage.
         group_only: Leave out single scans, names, and means of fewer than three people.
         label_units: The units of a regressor's label, such as "years", for the page's text.
+        reference_atlas: An atlas with named regions, as for `load_atlas`, to take anatomical names
+            from in place of AAL3.
 
     Returns:
         A `Report`, with the page in `html`. A notebook displays it.
@@ -79,7 +83,13 @@ def report(
     from counterbold.store import write_atomically
 
     content = prepare_content(
-        result, summary, controls, surfaces, analyses, label_units=label_units
+        result,
+        summary,
+        controls,
+        surfaces,
+        analyses,
+        label_units=label_units,
+        reference_atlas=reference_atlas,
     )
     if group_only:
         content = content.for_sharing()

@@ -69,7 +69,7 @@ class Content:
             raise InputError(
                 f"There is no group to share: no direction has {FEWEST_PEOPLE} people who flipped."
             )
-        anatomy = replace(self.result.anatomy, source="")  # its files may be named after someone
+        anatomy = self.result.anatomy.without_file_names()
         verdicts = {name: verdict.for_sharing() for name, verdict in self.verdicts.items()}
         sentences = [
             verdicts[name].sentence if name in verdicts else sentence
@@ -78,7 +78,7 @@ class Content:
         return replace(
             self,
             result=replace(self.result, anatomy=anatomy),
-            summary=summary,
+            summary=summary.with_anatomy(anatomy),
             verdicts=verdicts,
             controls=self.controls.assign(verdict=sentences),
             findings=self.findings.for_sharing() if self.findings else None,

@@ -6,6 +6,7 @@ from pathlib import Path
 from counterbold.controls.challenge import ControlOptions
 from counterbold.errors import chosen_from
 from counterbold.explain.explainer import Result
+from counterbold.io.atlases.loading import AtlasLike
 from counterbold.io.parsing.sources import Source
 from counterbold.report.files import write_folder
 from counterbold.report.preparation import prepare_content
@@ -25,6 +26,7 @@ def export(
     surfaces: Iterable[Source] | None = None,
     group_only: bool = False,
     label_units: str | None = None,
+    reference_atlas: AtlasLike | None = None,
 ) -> list[Path]:
     """Test a result, run its controls, and write files for a paper, a viewer or another program.
 
@@ -40,6 +42,8 @@ def export(
         surfaces: A mesh file for each hemisphere, for a surface atlas that is not on fsaverage.
         group_only: Leave out single scans, names, and means of fewer than three people.
         label_units: The units of a regressor's label, such as "years", for the page's text.
+        reference_atlas: An atlas with named regions, as for `load_atlas`, to take anatomical names
+            from in place of AAL3.
 
     Returns:
         The paths of the files that were written.
@@ -55,7 +59,13 @@ def export(
     names = part_names(parts)
     shows_group = set(names) != {"counterfactuals"}
     content = prepare_content(
-        result, summary, controls, surfaces, with_tests=shows_group, label_units=label_units
+        result,
+        summary,
+        controls,
+        surfaces,
+        with_tests=shows_group,
+        label_units=label_units,
+        reference_atlas=reference_atlas,
     )
     if group_only:
         content = content.for_sharing()

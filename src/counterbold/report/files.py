@@ -94,8 +94,12 @@ def _region_table(content: Content) -> pd.DataFrame:
     if anatomy.networks:
         table["index"] = np.where(anatomy.labels < 0, np.nan, anatomy.labels)
         table["network"] = np.array(anatomy.networks)
+    places = content.summary.places
     if len(anatomy.coordinates):
-        table[["x", "y", "z"]] = anatomy.coordinates
+        table[["x", "y", "z"]] = places[["x", "y", "z"]]
+    for column in "hemisphere", "anatomy", "system":
+        if places[column].notna().any():
+            table[column] = places[column]
     return table
 
 

@@ -18,6 +18,8 @@ from counterbold.errors import InputError
 from counterbold.evaluation.analyses import Analyses
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.explainer import Result
+from counterbold.io.atlases.loading import AtlasLike
+from counterbold.io.atlases.reference import with_reference
 from counterbold.io.parsing.sources import Source
 from counterbold.report.brains.drawing import Brains
 from counterbold.report.content import Content
@@ -36,6 +38,7 @@ def prepare_content(
     analyses: Analyses | None = None,
     with_tests: bool = True,
     label_units: str | None = None,
+    reference_atlas: AtlasLike | None = None,
 ) -> Content:
     """Run the controls, the permutation tests and any analyses, and gather their outcome.
 
@@ -43,9 +46,12 @@ def prepare_content(
     """
     if summary and summary.made_from is not result.explanations:
         raise InputError("This summary is of another result.")
-    context = ControlContext(
-        result, summary or summarize(result), requested=control_names(controls)
-    )
+    summary = summary or summarize(result)
+    if reference_atlas is not None:
+        summary = summary.with_anatomy(with_reference(result.anatomy, reference_atlas))
+    if summary.anatomy.reference is not result.anatomy.reference:
+        result = result.with_anatomy(summary.anatomy)
+    context = ControlContext(result, summary, requested=control_names(controls))
     brains = brains_for(result, surfaces)  # refuses bad surfaces before the long work
     run_controls(context)
     content = gather_content(context, brains, with_tests)

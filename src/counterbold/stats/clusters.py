@@ -12,7 +12,10 @@ from scipy.sparse.csgraph import connected_components
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Surface, Volume, gifti_name
+from counterbold.data.brain.locating import locate
+from counterbold.data.brain.places import has_anatomy, places_in_words
 from counterbold.data.brain.spaces import apply_affine
+from counterbold.data.brain.wording import anatomical_name
 from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
 from counterbold.io.parsing.sources import Source
 
@@ -31,6 +34,9 @@ COLUMNS: dict[str, Any] = {
     "mean_effect": float,
     "p_corrected": float,
     "subpeaks": object,
+    "hemisphere": "str",
+    "anatomy": "str",
+    "areas": "str",
 }
 SURFACE_COLUMNS = {"n_vertices": int, "structure": object, "peak_vertex": "Int64"}
 SIGNS = {"increase": 1, "decrease": -1}
@@ -74,7 +80,9 @@ def cluster_table(
     activation = regions[regions.measure == "activation"]
     for (source, target), elements in activation.groupby(["source", "target"]):
         clusters = [
-            {"source": source, "target": target, "sign": name} | _describe(cluster, elements)
+            {"source": source, "target": target, "sign": name}
+            | _locate(cluster, anatomy)
+            | _describe(cluster, elements)
             for (name, sign), find in product(SIGNS.items(), finders)
             for cluster in find(_heights(elements, sign))
         ]
@@ -87,6 +95,18 @@ def _heights(elements: pd.DataFrame, sign: int) -> np.ndarray:
     """The size of each significant change of this sign, and else 0, by the elements' labels."""
     change = sign * elements.effect.to_numpy(float)
     return np.r_[0, np.where(elements.significant & (change > 0), change, 0)]
+
+
+def _locate(cluster: Cluster, anatomy: Anatomy) -> dict[str, Any]:
+    """The place of the peak, and the areas that the cluster covers, from the peak downwards."""
+    places, coordinates = locate(anatomy)
+    peak = cluster.labels[0] - 1
+    names = list(map(str, cluster.labels.tolist()))
+    return dict(zip("xyz", coordinates[peak], strict=True)) | {
+        "hemisphere": places[peak].hemisphere,
+        "anatomy": anatomical_name(places[peak]),
+        "areas": places_in_words(names, anatomy) if has_anatomy(names, anatomy) else None,
+    }
 
 
 def _describe(cluster: Cluster, elements: pd.DataFrame) -> dict[str, Any]:

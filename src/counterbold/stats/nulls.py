@@ -22,6 +22,8 @@ from counterbold.errors import InputError, require_choice
 from counterbold.evaluation.crossfit import as_cohorts
 from counterbold.explain.explainer import Explainer, Result
 from counterbold.features.feature_set import FeatureSet
+from counterbold.io.atlases.loading import AtlasLike
+from counterbold.io.atlases.reference import with_reference
 from counterbold.stats.accounts import describe_test
 from counterbold.stats.refit import refit_null
 from counterbold.stats.retraining import Retrain
@@ -45,6 +47,7 @@ def summarize(
     retrain: Retrain | None = None,
     *,
     adjust: str | Iterable[str] | None = None,
+    reference_atlas: AtlasLike | None = None,
 ) -> Summary:
     """Average the changes of the flipped scans over people, and test where they are significant.
 
@@ -63,11 +66,13 @@ def summarize(
         adjust: The nuisance variables that the test allows for. By default they are "site",
             "motion", "length", "censoring" and "coverage", as far as they are known. Naming any
             of these chooses among them; "age", "sex" and other columns are added; [] means none.
+        reference_atlas: An atlas with named regions, as for `load_atlas`, to take anatomical names
+            from in place of AAL3.
 
     Returns:
         A `Summary` with the tables `regions`, `connections`, `networks`, `clusters`, `time`,
-        `ranking`, `hubs`, `factors` and `subtypes`, each computed when it is first read. Its
-        `null.description` says who was tested and what was allowed for.
+        `ranking`, `hubs`, `factors`, `subtypes` and `places`, each computed when it is first read.
+        Its `null.description` says who was tested and what was allowed for.
 
     Example:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
@@ -93,6 +98,9 @@ def summarize(
     nuisance_names = as_adjust(adjust)
     if nuisance_names and result.cohort:
         Nuisances.of(known_scans(result), nuisance_names)  # to refuse an unknown name now
+    anatomy = result.anatomy
+    if reference_atlas is not None:
+        anatomy = with_reference(anatomy, reference_atlas)
     in_source = result.in_source()
     features = FeatureSet.of(in_source, result.anatomy.networks, _contrast(result, contrast))
     changes = Changes(in_source, features)
@@ -114,7 +122,7 @@ def summarize(
         return cached(refit_cache, "refit", make)
 
     make_null = refit if null == "refit" else surrogate
-    summary = Summary(changes, in_source.regions, result.anatomy, make_null)
+    summary = Summary(changes, in_source.regions, anatomy, make_null)
     summary.made_from = result.explanations
     summary.adjust = nuisance_names
     summary.find_subtypes = partial(subtypes_of, result, changes.directions, nuisance_names)

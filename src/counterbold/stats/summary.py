@@ -455,6 +455,25 @@ class Summary:
         directions = self.changes.directions
         return [e for direction in self._directions_from(source) for e in directions[direction]]
 
+    def with_anatomy(self, anatomy: Anatomy) -> "Summary":
+        """Name the regions by another anatomy. `summarize(reference_atlas=)` is the usual way.
+
+        Args:
+            anatomy: Of the same regions.
+
+        Returns:
+            A summary with the same test, whose tables are made again.
+
+        Example:
+            >>> summary.with_anatomy(other_summary.anatomy).places  # doctest: +SKIP
+        """
+        summary = copy.copy(self)
+        for name, value in vars(self).items():
+            if isinstance(value, pd.DataFrame):
+                delattr(summary, name)
+        summary.anatomy = anatomy.with_names(list(self.names))
+        return summary
+
     def of_at_least(self, people: int) -> "Summary":
         """Withhold whatever is averaged over too few people to be shared.
 

@@ -33,6 +33,7 @@ from counterbold.study import folder, layout, models
 from counterbold.study.analysing import stored_findings
 from counterbold.study.layout import ANATOMY, CHECKS, COUNTERFACTUALS, INDEX, MODELS
 from counterbold.study.locking import locked
+from counterbold.study.reference import save_reference, with_chosen_reference, with_stored_reference
 from counterbold.study.settings import Checks, Machine
 
 
@@ -52,6 +53,8 @@ def check(out: Path, result: Result, checks: Checks) -> ControlContext:
     new_options = {name: value for name, value in asdict(checks).items() if value}
     new_options.pop("controls", None)
     options = last_options | new_options
+    if (out / layout.REFERENCE).exists():
+        result = result.with_anatomy(with_stored_reference(result.anatomy, out))
     summary = summarize(result, **options)
 
     index = _index(result)
@@ -126,13 +129,14 @@ def load_result(out: str | Path) -> Result:
         frozen=(np.array(frozen_regions), frozen_frames),
         tolerance=index.get("tolerance", settings.explain_args.get("tolerance")),
     )
+    anatomy = Anatomy.from_record(store.load(out / ANATOMY, "anatomy"))
     result = Result(
         explanations=explanations,
         explainer=explainer,
         regions=index["regions"],
         files=files,
         source_regions=index["source"],
-        anatomy=Anatomy.from_record(store.load(out / ANATOMY, "anatomy")),
+        anatomy=with_stored_reference(anatomy, out),
         request=request,
         tested_with=index["null"],
     )
@@ -140,21 +144,27 @@ def load_result(out: str | Path) -> Result:
     return result
 
 
-def _stored_context(out: Path) -> ControlContext:
+def _stored_context(out: Path, reference_atlas: Sequence[str] | None) -> ControlContext:
     result = load_result(out)
+    if reference_atlas:
+        result = result.with_anatomy(with_chosen_reference(result.anatomy, reference_atlas))
     if not any(name.startswith("null-") for name in result.checks.records):
         raise InputError(f"The study in {out} is not tested yet; run `counterbold explain`.")
     return ControlContext(result, summarize(result))
 
 
 def content_of(
-    out: Path, surfaces: Sequence[str] | None = None, context: ControlContext | None = None
+    out: Path,
+    surfaces: Sequence[str] | None = None,
+    context: ControlContext | None = None,
+    reference_atlas: Sequence[str] | None = None,
 ) -> Content:
     """Gather what a study's report shows, from a check that has just run or else from its folder.
 
     surfaces: meshes to draw on, in place of any that the study was given.
+    reference_atlas: likewise the files of an atlas of anatomical names, for a stored check.
     """
-    context = context or _stored_context(out)
+    context = context or _stored_context(out, reference_atlas)
     settings, facts = folder.read(out)
     if not surfaces:
         surfaces = [
@@ -165,10 +175,13 @@ def content_of(
 
 
 def report(
-    out: Path, surfaces: Sequence[str] | None = None, context: ControlContext | None = None
+    out: Path,
+    surfaces: Sequence[str] | None = None,
+    context: ControlContext | None = None,
+    reference_atlas: Sequence[str] | None = None,
 ) -> dict[str, Any]:
     """Write an explained study's tables, maps and page, and return the content of metrics.json."""
-    content = content_of(out, surfaces, context)
+    content = content_of(out, surfaces, context, reference_atlas)
     regions = content.summary.regions
     metrics = {
         **accuracy_figures(content.scans),
@@ -191,6 +204,8 @@ def report(
         layout.REPORT: render(content),
     }
     with locked(out):
+        if reference_atlas:
+            save_reference(out, content.result.anatomy.reference)
         update_files(out, files.items())
         write_folder(content, out / layout.RESULTS, ("tables", "maps"))
     return metrics

@@ -6,6 +6,7 @@ INDEX = "explained.json"  # lists the counterfactuals of the latest result
 # Stored work
 MODELS = "models"
 ANATOMY = "models/anatomy.json"
+REFERENCE = "models/reference.json"  # the user's atlas of anatomical names
 COVARIATES = "models/covariates.json"  # a hash of those that the explainer was fitted with
 CHECKPOINTS = "checkpoints"
 COUNTERFACTUALS = "counterfactuals"

@@ -1,6 +1,6 @@
 """The stages of a study. Each stores what it finishes, and skips what is already stored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -39,6 +39,7 @@ from counterbold.study.partition import (
     without_scans,
 )
 from counterbold.study.reading import read_cohort, require_labels
+from counterbold.study.reference import save_reference, with_chosen_reference
 from counterbold.study.settings import Checks, Machine, Settings
 from counterbold.study.targets import check_explain_args, regressor_arguments, with_target_value
 
@@ -49,12 +50,15 @@ def run(
     machine: Machine,
     checks: Checks,
     trust: bool = False,
+    reference_atlas: Sequence[str] | None = None,
     **facts: Any,
 ) -> dict[str, Any]:
     """Fit, explain and report, and return the content of metrics.json."""
     require_checks(checks)
     with locked(out):
-        cohort, explainer = fit(settings, out, machine, trust, checks.adjust, **facts)
+        cohort, explainer = fit(
+            settings, out, machine, trust, checks.adjust, reference_atlas, **facts
+        )
         context = _explain(out, cohort, explainer, checks)
         if settings.method == "cag" and cohort.classes and not stored_findings(out):
             with jobs(1):  # they edit a few maps at a time
@@ -68,11 +72,13 @@ def fit(
     machine: Machine,
     trust: bool = False,
     adjust: str | Iterable[str] | None = None,
+    reference_atlas: Sequence[str] | None = None,
     **facts: Any,
 ) -> tuple[Cohort, Explainer]:
     """Read the data and check every option, then train the models.
 
     adjust: the nuisances of the later tests, so that a wrong name is refused before any training.
+    reference_atlas: the files of the user's atlas of anatomical names, which the study remembers.
     facts: anything more to store with the study, such as the demo's planted regions.
     """
     explainer = models.new_explainer(settings, machine)
@@ -100,6 +106,7 @@ def fit(
     if adjust:
         Nuisances.of(cohort, as_adjust(adjust))
     Brains.of(cohort.anatomy, (), settings.flatten_args.get("surfaces"))  # refuses bad meshes
+    named = with_chosen_reference(cohort.anatomy, reference_atlas) if reference_atlas else None
 
     verb = "Holding out" if is_builtin or settings.split else "Choosing"
     say(f"{verb} {counted(sum(map(len, held_out.values())), 'scan')}.")
@@ -114,10 +121,13 @@ def fit(
         require_same_groups(out, cohort)
         folder.claim(out, settings, facts)
         try:
-            return cohort, models.fit_all(settings, cohort, held_out, user_model, out, machine)
+            explainer = models.fit_all(settings, cohort, held_out, user_model, out, machine)
         except InputError:
             folder.release_if_empty(out)
             raise
+        if named:
+            save_reference(out, named.reference)
+    return cohort, explainer
 
 
 def explain(out: Path, machine: Machine, checks: Checks, trust: bool = False) -> ControlContext:

@@ -106,6 +106,11 @@ class Anatomy:
         """Give the anatomy with these names for its elements; itself, if it has them."""
         return self if tuple(names) == self.names else replace(self, names=tuple(names))
 
+    def without_file_names(self) -> "Anatomy":
+        """Leave out the names of the atlases' files, which may be named after someone."""
+        reference = self.reference and replace(self.reference, source="")
+        return replace(self, source="", reference=reference)
+
     def paint(self, values: np.ndarray, part: Part) -> np.ndarray:
         """Give each voxel or vertex of a part the value of the element that it belongs to.
 

@@ -1,5 +1,6 @@
 """The hemisphere, coordinates and structure of each region, voxel or vertex."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
@@ -9,11 +10,12 @@ import numpy as np
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Part, Surface, Volume, side_of
-from counterbold.data.brain.bundled import aal_atlas, vertex_coordinates
-from counterbold.data.brain.reference import Reference, as_reference
+from counterbold.data.brain.bundled import vertex_coordinates
+from counterbold.data.brain.reference import Reference, default_reference, users_reference
 from counterbold.data.brain.structures import (
     CEREBELLUM,
     IN_THE_MIDLINE,
+    SMALL_STRUCTURES,
     Structure,
     structure_called,
 )
@@ -23,10 +25,13 @@ LEFT, RIGHT, BOTH = "left", "right", "both"
 ONE_SIDED = 0.8  # that lie in its hemisphere; with fewer, it is in both
 LEAST_NAMED = 0.5  # that lie in or near any structure, for it to get a name
 LEAST_INSIDE = 0.25  # that lie in any structure; with fewer, it is only near one
-MAJORITY = 0.6  # of the named ones, that the one or two structures in its name must hold
+MAJORITY = 0.6  # of the named ones, that the one or two structures in its name should hold
+BARE_MAJORITY = 0.5  # which will do for two, if nothing holds more
 # The centre of a bilateral region lies in the midline, far from the region itself.
 MIDLINE = 5  # mm to either side
 MOST_IN_MIDLINE = 1 / 3  # of an atlas's centres, for them to be looked up
+MANY_VOXELS = 400_000  # in an atlas; a brain has 230,000 of 2 mm
+FEW_VOXELS = 200  # in a region
 
 
 class Place(NamedTuple):
@@ -35,6 +40,11 @@ class Place(NamedTuple):
     hemisphere: str | None = None  # LEFT, RIGHT or BOTH
     structures: tuple[Structure, ...] = ()  # none, one or two, the larger share first
     is_near: bool = False  # it lies beside them, and not in them
+
+    @property
+    def is_named(self) -> bool:
+        """Whether it lies in a structure, and not only near one."""
+        return bool(self.structures) and not self.is_near
 
     @property
     def side(self) -> str | None:
@@ -83,19 +93,28 @@ def locate(anatomy: Anatomy) -> Locations:
 
 
 def _reference_for(anatomy: Anatomy) -> Reference:
+    if anatomy.reference is not None:
+        return users_reference(anatomy.reference)
     has_surfaces = any(isinstance(part, Surface) for part in anatomy.parts)
-    atlas = anatomy.reference
-    if atlas is None and (anatomy.space.is_mni or has_surfaces):
-        atlas = aal_atlas()
-    return Reference((), ()) if atlas is None else as_reference(atlas)
+    return default_reference() if anatomy.space.is_mni or has_surfaces else Reference()
 
 
 def _part_samples(anatomy: Anatomy, reference: Reference) -> Iterator[Samples]:
-    for part in anatomy.parts:
+    for part in anatomy.parts if anatomy.is_dense else map(_thinned, anatomy.parts):
         elements = anatomy.paint(np.arange(len(anatomy.labels)), part)[part.labels > 0]
         has_element = np.isfinite(elements)
         columns = _look_up(part, anatomy, reference)
         yield Samples(elements[has_element].astype(int), *(c[has_element] for c in columns))
+
+
+def _thinned(part: Part) -> Part:
+    """Keep every other voxel of a fine atlas, which is much faster, unless a region is small."""
+    if isinstance(part, Surface) or np.count_nonzero(part.labels) < MANY_VOXELS:
+        return part
+    _, sizes = np.unique(part.labels[part.labels > 0], return_counts=True)
+    if sizes.min() < FEW_VOXELS:
+        return part
+    return Volume(part.labels[::2, ::2, ::2], part.affine @ np.diag([2, 2, 2, 1]))
 
 
 def _look_up(part: Part, anatomy: Anatomy, reference: Reference) -> tuple[np.ndarray, ...]:
@@ -191,13 +210,15 @@ def _region_places(samples: Samples, reference: Reference, count: int) -> list[P
     is_named = samples.labels > 0
     overlaps = np.zeros((count, len(reference.structures)), int)
     np.add.at(overlaps, (samples.elements[is_named], samples.labels[is_named] - 1), 1)
+    weights = [2 if s.name in SMALL_STRUCTURES else 1 for s in reference.structures]
     places = []
     for i, overlap in enumerate(overlaps):
         hemisphere = _hemisphere(left[i], right[i])
         if not overlap.any() or overlap.sum() < LEAST_NAMED * sizes[i]:
             places.append(Place(hemisphere))
             continue
-        shares = {reference.structures[j]: overlap[j] / overlap.sum() for j in overlap.nonzero()[0]}
+        votes = overlap * weights
+        shares = {reference.structures[j]: votes[j] / votes.sum() for j in votes.nonzero()[0]}
         structures = _main_structures(Counter(shares))
         is_near = bool(structures and inside[i] < LEAST_INSIDE * sizes[i])
         places.append(Place(hemisphere, structures, is_near))
@@ -217,15 +238,21 @@ def _main_structures(shares: Counter[Structure]) -> tuple[Structure, ...]:
     system_shares: Counter[Structure] = Counter()
     for structure, share in shares.items():
         system_shares[Structure(structure.system, structure.system)] += share
-    for candidates in shares, system_shares:
-        for count in 1, 2:
-            leading = dict(candidates.most_common(count))
-            if sum(leading.values()) >= MAJORITY:
-                return tuple(leading)
+    for candidates, count, least in (
+        (shares, 1, MAJORITY),
+        (shares, 2, MAJORITY),
+        (system_shares, 1, MAJORITY),
+        (shares, 2, BARE_MAJORITY),
+        (system_shares, 2, MAJORITY),
+    ):
+        leading = dict(candidates.most_common(count))
+        if sum(leading.values()) >= least:
+            return tuple(leading)
     return ()
 
 
 def _with_side_in_name(place: Place, name: str) -> Place:
-    """An image is trusted over a name."""
+    """An image is trusted over a name. A small l after a name may mean lateral."""
+    name = re.sub(r"_l\b", "", name)
     in_name = {"l": LEFT, "r": RIGHT, None: None}[side_of(name)]
     return place._replace(hemisphere=place.hemisphere or in_name)

@@ -1,6 +1,5 @@
 """Names for regions, voxels and vertices that tell a reader where they lie."""
 
-import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,19 +9,12 @@ import pandas as pd
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Surface, Volume, name_key
-from counterbold.data.brain.locating import BOTH, LEFT, RIGHT, Place, locate
-from counterbold.data.brain.structures import (
-    FUNCTIONAL_SYSTEMS,
-    IN_THE_MIDLINE,
-    PAIRS,
-    Structure,
-    is_anatomical,
-)
+from counterbold.data.brain.locating import Place, locate
+from counterbold.data.brain.structures import is_anatomical
+from counterbold.data.brain.wording import anatomical_name, areas_in_words, short_name, system_name
 from counterbold.errors import counted
 
 LEAST_DISTANCE = 12.0  # mm, between two places that are both worth naming
-SIDE_WORDS = {LEFT: "left ", RIGHT: "right ", BOTH: "bilateral ", None: ""}
-SIDE_LETTERS = {LEFT: "L ", RIGHT: "R ", BOTH: "L+R ", None: ""}
 
 
 class Credit(NamedTuple):
@@ -50,7 +42,7 @@ def anatomy_credit(anatomy: Anatomy) -> Credit | None:
         return None
     if anatomy.reference is None:
         return AAL_CREDIT
-    return Credit(anatomy.reference.source, None)
+    return Credit(anatomy.reference.source or "a custom reference atlas", None)
 
 
 def place_table(anatomy: Anatomy) -> pd.DataFrame:
@@ -60,7 +52,7 @@ def place_table(anatomy: Anatomy) -> pd.DataFrame:
     table["hemisphere"] = pd.array([place.hemisphere for place in places], "str")
     table[["x", "y", "z"]] = coordinates
     table["anatomy"] = pd.array(list(map(anatomical_name, places)), "str")
-    table["system"] = pd.array(list(map(_system_name, places)), "str")
+    table["system"] = pd.array(list(map(system_name, places)), "str")
     table["network"] = pd.array(anatomy.networks or [None] * len(places), "str")
     return table
 
@@ -80,41 +72,42 @@ def place_names(names: Iterable[str], anatomy: Anatomy) -> list[str]:
     ]
 
 
-def places_in_words(names: Iterable[str], anatomy: Anatomy, most: int = 3) -> str:
+def places_in_words(
+    names: Iterable[str], anatomy: Anatomy, most: int = 3, count_others: bool = True
+) -> str:
     """Say where elements lie, as in "both thalami and the left insula".
 
     Elements of one system are merged. Of these areas, the `most` that come first in `names` are
-    named, and the others are counted. Elements without anatomy are given by their labels.
+    named, and the others are counted. Regions without anatomy are given by their labels.
     """
     names = list(names)
-    places = locate(anatomy).places
-    by_system: dict[str, dict[Place, None]] = {}
-    unplaced = []
-    for name, element in zip(names, _elements(names, anatomy), strict=True):
-        place = Place() if element is None else places[element]
-        if place.is_near or not place.structures:
-            unplaced.append(name)
-            continue
-        for structure in place.structures:
-            by_system.setdefault(structure.system, {})[Place(place.hemisphere, (structure,))] = None
-    if not by_system:
-        return listed_labels(unplaced, anatomy, most)
-    areas = [_area_in_words(list(group)) for group in by_system.values()]
-    if not anatomy.is_dense:  # stray voxels are not areas
-        labels = place_names(unplaced, anatomy)
+    places = _places_of(names, anatomy)
+    areas = areas_in_words(places, drop_strays=anatomy.is_dense)
+    if not areas:
+        return listed_labels(names, anatomy, most, count_others)
+    if not anatomy.is_dense:
+        unnamed = [name for name, place in zip(names, places, strict=True) if not place.is_named]
+        labels = place_names(unnamed, anatomy)
         areas += [f"region {label}" if label.isdigit() else label for label in labels]
-    if len(areas) > most:
-        areas[most:] = [counted(len(areas) - most, "other area")]
-    return _joined(areas)
+    if count_others and len(areas) > most:
+        return _joined([*areas[:most], counted(len(areas) - most, "other area")])
+    return _joined(areas[:most])
 
 
-def listed_labels(names: Sequence[str], anatomy: Anatomy, most: int) -> str:
+def has_anatomy(names: Sequence[str], anatomy: Anatomy) -> bool:
+    """Whether any of these elements lies in a named structure."""
+    return any(place.is_named for place in _places_of(names, anatomy))
+
+
+def listed_labels(
+    names: Sequence[str], anatomy: Anatomy, most: int, count_others: bool = True
+) -> str:
     """List the first elements one by one, as in "A, B and 4 more" or "regions 3, 4 and 7"."""
     labels = place_names(far_apart(names, anatomy, most), anatomy)
     noun = ""
     if labels and all(label.isdigit() for label in labels):
-        noun = "regions " if len(names) > 1 else "region "
-    if len(names) > len(labels):
+        noun = "regions " if len(labels) > 1 else "region "
+    if count_others and len(names) > len(labels):
         labels.append(f"{len(names) - len(labels):,} more")
     return noun + _joined(labels)
 
@@ -134,47 +127,20 @@ def far_apart(names: Sequence[str], anatomy: Anatomy, most: int) -> list[str]:
     return chosen
 
 
-@lru_cache(maxsize=4096)
-def anatomical_name(place: Place) -> str | None:
-    """Name a place in full, as in "left postcentral and precentral gyri", if it has a name."""
-    if not place.structures:
-        return None
-    names = [structure.name for structure in place.structures]
-    words = " and ".join(names)
-    if len(names) == 2 and all(name.endswith(" gyrus") for name in names):
-        words = words.replace(" gyrus", "") + " gyri"
-    return ("near " if place.is_near else "") + SIDE_WORDS[place.side] + words
-
-
-@lru_cache(maxsize=4096)
-def _system_name(place: Place) -> str | None:
-    systems = dict.fromkeys(structure.system for structure in place.structures)
-    return " and ".join(systems) if systems and not place.is_near else None
-
-
-@lru_cache(maxsize=4096)
-def _short_name(place: Place) -> str:
-    """Such as "L precentral", for an axis."""
-    name = re.sub(r"(?<=al|ar|ne|te|rm) (gyrus|cortex)$", "", place.structures[0].name)
-    if place.structures[0].name in FUNCTIONAL_SYSTEMS:
-        name = place.structures[0].name
-    return ("near " if place.is_near else "") + SIDE_LETTERS[place.side] + name
-
-
 def _region_label(element: int, place: Place, anatomy: Anatomy) -> str:
     name = anatomy.names[element]
     if not place.structures or is_anatomical(name):
         return name
-    if name_key(place.structures[0].name) in name_key(name):
+    if set(name_key(place.structures[0].name).split()) <= set(name_key(name).split()):
         return name
-    return f"{_short_name(place)} ({name})"
+    return f"{short_name(place)} ({name})"
 
 
 def _point_label(element: int, place: Place, anatomy: Anatomy) -> str:
-    position, structure = _positions_in_words(anatomy)[element]
+    position, template = _positions_in_words(anatomy)[element]
     if place.structures:
-        return f"{_short_name(place)} ({position})"
-    return structure.format(position)
+        return f"{short_name(place)} ({position})"
+    return template.format(position)
 
 
 @lru_cache(maxsize=2)
@@ -206,19 +172,9 @@ def _elements(names: Sequence[str], anatomy: Anatomy) -> list[int | None]:
     return list(map(anatomy.position_of.get, names))
 
 
-def _area_in_words(places: Sequence[Place]) -> str:
-    """Merge places of one system, each with one structure."""
-    structures: set[Structure] = {place.structures[0] for place in places}
-    name, system = places[0].structures[0]
-    if len(structures) > 1 or system in FUNCTIONAL_SYSTEMS:
-        name = system
-    sides = {place.side for place in places} - {None}
-    if name in IN_THE_MIDLINE or not sides:
-        return f"the {name}"
-    side = sides.pop() if len(sides) == 1 else BOTH
-    if side == BOTH and name in PAIRS:
-        return PAIRS[name]
-    return f"the {SIDE_WORDS[side]}{name}"
+def _places_of(names: Sequence[str], anatomy: Anatomy) -> list[Place]:
+    places = locate(anatomy).places
+    return [Place() if i is None else places[i] for i in _elements(names, anatomy)]
 
 
 def _joined(words: Sequence[str]) -> str:

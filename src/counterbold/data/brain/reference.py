@@ -1,25 +1,28 @@
 """A reference atlas: the structure that lies at any point or vertex."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache
 
 import numpy as np
 
-from counterbold.data.brain.atlas import SIDES, Atlas, Part, Region, Surface, Volume, side_of
+from counterbold.data.brain.atlas import Atlas, Part, Surface, Volume, side_of
+from counterbold.data.brain.bundled import aal_atlas
 from counterbold.data.brain.spaces import apply_affine
 from counterbold.data.brain.structures import Structure, structure_called
 
 NEAR = 4  # mm; a point that no structure holds is near one that lies within this distance
 STEP = 2  # mm, between the points at which that structure is looked for
+SIDE = r"(ctx.)?\(?(?<![^\W_])(L|R|(?i:lh|rh|left|right))(?![^\W_])\)?"  # as a word in a name
 
 
 @dataclass(frozen=True)
 class Reference:
     """An atlas whose regions are merged into structures, whatever their side."""
 
-    structures: tuple[Structure, ...]
-    parts: tuple[Part, ...]  # labelled with each structure's position plus 1
+    structures: tuple[Structure, ...] = ()
+    parts: tuple[Part, ...] = ()  # labelled with each structure's position plus 1
 
     def at_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Look up (points, 3) coordinates in millimetres, which may be NaN.
@@ -50,25 +53,35 @@ class Reference:
         return None
 
 
-@lru_cache(maxsize=2)
-def as_reference(atlas: Atlas) -> Reference:
-    """Merge the named regions of an atlas into structures."""
-    structure_of = {r.label: _structure_of(r) for r in atlas.regions if r.label and r.is_named}
-    structures = tuple(dict.fromkeys(structure_of.values()))
-    new_label = {structure: i for i, structure in enumerate(structures, 1)}
-    largest = max([0, *structure_of, *(int(part.labels.max()) for part in atlas.parts)])
-    relabel = np.zeros(largest + 1, np.min_scalar_type(len(structures)))
-    relabel[list(structure_of)] = [new_label[structure] for structure in structure_of.values()]
+@cache
+def default_reference() -> Reference:
+    """AAL3, in the words that neuroimagers use. It is empty if its package is not installed."""
+    atlas = aal_atlas()
+    return Reference() if atlas is None else _merged(atlas, structure_called)
+
+
+def users_reference(atlas: Atlas) -> Reference:
+    """An atlas whose names stay as the user wrote them."""
+    return _merged(atlas, lambda name: Structure(name, name))
+
+
+def _merged(atlas: Atlas, structure_for: Callable[[str], Structure | None]) -> Reference:
+    """`structure_for` takes a region's name without its side."""
+    named = [region for region in atlas.regions if region.is_named]
+    relabel = np.zeros(max(int(part.labels.max()) for part in atlas.parts) + 1, np.uint16)
+    new_labels: dict[Structure, int] = {}
+    for region in named:
+        structure = structure_for(_without_side(region.name))
+        if structure and region.label and 0 < region.label < len(relabel):
+            relabel[region.label] = new_labels.setdefault(structure, len(new_labels) + 1)
     parts = tuple(replace(part, labels=relabel[part.labels]) for part in atlas.parts)
-    return Reference(structures, parts)
+    return Reference(tuple(new_labels), parts)
 
 
-def _structure_of(region: Region) -> Structure:
-    words = re.split(r"[\s_]+|(?<=[A-Za-z])-(?=[A-Za-z])", region.name)
-    if side_of(region.name):
-        words = [word for word in words if word.casefold().strip("(),.") not in SIDES]
-    name = " ".join(word for word in words if word != "ROI") or region.name
-    return structure_called("_".join(words)) or Structure(name, name)
+def _without_side(name: str) -> str:
+    """Turn Left-Thalamus, Thalamus_L and "Thalamus (left)" into Thalamus."""
+    words = re.sub(SIDE, " ", name) if side_of(name) else name
+    return " ".join(words.replace("_", " ").split()).strip("-,. ") or name
 
 
 def _offsets_by_distance() -> np.ndarray:

@@ -11,6 +11,7 @@ FUNCTIONAL_SYSTEMS = (VISUAL, MOTOR, SOMATOSENSORY, AUDITORY)
 CEREBELLUM = "cerebellum"
 BRAINSTEM = "brainstem"
 VERMIS = "cerebellar vermis"
+SMALL_STRUCTURES = ("amygdala", "nucleus accumbens")  # smaller than the parcels that hold them
 IN_THE_MIDLINE = (BRAINSTEM, VERMIS)  # and so neither left nor right
 
 # By system and structure, a pattern for its regions' names in AAL and CIFTI, without their side.
@@ -92,13 +93,6 @@ PATTERNS = {
         BRAINSTEM: "Brain_?stem|VTA|SN_p[cr]|Red_N|LC|Raphe_[DM]",
     },
 }
-PAIRS = {
-    "thalamus": "both thalami",
-    "insula": "both insulae",
-    "hippocampus": "both hippocampi",
-    "amygdala": "both amygdalae",
-    "caudate nucleus": "both caudate nuclei",
-}
 ANATOMICAL_WORDS = re.compile(
     "frontal|pariet|temporal|occipit|central|cingul|insula|opercul|cune[au]|calcarine|lingual|"
     "fusiform|angular|marginal|heschl|gyrus|sulcus|cortex|thalam|hippocamp|amygdal|caudate|"
@@ -118,7 +112,7 @@ def structure_called(code: str) -> Structure | None:
     """Translate a name of AAL or CIFTI that has lost its side, such as Frontal_Sup."""
     for system, patterns in PATTERNS.items():
         for name, pattern in patterns.items():
-            if re.fullmatch(pattern, code, re.IGNORECASE):
+            if re.fullmatch(pattern, code.replace(" ", "_"), re.IGNORECASE):
                 return Structure(name, system or name)
     return None
 
