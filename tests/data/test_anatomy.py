@@ -76,7 +76,7 @@ def test_parcels_and_centres_get_the_names_of_landmarks(landmarks):
     for anatomy in landmarks, centres_only(LANDMARKS.values()):
         assert list(place_table(anatomy).anatomy) == list(LANDMARKS)
     table = place_table(landmarks)
-    assert np.abs(table[["x", "y", "z"]] - list(LANDMARKS.values())).max(axis=None) < 1.5
+    assert np.abs(table[["x", "y", "z"]].to_numpy() - list(LANDMARKS.values())).max() < 1.5
     assert list(table.hemisphere[:2]) == ["left", "right"]
     assert list(table.system[3:5]) == ["motor cortex", "visual cortex"]
     assert place_names(["4", "1"], landmarks) == ["R precentral (4)", "L thalamus (1)"]
@@ -119,6 +119,36 @@ def test_a_factor_is_described_by_its_anatomy(landmarks):
     assert description(0, 1, 4, anatomy=None) == "coupling among regions 1, 2 and 5"
 
 
+def test_neighbouring_systems_are_joined_only_on_one_side():
+    points = [(40, -14, 60), (50, -24, 52), (-50, -24, 52)]
+    anatomy = centres_only(points)
+    assert places_in_words("12", anatomy) == "the right motor and somatosensory cortex"
+    assert (
+        places_in_words("13", anatomy) == "the right motor cortex and the left somatosensory cortex"
+    )
+
+
+def test_real_atlases_get_their_known_names(real_data):
+    def places(*files):
+        atlas = cb.load_atlas([real_data / file for file in files])
+        return place_table(anatomy_of(atlas)).set_index("region")
+
+    assert list(places("abide/CC200.nii.gz").label[["18", "45"]]) == [
+        "R thalamus (18)",
+        "L thalamus (45)",
+    ]
+    mist = places("atlases/MIST122.nii.gz", "atlases/MIST122.tsv")
+    assert mist.anatomy["AINS_v"] == "bilateral insula"
+    assert mist.label["AMY"] == "L+R amygdala (AMY)"
+    assert mist.label["L_MOTnet_dl"] == "L sensorimotor (L_MOTnet_dl)"
+    assert mist.hemisphere["L_FP_l"] == "right"
+    (dlabel,) = real_data.glob("atlases/glasser/*.dlabel.nii")
+    assert list(places(dlabel).label[["L_V1_ROI", "R_4_ROI"]]) == [
+        "L calcarine (L_V1)",
+        "R precentral (R_4)",
+    ]
+
+
 def test_a_bilateral_parcel_is_named_by_its_overlap_and_not_its_centre():
     anatomy = anatomy_of(atlas_of(spheres([(-36, 16, 2), (38, 16, 2)])))
     place = place_table(anatomy).iloc[0]
@@ -134,7 +164,7 @@ def test_the_image_is_trusted_over_a_name_and_anatomy_is_not_doubled():
 
 
 def test_poor_overlap_gives_near_or_no_name():
-    white_matter, above_the_brain, beside_the_caudate = (-26, -10, 32), (0, 60, 80), (-20, 0, 30)
+    white_matter, above_the_brain, beside_the_caudate = (-26, -10, 32), (0, 60, 80), (-22, 0, 22)
     table = place_table(centres_only([white_matter, above_the_brain, beside_the_caudate]))
     assert table.anatomy[:2].isna().all()
     assert table.anatomy[2] == "near left caudate nucleus"
@@ -199,7 +229,7 @@ def test_the_users_reference_names_regions_in_any_space():
     anatomy = anatomy_of(atlas_of(regions, space="MNIInfant"))
     reference = atlas_of(nuclei, names=["Left-Pulvinar", "Pulvinar (right)"], space="MNIInfant")
     named = with_reference(anatomy, reference)
-    assert place_names(named.names, named) == ["Pulvinar (1)", "Pulvinar (2)", "3"]
+    assert place_names(named.names, named) == ["L Pulvinar (1)", "R Pulvinar (2)", "3"]
     assert anatomy_credit(named) == ("mine.nii", None)
     assert "mine" not in anatomy_credit(named.without_file_names()).name
 

@@ -74,6 +74,7 @@ class FactorChange:
     def in_words(self, names: Sequence[str], anatomy: Anatomy | None) -> dict[str, Any]:
         """Give the columns `WORDS`. Without names, regions are numbered from 1."""
         regions = tuple(names[i] if len(names) else str(i + 1) for i in self.regions)
+        anatomy = anatomy or NO_ANATOMY
         phrase = phrase_for(self.feature)
         if len(regions) == 2 and not self.is_group:
             phrase = phrase.replace("among", "between")
@@ -81,7 +82,7 @@ class FactorChange:
         if self.is_group:  # its value is a score towards the target, and rises whatever they do
             description = f"likeness to the target in {phrase} many regions"
             if regions:
-                description += f" (led by {_listed(regions, anatomy)})"
+                description += f" (led by {_leaders(regions, anatomy)})"
         else:
             description = f"{phrase} {_listed(regions, anatomy) if regions else unnamed}"
         if self.detail:
@@ -118,9 +119,14 @@ def factor_rows(
     ]
 
 
-def _listed(regions: Sequence[str], anatomy: Anatomy | None) -> str:
+def _leaders(regions: Sequence[str], anatomy: Anatomy) -> str:
+    if has_anatomy(regions, anatomy):
+        return places_in_words(regions, anatomy, NAMED_AREAS, count_others=False)
+    return listed_labels(regions, anatomy, NAMED_REGIONS)
+
+
+def _listed(regions: Sequence[str], anatomy: Anatomy) -> str:
     """Such as "A, B and C", "regions 3, 4 and 7", or "5 regions of both thalami and ..."."""
-    anatomy = anatomy or NO_ANATOMY
     if not has_anatomy(regions, anatomy):
         return listed_labels(regions, anatomy, NAMED_REGIONS)
     if len(regions) <= NAMED_AREAS:

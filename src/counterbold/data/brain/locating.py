@@ -1,6 +1,5 @@
 """The hemisphere, coordinates and structure of each region, voxel or vertex."""
 
-import re
 from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
@@ -9,9 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.atlas import Part, Surface, Volume, side_of
+from counterbold.data.brain.atlas import Part, Surface, Volume
 from counterbold.data.brain.bundled import vertex_coordinates
-from counterbold.data.brain.reference import Reference, default_reference, users_reference
+from counterbold.data.brain.reference import (
+    Reference,
+    default_reference,
+    side_sign,
+    users_reference,
+)
 from counterbold.data.brain.structures import (
     CEREBELLUM,
     IN_THE_MIDLINE,
@@ -21,6 +25,7 @@ from counterbold.data.brain.structures import (
 )
 
 LEFT, RIGHT, BOTH = "left", "right", "both"
+HEMISPHERES = (None, RIGHT, LEFT)  # by side: 0, 1 and -1
 # Shares of a region's voxels or vertices.
 ONE_SIDED = 0.8  # that lie in its hemisphere; with fewer, it is in both
 LEAST_NAMED = 0.5  # that lie in or near any structure, for it to get a name
@@ -123,8 +128,7 @@ def _look_up(part: Part, anatomy: Anatomy, reference: Reference) -> tuple[np.nda
         return _look_up_points(part.points, anatomy, reference)
     is_labelled = part.labels > 0
     coordinates = vertex_coordinates(part, anatomy.mesh)[is_labelled]
-    side = {"l": -1, "r": 1, None: 0}[side_of(part.structure)]
-    sides = np.full(len(coordinates), side)
+    sides = np.full(len(coordinates), side_sign(part.structure))
     labels = reference.at_vertices(part)
     if labels is not None:
         return coordinates, sides, labels[is_labelled], labels[is_labelled] > 0
@@ -136,11 +140,12 @@ def _look_up(part: Part, anatomy: Anatomy, reference: Reference) -> tuple[np.nda
 def _look_up_points(
     points: np.ndarray, anatomy: Anatomy, reference: Reference
 ) -> tuple[np.ndarray, ...]:
-    """Outside MNI space, only a reference that the user gave names the points."""
-    coordinates = points if anatomy.space.is_mni else np.full_like(points, np.nan)
-    sides = np.sign(np.nan_to_num(coordinates[:, 0]).round())
+    """Outside MNI space, only a reference that the user gave names the points and their sides."""
+    if anatomy.space.is_mni:
+        return points, np.sign(points[:, 0].round()), *reference.at_points(points)
+    coordinates = np.full_like(points, np.nan)
     labels, is_inside = reference.at_points(coordinates if anatomy.reference is None else points)
-    return coordinates, sides, labels, is_inside
+    return coordinates, np.array([0, *reference.sides])[labels], labels, is_inside
 
 
 def _centre_samples(anatomy: Anatomy, reference: Reference, by_part: list[Samples]) -> Samples:
@@ -168,12 +173,11 @@ def _centres(samples: Samples, anatomy: Anatomy) -> np.ndarray:
 
 def _point_places(samples: Samples, reference: Reference, count: int) -> list[Place]:
     """The place of each voxel or vertex. Those in one place share one object."""
-    hemispheres = (None, RIGHT, LEFT)  # by side
     structures = [(), *((structure,) for structure in reference.structures)]
     places = [
         Place(hemisphere, named, is_near=bool(named) and not is_inside)
         for named in structures
-        for hemisphere in hemispheres
+        for hemisphere in HEMISPHERES
         for is_inside in (False, True)
     ]
     columns = samples.labels.clip(0), samples.sides.astype(int) % 3, samples.is_inside
@@ -218,8 +222,10 @@ def _region_places(samples: Samples, reference: Reference, count: int) -> list[P
             places.append(Place(hemisphere))
             continue
         votes = overlap * weights
-        shares = {reference.structures[j]: votes[j] / votes.sum() for j in votes.nonzero()[0]}
-        structures = _main_structures(Counter(shares))
+        shares: Counter[Structure] = Counter()
+        for j in votes.nonzero()[0]:
+            shares[reference.structures[j]] += votes[j] / votes.sum()
+        structures = _main_structures(shares)
         is_near = bool(structures and inside[i] < LEAST_INSIDE * sizes[i])
         places.append(Place(hemisphere, structures, is_near))
     return places
@@ -252,7 +258,5 @@ def _main_structures(shares: Counter[Structure]) -> tuple[Structure, ...]:
 
 
 def _with_side_in_name(place: Place, name: str) -> Place:
-    """An image is trusted over a name. A small l after a name may mean lateral."""
-    name = re.sub(r"_l\b", "", name)
-    in_name = {"l": LEFT, "r": RIGHT, None: None}[side_of(name)]
-    return place._replace(hemisphere=place.hemisphere or in_name)
+    """An image is trusted over a name."""
+    return place._replace(hemisphere=place.hemisphere or HEMISPHERES[side_sign(name)])

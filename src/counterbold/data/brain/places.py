@@ -1,5 +1,6 @@
 """Names for regions, voxels and vertices that tell a reader where they lie."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -133,7 +134,14 @@ def _region_label(element: int, place: Place, anatomy: Anatomy) -> str:
         return name
     if set(name_key(place.structures[0].name).split()) <= set(name_key(name).split()):
         return name
-    return f"{short_name(place)} ({name})"
+    return f"{short_name(place)} ({_bare_names(anatomy)[element]})"
+
+
+@lru_cache(maxsize=4)
+def _bare_names(anatomy: Anatomy) -> Sequence[str]:
+    """The names without what all of Schaefer's or Glasser's share, if they then still differ."""
+    names = [re.sub(r"^\d+Networks_|_ROI$", "", name) for name in anatomy.names]
+    return names if len(set(names)) == len(names) else anatomy.names
 
 
 def _point_label(element: int, place: Place, anatomy: Anatomy) -> str:

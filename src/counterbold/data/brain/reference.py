@@ -19,10 +19,11 @@ SIDE = r"(ctx.)?\(?(?<![^\W_])(L|R|(?i:lh|rh|left|right))(?![^\W_])\)?"  # as a 
 
 @dataclass(frozen=True)
 class Reference:
-    """An atlas whose regions are merged into structures, whatever their side."""
+    """An atlas whose regions are merged into structures, one for each side."""
 
     structures: tuple[Structure, ...] = ()
     parts: tuple[Part, ...] = ()  # labelled with each structure's position plus 1
+    sides: tuple[int, ...] = ()  # of the structures, by their names
 
     def at_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Look up (points, 3) coordinates in millimetres, which may be NaN.
@@ -53,6 +54,11 @@ class Reference:
         return None
 
 
+def side_sign(name: str) -> int:
+    """-1 if a name says left, 1 if it says right, and else 0. A final _l may mean lateral."""
+    return {"l": -1, "r": 1, None: 0}[side_of(re.sub(r"_l\b", "", name))]
+
+
 @cache
 def default_reference() -> Reference:
     """AAL3, in the words that neuroimagers use. It is empty if its package is not installed."""
@@ -69,13 +75,15 @@ def _merged(atlas: Atlas, structure_for: Callable[[str], Structure | None]) -> R
     """`structure_for` takes a region's name without its side."""
     named = [region for region in atlas.regions if region.is_named]
     relabel = np.zeros(max(int(part.labels.max()) for part in atlas.parts) + 1, np.uint16)
-    new_labels: dict[Structure, int] = {}
+    new_labels: dict[tuple[Structure, int], int] = {}
     for region in named:
         structure = structure_for(_without_side(region.name))
         if structure and region.label and 0 < region.label < len(relabel):
-            relabel[region.label] = new_labels.setdefault(structure, len(new_labels) + 1)
+            key = structure, side_sign(region.name)
+            relabel[region.label] = new_labels.setdefault(key, len(new_labels) + 1)
     parts = tuple(replace(part, labels=relabel[part.labels]) for part in atlas.parts)
-    return Reference(tuple(new_labels), parts)
+    structures = tuple(structure for structure, _ in new_labels)
+    return Reference(structures, parts, tuple(side for _, side in new_labels))
 
 
 def _without_side(name: str) -> str:

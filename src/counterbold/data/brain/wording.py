@@ -87,11 +87,12 @@ def areas_in_words(places: Sequence[Place], drop_strays: bool) -> list[str]:
 
 
 def _without_strays(by_system: dict[str, Counter[Area]]) -> dict[str, Counter[Area]]:
+    """The first system stays, since it holds the peak."""
     largest = max((group.total() for group in by_system.values()), default=0)
     return {
         system: Counter({a: n for a, n in group.items() if n >= STRAY_SHARE * max(group.values())})
-        for system, group in by_system.items()
-        if group.total() >= STRAY_SHARE * largest
+        for rank, (system, group) in enumerate(by_system.items())
+        if rank == 0 or group.total() >= STRAY_SHARE * largest
     }
 
 
