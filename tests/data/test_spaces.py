@@ -11,6 +11,10 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.spaces import Grid, is_mni_grid, volume_space
 from counterbold.io.writing.maps import map_files
 from counterbold.report.brains.drawing import Brains
+from counterbold.report.brains.glass import GlassPane
+from counterbold.report.brains.panes import Overlay, draw_panes
+from counterbold.report.layout import Box
+from counterbold.report.style import signed_scale
 from tests.support.files import at, gifti, noise, table
 
 
@@ -145,7 +149,7 @@ def test_only_mni_space_gets_the_template_coordinates_and_header(
     cohort = maps_on(tmp_path, grid, name, code)
     anatomy, values = Anatomy.from_record(cohort.anatomy.to_record()), cohort[0].array
     brains = Brains.of(anatomy, values.shape, None)
-    has_outline = bool(brains.figure(values, "").axes[0].collections)
+    has_outline = isinstance(brains.panes[0], GlassPane)
     header = map_files(anatomy, values, "a")["statmap.nii.gz"]
     (tmp_path / "out.nii.gz").write_bytes(header)
     says_mni = nib.load(tmp_path / "out.nii.gz").header["sform_code"] == 4
@@ -162,7 +166,9 @@ def test_a_masks_name_overrules_a_guess_from_the_grid(tmp_path):
 
 def test_a_volume_on_its_own_grid_has_left_on_the_left(tmp_path):
     anatomy = maps_on(tmp_path, SLICE).anatomy
-    (drawn,) = Brains.of(anatomy, (48,), None).figure(anatomy.centres[:, 0], "").axes[0].images
+    page, x = Box.page(100, 100), anatomy.centres[:, 0]
+    draw_panes(page, Brains.of(anatomy, (48,), None).panes, Overlay(x, signed_scale(x)))
+    (drawn,) = page.canvas.images
     red, _, blue, _ = drawn.get_array().T
     assert red.shape == (8, 6) and (blue[0] > red[0]).all() and (red[-1] > blue[-1]).all()
 

@@ -255,7 +255,8 @@ def test_counterfactuals_read_back_exactly_under_bids_names(exported, result):
 
 def test_figures_are_vector_files(exported):
     kinds = {path.stem.rpartition("_")[2] for path in exported.glob("figures/*.svg")}
-    assert kinds == {"brain", "regions", "matrix", "connectome", "hubs", "time", "simpler"}
+    assert kinds >= {"brain", "regions", "matrix", "connectome", "hubs", "time", "simpler"}
+    assert kinds >= {"finding", "main", "onsets"}
     assert all(
         path.with_suffix(".pdf").read_bytes().startswith(b"%PDF")
         for path in exported.glob("figures/*.svg")

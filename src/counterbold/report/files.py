@@ -50,9 +50,8 @@ def _files(content: Content, parts: Collection[str]) -> Files:
             yield f"tables/{name}.tsv", as_tsv(table)
     if "maps" in parts and content.result.anatomy.parts:
         yield from _map_files(content, file_labels)
-    for file_format in ("svg", "pdf"):
-        if file_format in parts:
-            yield from _figure_files(content, file_labels, file_format)
+    if file_formats := [file_format for file_format in ("svg", "pdf") if file_format in parts]:
+        yield from _figure_files(content, file_labels, file_formats)
     if "counterfactuals" in parts and not content.group_only:
         yield from counterfactual_files(content.result.in_source(), list(content.summary.names))
 
@@ -64,13 +63,16 @@ def _report_files(content: Content) -> Files:
     yield "provenance.json", json.dumps(record, indent=1)
 
 
-def _figure_files(content: Content, file_labels: dict[str, str], file_format: str) -> Files:
-    for (subject, *classes), figure in group_figures(content).items():
-        entities = [
-            f"{key}-{file_labels[name]}" for key, name in zip(("from", "to"), classes, strict=False)
-        ]
-        stem = "_".join([*entities, subject])
-        yield f"figures/{stem}.{file_format}", figure_bytes(figure, file_format)
+def _figure_files(content: Content, file_labels: dict[str, str], file_formats: list[str]) -> Files:
+    captions = []
+    for (subject, *classes), illustration in group_figures(content):
+        named = zip(("from", "to"), classes, strict=False)
+        stem = "_".join([*(f"{key}-{file_labels[name]}" for key, name in named if name), subject])
+        captions.append(f"{stem}\n{illustration.caption}\n")
+        for file_format in file_formats:
+            yield f"figures/{stem}.{file_format}", figure_bytes(illustration.figure, file_format)
+    if captions:
+        yield "figures/captions.txt", "\n".join(captions)
 
 
 def _tables(content: Content) -> dict[str, pd.DataFrame]:

@@ -1,19 +1,74 @@
-"""The colours, labels and saving that all figures share, and panels of single arrays."""
+"""The colours, type, colour scales and saving that all figures share."""
 
 import base64
 import io
-import math
+import unicodedata
 import warnings
+from contextlib import AbstractContextManager
+from functools import cache
+from typing import Any
 
+import matplotlib as mpl
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.font_manager import findfont, get_font
 
-BLUE = "#33608c"  # curves, and values below zero
-RED = "#c4502d"  # values above zero
-PURPLE = "#4d3a86"  # significant
-GREY = "#b4bec8"  # not significant
-WIDTH = 11  # inches
+BLUE = "#2166ac"  # a fall
+RED = "#b2182b"  # a rise
+PURPLE = "#54278f"  # a size, which has no sign
+INK = "#222222"
+MUTED = "#5f6770"  # notes, and guides such as the line at zero
+PALE = "#e3e6ea"  # bands
+GREY = "#9aa1a9"  # not significant, or not measured
+WIDTH = 11  # inches, of a figure that is made for a screen
+LINE_SPACING = 1.2  # in font sizes
+BOLD_WIDTH = 1.14  # relative to regular type
+
+# A thresholded map has no white, so that a small change does not look like none.
+THRESHOLDED = ListedColormap(
+    mpl.colormaps["RdBu_r"](np.r_[np.linspace(0.03, 0.33, 128), np.linspace(0.67, 0.97, 128)])
+)
+SIZES = ListedColormap(mpl.colormaps["Purples"](np.linspace(0.35, 1, 256)))  # without a sign
+SAVING = {
+    "svg.fonttype": "none",  # text stays text, which the viewer sets in its own fonts
+    "svg.hashsalt": "counterbold",
+    "pdf.fonttype": 42,
+}
+SVG_FONTS = ["Arial", "Helvetica", "DejaVu Sans"]  # text is fitted to the last, which is widest
+UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
+
+
+def styled(font_size: float) -> AbstractContextManager[None]:
+    """Return a context in which to make a figure, whatever Matplotlib's settings are."""
+    settings = {
+        "font.size": font_size,
+        "text.color": INK,
+        "axes.titlesize": font_size,
+        "axes.linewidth": 0.5,
+        "axes.labelpad": 2.5,
+        "lines.linewidth": 1,
+        "legend.frameon": False,
+    }
+    return matplotlib.style.context(["default", settings])
+
+
+def font_size() -> float:
+    """Return the size of the current figure's type, in points."""
+    return float(mpl.rcParams["font.size"])
+
+
+def line_height() -> float:
+    """Return the distance between two lines of the current figure's type, in points."""
+    return LINE_SPACING * font_size()
+
+
+def sign_colours(values: Any) -> list[str]:
+    """Give red to each rise and blue to each fall."""
+    return [BLUE if value < 0 else RED for value in values]
 
 
 def colour_limit(values: np.ndarray, percentile: float = 100) -> float:
@@ -28,13 +83,75 @@ def colour_limit(values: np.ndarray, percentile: float = 100) -> float:
     return largest if limit <= 1e-3 * largest else limit
 
 
+def signed_scale(values: np.ndarray, percentile: float = 100) -> ScalarMappable:
+    """Return a scale from blue to red. If it is clipped, give its colour bar the values too."""
+    limit = colour_limit(values, percentile)
+    return ScalarMappable(Normalize(-limit, limit), "RdBu_r")
+
+
 def as_label(name: object, max_length: int = 36) -> str:
     """Fit a user's text into a label: cut in the middle, and never typeset as mathematics."""
-    text = " ".join(str(name).split())
+    text = _on_one_line(name)
     if len(text) > max_length:
         half = max_length // 2
         text = f"{text[: half - 1]}…{text[-half:]}"
+    return _escaped(text)
+
+
+def text_width(text: str) -> float:
+    """Measure one line of the current figure's type, in points."""
+    return font_size() * sum(map(_character_width, text))
+
+
+def fitted(name: object, width: float) -> str:
+    """Do as `as_label` does, for a width in points."""
+    text = _on_one_line(name)
+    if text_width(text) <= width:
+        return _escaped(text)
+    start = _beginning(text, 0.6 * width) + "…"
+    end = _beginning(text[::-1], width - text_width(start))[::-1]
+    return _escaped(start + end)
+
+
+def wrapped(name: object, width: float, most_lines: int) -> list[str]:
+    """Break text into lines of a width in points. What does not fit is cut from the last line."""
+    text = _on_one_line(name)
+    lines: list[str] = []
+    while text_width(text) > width and len(lines) < most_lines - 1:
+        line = _beginning(text, width)
+        last_break = text.rfind(" ", 0, len(line) + 1)
+        if last_break < 0:
+            last_break = max(map(line.rfind, "-_/"))
+        if last_break > 0:
+            line = text[: last_break + 1]
+        lines.append(_escaped(line.rstrip()))
+        text = text[len(line) :].lstrip()
+    return [*lines, fitted(text, width)]
+
+
+def _on_one_line(name: object) -> str:
+    """Also without the control characters that an SVG file may not hold."""
+    characters = (" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in str(name))
+    return " ".join(filter(None, "".join(characters).split(" ")))
+
+
+def _escaped(text: str) -> str:
     return text.replace("$", r"\$")
+
+
+def _beginning(text: str, width: float) -> str:
+    ends = font_size() * np.cumsum([_character_width(character) for character in text])
+    return text[: np.searchsorted(ends, width, side="right")]
+
+
+@cache
+def _character_width(character: str) -> float:
+    """In font sizes. One that Matplotlib's font lacks, such as a Chinese one, is square."""
+    font = get_font(findfont(SVG_FONTS[-1]))
+    if not font.get_char_index(ord(character)):
+        return 1.0
+    font.set_size(100, 72)
+    return font.load_char(ord(character)).linearHoriAdvance / 2**16 / 100
 
 
 def despine(axes: Axes) -> Axes:
@@ -43,46 +160,24 @@ def despine(axes: Axes) -> Axes:
     return axes
 
 
-def panels_figure(titles: list[str], arrays: np.ndarray, square_pixels: bool = True) -> Figure:
-    """Draw (panels, height, width) as images, or (panels, regions) as curves.
-
-    Images share the colour scale of the first. A change, whose title begins with Δ, has its own.
-    """
-    columns = 2 if len(titles) == 4 else 3
-    rows = math.ceil(len(titles) / columns)
-    height = 2.6
-    if arrays.ndim == 3 and square_pixels:
-        height = 9.5 / columns * min(arrays.shape[1] / arrays.shape[2], 1) + 0.5
-    figure = Figure(figsize=(WIDTH, rows * height), layout="constrained")
-    low, high = np.nanpercentile(arrays[0], [0.5, 99.5])
-    for position, (title, array) in enumerate(zip(titles, arrays, strict=True), 1):
-        axes = figure.add_subplot(rows, columns, position)
-        axes.set_title(as_label(title.removeprefix("Δ "), 60), fontsize=9)
-        if array.ndim == 1:
-            axes.plot(array, color=BLUE, linewidth=0.8)
-            continue
-        image = axes.imshow(array, "RdBu_r", interpolation="nearest")
-        if title.startswith("Δ "):
-            limit = colour_limit(array, 99.5)
-            image.set_clim(-limit, limit)
-        elif low < 0:
-            limit = max(-low, high)
-            image.set_clim(-limit, limit)
-        else:
-            image.set(cmap="viridis", clim=(low, high))
-        aspect = "equal" if square_pixels else "auto"
-        axes.set(xticks=[], yticks=[], facecolor="0.6", aspect=aspect)
-        figure.colorbar(image, ax=axes, shrink=0.8, aspect=12)
-    return figure
-
-
 def figure_bytes(figure: Figure, file_format: str) -> bytes:
-    """Return the content of a "png", "svg" or "pdf" file of the figure."""
+    """Return the content of a "png", "svg" or "pdf" file. A figure always gives the same one."""
     file = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(file, format=file_format, dpi=100 if file_format == "png" else 200)
+    fonts = {"font.sans-serif": SVG_FONTS} if file_format == "svg" else {}
+    with matplotlib.style.context(["default", SAVING | fonts]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
+        figure.savefig(
+            file,
+            format=file_format,
+            dpi=100 if file_format == "png" else 300,
+            metadata=UNDATED.get(file_format),
+        )
     return file.getvalue()
+
+
+def figure_svg(figure: Figure) -> str:
+    """Return a figure as SVG, with its text as text and its dense layers as pixels."""
+    return figure_bytes(figure, "svg").decode()
 
 
 def data_url(figure: Figure) -> str:

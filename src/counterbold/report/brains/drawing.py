@@ -1,35 +1,26 @@
-"""Drawing a value for each region on a brain, in the best way that the atlas allows."""
+"""Choosing the best views of a brain that the atlas allows."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
-from matplotlib.figure import Figure
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Surface, Volume
+from counterbold.data.brain.locating import locate
 from counterbold.errors import InputError
 from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
 from counterbold.io.parsing.sources import Source
-from counterbold.report.brains import glass, grid
-from counterbold.report.brains.surface import SurfaceView, render_mesh
-from counterbold.report.style import BLUE, RED, WIDTH, colour_limit, despine
-
-ROW_HEIGHT = 2.6  # inches
-COLOUR_BAR = (0.91, 0.15, 0.012, 0.7)  # its position in the figure
-MOST_VECTOR_BARS = 1000  # a longer profile is saved as pixels
-
-DrawRow = Callable[[Axes, np.ndarray, Any], None]  # takes the axes, the values and a colour scale
+from counterbold.report.brains.glass import VIEWS, GlassPane, Voxels
+from counterbold.report.brains.grid import GridPane, grid_panes
+from counterbold.report.brains.panes import Pane
+from counterbold.report.brains.surface import SurfacePane
 
 
 @dataclass(frozen=True)
 class Brains:
-    """Draws values on a surface, a glass brain, a volume's own grid, markers, or else a profile."""
+    """The views in which a study's regions are drawn: a surface, a glass brain, or a grid."""
 
     anatomy: Anatomy
     shape: tuple[int, ...]  # of a map or a frame
@@ -51,9 +42,14 @@ class Brains:
         return [part for part in self.anatomy.parts if isinstance(part, Volume)]
 
     @property
+    def coordinates(self) -> np.ndarray:
+        """The (elements, 3) positions in MNI space, NaN where unknown."""
+        return locate(self.anatomy).coordinates
+
+    @property
     def has_coordinates(self) -> bool:
         """Whether any region has a position in MNI space."""
-        return bool(np.isfinite(self.anatomy.coordinates).any())
+        return bool(np.isfinite(self.coordinates).any())
 
     @property
     def advice(self) -> str:
@@ -69,115 +65,55 @@ class Brains:
                 f"The voxels are in {anatomy.space.describe()}, so they are drawn on their own "
                 "grid, turned as its header says."
             )
-        if not (anatomy.parts or self.has_coordinates or self._is_image):
+        if not (anatomy.parts or self.has_coordinates or self.is_image):
             sentences.append("To draw them on a brain, give an atlas.")
         return " ".join(sentences)
 
     @property
-    def _is_image(self) -> bool:
-        return len(self.shape) > 1
-
-    def _rows(self) -> list[DrawRow]:
-        """A function to draw each row of a figure."""
-        rows: list[DrawRow] = []
-        if self.meshes:
-            rows.append(self._on_surface)
-        if self.volumes and self.anatomy.space.is_mni:
-            rows.append(self._in_glass)
-        else:
-            rows += [partial(self._on_own_grid, volume) for volume in self.volumes]
-        if rows:
-            return rows
-        if self.has_coordinates:
-            return [self._as_markers]
-        return [self._as_image if self._is_image else self._as_profile]
-
-    def figure(self, values: np.ndarray, label: str, signed: bool = True) -> Figure:
-        """Draw `values`, (regions,). Unless `signed`, the colour scale starts at zero."""
-        limit = colour_limit(values)
-        if signed:
-            scale = ScalarMappable(Normalize(-limit, limit), "RdBu_r")
-        else:
-            scale = ScalarMappable(Normalize(0, limit), "Reds")
-        rows = self._rows()
-        figure = Figure(figsize=(WIDTH, ROW_HEIGHT * len(rows)))
-        height = 1 / len(rows)
-        for number, draw in enumerate(rows, 1):
-            draw(figure.add_axes((0, 1 - number * height, 0.9, height)), values, scale)
-        if rows == [self._as_profile]:
-            figure.axes[0].set_ylabel(label)
-        else:
-            figure.colorbar(scale, figure.add_axes(COLOUR_BAR), label=label)
-        return figure
-
-    def connectome(
-        self, first: np.ndarray, second: np.ndarray, values: np.ndarray, label: str
-    ) -> Figure:
-        """Draw a line for each value, between the regions with the indices `first` and `second`."""
-        ends = self.anatomy.coordinates[np.c_[first, second]]
-        nodes = ends.reshape(-1, 3)
-        limit = colour_limit(values)
-        scale = ScalarMappable(Normalize(-limit, limit), "RdBu_r")
-        figure = Figure(figsize=(WIDTH, ROW_HEIGHT))
-        axes = figure.add_axes((0, 0, 0.9, 1))
-        glass.draw_lines(axes, ends[::-1], scale.to_rgba(values[::-1]))
-        glass.draw_markers(axes, nodes, np.full(len(nodes), 10), np.full(len(nodes), "0.25"))
-        glass.draw_outline(axes)
-        figure.colorbar(scale, figure.add_axes(COLOUR_BAR), label=label)
-        return figure
-
-    def _in_glass(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
-        for part in self.volumes:
-            glass.draw_volume(axes, part, self.anatomy.paint(values, part), scale)
-        glass.draw_outline(axes)
-
-    def _on_own_grid(self, volume: Volume, axes: Axes, values: np.ndarray, scale: Any) -> None:
-        grid.draw_volume(axes, volume, self.anatomy.paint(values, volume), scale)
-
-    def _as_markers(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
-        drawable = np.flatnonzero(np.isfinite(self.anatomy.coordinates[:, 0] + values))
-        drawable = drawable[np.abs(values[drawable]).argsort()]
-        sizes = 8 + 70 * np.abs(values[drawable]) / scale.norm.vmax
-        glass.draw_markers(
-            axes, self.anatomy.coordinates[drawable], sizes, scale.to_rgba(values[drawable])
-        )
-        glass.draw_outline(axes)
-
-    def _on_surface(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
-        images = []
-        for mesh, vertex, light in self._views:
-            at_vertices = np.full(len(mesh.points), np.nan)
-            for part in self.anatomy.parts:
-                if isinstance(part, Surface) and part.structure == mesh.structure:
-                    painted = self.anatomy.paint(values, part)[: len(at_vertices)]
-                    at_vertices = np.where(np.isnan(painted), at_vertices, painted)
-            colours = np.where(
-                np.isnan(at_vertices)[:, None], 0.7, scale.to_rgba(at_vertices)[:, :3]
-            )
-            images.append(np.where(vertex[..., None] < 0, 1, colours[vertex] * light[..., None]))
-        axes.imshow(np.hstack(images))
-        axes.set_axis_off()
-        for x, side, align in ((0.01, "L", "left"), (0.99, "R", "right")):
-            axes.text(x, 0.95, side, ha=align, transform=axes.transAxes)
+    def is_image(self) -> bool:
+        """Whether each scan is a picture, of which no more is known."""
+        return len(self.shape) == 2 and not self.anatomy.parts
 
     @cached_property
-    def _views(self) -> list[SurfaceView]:
-        """Each hemisphere from the left and from the right, or a flat one from above."""
-        views = []
-        for mesh in self.meshes:
-            sides = [0] if mesh.is_flat else [-1, 1]
-            views += [render_mesh(mesh, side) for side in sides]
-        return views
+    def panes(self) -> list[Pane]:
+        """The views that show every region which can be shown. There are none without an atlas."""
+        panes = self._surface_panes()
+        if self.volumes and self.anatomy.space.is_mni:
+            # Beside the cortex, the voxels are subcortical, and two views show them.
+            return panes + (self.glass_panes[2:] if panes else self.glass_panes)
+        for volume in self.volumes:
+            elements = self.anatomy.paint(np.arange(len(self.anatomy.labels)), volume)
+            panes += grid_panes(np.nan_to_num(elements, nan=-1).astype(int), volume.affine)
+        if panes:
+            return panes
+        if self.has_coordinates:
+            return self.glass_panes
+        if self.is_image:
+            pixels = np.arange(np.prod(self.shape)).reshape(*self.shape, 1)
+            return [GridPane(pixels, self.shape[::-1])]
+        return []
 
-    def _as_image(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
-        axes.imshow(values.reshape(self.shape), scale.cmap, scale.norm, interpolation="nearest")
-        axes.set(xticks=[], yticks=[], facecolor="0.7")
+    @cached_property
+    def glass_panes(self) -> list[Pane]:
+        """The views from the left, the right, behind and above, in which lines can be drawn."""
+        coordinates = self.coordinates
+        in_mni = self.volumes if self.anatomy.space.is_mni else []
+        volumes = [Voxels.of(volume, self.anatomy) for volume in in_mni]
+        is_marker = np.isfinite(coordinates[:, 0])
+        for voxels in volumes:
+            is_marker[voxels.elements] = False
+        left, behind, right, above = VIEWS
+        return [
+            GlassPane(view, volumes, coordinates, is_marker)
+            for view in (left, right, behind, above)
+        ]
 
-    def _as_profile(self, axes: Axes, values: np.ndarray, scale: Any) -> None:
-        axes.set_position((0.08, 0.2, 0.9, 0.75))
-        edges = np.arange(len(values) + 1) + 0.5
-        heights = np.nan_to_num(values)
-        rasterized = len(values) > MOST_VECTOR_BARS
-        for bars, colour in ((heights.clip(min=0), RED), (heights.clip(max=0), BLUE)):
-            axes.stairs(bars, edges, fill=True, color=colour, rasterized=rasterized)
-        despine(axes).set(xlabel="Region, in the data's order", xlim=edges[[0, -1]])
+    def _surface_panes(self) -> list[Pane]:
+        """The lateral views and then the medial ones, or each flat mesh."""
+        if not self.meshes:
+            return []
+        left, right = self.meshes
+        views = [(left, -1), (right, 1), (left, 1), (right, -1)]
+        if left.is_flat:
+            views = [(left, 0), (right, 0)]
+        return [SurfacePane(mesh, side, self.anatomy) for mesh, side in views]

@@ -1,22 +1,26 @@
-"""Drawing a glass brain from the left, behind, the right and above, in one pair of axes.
+"""Drawing a glass brain from the left, behind, the right and above.
 
 The outlines are nilearn's, read from its files: its plotting takes seconds to import.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import distribution
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PathCollection
+from matplotlib.collections import PathCollection
+from matplotlib.lines import Line2D
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D, Bbox
 
+from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Volume
 from counterbold.data.brain.spaces import apply_affine
+from counterbold.report.brains.panes import LEAST_VISIBLE, Overlay, Pane
+from counterbold.report.layout import Box
+from counterbold.report.style import INK
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,11 @@ DRAWINGS = {  # by a view's axes: nilearn's drawing, and the affine that fits it
     (0, 2): ("back", (0.39, 0, 0, 0.39, -73, -73)),
     (0, 1): ("top", (0.36, 0, 0, 0.37, -71, -107)),
 }
+BLACK = "#000000"  # of the main contours in those drawings; the sulci are grey
+LEAST_ZOOM_FOR_SULCI = 0.35  # points to a millimetre
+MOST_VECTOR_DOTS = 100
+MOST_REGIONS = 2000  # more dots than this stand for vertices, and are small
+LINE_ENDS: dict[str, Any] = {"marker": "o", "markersize": 2, "mfc": INK, "markeredgewidth": 0}
 SEGMENT_CODES = {2: Path.LINETO, 3: Path.CURVE3, 4: Path.CURVE4}  # by the number of points
 
 
@@ -98,74 +107,109 @@ def _joined(segments: list[list[list[float]]]) -> Path:
     return Path(points, codes)
 
 
-def draw_outline(axes: Axes) -> None:
-    """Draw the brain's contours in all views, and fit the axes around them."""
-    paths, colours, widths = zip(*(line for view in VIEWS for line in outline(view)), strict=True)
-    lines = PathCollection(
-        paths, facecolors="none", edgecolors=colours, linewidths=widths, zorder=2
-    )
-    lines.set_transform(axes.transData)
-    axes.add_collection(lines, autolim=False)
-    for view in VIEWS[1::2]:
-        axes.text(view.shift[0] - 68, 78, "L")
-        axes.text(view.shift[0] + 62, 78, "R")
-    axes.set(xlim=(0, 706), ylim=(-94, 94), aspect="equal")
-    axes.set_axis_off()
+class Voxels(NamedTuple):
+    """The labelled voxels of a volume in MNI space."""
+
+    points: np.ndarray  # (voxels, 3)
+    elements: np.ndarray  # (voxels,): the position of each one's region
+    size: np.ndarray  # (3,), along the axes of the space
+
+    @classmethod
+    def of(cls, volume: Volume, anatomy: Anatomy) -> "Voxels":
+        """Find the voxels of one of the anatomy's parts."""
+        elements = anatomy.paint(np.arange(len(anatomy.labels)), volume)
+        is_labelled = np.isfinite(elements)
+        points = apply_affine(np.argwhere(is_labelled), volume.affine)
+        return cls(points, elements[is_labelled].astype(int), abs(volume.affine[:3, :3]).sum(1))
 
 
-def draw_volume(axes: Axes, volume: Volume, painted: np.ndarray, scale: Any) -> None:
-    """Draw the values `painted`, which have the shape of the volume.
+class GlassPane(Pane):
+    """A see-through view. Each line of sight shows its value of the greatest size."""
 
-    Each line of sight shows its value of the greatest size.
-    """
-    voxels = np.argwhere(np.nan_to_num(painted))
-    values = painted[tuple(voxels.T)]
-    order = np.abs(values).argsort()
-    points = apply_affine(voxels[order], volume.affine)
-    values = values[order]
-    voxel_size = np.abs(volume.affine[:3, :3]).sum(1)
-    for view in VIEWS:
-        is_visible = view.shows(points)
-        if not is_visible.any():
-            continue
-        positions = view.project(points[is_visible])
-        pixel_size = voxel_size[list(view.axes)]
-        pixels = np.rint((positions - positions.min(0)) / pixel_size).astype(int)
-        image = np.full(pixels.max(0) + 1, np.nan)
-        image[tuple(pixels.T)] = values[is_visible]  # the last, and so the greatest, stays
-        corner = positions.min(0) - pixel_size / 2
-        left, bottom = corner
-        right, top = corner + pixel_size * image.shape
-        extent = (left, right, bottom, top)
-        axes.imshow(
-            image.T, scale.cmap, scale.norm, extent=extent, origin="lower", interpolation="nearest"
+    def __init__(
+        self, view: View, volumes: list[Voxels], coordinates: np.ndarray, is_marker: np.ndarray
+    ) -> None:
+        self.view = view
+        self.volumes = volumes
+        self.coordinates = coordinates  # (elements, 3)
+        self.is_marker = is_marker  # (elements,): which are drawn as dots
+        self.bounds = bounds(view)
+        self.size = self.bounds.width, self.bounds.height
+        self.sides = {-1: ("L", ""), 0: ("L", "R"), 1: ("", "R")}[view.side]
+
+    def locate(self, element: int) -> np.ndarray | None:
+        """Give the middle of what is seen of an element, unless it is in the other hemisphere."""
+        points = self.coordinates[[element]]
+        if self.volumes and not self.is_marker[element]:
+            points = np.vstack([part.points[part.elements == element] for part in self.volumes])
+        is_shown = self.view.shows(points)
+        if is_shown.sum() <= LEAST_VISIBLE * len(points):
+            return None
+        places = self.view.project(points[is_shown])
+        x, y = places[np.linalg.norm(places - np.median(places, 0), axis=1).argmin()]
+        return np.array([x - self.bounds.x0, self.bounds.y1 - y]) / self.size
+
+    def draw(self, box: Box, overlay: Overlay) -> None:
+        """Draw the voxels, the outline, the lines and then the dots."""
+        zoom = box.width / self.bounds.width  # points to a millimetre
+        to_box = Affine2D().translate(-self.bounds.x0, -self.bounds.y1).scale(zoom, -zoom)
+        to_box.translate(box.left, box.top)
+        for voxels in self.volumes:
+            self._draw_voxels(box, to_box, voxels, overlay)
+        self._draw_outline(box, to_box, zoom)
+        self._draw_lines(box, to_box, overlay)
+        self._draw_dots(box, to_box, overlay, zoom)
+
+    def _draw_outline(self, box: Box, to_box: Affine2D, zoom: float) -> None:
+        contours = outline(self.view)
+        if zoom < LEAST_ZOOM_FOR_SULCI:
+            contours = [line for line in contours if line.colour == BLACK]
+        lines = PathCollection(
+            [line.path.transformed(to_box) for line in contours],
+            facecolors="none",
+            edgecolors=["#4a4f55" if line.colour == BLACK else "#c5c9ce" for line in contours],
+            linewidths=[line.width * min(zoom, 0.6) for line in contours],
+            zorder=2,
         )
+        box.canvas.add_collection(lines, autolim=False)
 
+    def _draw_lines(self, box: Box, to_box: Affine2D, overlay: Overlay) -> None:
+        for line in overlay.lines[::-1]:
+            ends = self.coordinates[[line.first, line.second]]
+            if self.view.shows(ends).all():
+                x, y = to_box.transform(self.view.project(ends)).T
+                box.canvas.add_artist(Line2D(x, y, zorder=3, **LINE_ENDS, **overlay.style_of(line)))
 
-def draw_markers(axes: Axes, points: np.ndarray, sizes: np.ndarray, colours: np.ndarray) -> None:
-    """Draw a dot at each of the MNI coordinates `points`, (dots, 3)."""
-    for view in VIEWS:
-        is_visible = view.shows(points)
-        across, up = view.project(points[is_visible]).T
-        axes.scatter(
-            across,
-            up,
-            s=sizes[is_visible],
-            c=colours[is_visible],
+    def _draw_dots(self, box: Box, to_box: Affine2D, overlay: Overlay, zoom: float) -> None:
+        heights = overlay.heights[:-1] * (self.is_marker & self.view.shows(self.coordinates))
+        dots = heights.argsort()[np.count_nonzero(heights == 0) :]
+        if not len(dots):
+            return
+        are_vertices = self.is_marker.sum() > MOST_REGIONS
+        diameters = np.full(len(dots), 3) if are_vertices else 7 + 7 * heights[dots]  # millimetres
+        x, y = to_box.transform(self.view.project(self.coordinates[dots])).T
+        box.canvas.scatter(
+            x,
+            y,
+            s=(zoom * diameters) ** 2,
+            c=overlay.colours[dots],
+            linewidths=0,
             zorder=4,
-            edgecolors="0.4",
-            linewidths=0.3,
+            rasterized=len(dots) > MOST_VECTOR_DOTS,
         )
 
-
-def draw_lines(axes: Axes, ends: np.ndarray, colours: np.ndarray) -> None:
-    """Draw lines between the MNI coordinates `ends`, (lines, 2, 3)."""
-    for view in VIEWS:
-        is_visible = view.shows(ends).all(1)
-        lines = LineCollection(
-            list(view.project(ends[is_visible])),
-            colors=colours[is_visible],
-            linewidths=1.3,
-            zorder=3,
-        )
-        axes.add_collection(lines, autolim=False)
+    def _draw_voxels(self, box: Box, to_box: Affine2D, voxels: Voxels, overlay: Overlay) -> None:
+        heights = overlay.heights[voxels.elements]
+        shown = np.flatnonzero((heights > 0) & self.view.shows(voxels.points))
+        if not len(shown):
+            return
+        shown = shown[heights[shown].argsort()]
+        positions = self.view.project(voxels.points[shown])
+        pixel_size = voxels.size[list(self.view.axes)]
+        pixels = np.rint((positions - positions.min(0)) / pixel_size).astype(int)
+        image = np.full(pixels.max(0) + 1, -1)
+        image[tuple(pixels.T)] = voxels.elements[shown]  # the last, and so the highest, stays
+        corner = positions.min(0) - pixel_size / 2
+        (left, bottom), (right, top) = to_box.transform([corner, corner + pixel_size * image.shape])
+        frame = replace(box, left=left, top=top, width=right - left, height=bottom - top)
+        frame.image(overlay.colours[image.T[::-1]])

@@ -1,49 +1,52 @@
 """Drawing a volume that is not in MNI space on its own grid: from the side, behind and above."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
-from matplotlib.axes import Axes
 from nibabel.affines import voxel_sizes
 from nibabel.orientations import apply_orientation, io_orientation
 
-from counterbold.data.brain.atlas import Volume
+from counterbold.report.brains.panes import BRAIN_LENGTH, Overlay, Pane, middle_of
+from counterbold.report.layout import Box
 
-SIDE_LABELS = ("PA", "LR", "LR")  # at the left and right of the views along x, y and z
-GAP = 0.2  # between views, as a share of the widest
-
-
-def draw_volume(axes: Axes, volume: Volume, painted: np.ndarray, scale: Any) -> None:
-    """Draw the values `painted`, which have the shape of the volume.
-
-    Each line of sight shows its value of the greatest size. A single slice is shown alone.
-    """
-    orientation = io_orientation(volume.affine)
-    inside = apply_orientation(volume.labels > 0, orientation)
-    box = tuple(slice(indices.min(), indices.max() + 1) for indices in np.nonzero(inside))
-    inside = inside[box]
-    values = apply_orientation(painted, orientation)[box]
-    lengths = voxel_sizes(volume.affine)[orientation[:, 0].argsort()] * inside.shape
-    view_axes = [inside.shape.index(1)] if 1 in inside.shape else [0, 1, 2]
-    colours = scale.cmap.with_extremes(bad="0.7")
-    gap = GAP * lengths.max()
-    left = gap / 2
-    tallest = 0.0
-    for along in view_axes:
-        width, height = np.delete(lengths, along)
-        picture = colours(scale.norm(_greatest(values, along)))
-        picture[~inside.any(along)] = 0
-        extent = left, left + width, -height / 2, height / 2
-        axes.imshow(picture.swapaxes(0, 1), extent=extent, origin="lower", interpolation="nearest")
-        axes.text(left, 0, f"{SIDE_LABELS[along][0]} ", ha="right", va="center")
-        axes.text(left + width, 0, f" {SIDE_LABELS[along][1]}", ha="left", va="center")
-        left += width + gap
-        tallest = max(tallest, height)
-    axes.set(xlim=(0, left - gap / 2), ylim=(-0.55 * tallest, 0.55 * tallest), aspect="equal")
-    axes.set_axis_off()
+SIDES = (("P", "A"), ("L", "R"), ("L", "R"))  # at the left and right of the views along x, y and z
+BARE_GRID = (0.88, 0.89, 0.9, 1)
 
 
-def _greatest(values: np.ndarray, axis: int) -> np.ndarray:
-    """Take the value of the greatest size along an axis. It is NaN only if all of them are."""
-    index = np.nan_to_num(np.abs(values), nan=-1).argmax(axis, keepdims=True)
-    return np.take_along_axis(values, index, axis).squeeze(axis)
+class GridPane(Pane):
+    """A view along one axis of a grid. Each line of sight shows its value of the greatest size."""
+
+    def __init__(
+        self, elements: np.ndarray, size: Sequence[float], sides: tuple[str, str] = ("", "")
+    ) -> None:
+        self.elements = elements  # (height, width, depth), with −1 where there is none
+        self.size = size[0], size[1]
+        self.sides = sides
+
+    def locate(self, element: int) -> np.ndarray | None:
+        """Give the middle of an element's shadow."""
+        return middle_of((self.elements == element).any(2))
+
+    def draw(self, box: Box, overlay: Overlay) -> None:
+        """Draw the grid's shadow in grey, and in colour wherever it has a value."""
+        depth = overlay.heights[self.elements].argmax(2, keepdims=True)
+        highest = np.take_along_axis(self.elements, depth, 2)[..., 0]
+        picture = np.where(overlay.heights[:, None] > 0, overlay.colours, BARE_GRID)[highest]
+        picture[(self.elements < 0).all(2)] = 0
+        box.image(picture)
+
+
+def grid_panes(elements: np.ndarray, affine: np.ndarray) -> list[Pane]:
+    """Give the three views of (x, y, z) elements, −1 outside. A single slice is shown alone."""
+    orientation = io_orientation(affine)
+    elements = apply_orientation(elements, orientation)
+    elements = elements[tuple(slice(i.min(), i.max() + 1) for i in np.nonzero(elements >= 0))]
+    lengths = voxel_sizes(affine)[orientation[:, 0].argsort()] * elements.shape
+    lengths *= BRAIN_LENGTH / lengths.max()
+    view_axes = [elements.shape.index(1)] if 1 in elements.shape else [0, 1, 2]
+    return [
+        GridPane(
+            np.moveaxis(elements, along, 0).T[::-1], list(np.delete(lengths, along)), SIDES[along]
+        )
+        for along in view_axes
+    ]

@@ -1,299 +1,216 @@
-"""The figures of the group's mean changes."""
+"""The figures of an export: the finding, the main figure, and one for each table and direction."""
 
-import textwrap
-from collections.abc import Collection
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 
-from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.places import is_of_voxels, place_names
-from counterbold.data.kinds.matrices.forms import edge_regions
-from counterbold.data.task import Event
-from counterbold.features.feature_set import FeatureSet
-from counterbold.report.brains.drawing import Brains
+from counterbold.data.brain.places import far_apart, is_of_voxels
+from counterbold.report.brains.panes import Overlay, draw_panes
 from counterbold.report.content import Content
 from counterbold.report.directions import commonest_directions, rows_of, signed_measure
-from counterbold.report.style import BLUE, GREY, PURPLE, WIDTH, as_label, colour_limit, despine
-from counterbold.stats.summary import Direction, Summary
+from counterbold.report.figures.axes import above_axis, axes_of_rows, draw_row_labels, plot_axes
+from counterbold.report.figures.composed import headline_figure, main_figure
+from counterbold.report.figures.evidence import onsets_panel
+from counterbold.report.figures.intervals import intervals_panel
+from counterbold.report.figures.maps import (
+    ThresholdedMap,
+    brain_panel,
+    circle_panel,
+    distinct_labels,
+    views_in_words,
+)
+from counterbold.report.figures.matrices import connections_panel, frames_panel, networks_panel
+from counterbold.report.figures.panel import (
+    PAGE_WIDTH,
+    Illustration,
+    Panel,
+    capitalised,
+    labels_of,
+    sample_in_words,
+    side_by_side,
+)
+from counterbold.report.layout import Box
+from counterbold.report.style import BLUE, PURPLE, RED, colour_limit, signed_scale
+from counterbold.report.text.changes import joined
+from counterbold.report.text.finding import (
+    Finding,
+    activation_unit,
+    direction_finding,
+    findings,
+    has_many_classes,
+)
+from counterbold.stats.summary import TOP_SHARE, Direction
 
-FigureKey = tuple[str, ...]  # what it shows, then its source and target classes if it has them
+FigureKey = tuple[str, ...]  # what it shows, then any source and target; "" for all sources
 MOST_CLASSES = 8
-MOST_NETWORKS = 30
-TOP_REGIONS = 15
-TOP_CONNECTIONS = 60
-ACTIVATION_LABEL = "Δ activation"
+MOST_ROWS = 15
+MOST_VECTOR_BARS = 1000  # a longer profile is saved as pixels
+MAP_SIZE = (400, 320)  # points
+PLOT_SIZE = (340, 260)
+WIDE_SIZE = (PAGE_WIDTH, 280)
 
 
-def _axis_label(summary: Summary, measure: str) -> str:
-    return f"Δ mean {summary.unit}" if measure == "connectivity" else ACTIVATION_LABEL
-
-
-def group_figures(content: Content) -> dict[FigureKey, Figure]:
+def group_figures(content: Content) -> Iterator[tuple[FigureKey, Illustration]]:
     """Draw every figure that the summary has something to show in."""
-    summary, brains = content.summary, content.brains
-    simpler_maps = content.details.get("simpler")
-    planted = content.study.get("planted", ())
-    figures: dict[FigureKey, Figure] = {}
+    summary = content.summary
+    for subject, draw in (("finding", headline_figure), ("main", main_figure)):
+        if illustration := draw(content):
+            yield (subject,), illustration
     for direction in commonest_directions(summary):
-        for subject, figure in _direction_figures(summary, direction, brains, planted).items():
-            figures[subject, *direction] = figure
+        for subject, (panel, size) in _direction_panels(content, direction).items():
+            if panel:
+                yield (subject, *direction), panel.alone(*size)
+    for finding in findings(content) if has_many_classes(summary) else ():
+        if panel := brain_panel(ThresholdedMap(content, finding)):
+            yield ("brain", "", finding.target), panel.alone(*MAP_SIZE)
     for source in summary.sources[:MOST_CLASSES]:
-        for subject, figure in _class_figures(summary, source, brains).items():
-            figures[subject, source] = figure
-    if simpler_maps is not None and summary.changes.directions:
-        figures[("simpler",)] = _simpler_maps_figure(simpler_maps)
-    return figures
+        if summary.features.kind.has_connections:
+            yield ("hubs", source), _hubs_panel(content, source).alone(*MAP_SIZE)
+        heeds_time = summary.features.kind.has_time and not summary.ignores_time
+        if panel := frames_panel(content, source) if heeds_time else None:
+            yield ("time", source), panel.alone(*WIDE_SIZE)
+    if "simpler" in content.details and summary.changes.directions:
+        yield ("simpler",), _simpler_maps_panel(content.details["simpler"]).alone(PAGE_WIDTH, 170)
 
 
-def _direction_figures(
-    summary: Summary, direction: Direction, brains: Brains, planted: Collection[str]
-) -> dict[str, Figure]:
-    measure = signed_measure(summary)
-    regions = rows_of(summary.regions, direction)
-    connections = rows_of(summary.connections, direction)
-    networks = rows_of(summary.networks, direction)
-    effects = regions.effect[regions.measure == measure].to_numpy()
-    figures = {"brain": brains.figure(effects, textwrap.fill(_axis_label(summary, measure), 24))}
-    if not is_of_voxels(brains.anatomy):
-        figures["regions"] = _top_regions_figure(summary, direction, planted, brains.anatomy)
+def _direction_panels(
+    content: Content, direction: Direction
+) -> dict[str, tuple[Panel | None, tuple[float, float]]]:
+    """Each panel that a direction may have, and its size, by the name of its file."""
+    summary = content.summary
+    finding = direction_finding(content, direction)
+    shown = ThresholdedMap(content, finding)
+    panels: dict[str, tuple[Panel | None, tuple[float, float]]] = {
+        "brain": (_unthresholded_panel(shown), MAP_SIZE),
+        "onsets": (onsets_panel(content, direction), PLOT_SIZE),
+    }
+    if not is_of_voxels(summary.anatomy):
+        panels["regions"] = _regions_panel(content, finding), PLOT_SIZE
     elif len(rows_of(summary.clusters, direction)):
-        is_significant = regions.significant[regions.measure == measure].to_numpy()
-        thresholded = np.where(is_significant | np.isnan(effects), effects, 0)
-        figures["clusters"] = brains.figure(thresholded, ACTIVATION_LABEL)
-    if len(connections):
-        figures["matrix"] = _matrices_figure(summary, connections, networks)
-        if connectome := _connectome_figure(brains, connections, summary.unit):
-            figures["connectome"] = connectome
-    elif len(networks):
-        figures["networks"] = _network_means_figure(networks)
-    return figures
+        panels["clusters"] = brain_panel(shown), MAP_SIZE
+    if not summary.features.kind.has_connections:
+        return panels | {"networks": (_network_means_panel(content, finding), PLOT_SIZE)}
+    matrix = connections_panel(content, finding)
+    panels["matrix"] = matrix, (300, 320)
+    if networks := networks_panel(content, finding):
+        panels["matrix"] = side_by_side(capitalised(finding.title), matrix, networks), WIDE_SIZE
+    coupling = shown.of_coupling()
+    panels["connectome"] = brain_panel(coupling) or circle_panel(coupling), MAP_SIZE
+    return panels
 
 
-def _class_figures(summary: Summary, source: str, brains: Brains) -> dict[str, Figure]:
-    """The figures of one class's scans, over all their targets."""
-    kind = summary.features.kind
-    figures = {}
-    if kind.has_connections:
-        counts = summary.hubs.connections[summary.hubs.source == source].to_numpy(float)
-        if len(counts):
-            figures["hubs"] = brains.figure(counts, "Top connections", signed=False)
-    if kind.has_time and not summary.ignores_time:
-        events = _shared_events(summary, source)
-        if events is not None:
-            figures["time"] = _time_figure(summary, source, events)
-    return figures
+def _unthresholded_panel(shown: ThresholdedMap) -> Panel:
+    finding = shown.finding
+    scale = signed_scale(finding.effect)
+    if finding.measure == "magnitude":
+        scale = ScalarMappable(Normalize(0, colour_limit(finding.effect)), "Purples")
+    title = f"{capitalised(finding.title)}, not thresholded"
+    caption = f"{shown.what_is_shown} The map is not thresholded."
+    return _map_panel(
+        shown.content, title, caption, Overlay(finding.effect, scale), shown.bar_label
+    )
 
 
-def _shared_events(summary: Summary, source: str) -> tuple[Event, ...] | None:
-    """The events of a class's scans, in frames; None if they differ by more than a frame."""
-    timings = {(e.events, e.tr or 1.0) for e in summary.scans_of(source)}
-    designs = [
-        tuple(Event(label, onset / tr, duration / tr) for label, onset, duration in events)
-        for events, tr in timings
-    ]
-    label_orders = {tuple(event.label for event in design) for design in designs}
-    if len(label_orders) > 1:
+def _hubs_panel(content: Content, source: str) -> Panel:
+    hubs = content.summary.hubs
+    counts = hubs.connections[hubs.source == source].to_numpy(float)
+    overlay = Overlay(counts, ScalarMappable(Normalize(0, max(1, counts.max())), "Purples"))
+    caption = (
+        f"How many of the {TOP_SHARE:.0%} most changed connections meet in each region, in the "
+        f"scans taken for {source} ({sample_in_words(content.summary.scans_of(source))}). The "
+        "counts are not tested."
+    )
+    title = f"Hubs of the edits from {source}"
+    return _map_panel(content, title, caption, overlay, "Most changed connections (count)")
+
+
+def _map_panel(content: Content, title: str, caption: str, overlay: Overlay, label: str) -> Panel:
+    """Every element's value on a brain with the largest labelled, or else as a profile."""
+    summary, panes = content.summary, content.brains.panes
+    order = np.argsort(-overlay.heights[:-1], kind="stable")[: np.count_nonzero(overlay.heights)]
+    names = list(summary.names[order])
+    largest = [order[names.index(name)] for name in far_apart(names, summary.anatomy, MOST_ROWS)]
+    labels = distinct_labels(largest, content)
+
+    def draw(box: Box) -> None:
+        if panes:
+            draw_panes(box.colour_bar(overlay.scale, label), panes, overlay, labels)
+        else:
+            _draw_profile(box, overlay, label)
+
+    if panes:
+        caption += f" {views_in_words(panes)}"
+    alt = f"{title}. The largest values are in {joined(list(labels.values()) or ['no region'])}."
+    return Panel(title, caption, alt, draw)
+
+
+def _draw_profile(box: Box, overlay: Overlay, label: str) -> None:
+    axes = plot_axes(box, "Region, in the data's order", label)
+    heights = np.nan_to_num(overlay.values)
+    edges = np.arange(len(heights) + 1) + 0.5
+    above = RED if overlay.scale.get_clim()[0] < 0 else PURPLE
+    for bars, colour in ((heights.clip(min=0), above), (heights.clip(max=0), BLUE)):
+        axes.stairs(bars, edges, fill=True, color=colour, rasterized=len(bars) > MOST_VECTOR_BARS)
+    axes.set_xlim(edges[0], edges[-1])
+
+
+def _regions_panel(content: Content, finding: Finding) -> Panel | None:
+    """The regions that change most, in order, with the intervals of their signed changes."""
+    summary, measure = content.summary, signed_measure(content.summary)
+    ranked = rows_of(summary.ranking, finding.direction).dropna(subset="shared").region
+    if ranked.empty:
         return None
-    onsets = np.array([[event.onset for event in design] for design in designs])
-    return min(designs) if np.ptp(onsets, axis=0).max(initial=0) <= 1 else None
-
-
-def _top_regions_figure(
-    summary: Summary, direction: Direction, planted: Collection[str], anatomy: Anatomy
-) -> Figure:
-    """The size of each top region's change, beside its signed change with an interval."""
-    regions = rows_of(summary.regions, direction)
-    top = rows_of(summary.ranking, direction).dropna(subset="shared").head(TOP_REGIONS)[::-1]
-    figure = Figure(figsize=(WIDTH, 1.3 + 0.22 * len(top)), layout="constrained")
-    left, right = map(despine, figure.subplots(1, 2, sharey=True))
-
-    is_significant = top.region.isin(regions.region[regions.significant])
-    left.barh(range(len(top)), top.shared, color=np.where(is_significant, PURPLE, GREY))
+    position_of = {name: position for position, name in enumerate(summary.names)}
+    top = [position_of[name] for name in far_apart(list(ranked), summary.anatomy, MOST_ROWS)]
+    rows = rows_of(summary.regions, finding.direction)
+    planted = content.study.get("planted", ())
     labels = [
-        f"{as_label(place)} (planted)" if name in planted else as_label(place)
-        for name, place in zip(top.region, place_names(top.region, anatomy), strict=True)
+        [f"{label} (planted)" if name in planted else label]
+        for name, label in zip(summary.names[top], labels_of(top, summary), strict=True)
     ]
-    left.set_yticks(range(len(top)), labels, fontsize=9)
-    if summary.changes.main_family == "connections":
-        left.set_xlabel("RMS of its connections' mean changes")
-    else:
-        left.set_xlabel("Size of the mean change")
-
-    measure = signed_measure(summary)
-    signed = regions[regions.measure == measure].drop_duplicates("region").set_index("region")
-    _draw_intervals(right, signed.loc[top.region], _axis_label(summary, measure))
-    _add_significance_legend(figure)
-    return figure
-
-
-def _draw_intervals(axes: Axes, rows: pd.DataFrame, label: str) -> None:
-    colours = np.where(rows.significant, PURPLE, GREY)
-    axes.axvline(0, color="0.3", linewidth=0.6)
-    axes.hlines(range(len(rows)), rows.ci_low, rows.ci_high, colors=colours.tolist())
-    axes.scatter(rows.effect, range(len(rows)), c=colours, s=22)
-    if rows.ci_low.notna().any():
-        label += ", with its 95% interval"
-    axes.set_xlabel(label)
-
-
-def _add_significance_legend(figure: Figure) -> None:
-    keys = [Patch(color=PURPLE, label="significant"), Patch(color=GREY, label="not significant")]
-    figure.legend(handles=keys, loc="outside upper right", ncols=2, frameon=False, fontsize=9)
-
-
-def _network_means_figure(networks: pd.DataFrame) -> Figure:
-    rows = networks.head(MOST_NETWORKS)[::-1]
-    figure = Figure(figsize=(WIDTH, 1.3 + 0.25 * len(rows)), layout="constrained")
-    axes = despine(figure.subplots())
-    _draw_intervals(axes, rows, ACTIVATION_LABEL)
-    axes.set_yticks(range(len(rows)), [as_label(name) for name in rows.network_a])
-    _add_significance_legend(figure)
-    return figure
-
-
-def _symmetric_matrix(values: pd.Series, indices: tuple[np.ndarray, ...], size: int) -> np.ndarray:
-    matrix = np.zeros((size, size))
-    matrix[indices] = matrix[indices[::-1]] = values.to_numpy()
-    return matrix
-
-
-def _matrices_figure(summary: Summary, connections: pd.DataFrame, networks: pd.DataFrame) -> Figure:
-    """All connections below the diagonal and the significant ones above; then the networks."""
-    features = summary.features
-    names = features.network_names
-    order, starts = _order_by_network(features)
-    has_networks = len(starts) > 0
-    figure = Figure(figsize=(WIDTH, 4.8))
-
-    effect, significant = (
-        _symmetric_matrix(column, edge_regions(features.regions), features.regions)[
-            np.ix_(order, order)
-        ]
-        for column in (connections.effect, connections.significant)
+    x_label = f"Change in activation ({activation_unit(content)})"
+    if measure == "connectivity":
+        x_label = f"Mean change of its connections ({summary.unit})"
+    subject = (
+        f"The regions that change most, the largest first, {finding.title} "
+        f"({sample_in_words(summary.changes.directions[finding.direction])})."
     )
-    is_shown = np.tri(len(effect), dtype=bool) | (significant > 0) | np.isnan(effect)
-    left = 0.07 if has_networks else 0.28
-    shown = np.where(is_shown, effect, 0)
-    percentile = 99.9 if features.kind.has_time else 100  # a matrix's edit may be of a few edges
-    axes = _add_matrix(figure, left, shown, colour_limit(effect, percentile), summary.unit)
-    axes.set_title("Regions: all below, significant above", fontsize=10)
-    axes.axline((1, 1), slope=1, color="0.5", linewidth=0.5)
-    if not has_networks:
-        axes.set(xlabel="Region", ylabel="Region")
-        return figure
-    _mark_networks(axes, names, starts, on_columns=True)
-
-    effect = _symmetric_matrix(networks.effect, features.network_pairs, len(names))
-    axes = _add_matrix(figure, 0.58, effect, colour_limit(effect), summary.unit)
-    axes.set_title("Networks: a dot is significant", fontsize=10)
-    a, b = (indices[networks.significant.to_numpy()] + 1 for indices in features.network_pairs)
-    axes.scatter(np.r_[a, b], np.r_[b, a], s=18, c="white", edgecolors="black", linewidths=0.8)
-    _mark_networks(axes, names, np.arange(len(names) + 1), on_columns=True)
-    return figure
+    rows = rows[rows.measure == measure].iloc[top]
+    return intervals_panel(capitalised(finding.title), subject, rows, labels, x_label)
 
 
-def _add_matrix(figure: Figure, left: float, values: np.ndarray, limit: float, unit: str) -> Axes:
-    axes = figure.add_axes((left, 0.17, 0.33, 0.756), facecolor="0.7")
-    edge = len(values) + 0.5  # rows and columns count from 1
-    image = axes.imshow(
-        values,
-        "RdBu_r",
-        vmin=-limit,
-        vmax=limit,
-        extent=(0.5, edge, edge, 0.5),
-        interpolation="nearest",
-    )
-    bar = figure.colorbar(image, figure.add_axes((left + 0.337, 0.3, 0.01, 0.5)))
-    bar.set_label(f"Δ {unit}", fontsize=8)
-    bar.ax.tick_params(labelsize=8)
-    return axes
-
-
-def _order_by_network(features: FeatureSet) -> tuple[np.ndarray, np.ndarray]:
-    """An order of the regions, and where each network starts in it (empty if none are marked)."""
-    names = features.network_names
-    if not 0 < len(names) <= MOST_NETWORKS:
-        return np.arange(features.regions), np.zeros(0)
-    codes = np.array([names.index(name) if name else len(names) for name in features.network_of])
-    return codes.argsort(kind="stable"), np.searchsorted(np.sort(codes), range(len(names) + 1))
-
-
-def _mark_networks(axes: Axes, names: list[str], starts: np.ndarray, on_columns: bool) -> None:
-    middles = (starts[:-1] + starts[1:]) / 2 + 0.5
-    borders = starts[1:-1] + 0.5
-    labels = [as_label(name, 12) for name in names]
-    axes.set_yticks(middles, labels, fontsize=7)
-    axes.hlines(borders, *axes.get_xlim(), "0.4", linewidths=0.4)
-    if on_columns:
-        axes.set_xticks(middles, labels, fontsize=7, rotation=90)
-        axes.vlines(borders, *axes.get_ylim(), "0.4", linewidths=0.4)
-
-
-def _connectome_figure(brains: Brains, connections: pd.DataFrame, unit: str) -> Figure | None:
-    """The largest significant changes or, if none is significant, the largest."""
-    if not brains.has_coordinates:
+def _network_means_panel(content: Content, finding: Finding) -> Panel | None:
+    rows = rows_of(content.summary.networks, finding.direction).dropna(subset="effect")
+    if rows.empty:
         return None
-    first, second = edge_regions(len(brains.anatomy.coordinates))
-    has_position = np.isfinite(brains.anatomy.coordinates[:, 0])
-    is_candidate = has_position[first] & has_position[second]
-    if connections.significant.any():
-        is_candidate &= connections.significant.to_numpy(bool)
-    sizes = np.where(is_candidate, connections.effect.abs().fillna(0), 0)
-    top = np.argsort(-sizes)[: min(TOP_CONNECTIONS, np.count_nonzero(sizes))]
-    if not len(top):
-        return None
-    effects = connections.effect.to_numpy()[top]
-    return brains.connectome(first[top], second[top], effects, f"Δ {unit}")
+    largest = rows.effect.abs().nlargest(MOST_ROWS).index
+    rows = rows.loc[largest].sort_values("effect", ascending=False)
+    subject = f"The mean change in each network's regions, {finding.title}."
+    labels = [[name] for name in rows.network_a]
+    x_label = f"Change in activation ({activation_unit(content)})"
+    return intervals_panel(capitalised(finding.title), subject, rows, labels, x_label)
 
 
-def _time_figure(summary: Summary, source: str, events: tuple[Event, ...]) -> Figure:
-    """The mean change by region and frame, below its RMS over the regions."""
-    change = summary.time_map(source)  # (frames, regions)
-    order, starts = _order_by_network(summary.features)
-    limit = colour_limit(change, 99.8)
-    figure = Figure(figsize=(WIDTH, 4.4))
-    below = figure.add_axes((0.08, 0.11, 0.82, 0.6), facecolor="0.7", xlabel="Frame")
-    above = despine(figure.add_axes((0.08, 0.74, 0.82, 0.18), sharex=below, ylabel="RMS"))
-    extent = (-0.5, len(change) - 0.5, len(order) + 0.5, 0.5)
-    image = below.imshow(
-        change.T[order], "RdBu_r", vmin=-limit, vmax=limit, aspect="auto", extent=extent
-    )
-    figure.colorbar(image, figure.add_axes((0.91, 0.15, 0.012, 0.5)), label="Mean change")
-    above.plot(np.sqrt(np.square(np.nan_to_num(change)).mean(1)), color=BLUE, linewidth=1)
-    above.tick_params(labelbottom=False)
-    above.set(xlim=extent[:2], ylim=(0, None))
-    if events:
-        _shade_events(above, events)
-        figure.legend(loc="upper center", ncols=8, frameon=False, fontsize=9)
-    if len(starts):
-        _mark_networks(below, summary.features.network_names, starts, on_columns=False)
-    else:
-        below.set_ylabel("Region")
-    return figure
-
-
-def _shade_events(axes: Axes, events: tuple[Event, ...]) -> None:
-    for number, name in enumerate(dict.fromkeys(event.label for event in events), 1):
-        spans = [(event.onset, max(event.duration, 0.5)) for event in events if event.label == name]
-        label = " " + as_label(name, 16)  # a legend would skip a name that begins with _
-        axes.broken_barh(
-            spans, axes.get_ylim(), color=f"C{number}", alpha=0.25, linewidth=0, label=label
-        )
-
-
-def _simpler_maps_figure(table: pd.DataFrame) -> Figure:
+def _simpler_maps_panel(table: pd.DataFrame) -> Panel:
     """A row of regions for each map, coloured from that map's least value to its greatest."""
     maps = table.drop(columns="region").astype(float)
-    n_regions, n_maps = maps.shape
     scaled = (maps - maps.min()) / (maps.max() - maps.min())
-    figure = Figure(figsize=(WIDTH, 0.8 + 0.35 * n_maps), layout="constrained")
-    axes = figure.subplots()
-    extent = (0.5, n_regions + 0.5, n_maps - 0.5, -0.5)
-    axes.imshow(scaled.T.to_numpy(), "Reds", aspect="auto", interpolation="nearest", extent=extent)
-    axes.set_yticks(range(n_maps), [name.replace("_", " ") for name in maps])
-    axes.set(xlabel="Region, in the data's order", facecolor="0.7")
-    return figure
+    scale = ScalarMappable(Normalize(0, 1), "Purples")
+    names = [name.replace("_", " ") for name in maps]
+
+    def draw(box: Box) -> None:
+        box = box.colour_bar(scale, "From each map's least value to its greatest")
+        cells = draw_row_labels(above_axis(box, len(names)), [[name] for name in names])
+        axes = axes_of_rows(cells, len(names), "Region, in the data's order")
+        extent = (0.5, len(maps) + 0.5, len(names) - 0.5, -0.5)
+        picture = scale.to_rgba(scaled.T.to_numpy())
+        axes.imshow(picture, extent=extent, aspect="auto", interpolation="nearest")
+
+    caption = (
+        "The size of the edit in each region, beside simpler maps. Each row has its own scale."
+    )
+    alt = f"A row of regions for each map: {joined(names)}."
+    return Panel("The edit beside simpler maps", caption, alt, draw)

@@ -60,7 +60,7 @@ def render(content: Content) -> str:
         excluded=content.study.get("excluded", ()),
         group_only=content.group_only,
         model=_accuracy(content),
-        pictures={key: data_url(figure) for key, figure in group_figures(content).items()},
+        pictures={key: data_url(shown.figure) for key, shown in group_figures(content)},
         analyses=_analyses(content),
         paragraph=" ".join(methods_text(content)),
         references=references(content),
