@@ -13,7 +13,8 @@ from playwright.sync_api import sync_playwright
 import counterbold as cb
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Atlas, Region, Surface, Volume
-from counterbold.io.writing.export import bids_labels, write_table
+from counterbold.io.writing.export import write_table
+from counterbold.io.writing.labels import bids_labels
 from counterbold.io.writing.maps import map_files
 from counterbold.report.brains import glass
 from counterbold.report.page.rendering import render, templates
@@ -245,12 +246,6 @@ def test_counterfactuals_read_back_exactly_under_bids_names(exported, result):
         json.loads((exported / "dataset_description.json").read_text())["DatasetType"]
         == "derivative"
     )
-    assert bids_labels(["a_b", "ab", "AB", "é"]) == {
-        "AB": "AB",
-        "ab": "ab2",
-        "a_b": "ab3",
-        "é": "x",
-    }
 
 
 def test_figures_are_vector_files(exported):

@@ -9,10 +9,11 @@ import pandas as pd
 
 from counterbold.io.writing.export import (
     as_tsv,
-    bids_labels,
     counterfactual_files,
+    counterfactual_labels,
     dataset_description,
 )
+from counterbold.io.writing.labels import bids_labels, label_table
 from counterbold.io.writing.rewriting import Files, replace_export
 from counterbold.report.content import Content
 from counterbold.report.factors import factor_tables
@@ -48,12 +49,19 @@ def _files(content: Content, parts: Collection[str]) -> Files:
     if "tables" in parts:
         for name, table in _tables(content).items():
             yield f"tables/{name}.tsv", as_tsv(table)
-    if "maps" in parts and content.result.anatomy.parts:
+    has_maps = "maps" in parts and content.result.anatomy.parts
+    if has_maps:
         yield from _map_files(content, file_labels)
     if file_formats := [file_format for file_format in ("svg", "pdf") if file_format in parts]:
         yield from _figure_files(content, file_labels, file_formats)
+    labels_by_entity = {}
+    if has_maps or file_formats:
+        labels_by_entity = {"from-": file_labels, "to-": file_labels}
     if "counterfactuals" in parts and not content.group_only:
         yield from counterfactual_files(content.result.in_source(), list(content.summary.names))
+        labels_by_entity |= counterfactual_labels(content.result)
+    if len(labels := label_table(labels_by_entity)):
+        yield "tables/labels.tsv", as_tsv(labels)
 
 
 def _report_files(content: Content) -> Files:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.scan import Scan
 from counterbold.io.names.bids import entities
+from counterbold.io.writing.labels import bids_labels
 from counterbold.io.writing.outputs import NOT_REAL
 from counterbold.store import write_atomically
 
@@ -37,23 +38,6 @@ def as_tsv(table: pd.DataFrame) -> str:
 def write_table(table: pd.DataFrame, path: Path) -> None:
     """Write a table as `as_tsv` formats it, whole or not at all."""
     write_atomically(path, as_tsv(table))
-
-
-def bids_labels(names: Iterable[str]) -> dict[str, str]:
-    """Map users' names to BIDS labels: letters and digits, numbered where they would coincide."""
-    labels = {}
-    taken = set()
-    # A name that is a valid label already has the first claim to it.
-    for name in sorted(set(names), key=lambda name: (not name.isalnum(), name)):
-        base = re.sub(r"[^A-Za-z0-9]", "", name)[:40] or "x"
-        label = base
-        count = 1
-        while label.lower() in taken:  # some file systems ignore case
-            count += 1
-            label = f"{base}{count}"
-        taken.add(label.lower())
-        labels[name] = label
-    return labels
 
 
 def dataset_description() -> str:
@@ -82,6 +66,15 @@ def counterfactual_files(
                 yield f"{name}_{ending.partition('.')[0]}.json", sidecar
 
 
+def counterfactual_labels(explanations: Sequence[Explanation]) -> dict[str, dict[str, str]]:
+    """Label the people and the targets in `counterfactual_files`, by what stands before them."""
+    edited = [explanation for explanation in explanations if explanation.is_edited]
+    return {
+        "sub-": _subject_labels({e.participant for e in edited}),
+        "desc-to": bids_labels(e.direction[1] for e in edited),
+    }
+
+
 def _encode(explanation: Explanation, regions: Sequence[str]) -> Mapping[str, str | bytes]:
     """Give a counterfactual's files, by the end of their names, in the form that the scan had."""
     kind, anatomy = explanation.kind, explanation.anatomy
@@ -106,17 +99,16 @@ def _escape_formula(cell: object) -> object:
 
 def _file_names(explanations: Sequence[Explanation]) -> Iterator[tuple[str, str]]:
     """Yield each one's stem, with a `split-` number if they coincide, and its target's label."""
-    subjects = _subject_labels({e.participant for e in explanations})
-    stems = [_stem(e.scan, subjects[e.participant]) for e in explanations]
+    labels = counterfactual_labels(explanations)
+    stems = [_stem(e.scan, labels["sub-"][e.participant]) for e in explanations]
     targets = [e.direction[1] for e in explanations]
-    target_labels = bids_labels(targets)
     totals = Counter(zip(map(str.lower, stems), targets, strict=True))
     so_far: Counter[tuple[str, str]] = Counter()
     for stem, target in zip(stems, targets, strict=True):
         key = stem.lower(), target
         so_far[key] += 1
         split = f"_split-{so_far[key]}" if totals[key] > 1 else ""
-        yield f"{stem}{split}", target_labels[target]
+        yield f"{stem}{split}", labels["desc-to"][target]
 
 
 def _subject_labels(people: set[str]) -> dict[str, str]:

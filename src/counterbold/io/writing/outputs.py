@@ -11,7 +11,7 @@ from counterbold.io.names.bids import stem
 
 LISTING = ".exported"  # the names of an export's files, each listed before it is written
 NOT_REAL = "Not real data: a scan edited to change a model's decision."  # in each sidecar
-COUNTERFACTUAL = re.compile(r"sub-.*_desc-to[A-Za-z0-9]+(_hemi-[LR])?_(timeseries|statmap|relmat)")
+COUNTERFACTUAL = re.compile(r"sub-.*_desc-to[^_]+(_hemi-[LR])?_(timeseries|statmap|relmat)")
 EXPORT_FOLDERS = ("tables", "maps")
 STUDY_OUTPUTS = ("scans.tsv", "analyses")  # those in a format that could pass for scans
 
@@ -62,7 +62,7 @@ class Outputs:
 
 def _read_listing(folder: Path) -> frozenset[str]:
     with suppress(OSError, ValueError):
-        return frozenset((folder / LISTING).read_text().splitlines())
+        return frozenset((folder / LISTING).read_text("utf-8").splitlines())
     return frozenset()
 
 

@@ -91,7 +91,7 @@ def _read_earlier_export(folder: Path) -> list[str]:
         if other := next(folder.glob("[!.]*"), None):
             raise InputError(f"{folder} holds {other.name} and is no export; give another folder.")
         return []
-    paths = map(PurePosixPath, (folder / LISTING).read_text().split())
+    paths = map(PurePosixPath, (folder / LISTING).read_text("utf-8").split())
     return [str(path) for path in paths if not (path.is_absolute() or ".." in path.parts)]
 
 
