@@ -201,6 +201,14 @@ def test_an_unknown_mesh_gives_only_the_hemisphere(size, mesh):
     assert place[["x", "anatomy"]].isna().all()
 
 
+def test_no_vertex_of_the_cortex_is_named_after_the_subcortex():
+    vertices = nib.cifti2.BrainModelAxis.from_surface(np.arange(10_242), 10_242, "cortex_left")
+    anatomy = Anatomy.of(None, vertices).with_names([str(i + 1) for i in range(10_242)])
+    names = place_table(anatomy).anatomy
+    assert names.notna().mean() > 0.9
+    assert not names.str.contains("cerebel|thalamus|putamen|brainstem|right").any()
+
+
 def test_voxels_and_clusters_are_named():
     anatomy = voxels_of(spheres([(-36, 15, 3), (12, -18, 9)], radius=4).labels > 0)
     table = place_table(anatomy)

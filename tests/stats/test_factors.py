@@ -3,7 +3,6 @@
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,10 @@ from sklearn.metrics import adjusted_rand_score
 
 import counterbold as cb
 from counterbold.data import limits
+from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.brain.atlas import Volume
 from counterbold.data.brain.projection import Projection
+from counterbold.data.brain.spaces import MNI, Space
 from counterbold.data.explanation import Explanation
 from counterbold.explain.outcomes import back_projection
 from counterbold.explain.outcomes.reasons import with_caveat_on_regions
@@ -63,11 +65,14 @@ def test_descriptions(changes, description):
 
 
 def test_a_description_names_one_voxel_of_each_place():
-    points = np.arange(20.0)[:, None] * [2, 0, 0]
-    anatomy = SimpleNamespace(is_dense=True, coordinates=points)
+    labels = np.arange(1, 21)
+    affine = np.diag([2.0, 2, 2, 1])
+    affine[2, 3] = 100  # above the brain, where nothing has a name
+    row = Volume(labels.reshape(20, 1, 1), affine)
+    anatomy = Anatomy((row,), labels, centres=row.points, space=Space(MNI))
     change = replace(explained()[0].factor_changes[0], regions=(1, 0, 2, 15, 16))
     description = change.in_words((), anatomy)["description"]
-    assert description == "activation in MNI (2, 0, 0), MNI (30, 0, 0) and 3 more"
+    assert description == "activation in MNI (2, 0, 100), MNI (30, 0, 100) and 3 more"
 
 
 def test_other_methods_give_empty_tables_with_the_same_columns():

@@ -132,7 +132,7 @@ def _look_up(part: Part, anatomy: Anatomy, reference: Reference) -> tuple[np.nda
     labels = reference.at_vertices(part)
     if labels is not None:
         return coordinates, sides, labels[is_labelled], labels[is_labelled] > 0
-    labels, is_inside = reference.at_points(coordinates)
+    labels, is_inside = reference.cortex.at_points(coordinates)
     labels[np.isnan(coordinates[:, 0])] = -1  # a vertex without coordinates has no vote
     return coordinates, sides, labels, is_inside
 

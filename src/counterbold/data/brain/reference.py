@@ -3,14 +3,14 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 
 from counterbold.data.brain.atlas import Atlas, Part, Surface, Volume, side_of
 from counterbold.data.brain.bundled import aal_atlas
 from counterbold.data.brain.spaces import apply_affine
-from counterbold.data.brain.structures import Structure, structure_called
+from counterbold.data.brain.structures import BELOW_THE_CORTEX, Structure, structure_called
 
 NEAR = 4  # mm; a point that no structure holds is near one that lies within this distance
 STEP = 2  # mm, between the points at which that structure is looked for
@@ -24,6 +24,16 @@ class Reference:
     structures: tuple[Structure, ...] = ()
     parts: tuple[Part, ...] = ()  # labelled with each structure's position plus 1
     sides: tuple[int, ...] = ()  # of the structures, by their names
+
+    @cached_property
+    def cortex(self) -> "Reference":
+        """The same without the structures in which no vertex of the cortex can lie."""
+        labels = [
+            0 if s.system in BELOW_THE_CORTEX else i for i, s in enumerate(self.structures, 1)
+        ]
+        relabel = np.array([0, *labels], np.uint16)
+        parts = tuple(replace(part, labels=relabel[part.labels]) for part in self.parts)
+        return replace(self, parts=parts)
 
     def at_points(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Look up (points, 3) coordinates in millimetres, which may be NaN.

@@ -11,6 +11,7 @@ FUNCTIONAL_SYSTEMS = (VISUAL, MOTOR, SOMATOSENSORY, AUDITORY)
 CEREBELLUM = "cerebellum"
 BRAINSTEM = "brainstem"
 VERMIS = "cerebellar vermis"
+BELOW_THE_CORTEX = (CEREBELLUM, BRAINSTEM, "basal ganglia", "thalamus")  # systems
 SMALL_STRUCTURES = ("amygdala", "nucleus accumbens")  # smaller than the parcels that hold them
 IN_THE_MIDLINE = (BRAINSTEM, VERMIS)  # and so neither left nor right
 
