@@ -9,7 +9,7 @@ from nibabel.orientations import apply_orientation, io_orientation
 from counterbold.report.brains.panes import BRAIN_LENGTH, Overlay, Pane, middle_of
 from counterbold.report.layout import Box
 
-SIDES = (("P", "A"), ("L", "R"), ("L", "R"))  # at the left and right of the views along x, y and z
+SIDE_LABELS = (("P", "A"), ("L", "R"), ("L", "R"))  # at the sides of the views along x, y and z
 BARE_GRID = (0.88, 0.89, 0.9, 1)
 
 
@@ -46,7 +46,9 @@ def grid_panes(elements: np.ndarray, affine: np.ndarray) -> list[Pane]:
     view_axes = [elements.shape.index(1)] if 1 in elements.shape else [0, 1, 2]
     return [
         GridPane(
-            np.moveaxis(elements, along, 0).T[::-1], list(np.delete(lengths, along)), SIDES[along]
+            np.moveaxis(elements, along, 0).T[::-1],
+            list(np.delete(lengths, along)),
+            SIDE_LABELS[along],
         )
         for along in view_axes
     ]
