@@ -70,9 +70,9 @@ class _JudgeResponse:
     def clause(self) -> str:
         """The response to edits, in words that follow "the judge"."""
         if self.is_share:
-            return f"was taken to the target class by {self.to_edits.count_text('edit')}"
+            return f"changed to the target class after {self.to_edits.count_text('edit')}"
         edits = counted(self.to_edits.scans, "edit")
-        return f"moved towards the target by {self.to_edits.text('.3g')} in {edits}"
+        return f"moved towards the target by {self.to_edits.text('.3g')} after {edits}"
 
 
 def accuracy(context: ControlContext) -> Verdict:
@@ -167,10 +167,10 @@ def attack(context: ControlContext) -> Verdict:
         return Verdict.of(decide(passes=False, fails=is_small), sentence, ratio)
     if response.is_share:
         least_gain = LEAST_GAIN
-        comparison = f"and by {to_attacks.count_text('attack')}"
+        comparison = f"and after {to_attacks.count_text('attack')}"
     else:
         least_gain = LEAST_GAIN * response.to_real_scans
-        comparison = f"and by {to_attacks.value:.3g} in the attacks"
+        comparison = f"and by {to_attacks.value:.3g} after the attacks"
     gain = response.to_edits.value - to_attacks.value
     is_ahead = gain >= least_gain and response.to_edits.low > to_attacks.value
     is_unconvincing = gain < least_gain and response.falls_short

@@ -11,7 +11,11 @@ from counterbold.errors import listed
 from counterbold.report.content import Content
 from counterbold.stats.significance import ALPHA
 
-IN_LABEL_UNITS = ("accuracy", "judge", "attack")  # for a regressor
+IN_LABEL_UNITS = {  # for a regressor
+    "accuracy": "Errors",
+    "judge": "The judge's movements",
+    "attack": "The judge's movements",
+}
 OUTDATED = "An earlier release ran this control, under more lenient rules than those given here."
 NEVER_JUDGED = "Age is listed but never fails the control, since it may be what the study is about."
 PLANTED_HEADINGS = {
@@ -19,7 +23,7 @@ PLANTED_HEADINGS = {
     "accuracy": "Classifier's accuracy",
     "planted": "Planted",
     "found": "Found",
-    "false": "False findings",
+    "false": "Found without an effect",
     "peak_inside": "Peak inside the sphere",
     "connections_found": "Fraction of connections found",
     "time_correlation": "Correlation in time",
@@ -54,31 +58,19 @@ def control_entries(content: Content) -> list[ControlEntry]:
     for row in content.controls.to_dict("records"):
         name = row["control"]
         title, description = content.control_words[name]
+        done = description.done
+        if content.terms.is_regressor and name in IN_LABEL_UNITS:
+            units = content.label_units or f"the units of {content.label or 'the label'}"
+            done += f" {IN_LABEL_UNITS[name]} are in {units}."
         found = row["verdict"]
-        if row["outcome"] != "not_run":
-            found = " ".join([found, *_notes_on_verdict(content, name)])
-        entry = ControlEntry(
-            name,
-            title,
-            row["question"],
-            row["outcome"],
-            description.done,
-            description.passes,
-            found,
+        if row["outcome"] != "not_run" and content.verdicts[name].is_outdated:
+            found += f" {OUTDATED}"
+        entries.append(
+            ControlEntry(
+                name, title, row["question"], row["outcome"], done, description.passes, found
+            )
         )
-        entries.append(entry)
     return entries
-
-
-def _notes_on_verdict(content: Content, name: str) -> list[str]:
-    notes = []
-    has_label_units = content.terms.is_regressor and name in IN_LABEL_UNITS
-    if has_label_units:
-        units = content.label_units or f"the units of {content.label or 'the label'}"
-        notes.append(f"{'Errors' if name == 'accuracy' else 'Movements'} are in {units}.")
-    if content.verdicts[name].is_outdated:
-        notes.append(OUTDATED)
-    return notes
 
 
 def control_tables(content: Content) -> list[ControlTable]:

@@ -19,7 +19,7 @@ LIBRARIES = (
     "nibabel",
     "nilearn",
 )
-# A heading for each key of `Explainer.describe`. One that is (method, key) goes before the key's.
+# A heading for each setting. One under (method, key) takes the place of the key's own.
 HEADINGS: dict[str | tuple[str, str], str] = {
     "method": "Method, as counterbold names it",
     "retries": "Further tries for a scan that did not flip",
@@ -27,6 +27,8 @@ HEADINGS: dict[str | tuple[str, str], str] = {
     "input": "Form of the model's input",
     "draws": "Answers of the model averaged for each scan",
     "strength": "Strength",
+    "minutes": "Limit on training, in minutes",
+    "max_steps": "Limit on training steps",
     "holds_real_scans": "The saved method holds training scans",
     "donors": "Training scans that regions are taken from",
     # The default method
@@ -69,7 +71,7 @@ HEADINGS: dict[str | tuple[str, str], str] = {
     "start": "Denoising starts from",
     # CAG
     ("cag", "steps"): "Training steps",
-    "updates": "Updates of the generator",
+    "updates": "Planned updates of the generator",
     "critic_steps": "Updates of the critic for each of those",
     "batch": "Scans in a batch",
     "beta1": "Adam's first decay rate",
@@ -102,7 +104,6 @@ PLAIN_VALUES = {  # by key and value
     ("usage_from", "gradients"): "its gradients",
     ("usage_from", "queries"): "its answers to altered scans",
     ("preset", "paper"): "as in the paper",
-    ("preset", "compact"): "compact",
     ("distillation", "phases"): "in phases",
     ("refresh", "fraction"): "part of the noise range",
     ("backbone", "bolt"): "BolT transformer",
@@ -146,8 +147,10 @@ def provenance(content: Content) -> dict[str, object]:
 def record_entries(content: Content) -> dict[str, str]:
     """Give the provenance, the method's settings and its training, as plain headings and values."""
     entries = {name.capitalize(): str(value) for name, value in provenance(content).items()}
-    description = content.result.explainer.describe()
-    entries |= _settings(description)
+    explainer = content.result.explainer
+    description = explainer.describe()
+    limits = {"minutes": explainer.training.minutes, "max_steps": explainer.training.max_steps}
+    entries |= _settings(description | limits)
     if trials := description["trials"]:
         outcomes = (f"{trial['flip_rate']:.0%} at {trial['strength']:g}" for trial in trials)
         entries["Validation scans that flipped, by strength"] = listed(outcomes)

@@ -11,8 +11,8 @@ from counterbold.methods import METHODS
 from counterbold.report.content import Content
 
 SEMIDEFINITE = (
-    "An edit that took {} further from positive semidefinite than the original was projected "
-    "back onto the matrices that are not."
+    "Where necessary, edits were projected so that {} came no further from positive semidefinite "
+    "than in the original scan."
 )
 VALIDITY = {
     "correlation": SEMIDEFINITE.format("the correlation matrix"),
@@ -63,8 +63,8 @@ def _regressor_target(content: Content, request: object) -> str:
     """request: the one that all scans share, or None."""
     units = content.label_units
     if isinstance(request, Change):
-        side = "above" if request.amount > 0 else "below"
-        target = f"lay {in_units(abs(request.amount), units)} {side} the model's prediction"
+        sign = "plus" if request.amount > 0 else "minus"
+        target = f"was the model's prediction {sign} {in_units(abs(request.amount), units)}"
     elif request is None:
         target = "was given for each scan"
     else:
@@ -79,7 +79,7 @@ def _stage_sentences(content: Content) -> list[str]:
     fits = content.result.explainer.fits
     folds = [fit.method.describe() for fit in fits]
     has_gradient = folds[0]["usage_from"] == "gradients"
-    sentences = ["An edit went on to the next of these steps only if the model was not convinced."]
+    sentences = ["It works in stages, and a scan goes on to the next only if it still falls short."]
     if fits[0].version > 1:  # before that, factors were not searched for
         sentences += _factor_sentences(content, [fold["factors"] for fold in folds])
     n_heeded = sum(all(fold["witness_heeded"]) for fold in folds)
@@ -95,12 +95,12 @@ def _stage_sentences(content: Content) -> list[str]:
         )
     return [
         *sentences,
-        "Evidence that is spread over many features was moved along one linear direction for each "
-        "answer, the group factor.",
-        "It came from a ridge regression of the model's answers on the training scans, weighted "
+        "For evidence that is spread over many features, a scan was moved along the group factor, "
+        "one linear direction for each answer.",
+        "This came from a ridge regression of the model's answers on the training scans, weighted "
         f"towards the features that the model relies on, as {usage} showed them.",
         f"It was used only if trial edits along it moved the model's answer, {outcome}.",
-        f"A scan that still fell short was moved {last_resort}.",
+        f"In the last stage, a scan was moved {last_resort}.",
     ]
 
 
@@ -112,7 +112,7 @@ def _factor_sentences(content: Content, counts: list[int]) -> list[str]:
         "change the model's answer when they are moved."
     )
     if not any(counts):
-        return [search, "None was found."]
+        return [search, "No such factor was found."]
     number = counted(max(counts), "factor")
     if min(counts) < max(counts):
         number = f"{min(counts)} to {number}"

@@ -35,8 +35,8 @@ def data_sentences(content: Content) -> list[str]:
     n_people = len(people | set(content.scans.participant))
     source = counted(n_people, "person", "people")
     sentences = [f"The data were {_name_scans(content)}, from {source}."]
-    if fitted.standardized and content.terms.kind.has_time:
-        sentences.append("Each region's time series was z-scored.")
+    if content.terms.kind.has_time:
+        sentences += _series_sentences(content)
     if content.terms.is_drawn:
         sentences.append(
             f"The maps were drawn as images of {format_shape(fitted.shape)} pixels, which the "
@@ -44,6 +44,18 @@ def data_sentences(content: Content) -> list[str]:
         )
     if excluded := content.study.get("excluded"):
         sentences.append(f"We left out {counted(len(excluded), 'file')} that could not be used.")
+    return sentences
+
+
+def _series_sentences(content: Content) -> list[str]:
+    sentences = []
+    repetition_time, *others = {e.tr for e in content.result}
+    if repetition_time and not others:
+        sentences.append(f"The repetition time was {repetition_time:g} s.")
+    if content.summary.onset_marks.is_block.any():
+        sentences.append("The runs were cut into blocks by their events; we call each one a scan.")
+    if content.result.explainer.fits[0].info.standardized:
+        sentences.append("Each region's time series was z-scored within each scan.")
     return sentences
 
 
