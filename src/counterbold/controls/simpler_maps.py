@@ -9,17 +9,15 @@ import torch
 
 from counterbold.controls.context import ControlContext
 from counterbold.controls.description import Description, StudyTerms
-from counterbold.controls.verdict import Verdict
+from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.kinds.matrices.kind import Matrix
-from counterbold.data.splits import subsample
 from counterbold.errors import InputError, counted, listed
 from counterbold.explain.attempts import EditTask
 from counterbold.features.means import pearson
-from counterbold.features.pooling import mean_of_known
 from counterbold.methods.attribution import attribute, region_sizes
+from counterbold.stats.simpler.of_result import simpler_maps_of
 
 OCCLUSION = "occlusion"  # a switch among the requested controls: a forward pass per region and scan
-MOST_SCANS = 200  # for the activation pattern
 OCCLUDED_SCANS = 8
 MOST_OCCLUDED_REGIONS = 1000
 LEAST_CORRELATION = 0.3
@@ -82,17 +80,13 @@ def _simpler_maps(context: ControlContext) -> dict[str, np.ndarray]:
 
 
 def _activation_pattern(context: ControlContext) -> np.ndarray:
-    """Compute each feature's covariance with the model's scores, and its RMS in each region."""
-    family = context.summary.features[context.summary.changes.main_family]
-    by_scan = {e.scan: e.in_source() for e in context.flipped}
-    explanations = subsample(list(by_scan.values()), MOST_SCANS)
-    x = np.stack([family.measure(e.before) for e in explanations])
-    y = pd.DataFrame([e.scores for e in explanations]).to_numpy(np.float32)
-    if y.shape[1] > 1:  # only the differences between logits mean anything
-        y = y - y.mean(1, keepdims=True)
-    centred_x = torch.from_numpy(x - mean_of_known(x)).nan_to_num_()
-    products = centred_x.T @ torch.tensor(y - y.mean(0))
-    return np.sqrt(family.by_region(products.square().mean(1).numpy())) / len(x)
+    """Compute the RMS, in each region, of its features' covariances with the model's scores."""
+    changes = context.summary.changes
+    if not changes.directions:
+        raise NotApplicable("No scan flipped.")
+    covariances = simpler_maps_of(context.result, changes, changes.main_family).covariances
+    # Only the differences between the classes' scores mean anything.
+    return np.sqrt(changes.features[changes.main_family].by_region(covariances.var(0)))
 
 
 def _gradient(context: ControlContext, task: EditTask) -> np.ndarray:
