@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from sklearn.ensemble import RandomForestClassifier
@@ -182,3 +183,26 @@ def test_one_explanation_is_compared_with_the_training_scans(attacked):
     (direction,) = content.summary.changes.directions
     assert len(content.comparison.correlations(direction)) == 3
     assert "541 training or explained scans" in content.comparison.definitions["haufe"]
+
+
+def test_weights_on_the_means_of_blocks():
+    x = np.random.default_rng(0).normal(size=(60, 10, 12))
+    x[:, :, SIGNAL] += np.tile([-2, 2], 30)[:, None]
+    cohort = cb.Cohort.from_arrays(x, ["a", "b"] * 30, kind="series", standardize=False)
+    model = cb.Classifier(lambda x: x.mean(1) @ WEIGHTS, ["a", "b"])
+    result = cb.explainer("attack").fit(cohort[:50], model).explain(cohort[50:])
+    comparison = content_of(result).comparison
+    assert comparison.measure == "activation"
+    np.testing.assert_allclose(comparison.table(A_TO_B).weights, WEIGHTS, atol=1e-5)
+
+
+def test_the_stored_maps_need_neither_the_model_nor_the_scans(attacked, tmp_path):
+    expected = content_of(attacked).comparison.whole_table()
+    attacked.explainer.save(tmp_path / "explainer")
+    bare = replace(attacked, cohort=None, explainer=cb.load_explainer(tmp_path / "explainer", None))
+    from_explanations = content_of(bare).comparison
+    assert list(from_explanations.left_out) == ["weights"]
+    assert "60 explained scans" in from_explanations.definitions["difference"]
+
+    bare.checks.records.update(attacked.checks.records)
+    pd.testing.assert_frame_equal(content_of(bare).comparison.whole_table(), expected)

@@ -1,5 +1,6 @@
 """What the counterfactual adds: the mean edit beside three simpler maps, in numbers and words."""
 
+from collections import defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,7 +14,8 @@ from counterbold.stats.simpler.disagreement import disagreements
 from counterbold.stats.simpler.maps import Estimate, SimplerMaps
 from counterbold.stats.summary import Direction, Summary
 
-CLOSE, PARTLY = 0.8, 0.5  # correlations with the edit
+CLOSE = "is close to"
+LIKENESS = {CLOSE: 0.8, "resembles": 0.5, "is only loosely like": 0.2, "is unlike": -1}  # least r
 LEAST_RELIABILITY = 0.5  # the share of the group difference's variance that is not sampling noise
 
 
@@ -172,8 +174,8 @@ class Comparison:
         sentences = [self._likeness(correlations)]
         if "difference" in correlations and self._is_mostly_noise(direction):
             sentences.append(
-                f"In so few scans the {self._difference_name} is mostly sampling noise, which "
-                "limits what the comparison can show."
+                f"In {self._sample}, the {self._difference_name} at a single {self._place} is "
+                "mostly sampling noise."
             )
         return [*sentences, self._disagreements_in_words(direction)]
 
@@ -184,21 +186,18 @@ class Comparison:
             "difference": f"the {self._difference_name}",
         }
 
-        def listed(keys: list[str]) -> str:
-            return _joined([f"{names[key]} (r = {correlations[key]:.2f})" for key in keys])
-
-        keys = sorted(correlations, key=lambda key: -correlations[key])
-        close = [key for key in keys if round(correlations[key], 2) >= CLOSE]
-        partly = [key for key in keys if PARTLY <= round(correlations[key], 2) < CLOSE]
-        unlike = [key for key in keys if round(correlations[key], 2) < PARTLY]
-        groups = {"is close to": close, "partly resembles": partly, "is unlike": unlike}
-        clauses = [f"{verb} {listed(group)}" for verb, group in groups.items() if group]
+        by_verb = defaultdict(list)
+        for key in sorted(correlations, key=lambda key: -correlations[key]):
+            by_verb[_verb(correlations[key])].append(f"{names[key]} (r = {correlations[key]:.2f})")
+        clauses = [f"{verb} {_joined(phrases)}" for verb, phrases in by_verb.items()]
         sentence = f"The mean edit {'; it '.join(clauses)}."
-        if "difference" in close:
+        if _verb(correlations.get("difference", 0)) == CLOSE:
             sentence += f" So on average it adds little to the {self._difference_name}."
         return sentence
 
     def _disagreements_in_words(self, direction: Direction) -> str:
+        if self._edit(direction).freedom.max() < 1:
+            return "The edit of one person is too little to tell disagreements from noise."
         counts = {kind: int(marks.sum()) for kind, marks in self._disagreements(direction).items()}
         n_places = int(np.isfinite(self._edit(direction).value).sum())
         places = counted(n_places, self._place, self._places)
@@ -208,6 +207,8 @@ class Comparison:
         return f"The maps disagree at {sum(counts.values()):,} of {places}: {'; '.join(kinds)}."
 
     def _is_mostly_noise(self, direction: Direction) -> bool:
+        if self.simpler.is_within_person:  # the standard errors are then too large
+            return False
         difference = self._difference(direction)
         is_known = np.isfinite(difference.value)
         noise = np.square(difference.error[is_known]).mean()
@@ -250,6 +251,10 @@ class Comparison:
     @property
     def _places(self) -> str:
         return f"{self._place}s"
+
+
+def _verb(correlation: float) -> str:
+    return next(verb for verb, least in LIKENESS.items() if round(correlation, 2) >= least)
 
 
 def _joined(phrases: list[str]) -> str:

@@ -36,6 +36,7 @@ class SimplerMaps:
     n_scans: int
     n_people: int
     has_training_scans: bool
+    is_within_person: bool  # whether anyone has scans with different labels
     why_no_weights: str  # a sentence, or "" if there are weights
     weights_fit: float | None  # if they stand in for a model of series: their r with its score
     weights_people: int  # at whose scans the gradient was taken

@@ -46,6 +46,7 @@ def _compute(result: Result, changes: Changes, family: str) -> SimplerMaps:
         n_scans=len(people),
         n_people=n_people,
         has_training_scans=sample.has_training_scans,
+        is_within_person=len({(scan.participant, scan.label) for scan in sample.scans}) > n_people,
         **weights._asdict(),
         people=_count_units(sample.x, people),
         deviations=deviations,

@@ -1,5 +1,6 @@
 """The model's mean gradient in the features, which for a linear model is its weights."""
 
+from collections import defaultdict
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from torch import Tensor
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
+from counterbold.data.splits import round_robin
 from counterbold.data.task import regressor
 from counterbold.data.units import Units
 from counterbold.errors import InputError
@@ -20,7 +22,8 @@ from counterbold.methods.space import EditSpace, Score
 from counterbold.runtime.progress import quietly
 from counterbold.stats.simpler.sample import Sample
 
-GRADIENT_SCANS, MOST_GRADIENT_SCANS = 16, 64
+GRADIENT_SCANS, FEWEST_GRADIENT_SCANS, MOST_GRADIENT_SCANS = 16, 4, 64
+GRADIENTS = 128  # one for each scan and class, so many classes get fewer scans
 FRAMES_PER_REGION = 4  # in all those scans together, to determine a weight for each connection
 LEAST_FIT = 0.7  # the correlation with the score, from which weights stand in for a model of series
 
@@ -70,14 +73,15 @@ def _is_connectivity_of_series(family: Family) -> bool:
 
 
 def _scans_with_models(result: Result, sample: Sample, family: Family) -> list[tuple[Scan, Model]]:
-    """Take the sample's first scans. Their models all give the classes in one order."""
+    """Draw a few scans, of as many people as can be, whose models give the classes in one order."""
     models = [result.explainer.fits[fold].method.classifier for fold in sample.folds]
-    pairs = [
-        (scan, model)
-        for scan, model in zip(sample.scans, models, strict=True)
-        if model.classes == models[0].classes
-    ]
-    n_scans = GRADIENT_SCANS
+    by_person = defaultdict(list)
+    for row in np.random.default_rng(0).permutation(len(models)).tolist():
+        if models[row].classes == models[0].classes:
+            by_person[sample.scans[row].participant].append((sample.scans[row], models[row]))
+    pairs = round_robin(by_person.values())
+    n_scans = min(GRADIENT_SCANS, GRADIENTS // len(sample.classes))
+    n_scans = max(FEWEST_GRADIENT_SCANS, n_scans)
     if _is_connectivity_of_series(family):
         frames = np.cumsum([scan.frames for scan, _ in pairs])
         n_needed = 1 + int(np.searchsorted(frames, FRAMES_PER_REGION * family.axes.regions))
