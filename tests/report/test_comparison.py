@@ -1,6 +1,7 @@
 """The edit beside the weights, Haufe's pattern and the group difference, against known answers."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from sklearn.ensemble import RandomForestClassifier
 import counterbold as cb
 from counterbold.features.connectivity import connectivity, edges
 from counterbold.report.preparation import prepare_content
+from counterbold.stats.simpler.coupling import CouplingFit
 from counterbold.stats.simpler.disagreement import disagreements
 from counterbold.stats.simpler.maps import Estimate
 
@@ -154,10 +156,23 @@ def test_the_gradient_of_a_model_of_series_gives_its_weights_on_the_connections(
     direction = next(iter(content.summary.changes.directions))
     table = content.comparison.table(direction)
     sign = 1 if direction[1] == "control" else -1
-    assert (sign * table.weights - weights.numpy()).std() < 0.15
+    np.testing.assert_allclose(sign * table.weights, weights, atol=0.01)
     rows = content.summary.connections[: len(table)]
     for column, in_summary in ("region_a", "region_a"), ("edit", "effect"):
         assert table[column].tolist() == rows[in_summary].tolist()
+
+
+def test_weights_are_recovered_from_series_with_unequal_global_signals_and_scales():
+    rng = np.random.default_rng(0)
+    global_signals = rng.normal(size=(12, 30, 1)) * rng.uniform(0, 3, (12, 1, 1))
+    x = (rng.normal(size=(12, 30, 20)) + global_signals) * rng.uniform(1, 50, (12, 1, 20))
+    scans = cb.Cohort.from_arrays(x, kind="series", standardize=False).scans
+    weights = torch.tensor(rng.normal(size=190)).float()
+    gradient = partial(
+        torch.autograd.functional.jacobian, lambda x: edges(connectivity(x)) @ weights
+    )
+    fitted = CouplingFit(scans).weights([gradient(torch.tensor(scan.array)) for scan in scans])
+    np.testing.assert_allclose(fitted, weights, atol=0.02)
 
 
 def test_a_model_that_does_not_read_connections_gets_no_weights_on_them():

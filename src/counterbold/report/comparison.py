@@ -8,7 +8,7 @@ import pandas as pd
 
 from counterbold.data.brain.places import is_of_voxels
 from counterbold.data.kinds.matrices.forms import edge_regions
-from counterbold.errors import counted
+from counterbold.errors import counted, listed
 from counterbold.features.means import pearson
 from counterbold.stats.simpler.disagreement import disagreements
 from counterbold.stats.simpler.maps import Estimate, SimplerMaps
@@ -28,6 +28,7 @@ class Comparison:
 
     summary: Summary
     simpler: SimplerMaps
+    activation_unit: str
 
     @property
     def measure(self) -> str:
@@ -61,7 +62,7 @@ class Comparison:
     @property
     def units(self) -> dict[str, str]:
         """The unit of each map in `names`."""
-        unit = self.summary.unit if self.measure == "connectivity" else "the scans' units"
+        unit = self.summary.unit if self.measure == "connectivity" else self.activation_unit
         score = "prediction" if self.simpler.is_of_regressor else "score"
         kind = self.summary.features.kind
         takes_z = getattr(kind, "measure", "") == "fisher_z"
@@ -189,7 +190,7 @@ class Comparison:
         by_verb = defaultdict(list)
         for key in sorted(correlations, key=lambda key: -correlations[key]):
             by_verb[_verb(correlations[key])].append(f"{names[key]} (r = {correlations[key]:.2f})")
-        clauses = [f"{verb} {_joined(phrases)}" for verb, phrases in by_verb.items()]
+        clauses = [f"{verb} {listed(phrases)}" for verb, phrases in by_verb.items()]
         sentence = f"The mean edit {'; it '.join(clauses)}."
         if _verb(correlations.get("difference", 0)) == CLOSE:
             sentence += f" So on average it adds little to the {self._difference_name}."
@@ -246,17 +247,12 @@ class Comparison:
             return "connection"
         if is_of_voxels(anatomy):
             return "voxel"
-        return "location" if anatomy.is_dense else "region"
+        return "vertex or voxel" if anatomy.is_dense else "region"
 
     @property
     def _places(self) -> str:
-        return f"{self._place}s"
+        return "vertices or voxels" if self._place == "vertex or voxel" else f"{self._place}s"
 
 
 def _verb(correlation: float) -> str:
     return next(verb for verb, least in LIKENESS.items() if round(correlation, 2) >= least)
-
-
-def _joined(phrases: list[str]) -> str:
-    *others, last = phrases
-    return f"{', '.join(others)} and {last}" if others else last

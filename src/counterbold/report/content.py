@@ -40,7 +40,14 @@ class Content:
     @property
     def comparison(self) -> Comparison | None:
         """The edit beside the simpler maps; None if no scan flipped."""
-        return Comparison(self.summary, self.simpler_maps) if self.simpler_maps else None
+        if self.simpler_maps is None:
+            return None
+        return Comparison(self.summary, self.simpler_maps, self.activation_unit)
+
+    @property
+    def activation_unit(self) -> str:
+        """The unit of a change in activation."""
+        return "SD" if self.result.explainer.fits[0].info.standardized else "data units"
 
     @property
     def label(self) -> str | None:

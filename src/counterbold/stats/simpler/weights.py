@@ -12,19 +12,19 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.splits import round_robin
 from counterbold.data.task import regressor
-from counterbold.data.units import Units
 from counterbold.errors import InputError
 from counterbold.explain.explainer import Result
 from counterbold.features.family import Family
 from counterbold.features.means import pearson
-from counterbold.methods.anchored.group.sensitivity import sensitivity_from_gradients
-from counterbold.methods.space import EditSpace, Score
+from counterbold.methods.space import Score
 from counterbold.runtime.progress import quietly
+from counterbold.stats.simpler.coupling import CouplingFit
 from counterbold.stats.simpler.sample import Sample
 
 GRADIENT_SCANS, FEWEST_GRADIENT_SCANS, MOST_GRADIENT_SCANS = 16, 4, 64
 GRADIENTS = 128  # one for each scan and class, so many classes get fewer scans
 FRAMES_PER_REGION = 4  # in all those scans together, to determine a weight for each connection
+CORRELATIONS = 64 * 200**2  # of all scans and classes; a nonlinear model's weights gain from more
 LEAST_FIT = 0.7  # the correlation with the score, from which weights stand in for a model of series
 
 NO_MODEL = "The model was not at hand."
@@ -85,7 +85,8 @@ def _scans_with_models(result: Result, sample: Sample, family: Family) -> list[t
     if _is_connectivity_of_series(family):
         frames = np.cumsum([scan.frames for scan, _ in pairs])
         n_needed = 1 + int(np.searchsorted(frames, FRAMES_PER_REGION * family.axes.regions))
-        n_scans = min(MOST_GRADIENT_SCANS, max(n_scans, n_needed))
+        n_affordable = CORRELATIONS // (family.axes.regions**2 * (len(sample.classes) - 1))
+        n_scans = min(MOST_GRADIENT_SCANS, max(n_scans, n_needed, n_affordable))
     return pairs[:n_scans]
 
 
@@ -103,13 +104,17 @@ def _after_zeros(rows: list[np.ndarray]) -> np.ndarray:
     return np.stack([np.zeros_like(rows[0]), *rows]).astype(np.float32)
 
 
+def _gradient(scan: Scan, model: Model, score: Score) -> Tensor:
+    """Differentiate a score with respect to a scan's (frames, elements)."""
+    gradient = model.bind([scan]).gradient_of(score, torch.tensor(scan.array)[None])
+    return scan.kind.encode_gradient(gradient.nan_to_num(0, 0, 0))[0]
+
+
 def _mean_gradient(pairs: list[tuple[Scan, Model]], score: Score, family: Family) -> np.ndarray:
-    total = np.zeros(1)
-    for scan, model in pairs:
-        x = torch.tensor(scan.array)[None]
-        gradient = model.bind([scan]).gradient_of(score, x).nan_to_num(0, 0, 0)
-        total = total + _along_features(scan.kind.encode_gradient(gradient)[0], scan, family)
-    return total / len(pairs)
+    gradients = [
+        _along_features(_gradient(scan, model, score), scan, family) for scan, model in pairs
+    ]
+    return np.mean(gradients, 0)
 
 
 def _along_features(gradient: Tensor, scan: Scan, family: Family) -> np.ndarray:
@@ -129,19 +134,17 @@ def _along_features(gradient: Tensor, scan: Scan, family: Family) -> np.ndarray:
 def _fitted_weights(
     pairs: list[tuple[Scan, Model]], scores: list[Score], sample: Sample
 ) -> Weights:
-    """Express the gradient of a model of series in correlations, if its scores bear that out.
-
-    The fit gives the weights up to a factor. That is found by regressing the sample's scores on
-    the weighted sums of its correlations.
-    """
-    spaces = [EditSpace.of([scan], model, Units.of([scan]), False) for scan, model in pairs]
-    correlations = torch.from_numpy(sample.x).tanh().nan_to_num_()
-    rows, fits = [], []
-    for score, observed in zip(scores, sample.scores.T[1:], strict=True):
-        weights = sensitivity_from_gradients(spaces, score).connections
-        sums = (correlations @ weights).numpy()
-        fits.append(pearson(sums, observed))
-        rows.append(weights.numpy() * fits[-1] * observed.std() / (sums.std() or 1))
+    """Express the gradient of a model of series in correlations, if its scores bear that out."""
+    coupling = CouplingFit([scan for scan, _ in pairs])
+    rows = [
+        coupling.weights([_gradient(scan, model, score) for scan, model in pairs])
+        for score in scores
+    ]
+    correlations = torch.from_numpy(sample.x).tanh().nan_to_num_().numpy()
+    fits = [
+        pearson(correlations @ weights, observed)
+        for weights, observed in zip(rows, sample.scores.T[1:], strict=True)
+    ]
     fit = float(np.median(fits))
     if fit < LEAST_FIT:
         return Weights(why_no_weights=NOT_OF_CONNECTIONS)
