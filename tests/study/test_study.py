@@ -129,6 +129,8 @@ def test_the_demo_finds_what_it_planted(command, tmp_path):
     outcomes = metrics["controls"]
     assert {name for name in outcomes if outcomes[name] != "passed"} == {"folds"}
     assert metrics["subtypes"] == 3
+    assert metrics["trust"]["level"] == "good" and "3 subtypes" in metrics["headline"][1]
+    assert cb.load_result(tmp_path).simulation.planted == tuple(planted)
 
 
 def test_controls_and_nulls_are_added_and_reported_without_the_data(command, study, tmp_path):

@@ -9,7 +9,7 @@ IN_LABEL_UNITS = ("mean_absolute_error", "baseline_error", "change", "judge_chan
 
 
 def print_summary(metrics: dict[str, Any], out: Path) -> None:
-    """Print the main figures of metrics.json, and where the report is."""
+    """Print the main figures of metrics.json, the finding, and where the report is."""
     for name, value in metrics.items():
         if isinstance(value, float) and not name.endswith(("_low", "_high")):
             units = metrics.get("units") if name in IN_LABEL_UNITS else None
@@ -29,13 +29,15 @@ def print_summary(metrics: dict[str, Any], out: Path) -> None:
         names = [name for name, result in metrics["controls"].items() if result == outcome]
         if names:
             typer.echo(f"{f'controls, {outcome}':<28}{', '.join(names)}")
-    for sentence in [*metrics.get("changes_in_words", ()), *metrics.get("factors_in_words", ())]:
+    for sentence in metrics.get("changes_in_words", ()):
         typer.echo(sentence)
     if not metrics["held_out"]:
         typer.echo(
             "The model may have been trained on these people, so its accuracy and the judge's "
             "agreement may be too high. --split names the column that says whom it saw."
         )
+    sentences = [metrics["simulation"], *metrics["headline"], metrics["trust"]["summary"]]
+    typer.echo("\n".join(["", *filter(None, sentences), ""]))
     typer.echo(f"Report: {out / 'report.html'}")
 
 

@@ -45,6 +45,14 @@ class Exclusion:
     reason: str
 
 
+@dataclass(frozen=True)
+class Simulation:
+    """The mark of a cohort whose labels and effect were made up, which its report shows."""
+
+    planted: tuple[str, ...]  # the names of the regions with an effect
+    has_real_scans: bool = False  # whether the effect was planted in real scans
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Cohort(Sequence[Scan]):
     """A sequence of scans with the same regions. Get one from `load` or `from_arrays`."""
@@ -60,6 +68,7 @@ class Cohort(Sequence[Scan]):
     projection: "Projection | None" = None  # by which its maps were drawn as images
     validation: frozenset[str] = frozenset()  # the scans to validate on, if a protocol names them
     settled_roles: Roles = field(default_factory=Roles)  # these overrule what `roles` would find
+    simulation: Simulation | None = None
 
     @classmethod
     def from_arrays(

@@ -23,7 +23,7 @@ def scan_key(scan: Scan) -> str:
 
 def cohort_key(cohort: Cohort) -> str:
     """All that training, fitting and explaining can depend on, with who is split together."""
-    for_display = ("atlas", "space", "excluded", "notes")
+    for_display = ("atlas", "space", "excluded", "notes", "simulation")
     values = _values(cohort, without=(*for_display, "scans", "projection", "settled_roles"))
     projection = cohort.projection and _projection_key(cohort.projection)
     scans = [scan_key(scan) for scan in cohort]

@@ -292,6 +292,7 @@ class Explainer(ExplainerState):
             anatomy=cohort.anatomy,
             cohort=cohort,
             request=request,
+            simulation=cohort.simulation,
         )
 
     def _prepared(self, cohort: Cohort) -> "Explainer":

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, Self, overload
 
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.cohort import Cohort
+from counterbold.data.cohort import Cohort, Simulation
 from counterbold.data.explanation import Explanation
 from counterbold.errors import InputError
 from counterbold.explain.targets import Frozen
@@ -70,6 +70,7 @@ class Explanations(Sequence[Explanation]):
     cohort: Cohort | None = None  # the explained scans, unless read from a study's folder
     request: EditRequest = field(default_factory=EditRequest)
     tested_with: Mapping[str, Any] = field(default_factory=dict)  # a study's options of `summarize`
+    simulation: Simulation | None = None  # the cohort's mark, if it was simulated
     checks: RecordCache = field(default_factory=RecordCache, init=False)  # nulls and controls
 
     def __post_init__(self) -> None:

@@ -34,13 +34,13 @@ def about_factors(content: Content) -> dict[str, Any]:
     return {
         "factors": factors[list(SHOWN_COLUMNS)].rename(columns=SHOWN_COLUMNS),
         "subtypes": content.summary.subtype_profiles,
-        "reasons": _sentences(content, "reason"),
-        "caveats": _sentences(content, "caveat"),
+        "reasons": common_sentences(content, "reason"),
+        "caveats": common_sentences(content, "caveat"),
     }
 
 
-def _sentences(content: Content, field: str) -> list[tuple[str, int]]:
-    """The commonest texts in a field of the explanations, and in how many each stands."""
+def common_sentences(content: Content, field: str) -> list[tuple[str, int]]:
+    """List the commonest texts in a field of the explanations, and in how many each stands."""
     people = defaultdict(list)
     for e in content.result:
         if sentence := getattr(e, field):

@@ -23,6 +23,10 @@ LEAST_SHARE = 0.3  # likewise, for a change that a test supports
 SETS_SHARE = 0.7  # of the leading connections' weight, which a few sets must hold to be named
 BOTH_WAYS_SHARE = 0.25  # of the people's changes, which must go against the rest
 SAMPLED_SCANS = 48
+DESCRIBED_FAMILIES = (
+    *("connections", "activation", "variance"),
+    *("pattern", "lags", "bands", "dynamics", "peaks"),
+)
 
 
 class Connection(NamedTuple):
@@ -44,8 +48,9 @@ class Change:
     is_significant: bool
     partners: tuple[int, ...] = ()  # what the regions are coupled with, or come to lead
     connections: tuple[Connection, ...] = ()  # among all these, the largest first
+    deciding: tuple[int, ...] = ()  # regions that decide which way it goes, if it goes both ways
     band: tuple[float, float] | None = None  # in cycles a frame
-    is_slight: bool = False  # named because the real classes differ so, and not for its size
+    is_slight: bool = False  # beside the largest change
 
     @property
     def regions(self) -> tuple[int, ...]:
@@ -65,10 +70,14 @@ def kind_of_evidence(pool: Pool) -> tuple[str, str]:
         statistic, _ = Counter(statistics[features == family]).most_common(1)[0]
     else:
         family, statistic = _family_of_factors(pool) or drawn, "mean"
-    if family in ("pattern", "activation") and summary.features.has_activation:
-        is_time_course = family == "pattern" and drawn != "activation"
-        return ("pattern" if is_time_course else "activation"), statistic
-    if family == "activation" or family not in summary.features.families:
+    if drawn == "activation" and pool.regions(drawn, "significant").any():
+        # Raising a block or a task's response also moves its power, its peaks and its coupling.
+        return drawn, statistic if family == drawn else "mean"
+    if family in ("pattern", "response") and drawn == "activation":
+        return drawn, statistic
+    if family == "activation" and not summary.features.has_activation:
+        return drawn, statistic
+    if family not in DESCRIBED_FAMILIES:
         return drawn, statistic
     return family, statistic
 
@@ -109,16 +118,17 @@ def _activation_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
     changes = []
     for sign in (1, -1) if effect.max() >= largest else (-1, 1):
         sizes = (sign * effect).clip(min=0)
+        regions = _top(pool, sizes * _are_leading(sizes, sizes > 0), NAMED_HUBS)
         if is_significant[sizes > 0].any():
             changes.append(Change("activation", sign, (_top(pool, sizes * is_significant),), True))
-            continue
-        is_slight = bool(is_significant.any() and sizes.max() < LEADING_SHARE * largest)
-        if is_slight:
-            is_leading = _are_leading(sizes, sizes > 0) & pool.classes_differ("activation", sign)
-        else:
-            is_leading = sizes >= LEADING_SHARE * largest
-        if regions := _top(pool, sizes * is_leading, NAMED_HUBS):
-            changes.append(Change("activation", sign, (regions,), False, is_slight=is_slight))
+        elif regions and sizes.max() >= LEADING_SHARE * largest:
+            changes.append(Change("activation", sign, (regions,), False))
+        elif regions and is_significant.any():
+            # A smaller change is named only where the real classes differ that way too.
+            differs = pool.classes_differ("activation", sign)[list(regions)]
+            is_slight = bool(sizes.max() < LEAST_SHARE * largest)
+            if differs[0] or (differs.any() and not is_slight):
+                changes.append(Change("activation", sign, (regions,), False, is_slight=is_slight))
     return sorted(changes, key=lambda change: not change.is_significant)
 
 
@@ -131,7 +141,8 @@ def _coupling_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
     changes = []
     if is_significant.any() or is_supported.any():
         is_leading = _are_leading(effect, family.touching(is_significant))
-        is_leading |= is_supported & _are_leading(effect, is_supported | is_leading, LEAST_SHARE)
+        is_backed = is_supported | ~family.touching(~is_significant)  # or both its regions are
+        is_leading |= is_backed & _are_leading(effect, is_backed | is_leading, LEAST_SHARE)
         hubs = is_significant if is_significant.any() else np.ones_like(is_significant)
         changes = _changes_of_pairs(pool, "connections", effect * is_leading, hubs, True)
 
@@ -214,9 +225,7 @@ def _changes_in_sample(pool: Pool, name: str, statistic: str) -> list[Change]:
     by_scan *= np.resize(family.touching(is_candidate), by_scan.shape[1])
     effect, sizes = by_scan.mean(0), np.sqrt(np.mean(by_scan**2, 0))
     if name == "pattern" or (statistic == "spread" and _goes_both_ways(by_scan[:, sizes.argmax()])):
-        by_region = np.sqrt(family.by_region(sizes**2)) * is_candidate
-        regions = _top(pool, by_region * _are_leading(by_region, is_candidate))
-        return [Change(name, 0, (regions,), is_found)] if regions else []
+        return _unsigned_changes(pool, name, sizes, is_significant)
 
     if name == "lags":
         square = _as_square(effect * _are_leading(effect, sizes > 0), n_regions)
@@ -242,6 +251,24 @@ def _changes_in_sample(pool: Pool, name: str, statistic: str) -> list[Change]:
         band = float(band_limits()[low]), float(band_limits()[high])
     evidence = "troughs" if name == "peaks" and row == 1 else name
     return [Change(evidence, sign, (regions,), is_found, band=band)] if regions else []
+
+
+def _unsigned_changes(
+    pool: Pool, name: str, sizes: np.ndarray, is_significant: np.ndarray
+) -> list[Change]:
+    """Describe a change by its RMS over scans, which `sizes` has for each feature."""
+    family = pool.summary.features[name]
+    by_region = np.sqrt(family.by_region(sizes**2))
+    is_edited = _are_leading(by_region, is_significant | ~is_significant.any(), LEAST_SHARE)
+    sets: tuple[tuple[int, ...], ...] = (_top(pool, by_region * is_edited),)
+    if isinstance(family, PairFamily):
+        is_leading = _are_leading(sizes, ~family.touching(~is_edited), LEAST_SHARE)
+        sets = _dense_sets(_as_square(sizes * is_leading, len(is_edited)) ** 2) or sets
+    # A spread is significant where nothing is edited only if the region decides the edit.
+    is_deciding = is_significant & ~is_edited & (name != "pattern")
+    deciding = _top(pool, is_deciding.astype(float))
+    change = Change(name, 0, sets, bool(is_significant.any()), deciding=deciding)
+    return [change] if change.regions else []
 
 
 def _goes_both_ways(changes: np.ndarray) -> bool:

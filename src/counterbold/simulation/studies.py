@@ -1,8 +1,10 @@
 """The way in: draw noise, or take real scans, and plant an effect in them."""
 
+from dataclasses import replace
+
 import numpy as np
 
-from counterbold.data.cohort import Cohort
+from counterbold.data.cohort import Cohort, Simulation
 from counterbold.data.kinds import KINDS
 from counterbold.errors import InputError, require_choice
 from counterbold.simulation.causes import DESIGNS, plant_causes
@@ -54,7 +56,7 @@ def simulate(
         kind: "series" by default, "matrix" for their correlations, or "map" for one frame of each.
 
     Returns:
-        The cohort, and the `Truth` of what was planted.
+        The cohort, and the `Truth` of what was planted. A report on it says that it is simulated.
 
     Example:
         >>> cohort, truth = cb.simulate("connectivity", people=20, regions=30)
@@ -70,14 +72,20 @@ def simulate(
     rng = np.random.default_rng(seed)
     group_size = GROUP_SIZE if size is None else size
     if effect == "blob":
-        return blob_maps(rng, people, shape, group_size)
+        return _marked(*blob_maps(rng, people, shape, group_size), has_real_scans=False)
+    has_real_scans = base is not None and (not base.simulation or base.simulation.has_real_scans)
     if base is None:
         base = _as_cohort(NOISES[noise](rng, people, frames, regions), kind or "series")
     elif kind not in (None, base.kind):
         raise InputError(f"The base is of kind {base.kind!r}, and cannot be made {kind!r}.")
     if effect in DESIGNS:
-        return plant_causes(effect, base, planted, size, rng)
-    return plant_group_effect(effect, base, planted, group_size, rng)
+        return _marked(*plant_causes(effect, base, planted, size, rng), has_real_scans)
+    return _marked(*plant_group_effect(effect, base, planted, group_size, rng), has_real_scans)
+
+
+def _marked(cohort: Cohort, truth: Truth, has_real_scans: bool) -> tuple[Cohort, Truth]:
+    planted = tuple(cohort.regions[i] for i in truth.regions)
+    return replace(cohort, simulation=Simulation(planted, has_real_scans)), truth
 
 
 def _as_cohort(series: np.ndarray, kind: str) -> Cohort:

@@ -12,6 +12,7 @@ from counterbold import store
 from counterbold.controls.challenge import control_names, run_controls
 from counterbold.controls.context import ControlContext
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.cohort import Simulation
 from counterbold.data.explanation import load_explanations
 from counterbold.data.keys import annotated_key
 from counterbold.errors import InputError
@@ -27,6 +28,9 @@ from counterbold.report.factors import leading_factors
 from counterbold.report.files import write_folder
 from counterbold.report.page.rendering import render
 from counterbold.report.preparation import brains_for, find_simpler_maps, gather_content
+from counterbold.report.text.finding import headline
+from counterbold.report.text.setting import simulation_note
+from counterbold.report.text.trust import trust
 from counterbold.runtime.progress import say
 from counterbold.stats.nulls import require_null, summarize
 from counterbold.study import folder, layout, models
@@ -139,6 +143,7 @@ def load_result(out: str | Path) -> Result:
         anatomy=with_stored_reference(anatomy, out),
         request=request,
         tested_with=index["null"],
+        simulation=Simulation(tuple(facts["planted"])) if "planted" in facts else None,
     )
     result.checks.read(out / CHECKS / index["checks"])
     return result
@@ -190,6 +195,9 @@ def report(
         "significant_regions": list(regions.region[regions.significant].unique()),
         "controls": dict(zip(content.controls.control, content.controls.outcome, strict=True)),
         "method": content.result.explainer.describe(),
+        "headline": headline(content),
+        "trust": asdict(trust(content)),
+        "simulation": simulation_note(content),
     }
     if len(content.summary.factors):
         metrics["subtypes"] = len(content.summary.subtype_profiles)

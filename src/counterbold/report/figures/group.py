@@ -8,6 +8,7 @@ from matplotlib.cm import ScalarMappable
 from matplotlib.colors import Normalize
 
 from counterbold.data.brain.places import far_apart, is_of_voxels
+from counterbold.errors import listed
 from counterbold.report.brains.panes import Overlay, draw_panes
 from counterbold.report.content import Content
 from counterbold.report.directions import commonest_directions, rows_of, signed_measure
@@ -34,7 +35,6 @@ from counterbold.report.figures.panel import (
 )
 from counterbold.report.layout import Box
 from counterbold.report.style import BLUE, PURPLE, RED, colour_limit, signed_scale
-from counterbold.report.text.changes import joined
 from counterbold.report.text.finding import (
     Finding,
     activation_unit,
@@ -143,7 +143,7 @@ def _map_panel(content: Content, title: str, caption: str, overlay: Overlay, lab
 
     if panes:
         caption += f" {views_in_words(panes)}"
-    alt = f"{title}. The largest values are in {joined(list(labels.values()) or ['no region'])}."
+    alt = f"{title}. The largest values are in {listed(list(labels.values()) or ['no region'])}."
     return Panel(title, caption, alt, draw)
 
 
@@ -212,5 +212,5 @@ def _simpler_maps_panel(table: pd.DataFrame) -> Panel:
     caption = (
         "The size of the edit in each region, beside simpler maps. Each row has its own scale."
     )
-    alt = f"A row of regions for each map: {joined(names)}."
+    alt = f"A row of regions for each map: {listed(names)}."
     return Panel("The edit beside simpler maps", caption, alt, draw)

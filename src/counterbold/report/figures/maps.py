@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize
 
 from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.data.splits import round_robin
-from counterbold.errors import counted
+from counterbold.errors import counted, listed
 from counterbold.report.brains.glass import GlassPane
 from counterbold.report.brains.panes import Line, Overlay, Pane, draw_panes
 from counterbold.report.brains.surface import SurfacePane
@@ -30,7 +30,6 @@ from counterbold.report.figures.panel import (
 from counterbold.report.layout import Box
 from counterbold.report.leading import largest_connections, leading_changes
 from counterbold.report.style import SIZES, THRESHOLDED, colour_limit, line_height
-from counterbold.report.text.changes import joined
 from counterbold.report.text.finding import Finding
 
 MOST_LABELS = 8
@@ -211,7 +210,7 @@ class ThresholdedMap:
             if element in self.overlay.grey:
                 label += " (not significant)"
             places.setdefault(verb, {})[label] = None
-        clauses = [f"{verb} in {joined(list(labels))}" for verb, labels in places.items()]
+        clauses = [f"{verb} in {listed(list(labels))}" for verb, labels in places.items()]
         return ", and ".join(clauses) or "does not change"
 
     def alt(self, picture: str, elements: Iterable[int]) -> str:

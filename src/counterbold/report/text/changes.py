@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-from counterbold.data.brain.places import places_in_words
+from counterbold.data.brain.places import has_anatomy, places_in_words
+from counterbold.data.splits import round_robin
 from counterbold.report.leading import Change
 from counterbold.stats.summary import Summary
 
-NAMED_AREAS = 3  # in one list
-NAMED_LABELS = 5  # likewise, of regions whose anatomy is unknown
+NAMED_AREAS = 4  # in one list; half as many in each of two
+SHORT_LABEL = 8  # characters; if no anatomy is known, labels that short are all listed
 SUBJECTS = {  # by family of features; the regions follow
     "activation": "activation in",
     "variance": "variance in",
@@ -37,8 +38,8 @@ def subject_of(change: Change, summary: Summary) -> str:
     places, partners = (places_of(side, summary, 2) for side in (change.regions, change.partners))
     if change.evidence == "lags":
         return f"{subject} of {places} over {partners}"
-    if places == partners:
-        return f"{subject} within {places}"
+    if places == partners or _share_an_area(change, summary):
+        return f"{subject} {_among(round_robin([change.regions, change.partners]), summary)}"
     if " and " in places + partners:
         return f"{subject} of {places} with {partners}"
     return f"{subject} between {places} and {partners}"
@@ -52,16 +53,21 @@ def verb_of(change: Change, is_past: bool = False) -> str:
 
 
 def places_of(regions: Sequence[int], summary: Summary, most: int = NAMED_AREAS) -> str:
-    """Name the areas in which the first of these regions lie."""
-    if not summary.anatomy.parts:
-        most = max(most, NAMED_LABELS)
-    return places_in_words(list(summary.names[list(regions)]), summary.anatomy, most)
+    """Name the leading areas in which these regions lie, or else the first of them by label."""
+    names = list(summary.names[list(regions)])
+    are_short = max(map(len, names)) <= SHORT_LABEL and not summary.anatomy.is_dense
+    if are_short and not has_anatomy(names, summary.anatomy):
+        names, most = sorted(names, key=lambda name: (len(name), name)), len(names)
+    return places_in_words(names, summary.anatomy, most, count_others=False)
 
 
-def joined(phrases: Sequence[str]) -> str:
-    """Join phrases as in "A, B and C"."""
-    *others, last = phrases
-    return f"{', '.join(others)} and {last}" if others else last
+def _share_an_area(change: Change, summary: Summary) -> bool:
+    """Whether the first regions and the first partners lie in one system, as "visual cortex"."""
+    systems = summary.places.system
+    of_regions, of_partners = (
+        set(systems.iloc[list(side[:2])].dropna()) for side in (change.regions, change.partners)
+    )
+    return bool(of_regions & of_partners)
 
 
 def _among(regions: Sequence[int], summary: Summary) -> str:

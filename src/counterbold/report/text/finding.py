@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from counterbold.differences.views import REGRESSION
-from counterbold.errors import counted
-from counterbold.evaluation.metrics import is_of_regressor
+from counterbold.errors import counted, listed
+from counterbold.evaluation import metrics
 from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
 from counterbold.report.directions import Pool, by_frequency
@@ -18,7 +18,8 @@ from counterbold.report.leading import (
     largest_connections,
     leading_changes,
 )
-from counterbold.report.text.changes import joined, places_of, subject_of, verb_of
+from counterbold.report.text.changes import places_of, subject_of, verb_of
+from counterbold.report.text.setting import count_labels, model_noun
 from counterbold.stats.summary import Direction, Summary
 
 NAMED_TARGETS = 8
@@ -72,6 +73,8 @@ class Finding:
                 signs.setdefault(element, change.sign)
             for element in change.partners:
                 signs.setdefault(element, partners_sign)
+            for element in change.deciding:
+                signs.setdefault(element, 0)
         return signs
 
     @property
@@ -122,18 +125,18 @@ def headline(content: Content) -> list[str]:
     ordered = findings(content)
     if not ordered:
         return [_nothing_flipped(content)]
-    if has_many_classes(summary) and ordered[0].is_significant:
-        return _about_targets(summary, ordered)
     first, *others = ordered
     lead, *asides = first.sentences
     if not first.is_significant:
         return [lead, *asides]
-    if others and are_mirrored(first, others[0]):
-        lead = f"{lead[:-1]} (and the reverse for {_named_target(others[0])})."
-        asides = _largest_rise(summary, ordered) or asides
+    if has_many_classes(summary):
+        lead, *asides = _about_targets(summary, ordered)
+    elif others and are_mirrored(first, others[0]):
+        lead = f"{lead[:-1]} (and the reverse for {_named_target(others[0].direction)})."
+        asides = _largest_rise(summary, ordered)
     elif others and others[0].is_significant:
         asides = [others[0].sentences[0]]
-    return [lead, *(_about_subtypes(summary) or asides)]
+    return [lead, *(_about_chance(content) or _about_subtypes(summary) or asides)]
 
 
 def has_many_classes(summary: Summary) -> bool:
@@ -152,9 +155,14 @@ def are_mirrored(first: Finding, second: Finding) -> bool:
         return False
     if first.changes[0].evidence != second.changes[0].evidence:
         return False
-    regions = first.changes[0].regions
-    n_opposite = sum(second.elements.get(region) == -first.elements[region] for region in regions)
-    return n_opposite >= len(regions) / 2
+    return _is_reversed_in(first, second) and _is_reversed_in(second, first)
+
+
+def _is_reversed_in(finding: Finding, other: Finding) -> bool:
+    change, others_signs = finding.changes[0], other.elements
+    n_reversed = sum(others_signs.get(region) == -change.sign for region in change.regions)
+    has_as_many_sets = len(change.sets) == len(other.changes[0].sets)
+    return bool(change.sign) and has_as_many_sets and n_reversed >= len(change.regions) / 2
 
 
 def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
@@ -205,7 +213,7 @@ def _sentences(pool: Pool, goal: str, changes: Sequence[Change]) -> tuple[str, .
     others = [change for change in changes if not change.is_significant]
     if significant:
         lead = f"{goal}, {_requirements(pool.summary, significant)}."
-        return (lead, _aside(pool.summary, others[0])) if others else (lead,)
+        return (lead, _aside(pool.summary, others[0], pool.directions[0])) if others else (lead,)
     verdict = "No change is significant." if pool.is_tested else "The changes could not be tested."
     if not others:
         return (verdict,)
@@ -220,36 +228,31 @@ def _requirements(summary: Summary, changes: Sequence[Change]) -> str:
     """Such as "activation in A would have to rise, and activation in B to fall"."""
     first, *others = changes
     clauses = [f"{subject_of(first, summary)} would have to {verb_of(first)}"]
+    if first.deciding:
+        clauses[0] += f", depending on {places_of(first.deciding, summary)}"
     clauses += [f"{subject_of(change, summary)} to {verb_of(change)}" for change in others]
     return ", and ".join(clauses)
 
 
-def _aside(summary: Summary, change: Change, start: str = "The") -> str:
+def _aside(summary: Summary, change: Change, direction: Direction) -> str:
     """Name a change that is not significant, beside those that are."""
-    verb = "raise" if change.sign > 0 else "lower"
-    if change.is_slight:
-        return (
-            f"{start} edits also {verb} {subject_of(change, summary)}, where the real scans "
-            "differ too, but only slightly and not significantly."
-        )
-    return (
-        f"{start} edits also {verb} {subject_of(change, summary)}: one of the largest changes, "
-        "but not significant."
-    )
+    subject, target = subject_of(change, summary), _named_target(direction)
+    verb, noun = ("raise", "rise") if change.sign > 0 else ("lower", "fall")
+    size = f"the largest {noun}" if change.evidence == "activation" else "among the largest changes"
+    verdict = "slight and not significant" if change.is_slight else "not significant"
+    return f"Towards {target}, the edits also {verb} {subject}: {size}, but {verdict}."
 
 
 def _largest_rise(summary: Summary, mirrored: Sequence[Finding]) -> list[str]:
     """Name a change that is not significant, in whichever direction it is a rise."""
-    asides = [(f, change) for f in mirrored for change in f.changes if not change.is_significant]
-    if not asides:
-        return []
-    finding, change = max(asides, key=lambda aside: aside[1].sign)
-    return [_aside(summary, change, f"Towards {_named_target(finding)}, the")]
+    asides = [(c, f.direction) for f in mirrored for c in f.changes if not c.is_significant]
+    return [_aside(summary, *max(asides, key=lambda aside: aside[0].sign))] if asides else []
 
 
-def _named_target(finding: Finding) -> str:
-    is_regressor = finding.direction in (REGRESSION, REGRESSION[::-1])
-    return f"a {finding.target} value" if is_regressor else f"“{finding.target}”"
+def _named_target(direction: Direction) -> str:
+    """Such as “minor”, in its quotation marks, or "a higher value"."""
+    _, target = direction
+    return f"a {target} value" if set(direction) == set(REGRESSION) else f"“{target}”"
 
 
 def _about_targets(summary: Summary, ordered: Sequence[Finding]) -> list[str]:
@@ -271,7 +274,7 @@ def _about_targets(summary: Summary, ordered: Sequence[Finding]) -> list[str]:
     if others := [f"“{finding.target}”" for finding in ordered if not finding.is_significant]:
         if len(others) > NAMED_TARGETS:
             others = [f"the other {len(others)} classes"]
-        sentences.append(f"No change is significant towards {joined(others)}.")
+        sentences.append(f"No change is significant towards {listed(others)}.")
     return sentences
 
 
@@ -285,19 +288,25 @@ def _briefly(summary: Summary, change: Change) -> str:
     return subject_of(replace(change, sets=sets, partners=change.partners[:BRIEF_REGIONS]), summary)
 
 
+def _about_chance(content: Content) -> list[str]:
+    if count_labels(content) < 2 or metrics.beats_chance(content.scans):
+        return []
+    return [f"But the {model_noun(content)} is not clearly above chance, so this may be a fluke."]
+
+
 def _about_subtypes(summary: Summary) -> list[str]:
     profiles = summary.subtype_profiles
     if profiles.empty:
         return []
     source = profiles.source.mode()[0]
     n_subtypes = profiles[profiles.source == source].groupby("target").size().max()
-    who = "people" if source in REGRESSION else f"people whom it takes for “{source}”"
+    who = "people" if source in REGRESSION else f"people predicted “{source}”"
     return [f"The {who} fall into {counted(n_subtypes, 'subtype')}, which need different changes."]
 
 
 def _nothing_flipped(content: Content) -> str:
     if (content.scans.status == "already_target").all():
         return "Every scan was at its target already, so nothing was edited and nothing was found."
-    if is_of_regressor(content.scans):
+    if content.terms.is_regressor:
         return "No edit brought the model's prediction to its target, so nothing was found."
     return "No edit changed the classifier's answer to its target, so nothing was found."
