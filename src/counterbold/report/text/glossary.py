@@ -30,6 +30,8 @@ GENERAL = {
     "Haufe's pattern": "How each feature of the real scans varies together with the model's score. "
     "A model may also weight a feature only to cancel noise, which this map leaves out.",
     "SD": "Standard deviation.",
+    "size of an edit": "The root mean square of its change, in standard deviations of the original "
+    "scan. It has no sign.",
     "sparsity": "The percentage of a scan's values that an edit changed by more than one standard "
     "deviation of the original. Lower is closer.",
 }
@@ -86,8 +88,15 @@ def glossary(content: Content) -> dict[str, str]:
     definitions = GENERAL | (OF_REGRESSORS if terms.is_regressor else OF_CLASSIFIERS)
     definitions |= _of_evaluation(terms) | _of_data(content) | _of_request(content)
     definitions["significant"] = _significant(content)
+    if summary.null.draws:
+        definitions["corrected p"] = (
+            "The larger p value of the two tests behind “significant”. Both are corrected for the "
+            "number of comparisons."
+        )
     if len(summary.factors):
         definitions |= OF_FACTORS
+    if len(summary.factors) and terms.kind.has_time:
+        definitions["repeats"] = "How well a factor's value repeats between a scan's two halves."
     if len(summary.subtype_profiles):
         definitions |= OF_SUBTYPES
     return {term: definitions[term] for term in sorted(definitions, key=str.lower)}
@@ -126,6 +135,8 @@ def _of_data(content: Content) -> dict[str, str]:
         values = MEASURES[kind.measure].plural if isinstance(kind, Matrix) else "correlations"
         definitions["connection"] = f"A pair of regions. Here their values are {values}."
         definitions["connectivity"] = "The mean of a region's connections with all other regions."
+    if "edges_flipped" in content.scans:
+        definitions["edges flipped"] = "The connections that an edit added to a graph or removed."
     if summary.unit == "Fisher z":
         definitions["Fisher z"] = (
             "A correlation r, as artanh(r). The two are nearly equal for weak correlations."
