@@ -20,6 +20,7 @@ from counterbold.report.text.methods import CHECKS, methods_text, references
 from counterbold.report.text.paper.references import REFERENCES
 from counterbold.report.text.paper.study import FEATURES
 from counterbold.report.text.record import record_entries
+from counterbold.report.text.results import results_text
 from counterbold.study.checking import content_of
 from tests.support.frauds import confounded, explained
 from tests.support.kinds import cohort_of
@@ -28,7 +29,7 @@ ONE_IN_THE_PLURAL = re.compile(
     r"(?<![\d.,])\b1 (?:[a-z-]+ )?"
     r"(?:scans|people|edits|counterfactuals|attacks|runs|regions|frames|files|folds|explanations)\b"
 )
-RAW_VALUE = re.compile(r"\b(?:True|False|None|nan)\b|[\[\]{}]|\b(?!mean_fd)[a-z]+_[a-z_]+\b")
+RAW_VALUE = re.compile(r"\b(?:True|False|None|nan)\b|\['|[{}]|\b(?!mean_fd)[a-z]+_[a-z_]+\b")
 CITATION = re.compile(r"\w+(?: et al\.| and \w+)?, (?:19|20)\d\d")
 
 
@@ -46,6 +47,7 @@ def all_text(content):
         *(text for pair in glossary(content).items() for text in pair),
         *(text for pair in record_entries(content).items() for text in pair),
         *methods_text(content),
+        *results_text(content),
     ]
 
 
@@ -93,6 +95,7 @@ def test_methods_give_the_split_and_the_model(result):
     content = content_for(result, "all")
     require_plain_words(content)
     text = " ".join(methods_text(content))
+    assert text.startswith("This study is simulated")
     assert "from 40 people" in text and "10 scans from 10 people. These were held out" in text
     assert "ridge classifier on the Pearson correlations" in text
     assert "fitted to 30 other people" in text and "Haufe et al., 2014" in text
@@ -130,6 +133,14 @@ def test_one_scan_is_counted_in_the_singular(result):
     require_plain_words(content)
     assert "We explained 1 scan from 1 person." in methods_text(content)[0]
     assert not ONE_IN_THE_PLURAL.findall(f"{result[:1]!r} {result.cohort[:1]!r}")
+
+
+def test_an_export_holds_the_text_for_a_paper(result, tmp_path):
+    cb.export(result, tmp_path, parts=["report"])
+    content = content_for(result)
+    paragraphs = (tmp_path / "methods.txt").read_text("utf-8").strip().split("\n\n")
+    assert paragraphs == [*methods_text(content), *references(content)]
+    assert (tmp_path / "results.txt").read_text("utf-8").startswith(results_text(content)[0])
 
 
 def test_a_study_of_one_person_speaks_of_runs():

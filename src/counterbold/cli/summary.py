@@ -5,6 +5,8 @@ from typing import Any
 
 import typer
 
+from counterbold.errors import counted
+
 IN_LABEL_UNITS = ("mean_absolute_error", "baseline_error", "change", "judge_change")
 
 
@@ -20,7 +22,8 @@ def print_summary(metrics: dict[str, Any], out: Path) -> None:
     n_significant = len(metrics["significant_regions"])
     if "significant_clusters" in metrics:
         clusters = metrics["significant_clusters"]
-        typer.echo(f"{'significant clusters':<28}{clusters}  ({n_significant} voxels or vertices)")
+        elements = counted(n_significant, "voxel or vertex", "voxels or vertices")
+        typer.echo(f"{'significant clusters':<28}{clusters}  ({elements})")
     else:
         typer.echo(f"{'significant regions':<28}{n_significant}")
     if "subtypes" in metrics:

@@ -22,6 +22,7 @@ from counterbold.report.page.rendering import render
 from counterbold.report.style import figure_bytes
 from counterbold.report.text.methods import methods_text, references
 from counterbold.report.text.record import provenance
+from counterbold.report.text.results import results_text
 
 SUMMARY_TABLES = (
     "regions",
@@ -67,6 +68,7 @@ def _files(content: Content, parts: Collection[str]) -> Files:
 def _report_files(content: Content) -> Files:
     yield "report.html", render(content)
     yield "methods.txt", "\n\n".join([*methods_text(content), *references(content)]) + "\n"
+    yield "results.txt", "\n\n".join(results_text(content)) + "\n"
     record = provenance(content) | content.result.explainer.describe()
     yield "provenance.json", json.dumps(record, indent=1)
 

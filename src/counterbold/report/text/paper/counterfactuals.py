@@ -100,7 +100,7 @@ def _stage_sentences(content: Content) -> list[str]:
         "This came from a ridge regression of the model's answers on the training scans, weighted "
         f"towards the features that the model relies on, as {usage} showed them.",
         f"It was used only if trial edits along it moved the model's answer, {outcome}.",
-        f"In the last stage, a scan was moved {last_resort}.",
+        f"A scan that reached the last stage was moved {last_resort}.",
     ]
 
 

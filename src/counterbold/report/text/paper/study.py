@@ -8,6 +8,7 @@ from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.errors import counted, format_shape, listed
 from counterbold.evaluation import metrics
 from counterbold.report.content import Content
+from counterbold.report.text.setting import is_simulated, simulation_note
 
 NETWORKS = {
     "bolt": "a BolT transformer (Bedel et al., 2023)",
@@ -35,6 +36,8 @@ def data_sentences(content: Content) -> list[str]:
     n_people = len(people | set(content.scans.participant))
     source = counted(n_people, "person", "people")
     sentences = [f"The data were {_name_scans(content)}, from {source}."]
+    if is_simulated(content):
+        sentences.insert(0, simulation_note(content))
     if content.terms.kind.has_time:
         sentences += _series_sentences(content)
     if content.terms.is_drawn:
@@ -111,6 +114,8 @@ def _name_features(content: Content, settings: dict[str, Any]) -> str:
     kind = content.terms.kind
     if kind.has_time:
         return listed(FEATURES[family] for family in settings["linear"]["families"])
+    if content.terms.is_drawn:
+        return "the images' pixels"
     return "the connections" if kind.has_connections else "the maps' values"
 
 
