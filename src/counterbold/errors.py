@@ -1,5 +1,6 @@
 """The error that a user can fix, and helpers for wording it."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -72,6 +73,11 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {plural or noun + 's'}"
+
+
+def natural_order(name: str) -> list[str | int]:
+    """Give a key that sorts names as a reader would, with 2 before 10."""
+    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def format_shape(shape: Iterable[int]) -> str:

@@ -225,12 +225,20 @@ def analyse(
 
 
 @app.command()
-def report(study: Study, surface: Surfaces = None, reference_atlas: ReferenceAtlas = None) -> None:
+def report(
+    study: Study,
+    person: Annotated[str | None, Option(help="Write only this person's page.")] = None,
+    surface: Surfaces = None,
+    reference_atlas: ReferenceAtlas = None,
+) -> None:
     """Write the report, the tables and the maps of an explained study."""
-    from counterbold.study import stages
+    from counterbold.study import checking
 
     surfaces = parse.absolute_paths(surface)
-    print_summary(stages.report(study, surfaces, reference_atlas=reference_atlas), study)
+    if person is None:
+        print_summary(checking.report(study, surfaces, reference_atlas=reference_atlas), study)
+    else:
+        typer.echo(f"Page: {checking.report_person(study, person, surfaces, reference_atlas)}")
 
 
 @app.command()

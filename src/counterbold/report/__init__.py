@@ -37,7 +37,10 @@ class Report:
     path: Path | None = None
 
     def _repr_html_(self) -> str:
-        attributes = 'sandbox="allow-scripts" style="width: 100%; height: 900px; border: 0"'
+        attributes = (
+            'title="counterbold report" sandbox="allow-scripts allow-downloads" '
+            'style="width: 100%; height: 900px; border: 0"'
+        )
         return f'<iframe {attributes} srcdoc="{html.escape(self.html)}"></iframe>'
 
 
@@ -46,6 +49,7 @@ def report(
     path: str | Path | None = None,
     analyses: "Analyses | None" = None,
     *,
+    person: str | None = None,
     controls: str | Iterable[str] = "cheap",
     summary: "Summary | None" = None,
     surfaces: Iterable[str | Path] | None = None,
@@ -59,6 +63,8 @@ def report(
         result: The explanations, from `Explainer.explain` or `load_result`.
         path: The file to write. With None, the page is only returned.
         analyses: The value of `analyse`. All its analyses are run and added to the page.
+        person: An explained person, as in `Explanation.participant`, to write that person's page
+            in place of the cohort's. It runs no controls, since they are about the cohort.
         controls: The controls to run: "cheap", "all", "none", or names, as for `challenge`. Any
             that were run on this result before are shown too.
         summary: The value of `summarize` for this result, to use another null or task contrast.
@@ -77,11 +83,19 @@ def report(
         >>> result = cb.explainer().fit(train, model).explain(test)
         >>> cb.report(result, "report.html", controls="accuracy").path.name
         'report.html'
+        >>> cb.report(result, "person.html", person=result[0].participant).path.name
+        'person.html'
     """
-    from counterbold.report.page.rendering import render
+    from counterbold.errors import InputError
+    from counterbold.report.page.rendering import render, render_person, require_person
     from counterbold.report.preparation import prepare_content
     from counterbold.store import write_atomically
 
+    if person is not None:
+        if group_only:
+            raise InputError("A person's page cannot be group-only; ask for one or the other.")
+        require_person(str(person), result)
+        controls = "none"
     content = prepare_content(
         result,
         summary,
@@ -93,7 +107,7 @@ def report(
     )
     if group_only:
         content = content.for_sharing()
-    page = render(content)
+    page = render(content) if person is None else render_person(content, str(person))
     if path is None:
         return Report(page)
     write_atomically(Path(path), page)

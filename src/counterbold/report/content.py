@@ -32,6 +32,7 @@ class Content:
     controls: pd.DataFrame  # a row for every control, tried or not
     control_words: dict[str, tuple[str, Description]]  # each one's title and description
     brains: Brains
+    family: str  # whose rises and falls are shown; "" in an export of the scans alone
     study: dict[str, Any] = field(default_factory=dict)  # the facts in a study's folder
     findings: Findings | None = None  # of `analyse`
     group_only: bool = False
@@ -68,6 +69,11 @@ class Content:
     def label_units(self) -> str | None:
         """The units of a regressor's label, such as "years", if they are known."""
         return self.study.get("units")
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The name that a reader sees for each region, voxel or vertex."""
+        return self.summary.places.label.tolist()
 
     def for_sharing(self) -> "Content":
         """Leave out names, error messages, single scans, and means of fewer than three people."""

@@ -145,3 +145,8 @@ def signed_measure(summary: Summary) -> str:
     if n_significant.connectivity > 2 * n_significant.activation:
         return "connectivity"
     return "activation"
+
+
+def signed_family(summary: Summary) -> str:
+    """Name the family of features behind the `signed_measure`."""
+    return "connections" if signed_measure(summary) == "connectivity" else "activation"

@@ -1,7 +1,6 @@
 """The report's tables of factors and subtypes, and what it says of scans that did not flip."""
 
 from collections import defaultdict
-from typing import Any
 
 import pandas as pd
 
@@ -9,34 +8,8 @@ from counterbold.data.factors import factor_rows
 from counterbold.report.content import FEWEST_PEOPLE, Content
 from counterbold.stats.summary import Summary
 
-LISTED_FACTORS = 5  # of each direction
 LISTED_SENTENCES = 5
 SAID_FACTORS = 6
-SHOWN_COLUMNS = {  # and their headings
-    "source": "from",
-    "target": "to",
-    "description": "factor",
-    "change": "change",
-    "n_people": "people",
-    "value": "before",
-    "after": "after",
-    "typical": "typical",
-    "spread": "spread",
-    "cohort_share": "share",
-    "personal": "personal",
-    "stability": "stability",
-}
-
-
-def about_factors(content: Content) -> dict[str, Any]:
-    """Give the page its tables of factors and subtypes, and its reasons and caveats."""
-    factors = content.summary.factors.groupby(["source", "target"]).head(LISTED_FACTORS)
-    return {
-        "factors": factors[list(SHOWN_COLUMNS)].rename(columns=SHOWN_COLUMNS),
-        "subtypes": content.summary.subtype_profiles,
-        "reasons": common_sentences(content, "reason"),
-        "caveats": common_sentences(content, "caveat"),
-    }
 
 
 def common_sentences(content: Content, field: str) -> list[tuple[str, int]]:

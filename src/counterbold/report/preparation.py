@@ -23,7 +23,7 @@ from counterbold.io.atlases.reference import with_reference
 from counterbold.io.parsing.sources import Source
 from counterbold.report.brains.drawing import Brains
 from counterbold.report.content import Content
-from counterbold.report.directions import signed_measure
+from counterbold.report.directions import signed_family
 from counterbold.stats.nulls import summarize
 from counterbold.stats.simpler.maps import SimplerMaps
 from counterbold.stats.simpler.of_result import simpler_maps_of
@@ -83,6 +83,7 @@ def gather_content(context: ControlContext, brains: Brains, with_tests: bool = T
         controls=verdict_table(verdicts),
         control_words=describe_controls(context.terms),
         brains=brains,
+        family=signed_family(context.summary) if with_tests else "",
         simpler_maps=find_simpler_maps(context) if with_tests else None,
     )
 
@@ -92,8 +93,7 @@ def find_simpler_maps(context: ControlContext) -> SimplerMaps | None:
     summary = context.summary
     if not summary.changes.directions:
         return None
-    family = "connections" if signed_measure(summary) == "connectivity" else "activation"
-    return simpler_maps_of(context.result, summary.changes, family)
+    return simpler_maps_of(context.result, summary.changes, signed_family(summary))
 
 
 def _with_sentences(scans: pd.DataFrame, result: Result) -> pd.DataFrame:

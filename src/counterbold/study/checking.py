@@ -22,11 +22,12 @@ from counterbold.explain.explainer import Result, load_explainer
 from counterbold.explain.result import EditRequest
 from counterbold.explain.targets import Change
 from counterbold.io.writing.export import as_tsv
+from counterbold.io.writing.labels import bids_labels
 from counterbold.io.writing.rewriting import update_files
 from counterbold.report.content import Content
 from counterbold.report.factors import leading_factors
 from counterbold.report.files import write_folder
-from counterbold.report.page.rendering import render
+from counterbold.report.page.rendering import render, render_person, require_person
 from counterbold.report.preparation import brains_for, find_simpler_maps, gather_content
 from counterbold.report.text.finding import headline
 from counterbold.report.text.setting import simulation_note
@@ -217,6 +218,23 @@ def report(
         update_files(out, files.items())
         write_folder(content, out / layout.RESULTS, ("tables", "maps"))
     return metrics
+
+
+def report_person(
+    out: Path,
+    person: str,
+    surfaces: Sequence[str] | None = None,
+    reference_atlas: Sequence[str] | None = None,
+) -> Path:
+    """Write the page of one of a study's explained people, and return its path."""
+    context = _stored_context(out, reference_atlas)
+    require_person(person, context.result)
+    label = bids_labels(e.participant for e in context.result)[person]
+    name = f"{layout.PEOPLE}/{label}.html"
+    page = render_person(content_of(out, surfaces, context), person)
+    with locked(out):
+        update_files(out, [(name, page)])
+    return out / name
 
 
 def _in_label_units(content: Content) -> dict[str, Any]:

@@ -19,6 +19,7 @@ REPORT = "report.html"
 SCANS = "scans.tsv"
 METRICS = "metrics.json"
 RESULTS = "results"
+PEOPLE = "people"  # the pages that `report --person` wrote
 ANALYSES = "analyses"
 
 # Hidden

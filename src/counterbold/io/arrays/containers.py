@@ -1,7 +1,6 @@
 """Reading everything in an .npz, MATLAB or HDF5 file, as arrays with names such as data/ts{2}."""
 
 import math
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from counterbold.data import limits
+from counterbold.errors import natural_order
 from counterbold.io.names.bids import ending
 from counterbold.io.tables.text import unpacked_size
 
@@ -21,12 +21,8 @@ _NamedArrays = Iterator[tuple[str, np.ndarray]]
 def read_container(path: Path) -> dict[str, np.ndarray]:
     """Read all arrays of a file, squeezed, in natural order: arr_2 comes before arr_10."""
     reader = {".npz": _read_npz, ".mat": _read_matlab}.get(ending(path), _read_hdf5)
-    arrays = sorted(reader(path), key=lambda entry: _natural_order(entry[0]))
+    arrays = sorted(reader(path), key=lambda entry: natural_order(entry[0]))
     return {key: array if array is UNREADABLE else array.squeeze() for key, array in arrays}
-
-
-def _natural_order(name: str) -> list[str | int]:
-    return [int(part) if part.isdecimal() else part for part in re.split(r"(\d+)", name)]
 
 
 def _read_npz(path: Path) -> _NamedArrays:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from counterbold.data.kinds import KINDS
 from counterbold.evaluation.known_causes import SCORES
 from counterbold.io.writing.export import as_tsv
-from counterbold.report.page.rendering import templates
+from counterbold.report.page.environment import templates
 from counterbold.report.style import (
     BLUE,
     WIDTH,

@@ -1,0 +1,88 @@
+"""The chart and the table of factors, for a direction or for one scan."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from counterbold.report.page.charts import Chart
+from counterbold.report.page.packing import numbers
+from counterbold.report.page.tables import Column, Table, format_number
+
+DRAWN_FACTORS = 8
+SCAN_SHARE = ("share", "share_low", "share_high")
+
+Row = Mapping[str, Any]  # of `Explanation.factors` or `Summary.factors`
+
+
+def sentence_case(text: str) -> str:
+    """Begin with a capital, and leave the rest as it is."""
+    return text[:1].upper() + text[1:]
+
+
+def factor_chart(rows: Sequence[Row], target: str, value_name: str) -> Chart | None:
+    """Draw the factors before and after the edit, against their range in the target class.
+
+    target: the class in words, such as "scans of “minor”". value_name: whose values they are.
+    """
+    rows = [row for row in rows if (row["spread"] or math.nan) > 0][:DRAWN_FACTORS]
+    if not rows:
+        return None
+
+    def in_deviations(column: str) -> list[float]:
+        return [(row[column] - row["typical"]) / row["spread"] for row in rows]
+
+    def in_words(row: Row) -> str:
+        value, after, typical, spread = (
+            format_number(row[name]) for name in ("value", "after", "typical", "spread")
+        )
+        return f"{value} before and {after} after; typically {typical} ± {spread}"
+
+    labels = [sentence_case(row["description"]) for row in rows]
+    spec = {
+        "kind": "ranges",
+        "labels": labels,
+        "hovers": [in_words(row) for row in rows],
+        "values": numbers(in_deviations("value"), 3),
+        "after": numbers(in_deviations("after"), 3),
+        "centres": [0] * len(rows),
+        "spreads": [1] * len(rows),
+        "value_name": value_name,
+        "range_name": f"Range in {target}",
+        "x_title": "Distance from the typical value (SD)",
+    }
+    caption = f"The bands span one and two standard deviations around the mean in {target}."
+    summary = f"Factors against the target's range. {labels[0]}: {in_words(rows[0])}."
+    return Chart("Factors against the target's range", caption, summary, spec)
+
+
+def factor_table(rows: Sequence[Row]) -> Table | None:
+    """List the factors with their values, their shares and how well they repeat."""
+    if not rows:
+        return None
+
+    def cells(name: str) -> list[Any]:
+        return [row.get(name) for row in rows]
+
+    is_of_cohort = "cohort_share" in rows[0]
+    share = ("cohort_share", "ci_low", "ci_high") if is_of_cohort else SCAN_SHARE
+    values, low, high = map(cells, share)
+    columns = [
+        Column("Factor", [sentence_case(text) for text in cells("description")], "text"),
+        Column("Change", cells("change"), "text"),
+        Column("People", cells("n_people")),
+        Column("Share", values, "share", low, high),
+        Column("Before", cells("value")),
+        Column("After", cells("after")),
+        Column("Typical", cells("typical"), "number", cells("typical_low"), cells("typical_high")),
+        Column("Spread (SD)", cells("spread")),
+        Column("Personal", cells("personal"), "share"),
+        Column("Repeats (r)", cells("repeats")),
+        Column("Found again", cells("stability"), "share"),
+    ]
+    note = (
+        "The largest share in the model's change of mind comes first. Typical and spread are the "
+        "target class's. Personal is the part of the change that is not the group's. Repeats is "
+        "the agreement between halves of a scan, and found again the share of resamples of the "
+        "training people that give the factor. Factors describe the edits, and are not tested."
+    )
+    return Table("Factors", columns, note)

@@ -1,0 +1,208 @@
+"""What one person's page says of a scan. None of it is a figure of the cohort's."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from counterbold.data.brain.places import places_in_words
+from counterbold.data.explanation import Explanation
+from counterbold.errors import counted
+from counterbold.evaluation.regression import in_units
+from counterbold.report.content import Content
+from counterbold.report.text.finding import label_in_words
+from counterbold.stats.personal import ScanChange
+
+Row = Mapping[str, Any]  # of `Explanation.factors`, or of `Content.scans`
+
+OUTCOMES = {
+    "flipped": "reached the target",
+    "not_flipped": "did not reach the target",
+    "already_target": "was at the target already",
+    "failed": "could not be edited",
+}
+LEADING_SHARE = 0.2  # of the model's change of mind, for a factor to be named first
+NAMED_FACTORS = 2
+TYPICAL, PARTLY_TYPICAL = 0.7, 0.4  # correlations with the others' mean edit
+
+
+def target_in_words(e: Explanation) -> str:
+    """Name the scans that a factor's typical value is of."""
+    return f"“{e.target}”" if isinstance(e.target, str) else "scans at the target"
+
+
+def answer_sentence(content: Content, e: Explanation) -> str:
+    """Say what the model makes of the real scan, and what is true."""
+    if e.predicted is None:
+        return "The model gives no answer for this scan."
+    if isinstance(e.predicted, str):
+        answer = f"The classifier takes this scan for “{e.predicted}”"
+        if e.label is None:
+            return f"{answer}. Its true label is unknown."
+        if e.label == e.predicted:
+            return f"{answer}, which is its true label."
+        return f"{answer}, but its true label is “{e.label}”."
+    answer = (
+        f"The predicted {label_in_words(content)} is {in_units(e.predicted, content.label_units)}"
+    )
+    truth = pd.to_numeric(e.label, errors="coerce")
+    if pd.isna(truth):
+        return f"{answer}. The true value is unknown."
+    return f"{answer}, and the true value is {in_units(truth, content.label_units)}."
+
+
+def finding_sentence(
+    content: Content, e: Explanation, factors: Sequence[Row], places: Mapping[str, Sequence[int]]
+) -> str:
+    """Say what would have to change. places: the leading regions that "rise" and that "fall"."""
+    if isinstance(e.target, str):
+        goal = f"answer “{e.target}”"
+    else:
+        goal = f"predict {in_units(e.target, content.label_units)}"
+    if e.status == "already_target":
+        return f"Nothing would have to change for the model to {goal}."
+    if e.status != "flipped":
+        return f"No edit was found that makes the model {goal}."
+    requirements = _leading_factors(factors) or _leading_places(content, places)
+    if not requirements:
+        return f"A very small edit makes the model {goal}."
+    (subject, verb), *others = requirements
+    clauses = [f"{subject} would have to {verb}", *(f"{s} to {v}" for s, v in others)]
+    return f"For the model to {goal}, {', and '.join(clauses)}."
+
+
+def _leading_factors(factors: Sequence[Row]) -> list[tuple[str, str]]:
+    leading = [row for row in factors if row["share"] >= LEADING_SHARE and not row["is_group"]]
+    return [(row["description"], row["change"][:-1]) for row in leading[:NAMED_FACTORS]]
+
+
+def _leading_places(content: Content, places: Mapping[str, Sequence[int]]) -> list[tuple[str, str]]:
+    quantity = "coupling among" if content.family == "connections" else "activation in"
+    return [(f"{quantity} {_in_words(content, regions)}", verb) for verb, regions in places.items()]
+
+
+def _in_words(content: Content, regions: Sequence[int]) -> str:
+    return places_in_words(content.summary.names[list(regions)], content.summary.anatomy)
+
+
+def outcome_sentences(content: Content, e: Explanation) -> list[str]:
+    """Say how far the edit moved the model, how large it is, and why it failed if it did."""
+    reasons = [e.reason] if e.reason else []
+    if not e.is_edited:
+        return reasons
+    if isinstance(e.target, str):
+        if e.probability_before is None or e.probability_after is None:
+            return reasons
+        before, after = (_probability(p) for p in (e.probability_before, e.probability_after))
+        moved = f"the model's probability of “{e.target}” from {before} to {after}"
+    else:
+        predictions = np.array([e.predicted, e.predicted_after], float)
+        before, after = (in_units(value, content.label_units) for value in predictions)
+        moved = f"the prediction from {before} to {after}"
+    size = f"It changes the scan by {edit_size(e):.2g} standard deviations (root mean square)."
+    return [f"The edit takes {moved}.", size, *reasons]
+
+
+def edit_size(e: Explanation) -> float:
+    """Turn proximity, 100 × the mean squared change, into an RMS in standard deviations."""
+    return float(np.sqrt(e.size.proximity)) / 10
+
+
+def _probability(p: float) -> str:
+    if p < 0.005:
+        return "under 0.01"
+    return "over 0.99" if p > 0.995 else f"{p:.2f}"
+
+
+def boundary_sentence(e: Explanation, margin: float, others: np.ndarray) -> str:
+    """Say how near the boundary a scan lies. others: the margins of other people's scans."""
+    side = "short of" if margin < 0 else "beyond"
+    sentence = f"Its score for “{e.target}” lies {abs(margin):.2g} {side} the boundary."
+    if not len(others):
+        return sentence
+    n_farther = int((np.abs(others) > abs(margin)).sum())
+    return (
+        f"{sentence} That is nearer than {n_farther:,} of the {counted(len(others), 'scan')} of "
+        f"other people that were taken for “{e.predicted}” and sent to “{e.target}”."
+    )
+
+
+def doubts(e: Explanation, row: Row, factors: Sequence[Row]) -> list[str]:
+    """Say how sure this explanation is. row: its own in `Content.scans`."""
+    sentences = [_held_out(row), _second_model(e, row), e.caveat]
+    if e.survives is not None:
+        verb = "holds" if e.survives else "does not hold"
+        sentences.append(f"The map was edited as an image. Taken back to the map, the flip {verb}.")
+    if factors:
+        sentences += _about_the_leading_factor(factors[0])
+    return [sentence for sentence in sentences if sentence]
+
+
+def _held_out(row: Row) -> str:
+    trained_on = row.get("trained_on", 0)
+    if pd.isna(trained_on):
+        return "It is unknown whether the model was trained on this scan."
+    if trained_on:
+        return "The model was trained on this person or a relative, so it may remember its answer."
+    return "This scan was held out: the model was not trained on it."
+
+
+def _second_model(e: Explanation, row: Row) -> str | None:
+    if not e.is_edited:
+        return None
+    judge = "A second model, trained on other people,"
+    if pd.notna(row.get("judge_change")):
+        return f"{judge} moves by {row['judge_change']:.3g} towards the target."
+    if pd.notna(row["transfer"]) and row["transfer"]:
+        return f"{judge} changes its answer to “{e.target}” too."
+    if pd.notna(row["transfer"]):
+        return f"{judge} does not change its answer, so the edit may suit this model alone."
+    if row["judged"] == e.target:
+        return f"{judge} takes the real scan for “{e.target}” already, so it cannot check the edit."
+    return "No second model could check this edit."
+
+
+def _about_the_leading_factor(factor: Row) -> list[str]:
+    sentence = (
+        f"The leading factor accounts for {factor['share']:.0%} of the model's change of mind"
+    )
+    if factor["share_low"] is not None:
+        sentence += f" (95%: {factor['share_low']:.0%} to {factor['share_high']:.0%})"
+    sentences = [f"{sentence}."]
+    if factor["stability"] is not None:
+        again = f"{factor['stability']:.0%} of resamples of the training people"
+        sentences.append(f"That factor is found again in {again}.")
+    if factor["repeats"] is not None:
+        sentences.append(
+            f"Its value repeats between the halves of a scan at r = {factor['repeats']:.2f}."
+        )
+    return sentences
+
+
+def difference_sentences(
+    content: Content, change: ScanChange, unusual_regions: Sequence[int], subtype: Row | None
+) -> list[str]:
+    """Say how an edit differs from those of the other people in its direction."""
+    if not change.others:
+        return ["Too few other people went this way for a comparison."]
+    r = change.likeness
+    likeness = "much like" if r >= TYPICAL else "partly like" if r >= PARTLY_TYPICAL else "unlike"
+    sentences = [
+        f"This edit is {likeness} the mean edit of the {change.others.people:,} other people who "
+        f"went the same way (r = {r:.2f})."
+    ]
+    if len(unusual_regions):
+        sentences.append(f"It departs from theirs most in {_in_words(content, unusual_regions)}.")
+    if subtype:
+        sentences.append(
+            f"This person belongs to subtype {subtype['subtype']}, of "
+            f"{counted(subtype['n_people'], 'person', 'people')}: {subtype['description']}."
+        )
+    return sentences
+
+
+def alternative_sentence(e: Explanation, factors: Sequence[Row]) -> str:
+    """Describe another way to the target by its leading factors."""
+    changes = [f"{row['description']} {row['change']}" for row in factors[:NAMED_FACTORS]]
+    return f"{', and '.join(changes) or 'another edit'} ({edit_size(e):.2g} SD in all)."

@@ -1,0 +1,76 @@
+"""What one scan's edit changes, beside the edits of the other people in its direction."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from counterbold.data.explanation import Explanation
+from counterbold.features.means import GroupMean, pearson
+from counterbold.features.pooling import mean_of_known
+from counterbold.stats.changes import Changes, Direction
+
+FEWEST_OTHERS = 3  # people, for a comparison that tells nothing of any one of them
+
+
+@dataclass(frozen=True)
+class Others:
+    """The edits of everyone else in a direction."""
+
+    people: int
+    mean: np.ndarray  # (features,) of their mean change; NaN where too few have it
+    deviation: np.ndarray  # and its standard deviation over them
+
+
+@dataclass(frozen=True)
+class ScanChange:
+    """One edit, in one family of features."""
+
+    before: np.ndarray  # (features,)
+    change: np.ndarray
+    others: Others | None  # None if they are too few
+
+    @property
+    def likeness(self) -> float:
+        """The correlation of this edit with the others' mean edit."""
+        return pearson(self.change, self.others.mean) if self.others else np.nan
+
+
+def scan_changes(
+    explanations: Sequence[Explanation], changes: Changes, family: str
+) -> list[ScanChange]:
+    """Measure all of one person's edits. Their own scans never count among the others'."""
+    measure = changes.features[family].measure
+    before = [measure(e.in_source().before) for e in explanations]
+    differences = [
+        measure(e.in_source().after) - x for e, x in zip(explanations, before, strict=True)
+    ]
+    others = {}
+    for direction in {e.direction for e in explanations}.intersection(changes.directions):
+        flipped = [
+            difference
+            for e, difference in zip(explanations, differences, strict=True)
+            if e.direction == direction and e.status == "flipped"
+        ]
+        others[direction] = _without(flipped, changes, direction, family)
+    return [
+        ScanChange(x, difference, others.get(e.direction))
+        for e, x, difference in zip(explanations, before, differences, strict=True)
+    ]
+
+
+def _without(
+    differences: list[np.ndarray], changes: Changes, direction: Direction, family: str
+) -> Others | None:
+    """Take one person's flipped scans out of a direction's mean."""
+    group = changes.mean(direction, family)
+    if differences:
+        person = mean_of_known(np.stack(differences)).astype(float)
+        is_known = np.isfinite(person)
+        person = np.where(is_known, person, 0)
+        group = GroupMean(group.count - is_known, group.total - person, group.squares - person**2)
+    people = int(group.count.max(initial=0))
+    if people < FEWEST_OTHERS:
+        return None
+    group = group.of_at_least(FEWEST_OTHERS)
+    return Others(people, group.effect, group.deviation)
