@@ -32,3 +32,10 @@ def test_the_gram_matrix_has_autograds_first_and_second_derivatives():
         return first, torch.autograd.grad(again.square().sum(), z)[0]
 
     torch.testing.assert_close(derivatives(products.gram), derivatives(lambda y: y.mT @ y))
+
+
+@pytest.mark.parametrize("rows", [1, 3, 4, 10])
+def test_the_rows_products_are_the_same_in_blocks(rows, monkeypatch):
+    monkeypatch.setattr(products, "BLOCK_ROWS", 3)
+    x = torch.randn(rows, 7)
+    torch.testing.assert_close(products.row_products(x), x @ x.T)

@@ -152,6 +152,8 @@ CONTROLS = {
     ),
 }
 DEPEND_ON_ARGUMENTS = {"shuffled_labels", "halves", "simpler"}  # on `retrain` or OCCLUSION
+# These hold the features of many scans, whose memory the later controls can then use.
+LAST_TO_USE = {"attack": "judges", "nuisance_shift": "population"}
 NOT_REQUESTED = Verdict("not_run", "It was not asked for.")
 
 
@@ -215,6 +217,8 @@ def run_controls(context: ControlContext) -> None:
     with progress("Running the controls", len(names)) as advance:
         for name in names:
             context.result.checks.put(f"control-{name}", _run_control(name, context).to_record())
+            if name in LAST_TO_USE:
+                context.forget(LAST_TO_USE[name])
             advance(1)
 
 

@@ -51,6 +51,10 @@ class ControlContext:
     retrain: Retrain | None = None
     requested: Sequence[str] = ()  # from `control_names`
 
+    def forget(self, name: str) -> None:
+        """Free a cached property's memory. It is computed again if it is asked for again."""
+        vars(self).pop(name, None)
+
     @cached_property
     def judges(self) -> dict[int, Decide]:
         return fit_judges(self.result)

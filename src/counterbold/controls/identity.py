@@ -13,6 +13,7 @@ from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import counted
 from counterbold.features.feature_set import FeatureSet
+from counterbold.runtime.memory import stack_rows
 
 MOST_SCANS = 200  # of other people, to compare with
 LEAST_IDENTIFIED = 0.9  # of the counterfactuals
@@ -82,7 +83,7 @@ def copies(context: ControlContext) -> Verdict:
 def _fingerprints(scans: Sequence[Scan]) -> torch.Tensor:
     """Measure (scans, features) that a person is recognised by: connections, or a map's values."""
     family = FeatureSet(scans[0].kind, scans[0].missing.size, scans[0].frames).main_family
-    return torch.from_numpy(np.stack([family.measure(scan) for scan in scans])).nan_to_num_()
+    return stack_rows(lambda scan: torch.from_numpy(family.measure(scan)), scans).nan_to_num_()
 
 
 def _distances(a: torch.Tensor, b: torch.Tensor) -> np.ndarray:

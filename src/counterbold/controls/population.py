@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -20,13 +20,14 @@ from counterbold.evaluation.crossfit import numeric_labels, ridge_smoother
 from counterbold.evaluation.people import explained_and_training_scans
 from counterbold.explain.explainer import Result
 from counterbold.features.family import Family
-from counterbold.features.pooling import mean_of_known
-from counterbold.runtime.products import product
+from counterbold.runtime.memory import stack_rows
+from counterbold.runtime.products import product, row_products
 from counterbold.stats.changes import Changes
 
 MOST_SCANS = 1500
 FEWEST_SCANS = 100  # however many features they have
 MOST_VALUES = 1 << 26  # scans × features
+CENTRED_COLUMNS = 1024  # at a time
 FOLDS = 5
 FEWEST_UNITS = 8  # whose nuisance is known
 NOT_JUDGED = ("age", "sex")  # listed only, since they may be what the study is about
@@ -113,22 +114,23 @@ class Population:
     @cached_property
     def features(self) -> torch.Tensor:
         """The (scans, features) matrix, centred, and 0 where a feature was not measured."""
-        x = np.stack([_measure(self.family, scan) for scan in self.scans]).astype(np.float32)
-        x -= mean_of_known(x)
-        return torch.from_numpy(x).nan_to_num_()
+        x = stack_rows(partial(_measure, self.family), self.scans)
+        for columns in x.split(CENTRED_COLUMNS, 1):  # so that x is never held twice
+            columns.sub_(columns.nanmean(0)).nan_to_num_()
+        return x
 
     @cached_property
     def gram(self) -> np.ndarray:
         """The (scans, scans) dot products of the features."""
-        return product(self.features, self.features.T).double().numpy()
+        return row_products(self.features).double().numpy()
 
     def products_with(self, edits: Sequence[Explanation]) -> np.ndarray:
         """Compute (edits, scans): dot products of an edit's change and a scan's features."""
-        in_source = [e.in_source() for e in edits]
-        changes = [
-            _measure(self.family, e.after) - _measure(self.family, e.before) for e in in_source
-        ]
-        x = torch.from_numpy(np.stack(changes)).float().nan_to_num_()
+
+        def change(e: Explanation) -> torch.Tensor:
+            return _measure(self.family, e.after) - _measure(self.family, e.before)
+
+        x = stack_rows(change, [e.in_source() for e in edits]).nan_to_num_()
         return product(x, self.features.T).double().numpy()
 
     def smoothers(
@@ -145,8 +147,8 @@ class Population:
                 )
 
 
-def _measure(family: Family, scan: Scan) -> np.ndarray:
-    return family.measure(scan.drawn_from or scan)
+def _measure(family: Family, scan: Scan) -> torch.Tensor:
+    return torch.from_numpy(family.measure(scan.drawn_from or scan)).float()
 
 
 def _sample_rows(usable: np.ndarray, is_explained: np.ndarray, most: int) -> list[int]:

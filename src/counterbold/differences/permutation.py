@@ -24,8 +24,10 @@ from counterbold.differences.views import (
 from counterbold.features.family import Family
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.pooling import mean_of_known
+from counterbold.runtime.products import product
 
 CHUNK_VALUES = 1 << 21
+PASS_VALUES = 1 << 24  # features × permutations
 LEAST_RESIDUAL = 1e-4  # as a share of a feature's squares; less would be rounding
 MOST_LEVERAGE = 0.9
 MOST_DILUTION = 4.0
@@ -113,22 +115,39 @@ def _differences_and_t(
     threshold, however strong the effect. Then x − by replaces x in the error, where b is the
     label's slope. Elsewhere that would only make the test less exact.
     """
-    transposed = torch.from_numpy(x).T
-    chunks = [torch.from_numpy(chunk) for chunk in _chunks(x)]
-    power = torch.cat([chunk.square().sum(0) for chunk in chunks])
+    power = torch.from_numpy(np.einsum("uf,uf->f", x, x))
     is_constant = (power <= 1e-10 * power.median())[:, None]
-    for y in labellings:
-        difference = transposed @ y.T
-        weights = y.square() * inflation
-        variance = torch.cat([chunk.square().T @ weights.T for chunk in chunks])
-        if rests_on_few:
-            slope = difference / y.square().sum(1).clamp(min=1e-30)
-            cross_term = transposed @ (weights * y).T
-            label_term = (weights * y**2).sum(1)
-            residual = variance - 2 * slope * cross_term + slope**2 * label_term
-            variance = residual.maximum(LEAST_RESIDUAL * variance)
-        t = difference * variance.clamp_(min=1e-37).rsqrt_()
-        yield difference.numpy(), t.masked_fill_(is_constant, 0).numpy()
+    # Each pass reads all of x, so it serves as many batches as there is room for.
+    batch_values = x.shape[1] * max(len(y) for y in labellings)
+    batches_per_pass = max(1, PASS_VALUES // batch_values)
+    for start in range(0, len(labellings), batches_per_pass):
+        batches = labellings[start : start + batches_per_pass]
+        y = torch.cat(batches)
+        sizes = [len(batch) for batch in batches]
+        by_chunk = [
+            _statistics(torch.from_numpy(chunk).T, y, inflation, rests_on_few).split(sizes, 2)
+            for chunk in _chunks(x)
+        ]
+        for chunks in zip(*by_chunk, strict=True):
+            difference, t = torch.cat(chunks, 1)
+            yield difference.numpy(), t.masked_fill_(is_constant, 0).numpy()
+
+
+def _statistics(
+    x: torch.Tensor, y: torch.Tensor, inflation: torch.Tensor, rests_on_few: bool
+) -> torch.Tensor:
+    """Stack `_differences_and_t` as (2, features, n). x: (features, units). y: (n, units)."""
+    difference = product(x, y.T)
+    weights = y.square() * inflation
+    variance = product(x.square(), weights.T)
+    if rests_on_few:
+        slope = difference / y.square().sum(1).clamp(min=1e-30)
+        cross_term = product(x, (weights * y).T)
+        label_term = (weights * y**2).sum(1)
+        residual = variance - 2 * slope * cross_term + slope**2 * label_term
+        variance = residual.maximum(LEAST_RESIDUAL * variance)
+    t = difference * variance.clamp_(min=1e-37).rsqrt_()
+    return torch.stack([difference, t])
 
 
 def _measure_units(units: PermutationUnits, family: Family) -> np.ndarray:

@@ -10,6 +10,7 @@ from counterbold.classifiers.builtin.linear import Features
 from counterbold.classifiers.builtin.reference import features_of
 from counterbold.data.cohort import Cohort
 from counterbold.evaluation.crossfit import numeric_labels, ridge_smoother
+from counterbold.runtime.products import product, row_products
 
 BATCH = 128
 
@@ -39,12 +40,13 @@ class SupportVectors:
 
         x = features_of(train, features)
         labels = np.array(train.labels)
-        variances, means = (stat.double().numpy() for stat in torch.var_mean(x, 1, correction=0))
+        means = x.mean(1).double().numpy()
+        variances = np.array([row.var() for row in x.numpy()], float)
         self.features = features
         self.centre = x.mean(0)
         self.x = x.sub_(self.centre)
         self.squared_norms = torch.linalg.vector_norm(x, dim=1).square()
-        distances = self._distances(x)
+        distances = self._distances(x, row_products(x))
         self.train_distances = dict(zip(train, distances, strict=True))
         self.machines = []
         for round_ in rounds:
@@ -63,7 +65,8 @@ class SupportVectors:
         for start in range(0, len(new_scans), BATCH):
             batch = new_scans[start : start + BATCH]
             x = features_of(batch, self.features).sub_(self.centre)
-            distances_of |= dict(zip(batch, self._distances(x), strict=True))
+            batch_distances = self._distances(x, product(x, self.x.T))
+            distances_of |= dict(zip(batch, batch_distances, strict=True))
         distances = np.array([distances_of[scan] for scan in scans])
         predicted = np.full(len(scans), None)
         for round_, gamma, svc in self.machines:
@@ -72,10 +75,10 @@ class SupportVectors:
                 predicted[positions] = svc.predict(kernel).tolist()
         return predicted.tolist()
 
-    def _distances(self, x: torch.Tensor) -> np.ndarray:
-        """(scans, training scans): the squared distances of centred features."""
+    def _distances(self, x: torch.Tensor, products: torch.Tensor) -> np.ndarray:
+        """(scans, training scans): the squared distances of centred features, from dot products."""
         squared_norms = torch.linalg.vector_norm(x, dim=1, keepdim=True).square()
-        return (squared_norms + self.squared_norms - 2 * (x @ self.x.T)).double().numpy()
+        return (squared_norms + self.squared_norms - 2 * products).double().numpy()
 
 
 class _Ridge(NamedTuple):
@@ -91,14 +94,16 @@ class Ridges:
         x, y = features_of(train, features), numeric_labels(train)
         self.features = features
         self.centre = x.mean(0)
-        gram = (x.sub_(self.centre) @ x.T).double().numpy()
+        gram = row_products(x.sub_(self.centre)).double().numpy()
         self.ridges = []
         for round_ in rounds:
             rows = round_.train_rows
             if len(rows) > 2:
                 block = gram[np.ix_(rows, rows)]
                 dual = _undo_shrinkage(ridge_smoother(block, np.ones((len(rows), 1))), y[rows])
-                weight = torch.tensor(dual).float() @ x[rows]
+                dual_of_all = x.new_zeros(len(x))  # since x[rows] would copy nearly all of x
+                dual_of_all[rows] = torch.tensor(dual).float()
+                weight = dual_of_all @ x
                 bias = y[rows].mean() - (block @ dual).mean()
                 self.ridges.append(_Ridge(round_, weight, bias))
 

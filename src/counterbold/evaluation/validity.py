@@ -37,17 +37,24 @@ def matrix_fault(e: Explanation) -> str | None:
     kind = cast(Matrix, e.kind)
     before, after = e.original, e.counterfactual
     is_data = e.before.valid
-    if not np.isfinite(after[is_data]).all():
+    edited_values = after[is_data]
+    if not np.isfinite(edited_values).all():
         return "not finite"
-    if kind.form == "square" and not np.allclose(after, after.T, 1e-5, 0, equal_nan=True):
+    if kind.form == "square" and not _is_symmetric(after):
         return "not symmetric"
     if not np.array_equal(after[~is_data], before[~is_data], equal_nan=True):
         return "changed where it holds no data, such as on its diagonal"
-    if not _is_in_range(after[is_data], before[is_data], kind.measure):
+    if not _is_in_range(edited_values, before[is_data], kind.measure):
         return "out of range"
     if kind.measure in _TO_SEMIDEFINITE and _is_less_semidefinite(after, before, kind):
         return "less positive semidefinite than its original"
     return None
+
+
+def _is_symmetric(matrix: np.ndarray) -> bool:
+    if np.array_equal(matrix, matrix.T):  # as is usual, and far quicker to tell
+        return True
+    return np.allclose(matrix, matrix.T, 1e-5, 0, equal_nan=True)
 
 
 def _is_in_range(after: np.ndarray, before: np.ndarray, measure: str) -> bool:
@@ -67,20 +74,21 @@ _TO_SEMIDEFINITE = {
 
 
 def _is_less_semidefinite(after: np.ndarray, before: np.ndarray, kind: Matrix) -> bool:
-    variances = kind.square(before).diagonal() if kind.edits_diagonal else np.ones(kind.regions)
-    std = np.sqrt(np.where(variances > 0, variances, 1), dtype=float)
-
     def scaled_matrix(array: np.ndarray) -> torch.Tensor:
-        matrix = _TO_SEMIDEFINITE[kind.measure](kind.square(array)) / np.outer(std, std)
-        if not kind.edits_diagonal:
+        matrix = _TO_SEMIDEFINITE[kind.measure](kind.square(array)).astype(float)
+        if kind.edits_diagonal:
+            variances = kind.square(before).diagonal()
+            std = np.sqrt(np.where(variances > 0, variances, 1), dtype=float)
+            matrix /= np.outer(std, std)
+        else:
             np.fill_diagonal(matrix, 1)
         return torch.from_numpy(matrix)
 
-    edited = scaled_matrix(after)
-
     def exceeds(eigenvalue: float) -> bool:
-        shifted = edited - (eigenvalue - ROUNDING) * torch.eye(kind.regions)
-        return not torch.linalg.cholesky_ex(shifted).info
+        shifted = scaled_matrix(after)
+        shifted.diagonal().sub_(eigenvalue - ROUNDING)
+        # Its transpose is the same, and is laid out as LAPACK takes it.
+        return not torch.linalg.cholesky_ex(shifted.T).info
 
     if exceeds(0):
         return False

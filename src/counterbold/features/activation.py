@@ -62,9 +62,9 @@ class Activation(RegionFamily):
 
 def mean_frame(z: Tensor, weights: Tensor) -> Tensor:
     """Average (batch, frames, regions) over the frames with any weight: (batch, 1, regions)."""
-    is_measured = weights > 0
-    frames = is_measured.sum(1, keepdim=True).clamp(min=1)
-    return z.where(is_measured, 0).sum(1, keepdim=True) / frames
+    equal_weights = (weights > 0).to(z)
+    frames = equal_weights.sum(1, keepdim=True).clamp(min=1)
+    return (equal_weights * z).sum(1, keepdim=True) / frames
 
 
 def region_means(scan: Scan) -> np.ndarray:

@@ -8,6 +8,7 @@ from torch import Tensor
 from counterbold.data.kinds import Kind
 from counterbold.features.activation import mean_frame
 from counterbold.features.family import RegionFamily
+from counterbold.features.spectrum import squared_modulus
 
 BANDS = 12
 FEWEST_POINTS = 128  # of the Fourier transform, so that no band is empty
@@ -27,7 +28,7 @@ class Bands(RegionFamily):
     def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
         x = (z - mean_frame(z, weights)) * (weights / weights.sum(1, True).clamp(min=1e-30)).sqrt()
         points = max(z.shape[1], FEWEST_POINTS)
-        power = torch.view_as_real(torch.fft.rfft(x, points, dim=1)).square().sum(3)
+        power = squared_modulus(torch.fft.rfft(x, points, dim=1))
         return (_members(points).to(z) @ power + 1e-6).sqrt().flatten(1)
 
 

@@ -1,7 +1,6 @@
 """Functional connectivity: the Pearson correlation of each pair of regions."""
 
 from functools import lru_cache
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
@@ -13,9 +12,8 @@ from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES, Measure
 from counterbold.data.scan import Scan
 from counterbold.features.family import PairFamily
+from counterbold.features.remembered import Remembered
 from counterbold.runtime.products import gram
-
-_CORRELATIONS: WeakKeyDictionary[Scan, Tensor] = WeakKeyDictionary()
 
 
 class Connections(PairFamily):
@@ -82,18 +80,17 @@ def unit_columns(x: Tensor, weights: Tensor | None = None) -> Tensor:
 def correlations(scan: Scan) -> Tensor:
     """Give a series' correlations over its measured frames, or a matrix's edges; 0 if missing.
 
-    Do not change them in place: they are remembered while the scan lives, if it is in memory and
-    not much smaller than they are.
+    Do not change them in place: a series' are `Remembered`.
     """
     if isinstance(scan.kind, Matrix):
         return torch.from_numpy(scan.encoded[0, : scan.kind.n_edges])
-    if scan in _CORRELATIONS:
-        return _CORRELATIONS[scan]
+    return _series_correlations(scan)
+
+
+@Remembered
+def _series_correlations(scan: Scan) -> Tensor:
     x = scan.array[~scan.censored] if scan.censored.any() else scan.array
-    r = edges(connectivity(torch.tensor(x).float()))
-    if not callable(scan.source) and len(r) <= 4 * x.size:
-        _CORRELATIONS[scan] = r
-    return r
+    return edges(connectivity(torch.tensor(x).float()))
 
 
 def edges(matrix: Tensor) -> Tensor:

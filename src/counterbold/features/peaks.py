@@ -39,4 +39,7 @@ def _both_ways(z: Tensor, weights: Tensor) -> Tensor:
 
 def _soft_maximum(x: Tensor, weights: Tensor) -> Tensor:
     """Take it over the frames of (batch, frames, n) that have any weight."""
-    return (SHARPNESS * x).where(weights > 0, -1e4).logsumexp(1) / SHARPNESS
+    # A gain and an offset for each frame are quicker to apply than a mask.
+    gains = torch.where(weights > 0, SHARPNESS, 0).to(x)
+    offsets = torch.where(weights > 0, 0, -1e4).to(x)
+    return offsets.addcmul(gains, x).logsumexp(1) / SHARPNESS

@@ -61,7 +61,7 @@ def lagged_products(x: Tensor, measured: Tensor) -> Tensor:
     frames = len(x)
 
     def sums(y: Tensor) -> Tensor:
-        return torch.fft.irfft(torch.fft.rfft(y, 2 * frames, 0).abs().square(), dim=0)[:frames]
+        return torch.fft.irfft(squared_modulus(torch.fft.rfft(y, 2 * frames, 0)), dim=0)[:frames]
 
     pairs = sums(measured[:, None].to(x)).round()
     possible = torch.arange(frames, 0, -1, device=x.device)[:, None]
@@ -71,6 +71,11 @@ def lagged_products(x: Tensor, measured: Tensor) -> Tensor:
 def periodogram(x: Tensor, measured: Tensor) -> Tensor:
     """(frequencies above 0, regions). Censoring adds noise, even below zero, but no bias."""
     if measured.all():
-        return torch.view_as_real(torch.fft.rfft(x, dim=0, norm="ortho")[1:]).square().sum(2)
+        return squared_modulus(torch.fft.rfft(x, dim=0, norm="ortho")[1:])
     products = lagged_products(x, measured)
     return (2 * torch.fft.rfft(products, dim=0).real - products[0])[1:] / len(x)
+
+
+def squared_modulus(coefficients: Tensor) -> Tensor:
+    """|c|² of complex numbers, several times faster than through `abs`."""
+    return coefficients.real.square() + coefficients.imag.square()

@@ -12,6 +12,7 @@ from torch import Tensor
 from counterbold.runtime.fallback import with_fallback
 
 FEWEST_TERMS = 1 << 22  # of one matrix's product; below this, the call costs more than it saves
+BLOCK_ROWS = 128
 
 
 @cache
@@ -33,6 +34,8 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     if not _suits_onednn(a, b):
         return a @ b
     if b.ndim == 2:
+        if not b.T.is_contiguous():
+            b = b.contiguous()  # on a slice of columns, oneDNN is hundreds of times slower
         return with_fallback(
             lambda: torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], ""),
             lambda: a @ b,
@@ -41,6 +44,17 @@ def product(a: Tensor, b: Tensor) -> Tensor:
     if len(products) == 1:
         return products[0][None]  # without the copy that stacking makes
     return torch.stack(products)
+
+
+def row_products(x: Tensor) -> Tensor:
+    """Return x @ x.T for (n, k). It is symmetric, so for many rows half the products suffice."""
+    products = x.new_empty(len(x), len(x))
+    for start in range(0, len(x), BLOCK_ROWS):
+        rows = slice(start, start + BLOCK_ROWS)
+        block = product(x[rows], x[start:].T)
+        products[rows, start:] = block
+        products[start:, rows] = block.T
+    return products
 
 
 class _Gram(torch.autograd.Function):

@@ -12,7 +12,7 @@ from counterbold.data.splits import fold_numbers
 from counterbold.data.windows import crop_or_pad
 from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
-from counterbold.runtime import products
+from counterbold.runtime.products import row_products
 
 FOLDS = 5
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # relative to a scan's squared length
@@ -142,7 +142,7 @@ def fit_ridge(
     x = x.sub_(centre)
     y = (y - offset).double()
     root = weights.double().sqrt()[:, None]
-    gram = products.gram(x.T).double()
+    gram = row_products(x).double()
     unit = float(gram.diagonal().mean()) or 1.0
 
     def duals(rows: Tensor) -> Tensor:
