@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
+from matplotlib.patches import Polygon
 
 from counterbold.report.style import (
     BOLD_WIDTH,
@@ -115,10 +116,10 @@ class Box:
         self.write(x, self.top + height / 2, lines, weight="bold" if bold else "normal", **style)
         return self.inset(top=height)
 
-    def image(self, picture: np.ndarray, interpolation: str = "nearest") -> None:
+    def image(self, picture: np.ndarray) -> None:
         """Fill the box with (height, width, 4) colours, whose first row is at the top."""
         extent = self.left, self.right, self.bottom, self.top
-        self.canvas.imshow(picture, extent=extent, aspect="auto", interpolation=interpolation)
+        self.canvas.imshow(picture, extent=extent, aspect="auto", interpolation="nearest")
 
     def legend(self, keys: Iterable[Key]) -> Self:
         """Put a row of keys at the bottom, or more rows, and return what is left above them."""
@@ -138,45 +139,63 @@ class Box:
             across = x + np.linspace(0, symbol_width, 3)
             self.canvas.plot(across, [y] * 3, markevery=[1], solid_capstyle="butt", **style)
             self.write(x + symbol_width + gap, y, [label])
-        return rest
+        return rest.inset(bottom=gap)
 
     def colour_bar(
-        self, scale: ScalarMappable, label: str, note: str = "", values: Any = ()
+        self, scale: ScalarMappable, label: str, notes: Sequence[str] = (), values: Any = ()
     ) -> Self:
-        """Put a colour bar, its label and any note at the bottom, and return what is left above.
+        """Put a colour bar, its label and any notes at the bottom, and return what is left above.
 
-        If any of the `values` lie past an end, that end is pointed, and the label has their range.
+        If any of the `values` lie past an end, that end is pointed, and a note gives their range.
         """
         low, high = scale.get_clim()
         least, greatest = np.nanmin(np.append(values, low)), np.nanmax(np.append(values, high))
         if least < low or greatest > high:
-            label += f"; range {number(np.nanmin(values))} to {number(np.nanmax(values))}"
-        size = font_size()
-        rest, strip = self.split_bottom(line_height() if note else 0)
-        if note:
+            notes = [
+                f"Full range: {number(np.nanmin(values))} to {number(np.nanmax(values))}",
+                *notes,
+            ]
+        rest = self
+        for note in reversed(notes):
+            rest, strip = rest.split_bottom(line_height())
             strip.heading(note, ha="center", color=MUTED)
-        rest, strip = rest.split_bottom(2 * line_height() + 0.3 * size)
-        middle = strip.inset(top=0.3 * size).heading(label, ha="center").centre[1]
-        half_width = min(5 * size, self.width / 2 - 1.2 * size - text_width(number(-high)))
-        left, right = self.centre[0] - half_width, self.centre[0] + half_width
-        bar = replace(self, left=left, top=middle - 0.35 * size, width=right - left)
-        bar = replace(bar, height=0.7 * size)
-        bar.image(scale.to_rgba(np.linspace(low, high, 256)[None]))
-        ends = (
-            (low, left, -size, least < low, "right"),
-            (high, right, size, greatest > high, "left"),
-        )
-        for value, x, outwards, is_clipped, align in ends:
-            if is_clipped:
-                tip = x + 0.7 * outwards
-                colour = scale.to_rgba(np.array(value))
-                self.canvas.fill([x, tip, x], [bar.top, middle, bar.bottom], color=colour, lw=0)
-                x = tip
-            self.write(x + 0.4 * outwards, middle, [number(value)], ha=align)
+        rest, strip = rest.split_bottom(1.1 * line_height())
+        size = font_size()
+        end_width = text_width(number(-high)) + 1.6 * size
+        bar_width = min(8 * size, self.width - 2 * end_width)
+        spare = self.width - text_width(label) - bar_width - 2 * end_width
+        middle = strip.centre[1]
+        if spare >= 0:
+            self.write(
+                self.left + spare / 2 + text_width(label),
+                middle,
+                [fitted(label, np.inf)],
+                ha="right",
+            )
+            left = self.right - spare / 2 - end_width - bar_width
+        else:
+            rest, strip = rest.split_bottom(line_height())
+            strip.heading(label, ha="center")
+            left = self.centre[0] - bar_width / 2
+        bar = replace(self, left=left, top=middle - 0.35 * size, width=bar_width, height=0.7 * size)
+        bar._draw_scale(scale, is_clipped=(least < low, greatest > high))
+        return rest.inset(bottom=0.4 * size)
+
+    def _draw_scale(self, scale: ScalarMappable, is_clipped: tuple[bool, bool]) -> None:
+        """Fill the box with a scale's colours, and write its limits at the ends."""
+        low, high = scale.get_clim()
+        middle = self.centre[1]
+        self.image(scale.to_rgba(np.linspace(low, high, 256)[None]))
+        ends = (low, self.left, -self.height, "right"), (high, self.right, self.height, "left")
+        for (value, x, outwards, align), is_pointed in zip(ends, is_clipped, strict=True):
+            if is_pointed:
+                corners = [(x, self.top), (x + outwards, middle), (x, self.bottom)]
+                self.canvas.add_artist(Polygon(corners, color=scale.to_rgba(np.array(value)), lw=0))
+                x += outwards
+            self.write(x + outwards / 2, middle, [number(value)], ha=align)
         if low < 0 < high:
-            zero = left + bar.width * low / (low - high)
-            self.canvas.plot([zero, zero], [bar.top - 1, bar.bottom + 1], color=INK, lw=0.5)
-        return rest
+            zero = self.left + self.width * low / (low - high)
+            self.canvas.plot([zero, zero], [self.top - 1, self.bottom + 1], color=INK, lw=0.5)
 
 
 def number(value: float) -> str:

@@ -26,11 +26,12 @@ PALE = "#e3e6ea"  # bands
 GREY = "#9aa1a9"  # not significant, or not measured
 WIDTH = 11  # inches, of a figure that is made for a screen
 LINE_SPACING = 1.2  # in font sizes
+SHORTEST_LINE = 4  # characters, if it can be helped: "L" stays with its region
 BOLD_WIDTH = 1.14  # relative to regular type
 
 # A thresholded map has no white, so that a small change does not look like none.
 THRESHOLDED = ListedColormap(
-    mpl.colormaps["RdBu_r"](np.r_[np.linspace(0.03, 0.33, 128), np.linspace(0.67, 0.97, 128)])
+    mpl.colormaps["RdBu_r"](np.r_[np.linspace(0.04, 0.3, 128), np.linspace(0.7, 0.96, 128)])
 )
 SIZES = ListedColormap(mpl.colormaps["Purples"](np.linspace(0.35, 1, 256)))  # without a sign
 SAVING = {
@@ -89,6 +90,11 @@ def signed_scale(values: np.ndarray, percentile: float = 100) -> ScalarMappable:
     return ScalarMappable(Normalize(-limit, limit), "RdBu_r")
 
 
+def size_scale(values: np.ndarray) -> ScalarMappable:
+    """Return a scale for values without a sign, from zero to the largest."""
+    return ScalarMappable(Normalize(0, colour_limit(values)), "Purples")
+
+
 def as_label(name: object, max_length: int = 36) -> str:
     """Fit a user's text into a label: cut in the middle, and never typeset as mathematics."""
     text = _on_one_line(name)
@@ -119,9 +125,9 @@ def wrapped(name: object, width: float, most_lines: int) -> list[str]:
     lines: list[str] = []
     while text_width(text) > width and len(lines) < most_lines - 1:
         line = _beginning(text, width)
-        last_break = text.rfind(" ", 0, len(line) + 1)
+        last_break = text.rfind(" ", SHORTEST_LINE, len(line) + 1)
         if last_break < 0:
-            last_break = max(map(line.rfind, "-_/"))
+            last_break = max(map(line.rfind, " -_/"))
         if last_break > 0:
             line = text[: last_break + 1]
         lines.append(_escaped(line.rstrip()))
@@ -132,7 +138,11 @@ def wrapped(name: object, width: float, most_lines: int) -> list[str]:
 def _on_one_line(name: object) -> str:
     """Also without the control characters that an SVG file may not hold."""
     characters = (" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in str(name))
-    return " ".join(filter(None, "".join(characters).split(" ")))
+    text = " ".join("".join(characters).split())
+    if any(unicodedata.bidirectional(character) in ("R", "AL") for character in text):
+        # Between names that run from right to left, an arrow would point at the first of them.
+        text = text.replace(" → ", " \N{LEFT-TO-RIGHT MARK}→ ")
+    return text
 
 
 def _escaped(text: str) -> str:

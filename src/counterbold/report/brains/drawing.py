@@ -79,26 +79,29 @@ class Brains:
         """The views that show every region which can be shown. There are none without an atlas."""
         panes = self._surface_panes()
         if self.volumes and self.anatomy.space.is_mni:
+            glass = self._glass_panes([Voxels.of(part, self.anatomy) for part in self.volumes])
             # Beside the cortex, the voxels are subcortical, and two views show them.
-            return panes + (self.glass_panes[2:] if panes else self.glass_panes)
+            return panes + (glass[2:] if panes else glass)
         for volume in self.volumes:
             elements = self.anatomy.paint(np.arange(len(self.anatomy.labels)), volume)
             panes += grid_panes(np.nan_to_num(elements, nan=-1).astype(int), volume.affine)
         if panes:
             return panes
         if self.has_coordinates:
-            return self.glass_panes
+            return self.connectome_panes
         if self.is_image:
             pixels = np.arange(np.prod(self.shape)).reshape(*self.shape, 1)
             return [GridPane(pixels, self.shape[::-1])]
         return []
 
     @cached_property
-    def glass_panes(self) -> list[Pane]:
-        """The views from the left, the right, behind and above, in which lines can be drawn."""
+    def connectome_panes(self) -> list[Pane]:
+        """A glass brain in which each region is a dot."""
+        return self._glass_panes([])
+
+    def _glass_panes(self, volumes: list[Voxels]) -> list[Pane]:
+        """From the left, the right, behind and above. An element outside the volumes is a dot."""
         coordinates = self.coordinates
-        in_mni = self.volumes if self.anatomy.space.is_mni else []
-        volumes = [Voxels.of(volume, self.anatomy) for volume in in_mni]
         is_marker = np.isfinite(coordinates[:, 0])
         for voxels in volumes:
             is_marker[voxels.elements] = False

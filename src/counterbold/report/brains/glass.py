@@ -4,13 +4,13 @@ The outlines are nilearn's, read from its files: its plotting takes seconds to i
 """
 
 import json
+from collections import defaultdict
 from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import distribution
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from matplotlib.collections import PathCollection
 from matplotlib.lines import Line2D
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D, Bbox
@@ -20,7 +20,6 @@ from counterbold.data.brain.atlas import Volume
 from counterbold.data.brain.spaces import apply_affine
 from counterbold.report.brains.panes import LEAST_VISIBLE, Overlay, Pane
 from counterbold.report.layout import Box
-from counterbold.report.style import INK
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,6 @@ BLACK = "#000000"  # of the main contours in those drawings; the sulci are grey
 LEAST_ZOOM_FOR_SULCI = 0.35  # points to a millimetre
 MOST_VECTOR_DOTS = 100
 MOST_REGIONS = 2000  # more dots than this stand for vertices, and are small
-LINE_ENDS: dict[str, Any] = {"marker": "o", "markersize": 2, "mfc": INK, "markeredgewidth": 0}
 SEGMENT_CODES = {2: Path.LINETO, 3: Path.CURVE3, 4: Path.CURVE4}  # by the number of points
 
 
@@ -92,6 +90,18 @@ def bounds(view: View) -> Bbox:
     """Return the box around a view's outline, in the coordinates of `View.project`."""
     points = np.concatenate([contour.path.vertices for contour in outline(view)])
     return Bbox([points.min(0), points.max(0)])
+
+
+@cache
+def _markers(view: View) -> list[Contour]:
+    """The outline around its own centre, with all contours of one colour and width in one path."""
+    to_centre = Affine2D().translate(*-bounds(view).corners().mean(0))
+    paths = defaultdict(list)
+    for path, colour, width in outline(view):
+        paths[colour, width].append(path.transformed(to_centre))
+    return [
+        Contour(Path.make_compound_path(*paths[style]), *style) for style in sorted(paths)[::-1]
+    ]
 
 
 def _joined(segments: list[list[list[float]]]) -> Path:
@@ -156,29 +166,32 @@ class GlassPane(Pane):
         to_box.translate(box.left, box.top)
         for voxels in self.volumes:
             self._draw_voxels(box, to_box, voxels, overlay)
-        self._draw_outline(box, to_box, zoom)
-        self._draw_lines(box, to_box, overlay)
+        self._draw_outline(box, zoom)
+        self._draw_lines(box, to_box, overlay, zoom)
         self._draw_dots(box, to_box, overlay, zoom)
 
-    def _draw_outline(self, box: Box, to_box: Affine2D, zoom: float) -> None:
-        contours = outline(self.view)
-        if zoom < LEAST_ZOOM_FOR_SULCI:
-            contours = [line for line in contours if line.colour == BLACK]
-        lines = PathCollection(
-            [line.path.transformed(to_box) for line in contours],
-            facecolors="none",
-            edgecolors=["#4a4f55" if line.colour == BLACK else "#c5c9ce" for line in contours],
-            linewidths=[line.width * min(zoom, 0.6) for line in contours],
-            zorder=2,
-        )
-        box.canvas.add_collection(lines, autolim=False)
+    def _draw_outline(self, box: Box, zoom: float) -> None:
+        """Each kind of contour is a marker, since an SVG file holds a repeated marker once."""
+        for path, colour, width in _markers(self.view):
+            if colour == BLACK or zoom >= LEAST_ZOOM_FOR_SULCI:
+                marker = Line2D(
+                    *np.array(box.centre)[:, None],
+                    marker=path,
+                    markersize=round(2 * zoom * np.abs(path.vertices).max(), 2),
+                    markerfacecolor="none",
+                    markeredgecolor="#4a4f55" if colour == BLACK else "#cdd1d5",
+                    markeredgewidth=round(width * min(zoom, 0.6), 2),
+                    snap=False,
+                )
+                box.canvas.add_artist(marker)
 
-    def _draw_lines(self, box: Box, to_box: Affine2D, overlay: Overlay) -> None:
+    def _draw_lines(self, box: Box, to_box: Affine2D, overlay: Overlay, zoom: float) -> None:
         for line in overlay.lines[::-1]:
             ends = self.coordinates[[line.first, line.second]]
             if self.view.shows(ends).all():
                 x, y = to_box.transform(self.view.project(ends)).T
-                box.canvas.add_artist(Line2D(x, y, zorder=3, **LINE_ENDS, **overlay.style_of(line)))
+                style = overlay.style_of(line)
+                box.canvas.plot(x, y, marker="o", markersize=5 * zoom, mew=0, zorder=3, **style)
 
     def _draw_dots(self, box: Box, to_box: Affine2D, overlay: Overlay, zoom: float) -> None:
         heights = overlay.heights[:-1] * (self.is_marker & self.view.shows(self.coordinates))
@@ -186,14 +199,15 @@ class GlassPane(Pane):
         if not len(dots):
             return
         are_vertices = self.is_marker.sum() > MOST_REGIONS
-        diameters = np.full(len(dots), 3) if are_vertices else 7 + 7 * heights[dots]  # millimetres
+        diameter = 3 if are_vertices else 12  # millimetres
         x, y = to_box.transform(self.view.project(self.coordinates[dots])).T
         box.canvas.scatter(
             x,
             y,
-            s=(zoom * diameters) ** 2,
+            s=(zoom * diameter) ** 2,
             c=overlay.colours[dots],
-            linewidths=0,
+            edgecolors="white",
+            linewidths=0 if are_vertices else 0.6 * zoom,
             zorder=4,
             rasterized=len(dots) > MOST_VECTOR_DOTS,
         )

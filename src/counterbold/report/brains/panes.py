@@ -1,9 +1,10 @@
 """Setting several views of a brain side by side, and pointing labels at places in them."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,8 @@ BRAIN_LENGTH = 185  # millimetres, to which views without a size of their own ar
 GAP = 8  # millimetres between panes
 LEAST_VISIBLE = 0.3  # the share of a region that a view must show, for a label to point there
 LABEL_LINES = 3
+LEAST_DISTANCE = 7  # points between the ends of two labels' lines
+SIDE_LETTER = {"color": MUTED, "zorder": 7, "bbox": {"color": "white", "pad": 0.5, "lw": 0}}
 LEADER_ROOM = 5  # points between a label and the panes
 
 
@@ -26,8 +29,13 @@ class Line(NamedTuple):
 
     first: int
     second: int
-    effect: float
-    is_grey: bool = False
+    effect: float  # NaN for a grey line
+    is_dashed: bool = False
+
+    @property
+    def is_grey(self) -> bool:
+        """Whether it has no value."""
+        return math.isnan(self.effect)
 
 
 @dataclass(frozen=True)
@@ -57,16 +65,18 @@ class Overlay:
     def style_of(self, line: Line) -> dict[str, Any]:
         """Give a line's colour and width, as arguments of `plot`."""
         if line.is_grey:
-            return {"color": GREY, "linewidth": 0.7}
-        width = 0.6 + 1.2 * abs(line.effect) / self.scale.get_clim()[1]
-        return {"color": self.scale.to_rgba(np.array(line.effect)), "linewidth": width}
+            return {"color": GREY, "linewidth": 0.8}
+        colour = self.scale.to_rgba(np.array(line.effect))
+        if line.is_dashed:
+            return {"color": colour, "linewidth": 0.7, "linestyle": (0, (3, 2))}
+        return {"color": colour, "linewidth": 0.5 + abs(line.effect) / self.scale.get_clim()[1]}
 
 
 class Pane(ABC):
     """One view of a brain."""
 
     size: tuple[float, float]  # the width and height, in millimetres
-    sides: tuple[str, str] = ("", "")  # letters for its upper corners, such as L and R
+    sides: tuple[str, str] = ("", "")  # letters for its lower corners, such as L and R
 
     @abstractmethod
     def draw(self, box: Box, overlay: Overlay) -> None:
@@ -84,16 +94,16 @@ def draw_panes(
     margin = 0.0
     if labels:
         widest_word = max(map(text_width, " ".join(labels.values()).split(" ")))
-        margin = np.clip(widest_word + LEADER_ROOM + 1, 0.2 * box.width, 0.26 * box.width)
+        margin = np.clip(widest_word + LEADER_ROOM + 1, 0.215 * box.width, 0.26 * box.width)
     frames = _arrange(box.inset(left=margin, right=margin), panes)
     for pane, frame in zip(panes, frames, strict=True):
         pane.draw(frame, overlay)
         if frame.width > 6 * font_size():
-            y = frame.top + 0.4 * font_size()
-            frame.write(frame.left, y, [pane.sides[0]], color=MUTED)
-            frame.write(frame.right, y, [pane.sides[1]], color=MUTED, ha="right")
+            y = frame.bottom - 0.4 * font_size()
+            frame.write(frame.left, y, [pane.sides[0]], **SIDE_LETTER)
+            frame.write(frame.right, y, [pane.sides[1]], **SIDE_LETTER, ha="right")
     if labels:
-        _draw_labels(box, panes, frames, labels)
+        _draw_labels(box, frames, _anchors(box, panes, frames, labels), labels, overlay.grey)
 
 
 def _arrange(box: Box, panes: Sequence[Pane]) -> list[Box]:
@@ -110,7 +120,7 @@ def _arrange(box: Box, panes: Sequence[Pane]) -> list[Box]:
     def scale_of(n_columns: int) -> float:
         return min(box.width / (n_columns * cell_width - GAP), box.height / total_height(n_columns))
 
-    n_columns = max((n for n in range(1, len(panes) + 1) if len(panes) % n == 0), key=scale_of)
+    n_columns = max(range(1, len(panes) + 1), key=scale_of)
     scale = scale_of(n_columns)
     frames = []
     top = box.centre[1] - scale * total_height(n_columns) / 2
@@ -125,26 +135,31 @@ def _arrange(box: Box, panes: Sequence[Pane]) -> list[Box]:
 
 
 def _draw_labels(
-    box: Box, panes: Sequence[Pane], frames: Sequence[Box], labels: dict[int, str]
+    box: Box,
+    frames: Sequence[Box],
+    anchors: dict[int, np.ndarray],
+    labels: dict[int, str],
+    grey: Sequence[int],
 ) -> None:
     """Give each label a slot in a margin. With the shortest lines in all, no two lines cross."""
     left = min(frame.left for frame in frames) - LEADER_ROOM
     right = max(frame.right for frame in frames) + LEADER_ROOM
     lines = {e: wrapped(text, left - box.left, LABEL_LINES) for e, text in labels.items()}
+    for label in lines.values():  # alone on a line, a letter would pass for that of a pane
+        label[0] = {"L": "left", "R": "right"}.get(label[0], label[0])
     slot_height = (max(map(len, lines.values())) + 0.3) * line_height()
     heights = [row.centre[1] for row in box.rows([1] * max(1, int(box.height / slot_height)))]
     slots = np.array([(x, y) for x in (left, right) for y in heights])
 
-    anchors = {element: _anchors(element, panes, frames) for element in labels}
-    elements = [element for element in labels if len(anchors[element])][: len(slots)]
+    elements = list(anchors)[: len(slots)]
     if not elements:
         return
-    distances = [np.linalg.norm(slots[:, None] - anchors[e], axis=2) for e in elements]
-    for row, slot in zip(*linear_sum_assignment([d.min(1) for d in distances]), strict=True):
-        x, y = slots[slot]
-        anchor = anchors[elements[row]][distances[row][slot].argmin()]
-        inwards = 1 if x == left else -1
-        box.write(x, y, lines[elements[row]], ha="right" if x == left else "left")
+    distances = [np.linalg.norm(slots - anchors[element], axis=1) for element in elements]
+    for row, slot in zip(*linear_sum_assignment(distances), strict=True):
+        element, (x, y) = elements[row], slots[slot]
+        anchor = anchors[element]
+        inwards, align = (1, "right") if x == left else (-1, "left")
+        box.write(x, y, lines[element], ha=align, color=MUTED if element in grey else INK)
         box.canvas.plot(
             [x + 2 * inwards, x + LEADER_ROOM * inwards, anchor[0]],
             [y, y, anchor[1]],
@@ -152,23 +167,38 @@ def _draw_labels(
             linewidth=0.5,
             marker="o",
             markevery=[2],
-            markersize=2.6,
+            markersize=2.2,
             markerfacecolor="white",
             markeredgewidth=0.5,
             zorder=6,
         )
 
 
-def _anchors(element: int, panes: Sequence[Pane], frames: Sequence[Box]) -> np.ndarray:
-    """(panes that show the element, 2): where it lies in the figure."""
-    places = [(pane.locate(element), frame) for pane, frame in zip(panes, frames, strict=True)]
-    return np.array(
-        [
+def _anchors(
+    box: Box, panes: Sequence[Pane], frames: Sequence[Box], elements: Iterable[int]
+) -> dict[int, np.ndarray]:
+    """Choose where each label points: far out, and away from the others. Hidden ones have none."""
+    anchors: dict[int, np.ndarray] = {}
+    for element in elements:
+        places = [(pane.locate(element), frame) for pane, frame in zip(panes, frames, strict=True)]
+        points = [
             (frame.left, frame.top) + place * (frame.width, frame.height)
             for place, frame in places
             if place is not None
         ]
-    )
+        if points:
+            anchors[element] = min(points, key=partial(_crowding, box, list(anchors.values())))
+    return anchors
+
+
+def _crowding(box: Box, others: list[np.ndarray], point: np.ndarray) -> float:
+    """The cost of pointing a label here: its line's length, and the nearness of other labels."""
+    offsets = point - np.reshape(others, (-1, 2))
+    is_same_side = (point[0] - box.centre[0]) * (point[0] - offsets[:, 0] - box.centre[0]) > 0
+    room = 2.5 * line_height()
+    overlaps = (room - np.abs(offsets[is_same_side, 1])).clip(min=0)
+    n_touched = np.count_nonzero(np.linalg.norm(offsets, axis=1) < LEAST_DISTANCE)
+    return float(overlaps.sum() + box.width * n_touched - abs(point[0] - box.centre[0]))
 
 
 def middle_of(mask: np.ndarray) -> np.ndarray | None:

@@ -29,7 +29,9 @@ class SurfacePane(Pane):
     """A hemisphere from one side."""
 
     def __init__(self, mesh: Mesh, side: int, anatomy: Anatomy) -> None:
-        _, self.vertex, self.light = render_mesh(mesh, side)
+        _, vertex, light = render_mesh(mesh, side)
+        filled = np.ix_((vertex >= 0).any(1), (vertex >= 0).any(0))
+        self.vertex, self.light = vertex[filled], light[filled]
         height, width = self.vertex.shape
         self.size = BRAIN_LENGTH, BRAIN_LENGTH * height / width
         self.sides = ("L", "") if mesh.structure == CORTEX["L"] else ("", "R")

@@ -12,7 +12,7 @@ from counterbold.evaluation.findings import Findings, Picture
 from counterbold.report.figures.axes import draw_grid, plot_axes
 from counterbold.report.figures.panel import PAGE_WIDTH, Illustration, Panel, side_by_side
 from counterbold.report.layout import Box, number
-from counterbold.report.style import GREY, INK, font_size, signed_scale
+from counterbold.report.style import GREY, INK, font_size, line_height, signed_scale, size_scale
 
 MOST_CLASSES_WITH_COUNTS = 12  # in a larger confusion matrix, the numbers would not fit
 MOST_VECTOR_POINTS = 2000  # a longer curve is saved as pixels
@@ -44,10 +44,12 @@ def analysis_figures(findings: Findings, has_time: bool) -> dict[str, Illustrati
     tables = findings.tables
     names = [name for name in ("confusion", "counterfactual_confusion") if name in tables]
     panels = [_confusion_panel(tables[name]) for name in names]
+    n_classes = max((len(tables[name]) for name in names), default=0)
+    height = max(170, 130 + 14 * n_classes)
     if len(panels) == 2:
-        figures["confusion"] = side_by_side("Decisions", *panels).alone(PAGE_WIDTH, 260)
+        figures["confusion"] = side_by_side("Decisions", *panels).alone(PAGE_WIDTH, height)
     elif panels:
-        figures["confusion"] = panels[0].alone(PAGE_WIDTH / 2, 240)
+        figures["confusion"] = panels[0].alone(PAGE_WIDTH / 2, height)
     if len(tables.get("loss_curves", ())):
         figures["loss_curves"] = _loss_figure(tables["loss_curves"])
     return figures
@@ -78,12 +80,15 @@ def _picture_figure(title: str, caption: str, picture: Picture, has_time: bool) 
                 axes.plot(np.arange(len(array)) + 1, array, color=INK, lw=0.5, rasterized=is_long)
                 continue
             scale = _image_scale(array if is_change else arrays[0], is_change)
-            cell = cell.colour_bar(scale, label, values=array)
+            cell, strip = cell.split_bottom(3.3 * line_height())
+            strip.colour_bar(scale, label, values=array)
             x_label, y_label = ("Frame", "Region") if has_time else ("Column", "Row")
             axes = plot_axes(cell, x_label, y_label, counts=True)
             axes.set_facecolor(GREY)
             extent = 0.5, array.shape[1] + 0.5, len(array) + 0.5, 0.5  # counting from 1
             axes.imshow(scale.to_rgba(array), extent=extent, aspect="auto", interpolation="nearest")
+            if not has_time:
+                axes.set_aspect("equal")
 
     caption += " Values are in the units that the model takes."
     if arrays.ndim == 3:
@@ -94,7 +99,7 @@ def _picture_figure(title: str, caption: str, picture: Picture, has_time: bool) 
     headings = "; ".join(heading.removeprefix(CHANGE) for heading in titles)
     low, high = np.nanmin(arrays[-1]), np.nanmax(arrays[-1])
     alt = f"{headings}. The last runs from {number(low)} to {number(high)}."
-    height = 20 + 185 * math.ceil(len(titles) / n_columns)
+    height = 20 + 195 * math.ceil(len(titles) / n_columns)
     return Panel(title, caption, alt, draw).alone(PAGE_WIDTH, height)
 
 
@@ -109,7 +114,7 @@ def _confusion_panel(table: pd.DataFrame) -> Panel:
     counts = table.iloc[:, 1:].to_numpy(int)
     shares = counts / np.maximum(1, counts.sum(1, keepdims=True))
     names = [str(name) for name in table.columns[1:]]
-    scale = ScalarMappable(Normalize(0, 1), "Purples")
+    scale = size_scale(np.ones(1))
     is_real = table.columns[0] == "label"
     noun, row_name = ("real scan", "true class") if is_real else ("counterfactual", "target")
 

@@ -21,7 +21,7 @@ def plot_axes(box: Box, x_label: str, y_label: str, counts: bool = False) -> Axe
     size = font_size()
     y_lines = wrapped(y_label, box.height - line_height(), 2)
     inner = box.inset(left=len(y_lines) * line_height() + 4 * size, right=size, top=size / 2)
-    inner = inner.inset(bottom=2.8 * line_height())
+    inner = above_axis(inner)
     axes = inner.axes()
     for axis, length in ((axes.xaxis, inner.width / 5), (axes.yaxis, inner.height / 3)):
         _set_ticks(axis, length, counts)
@@ -76,10 +76,9 @@ def axes_of_rows(box: Box, n_rows: int, x_label: str) -> Axes:
     return axes
 
 
-def above_axis(box: Box, n_rows: int) -> Box:
-    """Leave room below for an axis, and keep a few rows from spreading over a tall box."""
-    box = box.inset(bottom=2.7 * line_height())
-    return box.inset(bottom=max(0, box.height - 3 * line_height() * n_rows))
+def above_axis(box: Box) -> Box:
+    """Leave room below for the ticks and the label of an axis."""
+    return box.inset(bottom=2.7 * line_height())
 
 
 def draw_grid(
@@ -100,6 +99,10 @@ def draw_grid(
     cells.image(np.where(colours[..., 3:] > 0, colours, to_rgba(GREY)))
     across = np.array([column.centre[0] for column in cells.columns([1] * len(columns))])
     down = np.array([row.centre[1] for row in cells.rows([1] * len(rows))])
+    left_edges = np.linspace(cells.left, cells.right, len(columns) + 1)[1:-1]
+    box.canvas.vlines(left_edges, cells.top, cells.bottom, "white", linewidth=0.8)
+    top_edges = np.linspace(cells.top, cells.bottom, len(rows) + 1)[1:-1]
+    box.canvas.hlines(top_edges, cells.left, cells.right, "white", linewidth=0.8)
     slant = {"ha": "right", "rotation": 45, "rotation_mode": "anchor"}
     for x, label in zip(across, columns, strict=True):
         style = {"ha": "center"} if is_level else slant

@@ -8,34 +8,32 @@ from matplotlib.path import Path
 
 from counterbold.report.brains.panes import Overlay
 from counterbold.report.layout import Box
-from counterbold.report.style import GREY, PALE, fitted, font_size, text_width
+from counterbold.report.style import GREY, PALE, font_size, line_height, text_width, wrapped
 
 
-def draw_circle(
-    box: Box, overlay: Overlay, labels: dict[int, str], coordinates: np.ndarray
-) -> None:
-    """Draw the labelled elements, and the overlay's lines between them.
-
-    With `coordinates`, (elements, 3), the leftmost half is on the left, and the front at the top.
-    """
+def draw_circle(box: Box, overlay: Overlay, labels: dict[int, str]) -> None:
+    """Draw the labelled elements, down the left and up the right, and the lines between them."""
+    elements, middle = list(labels), math.ceil(len(labels) / 2)
+    halves = {-1: elements[:middle], 1: elements[middle:][::-1]}
     size = font_size()
-    widest = min(max(map(text_width, labels.values())), 0.36 * box.width)
+    widest = min(max(map(text_width, labels.values())), 0.27 * box.width)
     radius = min(box.height / 2 - size / 2, box.width / 2 - widest - size)
     half_height = box.height / 2 - size / 2
     half_height = min(half_height, max(radius, 0.33 * size * (len(labels) + 1)))
     centre = np.array(box.centre)
     places = {}
-    for side, elements in zip((-1, 1), _halves(list(labels), coordinates), strict=True):
-        for row, element in enumerate(elements):
-            down = (2 * row + 1) / len(elements) - 1  # evenly, so that level labels never meet
+    for side, half in halves.items():
+        for row, element in enumerate(half):
+            down = (2 * row + 1) / len(half) - 1  # evenly, so that level labels never meet
             x, y = (
                 centre[0] + side * radius * math.sqrt(1 - down**2),
                 centre[1] + half_height * down,
             )
             places[element] = np.array([x, y])
             room = box.width / 2 - abs(x - centre[0]) - 0.8 * size
-            label = fitted(labels[element], room)
-            box.write(x + side * 0.8 * size, y, [label], ha="left" if side > 0 else "right")
+            n_lines = np.clip(2 * half_height / len(half) / line_height() - 0.3, 1, 3)
+            lines = wrapped(labels[element], room, int(n_lines))
+            box.write(x + side * 0.8 * size, y, lines, ha="left" if side > 0 else "right")
 
     box.canvas.add_artist(Ellipse(box.centre, 2 * radius, 2 * half_height, fill=False, color=PALE))
     for line in overlay.lines[::-1]:
@@ -53,16 +51,3 @@ def draw_circle(
         linewidths=0.5,
         zorder=3,
     )
-
-
-def _halves(elements: list[int], coordinates: np.ndarray) -> tuple[list[int], list[int]]:
-    """The elements of the left and the right half, each from the top down."""
-    middle = math.ceil(len(elements) / 2)
-    if not (len(coordinates) and np.isfinite(coordinates[elements]).all()):
-        return elements[:middle], elements[middle:][::-1]
-    left_to_right = sorted(elements, key=lambda element: coordinates[element, 0])
-    left, right = (
-        sorted(half, key=lambda element: -coordinates[element, 1])
-        for half in (left_to_right[:middle], left_to_right[middle:])
-    )
-    return left, right

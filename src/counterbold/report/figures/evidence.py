@@ -12,7 +12,13 @@ from counterbold.data.brain.places import places_in_words
 from counterbold.data.factors import phrase_for
 from counterbold.report.content import Content
 from counterbold.report.directions import rows_of
-from counterbold.report.figures.axes import axes_of_rows, dot, draw_row_labels, plot_axes
+from counterbold.report.figures.axes import (
+    above_axis,
+    axes_of_rows,
+    dot,
+    draw_row_labels,
+    plot_axes,
+)
 from counterbold.report.figures.panel import (
     SIGNIFICANT,
     THRESHOLD,
@@ -30,15 +36,15 @@ from counterbold.report.style import (
     fitted,
     font_size,
     line_height,
-    sign_colours,
     text_width,
     wrapped,
 )
 from counterbold.report.text.finding import Finding, activation_unit, label_in_words
 from counterbold.report.text.onsets import main_event, onset_sentence
-from counterbold.stats.summary import Direction
 
 MOST_FACTORS = 4
+LEAST_SHARE = 0.005  # of a factor, below which it would read 0%
+NAMED_AREAS = 5
 MOST_OUTPUT_ROWS = 8
 MOST_VECTOR_DOTS = 500
 MOST_PEOPLE_DOTS = 100  # in one row
@@ -53,32 +59,33 @@ BAND = {"color": PALE, "linewidth": 6}  # a legend's symbol
 def factors_panel(content: Content, finding: Finding) -> Panel | None:
     """The leading factors before and after the edit, against the target's range."""
     rows = rows_of(content.summary.factors, finding.direction)
-    rows = rows[rows.spread > 0].head(MOST_FACTORS)
+    rows = rows[(rows.spread > 0) & (rows.cohort_share >= LEAST_SHARE)].head(MOST_FACTORS)
     if rows.empty:
         return None
     before, after = ((rows[when] - rows.typical) / rows.spread for when in ("value", "after"))
-    labels = [f"{_factor_in_words(row, content)}" for row in rows.itertuples()]
+    labels = [_factor_labels(row, content) for row in rows.itertuples()]
     shares = [f"{share:.0%}" for share in rows.cohort_share]
 
     def draw(box: Box) -> None:
         keys: list[Key] = [("before", dot(INK, False)), ("after", dot(INK))]
-        box = box.legend([*keys, ("target's mean ± 1 SD", BAND)]).inset(bottom=2.7 * line_height())
-        box = box.inset(bottom=max(0, box.height - 4 * line_height() * len(rows)))
+        box = above_axis(box.legend([*keys, ("target's mean ± 1 SD", BAND)]))
         words, plot = box.columns([3, 2], font_size())
         share_width = text_width("100% ")
-        for label, share, row in zip(labels, shares, words.rows([1] * len(rows)), strict=True):
-            n_lines = max(1, int(row.height / line_height() - 0.3))
+        for choices, share, row in zip(labels, shares, words.rows([1] * len(rows)), strict=True):
+            n_lines = int(np.clip(row.height / line_height() - 0.3, 1, 4))
             row.write(row.left + share_width - 2, row.centre[1], [share], ha="right", color=MUTED)
-            lines = wrapped(label, row.width - share_width - 2, n_lines)
+            for label in choices:
+                lines = wrapped(label, row.width - share_width - 2, n_lines)
+                if "…" not in lines[-1]:
+                    break
             row.write(row.left + share_width + 2, row.centre[1], lines)
         axes = axes_of_rows(plot, len(rows), "SD from the target's mean")
         axes.axvspan(-1, 1, color=PALE, linewidth=0)
         axes.axvline(0, color="white", linewidth=0.8)
         for position, (start, end) in enumerate(zip(before, after, strict=True)):
-            (colour,) = sign_colours([end - start])
-            axes.plot([start, end], [position] * 2, color=colour)
-            axes.plot(start, position, **dot(colour, False))
-            axes.plot(end, position, **dot(colour))
+            axes.plot([start, end], [position] * 2, color=INK)
+            axes.plot(start, position, **dot(INK, False))
+            axes.plot(end, position, **dot(INK))
         axes.margins(x=0.1)
 
     caption = (
@@ -89,24 +96,26 @@ def factors_panel(content: Content, finding: Finding) -> Panel | None:
         "target's mean ± 1 standard deviation. Factors are not tested."
     )
     alt = (
-        f"The leading factor, {labels[0]}, moves from {number(before.iloc[0])} to "
+        f"The leading factor, {labels[0][0]}, moves from {number(before.iloc[0])} to "
         f"{number(after.iloc[0])} standard deviations from the target's mean."
     )
-    return Panel("Factors", caption, alt, draw)
+    return Panel(f"Factors, {finding.title}", caption, alt, draw, width=1.3)
 
 
-def _factor_in_words(row: pd.Series, content: Content) -> str:
-    phrase = phrase_for(row.feature)
+def _factor_labels(row: pd.Series, content: Content) -> list[str]:
+    """Describe a factor, with ever fewer of its areas."""
+    phrase, summary = phrase_for(row.feature), content.summary
     if row.is_group:
-        return f"likeness to the target in {phrase} many regions"
+        return [f"likeness to the target in {phrase} many regions"]
     if not row.regions:
-        return row.description
-    return f"{phrase} {places_in_words(row.regions, content.summary.anatomy, 2)}"
+        return [row.description]
+    counts = range(NAMED_AREAS, 0, -1)
+    return [f"{phrase} {places_in_words(row.regions, summary.anatomy, n)}" for n in counts]
 
 
-def onsets_panel(content: Content, direction: Direction) -> Panel | None:
+def onsets_panel(content: Content, finding: Finding) -> Panel | None:
     """The edit by seconds since its main event began; None if the model ignores time."""
-    summary = content.summary
+    summary, direction = content.summary, finding.direction
     event = main_event(summary, direction)
     if event is None or summary.ignores_time:
         return None
@@ -150,7 +159,7 @@ def onsets_panel(content: Content, direction: Direction) -> Panel | None:
         caption += f" Bands are 95% confidence intervals over people (n = {rows.n_people.max()})."
     if len(significant):
         caption += f" Squares mark the times at which the size of the change is {SIGNIFICANT}."
-    return Panel("Time since onset", caption, f"Curves over time. {sentence}", draw)
+    return Panel(f"Time course, {finding.title}", caption, f"Curves over time. {sentence}", draw)
 
 
 def comparison_panel(content: Content, finding: Finding) -> Panel | None:
@@ -163,16 +172,18 @@ def comparison_panel(content: Content, finding: Finding) -> Panel | None:
     maps = comparison.maps(direction)
     simpler, edit = maps[key], maps["edit"]
     if comparison.measure == "connectivity":
-        noun, rows = "connection", rows_of(content.summary.connections, direction)
+        noun, unit = "connection", content.summary.unit
+        rows = rows_of(content.summary.connections, direction)
     else:
         noun = "voxel or vertex" if content.summary.anatomy.is_dense else "region"
+        unit = activation_unit(content)
         rows = rows_of(content.summary.regions, direction).query("measure == 'activation'")
     is_significant = rows.significant.to_numpy(bool)
     name, r = comparison.names[key], f"r = {correlations[key]:z.2f}".replace("-", "−")
 
     def draw(box: Box) -> None:
         x_label = f"{name} ({comparison.units[key]})"
-        axes = plot_axes(box, x_label, f"Mean edit ({comparison.units['edit']})")
+        axes = plot_axes(box, x_label, f"Mean edit ({unit})")
         axes.axhline(0, color=PALE, linewidth=0.6)
         axes.axvline(0, color=PALE, linewidth=0.6)
         is_dense = len(edit) > MOST_VECTOR_DOTS
@@ -195,7 +206,7 @@ def comparison_panel(content: Content, finding: Finding) -> Panel | None:
     if is_significant.any():
         caption += " Coloured dots are the edit's significant changes."
     alt = f"Scatter plot of the mean edit against {in_prose}: {r}."
-    return Panel(f"Edit and {in_prose.removeprefix('the ')}", caption, alt, draw)
+    return Panel(f"Edit and {in_prose.removeprefix('the ')}, {finding.title}", caption, alt, draw)
 
 
 def _uncapitalised(text: str) -> str:
@@ -230,7 +241,7 @@ def output_panel(content: Content, findings: Sequence[Finding]) -> Panel | None:
         keys: list[Key] = [("before", dot(INK, False)), ("after", dot(INK))]
         if not content.group_only:
             keys.append(("a person", {"color": GREY, "linewidth": 0.5}))
-        box = box.legend(keys).inset(bottom=2.7 * line_height())
+        box = above_axis(box.legend(keys))
         box = draw_row_labels(box, [[f"to {target}"] for target in by_target], 0.35)
         axes = axes_of_rows(box, len(by_target), fitted(x_label, 1.4 * box.width))
         for position, people in enumerate(by_target.values()):

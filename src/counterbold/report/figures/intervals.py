@@ -5,8 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from counterbold.data.brain.places import far_apart
 from counterbold.report.content import Content
-from counterbold.report.directions import rows_of
+from counterbold.report.directions import rows_of, signed_measure
 from counterbold.report.figures.axes import (
     Label,
     above_axis,
@@ -16,14 +17,15 @@ from counterbold.report.figures.axes import (
     draw_row_labels,
     mark_cells,
 )
-from counterbold.report.figures.maps import ThresholdedMap, comparable
+from counterbold.report.figures.labels import labels_of
+from counterbold.report.figures.maps import GREY_LABELS, comparable, leads_in_words
 from counterbold.report.figures.panel import (
     SIGNIFICANT,
     THRESHOLD,
     Panel,
-    labels_of,
     sample_in_words,
 )
+from counterbold.report.figures.thresholding import ThresholdedMap
 from counterbold.report.layout import Box, Key, number
 from counterbold.report.style import (
     INK,
@@ -33,7 +35,10 @@ from counterbold.report.style import (
     font_size,
     sign_colours,
     signed_scale,
+    size_scale,
 )
+from counterbold.report.text.finding import Finding, activation_unit
+from counterbold.stats.summary import Direction, Summary
 
 MOST_ROWS = 12
 MOST_CONNECTIONS = 8
@@ -92,7 +97,7 @@ def intervals_panel(
     is_signed = "measure" not in rows or (rows.measure != "magnitude").all()
 
     def draw(box: Box) -> None:
-        box = above_axis(box.legend(significance_keys(rows)), len(rows))
+        box = above_axis(box.legend(significance_keys(rows)))
         draw_intervals(draw_row_labels(box, labels), rows, x_label, is_signed)
 
     values = [
@@ -107,55 +112,133 @@ def intervals_panel(
 def leading_panel(shown: ThresholdedMap) -> Panel | None:
     """The leading connections or regions of a finding's commonest direction, with intervals."""
     summary, finding = shown.content.summary, shown.finding
-    if shown.overlay.lines:
-        noun, n_regions = "connections", len(summary.names)
-        pairs = [(line.first, line.second) for line in shown.overlay.lines[:MOST_CONNECTIONS]]
-        positions = [a * (2 * n_regions - a - 3) // 2 + b - 1 for a, b in pairs]  # of the edges
-        rows = rows_of(summary.connections, finding.direction).iloc[positions]
+    if pairs := [(line.first, line.second) for line in shown.coloured_lines[:MOST_CONNECTIONS]]:
+        noun = "connections"
+        rows = rows_of(summary.connections, finding.direction).iloc[_edges(pairs, summary)]
         labels = [labels_of(pair, summary) for pair in pairs]
     else:
         noun = "places" if summary.anatomy.is_dense else "regions"
         rows = rows_of(summary.regions, finding.direction)
-        rows = rows[rows.measure == finding.measure].iloc[shown.leading[:MOST_ROWS]]
-        labels = [[label] for label in labels_of(shown.leading[:MOST_ROWS], summary)]
+        elements = _with_runners_up(shown)
+        rows = rows[rows.measure == finding.measure].iloc[elements]
+        labels = [[label] for label in labels_of(elements, summary)]
     if rows.effect.isna().all():
         return None
-    order = np.argsort(-rows.effect.to_numpy(), kind="stable")
+    order = np.argsort(-rows.effect.to_numpy() * np.sign(rows.effect.sum()), kind="stable")
     sample = sample_in_words(summary.changes.directions[finding.direction])
     subject = f"The leading {noun}, {finding.title} ({sample})."
     rows, labels = rows.iloc[order], [labels[row] for row in order]
-    return intervals_panel(f"Leading {noun}", subject, rows, labels, shown.bar_label)
+    return intervals_panel(
+        f"Leading {noun}, {finding.title}", subject, rows, labels, shown.bar_label
+    )
 
 
-def targets_table_panel(maps: Sequence[ThresholdedMap], content: Content) -> Panel | None:
-    """The leading regions of every target, in a grid of regions by targets."""
-    drawn = comparable(maps)
-    first = drawn[0]
-    per_target = max(1, MOST_ROWS // len(drawn))
-    elements = list(dict.fromkeys(e for m in drawn for e in m.rises_first[:per_target]))
-    if not elements:
+def _with_runners_up(shown: ThresholdedMap) -> list[int]:
+    """The leading elements, any grey ones, and then the next largest, until the rows are full."""
+    grey = list(shown.overlay.grey[:GREY_LABELS])
+    elements = shown.leading[: MOST_ROWS - len(grey)] + grey
+    if not shown.content.summary.anatomy.is_dense:
+        sizes = np.nan_to_num(np.abs(shown.finding.effect))
+        elements += np.argsort(-sizes)[: min(MOST_ROWS, np.count_nonzero(sizes))].tolist()
+    return list(dict.fromkeys(elements))[:MOST_ROWS]
+
+
+def _named_pairs(shown: ThresholdedMap) -> list[tuple[int, int]]:
+    """The connections that the words name, the rises first, and then the other lines."""
+    changes = sorted(shown.changes, key=lambda change: -change.sign)
+    named = [connection for change in changes for connection in change.connections]
+    return [pair[:2] for pair in (*named, *shown.coloured_lines)]
+
+
+def _edges(pairs: Sequence[tuple[int, int]], summary: Summary) -> list[int]:
+    """The position of each pair of regions, the lower first, among the connections."""
+    return [a * (2 * len(summary.names) - a - 3) // 2 + b - 1 for a, b in pairs]
+
+
+def signed_regions(content: Content, direction: Direction) -> tuple[pd.DataFrame, str]:
+    """Give a direction's row for each region in the `signed_measure`, and that measure's label."""
+    summary, measure = content.summary, signed_measure(content.summary)
+    rows = rows_of(summary.regions, direction)
+    label = f"Change in activation ({activation_unit(content)})"
+    if measure == "connectivity":
+        label = f"Mean change of a region's connections ({summary.unit})"
+    return rows[rows.measure == measure], label
+
+
+def regions_panel(content: Content, finding: Finding, most: int = MOST_ROWS) -> Panel | None:
+    """The regions that change most, in order, with the intervals of their signed changes."""
+    summary = content.summary
+    ranked = rows_of(summary.ranking, finding.direction).dropna(subset="shared").region
+    if ranked.empty:
         return None
-    effects = np.array([m.finding.effect[elements] for m in drawn]).T
-    is_significant = np.array([m.finding.significant[elements] for m in drawn]).T
-    scale = signed_scale(effects)
-    if first.finding.measure == "magnitude":
-        scale = first.scale_to(scale.get_clim()[1])
-    labels = labels_of(elements, content.summary)
-    targets = [m.finding.target for m in drawn]
-    note = f"Dot: {THRESHOLD}." if is_significant.any() else first.note
-    if len(drawn) < len(maps):
-        note += f" {len(drawn)} of {len(maps)} classes."
+    leading = far_apart(list(ranked), summary.anatomy, most)
+    top = [summary.anatomy.position_of[name] for name in leading]
+    rows, x_label = signed_regions(content, finding.direction)
+    planted = content.study.get("planted", ())
+    labels = [
+        [f"{label} (planted)" if name in planted else label]
+        for name, label in zip(leading, labels_of(top, summary), strict=True)
+    ]
+    subject = (
+        f"The regions that change most, the largest first, {finding.title} "
+        f"({sample_in_words(summary.changes.directions[finding.direction])})."
+    )
+    rows = rows.iloc[top]
+    return intervals_panel(f"Most changed regions, {finding.title}", subject, rows, labels, x_label)
+
+
+def network_means_panel(content: Content, finding: Finding) -> Panel | None:
+    """The mean change of each network's regions, in maps; None if the atlas has no networks."""
+    rows = rows_of(content.summary.networks, finding.direction).dropna(subset="effect")
+    if rows.empty:
+        return None
+    largest = rows.effect.abs().nlargest(MOST_ROWS).index
+    rows = rows.loc[largest].sort_values("effect", ascending=False)
+    subject = f"The mean change in each network's regions, {finding.title}."
+    labels = [[name] for name in rows.network_a]
+    x_label = f"Change in activation ({activation_unit(content)})"
+    return intervals_panel(f"Networks, {finding.title}", subject, rows, labels, x_label)
+
+
+def targets_table_panel(maps: Sequence[ThresholdedMap]) -> Panel | None:
+    """The leading regions or connections of every target, in a grid with a column for each."""
+    drawn, left_out = comparable(maps)
+    first, summary = drawn[0], drawn[0].content.summary
+    per_target = max(1, MOST_ROWS // len(drawn))
+    if first.is_of_coupling:
+        noun = "connections"
+        pairs = list(dict.fromkeys(pair for m in drawn for pair in _named_pairs(m)[:per_target]))
+        rows = _edges(pairs, summary)
+        labels = [" – ".join(labels_of(pair, summary)) for pair in pairs]
+        columns = [(m.pool.effect("connections"), m.pool.significant_connections) for m in drawn]
+    else:
+        noun = "regions"
+        rows = list(dict.fromkeys(e for m in drawn for e in m.rises_first[:per_target]))
+        labels = labels_of(rows, summary)
+        columns = [(m.finding.effect, m.finding.significant) for m in drawn]
+    if not rows:
+        return None
+    effects = np.column_stack([effect[rows] for effect, _ in columns])
+    is_significant = np.column_stack([significant[rows] for _, significant in columns])
+    scale = signed_scale(effects) if first.is_signed else size_scale(effects)
+    note = f"Dot: {THRESHOLD}." if is_significant.any() else "None of these is significant."
+    if not first.finding.is_tested:
+        note = first.notes[0]
 
     def draw(box: Box) -> None:
-        box = box.colour_bar(scale, first.bar_label, note)
-        mark_cells(box, draw_grid(box, scale.to_rgba(effects), labels, targets)[is_significant])
+        box = box.colour_bar(scale, first.bar_label, [note + left_out])
+        cells = draw_grid(box, scale.to_rgba(effects), labels, [m.finding.target for m in drawn])
+        mark_cells(box, cells[is_significant])
 
     sample = sample_in_words(e for m in drawn for e in m.pool.explanations)
     caption = (
         f"Mean counterfactual edit towards each class (columns), from all the others, in the "
-        f"leading regions of each ({sample}). "
-        f"{first.colours} A dot marks a change that is {SIGNIFICANT} for at least one source class."
+        f"leading {noun} of each ({sample}). Colour is the {first.bar_label[0].lower()}"
+        f"{first.bar_label[1:]}. "
     )
-    leads = [f"towards {m.finding.target}, {m.places_by_sign(m.rises_first[:1])}" for m in drawn]
-    alt = f"Grid of regions by target classes. The edit, {'; '.join(leads)}. {note}"
-    return Panel("Leading regions towards each class", caption, alt, draw)
+    if is_significant.any():
+        caption += f"A dot marks a change that is {SIGNIFICANT} for at least one source class."
+    else:
+        caption += note
+    alt = f"Grid of {noun} by target classes. {leads_in_words(drawn)} {note}"
+    return Panel(f"Leading {noun} towards each class", caption, alt, draw)

@@ -1,270 +1,64 @@
-"""Panels of a finding's thresholded map: on a brain, as a circle of regions, or for each target."""
+"""Panels of a thresholded map: on a brain, as a circle of regions, or small for each target."""
 
 import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
-from matplotlib.cm import ScalarMappable
-from matplotlib.colors import Normalize
 
-from counterbold.data.kinds.matrices.forms import edge_regions
-from counterbold.data.splits import round_robin
-from counterbold.errors import counted, listed
+from counterbold.errors import counted
 from counterbold.report.brains.glass import GlassPane
-from counterbold.report.brains.panes import Line, Overlay, Pane, draw_panes
+from counterbold.report.brains.panes import Overlay, Pane, draw_panes
 from counterbold.report.brains.surface import SurfacePane
-from counterbold.report.content import Content
-from counterbold.report.directions import Pool
 from counterbold.report.figures.circle import draw_circle
-from counterbold.report.figures.panel import (
-    SIGNIFICANT,
-    THRESHOLD,
-    Panel,
-    capitalised,
+from counterbold.report.figures.labels import (
+    MOST_LABELS,
+    distinct_labels,
     labels_of,
-    sample_in_words,
-    short_label,
+    with_second_area,
 )
+from counterbold.report.figures.panel import SIGNIFICANT, THRESHOLD, Panel, sample_in_words
+from counterbold.report.figures.thresholding import ThresholdedMap
 from counterbold.report.layout import Box
-from counterbold.report.leading import largest_connections, leading_changes
-from counterbold.report.style import SIZES, THRESHOLDED, colour_limit, line_height
-from counterbold.report.text.finding import Finding
+from counterbold.report.style import MUTED, PURPLE, font_size, line_height, sign_colours, wrapped
 
-MOST_LABELS = 8
-MOST_LINES = 30
-MOST_NODES = 18  # on a circle
+GREY_LABELS = 2
+MOST_NODES = 20  # on a circle
 MOST_TARGETS = 8
-LARGEST_REGIONS = 10  # that are shown if none is significant
-LARGEST_SHARE = 0.02  # likewise, of voxels or vertices
-
-
-@dataclass(frozen=True, eq=False)
-class ThresholdedMap:
-    """What a finding's figures show: its significant changes or, without any, its largest."""
-
-    content: Content
-    finding: Finding
-
-    @cached_property
-    def pool(self) -> Pool:
-        """The scans behind it."""
-        return Pool(self.content.summary, self.finding.directions)
-
-    @property
-    def is_of_coupling(self) -> bool:
-        """Whether the finding is about connections."""
-        return self.finding.measure == "connectivity"
-
-    def of_coupling(self) -> "ThresholdedMap":
-        """Give the map of the same scans' connections, whatever the finding is about."""
-        if self.is_of_coupling:
-            return self
-        changes = leading_changes(self.pool, "connections", "mean")
-        finding = replace(
-            self.finding,
-            measure="connectivity",
-            unit=self.content.summary.unit,
-            effect=largest_connections(self.pool),
-            significant=np.any(self.pool.regions("connectivity", "significant"), axis=0),
-            changes=tuple(changes),
-        )
-        return ThresholdedMap(self.content, finding)
-
-    @cached_property
-    def is_significant(self) -> bool:
-        """Whether there is any significant region or connection to show."""
-        has_connections = self.is_of_coupling and self.pool.significant_connections.any()
-        return bool(self.finding.significant.any() or has_connections)
-
-    @property
-    def bar_label(self) -> str:
-        """The quantity that the colours stand for, with its unit."""
-        quantity = "Change in coupling" if self.is_of_coupling else self.finding.quantity
-        return f"{quantity} ({self.finding.unit})"
-
-    @cached_property
-    def named(self) -> list[int]:
-        """The elements that the words name, taken from each change and its partners in turn."""
-        groups = [group for c in self.finding.changes for group in (*c.sets, c.partners)]
-        return list(dict.fromkeys(round_robin(map(list, groups))))
-
-    @cached_property
-    def leading(self) -> list[int]:
-        """The named elements, and then the other coloured ones, the most changed first."""
-        sizes = np.nan_to_num(np.abs(self.overlay.values))
-        coloured = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes)].tolist()
-        if self.content.summary.anatomy.is_dense:  # where the next voxel is in the same place
-            return self.named or coloured[:1]
-        return list(dict.fromkeys(self.named + coloured))
-
-    @property
-    def rises_first(self) -> list[int]:
-        """The leading elements: the coloured ones first, and among them those that rise."""
-        values = self.overlay.values
-        return sorted(self.leading, key=lambda e: (np.isnan(values[e]), values[e] < 0))
-
-    @cached_property
-    def overlay(self) -> Overlay:
-        """The colours and lines."""
-        effect = self.finding.effect
-        is_coloured = self.finding.significant.copy()
-        if not self.is_significant:
-            is_dense = self.content.summary.anatomy.is_dense
-            n_shown = math.ceil(LARGEST_SHARE * len(effect)) if is_dense else LARGEST_REGIONS
-            is_coloured[np.argsort(-np.abs(effect))[:n_shown]] = True
-            is_coloured[self.named] = True
-        values = np.where(is_coloured, effect, np.nan)
-        lines = self._lines()
-        grey = [element for element in self.named if not is_coloured[element]]
-        coloured_lines = [line.effect for line in lines if not line.is_grey]
-        scale = self.scale_to(colour_limit(np.r_[values, coloured_lines]))
-        return Overlay(values, scale, grey, lines)
-
-    def scale_to(self, limit: float) -> ScalarMappable:
-        """Give the colour scale that ends at this size."""
-        if self.finding.measure == "magnitude":
-            return ScalarMappable(Normalize(0, limit), SIZES)
-        return ScalarMappable(Normalize(-limit, limit), THRESHOLDED)
-
-    def _lines(self) -> list[Line]:
-        """The connections that the words name, and the largest of the other significant ones."""
-        if not self.is_of_coupling:
-            return []
-        first, second = edge_regions(len(self.finding.effect))
-        effect = self.pool.effect("connections")
-        significant = np.flatnonzero(self.pool.significant_connections)
-        largest = significant[np.argsort(-np.abs(effect[significant]))[:MOST_LINES]]
-        lines = [Line(int(first[i]), int(second[i]), effect[i]) for i in largest]
-        named = [c for c in self.finding.connections if not c.is_significant]
-        lines += [Line(c.first, c.second, c.effect, is_grey=self.is_significant) for c in named]
-        return list(dict.fromkeys(lines))[:MOST_LINES]
-
-    @cached_property
-    def panes(self) -> list[Pane]:
-        """The views to draw it in; none if they would miss most of the leading places."""
-        brains = self.content.brains
-        has_lines = self.overlay.lines and brains.has_coordinates
-        panes = brains.glass_panes if has_lines else brains.panes
-        leading = self.leading[:MOST_LABELS]
-        n_seen = sum(any(pane.locate(e) is not None for pane in panes) for e in leading)
-        return panes if 2 * n_seen >= len(leading) else []
-
-    @property
-    def has_grey(self) -> bool:
-        """Whether anything is drawn that is not significant, beside what is."""
-        return bool(self.overlay.grey) or any(line.is_grey for line in self.overlay.lines)
-
-    @property
-    def note(self) -> str:
-        """The threshold, short enough to stand on the figure."""
-        if not self.is_significant:
-            verdict = "None is significant" if self.finding.is_tested else "None could be tested"
-            return f"The largest changes. {verdict}."
-        return f"Colour: {THRESHOLD}." + (" Grey: not significant." if self.has_grey else "")
-
-    @property
-    def threshold(self) -> str:
-        """The threshold, for a caption."""
-        if not self.finding.is_tested:
-            return "The changes could not be tested, so the largest are shown."
-        if not self.is_significant:
-            return f"No change is {SIGNIFICANT}, so the largest are shown. They may be chance."
-        sentence = f"Coloured changes are {SIGNIFICANT}"
-        if len(self.finding.directions) > 1:
-            sentence += " for at least one source class"
-        if self.has_grey:
-            sentence += "; grey ones are among the leading changes, but not significant"
-        return sentence + "."
-
-    @property
-    def what_is_shown(self) -> str:
-        """The start of a caption: the direction, the sample and the meaning of the colours."""
-        finding = self.finding
-        sample = sample_in_words(self.pool.explanations)
-        return f"Mean counterfactual edit, {finding.title} ({sample}). {self.colours}"
-
-    @property
-    def colours(self) -> str:
-        """What the colours mean, as a sentence."""
-        unit = self.finding.unit
-        if self.finding.measure == "magnitude":
-            return f"Colour is the size of the change (root mean square, {unit})."
-        if self.is_of_coupling:
-            return (
-                f"Red is a rise in coupling and blue a fall ({unit}); a region has the colour of "
-                "its most changed connection."
-            )
-        return f"Red is a rise in activation and blue a fall ({unit})."
-
-    def places_by_sign(self, elements: Iterable[int]) -> str:
-        """Say where it rises and falls, as in "rises in A and B, and falls in C"."""
-        places: dict[str, dict[str, None]] = {}
-        for element in elements:
-            verb = "changes"
-            if self.finding.measure != "magnitude":
-                sign = self.finding.elements.get(element) or self.finding.effect[element]
-                verb = "rises" if sign > 0 else "falls"
-            label = short_label(element, self.content.summary)
-            if element in self.overlay.grey:
-                label += " (not significant)"
-            places.setdefault(verb, {})[label] = None
-        clauses = [f"{verb} in {listed(list(labels))}" for verb, labels in places.items()]
-        return ", and ".join(clauses) or "does not change"
-
-    def alt(self, picture: str, elements: Iterable[int]) -> str:
-        """Describe a picture of it, in which these elements are labelled."""
-        subject = {"connectivity": "Coupling", "activation": "Activation"}
-        return (
-            f"{picture} of the mean edit, {self.finding.title}. "
-            f"{subject.get(self.finding.measure, 'The signal')} {self.places_by_sign(elements)}. "
-            f"{self.note}"
-        )
-
-    def draw_key(self, box: Box) -> Box:
-        """Put the colour bar and the threshold at the bottom, and return what is left above."""
-        return box.colour_bar(self.overlay.scale, self.bar_label, self.note)
-
-
-def distinct_labels(elements: Iterable[int], content: Content) -> dict[int, str]:
-    """Label the first few elements by their anatomy, passing over any whose label is taken."""
-    labels: dict[int, str] = {}
-    for element in elements:
-        label = short_label(element, content.summary)
-        if label not in labels.values():
-            labels[element] = label
-        if len(labels) == MOST_LABELS:
-            break
-    return labels
-
-
-def views_in_words(panes: Sequence[Pane]) -> str:
-    """Say, for a caption, what kind of picture the panes are."""
-    if isinstance(panes[0], SurfacePane):
-        return "The cortex is shown from both sides." if len(panes) >= 4 else "The cortex is flat."
-    if isinstance(panes[0], GlassPane):
-        return (
-            "The glass brain is seen from the left, the right, behind and above; each line of "
-            "sight shows its largest change."
-        )
-    return "The data are shown on their own grid, with the largest change along each line of sight."
+MOST_IN_ONE_ROW = 3
 
 
 def brain_panel(shown: ThresholdedMap) -> Panel | None:
     """The map on a brain, with its leading places labelled; None without a brain to draw on."""
     if not shown.panes:
         return None
-    labels = distinct_labels(shown.leading, shown.content)
-    caption = [shown.what_is_shown, shown.threshold, views_in_words(shown.panes)]
-    if shown.overlay.lines and isinstance(shown.panes[0], GlassPane):
-        caption.append(f"Lines are the {_connections_in_words(shown.overlay.lines)}.")
+    summary, overlay = shown.content.summary, shown.overlay
+    grey = distinct_labels(overlay.grey, summary, GREY_LABELS)
+    if len(grey) < GREY_LABELS:
+        grey = with_second_area(grey, summary)
+    is_drawn = overlay.heights > 0
+    is_drawn[[end for line in overlay.lines for end in (line.first, line.second)]] = True
+    drawn = [element for element in shown.leading if is_drawn[element]]
+    labels = distinct_labels(drawn, summary, MOST_LABELS - len(grey)) | grey
+    caption = f"{shown.caption} {views_in_words(shown.panes)}"
+    if overlay.lines and isinstance(shown.panes[0], GlassPane):
+        lines = counted(len(shown.coloured_lines), "leading connection")
+        caption += f" Dots are the centres of regions, and coloured lines the {lines}."
 
     def draw(box: Box) -> None:
-        draw_panes(shown.draw_key(box), shown.panes, shown.overlay, labels)
+        box = box.colour_bar(overlay.scale, shown.bar_label, shown.notes)
+        draw_panes(box, shown.panes, overlay, {} if shown.content.brains.is_image else labels)
 
-    title = capitalised(shown.finding.title)
-    return Panel(title, " ".join(caption), shown.alt("Brain map", labels), draw)
+    return Panel(shown.title, caption, shown.alt("Brain map", labels), draw, width=1.3)
+
+
+def views_in_words(panes: Sequence[Pane]) -> str:
+    """Say, for a caption, what kind of picture the panes are."""
+    if isinstance(panes[0], SurfacePane):
+        return "The cortex is shown as a surface. L, left; R, right."
+    if isinstance(panes[0], GlassPane):
+        return "The glass brain is seen from the left (L), the right (R), behind and above."
+    return "The data are on their own grid, with the largest value along each line of sight."
 
 
 def circle_panel(shown: ThresholdedMap) -> Panel | None:
@@ -277,28 +71,32 @@ def circle_panel(shown: ThresholdedMap) -> Panel | None:
             lines.append(line)
     if not lines:
         return None
-    nodes.update([e for e in shown.named if e not in nodes][: MOST_NODES - len(nodes)])
-    summary = shown.content.summary
-    labels = dict(zip(sorted(nodes), labels_of(sorted(nodes), summary), strict=True))
-    overlay = replace(shown.overlay, lines=lines)
+    labels = dict(zip(sorted(nodes), labels_of(sorted(nodes), shown.content.summary), strict=True))
 
     def draw(box: Box) -> None:
-        draw_circle(shown.draw_key(box), overlay, labels, shown.content.brains.coordinates)
+        box = box.colour_bar(shown.overlay.scale, shown.bar_label, shown.notes)
+        draw_circle(box, replace(shown.overlay, lines=lines), labels)
 
     caption = (
-        f"{shown.what_is_shown} Curves are the {_connections_in_words(lines)}. {shown.threshold}"
+        f"{shown.caption} Dots are regions, and curves the "
+        f"{counted(len(lines), 'leading connection')}."
     )
-    alt = shown.alt("Circle of connections", [e for e in shown.leading if e in nodes][:MOST_LABELS])
-    return Panel(capitalised(shown.finding.title), caption, alt, draw)
+    leading = {element: labels[element] for element in shown.leading if element in nodes}
+    return Panel(shown.title, caption, shown.alt("Circle of connections", leading), draw)
 
 
-def _connections_in_words(lines: Sequence[Line]) -> str:
-    return counted(len(lines), "leading connection")
+def comparable(maps: Sequence[ThresholdedMap]) -> tuple[list[ThresholdedMap], str]:
+    """Choose the first few targets that can share a colour bar, and say if that is not all."""
+    if maps[0].is_of_coupling:
+        maps = [shown.of_coupling() for shown in maps]
+    drawn = [m for m in maps if m.finding.measure == maps[0].finding.measure][:MOST_TARGETS]
+    return drawn, f" {len(drawn)} of {len(maps)} classes." if len(drawn) < len(maps) else ""
 
 
-def comparable(maps: Sequence[ThresholdedMap]) -> list[ThresholdedMap]:
-    """Choose the first few targets' maps that can share the colour bar of the first."""
-    return [m for m in maps if m.finding.measure == maps[0].finding.measure][:MOST_TARGETS]
+def leads_in_words(maps: Sequence[ThresholdedMap]) -> str:
+    """Say where each target's map is led, for those who cannot see it."""
+    leads = [f"towards {m.finding.target}, {m.places_by_sign(_leader(m))}" for m in maps]
+    return f"The edit, {'; '.join(leads)}."
 
 
 def targets_panel(maps: Sequence[ThresholdedMap]) -> Panel | None:
@@ -306,49 +104,56 @@ def targets_panel(maps: Sequence[ThresholdedMap]) -> Panel | None:
     first = maps[0]
     if not first.panes:
         return None
-    drawn = comparable(maps)
+    drawn, left_out = comparable(maps)
     # Beside significant maps, the largest changes of the others would pass for findings.
     coloured = [m for m in drawn if m.is_significant == first.is_significant]
     scale = first.scale_to(max(m.overlay.scale.get_clim()[1] for m in coloured))
-    note = f"Colour: {THRESHOLD}." if first.is_significant else first.note
-    if len(drawn) < len(maps):
-        note += f" {len(drawn)} of {len(maps)} classes."
+    note, threshold = first.notes[0], first.threshold
+    if first.is_significant:
+        note = f"Colour: {THRESHOLD}."
+        threshold = f"Coloured changes are {SIGNIFICANT} for at least one source class."
 
     def draw(box: Box) -> None:
-        rest = box.colour_bar(scale, first.bar_label, note)
-        n_rows = math.ceil(len(drawn) / 4)
+        box = box.colour_bar(scale, first.bar_label, [f"{note} Left is left.{left_out}"])
+        n_rows = 1 if len(drawn) <= MOST_IN_ONE_ROW else 2
         n_columns = math.ceil(len(drawn) / n_rows)
-        cells = [c for row in rest.rows([1] * n_rows, 4) for c in row.columns([1] * n_columns, 6)]
-        for shown, cell in zip(drawn, cells, strict=False):
+        cells = [c for row in box.rows([1] * n_rows, 5) for c in row.columns([1] * n_columns, 5)]
+        leads = [
+            _leading_place(m) if m in coloured else ("nothing significant", MUTED) for m in drawn
+        ]
+        n_lines = max(len(wrapped(words, cells[0].width, 2)) for words, _ in leads)
+        for shown, (words, colour), cell in zip(drawn, leads, cells, strict=False):
             cell = cell.heading(shown.finding.target, bold=True, ha="center")
-            cell, strip = cell.split_bottom(2 * line_height())
+            cell, strip = cell.split_bottom(n_lines * line_height())
+            strip.heading(words, 2, ha="center", color=colour)
             overlay = Overlay(np.full(len(shown.finding.effect), np.nan), scale)
-            words = "nothing significant"
             if shown in coloured:
-                lines = [line for line in shown.overlay.lines if not line.is_grey]
+                lines = [line for line in shown.overlay.lines if not line.is_dashed]
                 overlay = Overlay(shown.overlay.values, scale, lines=lines)
-                words = _leading_place(shown)
-            draw_panes(cell, first.panes, overlay)
-            strip.heading(words, 2, ha="center")
+            is_cramped = cell.width < 12 * font_size()
+            spare = 1 if is_cramped else 0.1 * cell.width
+            draw_panes(cell.inset(left=spare, right=spare), first.panes, overlay)
 
     samples = [f"{m.finding.target}, {sample_in_words(m.pool.explanations)}" for m in drawn]
-    threshold = first.threshold
-    if first.is_significant:
-        threshold = f"Coloured changes are {SIGNIFICANT} for at least one source class."
     caption = (
         f"Mean counterfactual edit towards each class, from all the others ({'; '.join(samples)}). "
-        f"{first.colours} {threshold} Below each map is its leading place (↑ rises, ↓ falls). "
+        f"{first.colours} {threshold} Below each map is its leading place. "
         f"{views_in_words(first.panes)}"
     )
-    leads = [f"towards {m.finding.target}, {m.places_by_sign(m.rises_first[:1])}" for m in coloured]
-    alt = f"A brain map for each target class. The edit, {'; '.join(leads)}. {note}"
-    return Panel("Changes towards each class", caption, alt, draw)
+    alt = f"A brain map for each target class. {leads_in_words(coloured)} {note}"
+    return Panel(f"{first.heading}, towards each class", caption, alt, draw)
 
 
-def _leading_place(shown: ThresholdedMap) -> str:
-    for element in shown.rises_first:
-        label = short_label(element, shown.content.summary)
-        if shown.finding.measure == "magnitude":
-            return label
-        return f"{'↑' if shown.finding.effect[element] > 0 else '↓'} {label}"
-    return "no change"
+def _leader(shown: ThresholdedMap) -> dict[int, str]:
+    return distinct_labels(shown.rises_first[:2], shown.content.summary, most=1)
+
+
+def _leading_place(shown: ThresholdedMap) -> tuple[str, str]:
+    """Its label with an arrow, and its colour."""
+    if not shown.leading:
+        return "no change", MUTED
+    ((element, label),) = _leader(shown).items()
+    effect = shown.finding.effect[element]
+    if not shown.is_signed:
+        return label, PURPLE
+    return f"{'↓' if effect < 0 else '↑'} {label}", sign_colours([effect])[0]

@@ -44,23 +44,26 @@ def networks_panel(content: Content, finding: Finding) -> Panel | None:
         for column in (rows.effect, rows.significant)
     )
     scale = signed_scale(effect)
+    note = verdict = "They were not tested."
+    if is_significant.any():
+        note, verdict = f"Dot: {THRESHOLD}.", f"Dots mark those that are {SIGNIFICANT}."
+    elif rows.p_corrected.notna().any():
+        note, verdict = "None is significant.", f"None is {SIGNIFICANT}."
 
     def draw(box: Box) -> None:
-        note = f"Dot: {THRESHOLD}." if is_significant.any() else "None is significant."
-        box = box.colour_bar(scale, f"Mean change in coupling ({summary.unit})", note)
+        box = box.colour_bar(scale, f"Mean change in coupling ({summary.unit})", [note])
         mark_cells(box, draw_grid(box, scale.to_rgba(effect), names, names)[is_significant > 0])
 
     caption = (
         f"The mean change of the connections within and between networks, {finding.title} "
-        f"({summary.unit}). {'Dots mark those that are' if is_significant.any() else 'None is'} "
-        f"{SIGNIFICANT}."
+        f"({summary.unit}). {verdict}"
     )
     largest = rows.loc[rows.effect.abs().idxmax()]
-    alt = (
-        f"Matrix of networks. The largest change is between {largest.network_a} and "
-        f"{largest.network_b}: {number(largest.effect)} {summary.unit}."
-    )
-    return Panel("Networks", caption, alt, draw)
+    place = f"between {largest.network_a} and {largest.network_b}"
+    if largest.network_a == largest.network_b:
+        place = f"within {largest.network_a}"
+    alt = f"Matrix of networks. The largest change is {place}: {number(largest.effect)}. {note}"
+    return Panel(f"Networks, {finding.title}", caption, alt, draw)
 
 
 def connections_panel(content: Content, finding: Finding) -> Panel:
@@ -77,7 +80,9 @@ def connections_panel(content: Content, finding: Finding) -> Panel:
 
     def draw(box: Box) -> None:
         box = box.colour_bar(scale, f"Change in coupling ({summary.unit})", values=effect)
-        axes = _regions_axes(box, networks, len(order), "Region")
+        axes = _regions_axes(
+            box, networks, len(order), "Region, by network" if networks else "Region"
+        )
         edge = len(order) + 0.5
         picture = scale.to_rgba(np.where(is_shown, effect, 0))
         axes.imshow(picture, extent=(0.5, edge, edge, 0.5), aspect="auto", interpolation="nearest")
@@ -119,7 +124,7 @@ def frames_panel(content: Content, source: str) -> Panel | None:
         extent = (-0.5, len(change) - 0.5, len(order) + 0.5, 0.5)
         picture = scale.to_rgba(change.T[order])
         below.imshow(picture, extent=extent, aspect="auto", interpolation="nearest")
-        above = upper.axes(xlim=extent[:2], xticks=[], ylabel=f"Size ({unit})")
+        above = upper.axes(xlim=extent[:2], xticks=[], ylabel="Size")
         over, under = above.get_position(), below.get_position()
         above.set_position((under.x0, over.y0, under.width, over.height))
         above.plot(size, color=PURPLE)
@@ -128,13 +133,22 @@ def frames_panel(content: Content, source: str) -> Panel | None:
             if label in shades:
                 above.axvspan(onset, onset + max(duration, 0.5), linewidth=0, **shades[label])
 
+    edits = edits_from(content, source)
     caption = (
-        f"The mean edit of the scans taken for {source}, by region and frame "
+        f"The mean of the edits {edits}, by region and frame "
         f"({sample_in_words(summary.scans_of(source))}). Above is its size: the root mean square "
-        "over regions. It is not thresholded."
+        f"over regions ({unit}). It is not thresholded."
     )
     alt = f"Image of the edit by region and frame. It is largest in frame {size.argmax()}."
-    return Panel(f"From {source}, frame by frame", caption, alt, draw)
+    return Panel(f"The edits {edits}, frame by frame", caption, alt, draw)
+
+
+def edits_from(content: Content, source: str) -> str:
+    """Say which edits start from a source: "from adult", or for a regressor "to a higher value"."""
+    example = content.summary.scans_of(source)[0]
+    if isinstance(example.target, str):
+        return f"from {source}"
+    return f"to a {example.direction[1]} value"
 
 
 def _regions_axes(

@@ -6,13 +6,11 @@ from dataclasses import dataclass
 
 from matplotlib.figure import Figure
 
-from counterbold.data.brain.places import place_names
 from counterbold.data.explanation import Explanation
 from counterbold.errors import counted
 from counterbold.report.layout import Box
 from counterbold.report.style import figure_bytes, font_size, styled
 from counterbold.stats.significance import ALPHA
-from counterbold.stats.summary import Summary
 
 PAGE_WIDTH = 180 / 25.4 * 72  # points: two columns of a journal
 PAPER_TYPE = 6.5  # points
@@ -43,6 +41,7 @@ class Panel:
     caption: str
     alt: str
     draw: Callable[[Box], None]
+    width: float = 1  # relative to the others in its row
 
     def alone(self, width: float, height: float, type_size: float = 8) -> Illustration:
         """Make a figure of it. The sizes are in points."""
@@ -69,22 +68,3 @@ def sample_in_words(explanations: Iterable[Explanation]) -> str:
     n_people = len({participant for participant, _ in scans})
     people = counted(n_people, "person", "people")
     return people if n_people == len(scans) else f"{counted(len(scans), 'scan')} of {people}"
-
-
-def capitalised(text: str) -> str:
-    """Begin with a capital, and leave the other letters as they are."""
-    return text[:1].upper() + text[1:]
-
-
-def labels_of(elements: Iterable[int], summary: Summary) -> list[str]:
-    """Label elements, given by their positions, as in "L thalamus (18)" or "region 18"."""
-    labels = place_names(summary.names[list(elements)], summary.anatomy)
-    return [f"region {label}" if label.isdigit() else label for label in labels]
-
-
-def short_label(element: int, summary: Summary) -> str:
-    """Label an element by its anatomy alone, as in "L thalamus", where that is known."""
-    (label,) = labels_of([element], summary)
-    if label == summary.names[element] or label.startswith("MNI"):
-        return label
-    return label.partition(" (")[0]
