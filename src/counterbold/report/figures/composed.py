@@ -1,7 +1,10 @@
 """The figure beside the finding, and the main figure for a paper."""
 
 from dataclasses import replace
+from itertools import chain
 from string import ascii_lowercase
+
+from matplotlib.figure import Figure
 
 from counterbold.report.content import Content
 from counterbold.report.figures.evidence import (
@@ -59,23 +62,26 @@ def main_figure(content: Content) -> Illustration | None:
     rows = _rows_of_panels(maps) if maps else []
     if not rows:
         return None
+    lettered = list(zip(ascii_lowercase, chain(*rows), strict=False))
+    caption = " ".join(f"({letter}) {panel.caption}" for letter, panel in lettered)
+    start, test, rest = caption.partition(SIGNIFICANT)  # which is spelt out only once
+    caption = f"{MAIN_TITLE} {start}{test}{rest.replace(SIGNIFICANT, 'significant')}"
+    alt = " ".join(f"Panel {letter}: {panel.alt}" for letter, panel in lettered)
+    return _marked_if_simulated(Illustration(_composed(rows), caption, alt), content)
+
+
+def _composed(rows: list[list[Panel]]) -> Figure:
     heights = [MAP_HEIGHT if len(rows[0]) > 1 else TARGETS_HEIGHT, *[ROW_HEIGHT] * (len(rows) - 1)]
-    panels = [panel for row in rows for panel in row]
     with styled(PAPER_TYPE):
         page = Box.page(PAGE_WIDTH, sum(heights) + ROW_GAP * (len(rows) - 1))
         boxes = []
         for row, strip in zip(rows, page.rows(heights, ROW_GAP), strict=True):
             boxes += strip.columns([panel.width for panel in row], COLUMN_GAP)
-        for letter, panel, box in zip(ascii_lowercase, panels, boxes, strict=False):
+        for letter, panel, box in zip(ascii_lowercase, chain(*rows), boxes, strict=False):
             box.write(box.left, box.top + 4, [letter], weight="bold", fontsize=8)
             below = box.inset(left=10).heading(panel.title, 2, bold=True)
             panel.draw(box.inset(top=below.top - box.top + 5))
-    lettered = list(zip(ascii_lowercase, panels, strict=False))
-    caption = " ".join(f"({letter}) {panel.caption}" for letter, panel in lettered)
-    start, test, rest = caption.partition(SIGNIFICANT)  # which is spelt out only once
-    caption = f"{MAIN_TITLE} {start}{test}{rest.replace(SIGNIFICANT, 'significant')}"
-    alt = " ".join(f"Panel {letter}: {panel.alt}" for letter, panel in lettered)
-    return _marked_if_simulated(Illustration(page.figure, caption, alt), content)
+    return page.figure
 
 
 def _marked_if_simulated(illustration: Illustration, content: Content) -> Illustration:

@@ -60,14 +60,15 @@ def group_figures(content: Content) -> Iterator[tuple[FigureKey, Illustration]]:
         for subject, (panel, size) in _direction_panels(content, direction).items():
             if panel:
                 yield (subject, *direction), panel.alone(*size)
-    for finding in findings(content) if has_many_classes(summary) else ():
-        if panel := brain_panel(ThresholdedMap(content, finding)):
-            yield ("brain", "", finding.target), panel.alone(*MAP_SIZE)
+    if has_many_classes(summary):
+        for finding in findings(content):
+            if panel := brain_panel(ThresholdedMap(content, finding)):
+                yield ("brain", "", finding.target), panel.alone(*MAP_SIZE)
     for source in summary.sources[:MOST_CLASSES]:
         if summary.features.kind.has_connections:
             yield ("hubs", source), _hubs_panel(content, source).alone(*MAP_SIZE)
         heeds_time = summary.features.kind.has_time and not summary.ignores_time
-        if panel := frames_panel(content, source) if heeds_time else None:
+        if heeds_time and (panel := frames_panel(content, source)):
             yield ("time", source), panel.alone(*WIDE_SIZE)
     if "simpler" in content.details and summary.changes.directions:
         yield ("simpler",), _simpler_maps_panel(content.details["simpler"]).alone(PAGE_WIDTH, 170)

@@ -174,7 +174,8 @@ def regions_panel(content: Content, finding: Finding, most: int = MOST_ROWS) -> 
     leading = far_apart(list(ranked), summary.anatomy, most)
     top = [summary.anatomy.position_of[name] for name in leading]
     rows, x_label = signed_regions(content, finding.direction)
-    planted = content.study.get("planted", ())
+    simulation = content.result.simulation
+    planted = simulation.planted if simulation else ()
     labels = [
         [f"{label} (planted)" if name in planted else label]
         for name, label in zip(leading, labels_of(top, summary), strict=True)
