@@ -90,11 +90,11 @@ def draw_grid(
     """
     size = font_size()
     widest = max(map(text_width, columns))
-    row_labels = min(max(map(text_width, rows)), 0.45 * box.width)
+    row_labels = min(max(map(text_width, rows)), LABEL_SHARE * box.width)
     is_level = widest + size / 2 < (box.width - row_labels - size) / len(columns)
     length = widest if is_level else min(widest, 0.4 * box.height)
     box = box.inset(bottom=1.5 * line_height() if is_level else 0.71 * length + line_height())
-    cells = draw_row_labels(box, [[label] for label in rows], 0.45)
+    cells = draw_row_labels(box, [[label] for label in rows])
     cells = cells.inset(right=max(0, cells.width - 8 * size * len(columns)))
     cells.image(np.where(colours[..., 3:] > 0, colours, to_rgba(GREY)))
     across = np.array([column.centre[0] for column in cells.columns([1] * len(columns))])

@@ -242,4 +242,4 @@ def targets_table_panel(maps: Sequence[ThresholdedMap]) -> Panel | None:
     else:
         caption += note
     alt = f"Grid of {noun} by target classes. {leads_in_words(drawn)} {note}"
-    return Panel(f"Leading {noun} towards each class", caption, alt, draw)
+    return Panel(f"Leading {noun} towards each class", caption, alt, draw, width=1.3)
