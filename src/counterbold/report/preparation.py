@@ -14,7 +14,7 @@ from counterbold.controls.challenge import (
     verdicts_of,
 )
 from counterbold.controls.context import ControlContext
-from counterbold.errors import InputError
+from counterbold.errors import InputError, ModelFailure
 from counterbold.evaluation.analyses import Analyses
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.explainer import Result
@@ -93,7 +93,10 @@ def find_simpler_maps(context: ControlContext) -> SimplerMaps | None:
     summary = context.summary
     if not summary.changes.directions:
         return None
-    return simpler_maps_of(context.result, summary.changes, signed_family(summary))
+    try:
+        return simpler_maps_of(context.result, summary.changes, signed_family(summary))
+    except ModelFailure:  # the controls show the error, and the rest of the report still holds
+        return None
 
 
 def _with_sentences(scans: pd.DataFrame, result: Result) -> pd.DataFrame:
