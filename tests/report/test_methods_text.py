@@ -51,6 +51,11 @@ def all_text(content):
     ]
 
 
+def page_text(result):
+    without_code = re.sub(r"(?s)<(script|style).*?</\1>", "", cb.report(result).html)
+    return " ".join(re.sub(r"<[^>]*>", "", without_code).split())
+
+
 def require_plain_words(content):
     for text in all_text(content):
         assert not RAW_VALUE.search(text) and not ONE_IN_THE_PLURAL.search(text), text
@@ -133,6 +138,7 @@ def test_one_scan_is_counted_in_the_singular(result):
     require_plain_words(content)
     assert "We explained 1 scan from 1 person." in methods_text(content)[0]
     assert not ONE_IN_THE_PLURAL.findall(f"{result[:1]!r} {result.cohort[:1]!r}")
+    assert not ONE_IN_THE_PLURAL.findall(page_text(result[:1]))
 
 
 def test_an_export_holds_the_text_for_a_paper(result, tmp_path):
@@ -152,6 +158,7 @@ def test_a_study_of_one_person_speaks_of_runs():
     require_plain_words(content)
     assert "from 1 person" in methods_text(content)[0] and " runs." in methods_text(content)[0]
     assert glossary(content)["held out"].startswith("A run is held out")
+    assert not ONE_IN_THE_PLURAL.findall(page_text(result))
 
 
 def test_a_regressor_is_described_without_classes():
