@@ -35,6 +35,14 @@ class ScanChange:
         """The correlation of this edit with the others' mean edit."""
         return pearson(self.change, self.others.mean) if self.others else np.nan
 
+    @property
+    def scale(self) -> float:
+        """How far it goes along the others' mean edit, where 1 is as far as they do."""
+        if not self.others:
+            return np.nan
+        mean = np.where(np.isnan(self.change), 0, np.nan_to_num(self.others.mean))
+        return float(np.nan_to_num(self.change) @ mean / (mean @ mean or 1))
+
 
 def scan_changes(
     explanations: Sequence[Explanation], changes: Changes, family: str

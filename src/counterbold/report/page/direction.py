@@ -45,6 +45,7 @@ def _direction_view(
     finding = direction_finding(content, direction)
     view = View("direction", content.labels, file_stem, words={"finding": finding})
     view.words["element"] = content.terms.element
+    view.words["test_description"] = content.summary.null.description
     by_measure = dict(iter(rows["regions"].groupby("measure")))
     factors = rows["factors"].to_dict("records")
     target = target_in_words(content.summary.changes.directions[direction][0])

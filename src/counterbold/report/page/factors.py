@@ -9,6 +9,7 @@ from counterbold.report.page.packing import numbers
 from counterbold.report.page.tables import Column, Table, format_number
 
 DRAWN_FACTORS = 8
+LEAST_SHARE = 0.005  # of a factor that is drawn
 SCAN_SHARE = ("share", "share_low", "share_high")
 
 Row = Mapping[str, Any]  # of `Explanation.factors` or `Summary.factors`
@@ -27,6 +28,7 @@ def factor_chart(rows: Sequence[Row], target: str, value_name: str) -> Chart | N
     rows = [row for row in rows if (row["spread"] or math.nan) > 0][:DRAWN_FACTORS]
     if not rows:
         return None
+    rows[1:] = [row for row in rows[1:] if row.get("cohort_share", row["share"]) >= LEAST_SHARE]
 
     def in_deviations(column: str) -> list[float]:
         return [(row[column] - row["typical"]) / row["spread"] for row in rows]

@@ -81,7 +81,8 @@ def top_regions_chart(
         return None
     measure = _ranked_measure(finding)
     top = _leading_order(finding, rows, TOP_REGIONS)
-    planted = content.study.get("planted", ())
+    simulation = content.result.simulation
+    planted = simulation.planted if simulation else ()
     labels = [
         content.labels[i] + (" (planted)" if content.summary.names[i] in planted else "")
         for i in top

@@ -29,6 +29,7 @@ from counterbold.report.text.results import results_text
 from counterbold.report.text.setting import setting, simulation_note
 from counterbold.report.text.trust import trust
 
+PERSONS_TERMS = ()
 PEOPLE_IN_A_BLOCK = 25  # which are compressed together, and unpacked when one of them is shown
 
 
@@ -64,6 +65,7 @@ def render(content: Content) -> str:
         results_text=results_text(content),
         methods_text=methods_text(content),
         references=references(content),
+        glossary=glossary(content),
         excluded=() if content.group_only else content.study.get("excluded", ()),
     )
 
@@ -79,6 +81,7 @@ def render_person(content: Content, name: str) -> str:
         name=name,
         overview=data["overview"]["html"],
         first_scan=data["scans"][0]["html"],
+        glossary={term: text for term, text in glossary(content).items() if term in PERSONS_TERMS},
     )
 
 
@@ -119,7 +122,6 @@ def _common(content: Content, names: Sequence[str], blocks: dict[str, str]) -> d
         "group_only": content.group_only,
         "simulation_note": simulation_note(content),
         "controls": control_entries(content),
-        "glossary": glossary(content),
     }
 
 

@@ -118,10 +118,10 @@ class ScanCharts:
 
     @cached_property
     def unusual(self) -> np.ndarray:
-        """The features whose change lies farthest from the others' mean change."""
+        """The features whose change lies farthest from the others' mean edit, at this one's size."""
         if not self.change.others:
             return np.zeros(0, int)
-        departures = self.change.change - self.change.others.mean
+        departures = self.change.change - max(0, self.change.scale) * self.change.others.mean
         features = largest(departures, UNUSUAL_FEATURES)
         return features[departures[features] != 0]
 
@@ -149,7 +149,7 @@ class ScanCharts:
         }
         caption = (
             "The bands span one and two standard deviations of the others' changes. These rows "
-            "were chosen for departing most, so some would lie outside by chance."
+            "depart most from their pattern, so some would lie outside by chance."
         )
         summary = f"This edit beside the others'. {labels[0]}: {hovers[0]}."
         return Chart("Where it departs most from the others", caption, summary, spec)

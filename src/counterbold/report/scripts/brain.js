@@ -2,6 +2,7 @@
 
 const MOST_LINES = 20; // of the chosen region
 const LEAST_VISIBLE = 0.25; // of a region's largest area in any view, for a dot in this one
+const PALE_SCALE = [[0, "#ffffff"], [0.5, "#fdf3c8"], [1, "#e8a93a"]];
 const BAR_HEIGHT = 74; // pixels
 
 /** Where a region's dot lies in each view, in the view's units; null where it hardly shows. */
@@ -162,6 +163,11 @@ function brain(spec, width, view, options) {
   const chosen = spec.shows_chosen ? options.region : null;
   const { views } = study.brain;
   if (!views.length) return profile(map, values, width, chosen);
+  const lines = chosen === null ? (spec.lines ?? []) : connectionsOf(chosen, view);
+  if (chosen !== null && lines.length) { // the other regions would hide its connections
+    const partners = new Set(lines.map((line) => line.b));
+    values.forEach((_, element) => partners.has(element) || (values[element] = null));
+  }
   const grid = arrange(views, width);
   const data = views.flatMap((brainView, i) => {
     const corner = grid.corners[i];
@@ -170,7 +176,6 @@ function brain(spec, width, view, options) {
     const [x, y] = ["x", "y"].map((key) => brainView.outline[key].map((value) => (value === null ? null : value + corner[key])));
     return [...traces, { type: "scatter", mode: "lines", x, y, line: { color: "#7d8893", width: 0.7 }, hoverinfo: "skip" }];
   });
-  const lines = chosen === null ? (spec.lines ?? []) : connectionsOf(chosen, view);
   data.push(...lineTraces(lines, grid.corners, chosen, study.unit));
   const annotations = views.flatMap((brainView, i) =>
     brainView.letters.map(({ text, across }) => ({
@@ -178,7 +183,8 @@ function brain(spec, width, view, options) {
     })),
   );
   const barHeight = map ? BAR_HEIGHT : 0;
-  const coloraxis = map ? colourAxis(map.title, spec.limit ?? largestSize(map.values), map.is_signed, true) : { showscale: false, colorscale: SIZE_SCALE, cmin: 0, cmax: 1 };
+  const coloraxis = map ? colourAxis(map.title, spec.limit ?? largestSize(map.values), map.is_signed, "below") : { showscale: false, colorscale: PALE_SCALE, cmin: 0, cmax: 1 };
+  if (map && spec.lines) coloraxis.colorscale = PALE_SCALE; // so that the lines stand out
   return {
     data,
     layout: {

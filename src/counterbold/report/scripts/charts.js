@@ -5,6 +5,11 @@ const COLOURS = { rise: "#b2182b", fall: "#2166ac", significant: "#4d3a86", plai
 const SERIES_COLOURS = ["#4d3a86", "#d55e00", "#009e73", "#0072b2", "#cc79a7", "#e69f00"];
 const SIGNED_SCALE = [[0, "#053061"], [0.25, "#4393c3"], [0.5, "#f7f7f7"], [0.75, "#d6604d"], [1, "#67001f"]];
 const SIZE_SCALE = [[0, "#fcfbfd"], [0.5, "#9e9ac8"], [1, "#3f007d"]];
+const BAR_PLACES = {
+  beside: { len: 0.9 },
+  above: { orientation: "h", y: 1, yanchor: "bottom", xpad: 0 },
+  below: { orientation: "h", y: 0, yref: "container", yanchor: "bottom", len: 280, lenmode: "pixels" },
+};
 const NARROW = 560; // pixels
 const CHARACTER = 6.4; // its width in pixels, at most
 
@@ -21,16 +26,14 @@ const withAlpha = (colour, alpha) => colour + Math.round(255 * alpha).toString(1
 const legendAbove = { orientation: "h", x: 0, y: 1.01, yanchor: "bottom" };
 
 /** A colour scale that reaches the largest value, so that nothing is clipped. */
-function colourAxis(title, limit, isSigned, isBelow) {
-  const place = isBelow
-    ? { orientation: "h", y: 0, yref: "container", yanchor: "bottom", len: 280, lenmode: "pixels", tickangle: 0 }
-    : { len: 0.9 };
-  const text = wrapLabel(title, isBelow ? 46 : 34);
+function colourAxis(title, limit, isSigned, place) {
+  const text = wrapLabel(title, place === "below" ? 46 : 30);
+  const side = place === "beside" ? "right" : "top";
   return {
     colorscale: isSigned ? SIGNED_SCALE : SIZE_SCALE,
     cmin: isSigned ? -(limit || 1) : 0,
     cmax: limit || 1,
-    colorbar: { title: { text, side: isBelow ? "top" : "right" }, thickness: 10, outlinewidth: 0, nticks: 5, exponentformat: "e", ...place },
+    colorbar: { title: { text, side }, thickness: 10, outlinewidth: 0, nticks: 5, tickangle: 0, exponentformat: "e", ...BAR_PLACES[place] },
   };
 }
 
@@ -199,7 +202,7 @@ function heatmap(spec, width) {
   const isSquare = Boolean(spec.columns);
   const isNarrow = width < NARROW;
   const nColumns = spec.values.length / spec.rows.length;
-  const labelWidth = Math.floor(Math.min(0.3 * width, 220) / CHARACTER);
+  const labelWidth = Math.floor(Math.min((isSquare ? 0.22 : 0.36) * width, 220) / CHARACTER);
   const [rows, columns] = [spec.rows, spec.columns ?? []].map((names) => names.map(hoverLabel));
   const byRow = (cells) => range(rows.length).map((row) => cells.slice(row * nColumns, (row + 1) * nColumns));
   const trace = { type: "heatmap", z: byRow(spec.values), y: rows, coloraxis: "coloraxis", hoverongaps: false };
@@ -223,8 +226,8 @@ function heatmap(spec, width) {
     layout: {
       height: Math.max(height, 200) + (isNarrow ? 70 : 0),
       xaxis: axis(spec.x_title, width / 2, isSquare ? { ...names, constrain: "domain", tickangle: -60 } : { showgrid: false }),
-      yaxis: axis(spec.y_title, height, { ...names, range: [rows.length - 0.5, -0.5], ...(isSquare && { scaleanchor: "x", constrain: "domain" }) }),
-      coloraxis: colourAxis(spec.bar_title, spec.limit ?? largestSize(spec.values), spec.is_signed, isNarrow),
+      yaxis: axis(isNarrow ? "" : spec.y_title, height, { ...names, range: [rows.length - 0.5, -0.5], ...(isSquare && { scaleanchor: "x", constrain: "domain" }) }),
+      coloraxis: colourAxis(spec.bar_title, spec.limit ?? largestSize(spec.values), spec.is_signed, isNarrow ? "above" : "beside"),
       plot_bgcolor: "#dfe4e9",
       shapes: borders,
     },
@@ -268,7 +271,7 @@ function scatter(spec, width, view) {
       y: rows.map((row) => y.values[row]),
       text: rows.map((row) => places.map((column) => hoverLabel(cellValue(column, row))).join("<br>")),
       customdata: rows.map((row) => places[0].values[row]),
-      marker: i ? { color: SERIES_COLOURS[i % SERIES_COLOURS.length], size: 6 } : { color: COLOURS.plain, size: 4, opacity: 0.5 },
+      marker: i ? { color: SERIES_COLOURS[i % SERIES_COLOURS.length], size: 7 } : { color: COLOURS.plain, size: rows.length > 500 ? 4 : 6, opacity: 0.6 },
       hovertemplate: "%{text}<br>%{x:.3g}, %{y:.3g}<extra></extra>",
     };
   });

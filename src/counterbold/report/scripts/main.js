@@ -83,7 +83,7 @@ document.addEventListener("click", (event) => {
   event.preventDefault();
   const address = parseAddress(link.getAttribute("href"));
   const { person, scan, direction, region } = currentAddress();
-  if (address.region) chooseRegion(address.region);
+  if ("region" in address) chooseRegion(address.region || undefined);
   else if (address.person !== undefined || address.direction) go(address);
   else if (byId(address.section)?.closest("#cohort")) go({ direction: direction ?? (shown.direction || undefined), region, ...address });
   else go({ person, scan, ...address });

@@ -135,7 +135,8 @@ def doubts(e: Explanation, row: Row, factors: Sequence[Row]) -> list[str]:
         verb = "holds" if e.survives else "does not hold"
         sentences.append(f"The map was edited as an image. Taken back to the map, the flip {verb}.")
     if factors:
-        sentences += _about_the_leading_factor(factors[0])
+        sentences.append(" ".join(_about_the_leading_factor(factors[0])))
+    sentences.append("This is one scan, so none of it is a statistical test.")
     return [sentence for sentence in sentences if sentence]
 
 
@@ -192,8 +193,10 @@ def difference_sentences(
         f"This edit is {likeness} the mean edit of the {change.others.people:,} other people who "
         f"went the same way (r = {r:.2f})."
     ]
+    if r >= PARTLY_TYPICAL:
+        sentences.append(f"It goes {change.scale:.2g} times as far along that pattern.")
     if len(unusual_regions):
-        sentences.append(f"It departs from theirs most in {_in_words(content, unusual_regions)}.")
+        sentences.append(f"It departs from it most in {_in_words(content, unusual_regions)}.")
     if subtype:
         sentences.append(
             f"This person belongs to subtype {subtype['subtype']}, of "

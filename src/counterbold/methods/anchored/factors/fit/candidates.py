@@ -242,7 +242,9 @@ def _time_course(train: Cohort, classes: Tensor, units: Units) -> Tensor:
     for scan, contrast in zip(train, contrasts, strict=True):
         differences += contrast.view(-1, 1, 1) * crop_or_pad(units.standardize_scan(scan), frames)
     side_by_side = differences.transpose(0, 1).flatten(1)
-    return torch.linalg.svd(side_by_side, full_matrices=False).U[:, :1] * frames**0.5
+    course = torch.linalg.svd(side_by_side, full_matrices=False).U[:, :1] * frames**0.5
+    peaks_upwards = course.pow(3).sum() >= 0  # so that a factor rises where activity does
+    return course if peaks_upwards else -course
 
 
 def _remove_overall_level(x: Tensor) -> Level:
