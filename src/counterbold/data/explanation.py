@@ -37,6 +37,11 @@ class Size:
     by_region: np.ndarray  # RMS; NaN where not measured
     by_frame: np.ndarray
 
+    @property
+    def rms(self) -> float:
+        """The root mean square of the whole change."""
+        return self.proximity**0.5 / 10
+
 
 class Array:
     """A field that holds an array, or reads one from disk whenever it is asked for."""

@@ -79,12 +79,12 @@ def factor_table(rows: Sequence[Row]) -> Table | None:
         Column("Spread (SD)", cells("spread")),
         Column("Personal", cells("personal"), "share"),
         Column("Repeats (r)", cells("repeats")),
-        Column("Found again", cells("stability"), "share"),
+        Column("Stability", cells("stability"), "share"),
     ]
     note = (
         "The largest share in the model's change of mind comes first. Typical and spread are the "
         "target class's. Personal is the part of the change that is not the group's. Repeats is "
-        "the agreement between halves of a scan, and found again the share of resamples of the "
+        "the agreement between halves of a scan, and stability the share of resamples of the "
         "training people that give the factor. Factors describe the edits, and are not tested."
     )
     return Table("Factors", columns, note)

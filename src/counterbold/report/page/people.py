@@ -57,7 +57,7 @@ class People:
 
         has_classes = not self.content.terms.is_regressor
         kind: ColumnKind = "text" if has_classes else "number"
-        sizes = [words.edit_size(e) if e.is_edited else None for e in explanations]
+        sizes = [e.size.rms if e.is_edited else None for e in explanations]
         has_one_each = len(explanations) == len(names)
         columns = [
             Column("Person", cells("participant"), "text", links=links, is_shown=len(names) > 1),

@@ -23,13 +23,12 @@ from counterbold.report.page.people import People, Person
 from counterbold.report.page.view import View
 from counterbold.report.text.controls import control_entries, nuisances_moved
 from counterbold.report.text.finding import headline
-from counterbold.report.text.glossary import glossary
+from counterbold.report.text.glossary import glossary, persons_glossary
 from counterbold.report.text.methods import methods_text, references
 from counterbold.report.text.results import results_text
 from counterbold.report.text.setting import setting, simulation_note
 from counterbold.report.text.trust import trust
 
-PERSONS_TERMS = ()
 PEOPLE_IN_A_BLOCK = 25  # which are compressed together, and unpacked when one of them is shown
 
 
@@ -81,7 +80,7 @@ def render_person(content: Content, name: str) -> str:
         name=name,
         overview=data["overview"]["html"],
         first_scan=data["scans"][0]["html"],
-        glossary={term: text for term, text in glossary(content).items() if term in PERSONS_TERMS},
+        glossary=persons_glossary(content),
     )
 
 

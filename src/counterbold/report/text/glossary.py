@@ -79,6 +79,10 @@ OF_SUBTYPES = {
     "agreement of subtypes": "How alike two halves of the people are divided into subtypes, from "
     "0 (chance) to 1 (the adjusted Rand index).",
 }
+ON_A_PERSONS_PAGE = {
+    *("counterfactual", "edit", "target", "score", "decision boundary", "size of an edit", "SD"),
+    *("activation", "connection", "Fisher z", "frame", "repeats", "alternative", *OF_FACTORS),
+}
 
 
 def glossary(content: Content) -> dict[str, str]:
@@ -100,6 +104,11 @@ def glossary(content: Content) -> dict[str, str]:
     if len(summary.subtype_profiles):
         definitions |= OF_SUBTYPES
     return {term: definitions[term] for term in sorted(definitions, key=str.lower)}
+
+
+def persons_glossary(content: Content) -> dict[str, str]:
+    """Define the terms of one person's page, which has none of the cohort's tests."""
+    return {term: text for term, text in glossary(content).items() if term in ON_A_PERSONS_PAGE}
 
 
 def _of_evaluation(terms: StudyTerms) -> dict[str, str]:

@@ -100,13 +100,8 @@ def outcome_sentences(content: Content, e: Explanation) -> list[str]:
         predictions = np.array([e.predicted, e.predicted_after], float)
         before, after = (in_units(value, content.label_units) for value in predictions)
         moved = f"the prediction from {before} to {after}"
-    size = f"It changes the scan by {edit_size(e):.2g} standard deviations (root mean square)."
+    size = f"It changes the scan by {e.size.rms:.2g} standard deviations (root mean square)."
     return [f"The edit takes {moved}.", size, *reasons]
-
-
-def edit_size(e: Explanation) -> float:
-    """Turn proximity, 100 × the mean squared change, into an RMS in standard deviations."""
-    return float(np.sqrt(e.size.proximity)) / 10
 
 
 def _probability(p: float) -> str:
@@ -208,4 +203,4 @@ def difference_sentences(
 def alternative_sentence(e: Explanation, factors: Sequence[Row]) -> str:
     """Describe another way to the target by its leading factors."""
     changes = [f"{row['description']} {row['change']}" for row in factors[:NAMED_FACTORS]]
-    return f"{', and '.join(changes) or 'another edit'} ({edit_size(e):.2g} SD in all)."
+    return f"{', and '.join(changes) or 'another edit'} ({e.size.rms:.2g} SD in all)."
