@@ -118,7 +118,7 @@ class ScanCharts:
 
     @cached_property
     def unusual(self) -> np.ndarray:
-        """The features whose change lies farthest from the others' mean edit, at this one's size."""
+        """The features that lie farthest from the others' mean edit, scaled to fit this one."""
         if not self.change.others:
             return np.zeros(0, int)
         departures = self.change.change - max(0, self.change.scale) * self.change.others.mean
