@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from counterbold.data.explanation import Explanation
 from counterbold.errors import counted
 from counterbold.report.layout import Box
-from counterbold.report.style import figure_bytes, font_size, styled
+from counterbold.report.style import figure_svg, font_size, styled
 from counterbold.stats.significance import ALPHA
 
 PAGE_WIDTH = 180 / 25.4 * 72  # points: two columns of a journal
@@ -29,7 +29,7 @@ class Illustration:
     @property
     def url(self) -> str:
         """A URL that holds the figure as SVG, so that a page needs no other file."""
-        svg = figure_bytes(self.figure, "svg")
+        svg = figure_svg(self.figure).encode()
         return "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
 
