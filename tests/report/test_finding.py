@@ -113,7 +113,7 @@ def test_several_causes_are_named_apart_with_their_subtypes():
 
 def test_chance_is_not_called_a_finding():
     content = content_for(cb.simulate("none", **SMALL, seed=1)[0])
-    assert headline(content)[0] == "No change is significant."
+    assert headline(content)[0] == "No region or connection changes significantly."
     assert "may be chance" in headline(content)[1]
     assert trust(content).level == "poor"
     assert "No effect was planted" in all_words(content)

@@ -51,11 +51,11 @@ class Pool:
 
     def regions(self, measure: str, column: str) -> np.ndarray:
         """Read a column of `summary.regions` as (directions, regions)."""
-        table = self.summary.regions
-        shape = len(self.summary.changes.directions), -1, len(self.summary.names)
-        measures = table.measure.iloc[: len(table) // shape[0] : shape[2]]
-        values = table[column].to_numpy().reshape(shape)
-        return values[self._positions, list(measures).index(measure)]
+        table, n_regions = self.summary.regions, len(self.summary.names)
+        block = len(table) // len(self.summary.changes.directions)
+        offset = n_regions * list(table.measure.iloc[:block:n_regions]).index(measure)
+        starts = [position * block + offset for position in self._positions]
+        return np.stack([table[column].iloc[i : i + n_regions].to_numpy() for i in starts])
 
     def connections(self, column: str) -> np.ndarray:
         """Read a column of `summary.connections` as (directions, connections)."""

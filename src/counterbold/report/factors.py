@@ -6,10 +6,8 @@ import pandas as pd
 
 from counterbold.data.factors import factor_rows
 from counterbold.report.content import FEWEST_PEOPLE, Content
-from counterbold.stats.summary import Summary
 
 LISTED_SENTENCES = 5
-SAID_FACTORS = 6
 
 
 def common_sentences(content: Content, field: str) -> list[tuple[str, int]]:
@@ -21,16 +19,6 @@ def common_sentences(content: Content, field: str) -> list[tuple[str, int]]:
     fewest = FEWEST_PEOPLE if content.group_only else 1
     counts = [(text, len(names)) for text, names in people.items() if len(set(names)) >= fewest]
     return sorted(counts, key=lambda count: -count[1])[:LISTED_SENTENCES]
-
-
-def leading_factors(summary: Summary) -> list[str]:
-    """Put the few factors with the largest shares, summed over people, into a sentence each."""
-    rows = summary.factors.assign(weight=lambda t: t.cohort_share * t.n_people / t.share_of_people)
-    return [
-        f"From {row.source} to {row.target}, {row.description} {row.change} in {row.n_people} of "
-        f"{round(row.n_people / row.share_of_people)} people."
-        for row in rows.nlargest(SAID_FACTORS, "weight").sort_index().itertuples()
-    ]
 
 
 def factor_tables(content: Content) -> dict[str, pd.DataFrame]:

@@ -23,10 +23,7 @@ LEAST_SHARE = 0.3  # likewise, for a change that a test supports
 SETS_SHARE = 0.7  # of the leading connections' weight, which a few sets must hold to be named
 BOTH_WAYS_SHARE = 0.25  # of the people's changes, which must go against the rest
 SAMPLED_SCANS = 48
-DESCRIBED_FAMILIES = (
-    *("connections", "activation", "variance"),
-    *("pattern", "lags", "bands", "dynamics", "peaks"),
-)
+SECONDARY_FAMILIES = ("lags", "bands", "dynamics", "peaks")
 
 
 class Connection(NamedTuple):
@@ -42,7 +39,7 @@ class Connection(NamedTuple):
 class Change:
     """One kind of evidence that goes one way in a few regions, given by their positions."""
 
-    evidence: str  # a family of features, such as "connections" or "lags"; or "troughs"
+    evidence: str  # a family of features, such as "lags"; or "troughs", or "signal" for any
     sign: int  # 1 rises, -1 falls; 0 if it goes both ways, or has no way
     sets: tuple[tuple[int, ...], ...]  # of regions, the most changed first; mostly one set
     is_significant: bool
@@ -65,31 +62,33 @@ def kind_of_evidence(pool: Pool) -> tuple[str, str]:
     features = pool.regions("magnitude", "feature")[is_significant]
     statistics = pool.regions("magnitude", "statistic")[is_significant]
     drawn = "connections" if signed_measure(summary) == "connectivity" else "activation"
-    if len(features):
-        family, _ = Counter(features).most_common(1)[0]
-        statistic, _ = Counter(statistics[features == family]).most_common(1)[0]
-    else:
-        family, statistic = _family_of_factors(pool) or drawn, "mean"
-    if drawn == "activation" and pool.regions(drawn, "significant").any():
+    if not len(features):
+        if pool.significant_connections.any():
+            return "connections", "mean"
+        family = _family_of_factors(pool)
+        return (family if family in SECONDARY_FAMILIES else drawn), "mean"
+    family, _ = Counter(features).most_common(1)[0]
+    statistic, _ = Counter(statistics[features == family]).most_common(1)[0]
+    if family != drawn == "activation" and pool.regions(drawn, "significant").any():
         # Raising a block or a task's response also moves its power, its peaks and its coupling.
-        return drawn, statistic if family == drawn else "mean"
-    if family in ("pattern", "response") and drawn == "activation":
-        return drawn, statistic
-    if family == "activation" and not summary.features.has_activation:
-        return drawn, statistic
-    if family not in DESCRIBED_FAMILIES:
-        return drawn, statistic
+        return drawn, "mean"
     return family, statistic
 
 
 def leading_changes(pool: Pool, family: str, statistic: str) -> list[Change]:
     """Choose the significant changes, and then any that are as large but not significant."""
     if family not in ("connections", "activation") or statistic == "spread":
-        return _changes_in_sample(pool, family, statistic)
-    effect = np.nan_to_num(pool.effect(family))
-    if family == "activation":
-        return _activation_changes(pool, effect)
-    return _coupling_changes(pool, effect)
+        changes = _changes_in_sample(pool, family, statistic)
+    elif family == "activation":
+        changes = _activation_changes(pool, np.nan_to_num(pool.effect(family)))
+    else:
+        changes = _coupling_changes(pool, np.nan_to_num(pool.effect(family)))
+    is_significant = pool.regions("magnitude", "significant").any(0)
+    if is_significant.any() and not any(change.is_significant for change in changes):
+        # Pooled directions, or a region's connections, may pull both ways.
+        regions = _top(pool, np.nan_to_num(pool.effect("magnitude")) * is_significant)
+        return [Change("signal", 0, (regions,), True)] if regions else changes
+    return changes
 
 
 def largest_connections(pool: Pool) -> np.ndarray:
@@ -145,6 +144,8 @@ def _coupling_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
         is_leading |= is_backed & _are_leading(effect, is_backed | is_leading, LEAST_SHARE)
         hubs = is_significant if is_significant.any() else np.ones_like(is_significant)
         changes = _changes_of_pairs(pool, "connections", effect * is_leading, hubs, True)
+        if len(changes) == 2 and not any(pair.is_significant for pair in changes[1].connections):
+            changes.pop()  # a region may be significant for its other sign alone
 
     is_largest = np.zeros_like(is_significant)
     is_largest[list(_top(pool, sizes, NAMED_HUBS))] = True

@@ -25,7 +25,6 @@ from counterbold.io.writing.export import as_tsv
 from counterbold.io.writing.labels import bids_labels
 from counterbold.io.writing.rewriting import update_files
 from counterbold.report.content import Content
-from counterbold.report.factors import leading_factors
 from counterbold.report.files import write_folder
 from counterbold.report.page.rendering import render, render_person, require_person
 from counterbold.report.preparation import brains_for, find_simpler_maps, gather_content
@@ -202,7 +201,6 @@ def report(
     }
     if len(content.summary.factors):
         metrics["subtypes"] = len(content.summary.subtype_profiles)
-        metrics["factors_in_words"] = leading_factors(content.summary)
     if len(content.summary.clusters):
         metrics["significant_clusters"] = len(content.summary.clusters)
     if is_of_regressor(content.scans):

@@ -13,6 +13,7 @@ SUBJECTS = {  # by family of features; the regions follow
     "activation": "activation in",
     "variance": "variance in",
     "pattern": "the time course of",
+    "signal": "the signal in",
     "peaks": "the height of brief peaks in",
     "troughs": "the depth of brief dips in",
     "connections": "coupling",
@@ -32,7 +33,9 @@ def subject_of(change: Change, summary: Summary) -> str:
         return f"{subject} {places_of(change.regions, summary)}"
     if len(change.sets) > 1:
         sets = "; ".join(places_of(regions, summary, 2) for regions in change.sets)
-        return f"{subject} within {len(change.sets)} sets of regions ({sets})"
+        is_partial = has_anatomy(list(summary.names[list(change.regions)]), summary.anatomy)
+        led_by = "led by " if is_partial else ""
+        return f"{subject} within {len(change.sets)} sets of regions ({led_by}{sets})"
     if not change.partners:
         return f"{subject} {_among(change.regions, summary)}"
     places, partners = (places_of(side, summary, 2) for side in (change.regions, change.partners))
@@ -47,7 +50,7 @@ def subject_of(change: Change, summary: Summary) -> str:
 
 def verb_of(change: Change, is_past: bool = False) -> str:
     """Say which way it goes."""
-    if change.evidence == "pattern":
+    if change.evidence in ("pattern", "signal"):
         return "changed" if is_past else "change"
     return (PAST_VERBS if is_past else VERBS)[change.sign]
 

@@ -149,6 +149,12 @@ def label_in_words(content: Content) -> str:
     return (content.label or "value").replace("_", " ")
 
 
+def tested_places(content: Content) -> str:
+    """Name what the findings are tested in, such as "region or connection"."""
+    terms = content.terms
+    return f"{terms.element} or connection" if terms.kind.has_connections else terms.element
+
+
 def are_mirrored(first: Finding, second: Finding) -> bool:
     """Tell whether two significant findings change much the same regions in opposite ways."""
     if not (first.is_significant and second.is_significant):
@@ -193,7 +199,7 @@ def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
         is_tested=pool.is_tested,
         changes=tuple(changes),
         goal=goal,
-        sentences=_sentences(pool, goal, changes),
+        sentences=_sentences(content, pool, goal, changes),
     )
 
 
@@ -208,13 +214,17 @@ def _amount_asked(pool: Pool, units: str | None) -> str:
     return amount if np.allclose(amounts, amounts[0], rtol=1e-3) else f"{amount} on average"
 
 
-def _sentences(pool: Pool, goal: str, changes: Sequence[Change]) -> tuple[str, ...]:
+def _sentences(
+    content: Content, pool: Pool, goal: str, changes: Sequence[Change]
+) -> tuple[str, ...]:
     significant = [change for change in changes if change.is_significant]
     others = [change for change in changes if not change.is_significant]
     if significant:
         lead = f"{goal}, {_requirements(pool.summary, significant)}."
         return (lead, _aside(pool.summary, others[0], pool.directions[0])) if others else (lead,)
-    verdict = "No change is significant." if pool.is_tested else "The changes could not be tested."
+    verdict = "The changes could not be tested."
+    if pool.is_tested:
+        verdict = f"No {tested_places(content)} changes significantly."
     if not others:
         return (verdict,)
     requirements = _requirements(pool.summary, others)
@@ -291,7 +301,7 @@ def _briefly(summary: Summary, change: Change) -> str:
 def _about_chance(content: Content) -> list[str]:
     if count_labels(content) < 2 or metrics.beats_chance(content.scans):
         return []
-    return [f"But the {model_noun(content)} is not clearly above chance, so this may be a fluke."]
+    return [f"But the {model_noun(content)} is not clearly above chance, so this may mean nothing."]
 
 
 def _about_subtypes(summary: Summary) -> list[str]:

@@ -20,6 +20,7 @@ from counterbold.report.text.finding import (
     findings,
     has_many_classes,
     label_in_words,
+    tested_places,
 )
 from counterbold.report.text.listing import Listing, with_interval
 from counterbold.report.text.onsets import onset_sentence
@@ -118,8 +119,10 @@ def _about_finding(content: Content, finding: Finding, is_mirror: bool) -> list[
     significant = [change for change in finding.changes if change.is_significant]
     others = [change for change in finding.changes if not change.is_significant]
     if not significant:
-        verdict = "no change was significant" if finding.is_tested else "no change could be tested"
-        largest = "The largest changes may be due to chance."
+        verdict = "no change could be tested"
+        if finding.is_tested:
+            verdict = f"no {tested_places(content)} changed significantly"
+        largest = "The largest changes, which follow, may be due to chance." if others else ""
         return [f"{start}, {verdict}.", largest, *(_not_significant(listing, c) for c in others)]
     changes = (
         "the changes were largely the reverse" if is_mirror else _changes(summary, significant)

@@ -13,7 +13,7 @@ from counterbold.evaluation.intervals import Estimate
 from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
 from counterbold.report.factors import common_sentences
-from counterbold.report.text.finding import findings
+from counterbold.report.text.finding import findings, tested_places
 from counterbold.report.text.listing import decimals_for
 from counterbold.report.text.setting import (
     count_labels,
@@ -174,7 +174,7 @@ def _about_the_finding(content: Content) -> Iterator[_Concern]:
         caution = content.summary.null.description
         yield _Concern("unchecked", "the changes could not be tested", caution)
     elif not ordered[0].is_significant:
-        yield _Concern("poor", "no change is significant")
+        yield _Concern("poor", f"no {tested_places(content)} changes significantly")
     if metrics.edit_estimates(content.scans)["flip_rate"].value < LEAST_FLIP_RATE:
         yield _Concern("limited", "most edits did not reach their target")
 
