@@ -231,8 +231,8 @@ def _changes_in_sample(pool: Pool, name: str, statistic: str) -> list[Change]:
     if name == "lags":
         square = _as_square(effect * _are_leading(effect, sizes > 0), n_regions)
         leads = (np.triu(square) - np.tril(square)).sum(1)
-        leads *= _are_leading(leads, leads != 0, LEAST_SHARE)
-        leaders, followers = _top(pool, leads), _top(pool, -leads)
+        leaders = _top(pool, leads * _are_leading(leads, leads > 0, LEAST_SHARE))
+        followers = _top(pool, -leads * _are_leading(leads, leads < 0, LEAST_SHARE))
         return [Change(name, 1, (leaders,), is_found, followers)] if leaders else []
     if isinstance(family, PairFamily):
         leading = effect * _are_leading(effect, sizes > 0)

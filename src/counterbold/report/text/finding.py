@@ -131,7 +131,8 @@ def headline(content: Content) -> list[str]:
         return [lead, *asides]
     if has_many_classes(summary):
         lead, *asides = _about_targets(summary, ordered)
-    elif others and are_mirrored(first, others[0]):
+        return [lead, *(_about_chance(content) or asides or _about_subtypes(summary))]
+    if others and are_mirrored(first, others[0]):
         lead = f"{lead[:-1]} (and the reverse for {_named_target(others[0].direction)})."
         asides = _largest_rise(summary, ordered)
     elif others and others[0].is_significant:
@@ -268,12 +269,13 @@ def _named_target(direction: Direction) -> str:
 def _about_targets(summary: Summary, ordered: Sequence[Finding]) -> list[str]:
     """One sentence on the significant change of each target, and one on those without any."""
     significant = [finding for finding in ordered if finding.is_significant]
+    significant.sort(key=lambda finding: -_rise_or_first(finding).sign)
     leading = [_rise_or_first(finding) for finding in significant[:NAMED_TARGETS]]
     first = leading[0]
     clauses = [f"{significant[0].goal}, {_briefly(summary, first)} would have to {verb_of(first)}"]
     for finding, previous, change in zip(significant[1:], leading, leading[1:], strict=False):
         if change.evidence == previous.evidence == "activation":
-            way = "" if change.sign == previous.sign else f"{verb_of(change)} "
+            way = "" if change.sign == previous.sign else f"it would have to {verb_of(change)} "
             words = f"{way}in {places_of(change.regions[:BRIEF_REGIONS], summary, 2)}"
         else:
             words = f"{_briefly(summary, change)} to {verb_of(change)}"

@@ -256,7 +256,7 @@ def _about_timing(content: Content, direction: Direction) -> str:
     sentence = onset_sentence(content.summary, direction)
     if not sentence or content.summary.ignores_time:
         return sentence or ""
-    sentence = sentence.replace("The edit is ", "The edit was ", 1)
+    sentence = re.sub(r" is (?=largest|about)", " was ", sentence, count=1)
     return f"{_capitalized(_direction(content, direction))}, {sentence[0].lower()}{sentence[1:]}"
 
 

@@ -101,16 +101,16 @@ def held_out_in_words(content: Content) -> str:
     model = model_noun(content)
     by_model, by_explainer = count_seen_by_model(content.scans), count_seen_by_explainer(content)
     n_folds = len(content.result.explainer.fits)
-    folds = (
-        f" Each was explained by the one of {n_folds} folds that left them out."
-        if n_folds > 1
-        else ""
-    )
     if by_model == 0 and not by_explainer:
+        if n_folds > 1:
+            return (
+                f"In {n_folds} folds, each {terms.person} was explained with a {model} and an "
+                "explainer that were trained on others."
+            )
         whom = f"these {terms.people}"
         if metrics.units(content.scans).nunique() == 1:
             whom = f"this {terms.person}"
-        return f"Neither the {model} nor the explainer was trained on {whom}.{folds}"
+        return f"Neither the {model} nor the explainer was trained on {whom}."
     if by_model is None:
         first = f"Whether the {model} was trained on these {terms.people} is unknown."
     elif not by_model:
