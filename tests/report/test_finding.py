@@ -135,7 +135,7 @@ def test_every_target_of_many_classes_is_named_and_drawn():
     for label, name in enumerate(sorted(set(names))):
         effect, is_significant = target_change(content, name)
         assert set(np.argsort(-effect)[:3]) == {3 * label, 3 * label + 1, 3 * label + 2}
-        assert is_significant[effect.argmax()] and f"“{name}”" in headline(content)[0]
+        assert is_significant[effect.argmax()] and f"“{name}”" in " ".join(headline(content))
     assert not is_simulated(content)
     all_words(content)
     all_words(content.for_sharing())

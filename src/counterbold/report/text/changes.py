@@ -64,6 +64,11 @@ def places_of(regions: Sequence[int], summary: Summary, most: int = NAMED_AREAS)
     return places_in_words(names, summary.anatomy, most, count_others=False)
 
 
+def capitalized(text: str) -> str:
+    """Start a sentence with this text, leaving the names in it as they are."""
+    return text[0].upper() + text[1:]
+
+
 def _share_an_area(change: Change, summary: Summary) -> bool:
     """Whether the first regions and the first partners lie in one system, as "visual cortex"."""
     systems = summary.places.system

@@ -18,11 +18,12 @@ from counterbold.report.leading import (
     largest_connections,
     leading_changes,
 )
-from counterbold.report.text.changes import places_of, subject_of, verb_of
+from counterbold.report.text.changes import capitalized, places_of, subject_of, verb_of
 from counterbold.report.text.setting import count_labels, model_noun
 from counterbold.stats.summary import Direction, Summary
 
 NAMED_TARGETS = 8
+FIRST_TARGETS = 2  # in the first sentence
 BRIEF_REGIONS = 2  # of each target, in a sentence on many
 
 
@@ -131,7 +132,8 @@ def headline(content: Content) -> list[str]:
         return [lead, *asides]
     if has_many_classes(summary):
         lead, *asides = _about_targets(summary, ordered)
-        return [lead, *(_about_chance(content) or asides or _about_subtypes(summary))]
+        notes = _about_chance(content) or _about_subtypes(summary)
+        return [" ".join([lead, *asides]), *notes] if notes else [lead, *asides]
     if others and are_mirrored(first, others[0]):
         lead = f"{lead[:-1]} (and the reverse for {_named_target(others[0].direction)})."
         asides = _largest_rise(summary, ordered)
@@ -267,27 +269,32 @@ def _named_target(direction: Direction) -> str:
 
 
 def _about_targets(summary: Summary, ordered: Sequence[Finding]) -> list[str]:
-    """One sentence on the significant change of each target, and one on those without any."""
+    """One sentence on the clearest targets, and one on all the others."""
     significant = [finding for finding in ordered if finding.is_significant]
     significant.sort(key=lambda finding: -_rise_or_first(finding).sign)
-    leading = [_rise_or_first(finding) for finding in significant[:NAMED_TARGETS]]
-    first = leading[0]
-    clauses = [f"{significant[0].goal}, {_briefly(summary, first)} would have to {verb_of(first)}"]
-    for finding, previous, change in zip(significant[1:], leading, leading[1:], strict=False):
+    first, rest = significant[:FIRST_TARGETS], significant[FIRST_TARGETS:NAMED_TARGETS]
+    lead = "; ".join(_target_clauses(summary, first, first[0].goal))
+    clauses = _target_clauses(summary, rest, f"for “{rest[0].target}”") if rest else []
+    if n_more := len(significant[NAMED_TARGETS:]):
+        clauses.append(f"and so on for {counted(n_more, 'more class', 'more classes')}")
+    if others := [f"“{finding.target}”" for finding in ordered if not finding.is_significant]:
+        if len(others) > NAMED_TARGETS:
+            others = [f"the other {len(others)} classes"]
+        clauses.append(f"no change is significant towards {listed(others)}")
+    return [f"{capitalized(text)}." for text in (lead, "; ".join(clauses)) if text]
+
+
+def _target_clauses(summary: Summary, targets: Sequence[Finding], start: str) -> list[str]:
+    first, *later = leading = [_rise_or_first(finding) for finding in targets]
+    clauses = [f"{start}, {_briefly(summary, first)} would have to {verb_of(first)}"]
+    for finding, previous, change in zip(targets[1:], leading, later, strict=False):
         if change.evidence == previous.evidence == "activation":
             way = "" if change.sign == previous.sign else f"it would have to {verb_of(change)} "
             words = f"{way}in {places_of(change.regions[:BRIEF_REGIONS], summary, 2)}"
         else:
             words = f"{_briefly(summary, change)} to {verb_of(change)}"
         clauses.append(f"for “{finding.target}”, {words}")
-    if n_more := len(significant) - len(leading):
-        clauses.append(f"and so on for {counted(n_more, 'more class', 'more classes')}")
-    sentences = ["; ".join(clauses) + "."]
-    if others := [f"“{finding.target}”" for finding in ordered if not finding.is_significant]:
-        if len(others) > NAMED_TARGETS:
-            others = [f"the other {len(others)} classes"]
-        sentences.append(f"No change is significant towards {listed(others)}.")
-    return sentences
+    return clauses
 
 
 def _rise_or_first(finding: Finding) -> Change:

@@ -12,7 +12,7 @@ from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
 from counterbold.report.directions import rows_of
 from counterbold.report.leading import Change
-from counterbold.report.text.changes import places_of, subject_of, verb_of
+from counterbold.report.text.changes import capitalized, places_of, subject_of, verb_of
 from counterbold.report.text.controls import control_entries
 from counterbold.report.text.finding import (
     Finding,
@@ -201,7 +201,7 @@ def _not_significant(listing: Listing, change: Change, verdict: str = "") -> str
         largest = "; ".join(connections)
     else:
         largest = f"in {listed(listing.regions(change, BRIEF_ROWS))}"
-    return f"{_capitalized(words)}{verdict}: most {largest}."
+    return f"{capitalized(words)}{verdict}: most {largest}."
 
 
 def _about_factors(content: Content, direction: Direction) -> list[str]:
@@ -227,7 +227,7 @@ def _about_factors(content: Content, direction: Direction) -> list[str]:
     return [
         f"The edits {_direction(content, direction)} were divided into factors, which were not "
         "tested; each one's share of the change in the model's score is in brackets.",
-        f"{_capitalized('; '.join(clauses))}.",
+        f"{capitalized('; '.join(clauses))}.",
     ]
 
 
@@ -257,7 +257,7 @@ def _about_timing(content: Content, direction: Direction) -> str:
     if not sentence or content.summary.ignores_time:
         return sentence or ""
     sentence = re.sub(r" is (?=largest|about)", " was ", sentence, count=1)
-    return f"{_capitalized(_direction(content, direction))}, {sentence[0].lower()}{sentence[1:]}"
+    return f"{capitalized(_direction(content, direction))}, {sentence[0].lower()}{sentence[1:]}"
 
 
 def _about_simpler_maps(content: Content, direction: Direction) -> list[str]:
@@ -294,7 +294,3 @@ def _about_controls(content: Content) -> list[str]:
 
 def _estimate(estimate: Estimate, unit: str | None = None) -> str:
     return with_interval(estimate.value, estimate.low, estimate.high, unit)
-
-
-def _capitalized(text: str) -> str:
-    return text[0].upper() + text[1:]

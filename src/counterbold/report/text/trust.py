@@ -48,6 +48,12 @@ FAILURES = {  # by control: the level that its failure allows, and what it means
     "folds": ("limited", "the folds give different edits"),
     "seeds": ("limited", "another random seed gives other edits"),
 }
+OPEN_QUESTIONS = {  # by control: what it means if that is inconclusive
+    "judge": "it is unclear whether a second model follows the edits",
+    "attack": "the edits may be no better than an adversarial trick",
+    "confounds": "a confound cannot be ruled out",
+    "nuisance_shift": "a confound cannot be ruled out",
+}
 NEEDED_CONTROLS = ("accuracy", "judge", "attack", "confounds")  # for the level "good"
 
 
@@ -250,13 +256,15 @@ def _about_open_questions(content: Content) -> Iterator[_Concern]:
             "“counterbold check” runs them again."
         )
         yield _Concern("limited", "the controls were run under more lenient rules", caution)
-    undecided = [name for name, outcome in outcomes.items() if outcome == "inconclusive"]
-    not_run = [name for name in NEEDED_CONTROLS if outcomes[name] == "not_run"]
-    for names, words in (undecided, "inconclusive"), (not_run, "not run"):
-        if names:
-            titles = listed(content.control_words[name][0] for name in names)
-            verb = "control was" if len(names) == 1 else "controls were"
-            yield _Concern("limited", f"the {titles} {verb} {words}")
+    for name, outcome in outcomes.items():
+        title, _ = content.control_words[name]
+        if outcome == "inconclusive":
+            reason = OPEN_QUESTIONS.get(name, f"the {title} control was inconclusive")
+            yield _Concern("limited", reason)
+    for name in NEEDED_CONTROLS:
+        title, _ = content.control_words[name]
+        if outcomes[name] == "not_run":
+            yield _Concern("limited", f"the {title} control was not run")
 
 
 def _notes(content: Content) -> Iterator[_Concern]:
