@@ -11,6 +11,7 @@ from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.errors import counted, listed
 from counterbold.evaluation import metrics
+from counterbold.evaluation.regression import describe_changes
 from counterbold.report.content import FEWEST_PEOPLE, Content
 from counterbold.stats.significance import ALPHA
 
@@ -33,6 +34,7 @@ def setting(content: Content) -> list[Fact]:
         Fact("Model", _model(content)),
         Fact("Data", f"{describe_scans(content)}."),
         Fact("Groups", _groups(content)),
+        Fact("Request", _request(content)),
         Fact("Held out", held_out_in_words(content)),
         Fact("Test", _test(content)),
     ]
@@ -186,6 +188,15 @@ def _groups(content: Content) -> str:
         return f"{start}. The two agree in {_count_right(scans)}."
     counts = [f"{_count_right(rows)} predicted “{rows.predicted.iloc[0]}”" for rows in groups]
     return f"{start}. The prediction is right in {listed(counts)}."
+
+
+def _request(content: Content) -> str:
+    """The change that a regressor's edits were asked for, and the one that they reached."""
+    if not content.terms.is_regressor:
+        return ""
+    sentences = describe_changes(content.scans, content.label, content.label_units)
+    has_small_group = len(content.summary.changes.directions) < len(sentences)
+    return "" if content.group_only and has_small_group else " ".join(sentences)
 
 
 def _count_right(scans: pd.DataFrame) -> str:
