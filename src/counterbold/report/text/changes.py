@@ -7,7 +7,7 @@ from counterbold.data.splits import round_robin
 from counterbold.report.leading import Change
 from counterbold.stats.summary import Summary
 
-NAMED_AREAS = 4  # in one list; half as many in each of two
+NAMED_AREAS = 3  # in one list; two in each of several
 SHORT_LABEL = 8  # characters; if no anatomy is known, labels that short are all listed
 SUBJECTS = {  # by family of features; the regions follow
     "activation": "activation in",
@@ -30,7 +30,8 @@ def subject_of(change: Change, summary: Summary) -> str:
         return f"{_power(change, summary)} in {places_of(change.regions, summary)}"
     subject = SUBJECTS[change.evidence]
     if subject.endswith((" in", " of")):
-        return f"{subject} {places_of(change.regions, summary)}"
+        most = NAMED_AREAS if change.is_significant else NAMED_AREAS + 1  # in a second sentence
+        return f"{subject} {places_of(change.regions, summary, most)}"
     if len(change.sets) > 1:
         sets = "; ".join(places_of(regions, summary, 2) for regions in change.sets)
         is_partial = has_anatomy(list(summary.names[list(change.regions)]), summary.anatomy)
