@@ -13,7 +13,7 @@ from counterbold.io.writing.export import FORMULA
 from counterbold.report.brains.pixels import PixelView, pixel_views
 from counterbold.report.content import Content
 from counterbold.report.figures.composed import headline_figure, main_figure
-from counterbold.report.page.analyses import analysis_sections
+from counterbold.report.page.analyses import add_analyses
 from counterbold.report.page.cohort import cohort_view
 from counterbold.report.page.connections import matrix_layout
 from counterbold.report.page.direction import direction_views, ordered_directions
@@ -36,6 +36,7 @@ def render(content: Content) -> str:
     """Return the cohort's report as one HTML page."""
     environment = templates()
     cohort = cohort_view(content)
+    add_analyses(cohort, content)
     directions = list(direction_views(content, ordered_directions(content)))
     directions_html = [view.html(environment) for view in directions]
     blocks = {
@@ -60,7 +61,6 @@ def render(content: Content) -> str:
         headline_figure=headline_figure(content),
         main_figure=main_figure(content),
         nuisances_moved=nuisances_moved(content),
-        analyses=_analyses(content),
         results_text=results_text(content),
         methods_text=methods_text(content),
         references=references(content),
@@ -158,10 +158,3 @@ def _view_to_json(view: PixelView, n_regions: int) -> dict[str, Any]:
         if points is not None:
             data[name] = {"x": numbers(points[:, 0]), "y": numbers(points[:, 1])}
     return data
-
-
-def _analyses(content: Content) -> dict[str, Any]:
-    if not content.findings:
-        return {}
-    classes = content.result.explainer.fits[0].info.classes
-    return analysis_sections(content.findings, len(classes), content.result[0].kind.has_time)
