@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 import torch
 
+from counterbold.data.scan import Scan
 from counterbold.differences.design import Design
 from counterbold.differences.spread import Products
 from counterbold.differences.units import PermutationUnits
@@ -24,6 +25,7 @@ from counterbold.differences.views import (
 from counterbold.features.family import Family
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.pooling import mean_of_known
+from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.products import product
 
 CHUNK_VALUES = 1 << 21
@@ -152,11 +154,13 @@ def _statistics(
 
 def _measure_units(units: PermutationUnits, family: Family) -> np.ndarray:
     """(units, features): the mean of each unit's scans, with NaN where none was measured."""
-    x = np.empty((len(units.scans), len(family.measure(units.scans[0][0]))), np.float32)
-    for row, scans in enumerate(units.scans):
+
+    def mean_of(scans: list[Scan]) -> torch.Tensor:
         values = [family.measure(scan) for scan in scans]
-        x[row] = mean_of_known(np.stack(values)) if len(values) > 1 else values[0]
-    return x
+        mean = mean_of_known(np.stack(values)) if len(values) > 1 else values[0]
+        return torch.from_numpy(mean).float()
+
+    return stack_rows(mean_of, units.scans).numpy()
 
 
 def _slopes(x: np.ndarray, labels: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.evaluation.crossfit import numeric_labels, ridge_smoother
 from counterbold.runtime.products import product, row_products
 
-BATCH = 128
+BATCH = 96  # scans; at 400 regions, few enough for each batch to reuse the memory of the last
 
 
 class Round(NamedTuple):

@@ -60,9 +60,21 @@ class GroupMean:
             self.count + other.count, self.total + other.total, self.squares + other.squares
         )
 
+    def __getitem__(self, features: np.ndarray) -> "GroupMean":
+        return GroupMean(self.count[features], self.total[features], self.squares[features])
+
+    def without(self, values: np.ndarray) -> "GroupMean":
+        """Take out one of the people, given their (features,) with NaN in the gaps."""
+        is_gap = np.isnan(values)
+        x = values.astype(float)
+        x[is_gap] = 0
+        return GroupMean(self.count - ~is_gap, self.total - x, self.squares - x * x)
+
     def of_at_least(self, people: int) -> "GroupMean":
         """Withhold the features that were measured in fewer people. Their mean becomes NaN."""
         is_enough = self.count >= people
+        if is_enough.all():
+            return self
         return GroupMean(
             *(np.where(is_enough, x, 0) for x in (self.count, self.total, self.squares))
         )
@@ -104,10 +116,19 @@ def _accumulate(sums: torch.Tensor, values: np.ndarray) -> None:
     sums[2].addcmul_(x, x)
 
 
+def where_both_known(a: np.ndarray, b: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Copy two vectors as float64, without the places where either is not finite."""
+    both = np.isfinite(a) & np.isfinite(b)
+    if not both.all():
+        a, b = a[both], b[both]
+    return np.ravel(a).astype(float), np.ravel(b).astype(float)
+
+
 def pearson(a: np.ndarray, b: np.ndarray) -> float:
     """Correlate two vectors where both are finite. The result is 0 if either is constant."""
-    both = np.isfinite(a) & np.isfinite(b)
-    if both.sum() < 2:
+    a, b = where_both_known(a, b)
+    if len(a) < 2:
         return 0.0
-    a, b = (x[both].astype(float) - x[both].mean(dtype=float) for x in (a, b))
+    a -= a.mean()
+    b -= b.mean()
     return float(a @ b / (np.sqrt((a @ a) * (b @ b)) or 1))

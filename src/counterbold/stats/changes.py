@@ -30,6 +30,7 @@ class Changes:
         self.features = features
         self.fewest_people = 1  # a mean of fewer is withheld
         self._halves: dict[tuple[Direction, str], list[GroupMean]] = {}
+        self._means: dict[tuple[Direction, str], GroupMean] = {}
         self._magnitudes: dict[Direction, GroupMean] = {}
         self._deviations: dict[str, np.ndarray] = {}  # of the originals' features, by family
 
@@ -45,8 +46,10 @@ class Changes:
 
     def mean(self, direction: Direction, family: str) -> GroupMean:
         """Average a family's changes over all the people."""
-        first, *others = self.halves(direction, family)
-        return sum(others, first).of_at_least(self.fewest_people)
+        if (direction, family) not in self._means:
+            first, *others = self.halves(direction, family)
+            self._means[direction, family] = sum(others, first)
+        return self._means[direction, family].of_at_least(self.fewest_people)
 
     def magnitude(self, direction: Direction) -> GroupMean:
         """Average each region's RMS change, in standard deviations, over the people."""

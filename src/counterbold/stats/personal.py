@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from counterbold.data.explanation import Explanation
-from counterbold.features.means import GroupMean, pearson
+from counterbold.features.means import GroupMean, pearson, where_both_known
 from counterbold.features.pooling import mean_of_known
 from counterbold.stats.changes import Changes, Direction
 
@@ -19,7 +20,11 @@ class Others:
 
     people: int
     mean: np.ndarray  # (features,) of their mean change; NaN where too few have it
-    deviation: np.ndarray  # and its standard deviation over them
+    sums: GroupMean
+
+    def deviation_in(self, features: np.ndarray) -> np.ndarray:
+        """Give the standard deviation of their changes in some features."""
+        return self.sums[features].deviation
 
 
 @dataclass(frozen=True)
@@ -35,13 +40,13 @@ class ScanChange:
         """The correlation of this edit with the others' mean edit."""
         return pearson(self.change, self.others.mean) if self.others else np.nan
 
-    @property
+    @cached_property
     def scale(self) -> float:
         """How far it goes along the others' mean edit, where 1 is as far as they do."""
         if not self.others:
             return np.nan
-        mean = np.where(np.isnan(self.change), 0, np.nan_to_num(self.others.mean))
-        return float(np.nan_to_num(self.change) @ mean / (mean @ mean or 1))
+        change, mean = where_both_known(self.change, self.others.mean)
+        return float(change @ mean / (mean @ mean or 1))
 
 
 def scan_changes(
@@ -73,12 +78,10 @@ def _without(
     """Take one person's flipped scans out of a direction's mean."""
     group = changes.mean(direction, family)
     if differences:
-        person = mean_of_known(np.stack(differences)).astype(float)
-        is_known = np.isfinite(person)
-        person = np.where(is_known, person, 0)
-        group = GroupMean(group.count - is_known, group.total - person, group.squares - person**2)
+        first, *more = differences
+        group = group.without(mean_of_known(np.stack(differences)) if more else first)
     people = int(group.count.max(initial=0))
     if people < FEWEST_OTHERS:
         return None
     group = group.of_at_least(FEWEST_OTHERS)
-    return Others(people, group.effect, group.deviation)
+    return Others(people, group.effect, group)

@@ -145,23 +145,24 @@ def fit_ridge(
     gram = row_products(x).double()
     unit = float(gram.diagonal().mean()) or 1.0
 
-    def duals(rows: Tensor) -> Tensor:
+    def duals(rows: Tensor, penalties: Sequence[float]) -> Tensor:
         """Solve for these rows' dual coefficients: (penalties, rows, outputs)."""
         r = root[rows]
-        values, vectors = torch.linalg.eigh(r * gram[rows][:, rows] * r.T)
-        shrunk = 1 / (values + unit * torch.tensor(penalties)[:, None])
-        return r * (vectors @ (shrunk[..., None] * (vectors.T @ (r * y[rows]))))
+        weighted = r * gram[rows][:, rows] * r.T
+        identity = torch.eye(len(weighted), dtype=weighted.dtype)
+        systems = (weighted.add(identity, alpha=unit * penalty) for penalty in penalties)
+        return r * torch.stack([torch.linalg.solve(system, r * y[rows]) for system in systems])
 
     folds = torch.tensor(fold_numbers(groups, FOLDS))
     held_out = y.new_zeros(len(penalties), *y.shape)
     if len(folds.unique()) > 1:
         for fold in folds.unique():
             is_test = folds == fold
-            held_out[:, is_test] = gram[is_test][:, ~is_test] @ duals(~is_test)
+            held_out[:, is_test] = gram[is_test][:, ~is_test] @ duals(~is_test, penalties)
     lengths = (root * held_out).norm(dim=(1, 2)).clamp(min=1e-30)
     fit = (root * held_out * root * y).sum((1, 2)) / lengths
     best = int(fit.argmax())
-    dual = duals(torch.ones(len(x), dtype=torch.bool))[best]
+    dual = duals(torch.ones(len(x), dtype=torch.bool), [penalties[best]])[0]
     spread = (root * y).norm().clamp(min=1e-30)
     # With one group nothing is held out, and the fitted values give the scale.
     output_spread = (root * held_out[best]).norm() or (root * (gram @ dual)).norm() or 1

@@ -137,9 +137,8 @@ class People:
             return None
         people, positions = self._positions[e.direction]
         is_other = people != e.participant
-        others = (
-            positions[is_other] if len(set(people[is_other])) >= FEWEST_OTHERS else positions[:0]
-        )
+        has_enough = len(set(people[is_other].tolist())) >= FEWEST_OTHERS
+        others = positions[is_other] if has_enough else positions[:0]
         position = _position(e)
         if isinstance(e.target, str):
             title = "How near the boundary"

@@ -131,7 +131,7 @@ class ScanCharts:
         if not (others and len(features)):
             return None
         labels, values = self.labels_of(features), self.change.change[features]
-        means, deviations = others.mean[features], others.deviation[features]
+        means, deviations = others.mean[features], others.deviation_in(features)
         hovers = [
             "{} here; {} ± {} in the others".format(*map(format_number, row))
             for row in zip(values, means, deviations, strict=True)

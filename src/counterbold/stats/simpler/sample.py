@@ -9,6 +9,7 @@ import numpy as np
 
 from counterbold.data.scan import Scan
 from counterbold.data.splits import round_robin
+from counterbold.errors import InputError
 from counterbold.explain.explainer import Result
 from counterbold.features.family import Family
 from counterbold.store import fingerprint
@@ -109,7 +110,11 @@ def _with_scores(result: Result, chosen: Sequence[SampledScan]) -> list[SampledS
         if not images:
             continue
         model = fit.method.classifier
-        for row, logits in zip(images, model.scores(list(images.values())).tolist(), strict=True):
+        try:
+            answers = model.scores(list(images.values())).tolist()
+        except InputError:  # the controls report that; the explained scans have their scores
+            continue
+        for row, logits in zip(images, answers, strict=True):
             scores = dict(zip(model.classes or [""], logits, strict=True))
             scored[row] = scored[row]._replace(scores=scores)
     return [
