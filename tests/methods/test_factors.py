@@ -89,6 +89,21 @@ def test_a_cause_that_everyone_shares_is_not_called_personal():
     assert rows[0].repeats < 0.4
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_pattern_rises_where_the_activity_does(seed):
+    rng = np.random.default_rng(seed)
+    is_case = np.arange(160) % 2
+    x = rng.standard_normal((160, 12, 10))
+    x[..., :3] += 2.5 * is_case[:, None, None] * np.hanning(12)[:, None]
+    labels = np.where(is_case, "case", "control")
+    train, test = cb.Cohort.from_arrays(x, labels, list(range(160)), standardize=False).split(0.1)
+    result = (
+        cb.explainer(device="cpu").fit(train, cb.train_classifier(train, "pattern")).explain(test)
+    )
+    for e in result:
+        assert (e.factors.change[0] == "rises") == (e.target == "case")
+
+
 def test_the_words_say_who_leads_and_in_which_band():
     _, test, truth, result = study("lag")
     row = recognised_cases(result)[0].factors.iloc[0]

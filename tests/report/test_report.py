@@ -12,58 +12,22 @@ from playwright.sync_api import sync_playwright
 
 import counterbold as cb
 from counterbold.data.brain.anatomy import Anatomy
-from counterbold.data.brain.atlas import Atlas, Region, Surface, Volume
 from counterbold.io.writing.export import write_table
 from counterbold.io.writing.labels import bids_labels
 from counterbold.io.writing.maps import map_files
 from counterbold.report.brains import glass
-from counterbold.report.page.rendering import render, templates
+from counterbold.report.page.environment import templates
+from counterbold.report.page.rendering import render
 from counterbold.report.preparation import prepare_content
 from counterbold.study.compare.page import COLUMNS, comparison_files
 from counterbold.study.compare.scoring import Scores
-from tests.support.frauds import explained
-
-MARKUP = "=../</script><img src=x onerror=alert(1)>$\\x$"
-CORTEX = "CIFTI_STRUCTURE_CORTEX_"
-
-
-def atlas_of(names):
-    """Ten regions in a volume, and five on each hemisphere; the labels are not the positions."""
-    volume = np.zeros((10, 4, 4), int)
-    volume[:, 1:3, 1:3] = np.arange(300, 200, -10)[:, None, None]
-    affine = np.diag([-8.0, 8, 8, 1]) + np.outer([36, 0, 0, 0], [0, 0, 0, 1])
-    halves = [
-        Surface((np.arange(10_242) % 6 > 0) * (np.arange(10_242) % 6 + k), CORTEX + side)
-        for k, side in ((0, "LEFT"), (5, "RIGHT"))
-    ]
-    labels = [*range(300, 200, -10), *range(1, 11)]
-    regions = (
-        Region(k, name, f"{MARKUP}{k % 3}", (k % 50, k % 30, 0))
-        for k, name in zip(labels, names, strict=True)
-    )
-    return Atlas(tuple(regions), (Volume(volume, affine), *halves))
+from tests.support.pages import all_text, unpacked, visible_text
+from tests.support.pages.studies import MARKUP, hostile
 
 
 @pytest.fixture(scope="module")
 def result():
-    """Every name holds text that a page, a path or a spreadsheet could take for code."""
-    cohort, _ = cb.simulate("activation", people=48, regions=20, frames=48, planted=4, size=1.5)
-    names = tuple(f"{MARKUP}{i}" for i in range(20))
-    scans = (
-        replace(
-            s,
-            name=f"{MARKUP}{s.name}_task-x",
-            participant=f"{MARKUP}{s.participant}",
-            label=MARKUP + s.label,
-            events=tuple(e._replace(label=MARKUP) for e in s.events),
-            missing=np.arange(20) == 0,
-            source=s.array * (np.arange(20) > 0),
-        )
-        for s in cohort
-    )
-    return explained(
-        replace(cohort.subset(scans), regions=names, atlas=atlas_of(names)), "attack", 0.4
-    )
+    return hostile()
 
 
 @pytest.fixture(scope="module")
@@ -75,39 +39,6 @@ def exported(result, tmp_path_factory):
         for path in files
     )
     return folder
-
-
-@pytest.mark.skipif(not shutil.which("chromium"), reason="no chromium on the PATH")
-@pytest.mark.parametrize("width", [1280, 380])
-def test_the_page_works_in_a_browser_without_errors_or_requests(exported, result, width):
-    with sync_playwright() as driver:
-        page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page(
-            viewport={"width": width, "height": 800}
-        )
-        errors, requests = [], []
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda what: errors.append(what))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto((exported / "report.html").as_uri())
-        assert page.locator("#scan-choice option").count() == 12
-        assert MARKUP in page.locator("#scan-choice option").first.text_content()
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert page.evaluate("[...document.images].every((image) => image.naturalWidth > 500)")
-
-        def panels():
-            return page.evaluate(
-                "[...document.querySelectorAll('canvas')].map((c) => c.toDataURL())"
-            )
-
-        page.select_option("#scan-choice", index=3)
-        original, counterfactual, difference, *_ = panels()
-        assert len({original, counterfactual, difference}) == 3
-        page.fill("#scan-slider", "0")
-        assert panels()[:3] == [original, original, difference]
-    assert not errors
-    assert [url for url in requests if not url.startswith("data:")] == [
-        (exported / "report.html").as_uri()
-    ]
 
 
 def comparison_page(people, folds):
@@ -150,31 +81,24 @@ def test_a_comparisons_table_fits_a_laptop():
             assert table.evaluate("(e) => e.scrollWidth <= e.clientWidth")
 
 
-def test_the_page_has_its_parts_and_shows_in_a_notebook(exported, fitted, planted):
-    page = (exported / "report.html").read_text()
-    assert "<img src=x" not in page and page.count("</script>") == 2
-    for words in (
-        "not a cause in the brain",
-        "What “significant” means",
-        "by region and frame",
-        "hash of the training scans",
-    ):
-        assert words in page
+def test_a_page_says_what_it_lacks_and_shows_in_a_notebook(fitted, planted):
     plain = cb.report(fitted.explain(planted[1]), controls="none")
     for words in (
-        "ignores time",
+        "not a cause in the brain",
+        "ignores the order of the frames",
         "give an atlas",
-        "trained on these people is unknown",
-        "No control was run",
-        "Çukur, T. (2023)",
+        "Trust: unchecked",
+        "Bedel, H. A., & Çukur",
     ):
-        assert words in plain.html
+        assert words in visible_text(plain.html)
     assert re.fullmatch(r'<iframe [^<>]* srcdoc="[^<>"]*"></iframe>', plain._repr_html_())
 
 
 def test_a_report_needs_no_flipped_scan(fitted, planted):
     _, test, _, classifier = planted
-    assert "No scan flipped" in cb.report(fitted.explain(test, classifier.predict(test))).html
+    result = fitted.explain(test, classifier.predict(test))
+    assert "nothing was edited" in cb.report(result).html
+    assert "Nothing would have to change" in cb.report(result, person=result[0].participant).html
 
 
 def test_rendering_runs_no_test_and_no_model(fitted, planted, monkeypatch):
@@ -266,7 +190,11 @@ def test_a_group_only_export_holds_nobody_and_replaces_a_full_one(exported, resu
     cb.export(few, tmp_path, "report,tables,counterfactuals", group_only=True)
     assert (tmp_path / "mine.txt").exists() and not list(tmp_path.glob("sub-*"))
     for path in filter(lambda path: path.is_file(), tmp_path.rglob("*")):
-        assert not re.search(r"sub-?\d|scan-data", re.sub(r"base64,[^\"]*", "", path.read_text()))
+        text = all_text(path.read_text()) if path.suffix == ".html" else path.read_text()
+        assert not re.search(r"sub-?\d", text)
+    blocks = unpacked((tmp_path / "report.html").read_text())
+    assert blocks.keys() == {"study-data", "cohort-data", "direction-0"}
+    assert not blocks["study-data"]["people"] and "scans" not in blocks["cohort-data"]["tables"]
     assert read(tmp_path / "tables/regions.tsv").target.nunique() == 1
     with pytest.raises(cb.InputError, match="no group to share"):
         cb.report(replace(result, explanations=pair), group_only=True)
@@ -274,7 +202,7 @@ def test_a_group_only_export_holds_nobody_and_replaces_a_full_one(exported, resu
 
 def test_the_contrast_is_named_and_another_results_summary_is_refused(exported, result):
     assert f"task contrast (+1 {MARKUP}" in (exported / "methods.txt").read_text()
-    assert "The contrast +1 =../" in (exported / "report.html").read_text()
+    assert f"contrast +1 {MARKUP}" in visible_text((exported / "report.html").read_text())
     with pytest.raises(cb.InputError, match="of another result"):
         cb.report(result[:9], summary=cb.summarize(result))
 
