@@ -1,6 +1,7 @@
 """The error that a user can fix, and helpers for wording it."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
@@ -73,6 +74,13 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     if number == 1:
         return f"1 {noun}"
     return f"{number:,} {plural or noun + 's'}"
+
+
+def format_direction(source: str, target: str) -> str:
+    """Write "A → B" so that it reads that way even between names that run from right to left."""
+    has_right_to_left = any(unicodedata.bidirectional(c) in ("R", "AL") for c in source + target)
+    mark = "\N{LEFT-TO-RIGHT MARK}" if has_right_to_left else ""
+    return f"{source} {mark}→ {target}"
 
 
 def natural_order(name: str) -> list[str | int]:

@@ -143,7 +143,7 @@ def test_a_table_sorts_filters_and_downloads_what_the_summary_holds(opened):
         assert (table.Region + table["Other region"]).str.contains("thalamus").all()
         connections.get_by_label("Filter").fill("")
         connections.get_by_label("Significant only").check()
-        expect(connections.locator("tbody tr")).to_have_count(expected.significant.sum())
+        expect(connections.locator("tbody tr")).to_have_count(int(expected.significant.sum()))
 
 
 def test_a_chosen_region_shows_on_the_brain_with_its_connections(opened):

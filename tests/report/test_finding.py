@@ -10,9 +10,9 @@ import pytest
 import counterbold as cb
 from counterbold.controls.verdict import Verdict
 from counterbold.data.keys import annotated_key
-from counterbold.report.directions import commonest_directions, target_change
+from counterbold.report.directions import commonest_directions
 from counterbold.report.preparation import prepare_content
-from counterbold.report.text.finding import direction_finding, findings, headline
+from counterbold.report.text.finding import direction_finding, findings, headline, target_finding
 from counterbold.report.text.results import results_text
 from counterbold.report.text.setting import is_simulated, setting, simulation_note
 from counterbold.report.text.trust import trust
@@ -133,7 +133,8 @@ def test_every_target_of_many_classes_is_named_and_drawn():
     assert {target for _, target in commonest_directions(content.summary)} == set(names)
     assert {finding.target for finding in findings(content)} == set(names)
     for label, name in enumerate(sorted(set(names))):
-        effect, is_significant = target_change(content, name)
+        finding = target_finding(content, name)
+        effect, is_significant = finding.effect, finding.significant
         assert set(np.argsort(-effect)[:3]) == {3 * label, 3 * label + 1, 3 * label + 2}
         assert is_significant[effect.argmax()] and f"“{name}”" in " ".join(headline(content))
     assert not is_simulated(content)

@@ -41,9 +41,8 @@ def test_everyone_has_a_page_in_the_order_of_their_names(name):
 @pytest.mark.parametrize("name", STUDIES)
 def test_no_page_shows_a_raw_value_or_a_wrong_plural(name):
     text = all_text(page_of(name))
-    assert not re.findall(
-        r"\b(?:nan|None(?! [a-z])|True(?! label)|False|inf|(?<![.,\d])1 (?:scans|people|regions))\b", text
-    )
+    assert not re.findall(r"\b(?:nan|inf|None(?! [a-z])|True(?! label)|False)\b", text)
+    assert not re.findall(r"(?<![.,\w-])1 (?:scans|people|regions)", text)
     assert all(len(alt) > 40 for alt in re.findall(r'<img [^<>]*alt="([^"]*)"', page_of(name)))
 
 

@@ -80,7 +80,9 @@ def test_an_effect_is_found_beside_motion_which_is_found_only_unadjusted(regress
     study = Study("map", regressor, motion="square", people=300, effect=2.5)
     result = explained(study.cohort(0), regressor)
     summary = cb.summarize(result)
-    assert findings(summary) == set(PLANTED) and "allows for motion" in summary.null.description
+    assert (
+        findings(summary) == set(PLANTED) and "allows for head motion" in summary.null.description
+    )
     for nothing in ([], "none"):
         unadjusted = cb.summarize(result, adjust=nothing).null
         assert differing(unadjusted) & set(MOVING) and "motion" not in unadjusted.description
@@ -180,7 +182,7 @@ def test_each_pair_of_classes_is_tested_among_those_who_can_be_compared():
     rows = summary.regions[summary.regions.significant]
     assert {*rows.source, *rows.target} == {"a", "b"}
     assert "for a against c and b against c, since no site" in summary.null.description
-    assert "without a value of site were left out" in summary.null.description
+    assert "without a value of site." in summary.null.description
 
 
 def blocks(seed, effect=0.0, standardize=True):

@@ -88,10 +88,12 @@ def test_a_study_keeps_what_it_was_last_adjusted_for(command, tmp_path):
         assert command("report", out)[0] == 0
         return (out / "report.html").read_text()
 
-    assert "allows for motion and age." in methods("run", *reading, "--out", out, "--adjust", "age")
-    assert "allows for motion and age." in methods("check", out)
+    assert "allows for head motion and age." in methods(
+        "run", *reading, "--out", out, "--adjust", "age"
+    )
+    assert "allows for head motion and age." in methods("check", out)
     assert "It allows for" not in methods("check", out, "--adjust", "none")
     code, message = command("check", out, "--adjust", "height")
     assert code == 1 and "Cannot adjust for 'height'" in message
     page = methods("check", out, "--adjust", "default")
-    assert "allows for motion." in page and "Winkler, Ridgway" in page
+    assert "allows for head motion." in page and "Winkler, Ridgway" in page

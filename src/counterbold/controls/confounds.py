@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 
 from counterbold.controls.context import ControlContext
-from counterbold.controls.covariates import list_covariates, plain_name
+from counterbold.controls.covariates import list_covariates
 from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
 from counterbold.controls.verdict import NotApplicable, Verdict
+from counterbold.differences.nuisances import plain_name
 from counterbold.differences.regression import centre_within
 from counterbold.errors import counted
 from counterbold.evaluation.crossfit import residuals

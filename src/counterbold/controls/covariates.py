@@ -6,20 +6,8 @@ from typing import Any
 import pandas as pd
 
 from counterbold.data.cohort import Cohort
-from counterbold.differences.nuisances import number, scan_nuisances
+from counterbold.differences.nuisances import number, plain_name, scan_nuisances
 from counterbold.errors import listed
-
-PLAIN_NAMES = {
-    "motion": "head motion",
-    "length": "scan length",
-    "censoring": "frame censoring",
-    "coverage": "brain coverage",
-}
-
-
-def plain_name(covariate: str) -> str:
-    """Name a covariate for a reader. A column of the user's keeps its name."""
-    return PLAIN_NAMES.get(covariate, covariate)
 
 
 def list_covariates(names: Iterable[str], conjunction: str = "and") -> str:

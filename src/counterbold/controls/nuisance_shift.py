@@ -25,7 +25,7 @@ from counterbold.controls.population import FEWEST_UNITS, NOT_JUDGED, Population
 from counterbold.controls.verdict import NotApplicable, Verdict
 from counterbold.data.explanation import Explanation
 from counterbold.data.splits import subsample
-from counterbold.errors import counted
+from counterbold.errors import counted, format_direction
 from counterbold.evaluation.crossfit import residuals
 from counterbold.explain.explainer import Result
 from counterbold.explain.holding.variables import normal_scores
@@ -157,7 +157,7 @@ def _measure_shifts(
                     "marker": marker,
                     "n": population.count_people(rows),
                     "predictor_r": pearson(predicted, y),
-                    "direction": f"{source} → {target}",
+                    "direction": format_direction(source, target),
                     **_mean_shift(weights, y, y - predicted, units),
                 }
 

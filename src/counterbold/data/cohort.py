@@ -69,6 +69,7 @@ class Cohort(Sequence[Scan]):
     validation: frozenset[str] = frozenset()  # the scans to validate on, if a protocol names them
     settled_roles: Roles = field(default_factory=Roles)  # these overrule what `roles` would find
     simulation: Simulation | None = None
+    is_scaled_by_run: bool = False  # blocks that were cut from z-scored runs
 
     @classmethod
     def from_arrays(

@@ -18,6 +18,17 @@ Adjust = tuple[str, ...] | None  # None: every nuisance that is known
 MEASURED = ("length", "censoring", "coverage")  # in the scans themselves
 DEFAULTS = ("site", "motion", *MEASURED)
 NONE, DEFAULT = "none", "default"
+PLAIN_NAMES = {
+    "motion": "head motion",
+    "length": "scan length",
+    "censoring": "frame censoring",
+    "coverage": "brain coverage",
+}
+
+
+def plain_name(covariate: str) -> str:
+    """Name a covariate for a reader. A column of the user's keeps its name."""
+    return PLAIN_NAMES.get(covariate, covariate)
 
 
 def number(cell: str | None) -> float:

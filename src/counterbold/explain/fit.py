@@ -31,6 +31,7 @@ class FitInfo:
     accuracy: float | None  # the model's, on the scans that the method was fitted to
     digest: str = ""  # of those scans
     kind_fields: dict[str, Any] = field(default_factory=dict)  # such as the measure of matrices
+    is_scaled_by_run: bool = False
 
     @property
     def scan_kind(self) -> Kind:

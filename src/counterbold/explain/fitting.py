@@ -110,6 +110,7 @@ class FitTask:
             regions=list(cohort.regions),
             shape=list(cohort[0].missing.shape),
             standardized=cohort.standardized,
+            is_scaled_by_run=cohort.is_scaled_by_run,
             people=sorted({*cohort.people, *earlier_people}),
             strength=strength,
             trials=trials,

@@ -55,6 +55,11 @@ class Cleaner:
             return False
         return self.standardize == "block" or not self.cuts_runs
 
+    @property
+    def scales_runs(self) -> bool:
+        """Whether each run is z-scored as a whole, before blocks are cut from it."""
+        return self.kind.has_time and bool(self.standardize) and not self.scales_scans
+
     def read_run(self, recording: Recording) -> tuple[np.ndarray, list[str]]:
         """Return the whole run with NaN in its gaps, and the keys of the NOTES on those gaps."""
         values = _restore_censored_frames(self.alignment.apply(recording), recording.censored)
@@ -69,7 +74,7 @@ class Cleaner:
         if is_zero.any():
             values = blanked(values, is_zero[:, None])
             note_keys.append("zeros")
-        if self.standardize and not self.scales_scans:
+        if self.scales_runs:
             values = _z_score(values)
         return values, note_keys
 

@@ -254,6 +254,7 @@ def load(
         scans=tuple(assembly.scans),
         regions=alignment.regions,
         standardized=cleaner.scales_scans,
+        is_scaled_by_run=cleaner.scales_runs,
         kind=scan_kind.name,
         atlas=alignment.atlas,
         space=options.space,

@@ -48,7 +48,8 @@ class Content:
     @property
     def activation_unit(self) -> str:
         """The unit of a change in activation."""
-        return "SD" if self.result.explainer.fits[0].info.standardized else "data units"
+        fitted = self.result.explainer.fits[0].info
+        return "SD" if fitted.standardized or fitted.is_scaled_by_run else "data units"
 
     @property
     def label(self) -> str | None:

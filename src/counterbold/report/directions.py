@@ -9,7 +9,6 @@ import pandas as pd
 
 from counterbold.data.explanation import Explanation
 from counterbold.differences.views import View
-from counterbold.report.content import Content
 from counterbold.stats.significance import ALPHA
 from counterbold.stats.summary import Direction, Summary
 
@@ -110,17 +109,6 @@ def commonest_directions(summary: Summary) -> list[Direction]:
         candidates.remove(least_drawn)
         chosen.append(least_drawn)
     return chosen
-
-
-def target_change(content: Content, target: str) -> tuple[np.ndarray, np.ndarray]:
-    """Average the `signed_measure` over all the scans that flipped to a target.
-
-    Returns the (elements,) effect, and a mask of those that are significant from any source.
-    """
-    pool = Pool.towards(content.summary, target)
-    measure = signed_measure(content.summary)
-    effect = pool.effect("coupling" if measure == "connectivity" else measure)
-    return effect, pool.significant_regions(measure, effect)
 
 
 def rows_of(table: pd.DataFrame, direction: Direction) -> pd.DataFrame:

@@ -138,11 +138,7 @@ def wrapped(name: object, width: float, most_lines: int) -> list[str]:
 def _on_one_line(name: object) -> str:
     """Also without the control characters that an SVG file may not hold."""
     characters = (" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in str(name))
-    text = " ".join("".join(characters).split())
-    if any(unicodedata.bidirectional(character) in ("R", "AL") for character in text):
-        # Between names that run from right to left, an arrow would point at the first of them.
-        text = text.replace(" → ", " \N{LEFT-TO-RIGHT MARK}→ ")
-    return text
+    return " ".join("".join(characters).split())
 
 
 def _escaped(text: str) -> str:

@@ -4,7 +4,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from counterbold.differences.comparison import Account
+from counterbold.differences.nuisances import plain_name
 from counterbold.differences.views import Pair
+from counterbold.errors import listed
 
 
 def describe_test(accounts: Mapping[Pair, Account], permutations: int, tested_scans: str) -> str:
@@ -25,13 +27,8 @@ def describe_test(accounts: Mapping[Pair, Account], permutations: int, tested_sc
     ]
     sentences += [*_describe_adjustments(tested), *_describe_omissions(tested)]
     for obstacle, pairs in pairs_by_obstacle.items():
-        sentences.append(f"Nothing is tested for {_join_with_and(pairs)}, since {obstacle}.")
+        sentences.append(f"Nothing is tested for {listed(pairs)}, since {obstacle}.")
     return " ".join(sentences)
-
-
-def _join_with_and(names: Iterable[str]) -> str:
-    *first, last = dict.fromkeys(names)
-    return f"{', '.join(first)} and {last}" if first else last
 
 
 def _describe_shuffling(accounts: list[Account], permutations: int) -> str:
@@ -39,7 +36,7 @@ def _describe_shuffling(accounts: list[Account], permutations: int) -> str:
     who = "one person" if people == "1" else f"{people} people"
     clauses = [f"The labels of {who} were shuffled {permutations} times"]
     if strata := [account.within for account in accounts if account.within]:
-        clauses.append(f"within each {_join_with_and(strata)}")
+        clauses.append(f"within each {listed(dict.fromkeys(strata))}")
     if any(account.has_relatives for account in accounts):
         clauses.append("with relatives moving together")
     if len(accounts) > 1:
@@ -49,7 +46,7 @@ def _describe_shuffling(accounts: list[Account], permutations: int) -> str:
 
 def _describe_adjustments(accounts: list[Account]) -> Iterable[str]:
     if adjusted := [name for account in accounts for name in account.adjusted]:
-        yield f"It allows for {_join_with_and(adjusted)}."
+        yield f"It allows for {listed(map(plain_name, dict.fromkeys(adjusted)))}."
     if any(account.is_cut for account in accounts):
         yield "Scans whose length the design sets were compared over equal frames."
     if label := accounts[0].label:
@@ -59,10 +56,12 @@ def _describe_adjustments(accounts: list[Account]) -> Iterable[str]:
 def _describe_omissions(accounts: list[Account]) -> Iterable[str]:
     for name in dict.fromkeys(name for account in accounts for name in account.unknown):
         scans = _count_or_range(account.unknown.get(name, 0) for account in accounts)
-        yield f"Scans without a value of {name} were left out ({scans})."
+        noun = "scan" if scans == "1" else "scans"
+        yield f"It leaves out {scans} {noun} without a value of {plain_name(name)}."
     if any(account.unmatched for account in accounts):
         people = _count_or_range(account.unmatched for account in accounts)
-        yield f"People with nobody of another label to be compared with were left out ({people})."
+        noun = "person" if people == "1" else "people"
+        yield f"It leaves out {people} {noun} with nobody of another label to be compared with."
 
 
 def _count_or_range(counts: Iterable[int]) -> str:

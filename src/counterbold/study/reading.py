@@ -27,12 +27,22 @@ def read_cohort(settings: Settings) -> Cohort:
     arguments = settings.flatten_args
     if arguments.get("onto") == "none":
         return cohort
-    kind = cohort.scan_kind
-    if set(arguments) == {"surfaces"} and (kind.has_time or kind.has_connections):
+    if set(arguments) == {"surfaces"} and not _asks_for_images(settings, cohort):
         return cohort  # the meshes are only for the report's figures
     if arguments or (_prefers_images(settings) and can_be_drawn(cohort)):
         return flatten(cohort, **arguments)
     return cohort
+
+
+def _asks_for_images(settings: Settings, cohort: Cohort) -> bool:
+    """Whether meshes alone mean that maps are to be drawn on them, as flat ones do."""
+    from counterbold.io.flatmaps.surfaces import read_meshes
+
+    kind = cohort.scan_kind
+    if kind.has_time or kind.has_connections:
+        return False
+    meshes = read_meshes(settings.flatten_args["surfaces"])
+    return _prefers_images(settings) or any(mesh.is_flat for mesh in meshes)
 
 
 def _prefers_images(settings: Settings) -> bool:

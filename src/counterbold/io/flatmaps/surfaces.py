@@ -62,7 +62,7 @@ class Mesh:
 
 def flat_meshes(surfaces: Iterable[Source] | None) -> list[Mesh]:
     """Read the left and the right flat mesh from these files, or else take fsaverage5's."""
-    meshes = _default_meshes("flat") if surfaces is None else _read_meshes(surfaces)
+    meshes = _default_meshes("flat") if surfaces is None else read_meshes(surfaces)
     for mesh in meshes:
         if not mesh.is_flat:
             raise InputError(f"Cannot draw on {mesh.name}: it is not a flat surface.")
@@ -79,7 +79,7 @@ def meshes_for(
     """
     may_be_fsaverage = not space or space.family == FSAVERAGE
     if surfaces:
-        meshes = _read_meshes(surfaces)
+        meshes = read_meshes(surfaces)
     elif may_be_fsaverage and any(len(part.labels) in FSAVERAGE_SIZES for part in cortex):
         meshes = _default_meshes("infl")
     else:
@@ -104,7 +104,7 @@ def _default_meshes(form: str) -> list[Mesh]:
     return meshes
 
 
-def _read_meshes(surfaces: Iterable[Source]) -> list[Mesh]:
+def read_meshes(surfaces: Iterable[Source]) -> list[Mesh]:
     meshes = [_read_mesh(as_path(surface, "surface")) for surface in as_iterable(surfaces)]
     if sorted(mesh.structure for mesh in meshes) != list(CORTEX.values()):
         raise InputError("Give two surfaces, named for the left and the right hemisphere.")

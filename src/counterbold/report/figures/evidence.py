@@ -39,7 +39,7 @@ from counterbold.report.style import (
     text_width,
     wrapped,
 )
-from counterbold.report.text.finding import Finding, activation_unit, label_in_words
+from counterbold.report.text.finding import Finding, label_in_words
 from counterbold.report.text.onsets import main_event, onset_sentence
 
 MOST_FACTORS = 4
@@ -134,7 +134,7 @@ def onsets_panel(content: Content, finding: Finding) -> Panel | None:
         if len(significant):
             keys.append((THRESHOLD, tick))
         y_label = (
-            f"Mean change ({activation_unit(content)})" if is_signed else "Size of the change (SD)"
+            f"Mean change ({content.activation_unit})" if is_signed else "Size of the change (SD)"
         )
         axes = plot_axes(box.legend(keys), "Time since onset (s)", y_label)
         axes.axvspan(0, marks.end, color=PALE, linewidth=0)
@@ -176,7 +176,7 @@ def comparison_panel(content: Content, finding: Finding) -> Panel | None:
         rows = rows_of(content.summary.connections, direction)
     else:
         noun = "voxel or vertex" if content.summary.anatomy.is_dense else "region"
-        unit = activation_unit(content)
+        unit = content.activation_unit
         rows = rows_of(content.summary.regions, direction).query("measure == 'activation'")
     is_significant = rows.significant.to_numpy(bool)
     name, r = comparison.names[key], f"r = {correlations[key]:z.2f}".replace("-", "−")

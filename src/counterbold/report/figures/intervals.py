@@ -37,7 +37,7 @@ from counterbold.report.style import (
     signed_scale,
     size_scale,
 )
-from counterbold.report.text.finding import Finding, activation_unit
+from counterbold.report.text.finding import Finding
 from counterbold.stats.summary import Direction, Summary
 
 MOST_ROWS = 12
@@ -159,7 +159,7 @@ def signed_regions(content: Content, direction: Direction) -> tuple[pd.DataFrame
     """Give a direction's row for each region in the `signed_measure`, and that measure's label."""
     summary, measure = content.summary, signed_measure(content.summary)
     rows = rows_of(summary.regions, direction)
-    label = f"Change in activation ({activation_unit(content)})"
+    label = f"Change in activation ({content.activation_unit})"
     if measure == "connectivity":
         label = f"Mean change of a region's connections ({summary.unit})"
     return rows[rows.measure == measure], label
@@ -197,7 +197,7 @@ def network_means_panel(content: Content, finding: Finding) -> Panel | None:
     rows = rows.loc[largest].sort_values("effect", ascending=False)
     subject = f"The mean change in each network's regions, {finding.title}."
     labels = [[name] for name in rows.network_a]
-    x_label = f"Change in activation ({activation_unit(content)})"
+    x_label = f"Change in activation ({content.activation_unit})"
     return intervals_panel(f"Networks, {finding.title}", subject, rows, labels, x_label)
 
 

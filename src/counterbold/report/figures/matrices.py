@@ -25,7 +25,7 @@ from counterbold.report.style import (
     signed_scale,
     text_width,
 )
-from counterbold.report.text.finding import Finding, activation_unit
+from counterbold.report.text.finding import Finding
 from counterbold.stats.summary import Summary
 
 MOST_NETWORKS = 20
@@ -109,7 +109,7 @@ def frames_panel(content: Content, source: str) -> Panel | None:
     size = np.sqrt(np.square(np.nan_to_num(change)).mean(1))
     order, networks = _by_network(summary.features)
     scale = signed_scale(change, percentile=99.8)
-    unit = activation_unit(content)
+    unit = content.activation_unit
     labels = list(dict.fromkeys(event.label for event in events))[: len(EVENT_COLOURS)]
     shades: dict[str, dict[str, Any]] = {
         label: {"color": colour, "alpha": 0.3}

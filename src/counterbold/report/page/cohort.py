@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from counterbold.controls.covariates import plain_name
+from counterbold.differences.nuisances import plain_name
+from counterbold.errors import format_direction
 from counterbold.evaluation import metrics
 from counterbold.evaluation.intervals import Estimate
 from counterbold.report.content import Content
@@ -101,7 +102,7 @@ def _metrics_table(content: Content) -> Table | None:
     kind = content.result[0].kind
     hidden = () if kind.has_time else ("fc_proximity", "fc_sparsity")
     columns = [
-        Column("Direction", [" → ".join(direction) for direction in estimates], "text"),
+        Column("Direction", [format_direction(*direction) for direction in estimates], "text"),
         Column("Scans", [of_one["flip_rate"].scans for of_one in estimates.values()]),
     ]
     for name, (heading, column_kind) in METRICS.items():

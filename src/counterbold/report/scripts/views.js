@@ -42,7 +42,7 @@ async function drawChart(figure) {
   figure.classList.toggle("empty", !chart);
   if (!chart) return;
   const isNew = !element.data;
-  await Plotly.react(element, chart.data, { ...BASE_LAYOUT, ...chart.layout, width }, { displayModeBar: false, showTips: false });
+  await Plotly.react(element, chart.data, { ...BASE_LAYOUT, ...chart.layout, width }, { displayModeBar: false, showTips: false, typesetMath: false });
   const room = figure.closest(".answer") ? 0.46 * PRINT_WIDTH : PRINT_WIDTH;
   element.style.setProperty("--print-zoom", Math.min(1, room / width));
   element.classList.add("drawn");

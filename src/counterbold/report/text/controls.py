@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from counterbold.controls.covariates import list_covariates, look_of, plain_name
+from counterbold.controls.covariates import list_covariates, look_of
 from counterbold.controls.description import StudyTerms
+from counterbold.differences.nuisances import plain_name
 from counterbold.errors import listed
 from counterbold.report.content import Content
 from counterbold.stats.significance import ALPHA

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from counterbold.differences.views import REGRESSION
-from counterbold.errors import counted, listed
+from counterbold.errors import counted, format_direction, listed
 from counterbold.evaluation import metrics
 from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
@@ -107,7 +107,7 @@ def direction_finding(content: Content, direction: Direction) -> Finding:
     pool = Pool(content.summary, (direction,))
     if isinstance(pool.explanations[0].target, str):
         goal = f"For the classifier to answer “{target}” instead of “{source}”"
-        return _finding(content, pool, f"{source} → {target}", goal)
+        return _finding(content, pool, format_direction(source, target), goal)
     label, amount = label_in_words(content), _amount_asked(pool, content.label_units)
     verb = "rise" if target == "higher" else "fall"
     goal = f"For the predicted {label} to {verb} by {amount}"
@@ -180,7 +180,7 @@ def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
     has_sign = all(change.sign for change in changes)
     significant = np.asarray(pool.regions("magnitude", "significant").any(0))
     if family == "activation" and has_sign:
-        measure, quantity, unit = "activation", "Change in activation", activation_unit(content)
+        measure, quantity, unit = "activation", "Change in activation", content.activation_unit
         effect = pool.effect("activation")
         if statistic == "mean":
             significant = pool.significant_regions(measure, effect)
@@ -204,11 +204,6 @@ def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
         goal=goal,
         sentences=_sentences(content, pool, goal, changes),
     )
-
-
-def activation_unit(content: Content) -> str:
-    """Name the unit of a change in activation."""
-    return "SD" if content.result.explainer.fits[0].info.standardized else "data units"
 
 
 def _amount_asked(pool: Pool, units: str | None) -> str:

@@ -40,7 +40,7 @@ BRIEF_ROWS = 2  # with many classes, or of a change that is not significant
 LISTED_FACTORS = 3
 LISTED_FINDINGS = 12
 PAST_TENSE = {"rises": "rose", "falls": "fell"}
-SIGNED_FEATURES = ("connections", "activation", "dynamics")  # of factors
+SIGNED_FEATURES = ("connections", "activation", "pattern", "dynamics")  # of factors
 MAPS = {"weights": "the model's weights", "haufe": "Haufe's pattern"}
 
 

@@ -147,7 +147,7 @@ def _maps_figure(example: dict[str, np.ndarray], has_time: bool) -> Figure:
     figure = Figure(figsize=(WIDTH, 1.9 * rows), layout="constrained")
     for position, (name, values) in enumerate(example.items(), 1):
         axes = figure.add_subplot(rows, columns, position)
-        limit = colour_limit(values, 99.8)
+        limit = colour_limit(values)
         if values.ndim == 1:
             axes.plot(values, color=BLUE, linewidth=0.6)
         else:

@@ -59,6 +59,8 @@ def _series_sentences(content: Content) -> list[str]:
         sentences.append("The runs were cut into blocks by their events; we call each one a scan.")
     if content.result.explainer.fits[0].info.standardized:
         sentences.append("Each region's time series was z-scored within each scan.")
+    elif content.result.explainer.fits[0].info.is_scaled_by_run:
+        sentences.append("Each region's time series was z-scored within each run.")
     return sentences
 
 
