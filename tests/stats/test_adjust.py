@@ -81,7 +81,8 @@ def test_an_effect_is_found_beside_motion_which_is_found_only_unadjusted(regress
     result = explained(study.cohort(0), regressor)
     summary = cb.summarize(result)
     assert (
-        findings(summary) == set(PLANTED) and "allows for head motion" in summary.null.description
+        findings(summary) == set(PLANTED)
+    assert "allows for head motion" in summary.null.description
     )
     for nothing in ([], "none"):
         unadjusted = cb.summarize(result, adjust=nothing).null

@@ -105,6 +105,7 @@ def _default_meshes(form: str) -> list[Mesh]:
 
 
 def read_meshes(surfaces: Iterable[Source]) -> list[Mesh]:
+    """Read a mesh for each hemisphere, and give the left one first."""
     meshes = [_read_mesh(as_path(surface, "surface")) for surface in as_iterable(surfaces)]
     if sorted(mesh.structure for mesh in meshes) != list(CORTEX.values()):
         raise InputError("Give two surfaces, named for the left and the right hemisphere.")
