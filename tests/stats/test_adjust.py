@@ -80,10 +80,8 @@ def test_an_effect_is_found_beside_motion_which_is_found_only_unadjusted(regress
     study = Study("map", regressor, motion="square", people=300, effect=2.5)
     result = explained(study.cohort(0), regressor)
     summary = cb.summarize(result)
-    assert (
-        findings(summary) == set(PLANTED)
+    assert findings(summary) == set(PLANTED)
     assert "allows for head motion" in summary.null.description
-    )
     for nothing in ([], "none"):
         unadjusted = cb.summarize(result, adjust=nothing).null
         assert differing(unadjusted) & set(MOVING) and "motion" not in unadjusted.description
