@@ -8,6 +8,7 @@ import torch
 
 import counterbold as cb
 from counterbold.data.kinds import KINDS
+from counterbold.data.windows import nonzero_frames
 from counterbold.features import FAMILIES
 from counterbold.features.feature_set import FeatureSet
 from tests.support.kinds import cohort_of
@@ -99,3 +100,8 @@ def test_its_linear_model_trains_and_is_stored(name, kind, tmp_path):
     classifier = cb.train_classifier(cohort, model_name)
     classifier.save(tmp_path)
     assert torch.equal(cb.load_classifier(tmp_path).scores(cohort), classifier.scores(cohort))
+
+
+def test_only_a_frame_of_zeros_counts_as_censored():
+    frames = torch.tensor([[[0, 0], [0, -1], [2, 0], [1, -1], [torch.nan, 0], [-0.0, 0]]])
+    assert nonzero_frames(frames).flatten().tolist() == [False, True, True, True, True, False]

@@ -8,7 +8,9 @@ MAP_ELEMENTS = 4_000_000
 TEXT_BYTES = 512 << 20  # of one table, unpacked
 ARRAY_BYTES = 8 << 30  # of one NumPy archive, MATLAB, HDF5 or GIFTI file, which is read whole
 IMAGE_BYTES = 128 << 30  # of one NIfTI or CIFTI image, which is read in parts
-RESIDENT_BYTES = 1 << 30  # a larger cohort or result stays on disk, and is read as it is used
+# A larger cohort or result stays on disk, and is read as it is used. It also bounds the
+# correlations that are remembered.
+RESIDENT_BYTES = 1 << 30
 
 
 def require_within(count: int, limit: int, what: str) -> None:

@@ -88,3 +88,10 @@ def crop_or_pad(x: Tensor, frames: int, fill: Tensor | float = 0.0) -> Tensor:
         return x[..., :frames, :]
     extra = x.new_zeros(*x.shape[:-2], frames - x.shape[-2], x.shape[-1]) + fill
     return torch.cat([x, extra], -2)
+
+
+def nonzero_frames(x: Tensor) -> Tensor:
+    """Mark the frames of (batch, frames, regions) that are not all zeros: (batch, frames, 1)."""
+    x = x.detach()
+    # On a CPU this is several times quicker than `(x != 0).any(2)`.
+    return (x.amax(2, keepdim=True) != 0) | (x.amin(2, keepdim=True) != 0)

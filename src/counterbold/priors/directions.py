@@ -13,7 +13,7 @@ from counterbold import store
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.data.units import Units
-from counterbold.data.windows import cut_windows, merge_windows
+from counterbold.data.windows import cut_windows, merge_windows, nonzero_frames
 from counterbold.errors import InputError
 from counterbold.features.family import have_frame_times
 from counterbold.priors.fractional import FractionalPrior
@@ -175,7 +175,7 @@ class Preconditioner:
         """z: (batch, frames, regions). A map has no connectivity, and its gradient stays."""
         self.is_map = z.shape[1] == 1
         if not self.is_map:
-            measured = (z != 0).any(2, keepdim=True)
+            measured = nonzero_frames(z)
             frames = measured.sum(1, keepdim=True).clamp(min=1)
             z = (z - z.sum(1, keepdim=True) / frames).where(measured, 0) / frames.sqrt()
             # On the CPU, since not every device has it.

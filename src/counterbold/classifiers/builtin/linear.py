@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from counterbold.data.kinds import KINDS, kind_from_settings
 from counterbold.data.splits import fold_numbers
-from counterbold.data.windows import crop_or_pad
+from counterbold.data.windows import crop_or_pad, nonzero_frames
 from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.runtime.products import row_products
@@ -49,7 +49,7 @@ class Features(nn.Module):
         """Compute (batch, features) from encoded scans of (batch, frames, elements)."""
         weights = crop_or_pad(self.frame_weights, z.shape[1], self.frame_weights.mean())
         # A model gets no mask, so it tells a censored frame by its zeros.
-        weights = weights * (z != 0).any(2, keepdim=True)
+        weights = weights * nonzero_frames(z)
         first, *others = (FAMILIES[name](self.axes)(z, weights) for name in self.families)
         first = first if self.scale == 1 else self.scale * first
         features = torch.cat([first, *others], 1) if others else first

@@ -27,6 +27,7 @@ from counterbold.data.kinds import Kind
 from counterbold.data.kinds.matrices.forms import symmetric
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
+from counterbold.data.windows import nonzero_frames
 from counterbold.errors import InputError
 
 CONVERSIONS: dict[tuple[str, str], Function] = {
@@ -129,7 +130,7 @@ class Connectivity(Form):
 
 def _centred(x: Tensor) -> tuple[Tensor, Tensor]:
     """Centre series over their measured frames, and count those. A censored frame is all zeros."""
-    is_measured = (x != 0).any(2, keepdim=True)
+    is_measured = nonzero_frames(x)
     frames = is_measured.sum(1, keepdim=True).clamp(min=1)
     return (x - x.sum(1, keepdim=True) / frames).where(is_measured, 0), frames
 

@@ -12,7 +12,7 @@ from torch.nn import functional as F
 from counterbold import store
 from counterbold.data.kinds import Kind, kind_from_settings
 from counterbold.data.kinds.matrices.forms import edge_regions
-from counterbold.data.windows import crop_or_pad
+from counterbold.data.windows import crop_or_pad, nonzero_frames
 from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import from_edges
@@ -148,7 +148,7 @@ class Factor:
 
     def _weights(self, z: Tensor) -> Tensor:
         """A censored frame is all zeros, and does not count."""
-        weights = (z != 0).any(2, keepdim=True).to(z)
+        weights = nonzero_frames(z).to(z)
         if self.frame_weights is None:
             return weights
         return weights * crop_or_pad(self.frame_weights, z.shape[1], self.frame_weights.mean()).to(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from counterbold.data.windows import crop_or_pad
+from counterbold.data.windows import crop_or_pad, nonzero_frames
 from counterbold.features.connectivity import edges
 from counterbold.methods.space import EditSpace, Score
 from counterbold.methods.steps import unit
@@ -29,7 +29,7 @@ def sensitivity_from_gradients(scans: list[EditSpace], score: Score) -> Sensitiv
     gradients = (scan.gradient(score, scan.start) for scan in scans)
     x = torch.cat([crop_or_pad(scan.start, frames) for scan in scans])
     g = torch.cat([crop_or_pad(unit(g) * g.numel() ** 0.5, frames) for g in gradients])
-    is_measured = (x != 0).any(2, keepdim=True)
+    is_measured = nonzero_frames(x)
     count = is_measured.sum(0).clamp(min=1)
     entries = (g.square().sum(0) / count).sqrt()
     mean_x, mean_g = x.sum(0) / count, g.sum(0) / count

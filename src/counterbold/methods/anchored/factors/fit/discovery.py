@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -56,7 +57,11 @@ class Search:
         # Evidence may go either way, or lie only in how two sets go together.
         by_spread = class_z(self.x.abs(), self.classes).abs().amax(0)
         yield from self._from_seeds(by_spread.where(by_spread > SEED_Z, 0))
-        yield from self._from_seeds(self.x.norm(dim=0))
+        yield from self._from_seeds(self._lengths)
+
+    @cached_property
+    def _lengths(self) -> Tensor:
+        return self.x.norm(dim=0)
 
     def stability(self, original: Grown, resamples: Tensor) -> float:
         """Grow a set again in resampled cohorts, and count how often it is much the same.
@@ -116,7 +121,7 @@ class Search:
         """Give None if the set is wide, or is much the same as earlier ones."""
         if may_join is None:
             may_join = torch.ones_like(self.is_taken)
-            loadings = grown(self.x, seed, self.is_signed)
+            loadings = grown(self.x, seed, self.is_signed, self._lengths)
         else:
             x = self.x[:, may_join][rows]
             part = grown(x - x.mean(0), int(may_join[:seed].sum()), self.is_signed)

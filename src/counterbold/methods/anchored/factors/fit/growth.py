@@ -13,12 +13,15 @@ FIRST_CORRELATION = 0.8  # the same, while the set is only its seed
 LEAST_LOADING = 0.4  # as a share of the best members'
 
 
-def grown(x: Tensor, seed: int, is_signed: bool) -> Tensor:
+def grown(x: Tensor, seed: int, is_signed: bool, lengths: Tensor | None = None) -> Tensor:
     """Take turns to average the members, and to choose the features that follow that average.
 
-    x: (scans, features), centred. Returns the loadings (features,).
+    x: (scans, features), centred. lengths: of its columns, if they are known already.
+    Returns the loadings (features,).
     """
-    lengths = torch.linalg.vector_norm(x, dim=0).clamp(min=1e-12)
+    if lengths is None:
+        lengths = x.norm(dim=0)
+    lengths = lengths.clamp(min=1e-12)
     loadings = F.one_hot(torch.tensor(seed), x.shape[1]).float()
     for step in range(GROWTH_STEPS):
         slopes = _slopes_on_the_others(x, loadings)
