@@ -221,6 +221,9 @@ def test_a_comparison_continues_and_shares_its_scans_and_its_prior(study, tmp_pa
         *("table.tsv", "table.md", "table.tex", "tests.tsv", "scans.tsv", "attributions.tsv"),
         *("transfer.svg", "maps.svg", "report.html"),
     }
+    proximity, transfer = table.loc["anchored", ["proximity", "transfer"]]
+    point = f"anchored: proximity {proximity:.3g}, transfer {transfer:.2f}"
+    assert point in (tmp_path / "a/report.html").read_text()
     stages, saves = [], []
     run = Trainer.run
     save = cb.Explanation.save

@@ -1,6 +1,5 @@
 """The colours, type, colour scales and saving that all figures share."""
 
-import base64
 import io
 import unicodedata
 import warnings
@@ -184,8 +183,3 @@ def figure_bytes(figure: Figure, file_format: str) -> bytes:
 def figure_svg(figure: Figure) -> str:
     """Return a figure as SVG, with its text as text and its dense layers as pixels."""
     return figure_bytes(figure, "svg").decode()
-
-
-def data_url(figure: Figure) -> str:
-    """Return a URL that holds the figure as a PNG, so that a page needs no other file."""
-    return "data:image/png;base64," + base64.b64encode(figure_bytes(figure, "png")).decode()

@@ -12,13 +12,13 @@ from matplotlib.figure import Figure
 from counterbold.data.kinds import KINDS
 from counterbold.evaluation.known_causes import SCORES
 from counterbold.io.writing.export import as_tsv
+from counterbold.report.figures.panel import Illustration
 from counterbold.report.page.environment import templates
 from counterbold.report.style import (
     BLUE,
     WIDTH,
     as_label,
     colour_limit,
-    data_url,
     despine,
     figure_bytes,
 )
@@ -47,6 +47,13 @@ COLUMNS = {  # their headings and decimals
     "ms_per_scan": ("ms a scan", 0),
     "megabytes": ("MB", 0),
 }
+HEADINGS = {name: heading for name, (heading, _) in COLUMNS.items()} | {
+    "n_people": "Pairs",
+    "p": "p",
+    "p_holm": "Holm's p",
+    "probe_auc": "Probe AUC",
+}
+LEAST_FLIP_RATE = 0.95  # below which a method's distances come with a caution
 LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -86,6 +93,19 @@ def format_table(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(cells)
 
 
+def _with_headings(table: pd.DataFrame) -> pd.DataFrame:
+    """Name a table's columns and metrics for a reader. A single atlas needs no column."""
+
+    def heading(name: str) -> str:
+        return HEADINGS.get(name, name.replace("_", " ").capitalize())
+
+    if "metric" in table:
+        table = table.assign(metric=table.metric.map(heading))
+    if "atlas" in table and table.atlas.nunique() == 1:
+        table = table.drop(columns="atlas")
+    return table.rename(columns=heading)
+
+
 def _rows(cells: pd.DataFrame) -> list[list[str]]:
     return [
         [" ".join(str(cell).split()) for cell in row] for row in (cells.columns, *cells.to_numpy())
@@ -111,7 +131,7 @@ def to_latex(cells: pd.DataFrame) -> str:
 
 
 def _transfer_figure(table: pd.DataFrame) -> Figure:
-    """A panel for each atlas. The best methods, close and convincing, are at the top left."""
+    """A panel for each atlas."""
     atlases = list(table.groupby("atlas", sort=False))
     figure = Figure(figsize=(WIDTH, 4.6 * len(atlases)), layout="constrained")
     panels = figure.subplots(len(atlases), squeeze=False)[:, 0]
@@ -140,6 +160,17 @@ def _transfer_figure(table: pd.DataFrame) -> Figure:
     return figure
 
 
+def _transfer_in_words(table: pd.DataFrame) -> str:
+    """Read out the points of `_transfer_figure`."""
+    rows = table.reindex(columns=["atlas", "method", "proximity", "transfer"]).dropna()
+    names = rows.method + " on " + rows.atlas if table.atlas.nunique() > 1 else rows.method
+    points = [
+        f"{name}: proximity {proximity:.3g}, transfer {transfer:.2f}"
+        for name, proximity, transfer in zip(names, rows.proximity, rows.transfer, strict=True)
+    ]
+    return f"Scatter plot. {'; '.join(points) or 'No method has both figures'}."
+
+
 def _maps_figure(example: dict[str, np.ndarray], has_time: bool) -> Figure:
     """One scan, and each method's map of it on a scale of its own."""
     columns = min(6, len(example))
@@ -158,6 +189,30 @@ def _maps_figure(example: dict[str, np.ndarray], has_time: bool) -> Figure:
     return figure
 
 
+def _maps_in_words(example: dict[str, np.ndarray]) -> str:
+    """Name the panels of `_maps_figure`, with their scales."""
+    panels = [f"{name}, ±{colour_limit(values):.2g}" for name, values in example.items()]
+    return f"One scan and each method's map of it, with their scales: {'; '.join(panels)}."
+
+
+def _illustrations(comparison: Comparison) -> dict[str, Illustration]:
+    has_time = KINDS[comparison.facts["kind"]].has_time
+    table, example = comparison.table, comparison.example
+    about_transfer = "The best methods, close and convincing, are at the top left."
+    if comparison.facts["folds"] > 1:
+        about_transfer += " Bars are SDs over folds."
+    about_maps = (
+        "After the scan, each panel is a method's change or an attribution map, on its own scale"
+    )
+    about_maps += ", with regions down and frames across." if has_time else "."
+    return {
+        "transfer": Illustration(
+            _transfer_figure(table), about_transfer, _transfer_in_words(table)
+        ),
+        "maps": Illustration(_maps_figure(example, has_time), about_maps, _maps_in_words(example)),
+    }
+
+
 def comparison_files(comparison: Comparison) -> Iterator[tuple[str, str | bytes]]:
     """Yield the name and the content of each file that a comparison writes for its reader."""
     cells = format_table(comparison)
@@ -166,12 +221,9 @@ def comparison_files(comparison: Comparison) -> Iterator[tuple[str, str | bytes]
     yield "table.md", to_markdown(cells)
     yield "table.tex", to_latex(cells)
 
-    has_time = KINDS[comparison.facts["kind"]].has_time
-    figures = {
-        "transfer": _transfer_figure(comparison.table),
-        "maps": _maps_figure(comparison.example, has_time),
-    }
-    yield from ((f"{name}.svg", figure_bytes(figure, "svg")) for name, figure in figures.items())
+    pictures = _illustrations(comparison)
+    for name, picture in pictures.items():
+        yield f"{name}.svg", figure_bytes(picture.figure, "svg")
 
     template = templates(PackageLoader("counterbold.study.compare", ".")).get_template(
         "comparison.html"
@@ -185,9 +237,11 @@ def comparison_files(comparison: Comparison) -> Iterator[tuple[str, str | bytes]
         cells=cells.drop(columns=score_columns),
         known_cause=cells[[*name_columns, *score_columns]] if len(score_columns) else None,
         units="people" if comparison.scans.participant.nunique() > 1 else "runs",
-        has_time=has_time,
-        tables=tables,
-        pictures={(name,): data_url(figure) for name, figure in figures.items()},
+        tables={
+            name: _with_headings(tables[name]) for name in ("tests", "subsets", "attributions")
+        },
+        seldom_flipped=comparison.table[comparison.table.flip_rate < LEAST_FLIP_RATE],
+        pictures=pictures,
         reference=comparison.reference,
         facts=comparison.facts,
     )
