@@ -15,6 +15,7 @@ from counterbold.explain.explainer import Result
 from counterbold.report.brains.drawing import Brains
 from counterbold.report.comparison import Comparison
 from counterbold.stats.simpler.maps import SimplerMaps
+from counterbold.stats.subtypes import search
 from counterbold.stats.summary import Summary
 
 FEWEST_PEOPLE = 3  # behind any number that is shared
@@ -75,6 +76,13 @@ class Content:
     def labels(self) -> list[str]:
         """The name that a reader sees for each region, voxel or vertex."""
         return self.summary.places.label.tolist()
+
+    @property
+    def has_people_for_subtypes(self) -> bool:
+        """Whether any direction has enough people for two subtypes."""
+        directions = self.summary.changes.directions.values()
+        counts = [len({e.participant for e in flipped}) for flipped in directions]
+        return max(counts, default=0) >= 2 * search.FEWEST_PEOPLE
 
     def for_sharing(self) -> "Content":
         """Leave out names, error messages, single scans, and means of fewer than three people."""

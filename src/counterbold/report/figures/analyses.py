@@ -150,6 +150,6 @@ def _loss_figure(curves: pd.DataFrame) -> Illustration:
         f"{term}, from {number(rows.loss.iloc[0])} to {number(rows.loss.iloc[-1])}"
         for term, rows in terms.items()
     ]
-    caption = "Each term of the loss, as the training of the counterfactual method went on."
+    caption = "Each term of the loss, as training went on."
     panel = Panel("Training", caption, f"Loss curves: {'; '.join(ends)}.", draw)
     return panel.alone(PAGE_WIDTH, 20 + 130 * math.ceil(len(terms) / n_columns))

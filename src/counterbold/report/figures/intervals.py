@@ -102,7 +102,7 @@ def intervals_panel(
 
     values = [
         f"{' with '.join(label)}, {number(row.effect)}"
-        + ("" if row.significant else " (not significant)")
+        + ("" if row.significant or pd.isna(row.p_corrected) else " (not significant)")
         for label, row in zip(labels[:4], rows.itertuples(), strict=False)
     ]
     alt = f"Dot plot. {subject} {x_label}: {'; '.join(values)}."

@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from counterbold.errors import counted
 from counterbold.report.brains.glass import GlassPane
 from counterbold.report.brains.panes import Overlay, Pane, draw_panes
 from counterbold.report.brains.surface import SurfacePane
@@ -42,7 +41,7 @@ def brain_panel(shown: ThresholdedMap) -> Panel | None:
     labels = distinct_labels(drawn, summary, MOST_LABELS - len(grey)) | grey
     caption = f"{shown.caption} {views_in_words(shown.panes)}"
     if overlay.lines and isinstance(shown.panes[0], GlassPane):
-        lines = counted(len(shown.coloured_lines), "leading connection")
+        lines = _leading_connections(len(shown.coloured_lines))
         caption += f" Dots are the centres of regions, and coloured lines the {lines}."
 
     def draw(box: Box) -> None:
@@ -59,6 +58,10 @@ def views_in_words(panes: Sequence[Pane]) -> str:
     if isinstance(panes[0], GlassPane):
         return "The glass brain is seen from the left (L), the right (R), behind and above."
     return "The data are on their own grid, with the largest value along each line of sight."
+
+
+def _leading_connections(count: int) -> str:
+    return "leading connection" if count == 1 else f"{count} leading connections"
 
 
 def circle_panel(shown: ThresholdedMap) -> Panel | None:
@@ -78,8 +81,7 @@ def circle_panel(shown: ThresholdedMap) -> Panel | None:
         draw_circle(box, replace(shown.overlay, lines=lines), labels)
 
     caption = (
-        f"{shown.caption} Dots are regions, and curves the "
-        f"{counted(len(lines), 'leading connection')}."
+        f"{shown.caption} Dots are regions, and curves the {_leading_connections(len(lines))}."
     )
     leading = {element: labels[element] for element in shown.leading if element in nodes}
     return Panel(shown.title, caption, shown.alt("Circle of connections", leading), draw)

@@ -44,6 +44,23 @@ def largest(values: np.ndarray, most: int, first: np.ndarray | None = None) -> n
     return known[np.argsort(-sizes[known], kind="stable")]
 
 
+def is_tested(rows: pd.DataFrame) -> bool:
+    """Tell whether any of these rows has a corrected p value."""
+    return bool(rows.p_corrected.notna().any())
+
+
+def significance_legend(rows: pd.DataFrame) -> list[str]:
+    """Name the filled and the hollow dots of these rows."""
+    return ["Significant", "Not significant" if is_tested(rows) else "Not tested"]
+
+
+def means_in_words(rows: pd.DataFrame, marks: str = "intervals") -> str:
+    """Say what a summary's rows are means of. marks: what their intervals are drawn as."""
+    if rows.ci_low.isna().all():
+        return "These are one person's means, so they have no intervals."
+    return f"Means over people, with 95% {marks}."
+
+
 def interval_chart(
     title: str,
     caption: str,
@@ -62,7 +79,7 @@ def interval_chart(
         "low": numbers(rows.ci_low),
         "high": numbers(rows.ci_high),
         "significant": rows.significant.astype(bool).tolist(),
-        "legend": ["Significant", "Not significant"],
+        "legend": significance_legend(rows),
         "x_title": x_title,
     }
     return Chart(title, caption, f"{x_title}. {read_out(labels, rows.effect)}.", spec | more)

@@ -41,6 +41,7 @@ def cohort_view(content: Content) -> View:
     view = View("cohort", content.labels)
     targets = findings(content) if has_many_classes(content.summary) else []
     view.words["targets"] = targets
+    view.words["has_people_for_subtypes"] = content.has_people_for_subtypes
     view.add(**{f"target_{i}": _target_chart(content, targets, i) for i in range(len(targets))})
     record = pd.DataFrame(record_entries(content).items(), columns=["Item", "Value"])
     view.add(
@@ -89,7 +90,7 @@ def _nuisance_chart(content: Content) -> Chart | None:
         return None
     pairs = zip(rows.marker, rows.direction, strict=True)
     labels = [f"{plain_name(marker)} ({direction})" for marker, direction in pairs]
-    rows = rows.assign(effect=rows["shift"], significant=rows.p <= ALPHA)
+    rows = rows.assign(effect=rows["shift"], p_corrected=rows.p, significant=rows.p <= ALPHA)
     caption = "How far the edits move a prediction of each nuisance, with a corrected 95% interval."
     title = "Nuisances that the edits move"
     return interval_chart(title, caption, labels, rows, "Shift (SD of the nuisance)")

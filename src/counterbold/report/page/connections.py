@@ -6,7 +6,16 @@ import pandas as pd
 from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.errors import counted
 from counterbold.report.content import Content
-from counterbold.report.page.charts import Chart, brain_lines, interval_chart, largest, read_out
+from counterbold.report.page.charts import (
+    Chart,
+    brain_lines,
+    interval_chart,
+    is_tested,
+    largest,
+    means_in_words,
+    read_out,
+    significance_legend,
+)
 from counterbold.report.page.packing import numbers
 from counterbold.report.page.regions import measure_titles
 from counterbold.report.page.tables import Column, Table, estimate_column, significance_columns
@@ -60,7 +69,8 @@ class Connections:
             caption = f"{counted(n_significant, 'connection is', 'connections are')} significant"
             caption += f"; the largest {n_lines} are drawn." if n_significant > n_lines else "."
         else:
-            caption = "None is significant, so these are the largest changes, which may be chance."
+            verdict = "None is significant" if is_tested(self.rows) else "None was tested"
+            caption = f"{verdict}, so these are the largest changes, which may be chance."
         caption += (
             " Red is a rise and blue a fall. The widest line is a change of "
             f"{np.abs(effect).max():.2g} {self.content.summary.unit}."
@@ -82,7 +92,7 @@ class Connections:
         spec = {
             "kind": "regionConnections",
             "x_title": self.title,
-            "legend": ["Significant", "Not significant"],
+            "legend": significance_legend(self.rows),
         }
         caption = "Significant ones come first, and then those that changed most."
         summary = "The mean change in each of the chosen region's leading connections."
@@ -152,7 +162,7 @@ def networks_chart(content: Content, rows: pd.DataFrame) -> Chart | None:
         return None
     leading = _leading_first(rows).head(MOST_NETWORKS)
     if not features.kind.has_connections:
-        caption = "The mean over each network's regions and over people, with its 95% interval."
+        caption = f"Each network is the mean of its regions. {means_in_words(leading)}"
         return interval_chart("Networks", caption, list(leading.network_a), leading, title)
     if len(names) > MOST_NETWORKS:
         return None

@@ -108,7 +108,7 @@ class People:
             "finding": words.finding_sentence(content, e, factors, charts.leading_places),
             "answer": words.answer_sentence(content, e),
             "outcome": words.outcome_sentences(content, e),
-            "doubts": words.doubts(e, self._rows[e], factors),
+            "doubts": words.doubts(content, e, self._rows[e], factors),
             "alternatives": [
                 sentence_case(words.alternative_sentence(other, _factors(other)))
                 for other in e.alternatives

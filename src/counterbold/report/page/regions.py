@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 
 from counterbold.report.content import Content
-from counterbold.report.page.charts import Chart, brain_map, interval_chart, largest, read_out
+from counterbold.report.page.charts import (
+    Chart,
+    brain_map,
+    interval_chart,
+    largest,
+    means_in_words,
+    read_out,
+)
 from counterbold.report.page.tables import Column, Table, estimate_column, significance_columns
 from counterbold.report.text.finding import Finding
 
@@ -87,12 +94,14 @@ def top_regions_chart(
         content.labels[i] + (" (planted)" if content.summary.names[i] in planted else "")
         for i in top
     ]
-    caption = (
-        "Means over people, with 95% intervals. One model edits everyone alike, so an interval "
-        "that excludes zero is not yet a finding."
-    )
-    x_title = measure_titles(content)[measure]
     top_rows = rows[measure].iloc[top]
+    caption = means_in_words(top_rows)
+    if finding.n_people > 1:
+        caption += (
+            " One model edits everyone alike, so an interval that excludes zero is not yet a "
+            "finding."
+        )
+    x_title = measure_titles(content)[measure]
     return interval_chart(
         "The leading regions", caption, labels, top_rows, x_title, elements=top.tolist()
     )

@@ -8,7 +8,9 @@ import numpy as np
 
 from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.matrices.forms import edge_regions
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.report.content import Content
+from counterbold.report.figures.labels import labels_of
 from counterbold.report.page.charts import Chart, brain_lines, brain_map, largest, read_out
 from counterbold.report.page.packing import numbers
 from counterbold.report.page.tables import Column, Table, format_number
@@ -53,6 +55,8 @@ class ScanCharts:
         self.room = room
         self.is_of_connections = content.family == "connections"
         self.unit = content.summary.unit if self.is_of_connections else content.activation_unit
+        if isinstance(e.kind, Matrix) and e.kind.is_binary:  # only a group has shares of people
+            self.unit = "1 = an edge"
         top = largest(change.change, room.rows)
         self.top = top[change.change[top] != 0]
 
@@ -197,7 +201,8 @@ class ScanCharts:
         if width > 1:
             caption += f" Each point covers {width} frames."
         peak = axis["start"] + axis["step"] * int(np.nanargmax(sizes))  # type: ignore[operator]
-        summary = f"The size of the edit. It is largest at {peak:.4g}. {axis['x_title']}."
+        time = f"{peak:.4g} s" if e.tr else f"frame {peak:.4g}"
+        summary = f"The size of the edit, which is largest at {time} of this scan."
         charts = {"time": Chart("When it changed", caption, summary, spec | axis)}
         top = largest(e.size.by_region, REGIONS_OVER_TIME)
         if self.room.times >= min(FEWEST_TIMES, n_frames):
@@ -215,11 +220,13 @@ class ScanCharts:
             change, title = _pooled_size(change, width), f"Size of the change ({unit})"
         spec = heatmap_over_time(self.content, change.T, regions, axis["start"], axis["step"])
         spec |= {"x_title": axis["x_title"], "bar_title": title, "is_signed": width == 1}
-        summary = f"{title} by region and time, largest in {self.content.labels[regions[0]]}."
+        (label,) = labels_of(regions[:1], self.content.summary)
+        summary = f"{title} by region and time, largest in {label}."
         return Chart("By region and time", "The regions that changed most.", summary, spec)
 
     def _time_course(self, region: int, axis: dict) -> Chart:
-        e, label = self.e, self.content.labels[region]
+        e = self.e
+        (label,) = labels_of([region], self.content.summary)
         series = {"The real scan": e.original, "The counterfactual": e.counterfactual}
         curves = [
             {"name": name, "y": numbers(np.where(e.censored, np.nan, x[:, region]), 3)}

@@ -6,7 +6,8 @@ import pandas as pd
 from counterbold.errors import counted
 from counterbold.report.content import Content
 from counterbold.report.directions import rows_of
-from counterbold.report.page.charts import Chart, Spec, largest
+from counterbold.report.figures.labels import labels_of
+from counterbold.report.page.charts import Chart, Spec, is_tested, largest, means_in_words
 from counterbold.report.page.packing import numbers
 from counterbold.report.page.tables import Column, Table, estimate_column, significance_columns
 from counterbold.report.page.view import View
@@ -66,11 +67,14 @@ def _add_frames(view: View, content: Content, direction: Direction) -> None:
     rows = rows[rows.measure == "magnitude"]
     if rows.empty:
         return
-    n_significant = counted(int(rows.significant.sum()), "frame is", "frames are")
     sentence = (
         "These scans have no onsets of events, so time is counted from each scan's start. That "
-        f"means something only if they share a stimulus. {n_significant} significant."
+        "means something only if they share a stimulus."
     )
+    if n_significant := int(rows.significant.sum()):
+        sentence += f" {counted(n_significant, 'frame is', 'frames are')} significant."
+    elif is_tested(rows):
+        sentence += " No frame is significant."
     view.words["time_sentences"] = [sentence]
     clock, x_title = "frame", "Frames since the start of the scan"
     if rows.seconds.notna().all():
@@ -99,8 +103,8 @@ def _curves_chart(
         for measure, points in rows.groupby("measure", sort=False)
     ]
     spec |= {"kind": "curves", "curves": curves, "y_title": f"Change ({content.activation_unit})"}
-    caption = "Means over people, with 95% bands."
-    if rows.p_corrected.notna().any():
+    caption = means_in_words(rows, "bands")
+    if is_tested(rows):
         caption += " A dot marks a significant time."
     if "marks" in spec:
         caption += " The haemodynamic response follows an event by about five seconds."
@@ -117,7 +121,8 @@ def _regions_by_time(
     step = float(np.median(np.diff(times))) if len(times) > 1 else 1.0
     spec = heatmap_over_time(content, change[top], top, times[0], step)
     spec |= {"x_title": x_title, "bar_title": title, "is_signed": True}
-    summary = f"{title} by region and time. It is largest in {content.labels[top[0]]}."
+    (label,) = labels_of(top[:1], content.summary)
+    summary = f"{title} by region and time. It is largest in {label}."
     return Chart("By region and time", "The regions that change most, from the top.", summary, spec)
 
 

@@ -78,8 +78,13 @@ def _leading_factors(factors: Sequence[Row]) -> list[tuple[str, str]]:
 
 
 def _leading_places(content: Content, places: Mapping[str, Sequence[int]]) -> list[tuple[str, str]]:
-    quantity = "coupling among" if content.family == "connections" else "activation in"
-    return [(f"{quantity} {_in_words(content, regions)}", verb) for verb, regions in places.items()]
+    def subject(regions: Sequence[int]) -> str:
+        quantity = "activation in"
+        if content.family == "connections":
+            quantity = "coupling between" if len(regions) == 2 else "coupling among"
+        return f"{quantity} {_in_words(content, regions)}"
+
+    return [(subject(regions), verb) for verb, regions in places.items()]
 
 
 def _in_words(content: Content, regions: Sequence[int]) -> str:
@@ -123,9 +128,9 @@ def boundary_sentence(e: Explanation, margin: float, others: np.ndarray) -> str:
     )
 
 
-def doubts(e: Explanation, row: Row, factors: Sequence[Row]) -> list[str]:
+def doubts(content: Content, e: Explanation, row: Row, factors: Sequence[Row]) -> list[str]:
     """Say how sure this explanation is. row: its own in `Content.scans`."""
-    sentences = [_held_out(row), _second_model(e, row), e.caveat]
+    sentences = [_held_out(content, row), _second_model(content, e, row), e.caveat]
     if e.survives is not None:
         verb = "holds" if e.survives else "does not hold"
         sentences.append(f"The map was edited as an image. Taken back to the map, the flip {verb}.")
@@ -135,21 +140,24 @@ def doubts(e: Explanation, row: Row, factors: Sequence[Row]) -> list[str]:
     return [sentence for sentence in sentences if sentence]
 
 
-def _held_out(row: Row) -> str:
+def _held_out(content: Content, row: Row) -> str:
     trained_on = row.get("trained_on", 0)
     if pd.isna(trained_on):
         return "It is unknown whether the model was trained on this scan."
     if trained_on:
-        return "The model was trained on this person or a relative, so it may remember its answer."
+        whom = "this run" if content.terms.has_one_person else "this person or a relative"
+        return f"The model was trained on {whom}, so it may remember its answer."
     return "This scan was held out: the model was not trained on it."
 
 
-def _second_model(e: Explanation, row: Row) -> str | None:
+def _second_model(content: Content, e: Explanation, row: Row) -> str | None:
     if not e.is_edited:
         return None
-    judge = "A second model, trained on other people,"
+    judge = f"A second model, trained on other {content.terms.people},"
     if pd.notna(row.get("judge_change")):
-        return f"{judge} moves by {row['judge_change']:.3g} towards the target."
+        way = "towards" if row["judge_change"] >= 0 else "away from"
+        distance = in_units(abs(row["judge_change"]), content.label_units)
+        return f"{judge} moves by {distance} {way} the target."
     if pd.notna(row["transfer"]) and row["transfer"]:
         return f"{judge} changes its answer to “{e.target}” too."
     if pd.notna(row["transfer"]):

@@ -17,6 +17,7 @@ from counterbold.report.text.controls import control_entries
 from counterbold.report.text.finding import (
     Finding,
     are_mirrored,
+    direction_finding,
     findings,
     has_many_classes,
     label_in_words,
@@ -234,7 +235,8 @@ def _about_factors(content: Content, direction: Direction) -> list[str]:
 def _about_subtypes(content: Content) -> list[str]:
     summary = content.summary
     if summary.subtype_profiles.empty:
-        return ["No subtypes were found."] if len(summary.factors) else []
+        were_sought = len(summary.factors) and content.has_people_for_subtypes
+        return ["No subtypes were found."] if were_sought else []
     sentences = []
     for direction, rows in summary.subtype_profiles.groupby(["source", "target"], sort=False):
         first = rows.iloc[0]
@@ -267,6 +269,8 @@ def _about_simpler_maps(content: Content, direction: Direction) -> list[str]:
     names = MAPS | {"difference": f"the {comparison.names.get('difference', '').lower()}"}
     likeness = listed(f"{names[key]} at r = {r:.2f}" for key, r in correlations.items())
     sentences = [f"The mean edit {_direction(content, direction)} correlated with {likeness}."]
+    if direction_finding(content, direction).n_people < 2:  # noise cannot be estimated
+        return sentences
     disagreements = comparison.table(direction).disagreement
     noun = "connection" if comparison.measure == "connectivity" else content.terms.element
     n_disagreeing = (disagreements != "").sum()

@@ -174,7 +174,10 @@ def _may_be_site(content: Content) -> bool:
 def _about_the_finding(content: Content) -> Iterator[_Concern]:
     ordered = findings(content)
     if not ordered:
-        yield _Concern("poor", "no edit reached its target")
+        is_unedited = (content.scans.status == "already_target").all()
+        yield _Concern(
+            "poor", "no scan was edited" if is_unedited else "no edit reached its target"
+        )
         return
     if not any(finding.is_tested for finding in ordered):
         caution = content.summary.null.description

@@ -112,7 +112,7 @@ def _factor_sentences(content: Content, counts: list[int]) -> list[str]:
         "change the model's answer when they are moved."
     )
     if not any(counts):
-        return [search, "No such factor was found."]
+        return [search, "This search found none."]
     number = counted(max(counts), "factor")
     if min(counts) < max(counts):
         number = f"{min(counts)} to {number}"

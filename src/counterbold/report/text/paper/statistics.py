@@ -21,11 +21,14 @@ def metric_sentences(content: Content) -> list[str]:
     units = terms.people
     if metrics.units(content.scans).nunique() < content.scans.participant.nunique():
         units = "families"
+    judging = f"To see whether edits only trick the model, we showed them to a second one, {judge}."
+    if content.scans.judged.isna().all():
+        judging = "No second model could be fitted to check the edits."
     return [
         "We measured an edit's size as its proximity (100 times the mean squared change, in "
         "standard deviations of the original) and its sparsity (the percentage of values that "
         "changed by more than one standard deviation; Bedel and Çukur, 2023).",
-        f"To see whether edits only trick the model, we showed them to a second one, {judge}.",
+        judging,
         f"The 95% intervals of these figures treat {units} as the independent units: t intervals "
         "for means, and Wilson's for proportions (Wilson, 1927), at the effective sample size "
         "(Korn and Graubard, 1998).",
@@ -122,9 +125,10 @@ def factor_sentences(content: Content) -> list[str]:
         return []
     sentences = [
         "Each edit was described by the factors that it moved, and by each factor's share of the "
-        "change in the model's score. These shares are descriptive, and were not tested."
+        "change in the model's score. For this, the strongest parts of the group factor counted as "
+        "factors too. These shares are descriptive, and were not tested."
     ]
-    if not factors.is_group.all():
+    if content.has_people_for_subtypes and not factors.is_group.all():
         sentences.append(
             "To look for subtypes, people were clustered by k-means on their original scans' "
             "factors. Clusters counted only if they were well separated, came out alike in two "
