@@ -103,7 +103,9 @@ def test_a_factory_with_weights_and_its_split(command, study, planted, monkeypat
     result = cb.load_result("../out")
     assert [e.participant for e in result] == planted[0].participants[45:]
     assert statuses(result) == {"flipped"}
-    assert 'class="caution"' not in Path("../out/report.html").read_text()
+    page = Path("../out/report.html").read_text()
+    assert '<p class="caution">' not in page
+    assert "Neither the classifier nor the explainer was trained on these people." in page
 
 
 def test_other_weights_under_an_old_folder_are_refused(command, study):

@@ -22,12 +22,12 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.places import place_names
 from counterbold.evaluation import intervals
 from tests.support.frauds import confounded, explained, outcomes
+from tests.support.pages import all_text, visible_text
 from tests.support.studies import write_study
 
 
 def report_text(result, controls="cheap"):
-    page = cb.report(result, controls=controls).html
-    return " ".join(re.sub(r"<style.*?</style>|<[^>]*>", " ", page, flags=re.S).split())
+    return visible_text(cb.report(result, controls=controls).html)
 
 
 @pytest.mark.parametrize("hits", [0, 27, 40])
@@ -110,9 +110,13 @@ def test_the_tick_for_accuracy_and_the_warning_of_chance_exclude_each_other():
     ],
 )
 def test_only_people_whom_the_model_never_saw_are_called_held_out(people, warning):
-    result = explain_users_model(map_cohort(), cb.Classifier(logits, [*"ab"]), people)
-    text = report_text(result, "accuracy,judge")
-    assert bool(re.search("held.out", text)) == (warning is None)
+    model = cb.Classifier(logits, [*"ab"])
+    result = explain_users_model(map_cohort(), model, people)
+    page = cb.report(result, controls="accuracy,judge").html
+    text = visible_text(page)
+    assert bool(re.search("held-out|(was|were) held out|Neither the", text)) == (warning is None)
+    n_unseen = len({e.participant for e in result} - set(model.people)) if people else 0
+    assert all_text(page).count("This scan was held out") == n_unseen
     assert (warning or "48 held-out scans") in text
     expected = "inconclusive" if people and warning else "passed"
     assert set(outcomes(result, "accuracy,judge").values()) == {expected}
@@ -181,7 +185,7 @@ def test_a_stored_study_remembers_its_families(command, tmp_path):
     shutil.rmtree(study[0])
     assert command("report", out)[0] == 0
     assert [path.read_text() for path in files] == with_data
-    assert "12 people from 6 families" in (out / "report.html").read_text()
+    assert "12 people in 6 families" in (out / "report.html").read_text()
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -275,6 +279,7 @@ def test_what_is_shared_quotes_no_error_and_names_no_file(tmp_path):
     broken.append(True)
     files = cb.export(result, tmp_path / "shared", "report,tables", group_only=True)
     assert not [path for path in files if "person7" in path.read_text()]
+    assert "person7" not in all_text((tmp_path / "shared/report.html").read_text())
     assert "cannot open /data/person7003" in cb.report(result).html
 
 

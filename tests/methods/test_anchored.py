@@ -22,6 +22,7 @@ from counterbold.methods.space import EditSpace
 from counterbold.priors.directions import KAPPA, Preconditioner
 from tests.support import twins
 from tests.support.models import Coupling
+from tests.support.pages import unpacked
 from tests.support.scans import CLASSES, blobs, counterfactuals, statuses
 
 UNITS = Units(torch.zeros(6), torch.ones(6))
@@ -223,7 +224,10 @@ def test_maps_of_several_classes(shape, gradient, tmp_path):
     effect = regions.query("measure == 'activation'").effect.to_numpy()
     assert effect[5:8].max() < -2 and effect[25:28].min() > 2
     assert np.nanmax(np.abs(np.delete(effect, [5, 6, 7, 25, 26, 27]))) < 1
-    assert cb.report(result, tmp_path / "r.html").html.count("data:image/png") == 2 * 6 + 1
+    data = unpacked(cb.report(result, tmp_path / "r.html").html)
+    directions = [view for name, view in data.items() if name.startswith("direction-")]
+    assert [view["charts"]["region_map"]["kind"] for view in directions] == ["brain"] * 4 * 3
+    assert list(data["cohort-data"]["charts"]) == [f"target_{number}" for number in range(4)]
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,7 @@ from counterbold.methods import METHODS
 from counterbold.stats.factors import match_folds
 from tests.stats import three_regions
 from tests.stats.three_regions import NAMES, RAISED
+from tests.support.pages import unpacked
 
 CAUSES = np.r_[np.arange(36) % 3, np.full(24, -1)]
 
@@ -214,6 +215,9 @@ def test_a_study_keeps_and_exports_them(command, tmp_path, monkeypatch):
     assert adjusted_rand_score(CAUSES, summary.subtypes.sort_values("scan").subtype) == 1
     page = Path("out/report.html").read_text()
     assert "activation in &lt;b&gt;insula" in page and "<b>insula" not in page
+    data = unpacked(page)
+    views = [data["direction-1"], *(scan for p in data["people-0"] for scan in p["scans"])]
+    assert not any("<b>insula" in view["html"] for view in views)
 
     assert command("export", "out", "--out", "all", "--parts", "tables,counterfactuals")[0] == 0
     table = pd.read_csv("all/tables/scan_factors.tsv", sep="\t")
@@ -244,4 +248,5 @@ def test_lags_from_the_scans_to_the_page():
     first = summary.factors.iloc[0]
     assert (first.feature, set(first.regions)) == ("lags", {str(r + 1) for r in truth.regions})
     page = cb.report(result, controls="none", summary=summary).html
-    assert first.description in page and "What differs is lead and lag among" in page
+    assert f"<td>{first.description.capitalize()}</td>" in page
+    assert "the lead in time of regions 5 and 12 over regions 1 and 4 would have to rise" in page

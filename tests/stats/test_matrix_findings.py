@@ -16,6 +16,7 @@ from counterbold.evaluation.inventory import as_text
 from counterbold.evaluation.regression import describe_changes
 from counterbold.evaluation.validity import matrix_fault
 from tests.support.matrices import FORMS, cohort_of, matrices, smallest_eigenvalue, study
+from tests.support.pages import unpacked
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 PLANTED = {str(region + 1) for region in study()[1].regions}
@@ -56,8 +57,12 @@ def test_planted_connections_are_found_and_reported_in_their_unit(measure, form,
     )
 
     page = cb.report(result).html
-    assert f"The mean change in {unit}." in page and 'id="time"' not in page
-    assert '"shape": [12, 12]' in page
+    assert f">Change ({unit})</th>" in page and 'id="time"' not in page
+    data = unpacked(page)
+    assert data["direction-0"]["charts"]["matrix"]["bar_title"] == f"Change ({unit})"
+    assert len(data["study-data"]["matrix"]["order"]) == 12
+    one_scans_unit = "1 = an edge" if measure == "binary" else unit
+    assert f"Before ({one_scans_unit})" in data["people-0"][0]["scans"][0]["html"]
     outcomes = cb.challenge(result).set_index("control").outcome
     assert set(outcomes[["realism", "randomised", "guidance_off", "top_regions"]]) == {"passed"}
 
@@ -198,7 +203,7 @@ def test_covariates_follow_their_scans_through_every_control():
     not_run = set(verdicts.index[verdicts.outcome == "not_run"])
     assert not_run == {"confounds", "nuisance_shift", "folds"}, verdicts.verdict.to_dict()
     page = cb.report(result).html
-    assert "The model also took dose" in page and "each scan as correlations" in page
+    assert "It also took dose, which the edits left" in page and "each scan as correlations" in page
 
 
 @pytest.fixture(scope="module")
@@ -227,8 +232,8 @@ def test_voxels_are_reported_and_exported_as_clusters(voxels, tmp_path):
     assert largest.sign == "increase"
     np.testing.assert_allclose(largest[["x", "y", "z"]].astype(float), [10, 12, 8], atol=2)
     page = (tmp_path / "report.html").read_text("utf-8")
-    assert "Clusters of significant voxels" in page and "The regions that changed most" not in page
-    assert "with 1,960 voxels" in page and "A voxel is <i>significant" in page
+    assert "<h3>Clusters</h3>" in page and "<h3>The leading regions</h3>" not in page
+    assert "with 1,960 voxels" in page and "would show any significant voxel" in page
 
 
 def test_realism_sees_roughness_along_every_axis(voxels):

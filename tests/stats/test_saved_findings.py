@@ -96,4 +96,4 @@ def test_a_study_keeps_what_it_was_last_adjusted_for(command, tmp_path):
     code, message = command("check", out, "--adjust", "height")
     assert code == 1 and "Cannot adjust for 'height'" in message
     page = methods("check", out, "--adjust", "default")
-    assert "allows for head motion." in page and "Winkler, Ridgway" in page
+    assert "allows for head motion." in page and "Winkler, A. M., Ridgway" in page
