@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from counterbold import store
 from counterbold.controls.challenge import control_names, run_controls
@@ -39,6 +40,8 @@ from counterbold.study.layout import ANATOMY, CHECKS, COUNTERFACTUALS, INDEX, MO
 from counterbold.study.locking import locked
 from counterbold.study.reference import save_reference, with_chosen_reference, with_stored_reference
 from counterbold.study.settings import Checks, Machine
+
+SCANS_RECORD = "scans"  # the table of `evaluate`, stored so that a report fits no judge
 
 
 def require_checks(checks: Checks) -> None:
@@ -74,6 +77,8 @@ def check(out: Path, result: Result, checks: Checks) -> ControlContext:
     context = ControlContext(result, summary, requested=control_names(checks.controls))
     find_simpler_maps(context)  # to store them, since that needs the model and the scans
     run_controls(context)
+    scans = {"columns": context.table.to_dict("list"), "attrs": context.table.attrs}
+    result.checks.put(SCANS_RECORD, store.Record(scans))
     return context
 
 
@@ -155,7 +160,11 @@ def _stored_context(out: Path, reference_atlas: Sequence[str] | None) -> Control
         result = result.with_anatomy(with_chosen_reference(result.anatomy, reference_atlas))
     if not any(name.startswith("null-") for name in result.checks.records):
         raise InputError(f"The study in {out} is not tested yet; run `counterbold explain`.")
-    return ControlContext(result, summarize(result))
+    context = ControlContext(result, summarize(result))
+    if scans := result.checks.records.get(SCANS_RECORD):
+        context.table = pd.DataFrame(scans.settings["columns"])
+        context.table.attrs = scans.settings["attrs"]
+    return context
 
 
 def content_of(
