@@ -5,6 +5,8 @@ import gc
 import json
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -182,7 +184,8 @@ def run(
     if context.info_name == "fit" and checks != Checks():
         raise InputError("Give the controls and the null to `counterbold explain`.")
     with computer.at(out) as machine:
-        from counterbold.study import stages
+        with _importing():
+            from counterbold.study import stages
 
         if context.info_name == "fit":
             stages.fit(settings, out, machine, trust, reference_atlas=reference_atlas)
@@ -199,7 +202,8 @@ def explain(
 ) -> None:
     """Explain and test a fitted study (`explain`), and then also report it (`check`)."""
     with computer.at(study) as machine:
-        from counterbold.study import stages
+        with _importing():
+            from counterbold.study import stages
 
         control_context = stages.explain(study, machine, checks, trust)
         if context.info_name == "check":
@@ -232,7 +236,8 @@ def report(
     reference_atlas: ReferenceAtlas = None,
 ) -> None:
     """Write the report, the tables and the maps of an explained study."""
-    from counterbold.study import checking
+    with _importing():
+        from counterbold.study import checking
 
     surfaces = parse.absolute_paths(surface)
     if person is None:
@@ -255,9 +260,10 @@ def export(
     reference_atlas: ReferenceAtlas = None,
 ) -> None:
     """Write a study's findings for a paper, a viewer or another program."""
-    from counterbold.report.exports import part_names
-    from counterbold.report.files import write_folder
-    from counterbold.study.checking import content_of
+    with _importing():
+        from counterbold.report.exports import part_names
+        from counterbold.report.files import write_folder
+        from counterbold.study.checking import content_of
 
     names = part_names(parts)
     content = content_of(study, parse.absolute_paths(surface), reference_atlas=reference_atlas)
@@ -327,6 +333,18 @@ def demo(out: Out, device: Device = "auto") -> None:
     from counterbold.study.demo import demo
 
     print_summary(demo(out, Machine(device)), out)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Keep the garbage collector from searching what imports make: nearly all of it stays."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.unfreeze()  # which leaves it all in the oldest generation
+        gc.enable()
 
 
 def main() -> None:

@@ -13,8 +13,6 @@ from counterbold.data.splits import subsample
 from counterbold.errors import InputError, counted
 from counterbold.explain.attempts import reached
 from counterbold.features.means import pearson
-from counterbold.methods.generative.base import GenerativeMethod
-from counterbold.methods.generative.cag import Cag
 from counterbold.stats.retraining import as_black_box, retrainer_for, shuffle_labels_for
 from counterbold.stats.retraining import with_random_weights as with_random_weights
 
@@ -48,7 +46,7 @@ def guidance_off(context: ControlContext) -> Verdict:
 def randomised(context: ControlContext) -> Verdict:
     """Check that the method makes other edits for a model with shuffled weights and inputs."""
     method = context.fit.method
-    trains_network = method.learns_the_model and isinstance(method, GenerativeMethod | Cag)
+    trains_network = method.learns_the_model and method.parts > 0
     if trains_network and TRAIN_NETWORKS not in context.requested:
         raise NotApplicable(
             "It would train the method's network again, so it runs only on request."

@@ -1,30 +1,31 @@
 """Counterfactual methods: one file each, and one row in this table."""
 
-from counterbold.methods.anchored.method import Anchored
-from counterbold.methods.attack import Attack
-from counterbold.methods.base import Method
-from counterbold.methods.diffusion.diffscm import Diffscm
-from counterbold.methods.diffusion.dime import Dime
-from counterbold.methods.diffusion.dreamr import Dreamr
-from counterbold.methods.diffusion.dvce import Dvce
-from counterbold.methods.generative.cag import Cag
-from counterbold.methods.generative.chexplain import Chexplain
-from counterbold.methods.generative.dartagnan import Dartagnan
-from counterbold.methods.generative.dive import Dive
-from counterbold.methods.generative.latentshift import Latentshift
-from counterbold.methods.swap import Swap
+from collections import UserDict
+from pkgutil import resolve_name
+from typing import Any
 
-METHODS: dict[str, type[Method]] = {
-    "anchored": Anchored,
-    "dreamr": Dreamr,
-    "dime": Dime,
-    "diffscm": Diffscm,
-    "dvce": Dvce,
-    "dive": Dive,
-    "latentshift": Latentshift,
-    "chexplain": Chexplain,
-    "dartagnan": Dartagnan,
-    "cag": Cag,
-    "swap": Swap,
-    "attack": Attack,
-}
+from counterbold.methods.base import Method
+
+
+class MethodTable(UserDict[str, Any]):
+    """The methods by name. A row that is a "module:class" here is imported when it is asked for."""
+
+    def __getitem__(self, name: str) -> type[Method]:
+        row = self.data[name]
+        return resolve_name(f"{__name__}.{row}") if isinstance(row, str) else row
+
+
+METHODS = MethodTable(
+    anchored="anchored.method:Anchored",
+    dreamr="diffusion.dreamr:Dreamr",
+    dime="diffusion.dime:Dime",
+    diffscm="diffusion.diffscm:Diffscm",
+    dvce="diffusion.dvce:Dvce",
+    dive="generative.dive:Dive",
+    latentshift="generative.latentshift:Latentshift",
+    chexplain="generative.chexplain:Chexplain",
+    dartagnan="generative.dartagnan:Dartagnan",
+    cag="generative.cag:Cag",
+    swap="swap:Swap",
+    attack="attack:Attack",
+)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.csgraph import connected_components
 
 from counterbold.data.brain.places import far_apart
 from counterbold.data.kinds.matrices.forms import edge_regions
@@ -188,7 +187,9 @@ def _changes_of_pairs(
 
 def _dense_sets(weights: np.ndarray) -> tuple[tuple[int, ...], ...]:
     """Find a few sets within which most pairs change, if they hold most of (regions, regions)."""
-    n_sets, set_of = connected_components(sparse.csr_array(weights > 0), directed=False)
+    n_sets, set_of = sparse.csgraph.connected_components(
+        sparse.csr_array(weights > 0), directed=False
+    )
     by_region = weights.sum(1)
     by_set = np.bincount(set_of, by_region, n_sets)
     sets = []

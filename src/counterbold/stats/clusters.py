@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import ndimage, sparse
-from scipy.sparse.csgraph import connected_components
+import scipy
+from scipy import sparse
 
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Surface, Volume, gifti_name
@@ -40,7 +40,8 @@ COLUMNS: dict[str, Any] = {
 }
 SURFACE_COLUMNS = {"n_vertices": int, "structure": object, "peak_vertex": "Int64"}
 SIGNS = {"increase": 1, "decrease": -1}
-NEIGHBOURS = ndimage.generate_binary_structure(3, 2)  # share a face or an edge, as in SPM
+# Voxels that share a face or an edge, as in SPM.
+NEIGHBOURS = np.abs(np.indices((3, 3, 3)) - 1).sum(0) <= 2
 PEAK_DISTANCE = 8.0  # millimetres, at least, between the peaks of a cluster
 MOST_SUBPEAKS = 3
 
@@ -126,10 +127,12 @@ def _extent_and_height(row: dict[str, Any]) -> tuple[int, float]:
 
 def _in_volume(volume: Volume, heights: np.ndarray) -> Iterator[Cluster]:
     image = heights[volume.labels]
-    numbered, _ = ndimage.label(image > 0, NEIGHBOURS)
-    is_local_peak = image == ndimage.maximum_filter(image, footprint=NEIGHBOURS, mode="constant")
+    numbered, _ = scipy.ndimage.label(image > 0, NEIGHBOURS)
+    is_local_peak = image == scipy.ndimage.maximum_filter(
+        image, footprint=NEIGHBOURS, mode="constant"
+    )
     voxel_volume = abs(np.linalg.det(volume.affine[:3, :3]))
-    for indices in ndimage.value_indices(numbered, ignore_value=0).values():
+    for indices in scipy.ndimage.value_indices(numbered, ignore_value=0).values():
         order = np.argsort(-image[indices], kind="stable")
         points = apply_affine(np.column_stack(indices)[order], volume.affine)
         geometry = {
@@ -148,9 +151,9 @@ def _on_surface(surface: Surface, mesh: Mesh, heights: np.ndarray) -> Iterator[C
     edges = np.stack([mesh.faces.ravel(), np.roll(mesh.faces, 1, axis=1).ravel()])
     edges = edges[:, (height[edges] > 0).all(0)]
     graph = sparse.coo_array((np.ones(edges.shape[1]), edges), shape=(len(height),) * 2)
-    _, components = connected_components(graph, directed=False)
+    _, components = sparse.csgraph.connected_components(graph, directed=False)
     numbered = np.where(height > 0, components + 1, 0)
-    for (vertices,) in ndimage.value_indices(numbered, ignore_value=0).values():
+    for (vertices,) in scipy.ndimage.value_indices(numbered, ignore_value=0).values():
         by_height = vertices[np.argsort(-height[vertices], kind="stable")]
         geometry = {
             "n_voxels": 0,

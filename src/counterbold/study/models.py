@@ -16,7 +16,7 @@ from counterbold.classifiers.builtin.catalogue import (
     train_classifier,
     train_regressor,
 )
-from counterbold.classifiers.classes import CLEAR_T, match_spelling, sort_labels
+from counterbold.classifiers.classes import match_spelling, sort_labels
 from counterbold.classifiers.files.loading import is_factory, load_model
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
@@ -34,12 +34,10 @@ from counterbold.study.covariates import (
     store_fitted_key,
 )
 from counterbold.study.layout import CHECKPOINTS, MODELS
-from counterbold.study.partition import NO_FOLD, HeldOut, only_scans, training_scans, without_scans
-from counterbold.study.scaling import require_best_scaling
+from counterbold.study.partition import NO_FOLD, HeldOut, training_scans, without_scans
 from counterbold.study.settings import Machine, Settings
 
 NETWORK_BUDGET = 0.3  # a neural classifier's share of `minutes`
-GUESS_T = 2.0  # the evidence that overturns an order of classes that was only guessed
 
 
 def is_builtin(settings: Settings) -> bool:
@@ -218,34 +216,6 @@ def _wrap_classifier(
             f"{format_names(cohort.classes)}; name its outputs in order with --classes."
         )
     return classifier
-
-
-def check_user_model(
-    settings: Settings, classifier: Model | Folds, cohort: Cohort, held_out: HeldOut
-) -> None:
-    """Refuse a scaling or an order of classes that the labels contradict, and say the accuracy."""
-    models = Folds.of(classifier).models
-    is_order_guessed = "classes" not in settings.model
-    for model, names in zip(models, held_out.values(), strict=True):
-        train = without_scans(cohort, names)
-        model.inputs.learn(train, everyone=cohort)
-        for scans in (train, only_scans(cohort, names), cohort):
-            model.prepare(scans)  # in the order of their later use, which fixes a masker's scaling
-    require_best_scaling(settings, models[0], cohort)
-    for model in models:
-        has_no_order = is_order_guessed and not hasattr(model.model, "classes_")
-        model.check_labels(cohort, GUESS_T if has_no_order else CLEAR_T)
-    accuracy = models[0].accuracy(cohort)
-    if accuracy is None:
-        return
-    outcome = (
-        f"the classes {format_names(models[0].classes)}, its balanced accuracy is {accuracy:.2f}"
-    )
-    if is_order_guessed and models[0].is_below_chance(accuracy):
-        raise InputError(
-            f"If {settings.classifier} has {outcome}; give their order with --classes."
-        )
-    say(f"The model works. With {outcome} on a sample of all scans, held out or not.")
 
 
 def _classifier_folder(out: Path, fold: str) -> Path:

@@ -29,6 +29,7 @@ from counterbold.study.folder import FIXED_FACTS
 from counterbold.study.labels import require_label_type, with_label_type
 from counterbold.study.layout import COUNTERFACTUALS, SETTINGS
 from counterbold.study.locking import locked
+from counterbold.study.model_checks import check_user_model
 from counterbold.study.partition import (
     HeldOut,
     held_out_scans,
@@ -238,6 +239,6 @@ def _check_classifier(
             _require_learnable(settings, without_scans(cohort, names), origin)
         return None
     user_model = models.load_user_model(settings, cohort, held_out, trust)
-    models.check_user_model(settings, user_model, cohort, held_out)
+    check_user_model(settings, user_model, cohort, held_out)
     explainer.check(cohort, user_model)
     return user_model

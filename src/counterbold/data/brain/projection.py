@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
 from counterbold.data.brain.anatomy import Anatomy
 
@@ -59,7 +58,7 @@ class Projection:
         """A⁻¹Pᵀ and the LU factors of P A⁻¹Pᵀ + εI, for the weights P and the elements' areas A."""
         to_elements = _inverse_diagonal(self.weights.sum(0)) @ self.weights.T
         system = self.weights @ to_elements + DAMPING * sparse.eye_array(self.weights.shape[0])
-        return to_elements, splu(sparse.csc_array(system))
+        return to_elements, sparse.linalg.splu(sparse.csc_array(system))
 
 
 def _inverse_diagonal(totals: np.ndarray) -> Any:

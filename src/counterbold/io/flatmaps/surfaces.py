@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import scipy
 from scipy import sparse
-from scipy.spatial import KDTree
 
 from counterbold.data.brain.atlas import CORTEX, Surface
 from counterbold.data.brain.bundled import FSAVERAGE_SIZES
@@ -137,7 +137,8 @@ def pixel_areas(mesh: Mesh, half: int, size: tuple[int, int]) -> sparse.csr_arra
     # A sample belongs to its nearest vertex, unless it is so far away that it lies off the mesh.
     sample_grid = np.indices((SAMPLES_PER_SIDE * height, SAMPLES_PER_SIDE * width))
     samples = (sample_grid.reshape(2, -1).T + 0.5) / SAMPLES_PER_SIDE
-    distance, nearest = KDTree(points[mesh.used]).query(samples, distance_upper_bound=reach.max())
+    tree = scipy.spatial.KDTree(points[mesh.used])
+    distance, nearest = tree.query(samples, distance_upper_bound=reach.max())
     # For a sample without a neighbour, the tree gives the index past the last.
     is_on_mesh = distance <= 0.6 * np.append(reach[mesh.used], 0)[nearest]
 

@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import scipy
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import to_rgba
-from scipy.optimize import linear_sum_assignment
 
 from counterbold.report.layout import Box
 from counterbold.report.style import GREY, INK, MUTED, font_size, line_height, text_width, wrapped
@@ -155,7 +155,7 @@ def _draw_labels(
     if not elements:
         return
     distances = [np.linalg.norm(slots - anchors[element], axis=1) for element in elements]
-    for row, slot in zip(*linear_sum_assignment(distances), strict=True):
+    for row, slot in zip(*scipy.optimize.linear_sum_assignment(distances), strict=True):
         element, (x, y) = elements[row], slots[slot]
         anchor = anchors[element]
         inwards, align = (1, "right") if x == left else (-1, "left")

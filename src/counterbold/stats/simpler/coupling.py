@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy import sparse
 from torch import Tensor
 
 from counterbold.data.scan import Scan
@@ -40,10 +40,10 @@ class CouplingFit:
             lengths = (x - x.mean(0)).norm(dim=0)
             moment += unit_columns(x).T @ (gradient[~scan.censored] * lengths)
         shape = (moment.numel(), moment.numel())
-        solution, _ = cg(
-            LinearOperator(shape, self._left_side, dtype=np.float32),
+        solution, _ = sparse.linalg.cg(
+            sparse.linalg.LinearOperator(shape, self._left_side, dtype=np.float32),
             (moment + moment.T).flatten().numpy(),
-            M=LinearOperator(shape, self._rough_inverse, dtype=np.float32),
+            M=sparse.linalg.LinearOperator(shape, self._rough_inverse, dtype=np.float32),
             rtol=TOLERANCE,
             maxiter=MOST_STEPS,
         )

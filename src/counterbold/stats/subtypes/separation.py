@@ -7,8 +7,7 @@ from collections.abc import Iterator
 from itertools import combinations
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
-from scipy.spatial.distance import cdist
+import scipy
 
 TREE_POINTS = 500  # at most so many are clustered hierarchically, or drawn for the null
 K_MEANS_STEPS = 5
@@ -22,7 +21,7 @@ def cluster(points: np.ndarray, count: int, fewest: int) -> np.ndarray | None:
     if centres is None:
         return None
     for _ in range(K_MEANS_STEPS):
-        labels = cdist(points, centres).argmin(1)
+        labels = scipy.spatial.distance.cdist(points, centres).argmin(1)
         if np.bincount(labels, minlength=count).min() < fewest:
             return None
         centres = centres_of(points, labels)
@@ -33,9 +32,9 @@ def _ward_centres(points: np.ndarray, count: int, fewest: int) -> np.ndarray | N
     """Outliers form small clusters, so the tree is cut lower until there are enough large ones."""
     if len(points) < count * fewest:
         return None
-    tree = linkage(points, "ward")
+    tree = scipy.cluster.hierarchy.linkage(points, "ward")
     for cut in range(count, 2 * count + 1):
-        labels = fcluster(tree, cut, "maxclust")
+        labels = scipy.cluster.hierarchy.fcluster(tree, cut, "maxclust")
         large = np.flatnonzero(np.bincount(labels) >= fewest)
         if len(large) == count:
             return np.stack([points[labels == label].mean(0) for label in large])
@@ -94,7 +93,7 @@ def agreement_of_halves(
     def labellings(is_first: np.ndarray) -> Iterator[np.ndarray]:
         for half in points[is_first], points[~is_first]:
             if (labels := cluster(half, count, fewest=2)) is not None:
-                yield cdist(points, centres_of(half, labels)).argmin(1)
+                yield scipy.spatial.distance.cdist(points, centres_of(half, labels)).argmin(1)
 
     names = np.unique(families)
     agreements = []

@@ -1,25 +1,57 @@
-"""Checking that a user's model was trained on z-scored series, which its file need not say."""
+"""Checking what the file of a user's model need not say: its scaling and its order of classes."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from counterbold.classifiers.checks import ACCURACY_SCANS
+from counterbold.classifiers.classes import CLEAR_T
+from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.data.accuracy import balanced_accuracy, is_clear_gain
 from counterbold.data.cohort import Cohort
 from counterbold.data.columns.spellings import exact_number
 from counterbold.data.splits import subsample
-from counterbold.errors import InputError, ModelFailure
+from counterbold.errors import InputError, ModelFailure, format_names
 from counterbold.io.load import load
-from counterbold.runtime.progress import quietly
+from counterbold.runtime.progress import quietly, say
+from counterbold.study.partition import HeldOut, only_scans, without_scans
 from counterbold.study.settings import Settings
 
+GUESS_T = 2.0  # the evidence that overturns an order of classes that was only guessed
 FIRST_SCANS = 4  # on which to see whether the scaling matters at all
 LEAST_T = 2.0  # standard errors, by which the model must do better on the files' own values
 
 
-def require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> None:
+def check_user_model(
+    settings: Settings, classifier: Model | Folds, cohort: Cohort, held_out: HeldOut
+) -> None:
+    """Refuse a scaling or an order of classes that the labels contradict, and say the accuracy."""
+    models = Folds.of(classifier).models
+    is_order_guessed = "classes" not in settings.model
+    for model, names in zip(models, held_out.values(), strict=True):
+        train = without_scans(cohort, names)
+        model.inputs.learn(train, everyone=cohort)
+        for scans in (train, only_scans(cohort, names), cohort):
+            model.prepare(scans)  # in the order of their later use, which fixes a masker's scaling
+    _require_best_scaling(settings, models[0], cohort)
+    for model in models:
+        has_no_order = is_order_guessed and not hasattr(model.model, "classes_")
+        model.check_labels(cohort, GUESS_T if has_no_order else CLEAR_T)
+    accuracy = models[0].accuracy(cohort)
+    if accuracy is None:
+        return
+    outcome = (
+        f"the classes {format_names(models[0].classes)}, its balanced accuracy is {accuracy:.2f}"
+    )
+    if is_order_guessed and models[0].is_below_chance(accuracy):
+        raise InputError(
+            f"If {settings.classifier} has {outcome}; give their order with --classes."
+        )
+    say(f"The model works. With {outcome} on a sample of all scans, held out or not.")
+
+
+def _require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> None:
     """Refuse to z-score by default if the model is clearly better on the files' own values."""
     if "standardize" in settings.source or not cohort.scan_kind.has_time:
         return
