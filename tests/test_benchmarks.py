@@ -44,6 +44,7 @@ RUNS = [
     "report 32",
     "scale FOLDER 20",
     "speed",
+    "timing.start",
     "volumes.decoders FOLDER 0",
     "volumes.whole_brain FOLDER",
     "studies.matrices",

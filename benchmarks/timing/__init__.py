@@ -1,0 +1,1 @@
+"""Speed targets, each beside its baseline."""
