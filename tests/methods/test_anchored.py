@@ -289,7 +289,7 @@ def test_sensitivity_recovers_a_known_pattern_and_connections():
         EditSpace.from_arrays(x, free, Series(), model, UNITS, False)
         for x in torch.randn(100, 1, 50, 6)
     ]
-    sensitivity = sensitivity_from_gradients(scans, lambda y: y[:, 0])
+    sensitivity = sensitivity_from_gradients(scans, lambda y: y[:, 0], 50, 6)
     recovered = torch.cat([sensitivity.pattern.flatten(), sensitivity.connections / 50])
     assert (
         torch.cosine_similarity(recovered, torch.cat([pattern.flatten(), connections]), 0) > 0.999

@@ -46,8 +46,12 @@ class Units(NamedTuple):
 
     def standardize_scan(self, scan: Scan) -> Tensor:
         """Convert one scan: (frames, elements), with zeros in its gaps."""
-        valid = scan.kind.encode(scan.valid[None])[0]
-        return self.standardize(torch.tensor(scan.encoded), torch.tensor(valid))
+        z = torch.tensor(scan.encoded)
+        mean, std = self.to(z)
+        z.sub_(mean).div_(std)
+        if scan.missing.any() or scan.censored.any():
+            z *= torch.tensor(scan.kind.encode(scan.valid[None])[0])
+        return z
 
     def restore(self, z: Tensor) -> Tensor:
         """Undo `standardize`."""

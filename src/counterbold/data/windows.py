@@ -1,13 +1,15 @@
 """Cutting scans in time: sliding windows for inference, random crops for training."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from counterbold.data.scan import Scan
+
+PRODUCT_FRAMES = 2048  # so many make a product over the frames efficient
 
 
 def window_starts(frames: int, window: int) -> list[int]:
@@ -42,6 +44,21 @@ def in_batches(function: Callable[..., Tensor], most_frames: int, *rows: Tensor)
     """Apply `function` to as many rows at a time as hold `most_frames` frames."""
     size = max(1, most_frames // rows[0].shape[1])
     return torch.cat([function(*part) for part in zip(*(x.split(size) for x in rows), strict=True)])
+
+
+def grouped(
+    series: Iterable[Tensor], fewest_frames: int = PRODUCT_FRAMES
+) -> Iterator[list[Tensor]]:
+    """Gather series (frames, regions) as they come, until each group has so many frames."""
+    group, frames = [], 0
+    for x in series:
+        group.append(x)
+        frames += len(x)
+        if frames >= fewest_frames:
+            yield group
+            group, frames = [], 0
+    if group:
+        yield group
 
 
 def uncensored_spans(scan: Scan, window: int) -> list[tuple[int, int]]:

@@ -20,7 +20,7 @@ from counterbold.priors.fractional import FractionalPrior
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import ALPHA, T
 from counterbold.priors.smoothness import Smoothness
-from counterbold.priors.training import CohortWindows
+from counterbold.priors.training import CohortSpans
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.products import gram, product
@@ -44,7 +44,7 @@ def _series_prior(train: Cohort, units: Units) -> GaussianPrior:
     if is_timed:
         train = train.where(not scan.unplaced_frames for scan in train)
     frames = min(128, max(scan.frames for scan in train))
-    prior = GaussianPrior.fit(CohortWindows(train, frames, units), frames, units.mean.device)
+    prior = GaussianPrior.fit(CohortSpans(train, frames, units), frames, units.mean.device)
     if is_timed:
         return prior
     return GaussianPrior(prior.modes, prior.variances.mean(0, keepdim=True))

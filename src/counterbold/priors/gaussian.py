@@ -6,7 +6,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from counterbold.data.windows import cut_windows, merge_windows
+from counterbold.data.windows import cut_windows, grouped, merge_windows, window_starts
 from counterbold.priors.schedule import ALPHA, SIGMA, Time, ddim_weights
 from counterbold.runtime.products import gram, product
 
@@ -44,6 +44,14 @@ def _distilled_gain(variances: Tensor, t: int, step: int) -> Tensor:
     return (carried - a[0]) / b[0]
 
 
+def _weighted_by_windows(x: Tensor, window: int) -> Tensor:
+    """Scale the frames of x, so that xᵀx is the sum of the same for each of its windows."""
+    counts = x.new_zeros(len(x), 1)
+    for start in window_starts(len(x), window):
+        counts[start : start + window] += 1
+    return x * counts.sqrt()
+
+
 class GaussianPrior:
     """A Gaussian over series that is independent across spatial modes and cosine frequencies."""
 
@@ -53,19 +61,23 @@ class GaussianPrior:
         self._gain = lru_cache(maxsize=1024)(self._compute_gain)
 
     @classmethod
-    def fit(cls, pieces: Iterable[Tensor], frames: int, device: torch.device) -> "GaussianPrior":
+    def fit(cls, series: Iterable[Tensor], frames: int, device: torch.device) -> "GaussianPrior":
         """Estimate the prior from centred series (length, regions), which are read twice.
 
-        frames: the number of frequencies at which the variances are stored.
+        frames: of the windows that they are cut into, and so the number of frequencies.
         """
-        scatter = sum(gram(x).double() for x in pieces)
+        weighted = (_weighted_by_windows(x, frames) for x in series)
+        scatter = sum(gram(torch.cat(group)).double() for group in grouped(weighted))
         modes = torch.linalg.eigh(scatter).eigenvectors.float().contiguous()
         power = torch.zeros(frames, len(modes))
         total_frames = 0
-        for x in pieces:
-            coefficients = product(product(cosine_basis(len(x), x.device), x), modes)
-            power += len(x) * resample_variances(coefficients.square(), frames)
-            total_frames += len(x)
+        for group in grouped(series):
+            for courses in product(torch.cat(group), modes).split([len(x) for x in group]):
+                windows = cut_windows(courses[None], frames)
+                count, length, _ = windows.shape
+                coefficients = product(cosine_basis(length, windows.device), windows)
+                power += length * resample_variances(coefficients.square_().sum(0), frames)
+                total_frames += count * length
         return cls(modes.to(device), power / total_frames)
 
     def denoise(self, x: Tensor, t: Time, step: int = 1, window: int | None = None) -> Tensor:

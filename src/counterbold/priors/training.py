@@ -14,7 +14,7 @@ from torch import Tensor
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.units import Units
-from counterbold.data.windows import random_crops, uncensored_spans, window_starts
+from counterbold.data.windows import random_crops, uncensored_spans
 from counterbold.priors.denoiser import Network
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
 from counterbold.priors.gaussian import GaussianPrior
@@ -51,8 +51,8 @@ class PriorRecipe:
 
 
 @dataclass(frozen=True)
-class CohortWindows:
-    """The windows of a cohort, in standard units. Can be passed over more than once."""
+class CohortSpans:
+    """A cohort's uncensored spans, in standard units. Can be passed over more than once."""
 
     cohort: Cohort
     window: int
@@ -62,15 +62,14 @@ class CohortWindows:
         for scan in self.cohort:
             z = self.units.standardize_scan(scan)
             for start, stop in uncensored_spans(scan, self.window):
-                for offset in window_starts(stop - start, self.window):
-                    yield z[start:stop][offset : offset + self.window]
+                yield z[start:stop]
 
 
 def untrained_prior(train: Cohort, design: PriorDesign, hardware: Hardware) -> FractionalPrior:
     """Fit the parts of a prior that need no optimiser: the units and the Gaussian."""
     units = Units.of(train)
     frames = min(design.window, max(scan.frames for scan in train))
-    gaussian = GaussianPrior.fit(CohortWindows(train, frames, units), frames, hardware.device)
+    gaussian = GaussianPrior.fit(CohortSpans(train, frames, units), frames, hardware.device)
     return FractionalPrior(design, hardware, units, gaussian)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, UntypedStorage
 from torch.overrides import TorchFunctionMode
 
@@ -13,6 +14,8 @@ from counterbold.runtime.fallback import with_fallback
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+BLOCK_VALUES, FEWEST_COLUMNS = 1 << 19, 2048  # in a block of a table's columns
 
 
 def halving_on_oom(
@@ -45,6 +48,17 @@ def stack_rows(row: Callable[[Item], Tensor], items: Sequence[Item]) -> Tensor:
     for i in range(1, len(items)):
         rows[i] = row(items[i])
     return rows
+
+
+def column_blocks(x: Tensor) -> list[slice]:
+    """Divide the columns of a table, so that work on each block needs little memory."""
+    width = max(FEWEST_COLUMNS, BLOCK_VALUES // len(x))
+    return [slice(start, start + width) for start in range(0, x.shape[1], width)]
+
+
+def column_lengths(x: Tensor) -> Tensor:
+    """Do as `x.norm(dim=0)` does, which on a CPU is several times slower."""
+    return torch.cat([x[:, columns].square().sum(0) for columns in column_blocks(x)]).sqrt()
 
 
 class TensorMemory:

@@ -1,7 +1,7 @@
 """Linear models on families of features, and the ridge regression that fits them."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import torch
@@ -138,20 +138,36 @@ def fit_ridge(
     """
     share = weights / weights.sum()
     centre = share @ x
-    offset = share @ y
     x = x.sub_(centre)
+    dual = fit_kernel_ridge(row_products(x), y, weights, groups, penalties)
+    weight = x.T @ dual.weight
+    bias = dual.bias - (centre.double() @ weight.double()).float()
+    return replace(dual, weight=weight, bias=bias)
+
+
+def fit_kernel_ridge(
+    gram: Tensor,
+    y: Tensor,
+    weights: Tensor,
+    groups: Sequence[str],
+    penalties: Sequence[float] = PENALTIES,
+) -> Ridge:
+    """Do as `fit_ridge` does, from the products (scans, scans) of centred features.
+
+    The result has a weight for each scan, in place of each feature.
+    """
+    offset = weights / weights.sum() @ y
     y = (y - offset).double()
     root = weights.double().sqrt()[:, None]
-    gram = row_products(x).double()
+    gram = gram.double()
     unit = float(gram.diagonal().mean()) or 1.0
 
     def duals(rows: Tensor, penalties: Sequence[float]) -> Tensor:
         """Solve for these rows' dual coefficients: (penalties, rows, outputs)."""
         r = root[rows]
-        weighted = r * gram[rows][:, rows] * r.T
-        identity = torch.eye(len(weighted), dtype=weighted.dtype)
-        systems = (weighted.add(identity, alpha=unit * penalty) for penalty in penalties)
-        return r * torch.stack([torch.linalg.solve(system, r * y[rows]) for system in systems])
+        weighted = gram[rows][:, rows].mul_(r).mul_(r.T)
+        solutions = [solve_ridge(weighted, unit * penalty, r * y[rows]) for penalty in penalties]
+        return r * torch.stack(solutions)
 
     folds = torch.tensor(fold_numbers(groups, FOLDS))
     held_out = y.new_zeros(len(penalties), *y.shape)
@@ -162,11 +178,19 @@ def fit_ridge(
     lengths = (root * held_out).norm(dim=(1, 2)).clamp(min=1e-30)
     fit = (root * held_out * root * y).sum((1, 2)) / lengths
     best = int(fit.argmax())
-    dual = duals(torch.ones(len(x), dtype=torch.bool), [penalties[best]])[0]
+    dual = duals(torch.ones(len(y), dtype=torch.bool), [penalties[best]])[0]
     spread = (root * y).norm().clamp(min=1e-30)
     # With one group nothing is held out, and the fitted values give the scale.
     output_spread = (root * held_out[best]).norm() or (root * (gram @ dual)).norm() or 1
     scale = spread / float(output_spread)
-    weight = x.T @ (scale * dual).float()
-    bias = offset - (centre.double() @ weight.double()).float()
-    return Ridge(weight, bias, (scale * held_out[best]).float() + offset, float(fit[best] / spread))
+    outputs = (scale * held_out[best]).float() + offset
+    return Ridge((scale * dual).float(), offset, outputs, float(fit[best] / spread))
+
+
+def solve_ridge(gram: Tensor, penalty: Tensor | float, y: Tensor) -> Tensor:
+    """Solve (gram + diag(penalty)) dual = y, for a positive penalty."""
+    lower = gram.clone().T  # it is symmetric, and LAPACK factors this layout without a copy
+    lower.diagonal().add_(penalty)
+    torch.linalg.cholesky_ex(lower, out=(lower, lower.new_zeros((), dtype=torch.int32)))
+    halfway = torch.linalg.solve_triangular(lower, y, upper=False)
+    return torch.linalg.solve_triangular(lower.T, halfway, upper=True)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from counterbold.classifiers.builtin.linear import balancing_weights
 from counterbold.methods.anchored.group.witness import shrink
+from counterbold.runtime.memory import column_blocks
 
 FEWEST_MEMBERS = 3  # of a class whose mean is taken
 
@@ -98,7 +99,8 @@ class Answers:
         """Regress the features x (scans, features) on each class's answers."""
         to_slopes, to_means = self.levers()
         slopes = to_slopes @ x
-        deviations = torch.linalg.vector_norm(self.residuals(x), dim=0) / len(x) ** 0.5
+        blocks = (self.residuals(x[:, columns]) for columns in column_blocks(x))
+        deviations = torch.cat([block.square_().mean(0).sqrt() for block in blocks])
         variances = to_slopes.square().sum(1, keepdim=True) * deviations.square()
         return Differences(to_means @ x, slopes, variances, deviations)
 

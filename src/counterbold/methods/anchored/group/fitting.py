@@ -1,5 +1,6 @@
 """Fit the witness to a model, and try whether the model responds to it."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -23,7 +24,7 @@ from counterbold.methods.anchored.group.sensitivity import Sensitivity, sensitiv
 from counterbold.methods.anchored.group.walk import Walk, map_deviations
 from counterbold.methods.anchored.group.weights import fit_weights, saturate
 from counterbold.methods.anchored.group.witness import Witness
-from counterbold.methods.space import EditSpace
+from counterbold.methods.space import EditSpace, Score
 from counterbold.priors.directions import Directions
 from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.progress import progress
@@ -146,29 +147,48 @@ class Fitter:
         """Linearise each class's score. Of two classes, one is the other's mirror image."""
         n_classes = self._answers.y.shape[1]
         classes = [1] if n_classes == 2 else range(n_classes)
-        space_of = cache(self._space_of)
-        samples = {k: [space_of(row) for row in self._sample_for(k)] for k in classes}
-        scores = {k: partial(_class_score, k=k, is_smooth=self.differentiable) for k in classes}
-        noise = generator(self.seed, "queries")
-        sensitivities = []
-        with progress("Fitting the group factor", len(classes)) as advance:
-            for k, scans in samples.items():
-                if self.differentiable:
-                    sensitivities.append(sensitivity_from_gradients(scans, scores[k]))
-                elif surrogate := linear_surrogate(scans, scores[k], noise):
-                    judged = [replace(space, model=surrogate) for space in scans]
-                    sensitivities.append(sensitivity_from_gradients(judged, lambda y: y[:, 0]))
-                advance(1)
-        if len(sensitivities) < len(classes):
-            features = self._plain_features
-            differences = self._answers.differences(self._measure(features)).shrunk
-            questions = [Question(samples[k], scores[k], differences[k]) for k in classes]
-            sensitivities = sensitivities_from_queries(questions, features, noise)
+        if self.differentiable:
+            sensitivities = []
+            with progress("Fitting the group factor", len(classes)) as advance:
+                for k in classes:
+                    score = partial(_class_score, k=k, is_smooth=True)
+                    sensitivities.append(self._from_gradients(k, score))
+                    advance(1)
+        else:
+            sensitivities = self._from_queries(classes)
         if n_classes == 2:
             (upper,) = sensitivities
             sensitivities = [Sensitivity(-upper.pattern, -upper.connections, upper.entries), upper]
         frames = max(len(sensitivity.pattern) for sensitivity in sensitivities)
         return [self._damped(sensitivity, frames) for sensitivity in sensitivities]
+
+    def _from_gradients(self, k: int, score: Score, surrogate: Model | None = None) -> Sensitivity:
+        """Linearise a score of the model, or of a surrogate, around the sample for class k."""
+        rows = self._sample_for(k)
+        scans: Iterable[EditSpace] = map(self._space_of, rows)
+        if surrogate:
+            scans = (replace(scan, model=surrogate) for scan in scans)
+        frames = max(self.train[row].frames or 1 for row in rows)
+        return sensitivity_from_gradients(scans, score, frames, len(self.directions.units.mean))
+
+    def _from_queries(self, classes: Sequence[int]) -> list[Sensitivity]:
+        """Ask a pipeline's last steps about features or, failing that, the model about scans."""
+        space_of = cache(self._space_of)
+        samples = {k: [space_of(row) for row in self._sample_for(k)] for k in classes}
+        scores = {k: partial(_class_score, k=k, is_smooth=False) for k in classes}
+        noise = generator(self.seed, "queries")
+        sensitivities = []
+        with progress("Fitting the group factor", len(classes)) as advance:
+            for k in classes:
+                if surrogate := linear_surrogate(samples[k], scores[k], noise):
+                    sensitivities.append(self._from_gradients(k, lambda y: y[:, 0], surrogate))
+                advance(1)
+        if len(sensitivities) == len(classes):
+            return sensitivities
+        features = self._plain_features
+        differences = self._answers.differences(self._measure(features)).shrunk
+        questions = [Question(samples[k], scores[k], differences[k]) for k in classes]
+        return sensitivities_from_queries(questions, features, noise)
 
     def _sample_for(self, k: int) -> list[int]:
         """Choose the rows on which to linearise class k: up to half of them are its members."""

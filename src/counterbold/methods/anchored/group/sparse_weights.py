@@ -6,6 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from counterbold.runtime.memory import column_lengths
+
 HELD_OUT = 0.2  # the share of the responses on which the weights are tried
 ADDED = 4  # features in each step
 RESPONSES_PER_FEATURE = 4  # at least
@@ -28,7 +30,7 @@ def fit_sparse(moved: Tensor, responses: Tensor) -> SparseFit:
     """
     n_fitted = round((1 - HELD_OUT) * len(moved))
     x, y = moved[:n_fitted], responses[:n_fitted].double()
-    lengths = torch.linalg.vector_norm(x, dim=0).clamp(min=1e-30)
+    lengths = column_lengths(x).clamp(min=1e-30)
     least_t = (2 * log(x.shape[1]) + 4) ** 0.5
     rounding = NEGLIGIBLE * float(y.norm())
     chosen = clear = torch.zeros(0, dtype=torch.long)

@@ -7,14 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from counterbold.classifiers.builtin.linear import fit_ridge
+from counterbold.classifiers.builtin.linear import fit_kernel_ridge, solve_ridge
 from counterbold.data.splits import subsample
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import edges, from_edges
 from counterbold.methods.anchored.group.answers import Answers, Differences, correlation
 from counterbold.methods.anchored.group.sensitivity import Sensitivity
 from counterbold.methods.anchored.group.witness import shrink
-from counterbold.runtime.products import gram
+from counterbold.runtime.memory import column_blocks
+from counterbold.runtime.products import row_products
 
 PENALTY = 10.0  # large, so that the ridge follows the differences between the classes
 QUALITY_SCANS, QUALITY_SCANS_PER_CLASS = 600, 12
@@ -69,8 +70,8 @@ def fit_weights(
     """
     size = axes.frames * sensitivities[0].pattern.shape[1]
     places = slice(0, size), slice(size, None)
-    mean_pattern = (answers.shares @ x[:, :size]).view(axes.frames, -1)
-    families = _split_evidence(sensitivities, differences, mean_pattern)
+    centre = answers.shares @ x
+    families = _split_evidence(sensitivities, differences, centre[:size].view(axes.frames, -1))
     responses = _responses(families)
     # Each family counts equally, whatever its units, until its share is applied.
     variances = differences.deviations.square() + differences.slopes.square().mean(0)
@@ -81,8 +82,10 @@ def fit_weights(
     # A model that memorised these scans has their noise in its weights, so the ridge is fitted
     # and tested with no more than a coarse knowledge of where it looks.
     scale = (per_unit * counts).where(is_seen, 0)
-    fitted = _ridge(x * scale, answers) * scale
-    quality = _quality(x, scale, answers)
+    kernel = _kernel(x, centre, scale)
+    duals = _ridge(kernel, answers)
+    fitted = (duals @ x).addr_(duals.sum(1), centre, alpha=-1) * scale.square()
+    quality = _quality(kernel, answers)
 
     strongest = int(responses.argmax())
     main, evidence = places[strongest], families[strongest]
@@ -112,22 +115,29 @@ def fit_weights(
     return Weights(weights, held, gates, quality, main, is_selective=True)
 
 
-def _ridge(x: Tensor, answers: Answers) -> Tensor:
-    """Regress all classes' answers on x, in one solve. Returns (classes, features)."""
-    x = x.sub_(answers.shares @ x)
+def _kernel(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
+    """Multiply each two rows of (x − centre) × scale, without a copy of x: (scans, scans)."""
+    kernel = torch.zeros(len(x), len(x), dtype=torch.float64)
+    for columns in column_blocks(x):
+        kernel += row_products((x[:, columns] - centre[columns]).mul_(scale[columns]))
+    return kernel
+
+
+def _ridge(kernel: Tensor, answers: Answers) -> Tensor:
+    """Regress all classes' answers in one solve. Returns the dual weights (classes, scans)."""
     y = answers.y - answers.shares @ answers.y
-    kernel = gram(x.T).double()
     penalty = PENALTY * (float(kernel.diagonal().mean()) or 1)
-    kernel.diagonal().add_(penalty / answers.weights)
-    return torch.linalg.solve(kernel, y.double()).T.float() @ x
+    return solve_ridge(kernel, penalty / answers.weights, y.double()).T.float()
 
 
-def _quality(x: Tensor, scale: Tensor, answers: Answers) -> Tensor:
+def _quality(kernel: Tensor, answers: Answers) -> Tensor:
     """Cross-validate a ridge on some of the scans, since its cost grows with their cube."""
     count = max(QUALITY_SCANS, QUALITY_SCANS_PER_CLASS * answers.y.shape[1])
-    rows = subsample(range(len(x)), count)
+    rows = subsample(range(len(kernel)), count)
     sample = answers.of_rows(rows)
-    ridge = fit_ridge(x[rows].mul_(scale), sample.y, sample.weights, sample.groups)
+    centring = torch.eye(len(rows), dtype=torch.float64) - sample.shares
+    centred = centring @ kernel[rows][:, rows] @ centring.T
+    ridge = fit_kernel_ridge(centred, sample.y, sample.weights, sample.groups)
     return sample.pair_correlations(ridge.held_out)
 
 

@@ -1,7 +1,8 @@
 """Searching every family of features for factors, before the model is asked about them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 import torch
@@ -22,7 +23,7 @@ from counterbold.methods.anchored.factors.fit.division import Division
 from counterbold.methods.anchored.factors.fit.growth import widened
 from counterbold.methods.anchored.factors.fit.responses import Probe
 from counterbold.methods.anchored.group.factor import GroupFactor
-from counterbold.runtime.products import gram
+from counterbold.runtime.products import row_products
 
 SERIES_FAMILIES = ("connections", "lags", "bands", "dynamics", "peaks")
 SEARCHED_LAGS = 5  # frames
@@ -46,7 +47,7 @@ class Candidate(NamedTuple):
 
     factor: Factor
     division: Division
-    stability: float  # NaN if it comes from the model's weights
+    stability: Callable[[], float]  # costly, and rarely needed; NaN for the model's own weights
 
     @property
     def is_a_set(self) -> bool:
@@ -84,24 +85,18 @@ def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> Candidate
     """
     train, classes, units = probe.train, probe.classes, probe.units
     searches = _searches(train, classes, units, group.relevance)
-    tables = [torch.empty(0)] * len(searches)
-    for row, scan in enumerate(train):
-        z = units.standardize_scan(scan)[None]
-        for k, search in enumerate(searches):
-            features = search.features(z)[0]
-            if row == 0:
-                tables[k] = features.new_empty(len(train), len(features))
-            tables[k][row] = features
+    tables = probe.tables([search.features for search in searches])
     real_share = _real_share(tables[0], classes)
     clear: list[Candidate] = []
     weak: list[Candidate] = []
     for search, x in zip(searches, tables, strict=True):
         for candidate in _in_family(search, x, classes, resamples):
             (clear if candidate.division.is_clear else weak).append(candidate)
-    weak = [candidate for candidate in weak if candidate.stability >= LEAST_STABILITY]
     if train.scan_kind.has_bounds and tables[0].shape[1] > MOST_EDGES_FOR_WEAK:
         weak = []
     weak.sort(key=lambda candidate: -candidate.division.correlation)
+    stable = (candidate for candidate in weak if candidate.stability() >= LEAST_STABILITY)
+    weak = list(islice(stable, MOST_WEAK))
     clear.sort(key=lambda candidate: -candidate.division.separation)
     if searches[0].family == "connections":
         of_model = _of_the_model(searches[0], tables[0], classes, group)
@@ -112,10 +107,11 @@ def candidates(probe: Probe, group: GroupFactor, resamples: Tensor) -> Candidate
 def _real_share(x: Tensor, classes: Tensor) -> float:
     """Estimate how much of the classes' squared difference in x (scans, features) is not noise."""
     members = F.one_hot(classes.unique(return_inverse=True)[1]).float()
-    between = float(
-        (F.normalize(members, dim=0).T @ x).square().sum() - len(x) * x.mean(0).square().sum()
-    )
-    by_chance = (members.shape[1] - 1) * float(x.var(0).sum())
+    mean = x.mean(0)
+    of_classes = (F.normalize(members, dim=0).T @ x).square().sum()
+    between = float(of_classes - len(x) * mean.square().sum())
+    variance = sum(float((row - mean).square().sum()) for row in x) / (len(x) - 1)
+    by_chance = (members.shape[1] - 1) * variance
     return max(LEAST_REAL_SHARE, 1 - by_chance / max(between, 1e-30))
 
 
@@ -133,7 +129,7 @@ def _of_the_model(
         factor = replace(search, loadings=loadings).narrowed(loadings)
         is_a_set = loadings.count_nonzero() >= FEWEST_WEAK_FEATURES
         if is_a_set and len(factor.regions) <= _few(search.n_regions):
-            yield Candidate(factor, Division.of(x @ loadings, classes), stability=torch.nan)
+            yield Candidate(factor, Division.of(x @ loadings, classes), stability=lambda: torch.nan)
 
 
 def _is_among(candidate: Candidate, others: list[Candidate]) -> bool:
@@ -192,7 +188,7 @@ def _by_band(loadings: Tensor) -> list[Tensor]:
 def _without_leading_components(x: Tensor) -> Tensor:
     """Regress the leading principal components out of x (scans, features), in place."""
     count = min(COMPONENTS, len(x) // 20)
-    leading = torch.linalg.eigh(gram(x.T)).eigenvectors[:, -count:]
+    leading = torch.linalg.eigh(row_products(x)).eigenvectors[:, -count:]
     return x.addmm_(leading, leading.T @ x, alpha=-1)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property, partial
 from typing import NamedTuple
 
 import torch
@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from counterbold.methods.anchored.factors.fit.division import Division
 from counterbold.methods.anchored.factors.fit.growth import grown
+from counterbold.runtime.memory import column_blocks, column_lengths
 
 MOST_SEEDS = 24  # that differ in their mean, for each family
 MOST_FAILURES = 5  # of those, in a row
@@ -55,30 +56,23 @@ class Search:
         """Yield the sets that involve few regions."""
         yield from self.by_mean()
         # Evidence may go either way, or lie only in how two sets go together.
-        by_spread = class_z(self.x.abs(), self.classes).abs().amax(0)
+        sizes = (self.x[:, columns].abs() for columns in column_blocks(self.x))
+        by_spread = torch.cat([class_z(size, self.classes).abs().amax(0) for size in sizes])
         yield from self._from_seeds(by_spread.where(by_spread > SEED_Z, 0))
         yield from self._from_seeds(self._lengths)
 
     @cached_property
     def _lengths(self) -> Tensor:
-        return self.x.norm(dim=0)
+        return column_lengths(self.x)
 
-    def stability(self, original: Grown, resamples: Tensor) -> float:
-        """Grow a set again in resampled cohorts, and count how often it is much the same.
-
-        resamples: (draws, scans), how often each scan is drawn.
-        """
+    def stability(self, original: Grown, resamples: Tensor) -> Callable[[], float]:
+        """Set up `_share_grown_again` for a set, on a copy of the features near it."""
         loadings = original.loadings
         closeness = (self.x @ loadings @ self.x).abs().where(original.may_join, 0)
         count = min(RIVALS + 3 * int(loadings.count_nonzero()), int(original.may_join.sum()))
         near = closeness.where(loadings == 0, torch.inf).topk(count).indices
         x, loadings = self.x[:, near], loadings[near]
-        cosines = []
-        for counts in resamples[:STABILITY_DRAWS]:
-            drawn = x.repeat_interleave(counts, 0)
-            again = grown(drawn - drawn.mean(0), int(loadings.abs().argmax()), self.is_signed)
-            cosines.append(F.cosine_similarity(again, loadings, 0).abs())
-        return float((torch.stack(cosines) > SAME_FACTOR).float().mean())
+        return cache(partial(_share_grown_again, x, loadings, self.is_signed, resamples))
 
     def by_mean(self) -> Iterator[Grown]:
         """Grow sets among the features that differ as their seed does.
@@ -123,7 +117,7 @@ class Search:
             may_join = torch.ones_like(self.is_taken)
             loadings = grown(self.x, seed, self.is_signed, self._lengths)
         else:
-            x = self.x[:, may_join][rows]
+            x = self.x.index_select(1, may_join.nonzero()[:, 0])[rows]
             part = grown(x - x.mean(0), int(may_join[:seed].sum()), self.is_signed)
             loadings = torch.zeros(len(may_join)).masked_scatter(may_join, part)
         is_new = loadings.abs()[self.is_taken].sum() < MOST_TAKEN
@@ -143,11 +137,22 @@ class Search:
         return Grown(loadings, division, may_join)
 
 
+def _share_grown_again(x: Tensor, loadings: Tensor, is_signed: bool, resamples: Tensor) -> float:
+    """Grow a set again in resampled cohorts, and count how often it is much the same.
+
+    resamples: (draws, scans), how often each scan is drawn.
+    """
+    cosines = []
+    for counts in resamples[:STABILITY_DRAWS]:
+        drawn = x.repeat_interleave(counts, 0)
+        again = grown(drawn - drawn.mean(0), int(loadings.abs().argmax()), is_signed)
+        cosines.append(F.cosine_similarity(again, loadings, 0).abs())
+    return float((torch.stack(cosines) > SAME_FACTOR).float().mean())
+
+
 def class_z(x: Tensor, classes: Tensor) -> Tensor:
     """Compare each class with the others in each feature, as z scores (classes, features)."""
     members = F.one_hot(classes).float()
     contrasts = F.normalize(members - members.mean(0), dim=0)
-    spread = (torch.linalg.vector_norm(x, dim=0).square() / len(x) - x.mean(0).square()).clamp(
-        min=0
-    )
+    spread = (column_lengths(x).square() / len(x) - x.mean(0).square()).clamp(min=0)
     return contrasts.T @ x / spread.sqrt().clamp(min=1e-6)

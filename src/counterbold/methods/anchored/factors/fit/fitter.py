@@ -192,6 +192,6 @@ class FactorFitter:
                 distribution.adjusted, distribution.members, self._resamples
             ),
             slopes=torch.stack(slopes, 1),
-            stability=torch.tensor([self._candidates[k].stability for k in used]),
+            stability=torch.tensor([self._candidates[k].stability() for k in used]),
             repeats=distribution.reliability(self.probe.classes),
         )

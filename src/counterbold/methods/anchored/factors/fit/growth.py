@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from counterbold.runtime.memory import column_lengths
+
 GROWTH_STEPS = 5
 LEAST_Z = 4.0  # of a member's correlation with its set
 WEAK_Z = 3.0  # the same, for a feature that lies within the members' regions
@@ -20,7 +22,7 @@ def grown(x: Tensor, seed: int, is_signed: bool, lengths: Tensor | None = None) 
     Returns the loadings (features,).
     """
     if lengths is None:
-        lengths = x.norm(dim=0)
+        lengths = column_lengths(x)
     lengths = lengths.clamp(min=1e-12)
     loadings = F.one_hot(torch.tensor(seed), x.shape[1]).float()
     for step in range(GROWTH_STEPS):
@@ -58,7 +60,7 @@ def widened(x: Tensor, loadings: Tensor, is_near: Tensor, is_signed: bool) -> Te
     x = x[:, is_near] - x[:, is_near].mean(0)
     slopes = _slopes_on_the_others(x, loadings[is_near])
     sizes = slopes.abs() if is_signed else slopes
-    follows = sizes / x.norm(dim=0).clamp(min=1e-12) > WEAK_Z / len(x) ** 0.5
+    follows = sizes / column_lengths(x).clamp(min=1e-12) > WEAK_Z / len(x) ** 0.5
     if not follows.any():
         return loadings
     return torch.zeros_like(loadings).masked_scatter(is_near, slopes.where(follows, 0))

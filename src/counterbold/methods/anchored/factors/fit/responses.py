@@ -20,6 +20,8 @@ from counterbold.methods.space import EditSpace
 SCANS_A_SIDE = 6  # with a high value of the factor, and as many with a low one
 EXTREME_SHARE = 0.06  # of the training scans, from which those are taken
 BATCH_FRAMES = 4096
+MEASURED_VALUES = 1 << 18  # of the scans that are measured at once
+KEPT_VALUES = 1 << 25  # of training scans that are kept in standard units between passes
 
 
 class Move(NamedTuple):
@@ -59,10 +61,29 @@ class Probe:
 
     def measured(self, measure: Callable[[Tensor], Tensor]) -> Tensor:
         """Apply a function of points to every training scan, giving (scans, ...)."""
-        spaces = self.spaces(torch.arange(len(self.train)))
-        batches = [(rows, measure(space.start)) for rows, space in spaces]
-        rows, values = map(torch.cat, zip(*batches, strict=True))
-        return values[rows.argsort()]
+        return self.tables([measure])[0]
+
+    def tables(self, measures: Sequence[Callable[[Tensor], Tensor]]) -> list[Tensor]:
+        """Do as `measured` does for several functions, in one pass over the scans."""
+        tables: list[Tensor] = []
+        for rows, z in self._kept_points or self._points():
+            for k, measure in enumerate(measures):
+                values = measure(z)
+                if k == len(tables):
+                    tables.append(values.new_empty(len(self.train), *values.shape[1:]))
+                tables[k][rows] = values
+        return tables
+
+    def _points(self) -> Iterator[tuple[list[int], Tensor]]:
+        """Give the rows and points of batches that fit the processor's cache."""
+        sizes = [scan.size for scan in self.train]
+        for rows in equal_length_batches(sizes, MEASURED_VALUES):
+            yield rows, torch.stack([self.units.standardize_scan(self.train[row]) for row in rows])
+
+    @cached_property
+    def _kept_points(self) -> list[tuple[list[int], Tensor]] | None:
+        are_few = sum(scan.size for scan in self.train) <= KEPT_VALUES
+        return list(self._points()) if are_few else None
 
     def values(self, factors: Sequence[Factor]) -> Tensor:
         """Measure the factors in every training scan: (scans, factors)."""
