@@ -48,6 +48,7 @@ RUNS = [
     "volumes.decoders FOLDER 0",
     "volumes.whole_brain FOLDER",
     "studies.matrices",
+    "timing.storage",
 ]
 
 

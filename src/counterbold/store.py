@@ -3,6 +3,8 @@
 A record is `NAME.json` plus, if it has arrays, `NAME.DIGEST.safetensors`. The arrays are written
 first and the JSON, which names them, replaces the old one last. A reader therefore finds the old
 record or the new one, whole, wherever a writer was killed.
+
+Arrays that several records have in common lie in one more such file, which each of them names.
 """
 
 from __future__ import annotations
@@ -11,13 +13,13 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -64,6 +66,13 @@ class Record:
         return Record, (self.settings, on_cpu, self.version)
 
 
+class SharedArrays(NamedTuple):
+    """Those of a record's tensors that are stored once for all the records in its folder."""
+
+    stem: str  # how their file's name begins
+    names: Set[str]
+
+
 @dataclass
 class StoredArray:
     """A function that reads one array of a record from disk each time it is called."""
@@ -73,10 +82,7 @@ class StoredArray:
     folder: TemporaryDirectory[str] | None = None  # referenced so that it is not yet deleted
 
     def __call__(self) -> np.ndarray:
-        from safetensors import safe_open
-
-        with naming_file(self.file), safe_open(self.file, "numpy") as arrays:
-            return arrays.get_tensor(self.name)
+        return read_arrays(self.file, [self.name])[self.name]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return StoredArray, (self.file, self.name)
@@ -131,29 +137,49 @@ def replacing(path: Path, mode: int = 0o666) -> Iterator[IO[bytes]]:
             partial.unlink()
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Write a file so that a crash leaves either its old content or the new."""
+def write_atomically(path: Path, content: bytes | str, sync: bool = True) -> None:
+    """Write a file so that a crash leaves either its old content or the new.
+
+    sync: whether to wait for the disk. Without that, a power cut may leave the file damaged.
+    """
     with replacing(path) as file:
         file.write(content.encode() if isinstance(content, str) else content)
-        file.flush()
-        os.fsync(file.fileno())
+        if sync:
+            file.flush()
+            os.fsync(file.fileno())
 
 
-def save(path: Path, kind: str, record: Record) -> None:
-    """Write a record; `path` is its JSON file. Only a record of the same kind is replaced."""
+def save(
+    path: Path, kind: str, record: Record, shared: SharedArrays | None = None, sync: bool = True
+) -> None:
+    """Write a record; `path` is its JSON file. Only a record of the same kind is replaced.
+
+    sync: as for `write_atomically`. Work that is made again when it is damaged can do without.
+    """
     old_arrays = arrays_of(path, kind) if path.exists() else None
     header = {"kind": kind, "format_version": FORMAT_VERSION, "counterbold": release()}
-    if record.tensors:
-        import safetensors.torch
-
-        content = safetensors.torch.save(
-            {name: x.detach().cpu().contiguous().clone() for name, x in record.tensors.items()}
-        )
-        header["arrays"] = f"{path.stem}.{fingerprint(content)}.safetensors"
-        write_atomically(path.with_name(str(header["arrays"])), content)
-    write_atomically(path, json.dumps({**header, "settings": record.settings}, indent=1))
+    tensors = dict(record.tensors)
+    if shared:
+        in_common = {name: tensors.pop(name) for name in shared.names if name in tensors}
+        header["shared_arrays"] = _write_tensors(path.parent, shared.stem, in_common, sync)
+    if tensors:
+        header["arrays"] = _write_tensors(path.parent, path.stem, tensors, sync)
+    write_atomically(path, json.dumps({**header, "settings": record.settings}, indent=1), sync)
     if old_arrays and old_arrays.name != header.get("arrays"):
         old_arrays.unlink(missing_ok=True)
+
+
+def _write_tensors(folder: Path, stem: str, tensors: Mapping[str, Tensor], sync: bool) -> str:
+    """Write a file that is named for its content, unless it is there and whole. Return its name."""
+    import safetensors.torch
+
+    content = safetensors.torch.save(
+        {name: x.detach().cpu().contiguous().clone() for name, x in tensors.items()}
+    )
+    file = folder / f"{stem}.{fingerprint(content)}.safetensors"
+    if not file.exists() or file.read_bytes() != content:
+        write_atomically(file, content, sync)
+    return file.name
 
 
 @cache
@@ -167,17 +193,31 @@ def release() -> str:
 def load(path: Path, kind: str) -> Record:
     """Read the record whose JSON file is `path`. A missing or damaged one is an `InputError`."""
     header = _header(path, kind)
-    if "arrays" not in header:
-        return Record(header["settings"], version=header["format_version"])
-    arrays = path.with_name(header["arrays"])
-    if not arrays.exists():
-        raise Damaged(f"{arrays} is missing. {_remedy(path)}")
+    tensors: dict[str, Tensor] = {}
+    for key in ("shared_arrays", "arrays"):
+        if key in header:
+            tensors |= _read_tensors(path.with_name(header[key]), path)
+    return Record(header["settings"], tensors, header["format_version"])
+
+
+def _read_tensors(file: Path, record_path: Path) -> dict[str, Tensor]:
+    if not file.exists():
+        raise Damaged(f"{file} is missing. {_remedy(record_path)}")
     import safetensors.torch
 
-    content = arrays.read_bytes()
-    if not arrays.stem.endswith(fingerprint(content)):
-        raise Damaged(f"{arrays} is damaged: it does not match its checksum. {_remedy(path)}")
-    return Record(header["settings"], safetensors.torch.load(content), header["format_version"])
+    content = file.read_bytes()
+    if not file.stem.endswith(fingerprint(content)):
+        raise Damaged(f"{file} is damaged: it does not match its checksum. {_remedy(record_path)}")
+    return safetensors.torch.load(content)
+
+
+def read_arrays(file: Path, names: Iterable[str], prefix: str = "") -> dict[str, np.ndarray]:
+    """Read those of these arrays that a file holds under `prefix`. Its checksum is not checked."""
+    from safetensors import safe_open
+
+    with naming_file(file), safe_open(file, "numpy") as arrays:
+        stored = set(arrays.keys())
+        return {name: arrays.get_tensor(prefix + name) for name in names if prefix + name in stored}
 
 
 def find(path: Path, kind: str) -> Record | None:
@@ -226,9 +266,9 @@ def cached(
     return value
 
 
-def arrays_of(path: Path, kind: str) -> Path | None:
-    """Return the file that holds the arrays of the record at `path`, or None if it has none."""
-    name = _header(path, kind).get("arrays")
+def arrays_of(path: Path, kind: str, shared: bool = False) -> Path | None:
+    """Return the file that holds a record's arrays, or its shared ones; None if it has none."""
+    name = _header(path, kind).get("shared_arrays" if shared else "arrays")
     return path.with_name(name) if name else None
 
 

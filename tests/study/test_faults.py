@@ -43,14 +43,15 @@ def test_a_killed_run_continues(command, tmp_path, number, code):
 
 
 def test_a_disk_that_fills_again_and_again_loses_nothing(command, study, tmp_path, monkeypatch):
-    writes, codes = [], []
+    writes, codes, rename = [], [], Path.replace
 
-    def fsync(_):
+    def finish_file(partial, final):
         writes.append(len(codes))
         if writes.count(len(codes)) > 4 + 3 * len(codes):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return rename(partial, final)
 
-    monkeypatch.setattr(os, "fsync", fsync)
+    monkeypatch.setattr(Path, "replace", finish_file)
     while codes[-1:] != [0]:
         code, line = command(*study, "--out", tmp_path / "out")
         assert not code or (f"Cannot write {tmp_path}" in line and "No space left" in line)

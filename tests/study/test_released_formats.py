@@ -10,6 +10,7 @@ import pytest
 
 import counterbold as cb
 from counterbold import store
+from counterbold.data import limits
 from tests.stored import make
 from tests.support.scans import counterfactuals
 
@@ -122,6 +123,27 @@ def test_a_study_continues_with_its_own_models(root, name, command, tmp_path, mo
     edits = counterfactuals(cb.load_result(out))
     np.testing.assert_allclose(edits, expected(root, f"studies/{name}"), **ROUNDING)
     assert models and models == {path: path.read_bytes() for path in models}
+
+
+@each("studies")
+def test_a_study_opens_with_its_arrays_left_on_disk(root, name, monkeypatch):
+    monkeypatch.setattr(limits, "RESIDENT_BYTES", 0)
+    result = cb.load_result(root / "studies" / name)
+    assert np.array_equal(counterfactuals(result), expected(root, f"studies/{name}"))
+    assert all(explanation.difference.any() for explanation in result if explanation.is_edited)
+
+
+@pytest.mark.parametrize("root", CONTENTS, ids=lambda root: root.name)
+def test_new_targets_leave_a_folders_explanations_as_they_were(root, tmp_path):
+    folder = Path(shutil.copytree(root / "explainers/anchored", tmp_path / "explainer"))
+    stored = {path: path.read_bytes() for path in folder.glob("counterfactuals/*")}
+    explainer = cb.load_explainer(folder, make.model(root, "connectivity"), **make.CPU)
+    for target in make.CLASSES:
+        scans = make.cohort(root, "series")[: make.EXPLAINED_SCANS]
+        result = explainer.explain(scans, target, folder=folder / "counterfactuals")
+        loaded = [cb.Explanation.load(path) for path in result.files]
+        assert np.array_equal(counterfactuals(loaded), counterfactuals(result))
+    assert stored == {path: path.read_bytes() for path in stored}
 
 
 @pytest.mark.parametrize("root", CONTENTS, ids=lambda root: root.name)

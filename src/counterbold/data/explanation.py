@@ -1,8 +1,9 @@
 """One scan's counterfactual for one target, as plain data."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
+from math import prod
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, Literal
@@ -14,6 +15,12 @@ import torch
 from counterbold import store
 from counterbold.data import limits
 from counterbold.data.brain.anatomy import Anatomy
+from counterbold.data.changes import (
+    CHANGE_ARRAYS,
+    StoredCounterfactual,
+    apply_change,
+    encode_change,
+)
 from counterbold.data.factors import FactorChange, factor_table
 from counterbold.data.kinds import KINDS, Kind, kind_from_settings
 from counterbold.data.scan import Scan
@@ -26,6 +33,7 @@ if TYPE_CHECKING:
 Status = Literal["flipped", "not_flipped", "already_target", "failed"]
 LARGE = ("original", "counterfactual")
 OF_THE_RESULT = ("anatomy", "region_names")
+OF_THE_SCAN = {"original", "missing", "censored", "source_original"}  # whatever the target
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class Array:
         value = vars(instance)[self.name]
         return value() if callable(value) else value
 
-    def __set__(self, instance: object, value: np.ndarray | store.StoredArray) -> None:
+    def __set__(self, instance: object, value: np.ndarray | Callable[[], np.ndarray]) -> None:
         vars(instance)[self.name] = value
 
 
@@ -296,14 +304,21 @@ class Explanation:
             vars(explanation).update(anatomy=anatomy, region_names=region_names)
 
     def save(self, path: Path) -> None:
-        store.save(path, "explanation", self._to_record())
+        """Write its record, and beside that its original, which all of a scan's records share."""
+        shared = store.SharedArrays(store.safe_name(self.scan), OF_THE_SCAN)
+        store.save(path, "explanation", self._to_record(), shared, sync=False)
 
-    def _to_record(self, without: Sequence[str] = ()) -> store.Record:
-        names = [f.name for f in fields(self) if f.name not in (*OF_THE_RESULT, *without)]
+    def _to_record(self, is_alternative: bool = False) -> store.Record:
+        names = [f.name for f in fields(self) if f.name not in OF_THE_RESULT]
         values = {name: getattr(self, name) for name in names}
         arrays = {k: v for k, v in values.items() if isinstance(v, np.ndarray)}
         settings = {k: v for k, v in values.items() if k not in arrays}
-        others = [other._to_record(without=["original"]) for other in self.alternatives]
+        arrays.update(encode_change(arrays["original"], arrays.pop("counterfactual")))
+        arrays["missing"] = np.packbits(self.missing)  # a map's has as many entries as the map
+        settings["missing_shape"] = self.missing.shape
+        if is_alternative:
+            arrays = {k: v for k, v in arrays.items() if k not in OF_THE_SCAN}
+        others = [other._to_record(is_alternative=True) for other in self.alternatives]
         settings["kind"] = asdict(self.kind)
         settings["factor_changes"] = [asdict(change) for change in self.factor_changes]
         settings["alternatives"] = [other.settings for other in others]
@@ -315,28 +330,35 @@ class Explanation:
     def left_in(self, path: Path) -> "Explanation":
         """The same without its large arrays, which are read from its record as they are needed."""
         file = store.arrays_of(path, "explanation") or path
-        stored = {name: store.StoredArray(file, name) for name in LARGE}
+        original_file = store.arrays_of(path, "explanation", shared=True) or file  # as in format 1
+        original = store.StoredArray(original_file, "original")
         alternatives = [
             other.altered(
-                original=stored["original"],
-                counterfactual=store.StoredArray(file, f"{_alternative(i)}.counterfactual"),
+                original=original,
+                counterfactual=StoredCounterfactual(original, file, f"{_alternative(i)}."),
             )
             for i, other in enumerate(self.alternatives)
         ]
-        return self.altered(**stored, alternatives=alternatives)
+        counterfactual = StoredCounterfactual(original, file)
+        return self.altered(
+            original=original, counterfactual=counterfactual, alternatives=alternatives
+        )
 
     def keeping(self, folder: TemporaryDirectory[str]) -> "Explanation":
         """Keep a temporary folder alive for as long as the arrays may be read from it."""
-        for name in LARGE:
-            vars(self)[name].folder = folder  # its alternatives share the original
+        vars(self)["original"].folder = folder  # each counterfactual refers to the original
         return self
 
     @classmethod
     def from_record(cls, record: store.Record) -> "Explanation":
+        """Rebuild an explanation from a record of any format."""
         values = record.settings | {k: x for k, x in record.arrays.items() if "." not in k}
         values["events"] = tuple(Event(*event) for event in values["events"])
         if record.version == 1:
             return cls(**values, kind=KINDS["series" if len(values["censored"]) else "map"]())
+        change = {name: values.pop(name) for name in CHANGE_ARRAYS if name in values}
+        values["counterfactual"] = apply_change(values["original"], change)
+        values["missing"] = _unpacked(values["missing"], values.pop("missing_shape"))
         if values.get("cut_from"):
             values["cut_from"] = Event(*values["cut_from"])
         values["kind"] = kind_from_settings(values["kind"])
@@ -344,10 +366,10 @@ class Explanation:
             FactorChange(**change | {"regions": tuple(change["regions"])})
             for change in values.get("factor_changes", ())
         )
-        original = {"original": record.tensors["original"]}
+        of_the_scan = {k: x for k, x in record.tensors.items() if k in OF_THE_SCAN}
         values["alternatives"] = [
             cls.from_record(
-                store.Record(settings, original | store.unnest(_alternative(i), record.tensors))
+                store.Record(settings, of_the_scan | store.unnest(_alternative(i), record.tensors))
             )
             for i, settings in enumerate(values.get("alternatives", ()))
         ]
@@ -361,6 +383,11 @@ class Explanation:
 def _alternative(position: int) -> str:
     """The prefix of an alternative's arrays in a record."""
     return f"alternative-{position}"
+
+
+def _unpacked(bits: np.ndarray, shape: Sequence[int]) -> np.ndarray:
+    """The mask that `np.packbits` was given."""
+    return np.unpackbits(bits, count=prod(shape)).view(bool).reshape(shape)
 
 
 def stay_on_disk(values: int) -> bool:
