@@ -62,8 +62,8 @@ def test_reliability_is_the_correlation_within_classes():
     means = torch.stack([pairs[classes == k].mean(0) for k in range(3)])
     deviations = (pairs - means[classes]).transpose(0, 1)
     pooled, summed = (deviations * importance).flatten(1), deviations @ weights[0]
-    assert reliability.of_features == pytest.approx(pooled.corrcoef()[0, 1], abs=1e-4)
-    assert reliability.of_sums[0] == pytest.approx(summed.corrcoef()[0, 1], abs=1e-4)
+    assert reliability.of_features == pytest.approx(float(pooled.corrcoef()[0, 1]), abs=1e-4)
+    assert reliability.of_sums.item() == pytest.approx(float(summed.corrcoef()[0, 1]), abs=1e-4)
 
 
 @pytest.mark.parametrize("rounding", [-1e-6, 1e-6])
