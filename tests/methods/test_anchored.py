@@ -135,8 +135,10 @@ def test_a_scan_takes_few_gradients(planted):
 
 def test_masks_and_slices_freeze_what_they_mark(explainer, planted):
     flags = np.repeat([0, 1], 10)
-    change = explainer.explain(planted[1][:1], None, flags, slice(50, None))[0].difference
-    assert not change[:, 10:].any() and not change[50:].any() and change[:50, :10].any(0).all()
+    result = explainer.explain(planted[1][:1], None, flags, slice(50, None))
+    assert (result.request.frozen[0] == flags).all()
+    change = result[0].difference
+    assert not change[:, 10:].any() and not change[50:].any() and change[:50, :10].any(1).all()
 
 
 def test_only_one_network_changes(explainer, planted):

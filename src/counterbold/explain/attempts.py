@@ -56,7 +56,8 @@ class Editor:
 
     def batches(self, tasks: Sequence[EditTask]) -> Iterator[list[int]]:
         """Group the tasks' positions into batches of one length."""
-        return equal_length_batches([task.scan.cost for task in tasks], self.hardware.batch_frames)
+        costs = [self.method.cost_of(task.scan) for task in tasks]
+        return equal_length_batches(costs, self.hardware.batch_frames)
 
     def try_strengths(
         self, tasks: Sequence[EditTask], strengths: Sequence[float]
@@ -94,7 +95,11 @@ class Editor:
         scans, free = [task.scan for task in tasks], [task.free for task in tasks]
         units, device = self.method.units, self.hardware.device
         space = EditSpace.of(scans, self.model, units, self.standardized, free, device)
-        return self.restrict(space, scans) if self.restrict else space
+        if self.restrict:
+            space = self.restrict(space, scans)
+        if not self.model.setup.draws:  # no edit may be fitted to the draws that judge it
+            space.remember_logits(torch.stack([task.logits for task in tasks]))
+        return space
 
     def target(self, tasks: Sequence[EditTask]) -> Tensor:
         """Stack one batch's goals, as a method takes them."""
@@ -117,8 +122,9 @@ class Editor:
                 edited = self.method.edit(space, target, strength, generators)
         has_no_such_way = self.rank and edited.allclose(space.x, atol=1e-6, equal_nan=True)
         edited = space.x.clone() if has_no_such_way else space.constrain_arrays(edited)
-        finite = space.kind.encode(edited).isfinite().flatten(1).all(1)
-        edited[~finite] = space.x[~finite]
+        finite = space.kind.encode(edited).abs().amax((1, 2)).isfinite()
+        if not finite.all():
+            edited[~finite] = space.x[~finite]
         return edited, finite
 
     def _attempt_safely(self, strength: float, tasks: Sequence[EditTask]) -> list[Explanation]:

@@ -99,10 +99,9 @@ class FitTask:
     def _fit(self) -> FittedMethod:
         model, cohort = self.model, self.cohort
         method, earlier_people = self.explainer.start(cohort)
+        accuracy = _checked_accuracy(model, cohort)
         train, validation = self._train_and_validation()
-        with model.remembering_scores():
-            accuracy = _checked_accuracy(model, cohort)
-            method.fit(train, validation, model, self._trainer())
+        method.fit(train, validation, model, self._trainer())
 
         started = time.perf_counter()
         strength, trials = self._strength(method, validation)

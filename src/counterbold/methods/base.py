@@ -11,6 +11,7 @@ from torch import Tensor
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.factors import FactorChange
+from counterbold.data.scan import Scan
 from counterbold.data.units import Units
 from counterbold.errors import InputError
 from counterbold.methods.space import EditSpace
@@ -73,6 +74,10 @@ class Method(ABC):
     ) -> None:
         """Train one of the `parts`. `fit` later finds the result in the trainer's checkpoints."""
         self.fit(train, validation, classifier, trainer)
+
+    def cost_of(self, scan: Scan) -> int:
+        """Give a scan's share of a batch, in frames. Scans of equal cost must have one length."""
+        return scan.cost
 
     @abstractmethod
     def edit(

@@ -15,7 +15,7 @@ from counterbold.data.scan import Scan
 from counterbold.data.units import Units
 from counterbold.data.windows import cut_windows
 from counterbold.methods.marks import HeldMarks, MarkReader, Marks
-from counterbold.methods.steps import dot
+from counterbold.methods.steps import columns, dot
 
 Score = Callable[[Tensor], Tensor]  # of a model's logits: (batch, classes) -> (batch,)
 
@@ -83,12 +83,27 @@ class EditSpace:
         return len(self.x)
 
     def __getitem__(self, rows: Tensor | slice) -> "EditSpace":
+        if isinstance(rows, Tensor) and _are_all(rows, len(self)):
+            return self
         part = self._mapped(lambda batch: batch[rows], self.model.for_rows(rows))
         if make_held := self.make_held:
             part = replace(part, make_held=cache(lambda: make_held()[rows]))
         if self.kind.has_bounds:  # such a constraint is costly to set up
             vars(part)["_constraint"] = self._constraint[rows]
         return part
+
+    @property
+    def is_separable(self) -> bool:
+        """Whether each element is constrained on its own, so that some can be edited apart."""
+        return not self.kind.has_bounds and self.make_held is None
+
+    def in_elements(self, elements: Tensor) -> "EditSpace":
+        """Keep some elements of a separable space, to constrain them. It cannot ask the model."""
+        x, start, valid, free = (
+            columns(batch, elements) for batch in (self._encoded, self.start, self.valid, self.free)
+        )
+        units = Units(self.units.mean[elements], self.units.std[elements])
+        return replace(self, x=x, start=start, valid=valid, free=free, units=units)
 
     def in_windows(self, window: int) -> "EditSpace":
         """Treat each window of each series as a scan of its own, in which nothing is held."""
@@ -110,7 +125,7 @@ class EditSpace:
         return self.kind.decode(self._in_own_units(z), self.x)
 
     def _in_own_units(self, z: Tensor) -> Tensor:
-        return self._encoded + (z - self.start) * self.units.std
+        return self._encoded.addcmul(z - self.start, self.units.std)
 
     @cached_property
     def _encoded(self) -> Tensor:
@@ -164,11 +179,25 @@ class EditSpace:
             constraint = self._constraint
         else:
             constraint = self.kind.constraint(self._encoded, self.free, self.standardized)
-        return self.kind.decode(constraint.project(self.kind.encode(arrays)), self.x)
+        encoded = self.kind.encode(arrays)
+        projected = constraint.project(encoded)
+        if self.is_separable:  # z-scoring again would round the regions that were not edited
+            is_edited = (encoded - self._encoded).abs_().amax(1, keepdim=True) != 0
+            projected = projected.where(is_edited, self._encoded)
+        return self.kind.decode(projected, self.x)
 
     def logits(self, z: Tensor) -> Tensor:
         """Ask the model about points that are already constrained."""
         return self.model.logits(self.restore(z))
+
+    @cached_property
+    def start_logits(self) -> Tensor:
+        """The model's answers for the scans themselves. Do not change them in place."""
+        return self.model.logits(self.x)
+
+    def remember_logits(self, logits: Tensor) -> None:
+        """Take the `start_logits` from one who has asked the model already."""
+        vars(self)["start_logits"] = logits.to(self.x)
 
     def gradient(self, score: Callable[..., Tensor], z: Tensor, hidden: bool = False) -> Tensor:
         """∇ of a score of the model's logits at constrained points, along the constraint.
@@ -182,3 +211,7 @@ class EditSpace:
     def _constraint(self) -> Constraint:
         original = self._encoded if self.kind.has_bounds else self.start
         return self.kind.constraint(original, self.free, self.standardized)
+
+
+def _are_all(rows: Tensor, count: int) -> bool:
+    return rows.dtype == torch.long and rows.tolist() == list(range(count))

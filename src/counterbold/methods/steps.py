@@ -11,6 +11,11 @@ def dot(a: Tensor, b: Tensor) -> Tensor:
     return (a * b).sum((1, 2), keepdim=True)
 
 
+def columns(z: Tensor, elements: Tensor) -> Tensor:
+    """Take z[..., elements], in a third of the time."""
+    return z.gather(-1, elements.to(z.device).expand(*z.shape[:-1], -1))
+
+
 def newton_step(gradient: Tensor, direction: Tensor, shortfall: Tensor, longest: Tensor) -> Tensor:
     """Find the move along `direction` that raises a locally linear score by `shortfall`.
 

@@ -169,15 +169,21 @@ class Preconditioner:
     The plain gradient changes connectivity mostly along the scan's own strongest modes, whatever
     was asked for. With λ the variances of these modes, this divides the change between modes i and
     j by λᵢ + λⱼ + κ, so that connections change as the gradient asks.
+
+    E solves κE + ZZᵀE + EZᵀZ = g, which holds for the transposes too. So a scan with fewer frames
+    than regions is transposed, and its modes are those of its frames.
     """
 
     def __init__(self, z: Tensor) -> None:
         """z: (batch, frames, regions). A map has no connectivity, and its gradient stays."""
         self.is_map = z.shape[1] == 1
+        self.is_transposed = z.shape[1] < z.shape[2]
         if not self.is_map:
             measured = nonzero_frames(z)
             frames = measured.sum(1, keepdim=True).clamp(min=1)
-            z = (z - z.sum(1, keepdim=True) / frames).where(measured, 0) / frames.sqrt()
+            z = (z - z.sum(1, keepdim=True) / frames) * (measured / frames.to(z).sqrt())
+            if self.is_transposed:
+                z = z.mT.contiguous()
             # On the CPU, since not every device has it.
             variances, self.modes = (y.to(z) for y in torch.linalg.eigh(gram(z).cpu()))
             self.courses = product(z, self.modes)
@@ -187,6 +193,11 @@ class Preconditioner:
     def __call__(self, gradient: Tensor) -> Tensor:
         if self.is_map:
             return gradient
+        if self.is_transposed:
+            return self._solve(gradient.mT.contiguous()).mT.contiguous()
+        return self._solve(gradient)
+
+    def _solve(self, gradient: Tensor) -> Tensor:
         g = product(gradient, self.modes)
         excess = product(self.courses, product(self.courses.mT, g) / self.pair_cost)
         return product((g - excess) / self.mode_cost, self.modes.mT)

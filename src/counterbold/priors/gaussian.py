@@ -10,6 +10,8 @@ from counterbold.data.windows import cut_windows, grouped, merge_windows, window
 from counterbold.priors.schedule import ALPHA, SIGMA, Time, ddim_weights
 from counterbold.runtime.products import gram, product
 
+FEWEST_FOLDED = 256  # frames, from which it pays to halve the products by the cosines' symmetry
+
 
 @lru_cache(maxsize=16)
 @torch.inference_mode(False)
@@ -19,6 +21,30 @@ def cosine_basis(frames: int, device: torch.device) -> Tensor:
     basis = (torch.pi / frames * n[:, None] * (n + 0.5)).cos_().mul_((2 / frames) ** 0.5)
     basis[0] /= 2**0.5
     return basis.to(device, torch.float32)
+
+
+@lru_cache(maxsize=16)
+@torch.inference_mode(False)
+def _half_bases(frames: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Return the first halves of the even and of the odd cosines: (frequencies, frames / 2).
+
+    The second halves mirror them, the odd ones with the other sign. `frames` is even.
+    """
+    halves = cosine_basis(frames, device)[:, : frames // 2]
+    return halves[0::2].contiguous(), halves[1::2].contiguous()
+
+
+def _scale_frequencies(x: Tensor, gain: Tensor) -> Tensor:
+    """Multiply the cosine coefficients of x (batch, frames, modes) by a gain of that shape."""
+    frames = x.shape[1]
+    if frames % 2 or frames < FEWEST_FOLDED:
+        basis = cosine_basis(frames, x.device)
+        return product(basis.T, gain * product(basis, x))
+    first, second = x[:, : frames // 2], x[:, frames // 2 :].flip(1)
+    even_basis, odd_basis = _half_bases(frames, x.device)
+    even = product(even_basis.T, gain[:, 0::2] * product(even_basis, first + second))
+    odd = product(odd_basis.T, gain[:, 1::2] * product(odd_basis, first - second))
+    return torch.cat([even + odd, (even - odd).flip(1)], 1)
 
 
 def resample_variances(variances: Tensor, frames: int) -> Tensor:
@@ -95,8 +121,7 @@ class GaussianPrior:
         frames = x.shape[1]
         times = torch.as_tensor(t).view(-1).tolist()
         gain = torch.stack([self._gain(frames, time, step) for time in times])
-        basis = cosine_basis(frames, x.device)
-        return product(basis.T, gain * product(basis, x))
+        return _scale_frequencies(x, gain)
 
     def _compute_gain(self, frames: int, t: int, step: int) -> Tensor:
         variances = resample_variances(self.variances.double(), frames)

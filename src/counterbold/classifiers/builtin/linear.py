@@ -47,13 +47,17 @@ class Features(nn.Module):
 
     def forward(self, z: Tensor) -> Tensor:
         """Compute (batch, features) from encoded scans of (batch, frames, elements)."""
-        weights = crop_or_pad(self.frame_weights, z.shape[1], self.frame_weights.mean())
-        # A model gets no mask, so it tells a censored frame by its zeros.
-        weights = weights * nonzero_frames(z)
+        weights = self.weights_of(z)
         first, *others = (FAMILIES[name](self.axes)(z, weights) for name in self.families)
         first = first if self.scale == 1 else self.scale * first
         features = torch.cat([first, *others], 1) if others else first
         return features if self.columns is None else features[:, self.columns]
+
+    def weights_of(self, z: Tensor) -> Tensor:
+        """Say how much each frame of encoded scans counts: (batch, frames, 1)."""
+        weights = crop_or_pad(self.frame_weights, z.shape[1], self.frame_weights.mean())
+        # A model gets no mask, so it tells a censored frame by its zeros.
+        return weights * nonzero_frames(z)
 
     def describe(self) -> dict[str, Any]:
         """Give the settings that `Linear.from_settings` needs beside the tensors."""

@@ -61,7 +61,7 @@ def _other(
     stages: Stages, scan: EditSpace, z: Tensor, target: Tensor, number: int, share: float
 ) -> FactorChange:
     """Describe evidence of no known kind by where it was edited, and by the model's own answer."""
-    answers = scan.logits(scan.start), scan.logits(z)
+    answers = scan.start_logits, scan.logits(z)
     if target.ndim == 2:
         value, after, typical = float(answers[0]), float(answers[1]), float(target[0, 0])
     else:

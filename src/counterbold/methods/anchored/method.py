@@ -18,6 +18,7 @@ from counterbold.classifiers.builtin.reference import scans_that_fit, shared_fra
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.factors import FactorChange
+from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
 from counterbold.methods.anchored.accounting import factor_changes
@@ -37,6 +38,8 @@ from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.progress import say
 from counterbold.runtime.seeds import generator
 from counterbold.runtime.trainer import Trainer
+
+PAIRS_PER_FRAME = 1500  # of regions: as costly in a batch as one frame
 
 
 @dataclass(frozen=True)
@@ -119,6 +122,12 @@ class Anchored(Method):
         by_class = [margins[decided == k] for k in range(logits.shape[1])]
         medians = [(members if len(members) >= 3 else margins).nanmedian() for members in by_class]
         return torch.stack(medians).nan_to_num().clamp(min=1e-4)
+
+    def cost_of(self, scan: Scan) -> int:
+        """A series also has its connections, which may far outnumber its values."""
+        if not scan.kind.has_time:
+            return scan.cost
+        return scan.cost + scan.missing.size**2 // PAIRS_PER_FRAME
 
     def edit(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators

@@ -31,7 +31,7 @@ class Stages:
     ) -> Tensor:
         """Give the edited points."""
         rounds = self._rounds(space, target, strength, generators)
-        first = Edit(space.start, space.model.logits(space.x))
+        first = Edit(space.start, space.start_logits)
         is_undescribed = self._is_undescribed(first, target)
         edit, goes_on, share = first, ~is_undescribed, torch.ones_like(rounds.typical)
         rest = rounds
@@ -62,8 +62,7 @@ class Stages:
         if self.factors is None:
             return space.start
         typical = self._rounds(space, target, strength, ()).typical
-        logits = space.model.logits(space.x)
-        return self.factors.edit(space, logits, target, strength, typical, rank).z
+        return self.factors.edit(space, space.start_logits, target, strength, typical, rank).z
 
     def _rounds(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators

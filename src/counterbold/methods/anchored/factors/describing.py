@@ -40,7 +40,7 @@ def described(
     factors: Factors, uncertainty: Uncertainty, space: EditSpace, z: Tensor, target: Tensor
 ) -> Description:
     """Describe the edits that led from the space's scans to the points z."""
-    logits = space.logits(space.start)
+    logits = space.start_logits
     source, goal = factors.classes_for(logits, target)
     groups = factors.subgroups.to(z.device)
     offsets = factors.offsets(space.start)
@@ -112,7 +112,7 @@ def _share_of_all(
     is_inside = torch.zeros_like(z[:, :1], dtype=torch.bool)
     for k, factor in enumerate(factors.used):
         is_inside[..., factor.elements] |= is_changed[:, k, None, None]
-    energy = (z - space.start).square()
+    energy = (z - space.start).square().sum(1, keepdim=True)
     has_more = energy.where(~is_inside, 0).sum((1, 2)) > LEAST_OUTSIDE * energy.sum((1, 2))
     shares = is_changed.any(1).to(z)
     if len(rows := (has_more & is_changed.any(1)).nonzero()[:, 0]):

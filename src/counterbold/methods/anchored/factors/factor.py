@@ -24,6 +24,7 @@ from counterbold.methods.anchored.factors.shapes import (
     at_one_moment,
     filtered,
 )
+from counterbold.methods.steps import columns
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,37 +48,41 @@ class Factor:
 
     def features(self, z: Tensor) -> Tensor:
         """Measure all the family's features among its elements: (batch, features)."""
-        return self._features(z[..., self.elements], self._weights(z))
+        return self._features(columns(z, self.elements), self._weights(z))
 
     def value(self, z: Tensor) -> Tensor:
         """Measure the factor: (batch,)."""
-        return self._value(z[..., self.elements], self._weights(z))
+        return self._value(columns(z, self.elements), self._weights(z))
 
     def gradient(self, z: Tensor) -> Tensor:
         """∇ of the value, in the factor's elements alone: (batch, frames, its elements)."""
         with torch.enable_grad():
-            x = z[..., self.elements].detach().requires_grad_()
+            x = columns(z, self.elements).detach().requires_grad_()
             return torch.autograd.grad(self._value(x, self._weights(z)).sum(), x)[0]
 
     def nudges(self, z: Tensor, amounts: Tensor) -> Tensor:
         """∇ of weighted sums of its features at one point z: (sums, frames, its elements)."""
         with torch.enable_grad():
-            x = z[..., self.elements].repeat(len(amounts), 1, 1).requires_grad_()
+            x = columns(z, self.elements).repeat(len(amounts), 1, 1).requires_grad_()
             features = self._features(x, self._weights(z).expand(len(x), -1, -1))
             return torch.autograd.grad(features, x, amounts)[0]
 
-    def direction(self, z: Tensor, falls: Tensor | None = None) -> Tensor:
+    def direction(
+        self, z: Tensor, falls: Tensor | None = None, gradient: Tensor | None = None
+    ) -> Tensor:
         """Give the likeliest change that raises the value, shaped as `gradient` is.
 
-        falls: (batch,), the scans that will move against it, if that is known.
+        falls: (batch,), the scans that will move against it. gradient: at z. Both if known.
         """
         if self.signal:
             return self._weights(z) * self.signal.direction(z, self.loadings, falls)
         if self.dilution:
-            return self.dilution.direction(z[..., self.elements], self.loadings)
+            return self.dilution.direction(columns(z, self.elements), self.loadings)
+        if gradient is None:
+            gradient = self.gradient(z)
         if self.gains is not None:
-            return filtered(self.gradient(z), self.gains)
-        return at_one_moment(self.gradient(z)) if self.family == "peaks" else self.gradient(z)
+            return filtered(gradient, self.gains)
+        return at_one_moment(gradient) if self.family == "peaks" else gradient
 
     def alone(self) -> "Factor":
         """Make a copy whose edit changes its own features, and as little else as it can."""

@@ -1,13 +1,14 @@
 """Moving factors to their goals together, by Gauss-Newton steps."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.space import EditSpace
-from counterbold.methods.steps import dot, unit
+from counterbold.methods.steps import columns, dot, unit
 
 STEPS = 8
 TOLERANCE = 0.02  # as a share of the scan's longest move
@@ -19,6 +20,32 @@ LONGEST_STEP = 0.4  # RMS in a factor's regions, since a series' features are cu
 def values_of(factors: Sequence[Factor], z: Tensor) -> Tensor:
     """Measure the factors in points z, giving (batch, factors)."""
     return torch.stack([factor.value(z) for factor in factors], 1)
+
+
+@dataclass(frozen=True)
+class Subspace:
+    """The elements that some factors read, or all of them where the constraint ties them up."""
+
+    space: EditSpace  # of those elements
+    elements: Tensor  # in rising order
+
+    @classmethod
+    def of(cls, space: EditSpace, factors: Sequence[Factor]) -> "Subspace":
+        """Narrow a space to the factors' elements, if it allows that."""
+        device = space.start.device
+        if not space.is_separable:
+            return cls(space, torch.arange(space.start.shape[2], device=device))
+        elements = torch.cat([factor.elements for factor in factors]).unique().to(device)
+        return cls(space.in_elements(elements), elements)
+
+    def places_of(self, factor: Factor) -> Tensor:
+        """Find a factor's elements among these."""
+        return torch.searchsorted(self.elements, factor.elements.to(self.elements.device))
+
+    def spread_out(self, factor: Factor, change: Tensor) -> Tensor:
+        """Give a factor's gradient or direction all these elements, with zeros in the others."""
+        zeros = change.new_zeros(*change.shape[:2], len(self.elements))
+        return zeros.index_copy_(2, self.places_of(factor), change)
 
 
 def moved(
@@ -41,19 +68,27 @@ def moved(
     if not factors:
         return z
     goals = goals[:, has_goal.any(0)]
-    furthest = (goals - values_of(factors, space.start)).nan_to_num().abs().amax(1)
+    subspace = Subspace.of(space, factors)
+    may_change = columns(may_change, subspace.elements)
+    is_constrained = may_change | (not space.is_separable)  # the rest must not even be rounded
+    errors = (goals - values_of(factors, space.start)).nan_to_num()
+    furthest = errors.abs().amax(1)
     for _ in range(steps):
-        errors = (goals - values_of(factors, z)).nan_to_num()
+        if z is not space.start:
+            errors = (goals - values_of(factors, z)).nan_to_num()
         is_short = errors.abs().amax(1) > TOLERANCE * furthest
         if not is_short.any():
             break
-        step = _step(space, z, factors, errors, goals.isfinite(), may_change)
-        z = space.constrain(z + step).where(is_short.view(-1, 1, 1), z)
+        point = columns(z, subspace.elements)
+        step = _step(subspace, z, factors, errors, goals.isfinite(), may_change.to(z))
+        stepped = subspace.space.constrain(point + step)
+        stepped = stepped.where(is_short.view(-1, 1, 1) & is_constrained, point)
+        z = z.index_copy(2, subspace.elements, stepped)
     return z
 
 
 def _step(
-    space: EditSpace,
+    subspace: Subspace,
     z: Tensor,
     factors: Sequence[Factor],
     errors: Tensor,
@@ -61,15 +96,17 @@ def _step(
     may_change: Tensor,
 ) -> Tensor:
     """Combine the factors' directions so that, to first order, their errors vanish."""
+    space, point = subspace.space, columns(z, subspace.elements)
+    gradients = [factor.gradient(z) for factor in factors]
     wanted = [
-        unit(factor.spread_out(factor.direction(z, falls=error < 0), z)) * may_change
-        for factor, error in zip(factors, errors.T, strict=True)
+        subspace.spread_out(factor, unit(factor.direction(z, error < 0, gradient))) * may_change
+        for factor, error, gradient in zip(factors, errors.T, gradients, strict=True)
     ]
-    directions = torch.stack([space.tangent(direction, z) for direction in wanted], 1)
+    directions = torch.stack([space.tangent(direction, point) for direction in wanted], 1)
     slopes, lengths = [], []
-    for factor in factors:
-        gradient = factor.gradient(z)
-        slopes.append((directions[..., factor.elements] * gradient[:, None]).sum((2, 3)))
+    for factor, gradient in zip(factors, gradients, strict=True):
+        in_factor = columns(directions, subspace.places_of(factor))
+        slopes.append((in_factor * gradient[:, None]).sum((2, 3)))
         lengths.append(dot(gradient, gradient).sqrt().flatten().clamp(min=1e-12))
     length = torch.stack(lengths, 1)
     cosines = torch.stack(slopes, 1) / length[..., None]
@@ -85,6 +122,8 @@ def _step(
 
 def is_stuck(space: EditSpace, factor: Factor) -> Tensor:
     """Mark the scans (batch,) in which most of a factor is frozen, or marks a held variable."""
-    gradient = unit(factor.spread_out(factor.gradient(space.start), space.start))
+    subspace = Subspace.of(space, [factor])
+    gradient = subspace.spread_out(factor, unit(factor.gradient(space.start)))
+    space = subspace.space
     free_share = dot(gradient, gradient * space.free).flatten()
     return (free_share < LEAST_FREE) | (space.unheld_share(gradient, space.start) < LEAST_UNHELD)

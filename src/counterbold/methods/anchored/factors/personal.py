@@ -16,6 +16,7 @@ from counterbold.methods.anchored.factors.moving import is_stuck, moved, values_
 from counterbold.methods.anchored.factors.shapes import largest_burst
 from counterbold.methods.anchored.factors.subgroups import Subgroups
 from counterbold.methods.space import EditSpace
+from counterbold.methods.steps import columns
 
 FEWEST_OUTSIDE = 8  # elements, to measure a scan's overall level on
 PULL = 0.7  # towards the typical margin; the rest is the person's ordinary variation
@@ -60,6 +61,8 @@ class Factors:
     def is_undescribed(self, z: Tensor, logits: Tensor) -> Tensor:
         """Mark the scans (batch,) whose class rests on evidence that no factor describes."""
         groups = self.subgroups.to(z.device)
+        if not groups.is_undescribed.any():
+            return z.new_zeros(len(z), dtype=torch.bool)
         values = values_of(self.used, z) - self.offsets(z)
         return groups.is_undescribed[groups.likeliest(values, logits.argmax(1))]
 
@@ -176,7 +179,7 @@ def overall_level(factors: Sequence[Factor], z: Tensor) -> Tensor:
     """Take a series' mean correlation, or else the mean value, outside all factors: (batch,)."""
     is_outside = torch.ones(z.shape[2], dtype=torch.bool)
     is_outside[torch.cat([factor.elements for factor in factors])] = False
-    x = z[..., is_outside]
+    x = columns(z, is_outside.nonzero()[:, 0])
     if x.shape[2] < FEWEST_OUTSIDE:
         return z.new_zeros(len(z))
     if not factors[0].kind.has_time:

@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from counterbold.features.connectivity import from_edges
+from counterbold.runtime.products import product
 
 POWER_WINDOW = 25  # frames
 LEAST_GAIN = 0.1
@@ -36,22 +37,27 @@ class SharedSignal:
         """
         coupling = from_edges(loadings.to(z), self.unmixing.shape[1])
         variances = self.added_variance.to(z) * loadings.sum().sign().to(z) * coupling.abs().amax(1)
-        direction = self.unmixed(z) @ (coupling + variances.diag())
-        if falls is None:
+        unmixed = self.unmixed(z)
+        direction = unmixed @ (coupling + variances.diag())
+        if falls is None or not falls.any():
             return direction
-        power = self.power(z, loadings)[:, None]
+        power = _shared_power(unmixed, coupling)[:, None]
         local = F.avg_pool1d(power, POWER_WINDOW, 1, POWER_WINDOW // 2, count_include_pad=False)
         gain = (1 - self.quiet_power.to(z) / local.clamp(min=1e-30)).clamp(min=LEAST_GAIN)
         return direction * gain.mT.where(falls.view(-1, 1, 1), 1)
 
     def unmixed(self, z: Tensor) -> Tensor:
         """Take the part of each of its regions that no other region predicts, up to a factor."""
-        return z @ self.unmixing.to(z)
+        return product(z, self.unmixing.to(z))
 
     def power(self, z: Tensor, loadings: Tensor) -> Tensor:
         """Square the unmixed signal that the connections share: (batch, frames)."""
         coupling = from_edges(loadings.to(z), self.unmixing.shape[1])
-        return (self.unmixed(z) @ coupling).square().mean(2)
+        return _shared_power(self.unmixed(z), coupling)
+
+
+def _shared_power(unmixed: Tensor, coupling: Tensor) -> Tensor:
+    return (unmixed @ coupling).square().mean(2)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Say what edits did to each part of the group factor, and to the remainder."""
 
 import math
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -9,8 +10,7 @@ from torch import Tensor
 from counterbold.data.factors import FactorChange
 from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.features.connectivity import from_edges
-from counterbold.methods.anchored.group.part_search import MOST_REGIONS
-from counterbold.methods.anchored.group.parts import Parts
+from counterbold.methods.anchored.group.parts import MOST_REGIONS, Parts
 from counterbold.methods.anchored.group.witness import Witness
 from counterbold.methods.space import EditSpace
 
@@ -18,9 +18,33 @@ LEAST_CHANGE = 0.1  # of the target class's standard deviation
 Z_95 = 1.96
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Where the parts lie, which is the same for all scans."""
+
+    places: Tensor  # of the few features that are in any part
+    readouts: Tensor  # (parts, those features)
+    regions: list[tuple[int, ...]]  # of each part, and last of the whole
+
+    @classmethod
+    def of(cls, witness: Witness, parts: Parts) -> "Layout":
+        """Find the parts' features and regions."""
+        places = parts.readouts.nonzero()[:, 1].unique()
+        regions = [_most_involved(row, len(row)) for row in parts.regions]
+        overall = _most_involved(_involvement(witness, parts), MOST_REGIONS)
+        return cls(places, parts.readouts[:, places], [*regions, overall])
+
+    def sums(self, values: Tensor) -> Tensor:
+        """Add up (batch, features) in each part, and last in the remainder."""
+        in_parts = values[:, self.places] @ (self.readouts != 0).T.float()
+        remainder = values.index_fill(1, self.places, 0).sum(1, keepdim=True)
+        return torch.cat([in_parts, remainder], 1)
+
+
 def factor_changes(
     witness: Witness,
     parts: Parts,
+    layout: Layout,
     space: EditSpace,
     edited: Tensor,
     source: Tensor,
@@ -33,27 +57,19 @@ def factor_changes(
     goal: (batch,), the typical place on the axis: 1, or wherever a regressor's target lies.
     """
     axis = witness.between(source, target)
-    needs = witness.needs(space.start, source, target, axis)
-    needs = torch.ones(1, 1) if needs is None else needs.cpu()
-    before, after = (axis.features(z.to(axis.weight)).cpu() for z in (space.start, edited))
+    before, after = (axis.features(z.to(axis.weight)) for z in (space.start, edited))
+    needs = axis.needs.of(before).cpu() if axis.needs else None
+    before, after = before.cpu(), after.cpu()
     weight, source, target, goal = axis.weight.cpu(), source.cpu(), target.cpu(), goal.cpu().float()
-    in_part = parts.readouts != 0
-    in_part = torch.cat([in_part, ~in_part.any(0, keepdim=True)]).float()
 
-    rises = (weight * (after - before)) @ in_part.T
+    rises = layout.sums((after - before).mul_(weight))
     shares = (rises / rises.sum(1, keepdim=True)).nan_to_num(0, 0, 0)
     ranges = shares[:, :-1] * parts.share_ranges[:, None]
     left_over = shares.sum(1, keepdim=True) - ranges.sum(2, keepdim=True)
     ranges = torch.cat([torch.cat([ranges, left_over], 2).clamp(0, 1), shares[None]])
 
-    # The group's move gives each feature the same need. What departs from that is this person's.
-    energy = weight.square()
-    usual = (energy * needs).sum(1, keepdim=True) / energy.sum(1, keepdim=True).clamp(min=1e-30)
-    of_person = (energy * (needs - usual).square()) @ in_part.T
-    of_group = (energy * usual.square()) @ in_part.T
-    personal = of_person / (of_person + of_group).clamp(min=1e-30)
-
-    offset, scale = _own_units(parts, space)
+    personal = torch.zeros_like(shares) if needs is None else _personal(weight, needs, layout)
+    offset, scale = _own_units(layout, space)
     way = (goal[:, None] + 1) / 2
     mean = parts.typical[0, source].lerp(parts.typical[0, target], way)
     typical = offset + scale * (parts.typical[:, target] - parts.typical[0, target] + mean)
@@ -65,7 +81,7 @@ def factor_changes(
 
     def values(x: Tensor) -> Tensor:
         on_axis = (x * weight).sum(1) + axis.bias.cpu()
-        return with_whole(offset + scale * (x @ parts.readouts.T), on_axis)
+        return with_whole(offset + scale * (x[:, layout.places] @ layout.readouts.T), on_axis)
 
     columns = {
         "value": values(before),
@@ -81,17 +97,24 @@ def factor_changes(
     }
     has_pattern = space.kind.has_time
     feature = "connections" if parts.in_connections else "pattern" if has_pattern else "activation"
-    regions = [_most_involved(row, len(row)) for row in parts.regions]
-    overall = _most_involved(_involvement(witness, parts), MOST_REGIONS)
     return [
         _records(
             {name: column[row].tolist() for name, column in columns.items()},
             parts,
             feature,
-            [*regions, overall],
+            layout.regions,
         )
         for row in range(len(space))
     ]
+
+
+def _personal(weight: Tensor, needs: Tensor, layout: Layout) -> Tensor:
+    """The group's move gives each feature the same need. What departs from that is a person's."""
+    energy = weight.square()
+    usual = (energy * needs).sum(1, keepdim=True) / energy.sum(1, keepdim=True).clamp(min=1e-30)
+    of_person = layout.sums(energy * (needs - usual).square())
+    of_group = layout.sums(energy) * usual.square()
+    return of_person / (of_person + of_group).clamp(min=1e-30)
 
 
 def _records(
@@ -118,12 +141,12 @@ def _records(
     return records
 
 
-def _own_units(parts: Parts, space: EditSpace) -> tuple[Tensor | float, Tensor | float]:
+def _own_units(layout: Layout, space: EditSpace) -> tuple[Tensor | float, Tensor | float]:
     """Give the offset and scale (parts,) that take a map's or matrix's parts to its own units."""
     if space.kind.has_time:
         return 0.0, 1.0
-    mean, std = space.units.to(parts.readouts)
-    return parts.readouts @ mean, parts.readouts @ std
+    mean, std = (values[layout.places] for values in space.units.to(layout.readouts))
+    return layout.readouts @ mean, layout.readouts @ std
 
 
 def _involvement(witness: Witness, parts: Parts) -> Tensor:

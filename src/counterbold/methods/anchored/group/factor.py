@@ -5,7 +5,7 @@ Every step takes a batch of scans (`space`), the points z that their edits have 
 """
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -15,7 +15,7 @@ from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.factors import FactorChange
-from counterbold.methods.anchored.group.changes import factor_changes
+from counterbold.methods.anchored.group.changes import Layout, factor_changes
 from counterbold.methods.anchored.group.fitting import Fitter
 from counterbold.methods.anchored.group.parts import Parts
 from counterbold.methods.anchored.group.walk import Walk
@@ -153,9 +153,13 @@ class GroupFactor:
         if len(space.model.classes) == 2:
             source, end, goal = 1 - target, target, torch.ones(len(target))
         else:
-            logits = space.model.logits(space.x)
+            logits = space.start_logits
             (source, end), goal = _classes(logits, target), self._goal(logits, target)
-        return factor_changes(self.witness, self.parts, space, z, source, end, goal)
+        return factor_changes(self.witness, self.parts, self._layout, space, z, source, end, goal)
+
+    @cached_property
+    def _layout(self) -> Layout:
+        return Layout.of(self.witness, self.parts)
 
     def _raise(
         self,
@@ -170,11 +174,9 @@ class GroupFactor:
         rows = (rise != 0).nonzero()[:, 0]
         if not self.is_heeded or not len(rows):
             return z
-        source, end = _classes(logits[rows], target[rows])
-        axis = self.witness.between(source, end)
-        needs = self.witness.needs(z[rows], source, end, axis)
+        axis = self._axis(logits[rows], target[rows])
         walk = Walk(space[rows], axis, self.directions, strength)
-        return z.index_copy(0, rows, walk.with_witness(z[rows], rise[rows].to(z), needs))
+        return z.index_copy(0, rows, walk.with_witness(z[rows], rise[rows].to(z)))
 
     def _axis(self, logits: Tensor, target: Tensor) -> Axis:
         return self.witness.between(*_classes(logits, target))

@@ -4,23 +4,46 @@ A deep model saturates and can be fooled locally, so its own margin cannot say w
 complete. The witness can. A regressor has two classes, which stand for a low and a high prediction.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from counterbold import store
 from counterbold.classifiers.builtin.linear import Features, Linear
 from counterbold.data.windows import crop_or_pad
 from counterbold.features.axes import FeatureAxes
+from counterbold.methods.anchored.group.sums import Point, WeightedSum
 
 LEAST_NEED = 0.05  # so that a scan which is past the target in every feature can still move
+KEPT_AXES = 2  # an edit asks for its own many times, and two classes have two
 
 
 def shrink(slope: Tensor, variance: Tensor) -> Tensor:
     """Shrink slopes that may be noise: one of three standard errors is halved."""
     return slope * slope.square() / (slope.square() + 9 * variance).clamp(min=1e-30)
+
+
+class Needs(NamedTuple):
+    """The probability that a person falls short of the target class in a feature x: Φ(a − bx).
+
+    A person's lasting deviation from their class is known only as far as it is reliable.
+    """
+
+    span: slice  # of the features; nothing is known of those outside it
+    a: Tensor  # (batch, features of the span)
+    b: Tensor
+
+    def of(self, features: Tensor) -> Tensor:
+        """Compute it for (batch, features). It is 1 where nothing is known."""
+        needs = torch.ones_like(features)
+        shortfall = self.a.addcmul(self.b, features[:, self.span], value=-1)
+        needs[:, self.span] = torch.special.ndtr(shortfall).clamp_(min=LEAST_NEED)
+        return needs
 
 
 @dataclass(frozen=True)
@@ -36,10 +59,30 @@ class Axis:
     held: Tensor  # (kinds, batch, features): the evidence that the model ignores
     relative_limit: Tensor | None  # the longest edit, in standard deviations of the map
     uses_prior: bool  # whether steps are multiplied by the prior's covariance
+    needs: Needs | None  # if a person's features were measured twice
 
     def score(self, z: Tensor) -> Tensor:
         """Score points (batch, frames, elements): −1 at the source's mean and 1 at the target's."""
-        return (self.features(z.to(self.weight)) * self.weight).sum(1).add(self.bias).to(z)
+        value, _ = self.sum.at(Point(self.features, z))
+        return value + self.bias.to(z)
+
+    @cached_property
+    def sum(self) -> WeightedSum:
+        """The score, less its bias."""
+        return WeightedSum.of(self.features, self.weight)
+
+    @cached_property
+    def held_sums(self) -> list[WeightedSum]:
+        """Each kind of held evidence, with weights as long as the score's."""
+        weights = F.normalize(self.held, dim=2) * self.weight.norm(dim=1, keepdim=True)
+        return [WeightedSum.of(self.features, weight) for weight in weights]
+
+    def needed_sum(self, z: Tensor) -> WeightedSum | None:
+        """Weight each feature of the score by how far these points need it, if that is known."""
+        if self.needs is None:
+            return None
+        needs = self.needs.of(self.features(z.to(self.weight)))
+        return WeightedSum.of(self.features, needs * self.weight)
 
 
 @dataclass(frozen=True)
@@ -64,8 +107,16 @@ class Witness:
 
     def between(self, source: Tensor, target: Tensor) -> Axis:
         """Lay out the axis for each pair of classes (batch,), on their device."""
-        device = target.device
-        source, target = source.cpu(), target.cpu()
+        return self._kept_axes(tuple(source.tolist()), tuple(target.tolist()), target.device)
+
+    @cached_property
+    def _kept_axes(self) -> Callable[..., Axis]:
+        return lru_cache(KEPT_AXES)(self._axis)
+
+    def _axis(
+        self, sources: tuple[int, ...], targets: tuple[int, ...], device: torch.device
+    ) -> Axis:
+        source, target = torch.tensor(sources), torch.tensor(targets)
         model = self.model.to(device)
         at_source = self.centres[source, target] - self.centres[source, source]
         at_target = self.centres[target, target] - self.centres[target, source]
@@ -78,26 +129,32 @@ class Witness:
         reach = self.reaches[target, source].to(device)
         stride = torch.where(scale > 0, float(self.stride) / weight.norm(dim=1), 0)
         held = (self.held[:, target] - self.held[:, source]).to(device)
-        limit = self.relative_limit
+        limit, uses_prior = self.relative_limit, bool(self.uses_prior)
+        needs = self._needs(source, target, weight)
         return Axis(
-            model.features, weight, bias, gate, reach, stride, held, limit, bool(self.uses_prior)
+            model.features, weight, bias, gate, reach, stride, held, limit, uses_prior, needs
         )
 
-    def needs(self, z: Tensor, source: Tensor, target: Tensor, axis: Axis) -> Tensor | None:
-        """Give the probability that each person falls short of the target class in each feature.
-
-        A person's lasting deviation from their class is known only as far as it is reliable.
-        Returns (batch, features), or None if nothing is known of it.
-        """
+    def _needs(self, source: Tensor, target: Tensor, weight: Tensor) -> Needs | None:
         if self.means is None or self.deviations is None or self.reliability is None:
             return None
-        x = axis.features(z.to(axis.weight))
-        start, end = self.means[source.cpu()].to(x), self.means[target.cpu()].to(x)
-        reliability = self.reliability.to(x)
-        shortfall = (end - start).abs() - axis.weight.sign() * reliability * (x - start)
-        doubt = self.deviations.to(x) * (reliability * (1 - reliability)).sqrt()
-        need = torch.special.ndtr(shortfall / doubt.clamp(min=1e-30))
-        return need.clamp(min=LEAST_NEED).where(doubt > 0, 1)
+        span = self._reliable_span
+        means = self.means[:, span]
+        start, end = means[source].to(weight), means[target].to(weight)
+        reliability = self.reliability[span].to(weight)
+        doubt = self.deviations[span].to(weight) * (reliability * (1 - reliability)).sqrt()
+        precision = (1 / doubt).where(doubt > 0, 0)
+        b = weight[:, span].sign() * reliability * precision
+        a = (end - start).abs() * precision + b * start
+        return Needs(span, a.where(doubt > 0, torch.inf), b)
+
+    @cached_property
+    def _reliable_span(self) -> slice:
+        """Of a series' two families, only one is measured twice."""
+        if self.reliability is None or not self.reliability.any():
+            return slice(0)
+        first, last = self.reliability.nonzero()[[0, -1], 0].tolist()
+        return slice(first, last + 1)
 
     def tensors(self) -> dict[str, Tensor]:
         """Name all that `restore` needs beside the features' description."""
