@@ -1,6 +1,7 @@
 """Explanations take little room on disk, and read back bit for bit."""
 
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -102,3 +103,15 @@ def test_a_lost_original_is_named_and_made_again(explain, fault, tmp_path):
         load_explanations(result.files)
     assert contents(load_explanations(explain(tmp_path).files)) == contents(result)
     assert sorted(tmp_path.iterdir()) == files
+
+
+def test_a_series_left_on_disk_is_measured_without_reading_it(tmp_path):
+    cohort, _ = cb.simulate(people=20, regions=6, frames=32)
+    explainer = cb.explainer("attack").fit(cohort[1:], cb.train_classifier(cohort[1:]))
+    result = explainer.explain(cohort[:1], folder=tmp_path)
+    on_disk = result[0].left_in(result.files[0])
+    shutil.rmtree(tmp_path)
+    rms = np.sqrt(np.mean(result[0].difference ** 2, 0)) / result[0].original.std(0)
+    assert rms.any()
+    np.testing.assert_allclose(on_disk.region_change(), rms, rtol=1e-4)
+    np.testing.assert_allclose(on_disk.size.mean_by_frame, result[0].difference.mean(1), rtol=1e-4)

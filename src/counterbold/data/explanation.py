@@ -44,6 +44,7 @@ class Size:
     sparsity: float  # the percentage of entries above 1
     by_region: np.ndarray  # RMS; NaN where not measured
     by_frame: np.ndarray
+    mean_by_frame: np.ndarray  # the signed mean over regions, in the scan's own units
 
     @property
     def rms(self) -> float:
@@ -204,9 +205,14 @@ class Explanation:
     @property
     def size(self) -> Size:
         """Of the change, in standard deviations of the original's region, or of the whole map."""
-        on_disk = callable(vars(self)["original"])  # a map's `by_region` is as large as the map
+        return self._size if self._keeps_size else self._measure()
+
+    @property
+    def _keeps_size(self) -> bool:
+        """A map that is left on disk does not, since its `by_region` is as large as the map."""
+        is_on_disk = callable(vars(self)["original"])
         is_map = self.kind.has_activation and not self.kind.has_time
-        return self._measure() if on_disk and is_map else self._size
+        return not (is_on_disk and is_map)
 
     @cached_property
     def _size(self) -> Size:
@@ -217,6 +223,7 @@ class Explanation:
         is_there = kind.elements_of(~self.missing.ravel())
         original = kind.encode(self.original[None])[0]
         change = torch.from_numpy(kind.encode(self.counterfactual[None])[0] - original).float()
+        mean_by_frame = change.numpy()[: len(self.censored)].sum(1) / is_there.sum()
         if kind.has_time:
             measured = torch.from_numpy(original[~self.censored]).float()
             std = (measured - measured.mean(0)).square_().mean(0).sqrt_()
@@ -236,6 +243,7 @@ class Explanation:
             by_frame=np.where(
                 self.censored, np.nan, np.sqrt(by_frame[: len(self.censored)] / is_there.sum())
             ),
+            mean_by_frame=np.where(self.censored, np.nan, mean_by_frame),
         )
 
     def region_change(self) -> np.ndarray:
@@ -320,7 +328,7 @@ class Explanation:
             arrays = {k: v for k, v in arrays.items() if k not in OF_THE_SCAN}
         others = [other._to_record(is_alternative=True) for other in self.alternatives]
         settings["kind"] = asdict(self.kind)
-        settings["factor_changes"] = [asdict(change) for change in self.factor_changes]
+        settings["factor_changes"] = [vars(change) for change in self.factor_changes]
         settings["alternatives"] = [other.settings for other in others]
         record = store.Record.of_arrays(settings, arrays)
         for i, other in enumerate(others):
@@ -340,9 +348,12 @@ class Explanation:
             for i, other in enumerate(self.alternatives)
         ]
         counterfactual = StoredCounterfactual(original, file)
-        return self.altered(
+        on_disk = self.altered(
             original=original, counterfactual=counterfactual, alternatives=alternatives
         )
+        if on_disk._keeps_size:
+            vars(on_disk)["_size"] = self.size  # measured later, it would take a pass over the disk
+        return on_disk
 
     def keeping(self, folder: TemporaryDirectory[str]) -> "Explanation":
         """Keep a temporary folder alive for as long as the arrays may be read from it."""

@@ -201,8 +201,7 @@ class Summary:
             return time_locked(e.before, e.size.by_frame)
 
         def activation(e: Explanation) -> np.ndarray:
-            mean = e.difference.sum(1) / (~e.missing).sum()
-            return time_locked(e.before, np.where(e.censored, np.nan, mean))
+            return time_locked(e.before, e.size.mean_by_frame)
 
         def blocks(direction: Direction) -> Iterator[Block]:
             if not self.features.kind.has_time:
