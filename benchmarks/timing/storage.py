@@ -45,9 +45,12 @@ def check_times(verdicts, explanation):
         path = Path(folder) / "explanation.json"
         explanation.save(path)
         on_disk = explanation.left_in(path)
-        new_paths = (Path(folder) / str(number) / path.name for number in count())
+        content = b"".join(file.read_bytes() for file in Path(folder).iterdir())
+        new_paths = (Path(folder) / str(number) for number in count())
+        plain_write = seconds(lambda: next(new_paths).write_bytes(content), repeats=25)
+        print(f"The system alone takes {1000 * plain_write:.1f} ms to write as many bytes.")
         uses = {
-            "Storing an explanation": (lambda: explanation.save(next(new_paths)), 5),
+            "Storing an explanation": (lambda: explanation.save(next(new_paths) / path.name), 5),
             "Loading it, with its checksums": (lambda: cb.Explanation.load(path), 5),
             "Reading its original": (lambda: on_disk.original, 1),
             "Reading its counterfactual": (lambda: on_disk.counterfactual, 1),
