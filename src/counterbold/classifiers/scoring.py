@@ -17,7 +17,7 @@ from counterbold.classifiers.probing import Probe, batch_of
 from counterbold.classifiers.randomness import Call
 from counterbold.classifiers.tensor_model import Setup, TensorModel
 from counterbold.data.scan import Scan
-from counterbold.data.windows import equal_length_batches
+from counterbold.data.windows import scan_batches
 from counterbold.errors import (
     ModelFailure,
     format_names,
@@ -35,6 +35,7 @@ class Scorer(ABC):
     classes: list[str]  # empty for a regressor
     reopen: Callable[[], Any] | None = None  # loads the model, if it came from a file
     context: Tensor | None = None  # (scans, k): what it takes beside the scans that it is bound to
+    _remembered: dict[tuple[str, ...], dict[Scan, Tensor]] | None = None  # by order of classes
 
     def __init__(self, model: Any, inputs: Inputs | None = None) -> None:
         self.inputs = inputs or Inputs()
@@ -149,11 +150,26 @@ class Scorer(ABC):
 
     def scores(self, scans: Sequence[Scan]) -> Tensor:
         """Compute the logits of scans of any lengths: (scans, classes), or (scans, 1)."""
+        answers: dict[Scan, Tensor] = {}
+        if self._remembered is not None:
+            answers = self._remembered.setdefault(tuple(self.classes), answers)
+        new = [scan for scan in scans if scan not in answers]
+        for positions in scan_batches(new):
+            batch = [new[i] for i in positions]
+            answers.update(zip(batch, halving_on_oom(self._scores, batch), strict=True))
         logits = torch.empty(len(scans), len(self.classes) or 1)
-        for batch in equal_length_batches([scan.cost for scan in scans], 4096):
-            rows = halving_on_oom(self._scores, [scans[i] for i in batch])
-            logits[batch] = torch.stack(rows)
+        for row, scan in enumerate(scans):
+            logits[row] = answers[scan]
         return logits
+
+    @contextmanager
+    def remembering_scores(self) -> Iterator[None]:
+        """Have `scores` ask about each scan only once, for a time in which nothing else changes."""
+        self._remembered = {}
+        try:
+            yield
+        finally:
+            self._remembered = None
 
     def _scores(self, scans: Sequence[Scan]) -> list[Tensor]:
         x = torch.from_numpy(np.stack([scan.array for scan in scans]))

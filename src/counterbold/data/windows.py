@@ -9,6 +9,7 @@ from torch import Tensor
 
 from counterbold.data.scan import Scan
 
+BATCH_FRAMES, BATCH_PAIRS = 4096, 1 << 22  # in the scans that a model is asked about at once
 PRODUCT_FRAMES = 2048  # so many make a product over the frames efficient
 
 
@@ -97,6 +98,17 @@ def equal_length_batches(lengths: Sequence[int], most_frames: int) -> Iterator[l
     for length, positions in by_length.items():
         size = max(1, most_frames // length)
         yield from (positions[i : i + size] for i in range(0, len(positions), size))
+
+
+def scan_batches(scans: Sequence[Scan]) -> Iterator[list[int]]:
+    """Divide scans into batches that a model can be asked about, and give their positions.
+
+    A model may correlate each two regions of a series, which in a short one takes the most memory.
+    """
+    for batch in equal_length_batches([scan.cost for scan in scans], BATCH_FRAMES):
+        scan = scans[batch[0]]
+        size = max(1, BATCH_PAIRS // scan.missing.size**2) if scan.frames else len(batch)
+        yield from (batch[i : i + size] for i in range(0, len(batch), size))
 
 
 def crop_or_pad(x: Tensor, frames: int, fill: Tensor | float = 0.0) -> Tensor:

@@ -99,9 +99,10 @@ class FitTask:
     def _fit(self) -> FittedMethod:
         model, cohort = self.model, self.cohort
         method, earlier_people = self.explainer.start(cohort)
-        accuracy = _checked_accuracy(model, cohort)
         train, validation = self._train_and_validation()
-        method.fit(train, validation, model, self._trainer())
+        with model.remembering_scores():
+            accuracy = _checked_accuracy(model, cohort)
+            method.fit(train, validation, model, self._trainer())
 
         started = time.perf_counter()
         strength, trials = self._strength(method, validation)

@@ -35,10 +35,11 @@ def check_user_model(
         for scans in (train, only_scans(cohort, names), cohort):
             model.prepare(scans)  # in the order of their later use, which fixes a masker's scaling
     _require_best_scaling(settings, models[0], cohort)
-    for model in models:
-        has_no_order = is_order_guessed and not hasattr(model.model, "classes_")
-        model.check_labels(cohort, GUESS_T if has_no_order else CLEAR_T)
-    accuracy = models[0].accuracy(cohort)
+    with models[0].remembering_scores():
+        for model in models:
+            has_no_order = is_order_guessed and not hasattr(model.model, "classes_")
+            model.check_labels(cohort, GUESS_T if has_no_order else CLEAR_T)
+        accuracy = models[0].accuracy(cohort)
     if accuracy is None:
         return
     outcome = (

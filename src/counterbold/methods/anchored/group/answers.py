@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -104,11 +105,19 @@ class Answers:
         variances = to_slopes.square().sum(1, keepdim=True) * deviations.square()
         return Differences(to_means @ x, slopes, variances, deviations)
 
-    def residuals(self, x: Tensor, rows: Tensor | slice = slice(None)) -> Tensor:
-        """Take from x (rows, features) what the answers of these scans explain."""
-        y = self.y[rows]
-        design = torch.cat([y, torch.ones(len(y), 1)], 1)
-        return x.addmm(design, torch.linalg.pinv(design, rtol=1e-4) @ x, alpha=-1)
+    def basis(self, rows: list[int] | slice = slice(None)) -> Tensor:
+        """Give orthonormal columns (rows, rank) for what the answers of these scans explain."""
+        design = F.pad(self.y[rows], (0, 1), value=1)
+        columns, sizes, _ = torch.linalg.svd(design, full_matrices=False)
+        return columns[:, sizes > 1e-4 * sizes[0]]
+
+    def residuals(self, x: Tensor) -> Tensor:
+        """Take from x (scans, features) what the answers explain."""
+        return x.addmm(self._basis, self._basis.T @ x, alpha=-1)
+
+    @cached_property
+    def _basis(self) -> Tensor:
+        return self.basis()
 
     def spreads(self, x: Tensor) -> Tensor:
         """Measure each class's standard deviation in x (scans, columns): (classes, columns)."""

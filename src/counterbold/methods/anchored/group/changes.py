@@ -10,7 +10,8 @@ from torch import Tensor
 from counterbold.data.factors import FactorChange
 from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.features.connectivity import from_edges
-from counterbold.methods.anchored.group.parts import MOST_REGIONS, Parts
+from counterbold.methods.anchored.group.part_search import MOST_REGIONS
+from counterbold.methods.anchored.group.parts import Parts
 from counterbold.methods.anchored.group.witness import Witness
 from counterbold.methods.space import EditSpace
 

@@ -26,7 +26,7 @@ from counterbold.methods.anchored.group.weights import fit_weights, saturate
 from counterbold.methods.anchored.group.witness import Witness
 from counterbold.methods.space import EditSpace, Score
 from counterbold.priors.directions import Directions
-from counterbold.runtime.memory import stack_rows
+from counterbold.runtime.memory import column_lengths, stack_rows
 from counterbold.runtime.progress import progress
 from counterbold.runtime.seeds import generator
 
@@ -97,18 +97,22 @@ class Fitter:
             # Holding a voxel's neighbours would undo the smoothing.
             held=fitted.held[:0] if self.directions.smoothness else fitted.held,
         )
-        repeats = self._repeats(x, fitted.main)
-        if repeats:
+        noise = generator(self.seed, "parts")
+        parts = Parts.fit(x, axes, answers, fitted._replace(weights=weights), noise)
+        if repeats := self._repeats(x, fitted.main):
+            on_main = weights[:, fitted.main]
+            sums = torch.cat([parts.readouts[:, fitted.main], on_main])
+            repeated = repeats.reliability(column_lengths(on_main), sums)
+            of_parts, of_classes = repeated.of_sums.tensor_split([len(parts.readouts)])
+            parts = replace(parts, reliability=torch.cat([of_parts, of_classes.mean()[None]]))
             reliability = torch.zeros(x.shape[1])
-            reliability[fitted.main] = repeats.of_features(weights[:, fitted.main])
+            reliability[fitted.main] = repeated.of_features
             witness = replace(
                 witness,
                 means=differences.means,
                 deviations=differences.deviations,
                 reliability=reliability.clamp(max=HIGHEST_RELIABILITY),
             )
-        noise = generator(self.seed, "parts")
-        parts = Parts.fit(x, axes, answers, fitted._replace(weights=weights), repeats, noise)
         slopes = [s.connections if axes.frames > 1 else s.pattern[0] for s in sensitivities]
         stride, length = self._try(witness, scores)
         witness = replace(witness, stride=stride)

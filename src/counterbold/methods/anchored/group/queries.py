@@ -13,11 +13,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from counterbold.classifiers.builtin.linear import Features, fit_ridge
+from counterbold.classifiers.builtin.linear import Features, fit_kernel_ridge
 from counterbold.data.splits import subsample
 from counterbold.data.windows import crop_or_pad
 from counterbold.features.connectivity import from_edges
 from counterbold.methods.anchored.group.graph_queries import slopes_of_edges
+from counterbold.methods.anchored.group.kernel import Kernel
 from counterbold.methods.anchored.group.sensitivity import Sensitivity
 from counterbold.methods.anchored.group.sparse_weights import fit_sparse
 from counterbold.methods.space import EditSpace, Score
@@ -243,8 +244,8 @@ def _regress(
         size = torch.cat([by_region.repeat(frames), weight[frames * regions :].abs()])
         size = size / size.max().clamp(min=1e-30)
         prior = size if prior is None else (prior * size).sqrt()
-        ridge = fit_ridge(
-            moved * prior, responses[:, None], torch.ones(len(moved)), rounds, PENALTIES
-        )
-        weight = prior * ridge.weight[:, 0]
+        kernel = Kernel(moved, moved.mean(0), prior)
+        equal = torch.ones(len(moved))
+        ridge = fit_kernel_ridge(kernel.products, responses[:, None], equal, rounds, PENALTIES)
+        weight = kernel.weights(ridge.weight.T)[0]
     return weight

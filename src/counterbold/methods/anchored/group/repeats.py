@@ -1,7 +1,9 @@
 """How far a person's deviation from their class repeats in a second measurement."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -16,12 +18,20 @@ FEWEST_PAIRS = 10  # beyond those that the classes' means use up
 FEWEST_FRAMES = 8  # in each half
 
 
+class Reliability(NamedTuple):
+    """From 0 to 1, for whole scans."""
+
+    of_features: float  # of a single one, pooled over them
+    of_sums: Tensor  # (sums,)
+
+
 @dataclass(frozen=True)
 class Repeats:
-    """Two measurements (pairs, features) of the same people, less their class's mean."""
+    """Two measurements of the same people, which are taken one person at a time."""
 
-    first: Tensor
-    second: Tensor
+    rows: list[int]  # one for each person
+    measure: Callable[[int], Tensor]  # from a row to (2, features)
+    answers: Answers
     are_halves: bool  # each is half as long as a scan
 
     @classmethod
@@ -32,13 +42,13 @@ class Repeats:
         rows = subsample([i for i, flag in enumerate(is_long) if flag], MOST_PAIRS + n_classes)
         if len(rows) < FEWEST_PAIRS + n_classes:
             return None
-        firsts, seconds = [], []
-        for row in rows:
+
+        def measure(row: int) -> Tensor:
             scan = train[row]
-            first, second = torch.tensor(scan.array[~scan.censored]).float().chunk(2)
-            firsts.append(edges(connectivity(first)))
-            seconds.append(edges(connectivity(second)))
-        return cls._within_classes(torch.stack(firsts), torch.stack(seconds), rows, answers, True)
+            halves = torch.from_numpy(scan.array[~scan.censored]).float().chunk(2)
+            return torch.stack([edges(connectivity(half)) for half in halves])
+
+        return cls(rows, measure, answers, are_halves=True)
 
     @classmethod
     def of_scans(cls, x: Tensor, train: Cohort, answers: Answers) -> "Repeats | None":
@@ -50,27 +60,40 @@ class Repeats:
         pairs = [(rows[0], rows[-1]) for rows in rows_of.values() if len(rows) > 1]
         if len(pairs) < FEWEST_PAIRS + n_classes:
             return None
-        first, second = map(list, zip(*subsample(pairs, MOST_PAIRS + n_classes), strict=True))
-        return cls._within_classes(x[first], x[second], first, answers, False)
+        partner = dict(subsample(pairs, MOST_PAIRS + n_classes))
+        return cls(list(partner), lambda row: x[[row, partner[row]]], answers, are_halves=False)
 
-    @classmethod
-    def _within_classes(
-        cls, first: Tensor, second: Tensor, rows: list[int], answers: Answers, are_halves: bool
-    ) -> "Repeats":
-        index = torch.tensor(rows)
-        return cls(answers.residuals(first, index), answers.residuals(second, index), are_halves)
+    def reliability(self, importance: Tensor, weights: Tensor) -> Reliability:
+        """Correlate the two measurements' deviations from their class's mean.
 
-    def of_features(self, weights: Tensor) -> float:
-        """Give the reliability of a single feature, pooled by `weights` (classes, features)."""
-        size = weights.norm(dim=0)
-        first, second = (self.first * size).view(-1, 1), (self.second * size).view(-1, 1)
-        return float(self._at_full_length(correlation(first, second)))
-
-    def of_sums(self, weights: Tensor) -> Tensor:
-        """Give the reliability (sums,) of each weighted sum of features (sums, features)."""
-        return self._at_full_length(correlation(self.first @ weights.T, self.second @ weights.T))
+        importance: (features,), by which single features are pooled.
+        weights: (sums, features), of the sums that are correlated too.
+        """
+        basis = self.answers.basis(self.rows)
+        products = torch.zeros(2, 2, dtype=torch.float64)
+        explained = torch.zeros(basis.shape[1], 2 * len(importance))
+        sums = torch.empty(len(self.rows), 2, len(weights))
+        for i, row in enumerate(self.rows):
+            pair = self.measure(row)
+            sums[i] = pair @ weights.T
+            pair *= importance
+            products += _products(pair)
+            explained.addr_(basis[i], pair.flatten())
+        for pair in explained:
+            products -= _products(pair.view(2, -1))
+        pooled = products[0, 1] / products.diagonal().clamp(min=1e-30).prod().sqrt()
+        first, second = (x - basis @ (basis.T @ x) for x in sums.unbind(1))
+        of_sums = self._at_full_length(correlation(first, second))
+        return Reliability(float(self._at_full_length(pooled)), of_sums)
 
     def _at_full_length(self, r: Tensor) -> Tensor:
         """Apply the Spearman–Brown formula to halves."""
         r = r.clamp(0, 1)
         return 2 * r / (1 + r) if self.are_halves else r
+
+
+def _products(pair: Tensor) -> Tensor:
+    """Give pair @ pair.T, with the small rounding error of a sum, since most of it may cancel."""
+    first, second = pair
+    shared = (first * second).sum()
+    return torch.stack([first.square().sum(), shared, shared, second.square().sum()]).view(2, 2)

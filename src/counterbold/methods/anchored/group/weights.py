@@ -12,10 +12,9 @@ from counterbold.data.splits import subsample
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import edges, from_edges
 from counterbold.methods.anchored.group.answers import Answers, Differences, correlation
+from counterbold.methods.anchored.group.kernel import Kernel
 from counterbold.methods.anchored.group.sensitivity import Sensitivity
 from counterbold.methods.anchored.group.witness import shrink
-from counterbold.runtime.memory import column_blocks
-from counterbold.runtime.products import row_products
 
 PENALTY = 10.0  # large, so that the ridge follows the differences between the classes
 QUALITY_SCANS, QUALITY_SCANS_PER_CLASS = 600, 12
@@ -82,10 +81,9 @@ def fit_weights(
     # A model that memorised these scans has their noise in its weights, so the ridge is fitted
     # and tested with no more than a coarse knowledge of where it looks.
     scale = (per_unit * counts).where(is_seen, 0)
-    kernel = _kernel(x, centre, scale)
-    duals = _ridge(kernel, answers)
-    fitted = (duals @ x).addr_(duals.sum(1), centre, alpha=-1) * scale.square()
-    quality = _quality(kernel, answers)
+    kernel = Kernel(x, centre, scale)
+    fitted = kernel.weights(_ridge(kernel.products, answers))
+    quality = _quality(kernel.products, answers)
 
     strongest = int(responses.argmax())
     main, evidence = places[strongest], families[strongest]
@@ -113,14 +111,6 @@ def fit_weights(
     least_held = LEAST_HELD_IF_CLEAR_CUT if is_clear_cut else LEAST_HELD
     held = ignored[(ignored * per_unit).square().sum((1, 2)) > least_held * in_all]
     return Weights(weights, held, gates, quality, main, is_selective=True)
-
-
-def _kernel(x: Tensor, centre: Tensor, scale: Tensor) -> Tensor:
-    """Multiply each two rows of (x − centre) × scale, without a copy of x: (scans, scans)."""
-    kernel = torch.zeros(len(x), len(x), dtype=torch.float64)
-    for columns in column_blocks(x):
-        kernel += row_products((x[:, columns] - centre[columns]).mul_(scale[columns]))
-    return kernel
 
 
 def _ridge(kernel: Tensor, answers: Answers) -> Tensor:

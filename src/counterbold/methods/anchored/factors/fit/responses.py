@@ -12,14 +12,13 @@ from torch.nn import functional as F
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.units import Units
-from counterbold.data.windows import equal_length_batches
+from counterbold.data.windows import equal_length_batches, scan_batches
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.moving import STEPS, moved, values_of
 from counterbold.methods.space import EditSpace
 
 SCANS_A_SIDE = 6  # with a high value of the factor, and as many with a low one
 EXTREME_SHARE = 0.06  # of the training scans, from which those are taken
-BATCH_FRAMES = 4096
 MEASURED_VALUES = 1 << 18  # of the scans that are measured at once
 KEPT_VALUES = 1 << 25  # of training scans that are kept in standard units between passes
 
@@ -51,7 +50,7 @@ class Probe:
     def spaces(self, rows: Tensor) -> Iterator[tuple[Tensor, EditSpace]]:
         """Stack the scans of these rows by length; give each batch's rows and space."""
         scans = [self.train[row] for row in rows.tolist()]
-        for batch in equal_length_batches([scan.cost for scan in scans], BATCH_FRAMES):
+        for batch in scan_batches(scans):
             chosen = [scans[i] for i in batch]
             yield rows[batch], EditSpace.of(chosen, self.model, self.units, self.train.standardized)
 
