@@ -233,7 +233,8 @@ def _describe_shifts(shifts: pd.DataFrame) -> str:
     clause = (
         f"The edits {first['direction']} make scans look {look_of(first)}, by "
         f"{abs(first['shift']):.2f} SD (95%: {low:.2f} to {high:.2f}; "
-        f"{first['agreeing']} of {counted(first['edits'], 'edit')} went that way)"
+        f"{first['agreeing']} of {counted(first['edits'], 'edit')} agree, where those in the "
+        "opposite direction count if they do the opposite)"
     )
     if not others:
         return clause

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from counterbold.data.brain.places import is_of_voxels
+from counterbold.data.brain.places import is_of_voxels, places_in_words
 from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.errors import counted, listed
 from counterbold.features.means import pearson
@@ -14,6 +14,7 @@ from counterbold.stats.simpler.disagreement import disagreements
 from counterbold.stats.simpler.maps import Estimate, SimplerMaps
 from counterbold.stats.summary import Direction, Summary
 
+NAMED_REGIONS = 12
 CLOSE = "is close to"
 LIKENESS = {CLOSE: 0.8, "resembles": 0.5, "is only loosely like": 0.2, "is unlike": -1}  # least r
 LEAST_RELIABILITY = 0.5  # the share of the group difference's variance that is not sampling noise
@@ -106,14 +107,14 @@ class Comparison:
             return {
                 "opposite": "edited against its slope on the label",
                 "only_edit": "edited, but hardly related to the label",
-                "only_difference": "related to the label, but not edited",
-                "only_weights": "weighted by the model, but not edited",
+                "only_difference": "related to the label, but edited little",
+                "only_weights": "weighted by the model, but edited little",
             }
         return {
             "opposite": "edited against the group difference",
             "only_edit": "edited, but the classes hardly differ",
-            "only_difference": "the classes differ, but not edited",
-            "only_weights": "weighted by the model, but not edited",
+            "only_difference": "the classes differ, but edited little",
+            "only_weights": "weighted by the model, but edited little",
         }
 
     @property
@@ -205,7 +206,17 @@ class Comparison:
         if not any(counts.values()):
             return f"No disagreement stands out from noise among the {places}."
         kinds = [f"{self.kinds[kind]} ({count:,})" for kind, count in counts.items() if count]
-        return f"The maps disagree at {sum(counts.values()):,} of {places}: {'; '.join(kinds)}."
+        sentence = f"The maps disagree at {sum(counts.values()):,} of {places}: {'; '.join(kinds)}."
+        return f"{sentence} That is mostly in {self.where_they_disagree(direction)}."
+
+    def where_they_disagree(self, direction: Direction) -> str:
+        """Name the areas in which most disagreements lie, or in which most of their ends do."""
+        disagrees = np.any(list(self._disagreements(direction).values()), axis=0)
+        shares = self.summary.features[self.simpler.family].by_region(disagrees.astype(float))
+        sizes = np.nan_to_num(shares)
+        order = np.argsort(-sizes, kind="stable")[: np.count_nonzero(sizes > sizes.max() / 2)]
+        names = self.summary.names[order[:NAMED_REGIONS]]
+        return places_in_words(names, self.summary.anatomy, count_others=False)
 
     def _is_mostly_noise(self, direction: Direction) -> bool:
         if self.simpler.is_within_person:  # the standard errors are then too large

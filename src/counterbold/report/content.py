@@ -50,7 +50,9 @@ class Content:
     def activation_unit(self) -> str:
         """The unit of a change in activation."""
         fitted = self.result.explainer.fits[0].info
-        return "SD" if fitted.standardized or fitted.is_scaled_by_run else "data units"
+        if fitted.is_scaled_by_run:
+            return "SD of the run"
+        return "SD" if fitted.standardized else "data units"
 
     @property
     def label(self) -> str | None:

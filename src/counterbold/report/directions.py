@@ -74,15 +74,17 @@ class Pool:
         has_sign = self.connections("effect") * self.effect("connections") > 0
         return (self.connections("significant") & has_sign).any(0)
 
-    def classes_differ(self, family: str, sign: int) -> np.ndarray:
-        """Mark the regions in which the real classes differ with this sign: the first test."""
+    def class_differences(self, family: str, sign: int) -> np.ndarray:
+        """Give the first test's statistic where the real classes differ this way, and else 0."""
         null, view = self.summary.null, View("regions", family)
-        differs = np.zeros(len(self.summary.names), bool)
+        side = 0 if sign > 0 else 1
+        differences = np.zeros(len(self.summary.names))
         for direction in self.directions:
             if view in null.views_of(direction, "regions"):
-                p_rise, p_fall = null.p_of_differences(direction, view)
-                differs |= (p_rise if sign > 0 else p_fall) <= ALPHA
-        return differs
+                differs = null.p_of_differences(direction, view)[side] <= ALPHA
+                statistics = np.where(differs, null.differences(direction, view)[side], 0)
+                differences = np.maximum(differences, statistics)
+        return differences
 
     @property
     def _positions(self) -> list[int]:

@@ -46,7 +46,8 @@ class Change:
     connections: tuple[Connection, ...] = ()  # among all these, the largest first
     deciding: tuple[int, ...] = ()  # regions that decide which way it goes, if it goes both ways
     band: tuple[float, float] | None = None  # in cycles a frame
-    is_slight: bool = False  # beside the largest change
+    is_widespread: bool = False  # a coupling with the rest of the brain, and not with `partners`
+    is_unused: bool = False  # the real classes differ this way, but the edits hardly follow
 
     @property
     def regions(self) -> tuple[int, ...]:
@@ -121,13 +122,19 @@ def _activation_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
             changes.append(Change("activation", sign, (_top(pool, sizes * is_significant),), True))
         elif regions and sizes.max() >= LEADING_SHARE * largest:
             changes.append(Change("activation", sign, (regions,), False))
-        elif regions and is_significant.any():
-            # A smaller change is named only where the real classes differ that way too.
-            differs = pool.classes_differ("activation", sign)[list(regions)]
-            is_slight = bool(sizes.max() < LEAST_SHARE * largest)
-            if differs[0] or (differs.any() and not is_slight):
-                changes.append(Change("activation", sign, (regions,), False, is_slight=is_slight))
+        elif is_significant.any():
+            changes += _smaller_changes(pool, sign, sizes >= LEAST_SHARE * largest)
     return sorted(changes, key=lambda change: not change.is_significant)
+
+
+def _smaller_changes(pool: Pool, sign: int, is_edited: np.ndarray) -> list[Change]:
+    """Name where the real classes differ most with this sign, and whether the edits follow."""
+    differences = pool.class_differences("activation", sign)
+    followed = _top(pool, differences * is_edited, NAMED_HUBS)
+    regions = followed or _top(pool, differences)
+    return (
+        [Change("activation", sign, (regions,), False, is_unused=not followed)] if regions else []
+    )
 
 
 def _coupling_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
@@ -145,6 +152,7 @@ def _coupling_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
         changes = _changes_of_pairs(pool, "connections", effect * is_leading, hubs, True)
         if len(changes) == 2 and not any(pair.is_significant for pair in changes[1].connections):
             changes.pop()  # a region may be significant for its other sign alone
+        changes = [_as_tested(pool, change, is_significant, sizes) for change in changes]
 
     is_largest = np.zeros_like(is_significant)
     is_largest[list(_top(pool, sizes, NAMED_HUBS))] = True
@@ -156,6 +164,27 @@ def _coupling_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
     is_leading = _are_leading(effect, family.touching(is_largest) & ~is_supported)
     others = _changes_of_pairs(pool, "connections", effect * is_leading, is_largest, False)
     return changes + others[:1]
+
+
+def _as_tested(pool: Pool, change: Change, is_significant: np.ndarray, sizes: np.ndarray) -> Change:
+    """Name only regions that are significant, or that a significant connection joins to them."""
+    joined = {end for pair in change.connections if pair.is_significant for end in pair[:2]}
+    backed = joined.union(np.flatnonzero(is_significant).tolist())
+    sets = [tuple(region for region in regions if region in backed) for regions in change.sets]
+    partners = tuple(region for region in change.partners if region in backed)
+    if change.partners:
+        has_other_ends = bool(sets[0]) and 2 * len(partners) >= len(change.partners)
+    else:
+        sets = [regions for regions in sets if len(regions) > 1]
+        has_other_ends = bool(sets)
+    if has_other_ends:
+        named = {*partners, *(region for regions in sets for region in regions)}
+        pairs = tuple(pair for pair in change.connections if named.issuperset(pair[:2]))
+        return replace(change, sets=tuple(sets), partners=partners, connections=pairs)
+    goes_this_way = change.sign * pool.effect("coupling") > 0
+    hubs = _top(pool, sizes * (is_significant & goes_this_way))
+    hubs = hubs or tuple(region for region in change.regions if region in backed) or change.regions
+    return Change("connections", change.sign, (hubs,), True, is_widespread=True)
 
 
 def _changes_of_pairs(

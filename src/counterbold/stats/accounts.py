@@ -48,7 +48,7 @@ def _describe_adjustments(accounts: list[Account]) -> Iterable[str]:
     if adjusted := [name for account in accounts for name in account.adjusted]:
         yield f"It allows for {listed(map(plain_name, dict.fromkeys(adjusted)))}."
     if any(account.is_cut for account in accounts):
-        yield "Scans whose length the design sets were compared over equal frames."
+        yield "The design sets the scans' lengths, so they were compared over equally many frames."
     if label := accounts[0].label:
         yield f"The label itself is {label}, which is therefore no nuisance."
 

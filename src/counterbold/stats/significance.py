@@ -47,10 +47,13 @@ class Null:
 
         direction: the edit's source and target. A rise means that the target class lies higher.
         """
+        return _permutation_p(self.differences(direction, view), self._maxima[view.table])
+
+    def differences(self, direction: tuple[str, str], view: View) -> np.ndarray:
+        """Give the statistics behind `p_of_differences`, in the same shape."""
         draws = self.draws[pair_of(direction), view]
         real = draws.real if direction == pair_of(direction) else draws.real[::-1]
-        statistics = draws.standardize(real) - _handicap(view)
-        return _permutation_p(statistics, self._maxima[view.table])
+        return draws.standardize(real) - _handicap(view)
 
     def p_values(self, direction: tuple[str, str], view: View, bins: np.ndarray) -> np.ndarray:
         """Compute the larger of the two tests' p-values, as (2, rows), given the edit's shares."""

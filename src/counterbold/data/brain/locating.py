@@ -34,6 +34,7 @@ MAJORITY = 0.6  # of the named ones, that the one or two structures in its name 
 BARE_MAJORITY = 0.5  # which will do for two, if nothing holds more
 # The centre of a bilateral region lies in the midline, far from the region itself.
 MIDLINE = 5  # mm to either side
+APART = 15  # mm from the midline, on average, for a region's halves to count as two
 MOST_IN_MIDLINE = 1 / 3  # of an atlas's centres, for them to be looked up
 MANY_VOXELS = 400_000  # in an atlas; a brain has 230,000 of 2 mm
 FEW_VOXELS = 200  # in a region
@@ -92,6 +93,7 @@ def locate(anatomy: Anatomy) -> Locations:
             places = _with_cifti_names(_point_places(samples, reference, count), anatomy)
         else:
             places = _region_places(samples, reference, count)
+            _centre_in_one_half(coordinates, samples, places)
     if anatomy.names and not anatomy.is_dense:
         places = list(map(_with_side_in_name, places, anatomy.names))
     return Locations(places, coordinates)
@@ -169,6 +171,16 @@ def _centres(samples: Samples, anatomy: Anatomy) -> np.ndarray:
     with np.errstate(invalid="ignore"):
         means = np.column_stack(sums) / np.bincount(elements, minlength=count)[:, None]
     return np.where(np.isnan(anatomy.coordinates), means, anatomy.coordinates)
+
+
+def _centre_in_one_half(coordinates: np.ndarray, samples: Samples, places: list[Place]) -> None:
+    """Give a region of two halves the centre of the larger, since nothing of it lies between."""
+    for i in (i for i, place in enumerate(places) if place.hemisphere == BOTH):
+        points = samples.coordinates[samples.elements == i]
+        x = points[:, 0]
+        if np.abs(x).mean() > APART:
+            is_left = x < 0
+            coordinates[i] = points[is_left if is_left.mean() >= 0.5 else ~is_left].mean(0)
 
 
 def _point_places(samples: Samples, reference: Reference, count: int) -> list[Place]:

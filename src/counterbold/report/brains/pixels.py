@@ -135,8 +135,11 @@ def _as_dots(view: glass.View, coordinates: np.ndarray) -> PixelView:
 def _as_ring(n_regions: int) -> PixelView:
     """Clockwise from the top, in the data's order."""
     angles = 2 * np.pi * np.arange(n_regions) / n_regions
-    dots = RING_RADIUS * (1.05 + np.c_[np.sin(angles), np.cos(angles)])
-    return PixelView((2.1 * RING_RADIUS, 2.1 * RING_RADIUS), dots=dots)
+    centre = np.array([1.8, 1.05])  # with room for names at the sides
+    width, height = 2 * RING_RADIUS * centre
+    return PixelView(
+        (width, height), dots=RING_RADIUS * (centre + np.c_[np.sin(angles), np.cos(angles)])
+    )
 
 
 def _letters(view: glass.View) -> dict[str, float]:

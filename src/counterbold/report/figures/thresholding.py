@@ -19,7 +19,8 @@ from counterbold.report.figures.labels import MOST_LABELS
 from counterbold.report.figures.panel import SIGNIFICANT, THRESHOLD, sample_in_words
 from counterbold.report.leading import Change, largest_connections, leading_changes
 from counterbold.report.style import SIZES, THRESHOLDED, colour_limit
-from counterbold.report.text.finding import Finding, are_mirrored, findings, has_many_classes
+from counterbold.report.text.changes import higher_in
+from counterbold.report.text.finding import Finding, findings, has_many_classes
 
 MOST_LINES = 20
 GREY_LINES = 6
@@ -32,7 +33,7 @@ class Aside(NamedTuple):
     """A change that is not significant, which the words name beside those that are."""
 
     change: Change
-    words: str  # such as "falls", or "rises towards heat" if it is of the opposite direction
+    words: str  # such as "falls, but not significantly"
 
 
 def thresholded_maps(content: Content) -> list["ThresholdedMap"]:
@@ -41,13 +42,12 @@ def thresholded_maps(content: Content) -> list["ThresholdedMap"]:
     maps = [ThresholdedMap(content, finding) for finding in ordered]
     if not maps or not ordered[0].is_significant or has_many_classes(content.summary):
         return maps
-    described = ordered if len(ordered) == 2 and are_mirrored(*ordered) else ordered[:1]
-    asides = []
-    for finding in described:
-        towards = "" if finding is ordered[0] else f" towards {finding.target}"
-        changes = [change for change in finding.changes if not change.is_significant]
-        asides += [Aside(change, VERBS[change.sign] + towards) for change in changes]
-    maps[0] = replace(maps[0], aside=max(asides, key=lambda a: a.change.sign, default=None))
+    first = ordered[0]
+    for change in [change for change in first.changes if not change.is_significant][:1]:
+        words = f"{VERBS[change.sign]}, but not significantly"
+        if change.is_unused:
+            words = f"is {higher_in(change, first.directions)}, but little used"
+        maps[0] = replace(maps[0], aside=Aside(change, words))
     return maps
 
 
@@ -183,7 +183,7 @@ class ThresholdedMap:
     @property
     def heading(self) -> str:
         """The start of a title."""
-        return "What must change" if self.is_significant else "Largest changes"
+        return "Significant changes" if self.is_significant else "Largest changes"
 
     @property
     def title(self) -> str:
@@ -210,7 +210,7 @@ class ThresholdedMap:
         if any(line.is_dashed for line in self.overlay.lines):
             notes[0] += " Dashed: not significant."
         if self.aside and self.overlay.grey:
-            notes.append(f"Grey: {self.aside.words}, but not significantly.")
+            notes.append(f"Grey {self.aside.words}.")
         return notes
 
     @property
@@ -246,7 +246,7 @@ class ThresholdedMap:
         if any(line.is_dashed for line in self.overlay.lines):
             sentence += ", except for dashed connections"
         if self.aside and self.overlay.grey:
-            sentence += f". What is grey {self.aside.words}, but not significantly"
+            sentence += f". What is grey {self.aside.words}"
         return sentence + "."
 
     def places_by_sign(self, labels: dict[int, str]) -> str:
@@ -258,7 +258,7 @@ class ThresholdedMap:
             )
             verb = VERBS[sign if self.is_signed else 0]
             if self.aside and element in self.overlay.grey:
-                verb = f"{self.aside.words}, but not significantly,"
+                verb = f"{self.aside.words},"
             places.setdefault(verb, []).append(label)
         clauses = [f"{verb} in {listed(names)}" for verb, names in places.items()]
         return ", and ".join(clauses) or "does not change"

@@ -72,11 +72,12 @@ class Connections:
             verdict = "None is significant" if is_tested(self.rows) else "None was tested"
             caption = f"{verdict}, so these are the largest changes, which may be chance."
         caption += (
-            " Red is a rise and blue a fall. The widest line is a change of "
+            " Point at one for its name. Red is a rise and blue a fall. The widest is a change of "
             f"{np.abs(effect).max():.2g} {self.content.summary.unit}."
         )
         spec = {"kind": "brain", "maps": [], "lines": lines}
-        return Chart("The connections that changed most", caption, self._in_words(), spec)
+        title = "The significant connections" if n_significant else "The largest changes"
+        return Chart(title, caption, self._in_words(), spec)
 
     def matrix(self) -> Chart | None:
         """Draw all of them as regions by regions."""

@@ -9,7 +9,7 @@ from counterbold.report.content import Content
 from counterbold.report.directions import by_frequency
 from counterbold.report.page import regions
 from counterbold.report.page.connections import Connections, networks_chart, networks_table
-from counterbold.report.page.factors import factor_chart, factor_table
+from counterbold.report.page.factors import factor_chart, factor_map, factor_table, is_noteworthy
 from counterbold.report.page.simpler_maps import add_simpler_maps
 from counterbold.report.page.timing import add_timing
 from counterbold.report.page.view import View
@@ -47,7 +47,7 @@ def _direction_view(
     view.words["element"] = content.terms.element
     view.words["test_description"] = content.summary.null.description
     by_measure = dict(iter(rows["regions"].groupby("measure")))
-    factors = rows["factors"].to_dict("records")
+    factors = [row for row in rows["factors"].to_dict("records") if is_noteworthy(row)]
     target = target_in_words(content.summary.changes.directions[direction][0])
     view.add(
         region_map=regions.brain_chart(content, finding, by_measure),
@@ -57,6 +57,7 @@ def _direction_view(
         network_chart=networks_chart(content, rows["networks"]),
         networks=networks_table(content, rows["networks"]),
         factor_ranges=factor_chart(factors, target, "Mean before the edit"),
+        factor_map=factor_map(content, factors, by_measure["magnitude"].effect.to_numpy(float)),
         factors=factor_table(factors),
     )
     if rows["connections"].effect.notna().any():

@@ -4,12 +4,16 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from counterbold.report.page.charts import Chart
+import numpy as np
+
+from counterbold.report.content import Content
+from counterbold.report.page.charts import Chart, brain_map
 from counterbold.report.page.packing import numbers
 from counterbold.report.page.tables import Column, Table, format_number
 
 DRAWN_FACTORS = 8
 LEAST_SHARE = 0.005  # of a factor that is drawn
+COMMON = 0.1  # of a direction's people
 SCAN_SHARE = ("share", "share_low", "share_high")
 
 Row = Mapping[str, Any]  # of `Explanation.factors` or `Summary.factors`
@@ -18,6 +22,11 @@ Row = Mapping[str, Any]  # of `Explanation.factors` or `Summary.factors`
 def sentence_case(text: str) -> str:
     """Begin with a capital, and leave the rest as it is."""
     return text[:1].upper() + text[1:]
+
+
+def is_noteworthy(row: Row) -> bool:
+    """Tell whether a row of `Summary.factors` is more than a few people's slight change."""
+    return abs(row["cohort_share"]) >= LEAST_SHARE or row["share_of_people"] >= COMMON
 
 
 def factor_chart(rows: Sequence[Row], target: str, value_name: str) -> Chart | None:
@@ -57,6 +66,22 @@ def factor_chart(rows: Sequence[Row], target: str, value_name: str) -> Chart | N
     return Chart("Factors against the target's range", caption, summary, spec)
 
 
+def factor_map(content: Content, rows: Sequence[Row], sizes: np.ndarray) -> Chart | None:
+    """Draw `sizes`, (regions,), in the regions of whichever factor the reader chooses."""
+    position_of = {name: i for i, name in enumerate(content.summary.names)}
+    maps = []
+    for row in [row for row in rows if row["regions"]][:DRAWN_FACTORS]:
+        regions = [position_of[name] for name in row["regions"]]
+        values = np.full(len(sizes), np.nan)
+        values[regions] = sizes[regions]
+        spec = brain_map("Size of the change (SD)", values, len(regions), is_signed=False)
+        maps.append(spec | {"name": sentence_case(row["description"])})
+    if not maps:
+        return None
+    summary = f"The regions of each factor. {maps[0]['name']}."
+    return Chart("Where each factor lies", "", summary, {"kind": "brain", "maps": maps})
+
+
 def factor_table(rows: Sequence[Row]) -> Table | None:
     """List the factors with their values, their shares and how well they repeat."""
     if not rows:
@@ -82,8 +107,10 @@ def factor_table(rows: Sequence[Row]) -> Table | None:
         Column("Stability", cells("stability"), "share"),
     ]
     note = (
-        "The largest share in the model's change of mind comes first. Typical and spread are the "
-        "target class's. Personal is the part of the change that is not the group's. Repeats is "
+        "The largest share in the model's change of mind comes first. A value is a mean of the "
+        "factor's features, such as correlations; likeness is a score that is 1 at the target. "
+        "Typical and spread are the "
+        "target's. Personal is the part of the change that is not the group's. Repeats is "
         "the agreement between halves of a scan, and stability the share of resamples of the "
         "training people that give the factor. Factors describe the edits, and are not tested."
     )

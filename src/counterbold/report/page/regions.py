@@ -45,7 +45,10 @@ def brain_chart(content: Content, finding: Finding, rows: dict[str, pd.DataFrame
         if measure in rows and (measure != finding.measure or measure == "connectivity"):
             effect = rows[measure].effect.to_numpy(float)
             significant = rows[measure].significant.to_numpy(bool)
-            maps.append(brain_map(title, effect, most, significant, measure != "magnitude"))
+            position = 0 if measure == finding.tested_measure == "connectivity" else len(maps)
+            maps.insert(
+                position, brain_map(title, effect, most, significant, measure != "magnitude")
+            )
     elements = f"{content.terms.element}s"
     caption = f"Click a {content.terms.element} here, in a chart or in a table, to mark it"
     caption += " and draw its largest connections." if content.summary.unit else "."
@@ -70,13 +73,9 @@ def map_in_words(content: Content, finding: Finding) -> str:
     return f"A map of the {finding.quantity.lower()} ({finding.unit}), {finding.title}. {leading}."
 
 
-def _ranked_measure(finding: Finding) -> str:
-    return "activation" if finding.measure == "activation" else "magnitude"
-
-
 def _leading_order(finding: Finding, rows: dict[str, pd.DataFrame], most: int) -> np.ndarray:
     """Order the regions: the significant ones first, and then by the size of their change."""
-    effect = rows[_ranked_measure(finding)].effect.to_numpy(float)
+    effect = rows[finding.tested_measure].effect.to_numpy(float)
     return largest(effect, most, rows["magnitude"].significant.to_numpy(bool))
 
 
@@ -86,7 +85,7 @@ def top_regions_chart(
     """Draw the leading regions' changes with their intervals. Voxels have clusters instead."""
     if content.summary.anatomy.is_dense:
         return None
-    measure = _ranked_measure(finding)
+    measure = finding.tested_measure
     top = _leading_order(finding, rows, TOP_REGIONS)
     simulation = content.result.simulation
     planted = simulation.planted if simulation else ()
@@ -101,6 +100,8 @@ def top_regions_chart(
             " One model edits everyone alike, so an interval that excludes zero is not yet a "
             "finding."
         )
+    if measure == "magnitude":
+        caption += " What is tested is the evidence in a region, and not the size of its change."
     x_title = measure_titles(content)[measure]
     return interval_chart(
         "The leading regions", caption, labels, top_rows, x_title, elements=top.tolist()
@@ -130,14 +131,16 @@ def regions_table(content: Content, finding: Finding, rows: dict[str, pd.DataFra
         ),
         Column("People", tested.n_people, is_shown=False),
         *significance_columns(tested),
-        Column("Evidence", _evidence(tested), "text"),
+        Column("Clearest evidence", _evidence(tested), "text"),
     ]
-    ranked_by = "change in activation" if finding.measure == "activation" else "change"
-    note = f"Significant ones come first, and within each group the largest {ranked_by}."
+    ranked_by = measure_titles(content)[finding.tested_measure]
+    note = f"Significant ones come first. Each group is ordered by the size of “{ranked_by}”."
     if tested.p_corrected.notna().any():
         note += " The p value is that of any kind of evidence there."
     if places.x.notna().any():
         note += " Coordinates are in MNI space, in mm."
+    if (places.hemisphere == "both").any():
+        note += " A region with a half on each side has those of its larger half."
     if len(order) < np.isfinite(finding.effect).sum():
         note += f" These are the first {len(order):,}; exports have all."
     return Table(f"{content.terms.element.capitalize()}s", columns, note)

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from counterbold.report.page.packing import numbers
 
+DIGITS = 5  # so that rounding again to three seldom differs from rounding once
 FIRST_ROWS = 10  # which a page holds as HTML too, for a reader without scripts
 
 ColumnKind = Literal["text", "number", "share", "p", "flag", "region"]
@@ -67,7 +68,7 @@ class Column:
             return Cell("yes" if value else "no")
         if self.kind == "text":
             return Cell("–" if value is None else value, link=self.links[row] if self.links else "")
-        write = format_share if self.kind == "share" else format_number
+        write = {"share": format_share, "p": format_p}.get(self.kind, format_number)
         interval = ""
         if self.low is not None:
             low, high = (np.asarray(end, float)[row] for end in (self.low, self.high))
@@ -78,11 +79,11 @@ class Column:
         """Give what the page's script reads."""
         data = {name: getattr(self, name) for name in ("heading", "kind", "key", "is_shown")}
         if self.is_numeric:
-            data["values"] = numbers(self.values, digits=6 if self.kind == "p" else 4)
+            data["values"] = numbers(self.values, DIGITS)
         else:
             data["values"] = self.values if self.kind == "text" else self.values.tolist()
         if self.low is not None and self.high is not None:
-            data |= {"low": numbers(self.low), "high": numbers(self.high)}
+            data |= {"low": numbers(self.low, DIGITS), "high": numbers(self.high, DIGITS)}
         if self.links:
             data["links"] = list(self.links)
         return data
@@ -158,8 +159,14 @@ def format_number(value: float) -> str:
     """Write three significant digits, or a whole number from 100. A gap becomes a dash."""
     if not math.isfinite(value):
         return "–"
-    text = f"{value:.0f}" if abs(value) >= 99.95 else f"{value + 0:.3g}"
+    is_whole = abs(value) >= 99.95 or value == round(value)
+    text = f"{value:z.0f}" if is_whole else f"{value:#.3g}"
     return text.replace("-", "−", 1) if value < 0 else text
+
+
+def format_p(value: float) -> str:
+    """Write a p value to three digits, without the zeros that would overstate its precision."""
+    return f"{value:.3g}" if math.isfinite(value) else "–"
 
 
 def format_share(value: float) -> str:

@@ -17,7 +17,7 @@ from counterbold.stats.summary import Direction
 MOST_EVENTS = 4
 DRAWN_REGIONS = 15
 CURVES = {  # by measure: its name and its colour
-    "magnitude": ("Size of the edit, over all regions", "significant"),
+    "magnitude": ("Size of the edit, in each scan's own SD", "significant"),
     "raised": ("Regions that are raised most", "rise"),
     "lowered": ("Regions that are lowered most", "fall"),
 }

@@ -1,16 +1,25 @@
 // Values and connections on the views of a brain that brains/pixels.py lays out.
 
 const MOST_LINES = 20; // of the chosen region
+const NAMED_ON_A_RING = 12;
 const LEAST_VISIBLE = 0.25; // of a region's largest area in any view, for a dot in this one
 const PALE_SCALE = [[0, "#ffffff"], [0.5, "#fdf3c8"], [1, "#e8a93a"]];
 const BAR_HEIGHT = 74; // pixels
+
+/** Of a region with a gap down its middle, as a bilateral one has, the pixels on its larger side. */
+function largerHalf(pixels, view) {
+  const middle = pixels.reduce((sum, pixel) => sum + (pixel % view.columns), 0) / pixels.length;
+  if (pixels.some((pixel) => Math.abs((pixel % view.columns) - middle) <= 1)) return pixels;
+  const left = pixels.filter((pixel) => pixel % view.columns < middle);
+  return 2 * left.length >= pixels.length ? left : pixels.filter((pixel) => pixel % view.columns > middle);
+}
 
 /** Where a region's dot lies in each view, in the view's units; null where it hardly shows. */
 function dotsOf(element) {
   const { views } = study.brain;
   const centres = views.map((view) => {
     if (view.dots) return view.dots.x[element] === null ? null : { x: view.dots.x[element], y: view.dots.y[element], area: 1 };
-    const pixels = view.pixels.slice(view.starts[element], view.starts[element + 1]);
+    const pixels = largerHalf(view.pixels.slice(view.starts[element], view.starts[element + 1]), view);
     const mean = (read) => pixels.reduce((sum, pixel) => sum + read(pixel) + 0.5, 0) / pixels.length;
     const x = view.dx * mean((pixel) => pixel % view.columns);
     const y = view.dy * mean((pixel) => Math.floor(pixel / view.columns));
@@ -81,6 +90,22 @@ function dotTrace(view, corner, values) {
     customdata: elements,
     hovertemplate: "%{text}<extra></extra>",
   };
+}
+
+/** Name the leading regions beside a ring, whose positions say nothing. Near ones give way. */
+function ringNames(view, corner, values, lines, chosen) {
+  const bySize = range(values.length).filter((element) => values[element]).sort((a, b) => Math.abs(values[b]) - Math.abs(values[a]));
+  const candidates = [chosen, ...lines.flatMap(({ a, b }) => [a, b]), ...bySize.slice(0, NAMED_ON_A_RING)].filter((element) => element !== null);
+  const named = [];
+  for (const element of candidates) {
+    const [x, y] = [view.dots.x[element], view.dots.y[element]];
+    const isRight = x >= view.width / 2;
+    const isCrowded = named.some((other) => other.isRight === isRight && Math.abs(other.y - y) < 0.045 * view.height);
+    if (!isCrowded) named.push({ x, y, isRight, text: wrapLabel(study.labels[element], 14, 1) });
+  }
+  return named.map(({ x, y, isRight, text }) => ({
+    text, x: corner.x + x, y: corner.y + y, xanchor: isRight ? "left" : "right", xshift: isRight ? 8 : -8, showarrow: false, bgcolor: "#ffffffcc",
+  }));
 }
 
 /** Lines for connections, red for a rise and blue for a fall, and a dot at each end. */
@@ -182,6 +207,7 @@ function brain(spec, width, view, options) {
       text, x: grid.corners[i].x + across * brainView.width, y: grid.corners[i].y + brainView.height, showarrow: false, yanchor: "middle",
     })),
   );
+  if (!views[0].outline && views[0].dots) annotations.push(...ringNames(views[0], grid.corners[0], values, lines, chosen));
   const barHeight = map ? BAR_HEIGHT : 0;
   const coloraxis = map ? colourAxis(map.title, spec.limit ?? largestSize(map.values), map.is_signed, "below") : { showscale: false, colorscale: PALE_SCALE, cmin: 0, cmax: 1 };
   if (map && spec.lines) coloraxis.colorscale = PALE_SCALE; // so that the lines stand out

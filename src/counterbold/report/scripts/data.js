@@ -50,9 +50,8 @@ function wrapLabel(text, width, mostLines = 2) {
 function formatNumber(value) {
   if (value === null) return "–";
   const size = Math.abs(value);
-  if (size >= 100) return value.toFixed(0).replace("-", "−");
-  const text = size && size < 1e-4 ? value.toExponential(1) : String(Number(value.toPrecision(3)));
-  return text.replace("-", "−");
+  if (size >= 99.95 || Number.isInteger(value)) return value.toFixed(0).replace("-", "−");
+  return (size < 1e-4 ? value.toExponential(2) : value.toPrecision(3)).replace(/^-/, "−");
 }
 
 function download(name, content, type) {

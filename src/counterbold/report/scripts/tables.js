@@ -1,6 +1,11 @@
 // Tables that sort, filter and download, with DataTables. page/tables.py describes the columns.
 
 const ROWS_ON_A_PAGE = 10;
+const FORMATS = {
+  number: formatNumber,
+  share: (value) => `${Math.round(100 * value)}%`.replace("-", "−"),
+  p: (value) => String(Number(value.toPrecision(3))),
+};
 
 const columnOf = (table, key) => table.columns.find((column) => column.key === key);
 
@@ -20,13 +25,13 @@ function cellHtml(column, row) {
     return `<a href="${address}">${escapeText(value)}</a>`;
   }
   if (typeof value === "string") return escapeText(value);
-  const format = column.kind === "share" ? (x) => `${Math.round(100 * x)}%`.replace("-", "−") : formatNumber;
+  const format = FORMATS[column.kind];
   if (!column.low || column.low[row] === null) return format(value);
   return `${format(value)} <span class="interval">${format(column.low[row])} to ${format(column.high[row])}</span>`;
 }
 
 function dataTablesColumn(column) {
-  const isNumeric = ["number", "share", "p"].includes(column.kind);
+  const isNumeric = column.kind in FORMATS;
   const gap = column.kind === "p" ? Infinity : ""; // an untested row sorts after the tested ones
   return {
     data: 0,

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from counterbold.data.brain.places import has_anatomy, places_in_words
 from counterbold.data.splits import round_robin
+from counterbold.differences.views import REGRESSION
 from counterbold.report.leading import Change
-from counterbold.stats.summary import Summary
+from counterbold.stats.summary import Direction, Summary
 
 NAMED_AREAS = 3  # in one list; two in each of several
 SHORT_LABEL = 8  # characters; if no anatomy is known, labels that short are all listed
@@ -32,6 +33,8 @@ def subject_of(change: Change, summary: Summary) -> str:
     if subject.endswith((" in", " of")):
         most = NAMED_AREAS if change.is_significant else NAMED_AREAS + 1  # in a second sentence
         return f"{subject} {places_of(change.regions, summary, most)}"
+    if change.is_widespread:
+        return f"{subject} of {places_of(change.regions, summary)} with other regions"
     if len(change.sets) > 1:
         sets = "; ".join(places_of(regions, summary, 2) for regions in change.sets)
         is_partial = has_anatomy(list(summary.names[list(change.regions)]), summary.anatomy)
@@ -47,6 +50,17 @@ def subject_of(change: Change, summary: Summary) -> str:
     if " and " in places + partners:
         return f"{subject} of {places} with {partners}"
     return f"{subject} between {places} and {partners}"
+
+
+def higher_in(change: Change, directions: Sequence[Direction]) -> str:
+    """Name the side of a direction on which the real scans lie higher."""
+    source, target = direction = directions[0]
+    if len(directions) > 1:
+        return f"{'higher' if change.sign > 0 else 'lower'} in “{target}”"
+    side = target if change.sign > 0 else source
+    return (
+        f"higher at {side} values" if set(direction) == set(REGRESSION) else f"higher in “{side}”"
+    )
 
 
 def verb_of(change: Change, is_past: bool = False) -> str:

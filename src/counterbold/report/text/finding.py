@@ -12,13 +12,14 @@ from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
 from counterbold.report.directions import Pool, by_frequency
 from counterbold.report.leading import (
+    LEADING_SHARE,
     Change,
     Connection,
     kind_of_evidence,
     largest_connections,
     leading_changes,
 )
-from counterbold.report.text.changes import capitalized, places_of, subject_of, verb_of
+from counterbold.report.text.changes import capitalized, higher_in, places_of, subject_of, verb_of
 from counterbold.report.text.setting import count_labels, model_noun
 from counterbold.stats.summary import Direction, Summary
 
@@ -35,6 +36,7 @@ class Finding:
     title: str  # such as "adult → minor" or "towards MOTOR"
     n_people: int
     measure: str  # of `summary.regions`: "connectivity", "activation", or unsigned "magnitude"
+    tested_measure: str  # likewise, whose rows give the named regions' effects and p values
     quantity: str  # what `effect` is, for a colour bar
     unit: str
     effect: np.ndarray = field(repr=False)  # (elements,); NaN where unknown or withheld
@@ -136,7 +138,6 @@ def headline(content: Content) -> list[str]:
         return [" ".join([lead, *asides]), *notes] if notes else [lead, *asides]
     if others and are_mirrored(first, others[0]):
         lead = f"{lead[:-1]} (and the reverse for {_named_target(others[0].direction)})."
-        asides = _largest_rise(summary, ordered)
     elif others and others[0].is_significant:
         asides = [others[0].sentences[0]]
     return [lead, *(_about_chance(content) or _about_subtypes(summary) or asides)]
@@ -176,7 +177,7 @@ def _is_reversed_in(finding: Finding, other: Finding) -> bool:
 
 def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
     family, statistic = kind_of_evidence(pool)
-    changes = leading_changes(pool, family, statistic)
+    changes = [_as_weighed(content, pool, c) for c in leading_changes(pool, family, statistic)]
     has_sign = all(change.sign for change in changes)
     significant = np.asarray(pool.regions("magnitude", "significant").any(0))
     if family == "activation" and has_sign:
@@ -195,6 +196,7 @@ def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
         title=title,
         n_people=len({e.participant for e in pool.explanations}),
         measure=measure,
+        tested_measure=_tested_measure(pool, measure, changes),
         quantity=quantity,
         unit=unit,
         effect=effect,
@@ -204,6 +206,35 @@ def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
         goal=goal,
         sentences=_sentences(content, pool, goal, changes),
     )
+
+
+def _as_weighed(content: Content, pool: Pool, change: Change) -> Change:
+    """Of an unused difference, keep the regions through which it moves the model's score most."""
+    comparison = content.comparison
+    if not (change.is_unused and comparison and comparison.measure == "activation"):
+        return change
+    maps = comparison.maps(pool.directions[0])
+    if not {"weights", "difference"} <= maps.keys():
+        return change
+    regions = np.array(change.regions)
+    effects = (maps["weights"] * maps["difference"] * comparison.simpler.deviations)[regions]
+    order = np.argsort(-effects)
+    is_leading = effects[order] > LEADING_SHARE * max(0, effects[order[0]])
+    return replace(change, sets=(tuple(regions[order][is_leading].tolist()) or change.regions,))
+
+
+def _tested_measure(pool: Pool, measure: str, changes: Sequence[Change]) -> str:
+    """A region's mean connection stands for it only if that goes the way that the words say."""
+    if measure != "connectivity":
+        return measure
+    mean = pool.effect("coupling")
+    is_significant = np.any(pool.regions(measure, "significant"), axis=0)
+    for change in changes[:1]:
+        regions = list(change.regions)
+        is_untold = change.is_significant and not is_significant[regions].any()
+        if is_untold or (change.sign * mean[regions] <= 0).any():
+            return "magnitude"
+    return measure
 
 
 def _amount_asked(pool: Pool, units: str | None) -> str:
@@ -219,7 +250,7 @@ def _sentences(
     others = [change for change in changes if not change.is_significant]
     if significant:
         lead = f"{goal}, {_requirements(pool.summary, significant)}."
-        return (lead, _aside(pool.summary, others[0], pool.directions[0])) if others else (lead,)
+        return (lead, _aside(pool.summary, others[0], pool.directions)) if others else (lead,)
     verdict = "The changes could not be tested."
     if pool.is_tested:
         verdict = f"No {tested_places(content)} changes significantly."
@@ -242,19 +273,15 @@ def _requirements(summary: Summary, changes: Sequence[Change]) -> str:
     return ", and ".join(clauses)
 
 
-def _aside(summary: Summary, change: Change, direction: Direction) -> str:
+def _aside(summary: Summary, change: Change, directions: Sequence[Direction]) -> str:
     """Name a change that is not significant, beside those that are."""
-    subject, target = subject_of(change, summary), _named_target(direction)
-    verb, noun = ("raise", "rise") if change.sign > 0 else ("lower", "fall")
-    size = f"the largest {noun}" if change.evidence == "activation" else "among the largest changes"
-    verdict = "slight and not significant" if change.is_slight else "not significant"
-    return f"Towards {target}, the edits also {verb} {subject}: {size}, but {verdict}."
-
-
-def _largest_rise(summary: Summary, mirrored: Sequence[Finding]) -> list[str]:
-    """Name a change that is not significant, in whichever direction it is a rise."""
-    asides = [(c, f.direction) for f in mirrored for c in f.changes if not c.is_significant]
-    return [_aside(summary, *max(asides, key=lambda aside: aside[0].sign))] if asides else []
+    if change.is_unused:
+        difference = f"{subject_of(change, summary)} is {higher_in(change, directions)}"
+        return f"In the real scans, {difference}, but the edits make little or no use of that."
+    verb = "raise" if change.sign > 0 else "lower"
+    target = _named_target(directions[0])
+    subject = subject_of(change, summary)
+    return f"Towards {target}, the edits also {verb} {subject}, but not significantly."
 
 
 def _named_target(direction: Direction) -> str:

@@ -24,7 +24,7 @@ GENERAL = {
     "strength": "The method's setting for how far an edit goes. A higher one gives larger edits.",
     "nuisance": "Something other than the label that can mark a scan: head motion, the site or "
     "scanner, the scan's length, the part of its frames that were censored, or its brain coverage "
-    "(the part of its regions that were measured).",
+    "(the part of its regions that were measured). Age is listed too, but fails no control.",
     "confound": "A nuisance that goes with the label, so that the model may have learnt it in the "
     "label's place.",
     "Haufe's pattern": "How each feature of the real scans varies together with the model's score. "

@@ -78,11 +78,23 @@ class Listing:
             is_only_in_spread = finding.significant[region] and not is_significant
             if not is_only_in_spread:
                 return self._numbers(activation, region, finding.unit, finding.effect[region])
+        if finding.tested_measure == "connectivity":
+            coupling = partial(self.pool.regions, "connectivity")
+            if coupling("significant")[:, region].any() or not finding.significant[region]:
+                mean = self.pool.effect("coupling")[region]
+                numbers = self._numbers(coupling, region, self.summary.unit, mean)
+                return f"mean change in its connections {numbers}"
         magnitude = partial(self.pool.regions, "magnitude")
-        return f"root mean square change {self._numbers(magnitude, region, 'SD', 1)}"
+        numbers = self._numbers(magnitude, region, "SD", 1, "for the evidence there, corrected p")
+        return f"root mean square change {numbers}"
 
     def _numbers(
-        self, column: Callable[[str], np.ndarray], row: int, unit: str, sign: float
+        self,
+        column: Callable[[str], np.ndarray],
+        row: int,
+        unit: str,
+        sign: float,
+        p_name: str = "corrected p",
     ) -> str:
         """Of pooled directions, they are those of the commonest that is significant this way."""
         has_sign = column("effect")[:, row] * sign > 0
@@ -92,7 +104,7 @@ class Listing:
         )
         text = with_interval(effect, low, high, unit, enclose=False)
         if np.isfinite(p):
-            text += f", corrected p = {p:.2g}"
+            text += f", {p_name} = {p:.2g}"
         if len(self.pool.directions) > 1:
             text += f", from “{self.pool.directions[best][0]}”"
         return text
@@ -103,7 +115,7 @@ class Listing:
         name = f"region {place.region}" if place.region.isdigit() else place.region
         notes = []
         if pd.notna(place.x):
-            notes.append(f"MNI {round(place.x)}, {round(place.y)}, {round(place.z)}")
+            notes.append(with_minus(f"MNI {place.x:z.0f}, {place.y:z.0f}, {place.z:z.0f}"))
         if pd.notna(place.anatomy):
             notes = notes if anatomy.is_dense else [name, *notes]
             name = f"the {place.anatomy}".replace("the near ", "a place near the ")
@@ -117,11 +129,16 @@ def with_interval(
 ) -> str:
     """Write a value to two or three digits, and its 95% interval to as many decimals."""
     decimals = decimals_for(value)
-    text = f"{value:.{decimals}f} {unit or ''}".strip()
+    text = f"{with_minus(f'{value:.{decimals}f}')} {unit or ''}".strip()
     if not np.isfinite(low):
         return text
-    interval = f"95% CI {low:.{decimals}f} to {high:.{decimals}f}"
+    interval = with_minus(f"95% CI {low:.{decimals}f} to {high:.{decimals}f}")
     return f"{text} ({interval})" if enclose else f"{text}, {interval}"
+
+
+def with_minus(numbers: str) -> str:
+    """Set the signs in a text of numbers as minus signs, and not as hyphens."""
+    return numbers.replace("-", "−")
 
 
 def decimals_for(value: float) -> int:

@@ -12,6 +12,7 @@ from counterbold.stats.significance import ALPHA
 from counterbold.stats.summary import Summary
 
 FLAT_SHARE = 2 / 3  # of its peak; a curve that stays above it is flat
+UNTOUCHED_SHARE = 0.05  # likewise; below it lie frames that the model may not even read
 SUBJECTS = {
     "magnitude": "The edit",
     "raised": "The rise in activity",
@@ -59,6 +60,14 @@ def onset_sentence(summary: Summary, direction: Direction, event: str | None = N
     if _is_flat(curve):
         whole = _span(curve.seconds.min(), curve.seconds.max())
         return f"{subject} is about equally large {whole} the onset of {event}."
+    touched = curve[curve.effect.abs() > UNTOUCHED_SHARE * abs(peak.effect)]
+    starts_with_the_block = touched.seconds.min() == curve.seconds.min() > 0
+    if starts_with_the_block and len(touched) > 1 and _is_flat(touched):
+        span = _span(touched.seconds.min(), touched.seconds.max())
+        return (
+            f"{subject} is about equally large {span} the onset of {event}: from the blocks' first "
+            "frame to the last one that the edits touch."
+        )
     sentence = f"{subject} is largest {_time(peak.seconds)} the onset of {event}"
     if not _has_peak(curve):
         return f"{sentence}, but people differ too much for any time to stand out."

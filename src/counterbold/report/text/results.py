@@ -12,7 +12,7 @@ from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
 from counterbold.report.directions import rows_of
 from counterbold.report.leading import Change
-from counterbold.report.text.changes import capitalized, places_of, subject_of, verb_of
+from counterbold.report.text.changes import capitalized, higher_in, places_of, subject_of, verb_of
 from counterbold.report.text.controls import control_entries
 from counterbold.report.text.finding import (
     Finding,
@@ -24,6 +24,7 @@ from counterbold.report.text.finding import (
     tested_places,
 )
 from counterbold.report.text.listing import Listing, with_interval
+from counterbold.report.text.methods import CHECKS
 from counterbold.report.text.onsets import onset_sentence
 from counterbold.report.text.setting import (
     count_labels,
@@ -132,7 +133,7 @@ def _about_finding(content: Content, finding: Finding, is_mirror: bool) -> list[
     if not is_mirror:
         sentences += _details(content, listing, significant)
     sentences.append(_other_evidence(listing))
-    if others and (not is_mirror or others[0].evidence == "activation"):
+    if others and not is_mirror:
         sentences.append(_not_significant(listing, others[0], ", but not significantly"))
     return sentences
 
@@ -197,6 +198,13 @@ def _other_evidence(listing: Listing) -> str:
 
 def _not_significant(listing: Listing, change: Change, verdict: str = "") -> str:
     """Give a change that is not significant, with the numbers of its largest parts."""
+    if change.is_unused:
+        subject = subject_of(change, listing.summary)
+        side = higher_in(change, listing.finding.directions)
+        return (
+            f"In the real scans, {subject} was significantly {side}, but the edits made little or "
+            "no use of that."
+        )
     words = _changes(listing.summary, [change])
     if connections := listing.connections(change, BRIEF_ROWS):
         largest = "; ".join(connections)
@@ -274,11 +282,11 @@ def _about_simpler_maps(content: Content, direction: Direction) -> list[str]:
     disagreements = comparison.table(direction).disagreement
     noun = "connection" if comparison.measure == "connectivity" else content.terms.element
     n_disagreeing = (disagreements != "").sum()
-    places = f"{n_disagreeing:,}" if n_disagreeing else "none"
-    return [
-        *sentences,
-        f"The maps clearly disagreed at {places} of {counted(len(disagreements), noun)}.",
-    ]
+    if not n_disagreeing:  # which may only mean that there are too few people to tell
+        return sentences
+    places = f"{n_disagreeing:,} of {counted(len(disagreements), noun)}"
+    where = comparison.where_they_disagree(direction)
+    return [*sentences, f"The maps clearly disagreed at {places}, mostly in {where}."]
 
 
 def _about_controls(content: Content) -> list[str]:
@@ -286,13 +294,10 @@ def _about_controls(content: Content) -> list[str]:
     sentences = [tally_of_controls(content) or "No control was run."]
     for outcome, verb in ("failed", "failed"), ("inconclusive", "was inconclusive"):
         sentences += [
-            f"The {entry.title} control {verb}. {entry.found}"
+            f"The check of whether {CHECKS[entry.name]} {verb}. {entry.found}"
             for entry in entries
             if entry.outcome == outcome
         ]
-    if passed := [entry.title for entry in entries if entry.outcome == "passed"]:
-        start = "The control that passed was" if len(passed) == 1 else "Those that passed were"
-        sentences.append(f"{start} {listed(passed)}.")
     return sentences
 
 

@@ -107,12 +107,12 @@ def held_out_in_words(content: Content) -> str:
         if n_folds > 1:
             return (
                 f"In {n_folds} folds, each {terms.person} was explained with a {model} and an "
-                "explainer that were trained on others."
+                "editing method that were trained on others."
             )
         whom = f"these {terms.people}"
         if metrics.units(content.scans).nunique() == 1:
             whom = f"this {terms.person}"
-        return f"Neither the {model} nor the explainer was trained on {whom}."
+        return f"Neither the {model} nor the editing method was trained on {whom}."
     if by_model is None:
         first = f"Whether the {model} was trained on these {terms.people} is unknown."
     elif not by_model:
@@ -123,7 +123,7 @@ def held_out_in_words(content: Content) -> str:
         first = f"The {model} was trained on {by_model:,} of these people, or on their relatives."
     if terms.has_one_person:
         return first
-    return f"{first} The explainer was trained on {by_explainer or 'none'} of them."
+    return f"{first} The editing method was trained on {by_explainer or 'none'} of them."
 
 
 def model_noun(content: Content) -> str:

@@ -226,8 +226,8 @@ def _about_the_people(content: Content) -> Iterator[_Concern]:
         caution = f"The {model} was trained on {whom}, so {overrated} are too high."
         yield _Concern("limited", f"these {terms.people} were not held out", caution)
     if n_seen := count_seen_by_explainer(content):
-        caution = f"The explainer was trained on {n_seen:,} of these people."
-        yield _Concern("limited", "the explainer had seen some of these people", caution)
+        caution = f"The editing method was trained on {n_seen:,} of these people."
+        yield _Concern("limited", "the editing method had seen some of these people", caution)
     flipped = content.scans[content.scans.status == "flipped"]
     if terms.has_one_person:
         caution = (
@@ -296,7 +296,11 @@ def _key_figures(content: Content) -> list[KeyFigure]:
     if flipped_edges and flipped_edges.is_known:
         figures.append(_figure(flipped_edges, None, "edges added or removed, on average"))
     elif size.is_known:
-        figures.append(_figure(size, ".2f", "size of these edits (root mean square)", "SD"))
+        figures.append(
+            _figure(
+                size, ".2f", "size of these edits (root mean square, in each scan's own SD)", "SD"
+            )
+        )
     if transfer.is_known:
         figures.append(_figure(transfer, ".0%", f"also convince a second model ({transfer.count})"))
     elif (moved := edits.get("judge_change")) and moved.is_known:

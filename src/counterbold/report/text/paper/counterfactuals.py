@@ -100,7 +100,9 @@ def _stage_sentences(content: Content) -> list[str]:
         "This came from a ridge regression of the model's answers on the training scans, weighted "
         f"towards the features that the model relies on, as {usage} showed them.",
         f"It was used only if trial edits along it moved the model's answer, {outcome}.",
-        f"A scan that reached the last stage was moved {last_resort}.",
+        "To describe an edit along it, we split the direction into a few parts of similar regions, "
+        "which we also report as factors.",
+        f"Any scan that still fell short was moved {last_resort}.",
     ]
 
 
@@ -112,7 +114,7 @@ def _factor_sentences(content: Content, counts: list[int]) -> list[str]:
         "change the model's answer when they are moved."
     )
     if not any(counts):
-        return [search, "This search found none."]
+        return [search, "None was clear enough to be moved on its own."]
     number = counted(max(counts), "factor")
     if min(counts) < max(counts):
         number = f"{min(counts)} to {number}"

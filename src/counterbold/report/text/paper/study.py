@@ -38,6 +38,8 @@ def data_sentences(content: Content) -> list[str]:
     sentences = [f"The data were {_name_scans(content)}, from {source}."]
     if is_simulated(content):
         sentences.insert(0, simulation_note(content))
+    if atlas := content.result.anatomy.source:
+        sentences.append(f"The atlas was read from {atlas}.")
     if content.terms.kind.has_time:
         sentences += _series_sentences(content)
     if content.terms.is_drawn:
@@ -55,8 +57,13 @@ def _series_sentences(content: Content) -> list[str]:
     repetition_time, *others = {e.tr for e in content.result}
     if repetition_time and not others:
         sentences.append(f"The repetition time was {repetition_time:g} s.")
-    if content.summary.onset_marks.is_block.any():
-        sentences.append("The runs were cut into blocks by their events; we call each one a scan.")
+    marks = content.summary.onset_marks
+    if marks.is_block.any():
+        sentences.append(
+            "The runs were cut into blocks by their events; we call each one a scan. Their frames "
+            f"lay from {marks.covered_from.min():.0f} to {marks.covered_to.max():.0f} s after the "
+            "event's onset."
+        )
     if content.result.explainer.fits[0].info.standardized:
         sentences.append("Each region's time series was z-scored within each scan.")
     elif content.result.explainer.fits[0].info.is_scaled_by_run:
