@@ -281,7 +281,7 @@ def test_in_a_notebooks_frame_links_and_charts_work(opened):
     with opened(f"<link rel=icon href='data:,'>{frame_html}") as page:
         frame = page.frames[1]
         settle(frame)
-        expect(frame.locator("#finding h1")).to_contain_text("years")
+        expect(frame.locator("#finding h1")).to_contain_text("age to rise by 5 years")
         frame.get_by_role("link", name="Controls", exact=True).click()
         expect(frame.locator("#controls h2")).to_be_in_viewport()
         frame.locator("[data-table=scans] tbody a").first.click()

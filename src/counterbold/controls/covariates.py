@@ -25,10 +25,16 @@ def look_of(shift: Mapping[Any, Any]) -> str:
 
 def covariates(cohort: Cohort) -> pd.DataFrame:
     """Make a table with a row for each scan, and a column for each covariate that varies."""
+    column = cohort.roles.site_column or ""
+    spelling = {
+        site: scan.info[column].strip()
+        for scan, site in zip(cohort, cohort.sites, strict=True)
+        if site
+    }
     table = pd.DataFrame(
         {
             "motion": number(cohort.roles.value(scan.info, "motion")),
-            "site": site,
+            "site": spelling.get(site),
             "age": number(cohort.roles.value(scan.info, "age")),
             **scan_nuisances(scan),
         }

@@ -37,10 +37,16 @@ def simpler(context: ControlContext) -> Verdict:
     correlations = {name: pearson(changes, values) for name, values in maps.items()}
     listing = listed(f"{MAP_NAMES[name]} at {r:.2f}" for name, r in correlations.items())
     elements = counted(np.isfinite(changes).sum(), context.terms.element)
-    sentence = f"Over {elements}, the size of the edit correlated with {listing}."
+    sentence = (
+        f"Over {elements}, the edit's size, without its sign, correlated with that of {listing}."
+    )
     table = pd.DataFrame({"region": summary.names, "counterfactual": changes} | maps)
     best = max(correlations.values())
-    return Verdict.of(best >= LEAST_CORRELATION, sentence, best, table)
+    verdict = Verdict.of(best >= LEAST_CORRELATION, sentence, best, table)
+    agreeing = [name for name, r in correlations.items() if r >= LEAST_CORRELATION]
+    if agreeing == ["gradient"]:
+        return verdict.with_doubt("an edit that follows the gradient agrees with it by design")
+    return verdict
 
 
 def describe_simpler(terms: StudyTerms) -> Description:
@@ -51,7 +57,11 @@ def describe_simpler(terms: StudyTerms) -> Description:
         "model's gradient. On request, an occlusion map joins them: how far the model's score "
         f"moves when a {terms.element} is blanked out."
     )
-    return Description(done, f"One of the correlations must reach {LEAST_CORRELATION}.")
+    passes = (
+        f"One of the correlations must reach {LEAST_CORRELATION}. If only the gradient's does, it "
+        "is inconclusive."
+    )
+    return Description(done, passes)
 
 
 def _simpler_maps(context: ControlContext) -> dict[str, np.ndarray]:

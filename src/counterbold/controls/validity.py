@@ -53,7 +53,7 @@ class _JudgeResponse:
             predicted = scans.predicted.astype(float)
             slope = predicted.cov(scans.judged) / (predicted.var() or 1)
             to_real_scans = slope * estimates["change"].value
-        return cls(to_edits, to_real_scans, metrics.beats_chance(scans, "judged"), is_share)
+        return cls(to_edits, to_real_scans, metrics.judge_beats_chance(table), is_share)
 
     @property
     def is_informative(self) -> bool:
@@ -148,7 +148,8 @@ def judge(context: ControlContext) -> Verdict:
     passed = decide(passes=to_edits.low >= to_real_scans / 2, fails=response.falls_short)
     sentence = f"The judge, a second model, {response.clause}, {comparison}"
     if not passed:
-        sentence += "; the first figure is not clearly above half of the second"
+        relation = "not clearly above" if passed is None else "clearly below"
+        sentence += f"; the first figure is {relation} half of the second"
     return _doubt_unless_held_out(context, Verdict.of(passed, f"{sentence}.", to_edits.value))
 
 
@@ -157,7 +158,8 @@ def attack(context: ControlContext) -> Verdict:
     attack_estimates = metrics.edit_estimates(context.evaluate(_attack_sample(context)))
     edit_size = np.mean([e.size.proximity for e in context.sample])
     ratio = edit_size / attack_estimates["proximity"].value
-    is_small = ratio < LEAST_SIZE
+    is_meant_to_be_least = context.result.request.fewest_connections
+    is_small = ratio < LEAST_SIZE and not is_meant_to_be_least
     scans = counted(len(context.sample), "scan")
     opening = f"In {scans}, the edits' mean squared change was {ratio:,.1f} times an attack's"
     response = _JudgeResponse.of(context.table)
@@ -271,7 +273,8 @@ def describe_attack(terms: StudyTerms) -> Description:
         )
     passes = (
         f"{criterion} Edits that do not achieve this fail if their mean squared change is under "
-        f"{LEAST_SIZE} times the attacks'. If the judge control failed, this one cannot pass, and "
+        f"{LEAST_SIZE} times the attacks', unless the fewest connections were asked for. If the "
+        "judge control failed, this one cannot pass, and "
         f"edits that miss the margin fail. {_held_out_condition(terms)}"
     )
     return Description(done, passes)

@@ -122,6 +122,11 @@ def beats_chance(table: pd.DataFrame, column: str = "predicted") -> bool:
     return bool(balanced_accuracy(scans, column).low > 1 / scans.label.nunique())
 
 
+def judge_beats_chance(table: pd.DataFrame) -> bool:
+    """Tell the same of the judge, on the real scans that it gave an answer for."""
+    return beats_chance(table.dropna(subset="judged"), "judged")
+
+
 def judge_recalls(table: pd.DataFrame) -> dict[str, Estimate]:
     """Estimate, for each class, the share of its real scans that the judge gets right."""
     scans = labelled_scans(table).dropna(subset="judged")

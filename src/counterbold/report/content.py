@@ -10,6 +10,7 @@ from counterbold.controls.description import Description, StudyTerms
 from counterbold.controls.verdict import Verdict
 from counterbold.data.columns.roles import holds_labels
 from counterbold.errors import InputError
+from counterbold.evaluation import metrics
 from counterbold.evaluation.findings import Findings
 from counterbold.explain.explainer import Result
 from counterbold.report.brains.drawing import Brains
@@ -85,6 +86,11 @@ class Content:
         directions = self.summary.changes.directions.values()
         counts = [len({e.participant for e in flipped}) for flipped in directions]
         return max(counts, default=0) >= 2 * search.FEWEST_PEOPLE
+
+    @cached_property
+    def judge_beats_chance(self) -> bool:
+        """Whether the second model does well enough on real scans to say anything of the edits."""
+        return metrics.judge_beats_chance(self.scans)
 
     def for_sharing(self) -> "Content":
         """Leave out names, error messages, single scans, and means of fewer than three people."""

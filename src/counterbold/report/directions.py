@@ -20,12 +20,16 @@ class Pool:
     """The flipped scans of one direction, or of several that lead to one target."""
 
     summary: Summary
-    directions: tuple[Direction, ...]  # the commonest first
+    directions: tuple[Direction, ...]  # the commonest first, among those with a finding
 
     @classmethod
     def towards(cls, summary: Summary, target: str) -> "Pool":
         """Pool all the directions that lead to a target."""
-        return cls(summary, tuple(d for d in by_frequency(summary) if d[1] == target))
+        pool = cls(summary, tuple(d for d in by_frequency(summary) if d[1] == target))
+        has_finding = np.any(pool.regions("magnitude", "significant"), axis=1)
+        return cls(
+            summary, tuple(pool.directions[i] for i in np.argsort(~has_finding, kind="stable"))
+        )
 
     @cached_property
     def explanations(self) -> list[Explanation]:

@@ -25,6 +25,7 @@ def export(
     summary: Summary | None = None,
     surfaces: Iterable[Source] | None = None,
     group_only: bool = False,
+    label_name: str | None = None,
     label_units: str | None = None,
     reference_atlas: AtlasLike | None = None,
 ) -> list[Path]:
@@ -41,6 +42,7 @@ def export(
         summary: The value of `summarize` for this result, to use another null or task contrast.
         surfaces: A mesh file for each hemisphere, for a surface atlas that is not on fsaverage.
         group_only: Leave out single scans, names, and means of fewer than three people.
+        label_name: What the model predicts, such as "age", if no table's column names it.
         label_units: The units of a regressor's label, such as "years", for the page's text.
         reference_atlas: An atlas with named regions, as for `load_atlas`, to take anatomical names
             from in place of AAL3.
@@ -64,6 +66,7 @@ def export(
         controls,
         surfaces,
         with_tests=shows_group,
+        label_name=label_name,
         label_units=label_units,
         reference_atlas=reference_atlas,
     )

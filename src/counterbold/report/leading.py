@@ -47,6 +47,7 @@ class Change:
     deciding: tuple[int, ...] = ()  # regions that decide which way it goes, if it goes both ways
     band: tuple[float, float] | None = None  # in cycles a frame
     is_widespread: bool = False  # a coupling with the rest of the brain, and not with `partners`
+    is_named_by_label: bool = False  # since its areas are those of an opposite change
     is_unused: bool = False  # the real classes differ this way, but the edits hardly follow
 
     @property

@@ -37,6 +37,7 @@ def prepare_content(
     surfaces: Iterable[Source] | None,
     analyses: Analyses | None = None,
     with_tests: bool = True,
+    label_name: str | None = None,
     label_units: str | None = None,
     reference_atlas: AtlasLike | None = None,
 ) -> Content:
@@ -55,7 +56,7 @@ def prepare_content(
     brains = brains_for(result, surfaces)  # refuses bad surfaces before the long work
     run_controls(context)
     content = gather_content(context, brains, with_tests)
-    content.study["units"] = label_units
+    content.study.update(label=label_name, units=label_units)
     if analyses:
         content = replace(content, findings=Findings().add(analyses))
     return content

@@ -126,4 +126,5 @@ STUDIES = {
 @cache
 def page_of(name):
     """The cohort's page of one of the `STUDIES`."""
-    return cb.report(STUDIES[name](), label_units="years" if name == "regressor" else None).html
+    label = {"label_name": "age", "label_units": "years"} if name == "regressor" else {}
+    return cb.report(STUDIES[name](), **label).html

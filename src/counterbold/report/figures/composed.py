@@ -110,18 +110,21 @@ def _rows_of_panels(maps: list[ThresholdedMap]) -> list[list[Panel]]:
     """Choose what the study has most to say with, and deal it into rows."""
     first = maps[0]
     content = first.content
+    of_one_direction = first
+    if has_many_classes(content.summary):  # intervals and factors are not pooled over sources
+        finding = direction_finding(content, first.finding.direction)
+        of_one_direction = ThresholdedMap(content, finding)
     brains = None
     if _shows_targets(maps):
         brains = targets_panel(maps)
-        first = ThresholdedMap(content, direction_finding(content, first.finding.direction))
-        panels = [targets_table_panel(maps), None if brains else leading_panel(first)]
+        panels = [targets_table_panel(maps), None if brains else leading_panel(of_one_direction)]
     else:
-        panels = [brain_panel(first) or circle_panel(first), leading_panel(first)]
+        panels = [brain_panel(first) or circle_panel(first), leading_panel(of_one_direction)]
         for second in maps[1:2]:
             if second.finding.is_significant and not are_mirrored(first.finding, second.finding):
                 panels.insert(1, _map_panel([second]))
-    finding = first.finding
-    if first.is_of_coupling:
+    finding = of_one_direction.finding
+    if of_one_direction.is_of_coupling:
         panels.append(networks_panel(content, finding) or regions_panel(content, finding))
     panels += [
         onsets_panel(content, finding),

@@ -105,9 +105,9 @@ class People:
         unusual_regions = list(dict.fromkeys(charts.regions_of(charts.unusual).ravel().tolist()))
         view.words = {
             "e": e,
-            "finding": words.finding_sentence(content, e, factors, charts.leading_places),
+            "finding": words.finding_sentence(content, e, factors, charts.leading),
             "answer": words.answer_sentence(content, e),
-            "outcome": words.outcome_sentences(content, e),
+            "outcome": words.outcome_sentences(content, e, change),
             "doubts": words.doubts(content, e, self._rows[e], factors),
             "alternatives": [
                 sentence_case(words.alternative_sentence(other, _factors(other)))

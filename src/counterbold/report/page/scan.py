@@ -72,14 +72,15 @@ class ScanCharts:
         return [" with ".join(labels[i] for i in regions) for regions in self.regions_of(features)]
 
     @property
-    def leading_places(self) -> dict[str, list[int]]:
-        """The regions of the largest changes, by "rise" and "fall", the larger first."""
-        places: dict[str, list[int]] = {}
-        named = self.top[:NAMED_FEATURES]
-        for value, regions in zip(self.change.change[named], self.regions_of(named), strict=True):
-            listed = places.setdefault("rise" if value > 0 else "fall", [])
-            listed.extend(region for region in regions.tolist() if region not in listed)
-        return places
+    def leading(self) -> dict[str, np.ndarray]:
+        """The `regions_of` the largest changes, by "rise" and "fall", the larger first."""
+        sizes = np.abs(self.change.change[self.top])
+        n_tied = np.count_nonzero(sizes == sizes.max(initial=0))  # in a graph, all of them
+        named = self.top[: max(NAMED_FEATURES, n_tied)]
+        verbs = np.where(self.change.change[named] > 0, "rise", "fall")
+        return {
+            verb: self.regions_of(named[verbs == verb]) for verb in dict.fromkeys(verbs.tolist())
+        }
 
     def brain(self) -> Chart:
         """Draw the change in each region, and the largest changes in connections."""

@@ -1,8 +1,9 @@
 """Putting one change into words of anatomy, as in "coupling between the thalami and the insula"."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from counterbold.data.brain.places import has_anatomy, places_in_words
+from counterbold.data.brain.places import has_anatomy, listed_labels, places_in_words
 from counterbold.data.splits import round_robin
 from counterbold.differences.views import REGRESSION
 from counterbold.report.leading import Change
@@ -30,6 +31,9 @@ def subject_of(change: Change, summary: Summary) -> str:
     if change.evidence == "bands":
         return f"{_power(change, summary)} in {places_of(change.regions, summary)}"
     subject = SUBJECTS[change.evidence]
+    if change.is_named_by_label:
+        names = list(summary.names[list(change.regions[:NAMED_AREAS])])
+        return f"{subject} {listed_labels(names, summary.anatomy, NAMED_AREAS)}"
     if subject.endswith((" in", " of")):
         most = NAMED_AREAS if change.is_significant else NAMED_AREAS + 1  # in a second sentence
         return f"{subject} {places_of(change.regions, summary, most)}"
@@ -50,6 +54,16 @@ def subject_of(change: Change, summary: Summary) -> str:
     if " and " in places + partners:
         return f"{subject} of {places} with {partners}"
     return f"{subject} between {places} and {partners}"
+
+
+def told_apart(changes: list[Change], summary: Summary) -> list[Change]:
+    """Have a rise and a fall in activation named by their labels, if they lead in one area."""
+    if len(changes) != 2 or any(change.evidence != "activation" for change in changes):
+        return changes
+    first, second = (places_of(change.regions, summary, 1) for change in changes)
+    if first != second:
+        return changes
+    return [replace(change, is_named_by_label=True) for change in changes]
 
 
 def higher_in(change: Change, directions: Sequence[Direction]) -> str:

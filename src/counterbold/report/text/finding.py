@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from counterbold.differences.views import REGRESSION
-from counterbold.errors import counted, format_direction, listed
+from counterbold.errors import counted, format_direction, format_names, listed
 from counterbold.evaluation import metrics
 from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
@@ -19,11 +19,19 @@ from counterbold.report.leading import (
     largest_connections,
     leading_changes,
 )
-from counterbold.report.text.changes import capitalized, higher_in, places_of, subject_of, verb_of
+from counterbold.report.text.changes import (
+    capitalized,
+    higher_in,
+    places_of,
+    subject_of,
+    told_apart,
+    verb_of,
+)
 from counterbold.report.text.setting import count_labels, model_noun
 from counterbold.stats.summary import Direction, Summary
 
 NAMED_TARGETS = 8
+FEWEST_SCANS = 5  # that went to a target, for the headline to describe it
 FIRST_TARGETS = 2  # in the first sentence
 BRIEF_REGIONS = 2  # of each target, in a sentence on many
 
@@ -35,6 +43,7 @@ class Finding:
     directions: tuple[Direction, ...]  # one, or all that lead to the target, the commonest first
     title: str  # such as "adult → minor" or "towards MOTOR"
     n_people: int
+    n_scans: int
     measure: str  # of `summary.regions`: "connectivity", "activation", or unsigned "magnitude"
     tested_measure: str  # likewise, whose rows give the named regions' effects and p values
     quantity: str  # what `effect` is, for a colour bar
@@ -178,6 +187,7 @@ def _is_reversed_in(finding: Finding, other: Finding) -> bool:
 def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
     family, statistic = kind_of_evidence(pool)
     changes = [_as_weighed(content, pool, c) for c in leading_changes(pool, family, statistic)]
+    changes = told_apart(changes, content.summary)
     has_sign = all(change.sign for change in changes)
     significant = np.asarray(pool.regions("magnitude", "significant").any(0))
     if family == "activation" and has_sign:
@@ -195,6 +205,7 @@ def _finding(content: Content, pool: Pool, title: str, goal: str) -> Finding:
         directions=pool.directions,
         title=title,
         n_people=len({e.participant for e in pool.explanations}),
+        n_scans=len(pool.explanations),
         measure=measure,
         tested_measure=_tested_measure(pool, measure, changes),
         quantity=quantity,
@@ -257,9 +268,10 @@ def _sentences(
     if not others:
         return (verdict,)
     requirements = _requirements(pool.summary, others)
+    doubt = "which the real scans do not confirm" if pool.is_tested else "which is unconfirmed"
     return (
         verdict,
-        f"The largest changes may be chance: {goal[0].lower()}{goal[1:]}, {requirements}.",
+        f"{goal}, {requirements}. That is what the model relies on, {doubt}, so it may be chance.",
     )
 
 
@@ -293,12 +305,20 @@ def _named_target(direction: Direction) -> str:
 def _about_targets(summary: Summary, ordered: Sequence[Finding]) -> list[str]:
     """One sentence on the clearest targets, and one on all the others."""
     significant = [finding for finding in ordered if finding.is_significant]
+    scarce = [finding for finding in significant if finding.n_scans < FEWEST_SCANS]
+    if len(scarce) < len(significant):
+        significant = [finding for finding in significant if finding.n_scans >= FEWEST_SCANS]
+    else:
+        scarce = []
     significant.sort(key=lambda finding: -_rise_or_first(finding).sign)
     first, rest = significant[:FIRST_TARGETS], significant[FIRST_TARGETS:NAMED_TARGETS]
     lead = "; ".join(_target_clauses(summary, first, first[0].goal))
     clauses = _target_clauses(summary, rest, f"for “{rest[0].target}”") if rest else []
     if n_more := len(significant[NAMED_TARGETS:]):
         clauses.append(f"and so on for {counted(n_more, 'more class', 'more classes')}")
+    if scarce:
+        names = format_names(f"“{finding.target}”" for finding in scarce)
+        clauses.append(f"too few scans went to {names} to say")
     if others := [f"“{finding.target}”" for finding in ordered if not finding.is_significant]:
         if len(others) > NAMED_TARGETS:
             others = [f"the other {len(others)} classes"]

@@ -106,7 +106,8 @@ class Listing:
         if np.isfinite(p):
             text += f", {p_name} = {p:.2g}"
         if len(self.pool.directions) > 1:
-            text += f", from “{self.pool.directions[best][0]}”"
+            people = counted(int(column("n_people")[best, row]), "person", "people")
+            text += f", in the {people} from “{self.pool.directions[best][0]}”"
         return text
 
     def _named(self, element: int, numbers: str = "") -> str:

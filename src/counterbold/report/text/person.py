@@ -8,10 +8,12 @@ import pandas as pd
 
 from counterbold.data.brain.places import places_in_words
 from counterbold.data.explanation import Explanation
+from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.errors import counted
 from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
 from counterbold.report.text.finding import label_in_words
+from counterbold.report.text.setting import NOT_THE_ONLY_SET
 from counterbold.stats.personal import ScanChange
 
 Row = Mapping[str, Any]  # of `Explanation.factors`, or of `Content.scans`
@@ -53,9 +55,12 @@ def answer_sentence(content: Content, e: Explanation) -> str:
 
 
 def finding_sentence(
-    content: Content, e: Explanation, factors: Sequence[Row], places: Mapping[str, Sequence[int]]
+    content: Content, e: Explanation, factors: Sequence[Row], leading: Mapping[str, np.ndarray]
 ) -> str:
-    """Say what would have to change. places: the leading regions that "rise" and that "fall"."""
+    """Say what would have to change.
+
+    leading: the largest changes that "rise" and that "fall", as (changes, 1 or 2) regions.
+    """
     if isinstance(e.target, str):
         goal = f"answer “{e.target}”"
     else:
@@ -64,7 +69,7 @@ def finding_sentence(
         return f"Nothing would have to change for the model to {goal}."
     if e.status != "flipped":
         return f"No edit was found that makes the model {goal}."
-    requirements = _leading_factors(factors) or _leading_places(content, places)
+    requirements = _leading_factors(factors) or _leading_places(content, leading)
     if not requirements:
         return f"A very small edit makes the model {goal}."
     (subject, verb), *others = requirements
@@ -77,21 +82,28 @@ def _leading_factors(factors: Sequence[Row]) -> list[tuple[str, str]]:
     return [(row["description"], row["change"][:-1]) for row in leading[:NAMED_FACTORS]]
 
 
-def _leading_places(content: Content, places: Mapping[str, Sequence[int]]) -> list[tuple[str, str]]:
-    def subject(regions: Sequence[int]) -> str:
-        quantity = "activation in"
-        if content.family == "connections":
-            quantity = "coupling between" if len(regions) == 2 else "coupling among"
-        return f"{quantity} {_in_words(content, regions)}"
-
-    return [(subject(regions), verb) for verb, regions in places.items()]
+def _leading_places(content: Content, leading: Mapping[str, np.ndarray]) -> list[tuple[str, str]]:
+    requirements = []
+    for verb, ends in leading.items():
+        regions = list(dict.fromkeys(ends.ravel().tolist()))
+        hub = int(np.bincount(ends.ravel()).argmax())
+        subject = f"coupling among {_in_words(content, regions)}"
+        if content.family != "connections":
+            subject = f"activation in {_in_words(content, regions)}"
+        elif len(ends) == 1:
+            subject = f"coupling between {_in_words(content, regions)}"
+        elif (ends == hub).any(1).all():
+            regions.remove(hub)
+            subject = f"coupling of {_in_words(content, [hub])} with {_in_words(content, regions)}"
+        requirements.append((subject, verb))
+    return requirements
 
 
 def _in_words(content: Content, regions: Sequence[int]) -> str:
     return places_in_words(content.summary.names[list(regions)], content.summary.anatomy)
 
 
-def outcome_sentences(content: Content, e: Explanation) -> list[str]:
+def outcome_sentences(content: Content, e: Explanation, change: ScanChange) -> list[str]:
     """Say how far the edit moved the model, how large it is, and why it failed if it did."""
     reasons = [e.reason] if e.reason else []
     if not e.is_edited:
@@ -105,8 +117,14 @@ def outcome_sentences(content: Content, e: Explanation) -> list[str]:
         predictions = np.array([e.predicted, e.predicted_after], float)
         before, after = (in_units(value, content.label_units) for value in predictions)
         moved = f"the prediction from {before} to {after}"
-    size = f"It changes the scan by {e.size.rms:.2g} standard deviations (root mean square)."
-    return [f"The edit takes {moved}.", size, *reasons]
+    return [f"The edit takes {moved}.", _size_sentence(e, change), *reasons]
+
+
+def _size_sentence(e: Explanation, change: ScanChange) -> str:
+    if isinstance(e.kind, Matrix) and e.kind.is_binary:
+        n_added, n_removed = int((change.change > 0).sum()), int((change.change < 0).sum())
+        return f"It adds {counted(n_added, 'edge')} and removes {n_removed:,}."
+    return f"It changes the scan by {e.size.rms:.2g} standard deviations (root mean square)."
 
 
 def _probability(p: float) -> str:
@@ -131,6 +149,8 @@ def boundary_sentence(e: Explanation, margin: float, others: np.ndarray) -> str:
 def doubts(content: Content, e: Explanation, row: Row, factors: Sequence[Row]) -> list[str]:
     """Say how sure this explanation is. row: its own in `Content.scans`."""
     sentences = [_held_out(content, row), _second_model(content, e, row), e.caveat]
+    if content.result.request.fewest_connections:
+        sentences.append(NOT_THE_ONLY_SET)
     if e.survives is not None:
         verb = "holds" if e.survives else "does not hold"
         sentences.append(f"The map was edited as an image. Taken back to the map, the flip {verb}.")
@@ -153,6 +173,8 @@ def _held_out(content: Content, row: Row) -> str:
 def _second_model(content: Content, e: Explanation, row: Row) -> str | None:
     if not e.is_edited:
         return None
+    if not content.judge_beats_chance:
+        return "No second model does clearly better than chance here, so none can check this edit."
     judge = f"A second model, trained on other {content.terms.people},"
     if pd.notna(row.get("judge_change")):
         way = "towards" if row["judge_change"] >= 0 else "away from"
@@ -171,7 +193,7 @@ def _about_the_leading_factor(factor: Row) -> list[str]:
     sentence = (
         f"The leading factor accounts for {factor['share']:.0%} of the model's change of mind"
     )
-    if factor["share_low"] is not None:
+    if factor["share_low"] is not None and factor["share_high"] - factor["share_low"] >= 0.01:
         sentence += f" (95%: {factor['share_low']:.0%} to {factor['share_high']:.0%})"
     sentences = [f"{sentence}."]
     if factor["stability"] is not None:
@@ -197,7 +219,8 @@ def difference_sentences(
         f"went the same way (r = {r:.2f})."
     ]
     if r >= PARTLY_TYPICAL:
-        sentences.append(f"It goes {change.scale:.2g} times as far along that pattern.")
+        extent = "about" if abs(change.scale - 1) < 0.1 else f"{change.scale:.2g} times"
+        sentences.append(f"It goes {extent} as far along that pattern.")
     if len(unusual_regions):
         sentences.append(f"It departs from it most in {_in_words(content, unusual_regions)}.")
     if subtype:

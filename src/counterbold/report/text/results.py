@@ -77,7 +77,7 @@ def _about_the_model(content: Content) -> list[str]:
         error = _estimate(estimates["mean_absolute_error"], units)
         baseline = in_units(estimates["baseline_error"].value, units)
         sentences.append(
-            f"The model predicted {label_in_words(content)} with a mean absolute error of {error}, "
+            f"The predicted {label_in_words(content)} had a mean absolute error of {error}, "
             f"against {baseline} for always giving the median."
         )
         if estimates["correlation"].is_known:

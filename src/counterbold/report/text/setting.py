@@ -15,6 +15,7 @@ from counterbold.evaluation.regression import describe_changes
 from counterbold.report.content import FEWEST_PEOPLE, Content
 from counterbold.stats.significance import ALPHA
 
+NOT_THE_ONLY_SET = "The fewest connections were asked for. Other sets of as many may do as well."
 NAMED_CLASSES = 8
 COUNTED_CLASSES = 3  # of more, only the total is given
 NAMED_PLANTED = 15
@@ -35,6 +36,7 @@ def setting(content: Content) -> list[Fact]:
         Fact("Data", f"{describe_scans(content)}."),
         Fact("Groups", _groups(content)),
         Fact("Request", _request(content)),
+        Fact("Edits", NOT_THE_ONLY_SET if content.result.request.fewest_connections else ""),
         Fact("Held out", held_out_in_words(content)),
         Fact("Test", _test(content)),
     ]

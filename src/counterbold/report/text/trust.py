@@ -298,13 +298,15 @@ def _key_figures(content: Content) -> list[KeyFigure]:
     elif size.is_known:
         figures.append(
             _figure(
-                size, ".2f", "size of these edits (root mean square, in each scan's own SD)", "SD"
+                size, None, "size of these edits (root mean square, in each scan's own SD)", "SD"
             )
         )
+    doubt = "" if content.judge_beats_chance else ", which is not clearly above chance itself"
     if transfer.is_known:
-        figures.append(_figure(transfer, ".0%", f"also convince a second model ({transfer.count})"))
+        what = f"also convince a second model ({transfer.count}){doubt}"
+        figures.append(_figure(transfer, ".0%", what))
     elif (moved := edits.get("judge_change")) and moved.is_known:
-        what = "by which a second model follows the edits"
+        what = f"by which the edits move a second model{doubt}"
         figures.append(_figure(moved, None, what, content.label_units))
     return figures
 

@@ -100,8 +100,6 @@ def _stage_sentences(content: Content) -> list[str]:
         "This came from a ridge regression of the model's answers on the training scans, weighted "
         f"towards the features that the model relies on, as {usage} showed them.",
         f"It was used only if trial edits along it moved the model's answer, {outcome}.",
-        "To describe an edit along it, we split the direction into a few parts of similar regions, "
-        "which we also report as factors.",
         f"Any scan that still fell short was moved {last_resort}.",
     ]
 
@@ -158,7 +156,7 @@ def _strength_sentences(content: Content) -> list[str]:
         _, *multiples = retry_strengths(1.0, explainer.retries, both_ways=has_grid)
         factors = listed(f"{multiple:g}" for multiple in multiples)
         sentences.append(
-            f"A scan that missed its target was edited again, at {factors} times that strength."
+            f"Any scan that missed its target was edited again, at {factors} times that strength."
         )
     return sentences
 
