@@ -67,7 +67,7 @@ def test_a_suppressor_and_an_ignored_difference_are_the_only_disagreements(attac
     phrases = comparison.table(A_TO_B).disagreement
     assert phrases[phrases != ""].to_dict() == {
         SUPPRESSOR: "edited, but the classes hardly differ",
-        IGNORED: "the classes differ, but not edited",
+        IGNORED: "the classes differ, but edited little",
     }
     sentences = " ".join(comparison.sentences(A_TO_B))
     assert "is close to the model's weights" in sentences

@@ -169,7 +169,7 @@ def test_the_setting_counts_true_classes_among_the_predicted(coupled):
     predicted = [e for e in content.result if e.predicted == "case"]
     n_right = sum(e.label == "case" for e in predicted)
     assert f"{n_right} of {len(predicted)} scans predicted “case”" in facts["Groups"]
-    assert facts["Held out"].startswith("Neither the classifier nor the explainer was trained")
+    assert facts["Held out"].startswith("Neither the classifier nor the editing method was trained")
 
 
 def test_people_who_were_trained_on_limit_the_trust(coupled):

@@ -34,7 +34,7 @@ def covariates(cohort: Cohort) -> pd.DataFrame:
     table = pd.DataFrame(
         {
             "motion": number(cohort.roles.value(scan.info, "motion")),
-            "site": spelling.get(site),
+            "site": spelling.get(site or ""),
             "age": number(cohort.roles.value(scan.info, "age")),
             **scan_nuisances(scan),
         }

@@ -112,7 +112,7 @@ def _factor_sentences(content: Content, counts: list[int]) -> list[str]:
         "change the model's answer when they are moved."
     )
     if not any(counts):
-        return [search, "None was clear enough to be moved on its own."]
+        return [search, "No factor was clear enough to be moved on its own."]
     number = counted(max(counts), "factor")
     if min(counts) < max(counts):
         number = f"{min(counts)} to {number}"
