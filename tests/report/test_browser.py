@@ -136,7 +136,7 @@ def test_a_table_sorts_filters_and_downloads_what_the_summary_holds(opened):
 
         connections = page.locator("[data-table=connections]")
         connections.get_by_text("Change (Fisher z)").first.click()
-        connections.get_by_label("Filter").fill("L thal")
+        connections.get_by_label("Filter").fill("left thalamus")
         expect(connections.locator(".dt-info")).to_contain_text("filtered")
         table = downloaded_table(page, "connections")
         assert table["Change (Fisher z)"].is_monotonic_decreasing
@@ -274,6 +274,17 @@ def test_print_cuts_off_nothing_and_keeps_the_scans_name(opened, name):
         assert_fits()
         expect(page.locator("#scan .question")).to_be_visible()
         assert page.pdf().startswith(b"%PDF")
+
+
+def test_printing_at_once_draws_the_charts_that_were_still_waiting(opened):
+    with opened(page_of("series")) as page:
+        page.wait_for_selector("#direction .drawn")
+        n_undrawn = page.evaluate(
+            """dispatchEvent(new Event('beforeprint')),
+            [...document.querySelectorAll('#cohort figure[data-chart]:not(.empty)')]
+                .filter((figure) => !figure.querySelector('.main-svg text')).length"""
+        )
+    assert n_undrawn == 0
 
 
 def test_in_a_notebooks_frame_links_and_charts_work(opened):

@@ -169,7 +169,9 @@ def test_wrapped_text_keeps_to_its_width(text):
 
 def test_an_arrow_keeps_its_way_between_right_to_left_names():
     with styled(9):
-        assert wrapped(format_direction("ضابطة", "مرضى"), 200, 1) == ["ضابطة \N{LEFT-TO-RIGHT MARK}→ مرضى"]
+        assert wrapped(format_direction("ضابطة", "مرضى"), 200, 1) == [
+            "ضابطة \N{LEFT-TO-RIGHT MARK}→ مرضى"
+        ]
 
 
 def test_the_outlines_lie_where_nilearn_draws_them():

@@ -81,7 +81,7 @@ def test_the_numbers_are_this_scans_own_and_the_others_leave_it_out():
         return explanation.scores[e.predicted] - explanation.scores[e.target]
 
     n_farther = sum(distance(other) > distance(e) for other in others)
-    assert f"nearer than {n_farther} of the {len(others)} scans" in text
+    assert re.search(f"Of {len(others)} other scans that .*”, {n_farther} lay farther", text)
     factor = e.factors.iloc[0]
     drawn = view["charts"]["factor_ranges"]["values"][0]
     assert drawn == pytest.approx((factor.value - factor.typical) / factor.spread, rel=0.01)

@@ -143,6 +143,9 @@ def _coupling_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
     sizes = np.sqrt(family.by_region(effect**2))
     is_significant = _significant_in(pool, "connections")
     is_significant |= pool.regions("connectivity", "significant").any(0)
+    is_edited = pool.effect("magnitude") > 0
+    if (is_significant & is_edited).any():  # a frozen region's coupling only follows theirs
+        is_significant &= is_edited
     is_supported = pool.significant_connections
     changes = []
     if is_significant.any() or is_supported.any():

@@ -55,6 +55,7 @@ def brain_chart(content: Content, finding: Finding, rows: dict[str, pd.DataFrame
     if len(finding.effect) > most:
         caption += f" The page holds the {most:,} {elements} that changed most; exports have all."
     spec = {"kind": "brain", "maps": maps, "shows_chosen": True}
+    spec["is_of_coupling"] = finding.measure == "connectivity"
     caption = f"{caption} {content.brains.advice}"
     return Chart("Where the edits fall", caption, map_in_words(content, finding), spec)
 

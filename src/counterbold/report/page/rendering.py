@@ -57,6 +57,7 @@ def render(content: Content) -> str:
         first_direction=directions_html[0] if directions else "",
         headline=headline(content),
         setting=setting(content),
+        label=content.label,
         trust=trust(content),
         headline_figure=headline_figure(content),
         main_figure=main_figure(content),

@@ -149,12 +149,13 @@ class ScanCharts:
             "centres": numbers(means, 3),
             "spreads": numbers(deviations, 3),
             "value_name": "This scan",
-            "range_name": "Range in the others",
+            "range_name": "Range of the others' means",
             "x_title": f"Change ({self.unit})",
         }
         caption = (
-            "The bands span one and two standard deviations of the others' changes. These rows "
-            "depart most from their pattern, so some would lie outside by chance."
+            "The bands span one and two standard deviations over the other people, each with the "
+            "mean of their scans; single scans vary more. These rows were chosen for departing "
+            "most, so some would lie outside by chance."
         )
         summary = f"This edit beside the others'. {labels[0]}: {hovers[0]}."
         return Chart("Where it departs most from the others", caption, summary, spec)
@@ -188,13 +189,19 @@ class ScanCharts:
         n_frames = len(e.censored)
         width = math.ceil(n_frames / self.room.times)  # frames in each point
         frame = e.tr or 1.0
+        origin, since = 0.0, "the start of this scan"
+        if e.cut_from and e.tr:
+            origin, since = e.cut_from.onset, f"the onset of {e.cut_from.label}"
         axis = {
-            "start": frame * (width - 1) / 2,
+            "start": frame * (width - 1) / 2 - origin,
             "step": frame * width,
-            "x_title": f"{'Seconds' if e.tr else 'Frames'} since the start of this scan",
+            "x_title": f"{'Seconds' if e.tr else 'Frames'} since {since}",
         }
         spans = e.event_spans[:MOST_MARKS]
-        marks = [{"label": label, "start": start, "end": end} for label, start, end in spans]
+        marks = [
+            {"label": label, "start": start - origin, "end": end - origin}
+            for label, start, end in spans
+        ]
         sizes = _pooled_size(e.size.by_frame, width)
         curve = {"name": "Size of the edit, over all regions", "y": numbers(sizes, 3)}
         spec = {"kind": "curves", "curves": [curve], "marks": marks, "y_title": "Change (SD)"}
@@ -205,7 +212,8 @@ class ScanCharts:
         time = f"{peak:.4g} s" if e.tr else f"frame {peak:.4g}"
         summary = f"The size of the edit, which is largest at {time} of this scan."
         charts = {"time": Chart("When it changed", caption, summary, spec | axis)}
-        top = largest(e.size.by_region, REGIONS_OVER_TIME)
+        by_region = e.size.by_region if self.is_of_connections else self.change.change
+        top = largest(by_region, REGIONS_OVER_TIME)
         if self.room.times >= min(FEWEST_TIMES, n_frames):
             charts["time_map"] = self._by_region(top, width, axis)
         if width == 1:

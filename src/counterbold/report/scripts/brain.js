@@ -189,7 +189,7 @@ function brain(spec, width, view, options) {
   const { views } = study.brain;
   if (!views.length) return profile(map, values, width, chosen);
   const lines = chosen === null ? (spec.lines ?? []) : connectionsOf(chosen, view);
-  if (chosen !== null && lines.length) { // the other regions would hide its connections
+  if (chosen !== null && lines.length && spec.is_of_coupling) { // the other regions would hide its connections
     const partners = new Set(lines.map((line) => line.b));
     values.forEach((_, element) => partners.has(element) || (values[element] = null));
   }

@@ -1,9 +1,11 @@
 // Navigation. The address alone says what is shown, so links, Back and Reload always agree with the page.
 
+libraries.charts(); // it takes longest, so it starts first
 const study = expand(await unpack("study-data"));
 const byId = (id) => document.getElementById(id);
 const personNumbers = new Map(study.people.map((person, number) => [person, number]));
 const shown = {}; // the address's values that are on the page
+const cohortTitle = document.title;
 let cohortScroll = 0;
 
 /** Such as {direction, region, section} or {person, scan}. A bare #name is a section. */
@@ -65,6 +67,8 @@ async function update() {
   if (cohort && byId("person")) {
     byId("person-choice").selectedIndex = isPerson ? number + 1 : 0;
     byId("unknown-person").hidden = isPerson || address.person === undefined;
+    document.title = isPerson ? `${address.person} · ${cohortTitle}` : cohortTitle;
+    if (!byId("unknown-person").hidden) return scrollTo(0, 0);
   }
   if (address.section && byId(address.section)) byId(address.section).scrollIntoView();
   else if (isPerson !== wasPerson) scrollTo(0, isPerson ? 0 : cohortScroll);
@@ -101,7 +105,7 @@ document.addEventListener("change", ({ target }) => {
   } else if (target.id === "region-choice") {
     const typed = target.value.trim().toLowerCase();
     const exact = study.labels.indexOf(target.value);
-    const element = exact >= 0 ? exact : study.labels.findIndex((label) => typed && label.toLowerCase().includes(typed));
+    const element = exact >= 0 ? exact : study.labels.findIndex((label) => typed && typed.split(" ").every((word) => withSideInWords(label).toLowerCase().includes(word)));
     chooseRegion(element >= 0 ? element : undefined);
   }
 });
@@ -120,7 +124,6 @@ for (const button of document.querySelectorAll("[data-picture]")) {
   };
 }
 
-addEventListener("beforeprint", () => document.querySelectorAll("details").forEach((details) => (details.open = true)));
 addEventListener("hashchange", show);
 addEventListener("pageshow", ({ persisted }) => persisted && show());
 show();

@@ -1,6 +1,7 @@
 // Tables that sort, filter and download, with DataTables. page/tables.py describes the columns.
 
 const ROWS_ON_A_PAGE = 10;
+const SIDES = new Map([["L", "left"], ["R", "right"], ["L+R", "bilateral left right"]]);
 const FORMATS = {
   number: formatNumber,
   share: (value) => `${Math.round(100 * value)}%`.replace("-", "−"),
@@ -30,6 +31,9 @@ function cellHtml(column, row) {
   return `${format(value)} <span class="interval">${format(column.low[row])} to ${format(column.high[row])}</span>`;
 }
 
+/** So that "left thalamus" finds "L thalamus". */
+const withSideInWords = (label) => `${label} ${SIDES.get(label.split(" ", 1)[0]) ?? ""}`;
+
 function dataTablesColumn(column) {
   const isNumeric = column.kind in FORMATS;
   const gap = column.kind === "p" ? Infinity : ""; // an untested row sorts after the tested ones
@@ -42,7 +46,8 @@ function dataTablesColumn(column) {
     render(row, purpose) {
       if (purpose === "display") return cellHtml(column, row);
       const value = cellValue(column, row) ?? gap;
-      return purpose === "filter" ? escapeText(value) : value;
+      if (purpose !== "filter") return value;
+      return escapeText(column.kind === "region" ? withSideInWords(value) : value);
     },
   };
 }
@@ -95,7 +100,7 @@ function tsvCell(value) {
 }
 
 /** The rows that pass the filter, in their order on the page. */
-function tableAsTsv(container, table) {
+function downloadTable(stem, container, table) {
   const fields = table.columns.flatMap((column) => {
     const value = [column.heading, (row) => cellValue(column, row)];
     if (!column.low) return [value];
@@ -104,5 +109,7 @@ function tableAsTsv(container, table) {
   });
   const rows = container.shownRows?.() ?? range(table.columns[0].values.length);
   const lines = [fields.map(([heading]) => heading), ...rows.map((row) => fields.map(([, read]) => read(row)))];
-  return lines.map((cells) => `${cells.map(tsvCell).join("\t")}\n`).join("");
+  const text = lines.map((cells) => `${cells.map(tsvCell).join("\t")}\n`).join("");
+  const ending = rows.length < table.columns[0].values.length ? "_filtered.tsv" : ".tsv";
+  download(stem + ending, text, "text/tab-separated-values");
 }

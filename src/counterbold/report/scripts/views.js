@@ -32,7 +32,11 @@ function optionsOf(figure) {
 }
 
 async function drawChart(figure) {
-  const Plotly = await libraries.charts();
+  await libraries.charts();
+  drawChartNow(figure);
+}
+
+function drawChartNow(figure) {
   const element = figure.querySelector(".chart");
   const spec = figure.view.charts[figure.dataset.chart];
   const width = figure.clientWidth;
@@ -42,7 +46,7 @@ async function drawChart(figure) {
   figure.classList.toggle("empty", !chart);
   if (!chart) return;
   const isNew = !element.data;
-  await Plotly.react(element, chart.data, { ...BASE_LAYOUT, ...chart.layout, width }, { displayModeBar: false, showTips: false, typesetMath: false });
+  window.Plotly.react(element, chart.data, { ...BASE_LAYOUT, ...chart.layout, width }, { displayModeBar: false, showTips: false, typesetMath: false });
   const room = figure.closest(".answer") ? 0.46 * PRINT_WIDTH : PRINT_WIDTH;
   element.style.setProperty("--print-zoom", Math.min(1, room / width));
   element.classList.add("drawn");
@@ -91,6 +95,15 @@ const redraws = new ResizeObserver((entries) => {
   }
 });
 
+// Printing does not wait, so whatever is still to be drawn is drawn at once.
+addEventListener("beforeprint", () => {
+  for (const details of document.querySelectorAll("details")) details.open = true;
+  if (!window.Plotly) return;
+  for (const figure of document.querySelectorAll("figure[data-chart]")) {
+    if (figure.view && (waiting.delete(figure) || !figure.drawnWidth)) drawChartNow(figure);
+  }
+});
+
 /** Show a view in a container. One without HTML is on the page already. */
 async function mount(container, view) {
   const parts = () => [...container.querySelectorAll(`[data-view="${view.name}"]`)];
@@ -111,7 +124,7 @@ async function mount(container, view) {
     part.querySelector("button").onclick = async () => {
       const stem = [view.file_stem, chart ?? table].filter(Boolean).join("_");
       if (chart) download(`${stem}.svg`, await chartAsSvg(part), "image/svg+xml");
-      else download(`${stem}.tsv`, tableAsTsv(part, view.tables[table]), "text/tab-separated-values");
+      else downloadTable(stem, part, view.tables[table]);
     };
     if (chart) {
       redraws.observe(part);

@@ -109,7 +109,7 @@ def _share_an_area(change: Change, summary: Summary) -> bool:
 
 def _among(regions: Sequence[int], summary: Summary) -> str:
     places = places_of(regions, summary)
-    if len(regions) == 2 and " and " in places:
+    if len(regions) == 2 and " and " in places and "," not in places:
         return f"between {places}"
     return f"among {places}" if " and " in places else f"within {places}"
 

@@ -141,8 +141,8 @@ def boundary_sentence(e: Explanation, margin: float, others: np.ndarray) -> str:
         return sentence
     n_farther = int((np.abs(others) > abs(margin)).sum())
     return (
-        f"{sentence} That is nearer than {n_farther:,} of the {counted(len(others), 'scan')} of "
-        f"other people that were taken for “{e.predicted}” and sent to “{e.target}”."
+        f"{sentence} Of {counted(len(others), 'other scan')} that went from “{e.predicted}” "
+        f"towards “{e.target}”, {n_farther:,} lay farther from it."
     )
 
 
@@ -154,7 +154,7 @@ def doubts(content: Content, e: Explanation, row: Row, factors: Sequence[Row]) -
     if e.survives is not None:
         verb = "holds" if e.survives else "does not hold"
         sentences.append(f"The map was edited as an image. Taken back to the map, the flip {verb}.")
-    if factors:
+    if factors and e.status == "flipped":
         sentences.append(" ".join(_about_the_leading_factor(factors[0])))
     sentences.append("This is one scan, so none of it is a statistical test.")
     return [sentence for sentence in sentences if sentence]
@@ -196,13 +196,14 @@ def _about_the_leading_factor(factor: Row) -> list[str]:
     if factor["share_low"] is not None and factor["share_high"] - factor["share_low"] >= 0.01:
         sentence += f" (95%: {factor['share_low']:.0%} to {factor['share_high']:.0%})"
     sentences = [f"{sentence}."]
+    if factor["is_group"]:  # it is always found, so its stability says nothing
+        return [*sentences, "It stands for evidence that is spread over many regions."]
     if factor["stability"] is not None:
         again = f"{factor['stability']:.0%} of resamples of the training people"
-        sentences.append(f"That factor is found again in {again}.")
+        sentences.append(f"As a pattern in the cohort, it is found again in {again}.")
     if factor["repeats"] is not None:
-        sentences.append(
-            f"Its value repeats between the halves of a scan at r = {factor['repeats']:.2f}."
-        )
+        r = factor["repeats"]
+        sentences.append(f"Over those people, the halves of a scan agree on it at r = {r:.2f}.")
     return sentences
 
 

@@ -175,7 +175,8 @@ def _details(content: Content, listing: Listing, changes: list[Change]) -> list[
         noun = "cluster" if len(clusters) == 1 else "largest clusters"
         return [f"The {noun} peaked in {listed(clusters)}."]
     most_of_each = max(1, most // len(changes))
-    regions = [row for change in changes for row in listing.regions(change, most_of_each)]
+    rows = [row for change in changes for row in listing.regions(change, most_of_each)]
+    regions = list(dict.fromkeys(rows))  # a region's connections may both rise and fall
     sentences = [f"It was led by {listed(regions)}."] if regions else []
     if listing.finding.measure == "connectivity":
         connections = listing.significant_connections(most)

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from counterbold.controls.covariates import list_covariates
@@ -12,6 +13,7 @@ from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.errors import counted, listed
 from counterbold.evaluation import metrics
 from counterbold.evaluation.regression import describe_changes
+from counterbold.methods import METHODS
 from counterbold.report.content import FEWEST_PEOPLE, Content
 from counterbold.stats.significance import ALPHA
 
@@ -36,7 +38,7 @@ def setting(content: Content) -> list[Fact]:
         Fact("Data", f"{describe_scans(content)}."),
         Fact("Groups", _groups(content)),
         Fact("Request", _request(content)),
-        Fact("Edits", NOT_THE_ONLY_SET if content.result.request.fewest_connections else ""),
+        Fact("Edits", _edits(content)),
         Fact("Held out", held_out_in_words(content)),
         Fact("Test", _test(content)),
     ]
@@ -199,6 +201,41 @@ def _request(content: Content) -> str:
     sentences = describe_changes(content.scans, content.label, content.label_units)
     has_small_group = len(content.summary.changes.directions) < len(sentences)
     return "" if content.group_only and has_small_group else " ".join(sentences)
+
+
+def _edits(content: Content) -> str:
+    """Any method but the default, and whatever the edits had to leave alone."""
+    result = content.result
+    sentences = []
+    if result.explainer.name != "anchored":
+        sentences.append(f"They were made by {METHODS[result.explainer.name].description}.")
+    sentences += frozen_sentences(content)
+    if result.request.hold:
+        sentences.append(f"They had to keep the scans' traces of {listed(result.request.hold)}.")
+    if result.request.fewest_regions:
+        sentences.append(f"Each was cut down to the fewest {content.terms.model_element}s.")
+    if result.request.fewest_connections:
+        sentences.append(NOT_THE_ONLY_SET)
+    if result.request.alternatives:
+        n_with = sum(bool(e.alternatives) for e in result)
+        sentences.append(f"Another way was found for {n_with:,} of {counted(len(result), 'edit')}.")
+    return " ".join(sentences)
+
+
+def frozen_sentences(content: Content) -> list[str]:
+    """Say which regions and frames the edits could not change, if any."""
+    if content.result.frozen is None:
+        return []
+    regions, frames = content.result.frozen
+    parts = []
+    if n_regions := np.count_nonzero(regions):
+        parts.append(f"{n_regions:,} of the {counted(regions.size, content.terms.model_element)}")
+    if len(frames):
+        parts.append(counted(len(frames), "frame"))
+    sentences = [f"The edits had to leave {listed(parts)} unchanged."] if parts else []
+    if n_regions and content.terms.kind.has_time:
+        sentences.append("The coupling of those regions could change only through the others.")
+    return sentences
 
 
 def _count_right(scans: pd.DataFrame) -> str:

@@ -54,6 +54,7 @@ OPEN_QUESTIONS = {  # by control: what it means if that is inconclusive
     "confounds": "a confound cannot be ruled out",
     "nuisance_shift": "a confound cannot be ruled out",
 }
+OF_LIKENESS = {"judge", "realism"}  # if both fail, nothing shows that edits resemble the target
 NEEDED_CONTROLS = ("accuracy", "judge", "attack", "confounds")  # for the level "good"
 
 
@@ -195,6 +196,8 @@ def _about_failed_controls(content: Content) -> Iterator[_Concern]:
         title, _ = content.control_words[name]
         level, reason = FAILURES.get(name, ("limited", f"the {title} control failed"))
         reason = reason.format(_nuisances_behind(content, name))
+        if name in OF_LIKENESS and verdicts.keys() >= OF_LIKENESS:
+            level = "poor"
         yield _Concern(level, reason, f"The {title} control failed. {verdicts[name]}")
 
 
@@ -275,7 +278,7 @@ def _notes(content: Content) -> Iterator[_Concern]:
     explainer = content.result.explainer
     total = counted(len(content.scans), "edit")
     reasons, caveats = (common_sentences(content, field) for field in ("reason", "caveat"))
-    notes = [f"{count:,} of {total} did not flip. {reason}" for reason, count in reasons]
+    notes = [f"{count:,} of {total} did not flip. For those: {reason}" for reason, count in reasons]
     notes += [f"A caveat on {count:,} of {total}: {caveat}" for caveat, count in caveats]
     notes += explainer.describe().get("model_notes", ())
     if getattr(explainer.classifier, "settings", {}).get("pretrained") is False:

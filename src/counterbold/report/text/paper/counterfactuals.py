@@ -1,7 +1,5 @@
 """Methods: what the counterfactuals were asked to be, and how they were made."""
 
-import numpy as np
-
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.errors import counted, listed
 from counterbold.evaluation.regression import in_units
@@ -9,6 +7,7 @@ from counterbold.explain.strength import WANTED_FLIP_RATE, retry_strengths
 from counterbold.explain.targets import Change
 from counterbold.methods import METHODS
 from counterbold.report.content import Content
+from counterbold.report.text.setting import frozen_sentences
 
 SEMIDEFINITE = (
     "Where necessary, edits were projected so that {} came no further from positive semidefinite "
@@ -129,7 +128,7 @@ def setting_sentences(content: Content) -> list[str]:
     """Say how far the edits went, and what they had to leave alone or to obey."""
     return [
         *_strength_sentences(content),
-        *_frozen_sentences(content),
+        *frozen_sentences(content),
         *_request_sentences(content),
         *_matrix_sentences(content),
     ]
@@ -159,18 +158,6 @@ def _strength_sentences(content: Content) -> list[str]:
             f"Any scan that missed its target was edited again, at {factors} times that strength."
         )
     return sentences
-
-
-def _frozen_sentences(content: Content) -> list[str]:
-    if content.result.frozen is None:
-        return []
-    regions, frames = content.result.frozen
-    parts = []
-    if n_regions := np.count_nonzero(regions):
-        parts.append(f"{n_regions:,} of the {counted(regions.size, content.terms.model_element)}")
-    if len(frames):
-        parts.append(counted(len(frames), "frame"))
-    return [f"The edits had to leave {listed(parts)} unchanged."] if parts else []
 
 
 def _request_sentences(content: Content) -> list[str]:
