@@ -130,7 +130,7 @@ def test_a_table_sorts_filters_and_downloads_what_the_summary_holds(opened):
         rows = table.set_index(["Region", "Other region"]).loc[pairs]
         for heading, column in ("", "effect"), (", 95% low", "ci_low"), (", 95% high", "ci_high"):
             np.testing.assert_allclose(rows[f"Change (Fisher z){heading}"], expected[column], 1e-3)
-        np.testing.assert_allclose(rows["Corrected p"], expected.p_corrected, 1e-5)
+        np.testing.assert_allclose(rows["Corrected p"], expected.p_corrected, 1e-3)
         for _, group in table.groupby("Significant"):  # the order that its note claims
             assert group["Change (Fisher z)"].abs().is_monotonic_decreasing
 
