@@ -46,6 +46,15 @@ def test_the_first_screen_says_what_the_edits_had_to_leave_alone():
     assert "leave 2 of the 12 regions unchanged" in facts["Edits"]
 
 
+def test_a_shared_page_says_which_targets_it_withholds():
+    result = series()
+    pair = [e for e in result if e.target == "case"][:2]
+    few = replace(result, explanations=[e for e in result if e.target != "case"] + pair)
+    facts = dict(setting(prepare_content(few, None, "none", None).for_sharing()))
+    assert f"leave out 2 of {len(few)} flipped scans" in facts["Withheld"]
+    assert facts["Withheld"].endswith("No map remains for “case”.")
+
+
 def test_a_judge_at_chance_vouches_for_no_edit():
     content = prepare_content(series(), None, "none", None)
     at_chance = replace(content, scans=content.scans.assign(judged="case", transfer=1.0))

@@ -144,6 +144,10 @@ def test_maps_read_back_as_the_table(exported, result):
         exported / f"maps/{stem}_statmap.dscalar.nii", atlas=result.cohort.atlas, kind="map"
     )
     np.testing.assert_allclose(dense[0].with_gaps, expected, rtol=1e-5)
+    for path in exported.glob("maps/*.dscalar.nii"):  # each has its own name, and one header
+        image = nib.load(path)
+        assert path.name.startswith(image.header.get_axis(0).name[0] + "_statmap")
+        assert len(image.nifti_header.extensions) == 1
 
 
 def test_dense_maps_go_back_to_their_voxels(tmp_path):

@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from counterbold.data.distances import proximity, sparsity
@@ -146,6 +147,10 @@ def edit_estimates(table: pd.DataFrame) -> dict[str, Estimate]:
     estimates = {"flip_rate": intervals.share(attempted.status == "flipped", units(attempted))}
     for name in DISTANCES:
         estimates[name] = _mean_size(flipped[name], units(flipped))
+    for name in "sparsity", "fc_sparsity":
+        estimates[name] = replace(
+            estimates[name], high=float(np.minimum(estimates[name].high, 100))
+        )
     estimates["transfer"] = intervals.share(attempted.transfer, units(attempted))
     if "survives" in table:
         estimates["survives"] = intervals.share(flipped.survives, units(flipped))

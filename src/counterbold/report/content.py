@@ -17,7 +17,7 @@ from counterbold.report.brains.drawing import Brains
 from counterbold.report.comparison import Comparison
 from counterbold.stats.simpler.maps import SimplerMaps
 from counterbold.stats.subtypes import search
-from counterbold.stats.summary import Summary
+from counterbold.stats.summary import Direction, Summary
 
 FEWEST_PEOPLE = 3  # behind any number that is shared
 
@@ -38,6 +38,7 @@ class Content:
     study: dict[str, Any] = field(default_factory=dict)  # the facts in a study's folder
     findings: Findings | None = None  # of `analyse`
     group_only: bool = False
+    withheld: tuple[Direction, ...] = ()  # from a group-only page, for their few people
     simpler_maps: SimplerMaps | None = None
 
     @property
@@ -88,6 +89,12 @@ class Content:
         return max(counts, default=0) >= 2 * search.FEWEST_PEOPLE
 
     @cached_property
+    def is_at_chance(self) -> bool:
+        """Whether the true labels differ, and the model does not clearly predict them."""
+        has_labels = metrics.labelled_scans(self.scans).label.nunique() > 1
+        return has_labels and not metrics.beats_chance(self.scans)
+
+    @cached_property
     def judge_beats_chance(self) -> bool:
         """Whether the second model does well enough on real scans to say anything of the edits."""
         return metrics.judge_beats_chance(self.scans)
@@ -113,6 +120,9 @@ class Content:
             controls=self.controls.assign(verdict=sentences),
             findings=self.findings.for_sharing() if self.findings else None,
             group_only=True,
+            withheld=tuple(
+                d for d in self.summary.changes.directions if d not in summary.changes.directions
+            ),
         )
 
     @cached_property

@@ -219,6 +219,7 @@ def report(
         layout.METRICS: json.dumps(metrics, indent=1),
         layout.REPORT: render(content),
     }
+    say("Writing the report, the tables and the maps.")
     with locked(out):
         if reference_atlas:
             save_reference(out, content.result.anatomy.reference)

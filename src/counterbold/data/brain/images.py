@@ -110,16 +110,27 @@ def cifti_image(
     """Make a dense scalar image, of the source's grayordinates or of all that an atlas labels."""
     if anatomy.image_format.name == "cifti":
         brain_models = _source_grayordinates(anatomy)
-        row = np.where(np.isnan(values), gap, values).astype(np.float32)
     else:
-        volumes = paint_layers(anatomy, values, Volume, gap)[:1]  # the format has one grid
-        layers: list[Layer] = [*paint_layers(anatomy, values, Surface, gap), *volumes]
+        layers = _cifti_layers(anatomy, values, gap)
         first, *others = (_grayordinates(layer) for layer in layers if layer.is_labelled.any())
         brain_models = sum(others, first)
-        row = np.concatenate([layer.values[layer.is_labelled] for layer in layers])
+    row = cifti_row(anatomy, values, gap)
     image = cifti2.Cifti2Image(row[None], (cifti2.ScalarAxis([name]), brain_models))
     image.nifti_header.set_intent("ConnDenseScalar")
     return image
+
+
+def cifti_row(anatomy: Anatomy, values: np.ndarray, gap: float = np.nan) -> np.ndarray:
+    """Give the (grayordinates,) that `cifti_image` holds."""
+    if anatomy.image_format.name == "cifti":
+        return np.where(np.isnan(values), gap, values).astype(np.float32)
+    layers = _cifti_layers(anatomy, values, gap)
+    return np.concatenate([layer.values[layer.is_labelled] for layer in layers])
+
+
+def _cifti_layers(anatomy: Anatomy, values: np.ndarray, gap: float) -> list[Layer]:
+    volumes = paint_layers(anatomy, values, Volume, gap)[:1]  # the format has one grid
+    return [*paint_layers(anatomy, values, Surface, gap), *volumes]
 
 
 def _place(part: Volume | Surface) -> str | bytes:

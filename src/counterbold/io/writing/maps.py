@@ -1,6 +1,7 @@
 """Values of regions, voxels or vertices as the content of NIfTI, GIFTI and CIFTI files."""
 
 import gzip
+from functools import lru_cache
 
 import nibabel as nib
 import numpy as np
@@ -10,6 +11,7 @@ from counterbold.data.brain.atlas import CORTEX, Surface, Volume, gifti_name
 from counterbold.data.brain.images import (
     Image,
     cifti_image,
+    cifti_row,
     gifti_image,
     nifti_image,
     paint_layers,
@@ -32,7 +34,7 @@ def map_files(anatomy: Anatomy, values: np.ndarray, name: str) -> dict[str, byte
         files[f"{prefix}statmap.nii.gz"] = _compressed(image)
     if surface_files := _gifti_files(anatomy, values, name):
         files |= surface_files
-        files["statmap.dscalar.nii"] = cifti_image(anatomy, values, name).to_bytes()
+        files["statmap.dscalar.nii"] = _cifti_file(anatomy, values, name)
     return files
 
 
@@ -52,6 +54,19 @@ def _gifti_files(anatomy: Anatomy, values: np.ndarray, name: str) -> dict[str, b
         entity = _structure_entity(surface.part.structure)
         files[f"{entity}_statmap.func.gii"] = gifti_image([surface], name).to_bytes()
     return files
+
+
+def _cifti_file(anatomy: Anatomy, values: np.ndarray, name: str) -> bytes:
+    image = _reusable_cifti(anatomy)
+    image.dataobj[0] = cifti_row(anatomy, values)  # type: ignore[index]
+    next(image.header.get_index_map(0).named_maps).map_name = name
+    return image.to_bytes()
+
+
+@lru_cache(maxsize=1)
+def _reusable_cifti(anatomy: Anatomy) -> nib.Cifti2Image:
+    """nibabel takes most of a second to build one, and an export writes a hundred."""
+    return cifti_image(anatomy, np.zeros(len(anatomy.labels)), "")
 
 
 def _structure_entity(structure: str) -> str:

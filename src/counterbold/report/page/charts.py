@@ -27,7 +27,10 @@ class Chart:
 def read_out(labels: Iterable[str], values: Iterable[float]) -> str:
     """Say the first few labels with their values, for a chart's alternative text."""
     pairs = zip(range(NAMED_IN_ALT), labels, values, strict=False)
-    return "; ".join(f"{label}: {format_number(value)}" for _, label, value in pairs)
+    return "; ".join(
+        f"{'region ' if label.isdigit() else ''}{label}: {format_number(value)}"
+        for _, label, value in pairs
+    )
 
 
 def largest(values: np.ndarray, most: int, first: np.ndarray | None = None) -> np.ndarray:

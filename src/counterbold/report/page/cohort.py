@@ -103,7 +103,9 @@ def _metrics_table(content: Content) -> Table | None:
     kind = content.result[0].kind
     hidden = () if kind.has_time else ("fc_proximity", "fc_sparsity")
     columns = [
-        Column("Direction", [format_direction(*direction) for direction in estimates], "text"),
+        Column(
+            "Direction", [_direction_name(content, direction) for direction in estimates], "text"
+        ),
         Column("Scans", [of_one["flip_rate"].scans for of_one in estimates.values()]),
     ]
     for name, (heading, column_kind) in METRICS.items():
@@ -113,6 +115,12 @@ def _metrics_table(content: Content) -> Table | None:
             columns.append(Column(heading, values, column_kind, low, high))
     note = "Under each figure is its 95% interval. The distances are means over the flipped scans."
     return Table("Each direction's edits", columns, note)
+
+
+def _direction_name(content: Content, direction: Direction) -> str:
+    if content.terms.is_regressor:
+        return f"Towards a {direction[1]} value"
+    return format_direction(*direction)
 
 
 def _estimates_by_direction(content: Content) -> dict[Direction, dict[str, Estimate]]:

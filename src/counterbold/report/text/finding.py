@@ -7,7 +7,6 @@ import numpy as np
 
 from counterbold.differences.views import REGRESSION
 from counterbold.errors import counted, format_direction, format_names, listed
-from counterbold.evaluation import metrics
 from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
 from counterbold.report.directions import Pool, by_frequency
@@ -27,7 +26,7 @@ from counterbold.report.text.changes import (
     told_apart,
     verb_of,
 )
-from counterbold.report.text.setting import count_labels, model_noun
+from counterbold.report.text.setting import model_noun
 from counterbold.stats.summary import Direction, Summary
 
 NAMED_TARGETS = 8
@@ -350,7 +349,7 @@ def _briefly(summary: Summary, change: Change) -> str:
 
 
 def _about_chance(content: Content) -> list[str]:
-    if count_labels(content) < 2 or metrics.beats_chance(content.scans):
+    if not content.is_at_chance:
         return []
     return [f"But the {model_noun(content)} is not clearly above chance, so this may mean nothing."]
 

@@ -24,6 +24,10 @@ OUTCOMES = {
     "already_target": "was at the target already",
     "failed": "could not be edited",
 }
+AT_CHANCE = (
+    "On the cohort, the model does not clearly do better than chance, so what it responds to here "
+    "may mean nothing."
+)
 LEADING_SHARE = 0.2  # of the model's change of mind, for a factor to be named first
 NAMED_FACTORS = 2
 TYPICAL, PARTLY_TYPICAL = 0.7, 0.4  # correlations with the others' mean edit
@@ -79,6 +83,8 @@ def finding_sentence(
 
 def _leading_factors(factors: Sequence[Row]) -> list[tuple[str, str]]:
     leading = [row for row in factors if row["share"] >= LEADING_SHARE and not row["is_group"]]
+    if leading and leading[0]["feature"] in ("activation", "pattern"):
+        return []  # the regions' own changes say that more plainly
     return [(row["description"], row["change"][:-1]) for row in leading[:NAMED_FACTORS]]
 
 
@@ -149,6 +155,8 @@ def boundary_sentence(e: Explanation, margin: float, others: np.ndarray) -> str:
 def doubts(content: Content, e: Explanation, row: Row, factors: Sequence[Row]) -> list[str]:
     """Say how sure this explanation is. row: its own in `Content.scans`."""
     sentences = [_held_out(content, row), _second_model(content, e, row), e.caveat]
+    if content.is_at_chance:
+        sentences.insert(0, AT_CHANCE)
     if content.result.request.fewest_connections:
         sentences.append(NOT_THE_ONLY_SET)
     if e.survives is not None:

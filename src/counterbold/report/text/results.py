@@ -33,6 +33,7 @@ from counterbold.report.text.setting import (
     model_noun,
     recovery_in_words,
     simulation_note,
+    withheld_in_words,
 )
 from counterbold.report.text.trust import edit_size, site_accuracy, tally_of_controls
 from counterbold.stats.summary import Direction, Summary
@@ -50,7 +51,14 @@ def results_text(content: Content) -> list[str]:
     """Write the paragraphs of a Results section."""
     ordered = findings(content)
     simulation = [simulation_note(content), recovery_in_words(content)]
-    paragraphs = [[*simulation, *_about_the_model(content), *_about_edits(content)]]
+    paragraphs = [
+        [
+            *simulation,
+            *_about_the_model(content),
+            *_about_edits(content),
+            withheld_in_words(content),
+        ]
+    ]
     for number, finding in enumerate(ordered[:LISTED_FINDINGS]):
         is_mirror = len(ordered) == 2 and number == 1 and are_mirrored(*ordered)
         paragraphs.append(_about_finding(content, finding, is_mirror))
@@ -97,6 +105,7 @@ def _about_the_model(content: Content) -> list[str]:
 def _about_edits(content: Content) -> list[str]:
     estimates = metrics.edit_estimates(content.scans)
     flips, size = estimates["flip_rate"], edit_size(estimates["proximity"])
+    n_at_target = int((content.scans.status == "already_target").sum())
     if not flips.is_known:
         return ["Every scan was at its target already, so none was edited."]
     outcome = "changed the classifier's answer to the target class"
@@ -107,8 +116,10 @@ def _about_edits(content: Content) -> list[str]:
     if np.isfinite(flips.low):
         share += f"; 95% CI {flips.low:.0%} to {flips.high:.0%}"
     sentences = [f"Of {counted(flips.scans, 'edit')}, {n_flipped:,} ({share}) {outcome}."]
+    if n_at_target:
+        sentences.append(f"{counted(n_at_target, 'more scan')} needed no edit.")
     if size.is_known:
-        sentences.append(f"Their root mean square size was {_estimate(size, 'SD')}.")
+        sentences.append(f"The edits' root mean square size was {_estimate(size, 'SD')}.")
     if n_flipped and not content.terms.is_regressor:
         sentences.append("They were grouped by predicted class, and averaged within each person.")
     return sentences
@@ -219,6 +230,8 @@ def _about_factors(content: Content, direction: Direction) -> list[str]:
     position_of = {name: position for position, name in enumerate(summary.names)}
     clauses = []
     for row in rows_of(summary.factors, direction)[:LISTED_FACTORS].to_dict("records"):
+        if clauses and round(row["cohort_share"], 2) <= 0:
+            break
         if row["feature"] == OTHER or not row["regions"]:
             subject = row["description"]
         else:

@@ -10,7 +10,7 @@ from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.places import listed_labels
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
-from counterbold.errors import counted, listed
+from counterbold.errors import counted, format_names, listed
 from counterbold.evaluation import metrics
 from counterbold.evaluation.regression import describe_changes
 from counterbold.methods import METHODS
@@ -39,6 +39,7 @@ def setting(content: Content) -> list[Fact]:
         Fact("Groups", _groups(content)),
         Fact("Request", _request(content)),
         Fact("Edits", _edits(content)),
+        Fact("Withheld", withheld_in_words(content)),
         Fact("Held out", held_out_in_words(content)),
         Fact("Test", _test(content)),
     ]
@@ -128,6 +129,23 @@ def held_out_in_words(content: Content) -> str:
     if terms.has_one_person:
         return first
     return f"{first} The editing method was trained on {by_explainer or 'none'} of them."
+
+
+def withheld_in_words(content: Content) -> str:
+    """Say which flipped scans a group-only report leaves out of its maps; "" if none."""
+    if not content.withheld:
+        return ""
+    shown = content.summary.changes.directions
+    n_flipped = int((content.scans.status == "flipped").sum())
+    n_withheld = n_flipped - sum(map(len, shown.values()))
+    sentence = (
+        f"The maps and tables leave out {n_withheld:,} of {counted(n_flipped, 'flipped scan')}, "
+        f"since fewer than {FEWEST_PEOPLE} people went in their direction."
+    )
+    lost = sorted({target for _, target in content.withheld} - {target for _, target in shown})
+    if lost and not content.terms.is_regressor:
+        sentence += f" No map remains for {format_names(f'“{name}”' for name in lost)}."
+    return sentence
 
 
 def model_noun(content: Content) -> str:

@@ -294,7 +294,10 @@ def _key_figures(content: Content) -> list[KeyFigure]:
     figures = _accuracy_figures(content)
     if flips.is_known:
         outcome = "reached the target" if content.terms.is_regressor else "changed the answer"
-        figures.append(_figure(flips, ".0%", f"of edits {outcome} ({flips.count})"))
+        what = f"of edits {outcome} ({flips.count})"
+        if n_at_target := int((content.scans.status == "already_target").sum()):
+            what += f"; {counted(n_at_target, 'more scan')} needed none"
+        figures.append(_figure(flips, ".0%", what))
     size, flipped_edges = edit_size(edits["proximity"]), edits.get("edges_flipped")
     if flipped_edges and flipped_edges.is_known:
         figures.append(_figure(flipped_edges, None, "edges added or removed, on average"))
