@@ -208,7 +208,7 @@ def test_one_scan_has_no_accuracy_and_no_flips_have_no_finding(coupled):
     content = prepare_content(replace(result, explanations=stuck), None, "none", None)
     assert findings(content) == [] and "nothing was found" in headline(content)[0]
     assert trust(content).level == "poor"
-    assert "32 of 32 edits did not flip. Too weak." in all_words(content)
+    assert "32 of 32 edits did not flip. For those: Too weak." in all_words(content)
 
 
 def test_a_study_of_the_first_format_is_put_into_words():

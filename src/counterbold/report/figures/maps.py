@@ -139,7 +139,7 @@ def targets_panel(maps: Sequence[ThresholdedMap]) -> Panel | None:
     samples = [f"{m.finding.target}, {sample_in_words(m.pool.explanations)}" for m in drawn]
     caption = (
         f"Mean counterfactual edit towards each class, from all the others ({'; '.join(samples)}). "
-        f"{first.colours} {threshold} Below each map is its largest rise or, without one, its largest fall. "
+        f"{first.colours} {threshold} Below each map is its largest rise, or else fall. "
         f"{views_in_words(first.panes)}"
     )
     alt = f"A brain map for each target class. {leads_in_words(coloured)} {note}"

@@ -228,7 +228,7 @@ def _not_significant(listing: Listing, change: Change, verdict: str = "") -> str
 def _about_factors(content: Content, direction: Direction) -> list[str]:
     summary = content.summary
     position_of = {name: position for position, name in enumerate(summary.names)}
-    clauses = []
+    clauses: list[str] = []
     for row in rows_of(summary.factors, direction)[:LISTED_FACTORS].to_dict("records"):
         if clauses and round(row["cohort_share"], 2) <= 0:
             break
