@@ -177,7 +177,7 @@ def is_random(model: TensorModel, probe: Probe) -> bool:
     """Whether a model draws random numbers, and its output depends on them."""
     scans = probe.arguments()
     with model.seeded(0) as has_drawn:
-        first = model(scans).values.double().cpu()
+        first = model(scans).values.cpu().double()
         if not has_drawn():
             return False
     rounding = 1e-6 * float(first.nan_to_num(0, 0, 0).abs().max())
@@ -187,7 +187,7 @@ def is_random(model: TensorModel, probe: Probe) -> bool:
 
 def _seeded_answers(model: TensorModel, batch: Arguments, seed: int) -> Tensor:
     with model.seeded(seed):
-        return model(batch).values.double().cpu()
+        return model(batch).values.cpu().double()
 
 
 def require_independent_draws(model: TensorModel, probe: Probe) -> None:
@@ -218,7 +218,7 @@ def require_independent_answers(model: TensorModel, probe: Probe, thorough: bool
     """
 
     def answers(batch: Arguments) -> Tensor:
-        return model(batch).values.double().cpu()
+        return model(batch).values.cpu().double()
 
     scans = probe.arguments()
     expected, agree = _first_answers(model, scans)
@@ -246,7 +246,7 @@ def _first_answers(
     values = model(scans).values
     dtypes = {values.dtype, *(weight.dtype for weight in model.caller.components.weights)}
     rounding = max(2e-4, 4 * max(torch.finfo(dtype).eps for dtype in dtypes))
-    values = values.double().cpu()
+    values = values.cpu().double()
     finite = values[values.isfinite().all(1)]
     if not len(finite):
         return values, lambda *_: True

@@ -84,7 +84,7 @@ class Linear(nn.Module):
     def of_encoded(self, z: Tensor) -> Tensor:
         """Compute (batch, outputs) from encoded scans of (batch, frames, elements)."""
         # In float64: patterns in raw units can be far larger than their differences.
-        dtype = torch.float32 if z.device.type == "mps" else torch.float64
+        dtype = torch.float32 if self.weight.is_mps else torch.float64
         features = self.features(z.to(self.weight))
         return (features.to(dtype) @ self.weight.to(dtype) + self.bias).to(z)
 
