@@ -21,6 +21,8 @@ class Volume(Form):
     def prepare(self, cohort: Cohort) -> None:
         cohort.require_kind("map", "A model with input='volume'")
         space = cohort.space
+        if space is None and self.shape and len(cohort.regions) == len(self.voxels):
+            return  # scans gathered from a result have no grid, and keep the one that is known
         if space is None or not space.volume_mask.all():
             raise InputError(
                 "A model with input='volume' takes maps of voxels, and these maps have no voxel "
