@@ -24,6 +24,8 @@ from torch import nn
 import counterbold as cb
 from counterbold import store
 from counterbold.classifiers.classes import better_order, sort_labels
+from counterbold.runtime.hardware import Hardware
+from tests.support.devices import on_second_device, stand_in
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit:", "ignore::torch.jit.TracerWarning")
 
@@ -145,13 +147,15 @@ def test_a_model_gets_the_input_that_it_takes(model):
     assert classifier.predict(COHORT[:1]) == named(X[:1])
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
 @pytest.mark.parametrize("wrapper", ["lambda", "library"])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@on_second_device
 def test_a_function_around_a_network_on_a_gpu(wrapper, dtype):
-    model = network().to("cuda", dtype)
+    model = network().to(Hardware.choose().device, dtype)
     result = cb.explainer().fit(COHORT, cb.Classifier(WRAPPERS[wrapper](model), NAMES)).explain(TWO)
     assert {e.status for e in result} == {"flipped"}
+    if wrapper == "library":  # only a failed call shows where its network is
+        stand_in.refusals.clear()
 
 
 def test_a_function_around_a_network_gives_it_input_on_its_device():

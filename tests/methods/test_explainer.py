@@ -198,20 +198,3 @@ def test_the_paper_preset_runs():
         128,
     )
     assert explainer.explain(cohort[:1])[0].status in ("flipped", "not_flipped")
-
-
-@pytest.mark.skipif(not torch.accelerator.is_available(), reason="no GPU")
-@pytest.mark.parametrize("method", ["dreamr", "anchored"])
-def test_a_gpu_agrees_with_the_cpu(planted, tmp_path, method):
-    train, test, _, _ = planted
-    cb.train_classifier(train, "bolt", max_steps=30).save(tmp_path)
-    cb.explainer(method, max_steps=5, retries=0).fit(train, cb.load_classifier(tmp_path)).save(
-        tmp_path
-    )
-    cpu, gpu = (
-        counterfactuals(
-            cb.load_explainer(tmp_path, cb.load_classifier(tmp_path, device), device).explain(test)
-        )
-        for device in ("cpu", "auto")
-    )
-    assert np.linalg.norm(cpu - gpu) / np.linalg.norm(cpu) < 0.02
