@@ -131,6 +131,8 @@ def test_the_demo_finds_what_it_planted(command, tmp_path):
     assert metrics["subtypes"] == 3
     assert metrics["trust"]["level"] == "good" and "3 subtypes" in metrics["headline"][1]
     assert cb.load_result(tmp_path).simulation.planted == tuple(planted)
+    assert "This study is simulated" in (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "one or another of 3 sets" in metrics["headline"][0]
 
 
 def test_controls_and_nulls_are_added_and_reported_without_the_data(command, study, tmp_path):

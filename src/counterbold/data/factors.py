@@ -131,5 +131,8 @@ def _listed(regions: Sequence[str], anatomy: Anatomy) -> str:
         return listed_labels(regions, anatomy, NAMED_REGIONS)
     if len(regions) <= NAMED_AREAS:
         return listed_labels(regions, anatomy, NAMED_AREAS)
-    areas = places_in_words(regions, anatomy, NAMED_AREAS)
-    return areas if anatomy.is_dense else f"{counted(len(regions), 'region')} of {areas}"
+    if anatomy.is_dense:
+        return places_in_words(regions, anatomy, NAMED_AREAS)
+    areas = places_in_words(regions, anatomy, NAMED_AREAS, count_others=False)
+    is_whole = areas == places_in_words(regions, anatomy, NAMED_AREAS)
+    return f"{counted(len(regions), 'region')} {'of' if is_whole else 'led by'} {areas}"

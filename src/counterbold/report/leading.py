@@ -48,6 +48,7 @@ class Change:
     band: tuple[float, float] | None = None  # in cycles a frame
     is_widespread: bool = False  # a coupling with the rest of the brain, and not with `partners`
     is_named_by_label: bool = False  # since its areas are those of an opposite change
+    is_either: bool = False  # each person needs only some of the sets
     is_unused: bool = False  # the real classes differ this way, but the edits hardly follow
 
     @property
@@ -157,6 +158,7 @@ def _coupling_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
         if len(changes) == 2 and not any(pair.is_significant for pair in changes[1].connections):
             changes.pop()  # a region may be significant for its other sign alone
         changes = [_as_tested(pool, change, is_significant, sizes) for change in changes]
+        changes = [replace(change, is_either=_is_either(pool, change)) for change in changes]
 
     is_largest = np.zeros_like(is_significant)
     is_largest[list(_top(pool, sizes, NAMED_HUBS))] = True
@@ -168,6 +170,15 @@ def _coupling_changes(pool: Pool, effect: np.ndarray) -> list[Change]:
     is_leading = _are_leading(effect, family.touching(is_largest) & ~is_supported)
     others = _changes_of_pairs(pool, "connections", effect * is_leading, is_largest, False)
     return changes + others[:1]
+
+
+def _is_either(pool: Pool, change: Change) -> bool:
+    """Whether most edits leave one of a change's sets nearly alone."""
+    if len(change.sets) < 2:
+        return False
+    by_region = np.array([e.region_change() for e in subsample(pool.explanations, SAMPLED_SCANS)])
+    by_set = np.array([np.nan_to_num(by_region[:, regions]).mean(1) for regions in change.sets])
+    return bool(np.median(by_set.min(0) / by_set.max(0).clip(min=1e-30)) < LEAST_SHARE)
 
 
 def _as_tested(pool: Pool, change: Change, is_significant: np.ndarray, sizes: np.ndarray) -> Change:

@@ -148,10 +148,15 @@ def load_result(out: str | Path) -> Result:
         anatomy=with_stored_reference(anatomy, out),
         request=request,
         tested_with=index["null"],
-        simulation=Simulation(tuple(facts["planted"])) if "planted" in facts else None,
+        simulation=_simulation(facts),
     )
     result.checks.read(out / CHECKS / index["checks"])
     return result
+
+
+def _simulation(facts: dict[str, Any]) -> Simulation | None:
+    """The mark of the demo's study. Its files cannot carry one."""
+    return Simulation(tuple(facts["planted"])) if "planted" in facts else None
 
 
 def _stored_context(out: Path, reference_atlas: Sequence[str] | None) -> ControlContext:
@@ -185,7 +190,8 @@ def content_of(
             path for path in settings.flatten_args.get("surfaces", ()) if Path(path).exists()
         ]
     content = gather_content(context, brains_for(context.result, surfaces or None))
-    return replace(content, study=facts, findings=stored_findings(out))
+    result = replace(content.result, simulation=_simulation(facts))
+    return replace(content, result=result, study=facts, findings=stored_findings(out))
 
 
 def report(

@@ -43,7 +43,8 @@ def subject_of(change: Change, summary: Summary) -> str:
         sets = "; ".join(places_of(regions, summary, 2) for regions in change.sets)
         is_partial = has_anatomy(list(summary.names[list(change.regions)]), summary.anatomy)
         led_by = "led by " if is_partial else ""
-        return f"{subject} within {len(change.sets)} sets of regions ({led_by}{sets})"
+        which = "one or another of " if change.is_either else ""
+        return f"{subject} within {which}{len(change.sets)} sets of regions ({led_by}{sets})"
     if not change.partners:
         return f"{subject} {_among(change.regions, summary)}"
     places, partners = (places_of(side, summary, 2) for side in (change.regions, change.partners))
