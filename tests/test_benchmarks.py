@@ -45,6 +45,7 @@ RUNS = [
     "scale FOLDER 20",
     "speed",
     "timing.start",
+    "timing.fitting",
     "volumes.decoders FOLDER 0",
     "volumes.whole_brain FOLDER",
     "studies.matrices",

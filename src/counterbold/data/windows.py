@@ -121,6 +121,5 @@ def crop_or_pad(x: Tensor, frames: int, fill: Tensor | float = 0.0) -> Tensor:
 
 def nonzero_frames(x: Tensor) -> Tensor:
     """Mark the frames of (batch, frames, regions) that are not all zeros: (batch, frames, 1)."""
-    x = x.detach()
-    # On a CPU this is several times quicker than `(x != 0).any(2)`.
-    return (x.amax(2, keepdim=True) != 0) | (x.amin(2, keepdim=True) != 0)
+    # On a CPU this is many times quicker than `(x != 0).any(2)`.
+    return torch.linalg.vector_norm(x.detach(), dim=2, keepdim=True) != 0

@@ -91,7 +91,7 @@ def _rounds(
     nudger = _Nudger(question.score, pattern.view(-1, regions), connections, generator)
     # Trees answer in steps and kernels level off, so far from the boundary little shows.
     for scan in cycle(map(nudger.at_boundary, subsample(question.scans, ROUNDS[0]))):
-        changes = torch.stack([nudger.random_nudge(scan.start[0]) for _ in range(BLOCKS)])
+        changes = nudger.random_nudges(scan.start[0], BLOCKS)
         z, logits = _answers(scan, torch.cat([changes, -changes]))
         block_logits = logits[:0]
         if frames > 1:
@@ -168,15 +168,19 @@ class _Nudger:
     connections: Tensor  # (edges,): the class difference in connectivity
     generator: torch.Generator
 
-    def random_nudge(self, x: Tensor) -> Tensor:
-        """Draw a nudge with a random weight on each connection and each region's frequencies."""
+    def random_nudges(self, x: Tensor, count: int) -> Tensor:
+        """Draw nudges (count, frames, regions) for one scan x."""
+        changes = torch.stack([self._random_change(x) for _ in range(count)])
+        return changes * self._scale(changes).view(-1, 1, 1)
+
+    def _random_change(self, x: Tensor) -> Tensor:
+        """Put a random weight on each connection, and on each region's frequencies."""
         pattern, connections = self._sizes
         spectrum = torch.fft.rfft(pattern, dim=0)
         noise = torch.randn(spectrum.shape, dtype=spectrum.dtype, generator=self.generator)
         pattern = torch.fft.irfft(spectrum * noise, len(pattern), dim=0)
         mixing = torch.randn(len(self.connections), generator=self.generator)
-        change = _change(x, pattern, connections * mixing)
-        return change * self._scale(change)
+        return _change(x, pattern, connections * mixing)
 
     def at_boundary(self, scan: EditSpace) -> EditSpace:
         """Move a scan along the class difference to where its score changes sign, if it does."""
@@ -201,8 +205,8 @@ class _Nudger:
         return pattern, _with_floor(self.connections)
 
     def _scale(self, change: Tensor) -> Tensor:
-        """Find the factor that gives a change the size of a nudge."""
-        largest = change.square().mean(0).quantile(0.95).sqrt()
+        """Find the factor that gives each change (..., frames, regions) the size of a nudge."""
+        largest = change.square().mean(-2).quantile(0.95, -1).sqrt()
         if not len(self.connections):
             largest = largest / 2
         return NUDGE / largest.clamp(min=1e-12)

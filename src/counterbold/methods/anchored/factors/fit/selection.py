@@ -78,11 +78,13 @@ def _carries(
 ) -> bool:
     """Whether another factor marks the same scans, and follows these moves. values: (scans, 2)."""
     correlation = values.T.corrcoef()[0, 1]
+    if not correlation.abs() > SAME_SCANS:
+        return False
     rises = torch.tensor([move.rise for move in moves])
     changes = torch.cat([other.value(move.end) - other.value(move.space.start) for move in moves])
     followed = changes * (rises * correlation).sign()
     its_rise = sum(abs(move.rise) for move in its_moves) / len(its_moves)
-    return bool(correlation.abs() > SAME_SCANS and followed.mean() > CARRIED * its_rise)
+    return bool(followed.mean() > CARRIED * its_rise)
 
 
 def _length(moves: Sequence[Move]) -> float:
