@@ -7,7 +7,7 @@ responses are regressed on the nudges.
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 from typing import NamedTuple
 
 import torch
@@ -75,7 +75,7 @@ def sensitivities_from_queries(
                 for i, round_ in enumerate(shared)
                 if i % len(questions) == number or _is_informative(round_, question.score)
             ]
-            weight = _weights(question, rounds, source, features.axes.frames)
+            weight, rounds = _weights(question, rounds, source, features.axes.frames)
             sensitivities.append(_sensitivity(question, weight, rounds, features, frames))
             advance(1)
     return sensitivities
@@ -122,25 +122,30 @@ def _is_informative(round_: _Round, score: Score) -> bool:
 
 
 def _weights(
-    question: Question, rounds: list[_Round], more: Iterator[_Round], frames: int
-) -> Tensor:
-    """Fit a weight to each feature, adding to `rounds` as many as that needs.
+    question: Question, shared: list[_Round], more: Iterator[_Round], frames: int
+) -> tuple[Tensor, list[_Round]]:
+    """Fit a weight to each feature, from the shared rounds and as many more as that needs.
 
     Only connections, or the elements of a map, can be sparse. A time course's frames are nudged
     together, so that a few of them would pass for all.
     """
     regions = question.scans[0].start.shape[2]
     n_dense = frames * regions if frames > 1 else 0
-    for count in [count for count in ROUNDS if count >= len(rounds)]:
-        rounds += islice(more, count - len(rounds))
-        moved = torch.cat([round_.moved for round_ in rounds])
+    table = torch.empty(ROUNDS[-1], BLOCKS, len(question.difference))
+    source = chain(shared, more)
+    rounds: list[_Round] = []
+    for count in [count for count in ROUNDS if count >= len(shared)]:
+        for round_ in islice(source, count - len(rounds)):
+            in_table = table[len(rounds)].copy_(round_.moved)  # so that none is held twice
+            rounds.append(round_._replace(moved=in_table))
+        moved = table[:count].flatten(0, 1)
         responses = torch.cat([_responses(round_.logits, question.score) for round_ in rounds])
         sparse = fit_sparse(moved[:, n_dense:], responses)
         if sparse.quality > EXACT:
             break
     if sparse.quality > GOOD:
-        return torch.cat([moved.new_zeros(n_dense), sparse.weight])
-    return _regress(moved, responses, question.difference, frames, regions)
+        return torch.cat([moved.new_zeros(n_dense), sparse.weight]), rounds
+    return _regress(moved, responses, question.difference, frames, regions), rounds
 
 
 def _sensitivity(
