@@ -77,6 +77,8 @@ class Editor:
                 if attempt.status == "flipped" or best[i].status == "failed":
                     best[i] = attempt
             waiting = [i for i in waiting if best[i].status != "flipped"]
+            if self.rank:  # a scan that stayed as it was has no such way, at any strength
+                waiting = [i for i in waiting if best[i].status == "failed" or _differs(best[i])]
         return best
 
     def once(self, tasks: Sequence[EditTask], strength: float | None) -> list[np.ndarray]:
@@ -190,6 +192,10 @@ class Editor:
             kind=scan.kind,
             covariates=self.model.inputs.covariates.cells(scan),
         )
+
+
+def _differs(explanation: Explanation) -> bool:
+    return bool(explanation.difference.any())
 
 
 def _answered(logits: Tensor) -> bool:

@@ -24,7 +24,7 @@ from counterbold.explain.alternatives import with_alternatives
 from counterbold.explain.attempts import Editor, EditTask, reached, target_of
 from counterbold.explain.fewest.connections import with_fewest_connections
 from counterbold.explain.fewest.regions import with_fewest_regions
-from counterbold.explain.holding import Holding
+from counterbold.explain.holding import Holding, Restriction
 from counterbold.explain.outcomes.back_projection import with_back_projection
 from counterbold.explain.outcomes.factors import with_factors
 from counterbold.explain.outcomes.probabilities import with_estimators_probabilities
@@ -130,7 +130,9 @@ class BatchRunner:
 
     def _editor(self, fold: int) -> Editor:
         editor = self.explainer.editor(self.explainer.fits[fold].method, self.empty_cohort)
-        return replace(editor, restrict=self.holdings[fold].restrict) if self.holdings else editor
+        if self.holdings:
+            return replace(editor, restrict=Restriction(self.holdings[fold]))
+        return editor
 
     def _explain(self, fold: int, tasks: list[EditTask]) -> list[Explanation]:
         editor = self._editor(fold)

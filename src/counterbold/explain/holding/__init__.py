@@ -91,6 +91,8 @@ class Holding:
         self, editor: Editor, tasks: Sequence[EditTask], edits: Sequence[Explanation]
     ) -> list[Explanation]:
         """Compare each edit with the one that holds nothing."""
+        if editor.rank and all(edit.status != "flipped" for edit in edits):
+            return list(edits)  # such alternatives are dropped, and need no reason
         plain_editor = replace(editor, restrict=None, rank=0)
         drifts = _drifts(self.marks, plain_editor.space(tasks), edits)
         unheld = plain_editor.try_strengths(tasks, [self.strength])
@@ -115,6 +117,28 @@ class Holding:
             reason = f"{start}, except by an edit that is {growth:.0f} times as large."
             return _not_flipped(editor, task, reason)
         return held
+
+
+class Restriction:
+    """Does as `Holding.restrict`, but linearises the marks of one batch only once.
+
+    That is most of an edit's cost, and each retry and alternative would pay it again.
+    """
+
+    def __init__(self, holding: Holding) -> None:
+        self.holding = holding
+        self._scans: list[Scan] = []  # of the first space that was asked for
+        self._space: EditSpace | None = None
+
+    def __call__(self, space: EditSpace, scans: Sequence[Scan]) -> EditSpace:
+        if self._space is None:
+            self._scans, self._space = list(scans), self.holding.restrict(space, scans)
+            return self._space
+        if all(scan in self._scans for scan in scans):
+            rows = torch.tensor([self._scans.index(scan) for scan in scans], device=space.x.device)
+            if self._space.free[rows].equal(space.free):
+                return self._space[rows]
+        return self.holding.restrict(space, scans)
 
 
 def _not_flipped(editor: Editor, task: EditTask, reason: str) -> Explanation:

@@ -101,6 +101,8 @@ class Factors:
     ) -> Edit:
         """Move the factors to the target. typical: (batch,), the margin of its typical member."""
         shifts = self.shifts(space, logits, target, rank)
+        if not shifts.any():
+            return Edit(space.start, logits)
         if target.ndim == 1:
             shifts = shifts * (1 + max(1, strength)) / 2
         z = self.shifted(space, space.start, shifts)
