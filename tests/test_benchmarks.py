@@ -44,6 +44,7 @@ RUNS = [
     "report 32",
     "scale FOLDER 20",
     "speed",
+    "timing.edits",
     "timing.start",
     "timing.fitting",
     "volumes.decoders FOLDER 0",

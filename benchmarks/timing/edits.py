@@ -47,7 +47,10 @@ def milliseconds(explainer, scans, repeats=3, **request):
 def check_long_scans(verdicts):
     """Time an edit by a clear factor, and one along the group factor."""
     clear, _ = cb.simulate(people=PEOPLE, regions=REGIONS, frames=FRAMES)
-    for name, cohort, most in ("A clear factor", clear, 40), ("Diffuse", with_diffuse_evidence(), 130):
+    for name, cohort, most in (
+        ("A clear factor", clear, 40),
+        ("Diffuse", with_diffuse_evidence(), 130),
+    ):
         explainer, scans = fitted(cohort)
         note = f"clear factors: {explainer.describe()['factors']}"
         name = f"{name}, {FRAMES} × {REGIONS}, ms"

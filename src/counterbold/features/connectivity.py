@@ -13,7 +13,9 @@ from counterbold.data.kinds.matrices.measures import MEASURES, Measure
 from counterbold.data.scan import Scan
 from counterbold.features.family import PairFamily
 from counterbold.features.remembered import Remembered
-from counterbold.runtime.products import gram
+from counterbold.runtime.products import BLOCK_ROWS, gram, product
+
+LARGEST_BLOCK = 1 << 20  # entries of a matrix that still fits the cache
 
 
 class Connections(PairFamily):
@@ -28,7 +30,7 @@ class Connections(PairFamily):
     def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
         if isinstance(self.axes.kind, Matrix):
             return z[:, 0, : self.axes.kind.n_edges]
-        return edges(connectivity(z, weights))
+        return edge_products(unit_columns(z, weights))
 
     @property
     def unit(self) -> str:
@@ -98,10 +100,31 @@ def edges(matrix: Tensor) -> Tensor:
     return matrix.flatten(-2).index_select(-1, _upper(matrix.shape[-1], matrix.device))
 
 
+def edge_products(x: Tensor) -> Tensor:
+    """Give the `edges` of xᵀx for (batch, frames, regions), a few rows at a time if it is large."""
+    regions = x.shape[-1]
+    n_rows = max(1, LARGEST_BLOCK // regions)
+    if n_rows >= regions:
+        return edges(gram(x))
+    starts = range(0, regions, n_rows)
+    places = _upper(regions, x.device)
+    bounds = [start * (2 * regions - start - 1) // 2 for start in starts[1:]]  # edges before a row
+    blocks = []
+    for start, in_block in zip(starts, places.tensor_split(bounds), strict=True):
+        rows = product(x[..., start : start + n_rows].mT.contiguous(), x)
+        blocks.append(rows.flatten(-2).index_select(-1, in_block - start * regions))
+    return torch.cat(blocks, -1)
+
+
 def from_edges(values: Tensor, regions: int) -> Tensor:
-    """Build the symmetric matrix that has these `edges` and a zero diagonal."""
-    upper = values.new_zeros(regions**2).index_copy(0, _upper(regions, values.device), values)
-    return upper.view(regions, regions) + upper.view(regions, regions).T
+    """Build the symmetric matrices that have these (..., edges) and a zero diagonal."""
+    matrix = values.new_zeros(*values.shape[:-1], regions**2)
+    matrix = matrix.index_copy_(-1, _upper(regions, values.device), values)
+    matrix = matrix.unflatten(-1, (regions, regions))
+    for start in range(0, regions, BLOCK_ROWS):  # a whole transpose would not fit the cache
+        rows = slice(start, start + BLOCK_ROWS)
+        matrix[..., start:, rows] += matrix[..., rows, start:].clone().mT
+    return matrix
 
 
 @lru_cache(maxsize=8)

@@ -16,6 +16,7 @@ from counterbold.data.units import Units
 from counterbold.data.windows import cut_windows
 from counterbold.methods.marks import HeldMarks, MarkReader, Marks
 from counterbold.methods.steps import columns, dot
+from counterbold.priors.directions import Preconditioner
 
 Score = Callable[[Tensor], Tensor]  # of a model's logits: (batch, classes) -> (batch,)
 
@@ -119,6 +120,11 @@ class EditSpace:
     def size(self) -> Tensor:
         """(batch, 1, 1): the length of a move of RMS 1 over the free entries."""
         return self.free.sum((1, 2), keepdim=True).sqrt()
+
+    @cached_property
+    def preconditioner(self) -> Preconditioner:
+        """For gradients at these scans. It is costly, and serves all the steps of their edits."""
+        return Preconditioner(self.start)
 
     def restore(self, z: Tensor) -> Tensor:
         """Turn points into arrays. An entry that has not moved comes back bit for bit."""

@@ -15,6 +15,7 @@ from counterbold.features.axes import FeatureAxes
 from counterbold.runtime.products import row_products
 
 FOLDS = 5
+BLOCK = 1 << 15  # features that are made float64 at once, so that they stay in the cache
 PENALTIES = (0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)  # relative to a scan's squared length
 
 
@@ -86,7 +87,8 @@ class Linear(nn.Module):
         # In float64: patterns in raw units can be far larger than their differences.
         dtype = torch.float32 if self.weight.is_mps else torch.float64
         features = self.features(z.to(self.weight))
-        return (features.to(dtype) @ self.weight.to(dtype) + self.bias).to(z)
+        blocks = zip(features.split(BLOCK, 1), self.weight.split(BLOCK), strict=True)
+        return sum((x.to(dtype) @ weight.to(dtype) for x, weight in blocks), self.bias).to(z)
 
     @classmethod
     def from_settings(cls, settings: dict[str, Any], tensors: dict[str, Tensor]) -> "Linear":

@@ -56,9 +56,14 @@ class Factor:
 
     def gradient(self, z: Tensor) -> Tensor:
         """∇ of the value, in the factor's elements alone: (batch, frames, its elements)."""
+        return self.linearised(z)[1]
+
+    def linearised(self, z: Tensor) -> tuple[Tensor, Tensor]:
+        """Give the `value` and the `gradient` together."""
         with torch.enable_grad():
             x = columns(z, self.elements).detach().requires_grad_()
-            return torch.autograd.grad(self._value(x, self._weights(z)).sum(), x)[0]
+            value = self._value(x, self._weights(z))
+            return value.detach(), torch.autograd.grad(value.sum(), x)[0]
 
     def nudges(self, z: Tensor, amounts: Tensor) -> Tensor:
         """∇ of weighted sums of its features at one point z: (sums, frames, its elements)."""

@@ -71,16 +71,15 @@ def moved(
     subspace = Subspace.of(space, factors)
     may_change = columns(may_change, subspace.elements)
     is_constrained = may_change | (not space.is_separable)  # the rest must not even be rounded
-    errors = (goals - values_of(factors, space.start)).nan_to_num()
-    furthest = errors.abs().amax(1)
+    furthest = (goals - values_of(factors, space.start)).nan_to_num().abs().amax(1)
     for _ in range(steps):
-        if z is not space.start:
-            errors = (goals - values_of(factors, z)).nan_to_num()
+        values, gradients = zip(*(factor.linearised(z) for factor in factors), strict=True)
+        errors = (goals - torch.stack(values, 1)).nan_to_num()
         is_short = errors.abs().amax(1) > TOLERANCE * furthest
         if not is_short.any():
             break
         point = columns(z, subspace.elements)
-        step = _step(subspace, z, factors, errors, goals.isfinite(), may_change.to(z))
+        step = _step(subspace, z, factors, gradients, errors, goals.isfinite(), may_change.to(z))
         stepped = subspace.space.constrain(point + step)
         stepped = stepped.where(is_short.view(-1, 1, 1) & is_constrained, point)
         z = z.index_copy(2, subspace.elements, stepped)
@@ -91,13 +90,13 @@ def _step(
     subspace: Subspace,
     z: Tensor,
     factors: Sequence[Factor],
+    gradients: Sequence[Tensor],
     errors: Tensor,
     has_goal: Tensor,
     may_change: Tensor,
 ) -> Tensor:
     """Combine the factors' directions so that, to first order, their errors vanish."""
     space, point = subspace.space, columns(z, subspace.elements)
-    gradients = [factor.gradient(z) for factor in factors]
     wanted = [
         subspace.spread_out(factor, unit(factor.direction(z, error < 0, gradient))) * may_change
         for factor, error, gradient in zip(factors, errors.T, gradients, strict=True)

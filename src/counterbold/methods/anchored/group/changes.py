@@ -25,6 +25,7 @@ class Layout:
 
     places: Tensor  # of the few features that are in any part
     readouts: Tensor  # (parts, those features)
+    in_remainder: Tensor  # (features,): 1 for the others, and 0 for those
     regions: list[tuple[int, ...]]  # of each part, and last of the whole
 
     @classmethod
@@ -33,13 +34,13 @@ class Layout:
         places = parts.readouts.nonzero()[:, 1].unique()
         regions = [_most_involved(row, len(row)) for row in parts.regions]
         overall = _most_involved(_involvement(witness, parts), MOST_REGIONS)
-        return cls(places, parts.readouts[:, places], [*regions, overall])
+        in_remainder = torch.ones(parts.readouts.shape[1]).index_fill_(0, places, 0)
+        return cls(places, parts.readouts[:, places], in_remainder, [*regions, overall])
 
     def sums(self, values: Tensor) -> Tensor:
         """Add up (batch, features) in each part, and last in the remainder."""
         in_parts = values[:, self.places] @ (self.readouts != 0).T.float()
-        remainder = values.index_fill(1, self.places, 0).sum(1, keepdim=True)
-        return torch.cat([in_parts, remainder], 1)
+        return torch.cat([in_parts, (values @ self.in_remainder)[:, None]], 1)
 
 
 def factor_changes(
@@ -113,7 +114,7 @@ def _personal(weight: Tensor, needs: Tensor, layout: Layout) -> Tensor:
     """The group's move gives each feature the same need. What departs from that is a person's."""
     energy = weight.square()
     usual = (energy * needs).sum(1, keepdim=True) / energy.sum(1, keepdim=True).clamp(min=1e-30)
-    of_person = layout.sums(energy * (needs - usual).square())
+    of_person = layout.sums((needs - usual).square_().mul_(energy))
     of_group = layout.sums(energy) * usual.square()
     return of_person / (of_person + of_group).clamp(min=1e-30)
 

@@ -60,7 +60,7 @@ class WeightedSum:
         if on_pattern.count_nonzero():
             pattern = on_pattern.unflatten(1, (max(1, axes.frames), -1))
         if on_edges.count_nonzero():
-            coupling = torch.stack([from_edges(row, axes.regions) for row in on_edges])
+            coupling = from_edges(on_edges, axes.regions)
         return cls(pattern, coupling)
 
     def at(self, point: Point) -> tuple[Tensor, Tensor]:

@@ -13,7 +13,7 @@ from counterbold.methods.anchored.group.sums import Point, WeightedSum
 from counterbold.methods.anchored.group.witness import Axis
 from counterbold.methods.space import EditSpace, Score
 from counterbold.methods.steps import dot, newton_step
-from counterbold.priors.directions import Directions, Preconditioner
+from counterbold.priors.directions import Directions
 
 WITNESS_STEPS = 4
 SMALL_STEP = 0.02  # of the whole rise; such a step keeps the direction of the one before
@@ -133,7 +133,7 @@ class Walk:
         D damps voxels that vary little, K smooths, G is the gate and Σ the prior's covariance.
         """
         wanted = self.directions.smooth(self.directions.damp(gradient), STEP_FWHM)
-        plausible = self._preconditioner(self._gate * wanted)
+        plausible = self.space.preconditioner(self._gate * wanted)
         if uses_prior:
             plausible = self.directions.along(plausible, z)
         if z.shape[1] == 1:  # no element of a map moves against what the classifier wants of it
@@ -156,7 +156,3 @@ class Walk:
         gate = self.directions.smooth(self.axis.gate, GATE_FWHM)
         free = self.space.free
         return crop_or_pad(gate, free.shape[1], gate.mean(1, keepdim=True)).to(free.device) * free
-
-    @cached_property
-    def _preconditioner(self) -> Preconditioner:
-        return Preconditioner(self.space.start)

@@ -41,8 +41,11 @@ class Needs(NamedTuple):
     def of(self, features: Tensor) -> Tensor:
         """Compute it for (batch, features). It is 1 where nothing is known."""
         needs = torch.ones_like(features)
-        shortfall = self.a.addcmul(self.b, features[:, self.span], value=-1)
-        needs[:, self.span] = torch.special.ndtr(shortfall).clamp_(min=LEAST_NEED)
+        # Φ(s) = ½ + ½ erf(s / √2), in place, since there may be millions.
+        shortfall = (
+            needs[:, self.span].copy_(self.a).addcmul_(self.b, features[:, self.span], value=-1)
+        )
+        shortfall.div_(2**0.5).erf_().add_(1).div_(2).clamp_(min=LEAST_NEED)
         return needs
 
 
@@ -82,7 +85,7 @@ class Axis:
         if self.needs is None:
             return None
         needs = self.needs.of(self.features(z.to(self.weight)))
-        return WeightedSum.of(self.features, needs * self.weight)
+        return WeightedSum.of(self.features, needs.mul_(self.weight))
 
 
 @dataclass(frozen=True)
