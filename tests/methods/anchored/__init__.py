@@ -1,0 +1,1 @@
+"""Tests of the methods, and of the explainer that drives them."""
