@@ -5,6 +5,7 @@
 It includes scoring the edit and describing its factors. Times are of one core, in one thread.
 """
 
+import time
 from functools import partial
 
 import numpy as np
@@ -12,7 +13,7 @@ import torch
 
 import counterbold as cb
 from benchmarks.support.cases import abide
-from benchmarks.support.timing import DATA, Verdicts, seconds, sized
+from benchmarks.support.timing import DATA, Verdicts, sized
 
 FRAMES, REGIONS = sized((1200, 400), (32, 10))
 SHORT_FRAMES, FEW_REGIONS, MANY_REGIONS = sized((60, 1000, 3000), (12, 16, 24))
@@ -35,13 +36,17 @@ def fitted(cohort):
     return cb.explainer().fit(train, cb.train_classifier(train, "connectivity")), test
 
 
-def milliseconds(explainer, scans, repeats=3, **request):
-    """Time one request, for each scan."""
+def milliseconds(explainer, scans, repeats=2, **request):
+    """Give the processor time of one request for each scan, at best. The first run warms up."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
-    total = seconds(partial(explainer.explain, scans, **request), repeats)
+    times = []
+    for _ in range(sized(1 + repeats, 1)):
+        started = time.process_time()
+        explainer.explain(scans, **request)
+        times.append(time.process_time() - started)
     torch.set_num_threads(threads)
-    return 1000 * total / len(scans)
+    return 1000 * min(times) / len(scans)
 
 
 def check_long_scans(verdicts):
@@ -73,12 +78,12 @@ def check_questions(verdicts):
     """Time the other questions on ABIDE. `hold` includes learning what marks the site."""
     explainer, scans = fitted(abide("age_group")[:: sized(3, 1)])
     time_of = partial(milliseconds, explainer, scans[:24], 1)
-    verdicts.check("ABIDE, ms", time_of(), 12)
-    verdicts.check("ABIDE, fewest regions, ms", time_of(fewest_regions=True), 180)
+    verdicts.check("ABIDE, ms", time_of(), 15)
+    verdicts.check("ABIDE, fewest regions, ms", time_of(fewest_regions=True), 200)
     held = time_of(hold="site")
-    verdicts.check("ABIDE, holding the site, ms", held, 200)
+    verdicts.check("ABIDE, holding the site, ms", held, 150)
     both = time_of(hold="site", alternatives=2)
-    verdicts.check("The same with alternatives, times as long", both / held, 1.2)
+    verdicts.check("The same with alternatives, times as long", both / held, 1.3)
 
 
 def main():

@@ -1,1 +1,1 @@
-"""Tests of the methods, and of the explainer that drives them."""
+"""Tests of the anchored method's inner workings."""
