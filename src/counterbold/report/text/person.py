@@ -13,7 +13,7 @@ from counterbold.errors import counted
 from counterbold.evaluation.regression import in_units
 from counterbold.report.content import Content
 from counterbold.report.text.finding import label_in_words
-from counterbold.report.text.setting import NOT_THE_ONLY_SET
+from counterbold.report.text.setting import limits_in_words
 from counterbold.stats.personal import ScanChange
 
 Row = Mapping[str, Any]  # of `Explanation.factors`, or of `Content.scans`
@@ -157,8 +157,7 @@ def doubts(content: Content, e: Explanation, row: Row, factors: Sequence[Row]) -
     sentences = [_held_out(content, row), _second_model(content, e, row), e.caveat]
     if content.is_at_chance:
         sentences.insert(0, AT_CHANCE)
-    if content.result.request.fewest_connections:
-        sentences.append(NOT_THE_ONLY_SET)
+    sentences += limits_in_words(content)
     if e.survives is not None:
         verb = "holds" if e.survives else "does not hold"
         sentences.append(f"The map was edited as an image. Taken back to the map, the flip {verb}.")

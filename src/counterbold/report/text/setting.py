@@ -17,7 +17,6 @@ from counterbold.methods import METHODS
 from counterbold.report.content import FEWEST_PEOPLE, Content
 from counterbold.stats.significance import ALPHA
 
-NOT_THE_ONLY_SET = "The fewest connections were asked for. Other sets of as many may do as well."
 NAMED_CLASSES = 8
 COUNTED_CLASSES = 3  # of more, only the total is given
 NAMED_PLANTED = 15
@@ -222,22 +221,30 @@ def _request(content: Content) -> str:
 
 
 def _edits(content: Content) -> str:
-    """Any method but the default, and whatever the edits had to leave alone."""
+    """Any method but the default, whatever bound the edits, and how many had alternatives."""
     result = content.result
-    sentences = []
+    sentences = limits_in_words(content)
     if result.explainer.name != "anchored":
-        sentences.append(f"They were made by {METHODS[result.explainer.name].description}.")
-    sentences += frozen_sentences(content)
-    if result.request.hold:
-        sentences.append(f"They had to keep the scans' traces of {listed(result.request.hold)}.")
-    if result.request.fewest_regions:
-        sentences.append(f"Each was cut down to the fewest {content.terms.model_element}s.")
-    if result.request.fewest_connections:
-        sentences.append(NOT_THE_ONLY_SET)
+        sentences.insert(0, f"They were made by {METHODS[result.explainer.name].description}.")
     if result.request.alternatives:
         n_with = sum(bool(e.alternatives) for e in result)
         sentences.append(f"Another way was found for {n_with:,} of {counted(len(result), 'edit')}.")
     return " ".join(sentences)
+
+
+def limits_in_words(content: Content) -> list[str]:
+    """Say what the edits had to leave alone, and whether they were cut down."""
+    request = content.result.request
+    sentences = frozen_sentences(content)
+    if request.hold:
+        sentences.append(f"The edits had to keep the scans' traces of {listed(request.hold)}.")
+    if request.fewest_regions:
+        sentences.append(f"The edits were cut down to the fewest {content.terms.model_element}s.")
+    if request.fewest_connections:
+        sentences.append(
+            "The fewest connections were asked for. Other sets of as many may do as well."
+        )
+    return sentences
 
 
 def frozen_sentences(content: Content) -> list[str]:
