@@ -165,6 +165,17 @@ function mapValues(map, isThresholded) {
   return values;
 }
 
+/** The other ends of a region's connections, each with the change in that connection. */
+function partnersMap(lines) {
+  return {
+    title: `Change in its connection (${study.unit})`,
+    is_signed: true,
+    elements: lines.map((line) => line.b),
+    values: lines.map((line) => line.value),
+    significant: lines.map((line) => line.isSignificant),
+  };
+}
+
 function profile(map, values, width, chosen) {
   const elements = range(values.length).filter((element) => values[element] !== null);
   const colour = (element) => (element === chosen ? "#f0c419" : values[element] > 0 ? COLOURS.rise : COLOURS.fall);
@@ -183,16 +194,13 @@ function profile(map, values, width, chosen) {
 }
 
 function brain(spec, width, view, options) {
-  const map = spec.maps[options.map ?? 0];
-  const values = mapValues(map, options.threshold && map.significant);
   const chosen = spec.shows_chosen ? options.region : null;
+  const lines = chosen === null ? (spec.lines ?? []) : connectionsOf(chosen, view);
+  const showsPartners = chosen !== null && lines.length && spec.is_of_coupling;
+  const map = showsPartners ? partnersMap(lines) : spec.maps[options.map ?? 0];
+  const values = mapValues(map, options.threshold && map.significant);
   const { views } = study.brain;
   if (!views.length) return profile(map, values, width, chosen);
-  const lines = chosen === null ? (spec.lines ?? []) : connectionsOf(chosen, view);
-  if (chosen !== null && lines.length && spec.is_of_coupling) { // the other regions would hide its connections
-    const partners = new Set(lines.map((line) => line.b));
-    values.forEach((_, element) => partners.has(element) || (values[element] = null));
-  }
   const grid = arrange(views, width);
   const data = views.flatMap((brainView, i) => {
     const corner = grid.corners[i];
