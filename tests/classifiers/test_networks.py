@@ -1,3 +1,5 @@
+from unittest import mock
+
 import pytest
 import torch
 from hypothesis import given
@@ -5,10 +7,12 @@ from hypothesis import strategies as st
 
 from counterbold.classifiers.builtin.bolt import RECIPES
 from counterbold.methods.diffusion.base import PAPER_SHAPE
+from counterbold.networks import attention, frozen_attention
 from counterbold.networks.attention import FusedWindowAttention, Windows
 from counterbold.networks.bolt import BoltClassifier, BoltDenoiser, BoltShape
 from counterbold.priors.denoiser import FrozenDenoiser, NetworkDenoiser
 from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.reduced import QuickLinear
 from tests.support.literal.attention import literal_attention
 
 
@@ -40,6 +44,37 @@ def test_attention_equals_the_literal_version_for_any_windows(data):
     frames = data.draw(st.integers(1, 70))
     flags = data.draw(st.booleans()), data.draw(st.booleans())
     assert_matches_literal(Windows(size, stride, size + 2 * fringe), frames, *flags)
+
+
+@given(st.data())
+def test_frozen_attention_equals_torchs_for_any_windows_and_any_size_of_score(data):
+    size = data.draw(st.integers(1, 12))
+    stride, fringe = data.draw(st.integers(1, size)), data.draw(st.integers(0, 15))
+    windows = Windows(size, stride, size + 2 * fringe)
+    frames = data.draw(st.integers(1, 70))
+    layout = attention.tiling(windows, 2, frames, data.draw(st.booleans()), torch.device("cpu"))
+    projected = torch.randn(2 * 3 * (frames + windows.count(frames)), 2, 4, requires_grad=True)
+    table = torch.randn(2, sum(windows.bias_sizes) + 1)
+    table[:, -1] = -torch.inf
+    expected = attention._autograd_attention(projected, layout, table)
+
+    # A shift changes no softmax, but takes plain exponentials out of their range.
+    table[0] += data.draw(st.sampled_from([0, 0, -300, -100, -25, 20, 100]))
+    tiles = attention._frozen_tiles(layout, table, torch.float32)
+    with mock.patch.object(frozen_attention, "GROUP_SCORES", data.draw(st.integers(1, 5000))):
+        ours = frozen_attention.frozen_attention(projected, tiles, len(expected)).flatten(1)
+    torch.testing.assert_close(ours, expected, atol=2e-4, rtol=1e-4)
+    probe = torch.randn_like(ours)
+    gradients = [torch.autograd.grad(out, projected, probe) for out in (ours, expected)]
+    torch.testing.assert_close(*gradients, atol=5e-4, rtol=1e-3)
+
+
+def test_a_quick_linear_layer_gives_the_same_without_a_gradient():
+    layer = QuickLinear(200, 300)
+    x = torch.randn(2, 60, 200)
+    expected = layer(x)
+    with torch.no_grad():
+        torch.testing.assert_close(layer(x), expected)
 
 
 def test_paper_networks_have_the_published_sizes():
@@ -75,8 +110,9 @@ def test_reduced_precision_stays_close_to_float32(precision):
     assert (alone - reduced.velocity(x, 512)[:1]).norm() / alone.norm() < 0.005
 
 
-def test_gradient_in_bfloat16_points_the_same_way():
-    network = BoltClassifier(30, 2, RECIPES["compact"].shape).eval()
+@pytest.mark.parametrize("is_frozen", [False, True])
+def test_gradient_in_bfloat16_points_the_same_way(is_frozen):
+    network = BoltClassifier(30, 2, RECIPES["compact"].shape).eval().requires_grad_(not is_frozen)
     x = torch.randn(2, 70, 30)
     gradients = []
     for precision in ("float32", "bfloat16"):

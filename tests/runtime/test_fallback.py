@@ -9,7 +9,7 @@ from counterbold.networks.normalisation import instance_norm
 from counterbold.networks.stargan import Critic, GanShape
 from counterbold.runtime import products
 from counterbold.runtime.memory import TensorMemory
-from counterbold.runtime.reduced import Int8Linear
+from counterbold.runtime.reduced import Bfloat16Linear, Int8Linear
 
 
 @pytest.fixture(params=[AttributeError, RuntimeError], ids=["missing", "failing"])
@@ -52,6 +52,14 @@ def test_int8_falls_back_to_float32(break_operator, name):
     linear = torch.nn.Linear(16, 8)
     x = torch.randn(2, 3, 16)
     assert torch.equal(Int8Linear(linear)(x), linear(x))
+
+
+@pytest.mark.parametrize("name", ["_reorder_linear_weight", "_linear_pointwise"])
+def test_a_bfloat16_layer_falls_back(break_operator, name):
+    uses = break_operator("mkldnn", name)
+    linear = torch.nn.Linear(16, 8)
+    x = torch.randn(2, 3, 16)
+    assert torch.equal(Bfloat16Linear(linear)(x), linear.bfloat16()(x.bfloat16())) and uses
 
 
 def test_the_gradient_of_instance_norm_falls_back(break_operator):

@@ -15,6 +15,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from counterbold.networks.frozen_attention import LOG2_E, Tiles, frozen_attention
+from counterbold.runtime.reduced import QuickLinear
+
 
 @dataclass(frozen=True)
 class Windows:
@@ -141,46 +144,71 @@ def aligned_attention(q: Tensor, k: Tensor, v: Tensor, bias: Tensor) -> Tensor:
     return F.scaled_dot_product_attention(q, k, v, bias, scale=size**-0.5)[..., :size]
 
 
+def _attend(bias: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+    """bias: (heads, queries, keys). q: (tiles × queries, heads × size), and k and v likewise."""
+    heads, queries, keys = bias.shape
+    size = q.shape[1] // heads
+    q, k, v = (
+        part.view(-1, length, heads, size).transpose(1, 2)
+        for part, length in ((q, queries), (k, keys), (v, keys))
+    )
+    if q.is_cpu and bias.requires_grad:  # no fused CPU kernel learns a bias
+        out = (q * size**-0.5 @ k.mT).add_(bias).softmax(-1) @ v
+    elif q.is_cuda:
+        out = aligned_attention(q, k, v, bias[None])
+    else:
+        out = F.scaled_dot_product_attention(q, k, v, bias[None])
+    return out.transpose(1, 2).reshape(-1, heads * size)
+
+
+def _autograd_attention(projected: Tensor, layout: Tiling, table: Tensor) -> Tensor:
+    """Attend within each tile, and average each token's outputs, by torch's own operators.
+
+    projected: (rows, heads, size). table: (heads, entries). Returns (output rows, heads × size).
+    """
+    parts = F.embedding(layout.sources, projected.flatten(1)).split(layout.sizes)
+    attended = torch.cat(
+        [
+            _attend(_lookup(table, entries), *parts[3 * i : 3 * i + 3])
+            for i, entries in enumerate(layout.bias_entries)
+        ]
+    )
+    total = attended.new_zeros(len(layout.weights), attended.shape[1])
+    return total.index_add_(0, layout.outputs, attended).mul_(layout.weights)
+
+
+def _frozen_tiles(layout: Tiling, table: Tensor, dtype: torch.dtype) -> list[Tiles]:
+    """Split the layout by the tiles' shape, and look up their biases."""
+    sources = layout.sources.split(layout.sizes)
+    outputs = layout.outputs.split(layout.sizes[::3])
+    tiles = []
+    for i, entries in enumerate(layout.bias_entries):
+        bias = _lookup(LOG2_E * table, entries).to(dtype)
+        count = len(outputs[i]) // len(entries)
+        by_tile = (*sources[3 * i : 3 * i + 3], outputs[i], layout.weights[outputs[i]])
+        tiles.append(Tiles(bias, *(part.view(count, -1) for part in by_tile)))
+    return tiles
+
+
 class FusedWindowAttention(nn.Module):
     """Attention within overlapping windows. A frame gets the mean of its windows' outputs."""
 
     def __init__(self, width: int, heads: int, head_size: int, windows: Windows) -> None:
         super().__init__()
         self.heads, self.head_size, self.windows = heads, head_size, windows
-        self.qkv = nn.Linear(width, 3 * heads * head_size, bias=False)
+        self.qkv = QuickLinear(width, 3 * heads * head_size, bias=False)
         self.position_bias = nn.Parameter(0.02 * torch.randn(heads, sum(windows.bias_sizes)))
-        self.project = nn.Linear(heads * head_size, width)
+        self.project = QuickLinear(heads * head_size, width)
 
     def forward(self, tokens: Tensor, frames: int, cls_only: bool = False) -> Tensor:
         """(batch, frames + windows, width) -> the same, or just its CLS tokens."""
         batch = len(tokens)
-        inner = self.heads * self.head_size
-        tiles = tiling(self.windows, batch, frames, cls_only, tokens.device)
-        parts = F.embedding(tiles.sources, self.qkv(tokens).view(-1, inner)).split(tiles.sizes)
+        layout = tiling(self.windows, batch, frames, cls_only, tokens.device)
         table = F.pad(self.position_bias, (0, 1), value=-torch.inf)
-        attended = torch.cat(
-            [
-                self._attend(_lookup(table, entries), *parts[3 * i : 3 * i + 3])
-                for i, entries in enumerate(tiles.bias_entries)
-            ]
-        )
-        fused = attended.new_zeros(len(tiles.weights), inner).index_add_(0, tiles.outputs, attended)
-        return self.project(fused.mul_(tiles.weights).view(batch, -1, inner))
-
-    def _attend(self, bias: Tensor, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        """bias: (heads, queries, keys). q: (tiles × queries, inner), and k and v likewise."""
-        _, queries, keys = bias.shape
-        q, k, v = (
-            part.view(-1, length, self.heads, self.head_size).transpose(1, 2)
-            for part, length in ((q, queries), (k, keys), (v, keys))
-        )
-        if q.is_cpu and bias.requires_grad:  # no fused CPU kernel learns a bias
-            out = (q * self.head_size**-0.5 @ k.mT).add_(bias).softmax(-1) @ v
-        elif q.is_cpu and q.requires_grad:  # the fused backward pass is slower in bfloat16
-            with torch.autocast("cpu", enabled=False):
-                out = F.scaled_dot_product_attention(q.float(), k.float(), v.float(), bias[None])
-        elif q.is_cuda:
-            out = aligned_attention(q, k, v, bias[None])
+        projected = self.qkv(tokens).view(-1, self.heads, self.head_size)
+        if tokens.is_cpu and projected.dtype == torch.bfloat16 and not table.requires_grad:
+            tiles = _frozen_tiles(layout, table, projected.dtype)
+            mean = frozen_attention(projected, tiles, len(layout.weights))
         else:
-            out = F.scaled_dot_product_attention(q, k, v, bias[None])
-        return out.transpose(1, 2).reshape(-1, self.heads * self.head_size)
+            mean = _autograd_attention(projected, layout, table)
+        return self.project(mean.view(batch, -1, self.heads * self.head_size))

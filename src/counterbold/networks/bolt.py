@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold.networks.attention import FusedWindowAttention, Tiling, Windows, tiling
+from counterbold.runtime.reduced import QuickLinear
 from counterbold.runtime.sharding import Dropout
 
 
@@ -48,7 +49,7 @@ class _Branches(nn.Module):
         super().__init__()
         self.attention = FusedWindowAttention(shape.width, shape.heads, shape.head_size, windows)
         self.mlp = nn.Sequential(
-            nn.Linear(shape.width, shape.width), nn.GELU(), nn.Linear(shape.width, shape.width)
+            QuickLinear(shape.width, shape.width), nn.GELU(), QuickLinear(shape.width, shape.width)
         )
 
 

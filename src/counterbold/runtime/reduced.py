@@ -1,4 +1,4 @@
-"""Converting a frozen network's linear layers to bfloat16 or int8, for speed."""
+"""Faster linear layers for frozen networks, in float32, bfloat16 or int8."""
 
 import copy
 from collections.abc import Callable
@@ -9,9 +9,52 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold.runtime.fallback import with_fallback
+from counterbold.runtime.products import product
 
 Module = TypeVar("Module", bound=nn.Module)
 WEIGHT_RANGE = 63  # AVX2 sums pairs of products in 16 bits, which larger weights could overflow
+USUAL_ROWS = 512  # oneDNN chooses a layout for this many tokens, which then serves any number
+
+
+class QuickLinear(nn.Linear):
+    """A linear layer that multiplies by the faster library when no gradient is wanted."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(..., inputs) -> (..., outputs)."""
+        is_float32_on_cpu = x.is_cpu and not torch.is_autocast_enabled("cpu")
+        if torch.is_grad_enabled() or not is_float32_on_cpu:
+            return super().forward(x)
+        y = product(x.flatten(0, -2), self.weight.T).unflatten(0, x.shape[:-1])
+        return y if self.bias is None else y.add_(self.bias)
+
+
+class Bfloat16Linear(nn.Module):
+    """A frozen linear layer on a CPU, whose weights are laid out once as oneDNN reads them.
+
+    If torch's operators for that are missing or fail, the layer uses the plain weights.
+    """
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.weight = weight = linear.weight.detach()
+        self.bias = None if linear.bias is None else linear.bias.detach().bfloat16()
+        self.packed = with_fallback(
+            lambda: torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16(), USUAL_ROWS),
+            lambda: None,
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        """(..., inputs) -> (..., outputs), in bfloat16."""
+        x = x.bfloat16()
+        if self.packed is None:
+            return self._unpacked(x)
+        return with_fallback(
+            lambda: torch.ops.mkldnn._linear_pointwise(x, self.packed, self.bias, "none", [], ""),
+            lambda: self._unpacked(x),
+        )
+
+    def _unpacked(self, x: Tensor) -> Tensor:
+        return F.linear(x, self.weight.bfloat16(), self.bias)
 
 
 class Int8Linear(nn.Module):
@@ -58,11 +101,17 @@ def _largest_magnitudes(rows: Tensor) -> Tensor:
     return torch.maximum(rows.amax(1, True), -rows.amin(1, True)).clamp_(min=1e-20)
 
 
+def _in_bfloat16(linear: nn.Linear) -> nn.Module:
+    if linear.weight.is_cpu:
+        return Bfloat16Linear(linear)
+    return copy.deepcopy(linear).bfloat16()  # or autocast would, in each call
+
+
 def in_precision(model: Module, part: nn.Module, precision: str) -> Module:
     """Copy `model` with the linear layers inside `part` converted. Other weights are shared."""
     convert: dict[str, Callable[[nn.Linear], nn.Module]] = {
         "float32": lambda linear: linear,
-        "bfloat16": lambda linear: copy.deepcopy(linear).bfloat16(),  # or autocast would, each call
+        "bfloat16": _in_bfloat16,
         "int8": Int8Linear,
     }
     # deepcopy uses these, by id, in place of copies.
