@@ -110,14 +110,19 @@ def algorithm_1(denoise, gradient, x, start, strength, step=128, span=256):
     return x
 
 
-def nested(denoise, gradient):
-    return lambda x, t, clean: gradient(nested_estimate(denoise, x, t, clean, 128))
+def guided(denoise, gradient, x, start, refresh, strength):
+    def guide(x, t, clean):
+        return gradient(nested_estimate(denoise, x, t, clean, 128))
+
+    clean = denoise(x, start)
+    first_step = x, clean, guide(x, start, clean)
+    return guided_sample(denoise, guide, first_step, start, 128, range(0, 1024, refresh), strength)
 
 
 @pytest.mark.parametrize("start", [128, 384, 512, 896])
 def test_guided_sampling_is_algorithm_1(start):
     x = torch.randn(2, 6, 3, dtype=torch.float64)
-    ours = guided_sample(wobbly, nested(wobbly, torch.cos), x, start, 128, range(0, 1024, 256), 3.0)
+    ours = guided(wobbly, torch.cos, x, start, 256, 3.0)
     torch.testing.assert_close(ours, algorithm_1(wobbly, torch.cos, x, start, 3.0))
 
 
@@ -133,8 +138,7 @@ def test_cost_of_a_counterfactual(refresh, calls, gradients):
         log.append("gradient")
         return x
 
-    guide = nested(denoise, gradient)
-    guided_sample(denoise, guide, torch.zeros(1, 2, 2), 512, 128, range(0, 1024, refresh), 1.0)
+    guided(denoise, gradient, torch.zeros(1, 2, 2), 512, refresh, 1.0)
     assert (log.count("denoise"), log.count("gradient")) == (calls, gradients)
 
 

@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -114,6 +116,29 @@ def test_retries_go_both_ways_and_flip_more(planted):
     )
     assert (once.status == "flipped").mean() < 0.7
     assert (often.status == "flipped").all()
+
+
+@pytest.mark.parametrize("guide", ["scan", "window"])
+def test_a_retry_gives_what_its_strength_gives_alone(planted, guide):
+    train, test, _, classifier = planted
+    options = {"window": 32, "guide": guide}
+    retried = quick(train, classifier, strength=0.5, retries=9, **options).explain(test)
+    strengths = {e.strength for e in retried}
+    assert len(strengths) > 1
+    for strength in strengths:
+        alone = quick(train, classifier, strength=strength, retries=0, **options).explain(test)
+        for first, second in zip(retried, alone, strict=True):
+            if first.strength == strength:
+                assert np.abs(first.counterfactual - second.counterfactual).max() < 1e-4
+
+
+def test_retries_share_the_first_half_of_their_denoiser_calls(planted, monkeypatch):
+    train, test, _, classifier = planted
+    explainer = quick(train, classifier, strength=1e-6)
+    prior = explainer.fits[0].method.prior
+    monkeypatch.setattr(prior, "denoise", Mock(wraps=prior.denoise))
+    assert explainer.explain(test[:1])[0].status == "not_flipped"
+    assert prior.denoise.call_count == 8 + 3 * 4
 
 
 def test_a_saved_prior_serves_another_classifier_without_training(

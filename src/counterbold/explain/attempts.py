@@ -32,6 +32,7 @@ class EditTask:
     goal: Goal
     frozen_regions: np.ndarray  # (regions,) mask
     frozen_frames: Sequence[int]
+    memo: dict[str, Tensor] | None = None  # for the method, during one series of retries
 
     @property
     def free(self) -> np.ndarray:
@@ -63,6 +64,7 @@ class Editor:
         self, tasks: Sequence[EditTask], strengths: Sequence[float]
     ) -> list[Explanation]:
         """Edit one batch, keeping the first attempt that flips, or else the first with numbers."""
+        tasks = [replace(task, memo={}) for task in tasks]
         best = [self.unchanged(task) for task in tasks]
         waiting = [
             i for i, e in enumerate(best) if e.status == "failed" and e.predicted is not None
@@ -97,6 +99,7 @@ class Editor:
         scans, free = [task.scan for task in tasks], [task.free for task in tasks]
         units, device = self.method.units, self.hardware.device
         space = EditSpace.of(scans, self.model, units, self.standardized, free, device)
+        space = replace(space, memos=[task.memo for task in tasks if task.memo is not None])
         if self.restrict:
             space = self.restrict(space, scans)
         if not self.model.setup.draws:  # no edit may be fitted to the draws that judge it

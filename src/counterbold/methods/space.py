@@ -38,6 +38,7 @@ class EditSpace:
     model: Model  # bound to these scans
     standardized: bool  # whether each region of a series stays z-scored
     make_held: Callable[[], HeldMarks] | None = None  # costly, so it waits until it is needed
+    memos: Sequence[dict[str, Tensor]] = ()  # by scan: what a method keeps for the scan's retries
 
     @classmethod
     def of(
@@ -114,7 +115,8 @@ class EditSpace:
 
     def _mapped(self, change: Callable[[Tensor], Tensor], model: Model) -> "EditSpace":
         x, start, valid, free = map(change, (self.x, self.start, self.valid, self.free))
-        return replace(self, x=x, start=start, valid=valid, free=free, model=model, make_held=None)
+        arrays = replace(self, x=x, start=start, valid=valid, free=free)
+        return replace(arrays, model=model, make_held=None, memos=())
 
     @cached_property
     def size(self) -> Tensor:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -116,22 +116,24 @@ def guidance_scale(t: int, u: int) -> float:
 def guided_sample(
     denoise: Denoiser,
     guide: Callable[[Tensor, int, Tensor], Tensor],
-    x: Tensor,
+    first_step: Sequence[Tensor],
     start: int,
     step: int,
     refresh_at: Container[int],
     strength: float,
 ) -> Tensor:
-    """Run the paper's Algorithm 1: guided DDIM from the noisy x at time `start` down to 0.
+    """Run the paper's Algorithm 1: guided DDIM from time `start` down to 0.
 
-    guide: gives the gradient from x_t, t and the estimate of x₀. It is called at `start` and at
-    the times in `refresh_at`; the steps in between reuse its last answer.
+    guide: gives the gradient from x_t, t and the estimate of x₀. It is called at the times in
+    `refresh_at`; the steps in between reuse its last answer.
+    first_step: the noisy x at `start`, with its estimate of x₀ and its gradient.
     """
-    guidance = torch.zeros_like(x)
+    x, clean, guidance = first_step
     for t in range(start, 0, -step):
-        clean = denoise(x, t)
-        if strength and (t == start or t in refresh_at):
-            guidance = guide(x, t, clean)
+        if t < start:
+            clean = denoise(x, t)
+            if strength and t in refresh_at:
+                guidance = guide(x, t, clean)
         x = ddim_step(x, clean, t, t - step) + strength * guidance_scale(t, t - step) * guidance
     return x
 
@@ -177,42 +179,74 @@ class Dreamr(Diffusion):
     def sample(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators
     ) -> Tensor:
-        noise = noise_like(space.x, generators)
-        if self._guide == "scan":
-            return self._regenerate(space, noise, target, strength)
-        windows = space.in_windows(self.window)
-        targets = target.repeat_interleave(len(windows) // len(space))
+        """Run Algorithm 1. A retry takes the scans' first steps from their memos."""
+        frames = space.x.shape[1]
+        window = frames if self._guide == "scan" else self.window
+        pieces = space if self._guide == "scan" else space.in_windows(window)
+        targets = target.repeat_interleave(len(pieces) // len(space))
 
-        def regenerate(noise: Tensor, rows: Tensor) -> Tensor:
-            return self._regenerate(windows[rows], noise, targets[rows], strength)
+        def for_each_piece(work: Callable[..., Tensor], inputs: Tensor) -> Tensor:
+            return in_batches(
+                lambda batch, rows: work(pieces[rows], targets[rows], batch, strength),
+                self.prior.hardware.batch_frames,
+                inputs,
+                torch.arange(len(pieces), device=target.device),
+            )
 
-        rows = torch.arange(len(windows), device=target.device)
-        most_frames = self.prior.hardware.batch_frames
-        pieces = in_batches(regenerate, most_frames, cut_windows(noise, self.window), rows)
-        return merge_windows(pieces, space.x.shape[1])
+        memos = space.memos if strength else ()  # an unguided first step has no gradient
+        if memos and all("first_step" in memo for memo in memos):
+            first_steps = torch.cat([memo["first_step"] for memo in memos])
+        else:
+            noise = cut_windows(noise_like(space.x, generators), window)
+            first_steps = for_each_piece(self._first_step, noise)
+            for memo, first_step in zip(memos, first_steps.chunk(len(space)), strict=False):
+                memo["first_step"] = first_step
+        return merge_windows(for_each_piece(self._regenerate, first_steps), frames)
 
-    def _regenerate(
-        self, space: EditSpace, noise: Tensor, target: Tensor, strength: float
+    def _first_step(
+        self, space: EditSpace, target: Tensor, noise: Tensor, strength: float
     ) -> Tensor:
-        settings = self.settings
-        start = settings.delta_t
-        step = self.prior.design.step
+        """Compute x at ΔT, its estimate of x₀ and its gradient: (batch, frames, 3, regions).
+
+        They are half of the work, and the same for every strength but 0.
+        """
+        start = self.settings.delta_t
         denoise = self.denoiser(space)
-
-        def guide(noisy: Tensor, t: int, clean: Tensor) -> Tensor:
-            if self.guidance_classifier:
-                gradient = self.guidance_classifier.gradient(noisy, t, target)
-                return float(ALPHA[t]) * gradient * space.free
-            if settings.estimate == "nested":
-                clean = nested_estimate(denoise, noisy, t, clean, step)
-            return space.gradient(partial(log_probability, target=target), space.constrain(clean))
-
-        refresh_at = self.prior.design.ends if settings.refresh == "fraction" else range(T)
-        if settings.start == "noise":
+        if self.settings.start == "noise":
             noisy = diffuse(space.start, noise, start)
         else:
-            noisy = invert(denoise, space.start, start, step)
-        return space.arrays(guided_sample(denoise, guide, noisy, start, step, refresh_at, strength))
+            noisy = invert(denoise, space.start, start, self.prior.design.step)
+        clean = denoise(noisy, start)
+        if strength:
+            guidance = self._guidance(space, target, noisy, start, clean)
+        else:
+            guidance = torch.zeros_like(noisy)
+        return torch.stack([noisy, clean, guidance], 2)
+
+    def _regenerate(
+        self, space: EditSpace, target: Tensor, first_step: Tensor, strength: float
+    ) -> Tensor:
+        design = self.prior.design
+        sampled = guided_sample(
+            self.denoiser(space),
+            partial(self._guidance, space, target),
+            first_step.unbind(2),
+            self.settings.delta_t,
+            design.step,
+            design.ends if self.settings.refresh == "fraction" else range(T),
+            strength,
+        )
+        return space.arrays(sampled)
+
+    def _guidance(
+        self, space: EditSpace, target: Tensor, noisy: Tensor, t: int, clean: Tensor
+    ) -> Tensor:
+        if self.guidance_classifier:
+            gradient = self.guidance_classifier.gradient(noisy, t, target)
+            return float(ALPHA[t]) * gradient * space.free
+        if self.settings.estimate == "nested":
+            clean = nested_estimate(self.denoiser(space), noisy, t, clean, self.prior.design.step)
+        return space.gradient(partial(log_probability, target=target), space.constrain(clean))
 
     @property
     def _guide(self) -> str:
