@@ -2,6 +2,9 @@
 
     python -m benchmarks.speed [--device cuda] [--precision float32]
 
+To time an x86 CPU as if it had only AVX2, give `--precision int8`, and set ONEDNN_MAX_CPU_ISA=AVX2,
+MKL_ENABLE_INSTRUCTIONS=AVX2 and ATEN_CPU_CAPABILITY=avx2.
+
 A unit is one float32 product of two 2048 × 2048 matrices on the CPU, timed beside each row.
 "Released" is the published code's time in units, as measured on another two-core machine.
 "Plain" is timed here: our networks with window-by-window attention, in float32.
@@ -18,7 +21,7 @@ import numpy as np
 import torch
 
 import counterbold as cb
-from benchmarks.support.timing import PAPER, TINY, Verdicts, gigabytes, seconds, sized
+from benchmarks.support.timing import PAPER, TINY, Verdicts, gigabytes, seconds, sized, timed
 from counterbold.methods.space import EditSpace
 from counterbold.methods.steps import log_probability
 from counterbold.networks.attention import FusedWindowAttention
@@ -28,6 +31,8 @@ from tests.support.literal.attention import literal_attention
 # For one counterfactual, in the published code.
 RELEASED_CALLS = 13
 RELEASED_GRADIENTS = 4
+RELEASED_UNITS = 94  # at 600 frames, without scoring
+PRODUCTS = ("mm", "mm_", "linear_pointwise")  # how the names of those operators end
 
 
 def build(frames, window, machine, scans=8):
@@ -59,6 +64,14 @@ def unit():
     """Return the seconds of one unit: a product of two 2048 × 2048 matrices."""
     square = torch.randn(sized((2048, 2048), (64, 64)))
     return seconds(lambda: square @ square)
+
+
+def share_of_products(work):
+    """Return the share of the time of `work` that the CPU spends in matrix products."""
+    with torch.profiler.profile() as profile:
+        _, took = timed(work)
+    events = [event for event in profile.key_averages() if event.key.endswith(PRODUCTS)]
+    return sum(event.self_cpu_time_total for event in events) / 1e6 / took
 
 
 def training_step(explainer, x):
@@ -132,7 +145,7 @@ def check_speed(verdicts, machine):
     long, short = build(600, 600, machine), build(128, 128, machine)
     precision = long[1].describe()["precision"]
     allowance = 1 if precision == "bfloat16" else 2
-    print(f"\nDenoiser in {precision}; targets × {allowance}; one unit is {1e3 * unit():.0f} ms")
+    print(f"\nDenoiser in {precision}; one unit is {1e3 * unit():.0f} ms")
     x, target = batch_of(*long, 1)
     prior = long[1].fits[0].method.prior
     plain = {600: plain_times(*long), 128: plain_times(*short)}
@@ -145,14 +158,21 @@ def check_speed(verdicts, machine):
         note = f"{1e3 * took:.0f} ms; released ÷ ours {released / units:.1f}"
         if plain_seconds:
             note += f"; plain ÷ ours {plain_seconds / took:.1f}"
-        verdicts.check(f"{name} (units)", units, allowance * goal, note=note)
+        verdicts.check(f"{name} (units)", units, goal, note=note)
 
-    row("Denoiser, 600 frames", lambda: prior.denoise(x, 256), 1, 3.1, 0.6, plain[600][0])
+    denoise = partial(prior.denoise, x, 256)
+    row("Denoiser, 600 frames", denoise, 1, 3.1, allowance * 0.6, plain[600][0])
     gradient = partial(long[1].classifier.gradient_of, partial(log_probability, target=target), x)
-    row("Gradient, 600 frames", gradient, 1, 13.3, 2.2, plain[600][1])
-    row("Counterfactual, 128 frames, batch of 8", edit(*short, 8), 8, 18, 1.8, summed[128])
-    row("Counterfactual, 600 frames", edit(*long, 1), 1, 94, 9.4, summed[600])
-    row("Training step, 8 × 128 frames", training_step(short[1], batch_of(*short, 8)[0]), 1, 16, 4)
+    row("Gradient, 600 frames", gradient, 1, 13.3, allowance * 2.2, plain[600][1])
+    batch = edit(*short, 8)
+    row("Counterfactual, 128 frames, batch of 8", batch, 8, 18, allowance * 1.8, summed[128])
+    goal = RELEASED_UNITS / (15 if precision == "bfloat16" else 10)
+    row("Counterfactual, 600 frames", edit(*long, 1), 1, RELEASED_UNITS, goal, summed[600])
+    explain = partial(long[1].explain, long[0][:1])
+    row("The same with scoring", explain, 1, RELEASED_UNITS, goal)
+    print(f"Share of matrix products in that: {share_of_products(explain):.0%}")
+    step = training_step(short[1], batch_of(*short, 8)[0])
+    row("Training step, 8 × 128 frames", step, 1, 16, allowance * 4)
 
 
 if __name__ == "__main__":
