@@ -92,7 +92,7 @@ def correlations(scan: Scan) -> Tensor:
 @Remembered
 def _series_correlations(scan: Scan) -> Tensor:
     x = scan.array[~scan.censored] if scan.censored.any() else scan.array
-    return edges(connectivity(torch.tensor(x).float()))
+    return edge_products(unit_columns(torch.tensor(x).float()[None]))[0]
 
 
 def edges(matrix: Tensor) -> Tensor:

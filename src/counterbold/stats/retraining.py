@@ -111,7 +111,8 @@ def with_random_weights(model: Model, sample: Cohort, rng: np.random.Generator) 
         raise InputError("With random weights, the model gives one answer for all scans.")
     # `scores` reads these two from now on.
     scale = _spread(real_scores) / _spread(random_scores)
-    shift = real_scores.median(0).values - scale * random_scores.median(0).values
+    # The median of a confident model lies deep in one class, where the copy would put most scans.
+    shift = real_scores.mean(0) - scale * random_scores.median(0).values
     return random_model
 
 

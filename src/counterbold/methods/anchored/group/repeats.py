@@ -10,7 +10,7 @@ from torch import Tensor
 
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
-from counterbold.features.connectivity import connectivity, edges
+from counterbold.features.connectivity import edge_products, unit_columns
 from counterbold.methods.anchored.group.answers import Answers, correlation
 
 MOST_PAIRS = 100
@@ -46,7 +46,7 @@ class Repeats:
         def measure(row: int) -> Tensor:
             scan = train[row]
             halves = torch.from_numpy(scan.array[~scan.censored]).float().chunk(2)
-            return torch.stack([edges(connectivity(half)) for half in halves])
+            return torch.cat([edge_products(unit_columns(half[None])) for half in halves])
 
         return cls(rows, measure, answers, are_halves=True)
 
