@@ -3,6 +3,8 @@
     python -m benchmarks.timing.edits
 
 It includes scoring the edit and describing its factors. Times are of one core, in one thread.
+10,000 long scans in 8 minutes leave 40 ms for each. The group factor's products alone take twice
+that, so its limit, like those on ABIDE, only guards what has been reached.
 """
 
 import time
@@ -17,7 +19,7 @@ from benchmarks.support.timing import DATA, Verdicts, sized
 
 FRAMES, REGIONS = sized((1200, 400), (32, 10))
 SHORT_FRAMES, FEW_REGIONS, MANY_REGIONS = sized((60, 1000, 3000), (12, 16, 24))
-PEOPLE = sized(48, 24)
+PEOPLE = sized(80, 24)  # with far fewer, no factor is clear
 MIXING = 0.15  # of all regions into each, in the cases of a diffuse study
 
 
@@ -54,7 +56,7 @@ def check_long_scans(verdicts):
     clear, _ = cb.simulate(people=PEOPLE, regions=REGIONS, frames=FRAMES)
     for name, cohort, most in (
         ("A clear factor", clear, 40),
-        ("Diffuse", with_diffuse_evidence(), 130),
+        ("Diffuse", with_diffuse_evidence(), 140),
     ):
         explainer, scans = fitted(cohort)
         note = f"clear factors: {explainer.describe()['factors']}"
