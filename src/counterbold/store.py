@@ -80,12 +80,13 @@ class StoredArray:
     file: Path
     name: str
     folder: TemporaryDirectory[str] | None = None  # referenced so that it is not yet deleted
+    digest: str | None = None  # the array's `fingerprint`, so that it need not be read for that
 
     def __call__(self) -> np.ndarray:
         return read_arrays(self.file, [self.name])[self.name]
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return StoredArray, (self.file, self.name)
+        return StoredArray, (self.file, self.name, None, self.digest)
 
 
 @dataclass

@@ -36,10 +36,12 @@ def test_a_new_array_never_gets_the_value_of_one_whose_address_it_took(scans):
 def test_no_more_than_the_budget_is_kept_and_it_is_freed_with_the_scans(scans, monkeypatch):
     monkeypatch.setattr(limits, "RESIDENT_BYTES", 100)  # each value has 40
     remembered = Remembered(_series_correlations.measure)
-    assert [remembered(scan) is remembered(scan) for scan in scans] == [True, True, False, False]
-    del scans[0]
+    first, second, _, third = [remembered(scans[i]) for i in (0, 1, 0, 2)]
+    assert remembered(scans[0]) is first and remembered(scans[2]) is third
+    assert remembered(scans[1]) is not second  # it was unused for longest
+    assert remembered.n_bytes == 80
+    del scans[:2]
     assert remembered.n_bytes == 40
-    assert remembered(scans[-1]) is remembered(scans[-1])
 
 
 def test_a_scan_on_disk_is_read_once(scans):

@@ -16,6 +16,7 @@ import torch
 
 import counterbold as cb
 from counterbold.data import limits
+from counterbold.runtime import chunks
 from tests.support.models import Coupling
 from tests.support.studies import QUICK, assert_same_study, write_study
 
@@ -40,6 +41,36 @@ def test_a_killed_run_continues(command, tmp_path, number, code):
     assert run.returncode == code
     assert command(*study, "--out", out)[0] == command(*study, "--out", tmp_path / "whole")[0] == 0
     assert_same_study(tmp_path / "whole", out)
+
+
+AS_IF_LARGE = """
+from counterbold.cli import main
+from counterbold.data import limits
+from counterbold.runtime import chunks
+limits.RESIDENT_BYTES, chunks.CHUNK_VALUES, chunks.JOB_VALUES = 0, 1, 1
+main()
+"""
+
+
+def test_a_large_study_that_is_killed_under_jobs_continues(command, study, tmp_path, monkeypatch):
+    """Reading and measuring run in jobs, and the kill comes while those store their chunks."""
+    out = tmp_path / "out"
+    program = [sys.executable, "-c", AS_IF_LARGE, *map(str, study), "--out", out, "--jobs", "2"]
+    with subprocess.Popen(program, stderr=subprocess.PIPE, text=True) as run:
+        while run.poll() is None and not list(out.glob("checks/*/pass-*/*.json")):
+            time.sleep(0.01)
+        run.kill()
+        log = run.stderr.read()
+    assert run.returncode == -9
+    assert "Reading: 2 jobs" in log and "Measuring the edits: 2 jobs" in log
+    monkeypatch.setattr(limits, "RESIDENT_BYTES", 0)
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 1)
+    assert command(*study, "--out", out)[0] == 0
+    assert_same_study(tmp_path / "whole", out, tolerance=1e-4)
+    for name in ("scans.tsv", "results/tables/regions.tsv", "results/tables/controls.tsv"):
+        whole, continued = (pd.read_csv(f / name, sep="\t") for f in (tmp_path / "whole", out))
+        pd.testing.assert_frame_equal(whole, continued, atol=1e-3)
+    assert not list(out.glob("checks/*/pass-*")) and not list(out.glob(".jobs/*"))
 
 
 def test_a_disk_that_fills_again_and_again_loses_nothing(command, study, tmp_path, monkeypatch):

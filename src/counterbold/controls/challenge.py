@@ -1,6 +1,7 @@
 """List the controls by name, run them, and store their verdicts with the result."""
 
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import pandas as pd
@@ -42,11 +43,16 @@ class Control:
     run: Callable[[ControlContext], Verdict]
     describe: Callable[[StudyTerms], Description]
     cheap: bool = True  # it trains no model, and no network
+    reads_every_scan: bool = False  # the others have too little work for jobs
 
 
 CONTROLS = {
     "accuracy": Control(
-        "accuracy", "Did the model learn anything?", validity.accuracy, validity.describe_accuracy
+        "accuracy",
+        "Did the model learn anything?",
+        validity.accuracy,
+        validity.describe_accuracy,
+        reads_every_scan=True,
     ),
     "judge": Control("judge", "Does another model agree?", validity.judge, validity.describe_judge),
     "attack": Control(
@@ -109,6 +115,7 @@ CONTROLS = {
         "Are the counterfactuals free of copied training scans?",
         identity.copies,
         identity.describe_copies,
+        reads_every_scan=True,
     ),
     "halves": Control(
         "split halves",
@@ -237,9 +244,10 @@ def _due_controls(context: ControlContext) -> list[str]:
 
 
 def _run_control(name: str, context: ControlContext) -> Verdict:
+    control = CONTROLS[name]
     try:
-        with quietly(), jobs(1):  # too little work to run in parallel
-            verdict = CONTROLS[name].run(context)
+        with quietly(), nullcontext() if control.reads_every_scan else jobs(1):
+            verdict = control.run(context)
     except InputError as error:
         return Verdict.of_error(error)
     if name == "simpler":

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -19,7 +19,14 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.splits import subsample
 from counterbold.evaluation import intervals
 from counterbold.evaluation.crossfit import as_cohorts
-from counterbold.evaluation.judge import Decide, fit_judges, judge_table
+from counterbold.evaluation.judge import (
+    Decide,
+    fit_judges,
+    judge_table,
+    measure_edits,
+    measure_in_chunks,
+    tabulate,
+)
 from counterbold.evaluation.metrics import is_held_out
 from counterbold.evaluation.people import People
 from counterbold.evaluation.validity import ValidEdits
@@ -31,11 +38,13 @@ from counterbold.explain.targets import frozen_in, plan_edits
 from counterbold.runtime.seeds import derive_seed
 from counterbold.stats.retraining import Retrain
 from counterbold.stats.summary import Summary
+from counterbold.store import Record
 
 MOST_SAMPLE_SCANS = 32
 FEWEST_SAMPLE_SCANS = 12  # however large they are
 SAMPLE_VALUES = 1 << 22  # at most, in the sample's scans together
 SAMPLE_IN_WORDS = f"up to {MOST_SAMPLE_SCANS} flipped scans"
+EDITS_RECORD = "edits"  # what `measure_edits` gave for a large result
 
 
 @dataclass
@@ -70,7 +79,19 @@ class ControlContext:
     @cached_property
     def table(self) -> pd.DataFrame:
         """The table that `cb.evaluate` gives for the whole result."""
-        return self.evaluate(self.result)
+        if not self.summary.changes.are_large:
+            return self.evaluate(self.result)
+        measures = self.result.checks.get(EDITS_RECORD, self._measure_edits).settings["edits"]
+        return self.people.annotate(tabulate(self.result, measures))
+
+    def _measure_edits(self) -> Record:
+        """Read a large result only once, for this table and for the summary's mean changes."""
+        measures = {}
+        if not self.result.source_regions:  # or the summary is of other arrays
+            measures = self.summary.changes.measure_beside(partial(measure_edits, self.judges))
+        others = [e for e in self.result if e not in measures]
+        measures.update(zip(others, measure_in_chunks(self.judges, others), strict=True))
+        return Record({"edits": [measures[e] for e in self.result]})
 
     def evaluate(self, explanations: Sequence[Explanation]) -> pd.DataFrame:
         """Evaluate any edits of the result's scans, with the result's judges."""

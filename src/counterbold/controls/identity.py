@@ -1,6 +1,7 @@
 """Controls: is a counterfactual still this person's scan, and no copy of a training scan?"""
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -13,6 +14,7 @@ from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import counted
 from counterbold.features.feature_set import FeatureSet
+from counterbold.runtime.chunks import in_chunks, map_chunks
 from counterbold.runtime.memory import stack_rows
 
 MOST_SCANS = 200  # of other people, to compare with
@@ -64,16 +66,20 @@ def copies(context: ControlContext) -> Verdict:
     """Check that edits copy no training scan, whole (in any timing) or in single regions."""
     explained = {e.before.digest for e in context.sample}
     train = [scan for scan in context.fit.scans if scan.digest not in explained]
-    batches = [train[start : start + BATCH] for start in range(0, len(train), BATCH)]
     scans = [e.before for e in context.sample] + [e.after for e in context.sample]
-    distance_before, distance_after = _distance_to_nearest(scans, batches).reshape(2, -1)
-    is_copy = distance_after < COPY_DISTANCE * distance_before
     frames = min(MOST_FRAMES, *(scan.frames for scan in (*scans, *train)))
-    extent = ""
-    if frames >= FEWEST_FRAMES:
-        n_before, n_after = _count_copied_regions(scans, batches, frames).reshape(2, -1)
-        is_copy |= n_after > 2 * n_before
-        extent = ", whole or in a region"
+    courses = _time_courses(scans, frames) if frames >= FEWEST_FRAMES else None
+    compare = partial(_closest_in, _fingerprints(scans), courses)
+    nearest = np.full(len(scans), np.inf)
+    is_region_copied = np.zeros((1, len(scans)), bool)
+    chunks = in_chunks(train, lambda scan: scan.size)
+    for distances, is_copied in map_chunks("Looking for copies", compare, chunks):
+        nearest = np.minimum(nearest, distances)
+        is_region_copied = is_region_copied | is_copied
+    distance_before, distance_after = nearest.reshape(2, -1)
+    n_before, n_after = is_region_copied.sum(0).reshape(2, -1)
+    is_copy = (distance_after < COPY_DISTANCE * distance_before) | (n_after > 2 * n_before)
+    extent = "" if courses is None else ", whole or in a region"
     share = context.share(is_copy)
     training_scans = counted(len(train), "training scan")
     sentence = f"{share.count_text('counterfactual')} copied any of {training_scans}{extent}."
@@ -91,22 +97,23 @@ def _distances(a: torch.Tensor, b: torch.Tensor) -> np.ndarray:
     return torch.cdist(a - centre, b - centre).numpy()
 
 
-def _distance_to_nearest(scans: list[Scan], batches: list[list[Scan]]) -> np.ndarray:
-    """Compute (scans,): how far each one's fingerprint is from the nearest in any batch."""
-    fingerprints = _fingerprints(scans)
-    nearest = np.full(len(scans), np.inf)
-    for batch in batches:
+def _closest_in(
+    fingerprints: torch.Tensor, courses: torch.Tensor | None, train: list[Scan]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Compare some scans' `_fingerprints` and any `_time_courses` with those of training scans.
+
+    Returns each one's distance to the nearest, (scans,), and the regions whose time course is
+    nearly that of a training scan, (regions, scans).
+    """
+    nearest = np.full(len(fingerprints), np.inf)
+    highest_r = torch.zeros(1, len(fingerprints))
+    for start in range(0, len(train), BATCH):
+        batch = [scan.in_memory() for scan in train[start : start + BATCH]]
         nearest = np.minimum(nearest, _distances(fingerprints, _fingerprints(batch)).min(1))
-    return nearest
-
-
-def _count_copied_regions(scans: list[Scan], batches: list[list[Scan]], frames: int) -> np.ndarray:
-    """Count (scans,): the regions whose time course is nearly that of a scan in any batch."""
-    courses = _time_courses(scans, frames)
-    highest_r = torch.zeros(courses.shape[:2])
-    for batch in batches:
-        highest_r = highest_r.maximum((courses @ _time_courses(batch, frames).mT).amax(2))
-    return (highest_r > COPY_CORRELATION).sum(0).numpy()
+        if courses is not None:
+            r = courses @ _time_courses(batch, courses.shape[2]).mT
+            highest_r = highest_r.maximum(r.amax(2))
+    return nearest, (highest_r > COPY_CORRELATION).numpy()
 
 
 def _time_courses(scans: list[Scan], frames: int) -> torch.Tensor:

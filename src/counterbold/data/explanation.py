@@ -339,7 +339,7 @@ class Explanation:
         """The same without its large arrays, which are read from its record as they are needed."""
         file = store.arrays_of(path, "explanation") or path
         original_file = store.arrays_of(path, "explanation", shared=True) or file  # as in format 1
-        original = store.StoredArray(original_file, "original")
+        original = store.StoredArray(original_file, "original", digest=self.before.digest)
         alternatives = [
             other.altered(
                 original=original,

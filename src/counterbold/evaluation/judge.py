@@ -2,6 +2,9 @@
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -31,9 +34,12 @@ from counterbold.evaluation.judge_features import improved_features
 from counterbold.evaluation.judge_models import Ridges, Round, SupportVectors
 from counterbold.evaluation.people import People
 from counterbold.explain.explainer import Result
+from counterbold.features.means import values_to_measure
+from counterbold.runtime.chunks import in_chunks, map_chunks
 
 Judge = Cohort | Model | Folds | str | None
 Decide = Callable[[Cohort], list]  # a class, a number or None for each scan or edit
+Measures = dict[str, Any]  # an edit's distances and its judge's two answers, as JSON values
 
 
 def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame:
@@ -88,7 +94,19 @@ def fit_judges(explanations: Sequence[Explanation], judge: Judge = None) -> dict
 
 def judge_table(explanations: Sequence[Explanation], judges: dict[int, Decide]) -> pd.DataFrame:
     """Tabulate the explanations' distances, and what the judges of `fit_judges` make of them."""
-    table = metrics.distance_table(explanations)
+    return tabulate(explanations, measure_in_chunks(judges, explanations))
+
+
+def measure_in_chunks(
+    judges: dict[int, Decide], explanations: Sequence[Explanation]
+) -> list[Measures]:
+    """Do as `measure_edits` does, for any number of explanations."""
+    chunks = in_chunks(explanations, values_to_measure)
+    return list(chain(*map_chunks("Judging the edits", partial(measure_edits, judges), chunks)))
+
+
+def measure_edits(judges: dict[int, Decide], explanations: Sequence[Explanation]) -> list[Measures]:
+    """Do all the work of `judge_table` that needs the arrays, for a chunk of explanations."""
     before = np.full(len(explanations), None)
     after = np.full(len(explanations), None)
     for fold in judges.keys() & {e.fold for e in explanations}:
@@ -96,6 +114,17 @@ def judge_table(explanations: Sequence[Explanation], judges: dict[int, Decide]) 
         originals, counterfactuals = as_cohorts([explanations[i] for i in rows])
         before[rows] = judges[fold](originals)
         after[rows] = judges[fold](counterfactuals)
+    return [
+        metrics.distances_of(e) | {"judged": before[i], "judged_after": after[i]}
+        for i, e in enumerate(explanations)
+    ]
+
+
+def tabulate(explanations: Sequence[Explanation], measures: Sequence[Measures]) -> pd.DataFrame:
+    """Make the `judge_table` from what `measure_edits` gave for each explanation."""
+    table = metrics.distance_table(explanations, measures)
+    before = np.array([of_edit["judged"] for of_edit in measures], object)
+    after = np.array([of_edit["judged_after"] for of_edit in measures], object)
     if len(table) and metrics.is_of_regressor(table):
         return _with_changes(table, explanations, before.astype(float), after.astype(float))
     table["judged"] = before

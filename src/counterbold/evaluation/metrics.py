@@ -4,7 +4,7 @@ The page, metrics.json, the command line and the controls all take their figures
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -21,11 +21,14 @@ IDENTITY = ("scan", "participant", "label", "predicted", "target", "status")
 DISTANCES = ("proximity", "sparsity", "fc_proximity", "fc_sparsity")
 
 
-def _distances(e: Explanation) -> dict[str, float]:
+def distances_of(e: Explanation) -> dict[str, float]:
+    """Measure those `DISTANCES` that an edit has and, for a binary graph, `edges_flipped`."""
     distances = {"proximity": e.size.proximity, "sparsity": e.size.sparsity}
     if not e.kind.has_connections:
         return distances
     before, after = correlations(e.before), correlations(e.after)
+    if getattr(e.kind, "measure", None) == "binary":
+        distances["edges_flipped"] = int((before != after).sum())
     if e.missing.any():
         is_measured = measured_edges(e.before)
         before, after = before[is_measured], after[is_measured]
@@ -36,19 +39,19 @@ def _distances(e: Explanation) -> dict[str, float]:
     }
 
 
-def _count_changed_edges(e: Explanation) -> int:
-    return int((correlations(e.before) != correlations(e.after)).sum())
-
-
-def distance_table(result: Iterable[Explanation]) -> pd.DataFrame:
-    """Tabulate each explanation's classes, status and distances. `evaluate` adds the judge."""
-    explanations = list(result)
-    rows = [{name: getattr(e, name) for name in IDENTITY} | _distances(e) for e in explanations]
+def distance_table(
+    explanations: Sequence[Explanation], distances: Sequence[dict[str, Any]]
+) -> pd.DataFrame:
+    """Tabulate each explanation's classes, status and `distances_of`. `evaluate` adds the judge."""
+    rows = [
+        {name: getattr(e, name) for name in IDENTITY} | of_edit
+        for e, of_edit in zip(explanations, distances, strict=True)
+    ]
     table = pd.DataFrame(rows, columns=[*IDENTITY, *DISTANCES])
     if any(e.source_original is not None for e in explanations):
         table["survives"] = pd.Series([e.survives for e in explanations], dtype=float)
-    if explanations and getattr(explanations[0].kind, "measure", None) == "binary":
-        table["edges_flipped"] = [_count_changed_edges(e) for e in explanations]
+    if rows and "edges_flipped" in rows[0]:
+        table["edges_flipped"] = [row["edges_flipped"] for row in rows]
     table.attrs["classes"] = list(explanations[0].scores) if explanations else []
     return table
 

@@ -106,6 +106,12 @@ class GroupMean:
         }
 
 
+def values_to_measure(e: Explanation) -> int:
+    """Size the work of measuring an edit: its array or, if that is larger, its correlations."""
+    n_pairs = e.missing.size**2 if e.kind.has_connections else 0
+    return max(e.before.size, n_pairs)
+
+
 def _accumulate(sums: torch.Tensor, values: np.ndarray) -> None:
     """Add one person's values to sums of (3, features): the gaps, the values and their squares."""
     x = torch.from_numpy(values).double()

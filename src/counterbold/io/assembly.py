@@ -1,9 +1,12 @@
 """Making scans of labelled recordings: marking gaps, z-scoring, and cutting runs into blocks."""
 
+import math
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import chain, repeat
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +21,7 @@ from counterbold.io.layout.regions import Alignment
 from counterbold.io.recording import Recording
 from counterbold.io.subjects.addresses import Addresses
 from counterbold.io.subjects.labelling import Identity
+from counterbold.runtime.chunks import in_chunks, map_chunks
 from counterbold.store import fingerprint
 
 SCALINGS = (True, False, "run", "block")
@@ -36,6 +40,22 @@ NOTES = {  # each is followed by the runs or tables that it is about
     "held_back": "The last block is shifted less, so that it keeps its length, in",
     "cut_short": "Blocks that reach beyond their run are cut short in",
 }
+
+
+class Inspected(NamedTuple):
+    """All that a scan which stays on disk needs to know of its array."""
+
+    digest: str
+    missing: np.ndarray
+    censored: np.ndarray
+
+
+class Run(NamedTuple):
+    """A recording that was read. If it is one scan that stays on disk, its values are not kept."""
+
+    n_frames: int
+    note_keys: list[str]  # of the NOTES on its gaps
+    values: np.ndarray | Inspected  # with NaN in the gaps
 
 
 @dataclass(frozen=True)
@@ -60,9 +80,30 @@ class Cleaner:
         """Whether each run is z-scored as a whole, before blocks are cut from it."""
         return self.kind.has_time and bool(self.standardize) and not self.scales_scans
 
-    def read_run(self, recording: Recording) -> tuple[np.ndarray, list[str]]:
-        """Return the whole run with NaN in its gaps, and the keys of the NOTES on those gaps."""
+    def read_run(
+        self, recording: Recording, has_placeholders: bool = True
+    ) -> tuple[np.ndarray, list[str]]:
+        """Return the whole run with NaN in its gaps, and the keys of the NOTES on those gaps.
+
+        has_placeholders: False skips the search for them, where an earlier reading met none.
+        """
         values = _restore_censored_frames(self.alignment.apply(recording), recording.censored)
+        note_keys: list[str] = []
+        if has_placeholders:
+            values, note_keys = self._blank_placeholders(values)
+        if self.scales_runs:
+            values = _z_score(values)
+        return values, note_keys
+
+    def inspect(self, recording: Recording) -> Run | None:
+        """Read a run that is one scan, and keep none of its values. None if that fails."""
+        with suppress(InputError, OSError):
+            values, note_keys = self.read_run(recording)
+            cleaned = self.clean_block(values, Block("", 0, len(values), ()))
+            return Run(len(values), note_keys, _inspected(cleaned))
+        return None
+
+    def _blank_placeholders(self, values: np.ndarray) -> tuple[np.ndarray, list[str]]:
         note_keys = []
         is_code = self.kind.missing_codes(values)
         if is_code.any():
@@ -74,8 +115,6 @@ class Cleaner:
         if is_zero.any():
             values = blanked(values, is_zero[:, None])
             note_keys.append("zeros")
-        if self.scales_runs:
-            values = _z_score(values)
         return values, note_keys
 
     def clean_block(self, run: np.ndarray, block: Block) -> Cleaned:
@@ -84,6 +123,10 @@ class Cleaner:
             raise InputError(block.fault)
         frames = run[block.start : block.stop]
         return self.kind.clean_marked(frames, self.scales_scans, self.fewest_frames)
+
+
+def _inspected(cleaned: Cleaned) -> Inspected:
+    return Inspected(fingerprint(cleaned.array), cleaned.missing, cleaned.censored)
 
 
 def _restore_censored_frames(values: np.ndarray, flags: list[bool] | None) -> np.ndarray:
@@ -118,10 +161,11 @@ class ReadAgain:
     recording: Recording
     block: Block
     digest: str  # of the array as it was loaded
+    has_placeholders: bool
 
     def __call__(self) -> np.ndarray:
         with suppress(OSError, ValueError):
-            run, _ = self.cleaner.read_run(self.recording)
+            run, _ = self.cleaner.read_run(self.recording, self.has_placeholders)
             array = self.cleaner.clean_block(run, self.block).array
             if fingerprint(array) == self.digest:
                 return array
@@ -155,25 +199,45 @@ class Assembly:
             notes.append(f"{NOTES[key]} {format_names(dict.fromkeys(names), 3)}.")
         return notes
 
-    def add(self, recording: Recording, identity: Identity, addresses: Addresses) -> None:
-        """Add the recording as a scan, or as one for each block. What fails goes to `excluded`."""
+    def add_all(
+        self, recordings: Sequence[Recording], identities: Sequence[Identity], addresses: Addresses
+    ) -> None:
+        """Add each recording as a scan, or as one for each block. Failures go to `excluded`."""
+        runs = self._inspect_all(recordings)
+        for recording, run, identity in zip(recordings, runs, identities, strict=True):
+            self._add(recording, run, identity, addresses)
+
+    def _inspect_all(self, recordings: Sequence[Recording]) -> Iterator[Run | None]:
+        """Do the work on the arrays that jobs can do. None stands for a run still unread."""
+        cleaner = self.cleaner
+        if cleaner.cuts_runs or not self.on_disk:
+            return repeat(None, len(recordings))
+        chunks = in_chunks(recordings, lambda recording: math.prod(recording.shape))
+        by_chunk = map_chunks("Reading", lambda chunk: list(map(cleaner.inspect, chunk)), chunks)
+        return chain.from_iterable(by_chunk)
+
+    def _add(
+        self, recording: Recording, run: Run | None, identity: Identity, addresses: Addresses
+    ) -> None:
         placed = None
         try:
-            run, note_keys = self.cleaner.read_run(recording)
+            if run is None:
+                values, note_keys = self.cleaner.read_run(recording)
+                run = Run(len(values), note_keys, values)
             if self.cleaner.kind.has_time:
                 placed = self.events.place(
-                    recording, len(run), identity.person, identity.info, addresses
+                    recording, run.n_frames, identity.person, identity.info, addresses
                 )
         except InputError as error:
             self.excluded.append(Exclusion(recording.where, str(error).rstrip(".")))
             return
-        for key in note_keys:
+        for key in run.note_keys:
             self._note(key, recording.name)
         if recording.unplaced_frames and self.cleaner.kind.has_time:
             self._note("removed", recording.name)
         if placed:
             self._note_timing(recording.name, placed)
-        for suffix, block in self._blocks(identity, placed, len(run)).items():
+        for suffix, block in self._blocks(identity, placed, run.n_frames).items():
             try:
                 self.scans.append(self._make_scan(recording, identity, run, block, suffix))
             except InputError as error:
@@ -215,13 +279,21 @@ class Assembly:
         blocks = placed.timeline.blocks(placed.events, self.events.lag, widen, keep_length)
         return {f"#{i}-{block.label}": block for i, block in enumerate(blocks, 1)}
 
+    def _clean(self, run: Run, block: Block) -> Cleaned | Inspected:
+        if isinstance(run.values, Inspected):
+            return run.values
+        cleaned = self.cleaner.clean_block(run.values, block)
+        return _inspected(cleaned) if self.on_disk else cleaned
+
     def _make_scan(
-        self, recording: Recording, identity: Identity, run: np.ndarray, block: Block, suffix: str
+        self, recording: Recording, identity: Identity, run: Run, block: Block, suffix: str
     ) -> Scan:
-        cleaned = self.cleaner.clean_block(run, block)
-        source: np.ndarray | Callable[[], np.ndarray] = cleaned.array
-        if self.on_disk:
-            source = ReadAgain(self.cleaner, recording, block, fingerprint(cleaned.array))
+        cleaned = self._clean(run, block)
+        source: np.ndarray | Callable[[], np.ndarray]
+        if isinstance(cleaned, Inspected):
+            source = ReadAgain(self.cleaner, recording, block, cleaned.digest, bool(run.note_keys))
+        else:
+            source = cleaned.array
         motion = {} if recording.motion is None else {"mean_fd": f"{recording.motion:.4g}"}
         return Scan(
             name=recording.name + suffix,

@@ -241,8 +241,7 @@ def load(
     cleaner = Cleaner(scan_kind, standardize, alignment, _fewest_frames(recordings), cuts_runs)
     assembly = Assembly(cleaner, timing, on_disk=_exceeds_memory(recordings))
     renamed = _with_unique_names(recordings, addresses)
-    for recording, identity in zip(renamed, identities.values(), strict=True):
-        assembly.add(recording, identity, addresses)
+    assembly.add_all(renamed, list(identities.values()), addresses)
     excluded += assembly.excluded
     _require_some(assembly.scans, excluded, source)
 

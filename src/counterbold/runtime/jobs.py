@@ -29,8 +29,9 @@ def jobs(
 ) -> Iterator[None]:
     """Within a `with` block, spread long work over several processes or SLURM jobs.
 
-    The work that is spread is the training of folds and of a prior's networks, the explanations and
-    the permutations. The results are the same as in one process, up to rounding.
+    The work that is spread is the training of folds and of a prior's networks, the explanations,
+    the permutations and, in a large cohort, the reading and the measuring of every scan. The
+    results are the same as in one process, up to rounding.
 
     Args:
         count: How many jobs run at a time, from 1 to 1,000.
@@ -51,6 +52,17 @@ def jobs(
     """
     absolute_folder = None if folder is None else Path(folder).resolve()
     token = _JOBS.set(Jobs(count, slurm, sbatch or {}, devices, nodes, gpu, absolute_folder))
+    try:
+        yield
+    finally:
+        _JOBS.reset(token)
+
+
+@contextmanager
+def at_most(count: int) -> Iterator[None]:
+    """Within a `with` block, use no more than so many of the current jobs."""
+    options = current_jobs()
+    token = _JOBS.set(replace(options, count=min(options.count, count)))
     try:
         yield
     finally:

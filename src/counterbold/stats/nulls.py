@@ -103,7 +103,7 @@ def summarize(
         anatomy = with_reference(anatomy, reference_atlas)
     in_source = result.in_source()
     features = FeatureSet.of(in_source, result.anatomy.networks, _contrast(result, contrast))
-    changes = Changes(in_source, features)
+    changes = Changes(in_source, features, result.checks)
     key = fingerprint(permutations, features.contrast, *nuisance_names or ())
     # No key can tell what a function does, so nothing that `retrain` made is used again.
     refit_cache = RecordCache() if retrain else result.checks

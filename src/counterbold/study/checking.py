@@ -75,9 +75,10 @@ def check(out: Path, result: Result, checks: Checks) -> ControlContext:
     # The index names the new null only now that it is stored, so a kill leaves a whole study.
     store.save(out / INDEX, "result", store.Record(index | {"null": options}))
     context = ControlContext(result, summary, requested=control_names(checks.controls))
+    # The table comes first, since its pass over the edits also gives the means that the rest need.
+    scans = {"columns": context.table.to_dict("list"), "attrs": context.table.attrs}
     find_simpler_maps(context)  # to store them, since that needs the model and the scans
     run_controls(context)
-    scans = {"columns": context.table.to_dict("list"), "attrs": context.table.attrs}
     result.checks.put(SCANS_RECORD, store.Record(scans))
     return context
 

@@ -21,6 +21,8 @@ from counterbold.io.parsing.eviction import USER, Lease
 from counterbold.io.parsing.formats import DENSE, Files, ReadOptions, read_scan
 from counterbold.io.recording import OnDisk, Recording
 from counterbold.io.tables.data_frames import DataFramePath
+from counterbold.runtime.chunks import count_jobs, in_chunks, map_chunks
+from counterbold.runtime.jobs import current_jobs
 from counterbold.runtime.progress import progress, say
 from counterbold.store import PRIVATE, PRIVATE_FOLDER, fingerprint, replacing
 
@@ -124,6 +126,9 @@ def read_all(
 
     lease = Lease(folder, {task.entry.stem: task.stamp for task in tasks})
     outcomes = list(map(_load_entry, tasks))
+    if current_jobs().slurm and not folder.is_relative_to(tempfile.gettempdir()):
+        _cache_in_jobs([t for t, outcome in zip(tasks, outcomes, strict=True) if outcome is None])
+        outcomes = list(map(_load_entry, tasks))
     uncached = [i for i, outcome in enumerate(outcomes) if outcome is None]
     with progress("Reading", len(scans), len(scans) - len(uncached)) as advance:
         parsed = _parse_all([tasks[i] for i in uncached], jobs)
@@ -147,13 +152,31 @@ def _stamp(files: list[Path]) -> str:
     return os.urandom(8).hex()
 
 
+def _cache_in_jobs(tasks: list[_Task]) -> None:
+    """Let a cluster fill the cache, if there is enough to parse. The caller parses what is left."""
+
+    def parse(chunk: list[_Task]) -> None:
+        for task in chunk:
+            if _load_entry(task) is None:  # a requeued job may have stored it
+                _parse(task)
+
+    chunks = in_chunks(filter(_bytes_to_parse, tasks), _bytes_to_parse)
+    if count_jobs(chunks):
+        list(map_chunks("Parsing", parse, chunks))
+
+
+def _bytes_to_parse(task: _Task) -> int:
+    """The size of a scan's files. A .npy file is used as it is, and a data frame has none."""
+    files = [file for file in task.files if not isinstance(file, DataFramePath)]
+    return sum(file.stat().st_size for file in files if file.exists() and file.suffix != ".npy")
+
+
 def _parse_all(tasks: list[_Task], jobs: int | None) -> Iterator[Outcome]:
     """Parse in this process, unless there is enough work for several."""
     files = [file for task in tasks for file in task.files]
     if len(tasks) < 2 or jobs == 1 or any(isinstance(file, DataFramePath) for file in files):
         return map(_parse, tasks)
-    n_bytes = sum(file.stat().st_size for file in files if file.exists() and file.suffix != ".npy")
-    if jobs is None and n_bytes < PARALLEL_BYTES:
+    if jobs is None and sum(map(_bytes_to_parse, tasks)) < PARALLEL_BYTES:
         return map(_parse, tasks)
     from joblib import Parallel, cpu_count, delayed
 
