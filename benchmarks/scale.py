@@ -1,6 +1,6 @@
 """Time and memory of a whole study of scans of 1,200 frames and 400 regions, all explained.
 
-    python -m benchmarks.scale FOLDER [PEOPLE ...]
+    python -m benchmarks.scale FOLDER [PEOPLE ...] [OPTIONS OF run, such as --jobs 2]
 
 Each size runs `counterbold run --folds 2` with the defaults. FOLDER needs 6 MB a person.
 """
@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import time
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +20,8 @@ import counterbold as cb
 from benchmarks.support.timing import PROGRAM, Verdicts, gigabytes, sized
 
 SIMULATED = 100  # people, from whose scans the others are mixed
-MOST_GIGABYTES = 4
+MOST_GIGABYTES = 4  # in the largest process
+MOST_MINUTES = 8  # for up to 10,000 people
 FRAMES, REGIONS = sized((1200, 400), (32, 10))
 # The stage that has just ended, by the start of the line that the command then prints.
 STAGES = {"Holding out": "reading", "Explaining ": "fitting", "Testing": "explaining"}
@@ -62,18 +64,20 @@ def measure_run(arguments):
 
 def main():
     verdicts = Verdicts()
-    for people in map(int, sys.argv[2:] or (1000, 10_000)):
+    sizes = list(takewhile(str.isdigit, sys.argv[2:]))
+    options = ["--layout", "frames,regions", "--folds", 2, *sys.argv[2 + len(sizes) :]]
+    for people in map(int, sizes or (1000, 10_000)):
         folder = Path(sys.argv[1]) / f"people-{people}"
         write_cohort(folder, people)
         data = [folder / "scans", "--participants", folder / "people.csv", "--label", "group"]
-        times, peak = measure_run(
-            ["run", *data, "--layout", "frames,regions", "--folds", 2, "--out", folder / "out"]
-        )
+        times, peak = measure_run(["run", *data, *options, "--out", folder / "out"])
         stored = sum(path.stat().st_size for path in (folder / "out").rglob("*")) / 1e9
         note = ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in times.items())
         verdicts.check(
             f"{people} people, GB", peak, MOST_GIGABYTES, note=f"{note}; {stored:.1f} GB stored"
         )
+        if people <= 10_000:
+            verdicts.check(f"{people} people, minutes", sum(times.values()) / 60, MOST_MINUTES)
         shutil.rmtree(folder)
     verdicts.exit()
 

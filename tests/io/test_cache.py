@@ -11,6 +11,7 @@ import counterbold as cb
 from counterbold.data import limits
 from counterbold.io.parsing import cache as caching
 from counterbold.io.parsing import eviction
+from counterbold.runtime import chunks
 from tests.support.files import noise
 
 ENTRY_BYTES = 128 + 8 * 100 * 10
@@ -100,3 +101,22 @@ def test_a_limit_must_be_a_number(files, monkeypatch):
     monkeypatch.setenv(eviction.LIMIT_VARIABLE, "20 GB")
     with pytest.raises(cb.InputError, match="COUNTERBOLD_CACHE_GB must be a number"):
         cb.load(files[0])
+
+
+def test_jobs_fill_the_cache_and_a_broken_file_is_still_named(files, cache, monkeypatch):
+    monkeypatch.setattr(chunks, "CHUNK_VALUES", 1)
+    monkeypatch.setattr(chunks, "JOB_VALUES", 1)
+    files[0].write_bytes(b"\0\1")
+    alone = cb.load(files, cache=False)
+    read_scan, parsed_here = caching.read_scan, []
+
+    def noting(files, options):
+        parsed_here.extend(files)
+        return read_scan(files, options)
+
+    monkeypatch.setattr(caching, "read_scan", noting)
+    with cb.jobs(2):
+        spread = cb.load(files)
+    assert parsed_here == files[:1]
+    assert spread.digest == alone.digest
+    assert len(spread.excluded) == 1 and spread.excluded == alone.excluded

@@ -114,7 +114,8 @@ def read_all(
 ) -> list[Outcome]:
     """Return each scan's recordings, or the reason why it cannot be read.
 
-    Scans that the cache in `folder` lacks are parsed, by `jobs` processes, and added to it.
+    Scans that the cache in `folder` lacks are parsed and added to it: by `jobs` processes or,
+    without that number and if they are many, by the jobs of the current `jobs` block.
     """
     options_key = cache(partial(_options_key, options))
     tasks = []
@@ -126,7 +127,7 @@ def read_all(
 
     lease = Lease(folder, {task.entry.stem: task.stamp for task in tasks})
     outcomes = list(map(_load_entry, tasks))
-    if current_jobs().slurm and not folder.is_relative_to(tempfile.gettempdir()):
+    if jobs is None and _can_jobs_fill(folder):
         _cache_in_jobs([t for t, outcome in zip(tasks, outcomes, strict=True) if outcome is None])
         outcomes = list(map(_load_entry, tasks))
     uncached = [i for i, outcome in enumerate(outcomes) if outcome is None]
@@ -152,8 +153,16 @@ def _stamp(files: list[Path]) -> str:
     return os.urandom(8).hex()
 
 
+def _can_jobs_fill(folder: Path) -> bool:
+    """Whether there are jobs that see this cache. Each node has its own temporary folder."""
+    options = current_jobs()
+    if options.slurm:
+        return not folder.is_relative_to(tempfile.gettempdir())
+    return options.count > 1
+
+
 def _cache_in_jobs(tasks: list[_Task]) -> None:
-    """Let a cluster fill the cache, if there is enough to parse. The caller parses what is left."""
+    """Let jobs fill the cache, if there is enough to parse. The caller parses what is left."""
 
     def parse(chunk: list[_Task]) -> None:
         for task in chunk:
