@@ -25,10 +25,11 @@ from counterbold.cli import app
 from counterbold.methods.attribution import ATTRIBUTIONS
 from counterbold.runtime.hardware import Hardware
 from tests.methods.test_contract import CASES
+from tests.methods.test_prototypes import CAUSES, cohort_with
 from tests.support import examples, matrices
 from tests.support.devices import HAS_GPU, allow_unrepeatable, on_second_device, on_stand_in
 from tests.support.explainers import brief
-from tests.support.scans import CLASSES, ragged, statuses
+from tests.support.scans import CLASSES, blobs, ragged, statuses
 from tests.support.studies import write_study
 
 MEASURES = ("correlation", "fisher_z", "covariance", "partial", "tangent")
@@ -256,6 +257,35 @@ def test_scans_of_several_lengths_with_gaps(planted, method, tmp_path):
         allow_unrepeatable(*NETWORK_OPERATORS)
 
 
+@on_second_device
+def test_a_model_that_draws_noise_on_the_device():
+    example = examples.region_maps()
+    network = network_for(example.train, values, {}).to(Hardware.choose().device)
+
+    def noisy(x):
+        margin = network(x)
+        return margin + 0.3 * torch.randn_like(margin)
+
+    explainer = cb.explainer().fit(example.train, cb.Classifier(noisy, CLASSES))
+    assert statuses(explainer.explain(example.test[:2])) == {"flipped"}
+
+
+@on_second_device
+def test_a_black_box_that_only_prototypes_flip(tmp_path):
+    change, score = CAUSES["bursts"]
+    train, test = cohort_with(change)
+    model = cb.Classifier(lambda x: score(x.numpy()) > 0, CLASSES)
+    explainer = cb.explainer().fit(train, model)
+    assert statuses(explain_on_both(explainer, test[:3], tmp_path)) == {"flipped"}
+
+
+@on_second_device
+def test_every_target_of_several_classes(tmp_path):
+    train, test = blobs((48,))
+    explainer = cb.explainer().fit(train, cb.train_classifier(train))
+    assert "flipped" in statuses(explain_on_both(explainer, test[:2], tmp_path, target="all"))
+
+
 def flattened(arrays):
     return np.reshape(arrays, (len(arrays), -1))
 
@@ -346,7 +376,9 @@ def test_a_study_in_folds_from_the_command_line(tmp_path):
 def test_the_analyses_of_a_tuned_generator():
     example = examples.region_maps()
     explainer = cb.explainer("cag", max_steps=2, tune=2).fit(example.train, example.classifier)
-    assert cb.analyse(explainer, example.test, example.train)
+    analyses = cb.analyse(explainer, example.test, example.train)
+    page = cb.report(explainer.explain(example.test), None, analyses, controls="none")
+    assert "confusion" in page.html.lower()
     allow_unrepeatable(*NETWORK_OPERATORS)
 
 

@@ -85,6 +85,15 @@ def test_float64_is_refused_as_on_mps():
     assert torch.equal(x.cpu().double().to(x).cpu(), cpu)
 
 
+@on_stand_in
+def test_decompositions_that_mps_lacks_are_refused():
+    x, _ = on_both()
+    for decompose in (torch.linalg.eigh, torch.linalg.svd, torch.linalg.eig):
+        with pytest.raises(NotImplementedError, match="like MPS"):
+            decompose(x)
+    stand_in.refusals.clear()
+
+
 @pytest.mark.parametrize("name", UNREPEATABLE)
 @on_stand_in
 def test_writes_in_no_fixed_order_are_recorded_if_they_meet(name):

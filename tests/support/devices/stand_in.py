@@ -1,7 +1,8 @@
 """A second device for machines without one, on torch's `PrivateUse1` backend.
 
 Its tensors lie in main memory, and the CPU's kernels compute them. It refuses what CUDA refuses
-(mixed devices, a CPU generator) and what MPS refuses (float64). Registering it cannot be undone.
+(mixed devices, a CPU generator) and what MPS refuses (float64, eigenvalues and the SVD).
+Registering it cannot be undone.
 """
 
 import sys
@@ -24,6 +25,8 @@ COPIES = {"copy_", "_to_copy"}
 TAKE_CPU_INDICES = {"index", "index_put_", "_index_put_impl_"}
 # Beside the operators that torch tags as pointwise.
 TAKE_CPU_SCALARS = {"fill_", "masked_fill_", "index_fill_", "floor_divide", *TAKE_CPU_INDICES}
+# torch's table of operators (`native_functions.yaml`) gives these no kernel for MPS.
+NOT_ON_MPS = {"_linalg_eigh", "_linalg_svd", "linalg_eig"}
 # These have no CPU kernel of their own, and their general one does not serve a new device.
 COMPOSITES = ["convolution", "convolution_backward", "copy_", "_to_copy", "native_group_norm"]
 
@@ -84,6 +87,8 @@ class Kernel:
 
     def __call__(self, /, *args, **kwargs):
         arguments = dict(zip(self.keys, args, strict=False)) | kwargs
+        if self.name in NOT_ON_MPS:
+            _refuse(NotImplementedError(f"{NAME}, like MPS, has no {self.operator}."))
         if self.name not in COPIES:
             self._refuse_cpu_arguments(arguments)
         on_cpu = {key: _to_host(value) for key, value in arguments.items()}
