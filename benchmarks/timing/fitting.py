@@ -49,7 +49,7 @@ def seconds_to_fit(cohort, wrap=lambda classifier: classifier):
 
 
 def check_classes(verdicts):
-    """The many classes' scans are divided among a few, or those have as few scans each."""
+    """Compare many classes with few: in as many scans in all, and in as many scans a class."""
     for kind in ("series", "matrix", "map"):
         for access, wrap in ("gradient", lambda model: model), ("black box", as_black_box):
             many, few, few_scans = (

@@ -106,14 +106,23 @@ def edge_products(x: Tensor) -> Tensor:
     n_rows = max(1, LARGEST_BLOCK // regions)
     if n_rows >= regions:
         return edges(gram(x))
-    starts = range(0, regions, n_rows)
-    places = _upper(regions, x.device)
-    bounds = [start * (2 * regions - start - 1) // 2 for start in starts[1:]]  # edges before a row
     blocks = []
-    for start, in_block in zip(starts, places.tensor_split(bounds), strict=True):
-        rows = product(x[..., start : start + n_rows].mT.contiguous(), x)
-        blocks.append(rows.flatten(-2).index_select(-1, in_block - start * regions))
+    for rows, places in _row_blocks(regions, n_rows, x.device):
+        products = product(x[..., rows].mT.contiguous(), x[..., rows.start :])
+        blocks.append(products.flatten(-2).index_select(-1, places))
     return torch.cat(blocks, -1)
+
+
+@lru_cache(maxsize=4)
+@torch.inference_mode(False)
+def _row_blocks(regions: int, n_rows: int, device: torch.device) -> list[tuple[slice, Tensor]]:
+    """Give blocks of rows, and where their edges lie in the columns from the block's first on."""
+    blocks = []
+    for start in range(0, regions, n_rows):
+        width = regions - start
+        row, column = torch.triu_indices(min(n_rows, width), width, 1)
+        blocks.append((slice(start, start + n_rows), (row * width + column).to(device)))
+    return blocks
 
 
 def from_edges(values: Tensor, regions: int) -> Tensor:
