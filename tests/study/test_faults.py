@@ -17,6 +17,7 @@ import torch
 import counterbold as cb
 from counterbold.data import limits
 from counterbold.runtime import chunks
+from counterbold.stats.changes import Changes
 from tests.support.models import Coupling
 from tests.support.studies import QUICK, assert_same_study, write_study
 
@@ -239,6 +240,20 @@ def test_a_study_that_stays_on_disk_is_the_same(command, study, tmp_path, monkey
     assert command(*study, "--out", tmp_path / "out")[0] == 0
     assert_same_study(tmp_path / "whole", tmp_path / "out")
     assert callable(vars(cb.load_result(tmp_path / "out")[0])["counterfactual"])
+
+
+def test_a_large_study_averages_its_changes_in_one_pass(command, study, tmp_path, monkeypatch):
+    passes, measure = [], Changes._measure
+
+    def counting(changes, *arguments):
+        passes.append(arguments)
+        return measure(changes, *arguments)
+
+    monkeypatch.setattr(Changes, "_measure", counting)
+    monkeypatch.setattr(limits, "RESIDENT_BYTES", 0)
+    assert command(*study, "--out", tmp_path / "out")[0] == 0
+    assert command("report", tmp_path / "out")[0] == 0
+    assert len(passes) == 1
 
 
 def test_a_large_result_without_a_folder_keeps_one_while_it_lives(moody, monkeypatch):

@@ -59,6 +59,7 @@ class ControlContext:
     summary: Summary
     retrain: Retrain | None = None
     requested: Sequence[str] = ()  # from `control_names`
+    families: Sequence[str] = ()  # whose mean changes are measured in the same pass as `table`
 
     def forget(self, name: str) -> None:
         """Free a cached property's memory. It is computed again if it is asked for again."""
@@ -88,7 +89,8 @@ class ControlContext:
         """Read a large result only once, for this table and for the summary's mean changes."""
         measures = {}
         if not self.result.source_regions:  # or the summary is of other arrays
-            measures = self.summary.changes.measure_beside(partial(measure_edits, self.judges))
+            work = partial(measure_edits, self.judges)
+            measures = self.summary.changes.measure_beside(work, self.families)
         others = [e for e in self.result if e not in measures]
         measures.update(zip(others, measure_in_chunks(self.judges, others), strict=True))
         return Record({"edits": [measures[e] for e in self.result]})

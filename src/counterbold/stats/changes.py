@@ -59,17 +59,13 @@ class Changes:
             self._measure([direction], [family])
         return self._halves[direction, family]
 
-    def measure_beside(self, work: EditWork) -> dict[Explanation, Any]:
-        """Average the families that every summary shows, in one pass with some other work.
+    def measure_beside(self, work: EditWork, families: Iterable[str]) -> dict[Explanation, Any]:
+        """Average the changes in these families, in one pass with some other work.
 
         Returns what that work gave for each flipped scan.
         """
-        families = [self.features.main_family.name]
-        if "variance" in self.features.families:
-            families.append("variance")
-        if self.features.kind.has_time and self.features.has_activation:
-            families.append("activation")
-        return self._measure(list(self.directions), families, work)
+        names = dict.fromkeys([self.features.main_family.name, *families])
+        return self._measure(list(self.directions), list(names), work)
 
     def _measure(
         self, directions: list[Direction], families: list[str], work: EditWork | None = None
@@ -223,8 +219,11 @@ def _measure_chunk(
     """Sum some people's changes. The other work then finds their correlations remembered."""
 
     def changes(e: Explanation) -> dict[str, np.ndarray]:
-        by_family = (features.changes(family, e) for family in families)
-        return {name: x for measured in by_family for name, x in measured.items()}
+        by_family: dict[str, np.ndarray] = {}
+        for family in families:
+            if family not in by_family:  # one may give several
+                by_family |= features.changes(family, e)
+        return by_family
 
     explanations = list(chain(*people))
     record = _record_of(GroupMean.of_each(explanations, changes))

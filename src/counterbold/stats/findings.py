@@ -55,6 +55,16 @@ def p_values(null: Null, changes: Changes, direction: Direction, view: View) -> 
     return p
 
 
+def tested_families(null: Null, changes: Changes) -> list[str]:
+    """Name the families whose mean changes `p_values` will ask for, so that one pass gives all."""
+    names = set()
+    for pair, view in null.draws:
+        is_optional = view.is_secondary and view.table == "regions"
+        if not is_optional or null.p_of_differences(pair, view).min() <= ALPHA:
+            names |= {view.family, changes.features[view.family].whole}
+    return sorted(names)
+
+
 def _leading(
     is_candidate: np.ndarray, bins: np.ndarray, magnitude: GroupMean, share: float
 ) -> np.ndarray:

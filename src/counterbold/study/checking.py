@@ -33,6 +33,7 @@ from counterbold.report.text.finding import headline
 from counterbold.report.text.setting import simulation_note
 from counterbold.report.text.trust import trust
 from counterbold.runtime.progress import say
+from counterbold.stats.findings import tested_families
 from counterbold.stats.nulls import require_null, summarize
 from counterbold.study import folder, layout, models
 from counterbold.study.analysing import stored_findings
@@ -74,7 +75,9 @@ def check(out: Path, result: Result, checks: Checks) -> ControlContext:
     summary.find_subtypes()  # to store them, since that needs the participants table
     # The index names the new null only now that it is stored, so a kill leaves a whole study.
     store.save(out / INDEX, "result", store.Record(index | {"null": options}))
-    context = ControlContext(result, summary, requested=control_names(checks.controls))
+    families = tested_families(summary.null, summary.changes)
+    requested = control_names(checks.controls)
+    context = ControlContext(result, summary, requested=requested, families=families)
     # The table comes first, since its pass over the edits also gives the means that the rest need.
     scans = {"columns": context.table.to_dict("list"), "attrs": context.table.attrs}
     find_simpler_maps(context)  # to store them, since that needs the model and the scans
