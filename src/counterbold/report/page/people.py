@@ -1,8 +1,8 @@
 """A page for each person: the list of their scans, and a view of each."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from functools import cached_property
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 from urllib.parse import urlencode
 
@@ -79,23 +79,24 @@ class People:
         ]
         return Table("Explained scans", columns)
 
-    def pages(self, names: Sequence[str]) -> Iterator[Person]:
-        """Describe these people, in as much detail as one file has room for."""
-        content = self.content
+    def page_maker(self, names: Sequence[str]) -> Callable[[str], Person]:
+        """Give a function that describes one of these people, as far as one file has room."""
         room = Room.for_each_of(sum(len(self.explanations[name]) for name in names))
-        file_labels = bids_labels(names)
-        for name in names:
-            explanations = self.explanations[name]
-            overview = View("person", content.labels, file_labels[name])
-            overview.words = {"name": name, "explanations": explanations}
-            if len(explanations) > 1:
-                overview.add(scans=self.table([name]))
-            changes = scan_changes(explanations, content.summary.changes, content.family)
-            scans = [
-                self._scan_view(e, change, room, f"{file_labels[name]}_scan-{number}")
-                for number, (e, change) in enumerate(zip(explanations, changes, strict=True), 1)
-            ]
-            yield Person(overview, scans)
+        return partial(self._page, room, bids_labels(names))
+
+    def _page(self, room: Room, file_labels: Mapping[str, str], name: str) -> Person:
+        content = self.content
+        explanations = self.explanations[name]
+        overview = View("person", content.labels, file_labels[name])
+        overview.words = {"name": name, "explanations": explanations}
+        if len(explanations) > 1:
+            overview.add(scans=self.table([name]))
+        changes = scan_changes(explanations, content.summary.changes, content.family)
+        scans = [
+            self._scan_view(e, change, room, f"{file_labels[name]}_scan-{number}")
+            for number, (e, change) in enumerate(zip(explanations, changes, strict=True), 1)
+        ]
+        return Person(overview, scans)
 
     def _scan_view(self, e: Explanation, change: ScanChange, room: Room, file_stem: str) -> View:
         content = self.content

@@ -1,7 +1,9 @@
 """Putting a page together: the cohort's, with everyone's pages inside it, or one person's."""
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ from jinja2 import Environment
 
 from counterbold.errors import InputError, format_names
 from counterbold.explain.explainer import Result
+from counterbold.features.means import values_to_measure
 from counterbold.io.writing.export import FORMULA
 from counterbold.report.brains.pixels import PixelView, pixel_views
 from counterbold.report.content import Content
@@ -28,6 +31,7 @@ from counterbold.report.text.methods import methods_text, references
 from counterbold.report.text.results import results_text
 from counterbold.report.text.setting import setting, simulation_note
 from counterbold.report.text.trust import trust
+from counterbold.runtime.chunks import in_chunks, map_chunks
 
 PEOPLE_IN_A_BLOCK = 25  # which are compressed together, and unpacked when one of them is shown
 
@@ -74,7 +78,7 @@ def render_person(content: Content, name: str) -> str:
     """Return one person's page. It names nobody else, and holds nobody else's scan."""
     environment = templates()
     people = People(content)
-    (person,) = people.pages([name])
+    person = people.page_maker([name])(name)
     data = _person_to_json(person, environment)
     return environment.get_template("person_page.html").render(
         **_common(content, [name], {"people-0": pack([data])}),
@@ -126,15 +130,21 @@ def _common(content: Content, names: Sequence[str], blocks: dict[str, str]) -> d
 
 
 def _people_blocks(people: People, names: Sequence[str]) -> dict[str, str]:
+    def size(block: Sequence[str]) -> int:
+        return sum(values_to_measure(e) for name in block for e in people.explanations[name])
+
+    starts = range(0, len(names), PEOPLE_IN_A_BLOCK)
+    chunks = in_chunks((names[start : start + PEOPLE_IN_A_BLOCK] for start in starts), size)
+    pack_blocks = partial(_pack_blocks, people.page_maker(names))
+    packed = chain(*map_chunks("Writing the people's pages", pack_blocks, chunks))
+    return {f"people-{number}": block for number, block in enumerate(packed)}
+
+
+def _pack_blocks(page_of: Callable[[str], Person], blocks: list[Sequence[str]]) -> list[str]:
     environment = templates()
-    blocks: dict[str, str] = {}
-    block = []
-    for number, person in enumerate(people.pages(names), 1):
-        block.append(_person_to_json(person, environment))
-        if len(block) == PEOPLE_IN_A_BLOCK or number == len(names):
-            blocks[f"people-{len(blocks)}"] = pack(block)
-            block = []
-    return blocks
+    return [
+        pack([_person_to_json(page_of(name), environment) for name in block]) for block in blocks
+    ]
 
 
 def _person_to_json(person: Person, environment: Environment) -> dict[str, Any]:
