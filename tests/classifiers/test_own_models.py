@@ -105,7 +105,7 @@ def test_a_factory_with_weights_and_its_split(command, study, planted, monkeypat
     assert statuses(result) == {"flipped"}
     page = Path("../out/report.html").read_text()
     assert '<p class="caution">' not in page
-    assert "Neither the classifier nor the explainer was trained on these people." in page
+    assert "Neither the classifier nor the editing method was trained on these people." in page
 
 
 def test_other_weights_under_an_old_folder_are_refused(command, study):
