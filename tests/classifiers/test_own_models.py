@@ -157,8 +157,10 @@ def test_a_regressor(command, study):
 
 def test_frozen_regions_and_frames(command, study):
     assert command("run", *study, "--freeze-regions", "1,5", "--freeze-frames", "0-3,9")[0] == 0
-    change = cb.load_result("out")[0].difference
-    assert list(np.flatnonzero(~change.any(0))) == [0, 4]
+    result = cb.load_result("out")
+    assert list(np.flatnonzero(result.frozen[0])) == [0, 4]
+    change = result[0].difference
+    assert change.any() and not change[:, [0, 4]].any()
     assert list(np.flatnonzero(~change.any(1))) == [0, 1, 2, 3, 9]
 
 

@@ -137,4 +137,12 @@ def pearson(a: np.ndarray, b: np.ndarray) -> float:
         return 0.0
     a -= a.mean()
     b -= b.mean()
-    return float(a @ b / (np.sqrt((a @ a) * (b @ b)) or 1))
+    return float(dot(a, b) / (np.sqrt(dot(a, a) * dot(b, b)) or 1))
+
+
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """Do as `a @ b` does, without BLAS.
+
+    Its threads go on spinning after a long product, and slow torch's next calls twentyfold.
+    """
+    return float(np.einsum("i,i", a, b))

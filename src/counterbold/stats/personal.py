@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from counterbold.data.explanation import Explanation
-from counterbold.features.means import GroupMean, pearson, where_both_known
+from counterbold.features.means import GroupMean, dot, pearson, where_both_known
 from counterbold.features.pooling import mean_of_known
 from counterbold.stats.changes import Changes, Direction
 
@@ -46,7 +46,7 @@ class ScanChange:
         if not self.others:
             return np.nan
         change, mean = where_both_known(self.change, self.others.mean)
-        return float(change @ mean / (mean @ mean or 1))
+        return dot(change, mean) / (dot(mean, mean) or 1)
 
 
 def scan_changes(

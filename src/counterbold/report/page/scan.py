@@ -54,6 +54,8 @@ class ScanCharts:
         self.change = change
         self.room = room
         self.is_of_connections = content.family == "connections"
+        # A run without the task's events has no activation.
+        self.has_activation = not self.is_of_connections and np.isfinite(change.change).any()
         self.unit = content.summary.unit if self.is_of_connections else content.activation_unit
         if isinstance(e.kind, Matrix) and e.kind.is_binary:  # only a group has shares of people
             self.unit = "1 = an edge"
@@ -86,15 +88,17 @@ class ScanCharts:
         """Draw the change in each region, and the largest changes in connections."""
         top, most = self.top[:20], self.room.map_values
         spec: dict[str, object] = {"kind": "brain"}
-        if self.is_of_connections:
-            sizes = self.e.size.by_region
-            spec["maps"] = [brain_map("Size of the change (SD)", sizes, most, is_signed=False)]
-            spec["lines"] = brain_lines(self.regions_of(top), self.change.change[top])
-            caption = "Lines are the connections that changed most: red a rise, and blue a fall."
-        else:
+        if self.has_activation:
             title = f"Change in activation ({self.unit})"
             spec["maps"] = [brain_map(title, self.change.change, most)]
             caption = "Red is a rise, and blue a fall."
+        else:
+            sizes = self.e.size.by_region
+            spec["maps"] = [brain_map("Size of the change (SD)", sizes, most, is_signed=False)]
+            caption = ""
+        if self.is_of_connections:
+            spec["lines"] = brain_lines(self.regions_of(top), self.change.change[top])
+            caption = "Lines are the connections that changed most: red a rise, and blue a fall."
         if len(self.content.labels) > most:
             caption += f" The {most:,} {self.content.terms.element}s that changed most are drawn."
         leading = read_out(self.labels_of(top[:3]), self.change.change[top])
@@ -212,7 +216,7 @@ class ScanCharts:
         time = f"{peak:.4g} s" if e.tr else f"frame {peak:.4g}"
         summary = f"The size of the edit, which is largest at {time} of this scan."
         charts = {"time": Chart("When it changed", caption, summary, spec | axis)}
-        by_region = e.size.by_region if self.is_of_connections else self.change.change
+        by_region = self.change.change if self.has_activation else e.size.by_region
         top = largest(by_region, REGIONS_OVER_TIME)
         if self.room.times >= min(FEWEST_TIMES, n_frames):
             charts["time_map"] = self._by_region(top, width, axis)
