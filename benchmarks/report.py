@@ -73,6 +73,8 @@ def main():
         path = Path(folder) / "report.html"
         _, seconds = timed(lambda: cb.report(result, path))
         verdicts.check(f"Making the report on {len(result):,} people, s", seconds, at_most=15)
+        _, seconds = timed(lambda: cb.report(result, path))
+        verdicts.check("Again, with the tests and controls done, s", seconds, at_most=15)
         verdicts.check("Its size, MB", path.stat().st_size / 1e6, at_most=15)
         if shutil.which("chromium"):
             first_screen, first_chart = seconds_to_open(path)
