@@ -4,7 +4,7 @@
 
 It includes scoring the edit and describing its factors. Times are of one core, in one thread.
 10,000 long scans in 8 minutes leave 40 ms for each. The group factor's products alone take twice
-that, so its limit, like those on ABIDE, only guards what has been reached.
+that, so it misses. The limits on ABIDE only guard what has been reached.
 """
 
 import time
@@ -56,7 +56,7 @@ def check_long_scans(verdicts):
     clear, _ = cb.simulate(people=PEOPLE, regions=REGIONS, frames=FRAMES)
     for name, cohort, most in (
         ("A clear factor", clear, 40),
-        ("Diffuse", with_diffuse_evidence(), 140),
+        ("Diffuse", with_diffuse_evidence(), 40),
     ):
         explainer, scans = fitted(cohort)
         note = f"clear factors: {explainer.describe()['factors']}"

@@ -71,7 +71,7 @@ def main():
         check_room(verdicts, "ABIDE", 2, explainer, scans)
         check_room(verdicts, "ABIDE, fewest regions", 1.5, explainer, scans, fewest_regions=True)
         explainer, scans = fitted(multitask())
-        check_room(verdicts, "Multitask, all targets", 4, explainer, scans, target="all")
+        check_room(verdicts, "Multitask, all targets", 2, explainer, scans, target="all")
     verdicts.exit()
 
 
