@@ -49,21 +49,22 @@ class _Base:
 
     @classmethod
     def of(cls, move: Move, differentiable: bool) -> "_Base":
-        space, start = move.space, move.space.start
+        space = move.probe.space_of(move.row)
+        start, end = move.start_and_end()
         contrast = move.contrast
         ask = space.logits if differentiable else _asking(space)
         first = ask(start)
         near, far = 0.0, 1.0
         for _ in range(BISECTIONS):
             share = (near + far) / 2
-            z = space.constrain(start.lerp(move.end, share))
+            z = space.constrain(start.lerp(end, share))
             progress = float((ask(z) - first) @ contrast / (move.change @ contrast))
             if 0.3 < progress < 0.7:
                 break
             near, far = (near, share) if progress > 0.5 else (share, far)
         contrast = contrast if move.rise > 0 else -contrast
         gradient = space.gradient(lambda y: y @ contrast.to(y), z) if differentiable else None
-        length = NUDGE * float((move.end - start).norm())
+        length = NUDGE * float((end - start).norm())
         return cls(
             space, ask, z, contrast, length, gradient, only_decides=not 0.01 < progress < 0.99
         )

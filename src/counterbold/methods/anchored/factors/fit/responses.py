@@ -24,12 +24,23 @@ KEPT_VALUES = 1 << 25  # of training scans that are kept in standard units betwe
 
 
 class Move(NamedTuple):
-    """A factor was moved in one scan, and the model's answer changed."""
+    """A factor was moved in one scan, and the model's answer changed.
 
-    space: EditSpace  # of that scan
-    end: Tensor  # (1, frames, elements)
+    It keeps only the elements that moved, since every candidate has a dozen moves.
+    """
+
+    probe: "Probe"
+    row: int  # of that scan
+    elements: Tensor  # that moved
+    values: Tensor  # (1, frames, those elements), at the end
+    length: float  # the RMS of the change, over all elements
     change: Tensor  # (outputs,), in the logits
     rise: float  # in the factor
+
+    def start_and_end(self) -> tuple[Tensor, Tensor]:
+        """Give the scan's point before and after the move, each (1, frames, elements)."""
+        start = self.probe.units.standardize_scan(self.probe.train[self.row])[None].to(self.values)
+        return start, start.index_copy(2, self.elements, self.values)
 
     @property
     def contrast(self) -> Tensor:
@@ -132,7 +143,20 @@ class Probe:
             for i, best in enumerate(size_of(changes).argmax(0)):
                 z = ends[best, i : i + 1]
                 rise = float(factor.value(z) - values[rows[i]])
-                moves.append(Move(space[i : i + 1], z, changes[best, i], rise))
+                change = z - space.start[i : i + 1]
+                elements = change[0].any(0).nonzero()[:, 0]
+                length = float(change.square().mean().sqrt())
+                moves.append(
+                    Move(
+                        self,
+                        int(rows[i]),
+                        elements,
+                        z[..., elements],
+                        length,
+                        changes[best, i],
+                        rise,
+                    )
+                )
         return moves
 
     def effect(self, moves: Sequence[Move]) -> float:

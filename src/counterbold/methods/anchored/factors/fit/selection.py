@@ -1,6 +1,7 @@
 """Which of the candidates the model uses."""
 
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -81,12 +82,12 @@ def _carries(
     if not correlation.abs() > SAME_SCANS:
         return False
     rises = torch.tensor([move.rise for move in moves])
-    changes = torch.cat([other.value(move.end) - other.value(move.space.start) for move in moves])
+    points = (move.start_and_end() for move in moves)
+    changes = torch.cat([other.value(end) - other.value(start) for start, end in points])
     followed = changes * (rises * correlation).sign()
     its_rise = sum(abs(move.rise) for move in its_moves) / len(its_moves)
     return bool(followed.mean() > CARRIED * its_rise)
 
 
 def _length(moves: Sequence[Move]) -> float:
-    lengths = [(move.end - move.space.start).square().mean().sqrt() for move in moves]
-    return float(torch.stack(lengths).mean()) + 1e-12
+    return fmean(move.length for move in moves) + 1e-12
