@@ -143,6 +143,6 @@ def pearson(a: np.ndarray, b: np.ndarray) -> float:
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     """Do as `a @ b` does, without BLAS.
 
-    Its threads go on spinning after a long product, and slow torch's next calls twentyfold.
+    Its threads go on spinning after a long product, and slow torch's next calls.
     """
     return float(np.einsum("i,i", a, b))

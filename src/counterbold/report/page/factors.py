@@ -10,6 +10,7 @@ from counterbold.report.content import Content
 from counterbold.report.page.charts import Chart, brain_map
 from counterbold.report.page.packing import numbers
 from counterbold.report.page.tables import Column, Table, format_number
+from counterbold.report.text.changes import capitalized
 
 DRAWN_FACTORS = 8
 LEAST_SHARE = 0.005  # of a factor that is drawn
@@ -17,11 +18,6 @@ COMMON = 0.1  # of a direction's people
 SCAN_SHARE = ("share", "share_low", "share_high")
 
 Row = Mapping[str, Any]  # of `Explanation.factors` or `Summary.factors`
-
-
-def sentence_case(text: str) -> str:
-    """Begin with a capital, and leave the rest as it is."""
-    return text[:1].upper() + text[1:]
 
 
 def is_noteworthy(row: Row) -> bool:
@@ -48,7 +44,7 @@ def factor_chart(rows: Sequence[Row], target: str, value_name: str) -> Chart | N
         )
         return f"{value} before and {after} after; typically {typical} ± {spread}"
 
-    labels = [sentence_case(row["description"]) for row in rows]
+    labels = [capitalized(row["description"]) for row in rows]
     spec = {
         "kind": "ranges",
         "labels": labels,
@@ -75,7 +71,7 @@ def factor_map(content: Content, rows: Sequence[Row], sizes: np.ndarray) -> Char
         values = np.full(len(sizes), np.nan)
         values[regions] = sizes[regions]
         spec = brain_map("Size of the change (SD)", values, len(regions), is_signed=False)
-        maps.append(spec | {"name": sentence_case(row["description"])})
+        maps.append(spec | {"name": capitalized(row["description"])})
     if not maps:
         return None
     summary = f"The regions of each factor. {maps[0]['name']}."
@@ -94,7 +90,7 @@ def factor_table(rows: Sequence[Row]) -> Table | None:
     share = ("cohort_share", "ci_low", "ci_high") if is_of_cohort else SCAN_SHARE
     values, low, high = map(cells, share)
     columns = [
-        Column("Factor", [sentence_case(text) for text in cells("description")], "text"),
+        Column("Factor", [capitalized(text) for text in cells("description")], "text"),
         Column("Change", cells("change"), "text"),
         Column("People", cells("n_people")),
         Column("Share", values, "share", low, high),

@@ -14,12 +14,13 @@ from counterbold.errors import natural_order
 from counterbold.io.writing.labels import bids_labels
 from counterbold.report.content import Content
 from counterbold.report.page.charts import Chart
-from counterbold.report.page.factors import factor_chart, factor_table, sentence_case
+from counterbold.report.page.factors import factor_chart, factor_table
 from counterbold.report.page.packing import numbers
 from counterbold.report.page.scan import Room, ScanCharts
 from counterbold.report.page.tables import Column, ColumnKind, Table
 from counterbold.report.page.view import View
 from counterbold.report.text import person as words
+from counterbold.report.text.changes import capitalized
 from counterbold.report.text.finding import label_in_words
 from counterbold.stats.personal import FEWEST_OTHERS, ScanChange, scan_changes
 from counterbold.stats.summary import Direction
@@ -111,7 +112,7 @@ class People:
             "outcome": words.outcome_sentences(content, e, change),
             "doubts": words.doubts(content, e, self._rows[e], factors),
             "alternatives": [
-                sentence_case(words.alternative_sentence(other, _factors(other)))
+                capitalized(words.alternative_sentence(other, _factors(other)))
                 for other in e.alternatives
             ],
             "asked_for_alternatives": content.result.request.alternatives > 0,

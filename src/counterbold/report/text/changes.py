@@ -96,7 +96,7 @@ def places_of(regions: Sequence[int], summary: Summary, most: int = NAMED_AREAS)
 
 def capitalized(text: str) -> str:
     """Start a sentence with this text, leaving the names in it as they are."""
-    return text[0].upper() + text[1:]
+    return text[:1].upper() + text[1:]
 
 
 def _share_an_area(change: Change, summary: Summary) -> bool:

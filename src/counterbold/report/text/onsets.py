@@ -5,6 +5,7 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from counterbold.data.task import BASELINE
+from counterbold.report.directions import rows_of
 from counterbold.stats.changes import Direction
 from counterbold.stats.onsets import SIGNS
 from counterbold.stats.onsets.grid import commonest_block
@@ -30,7 +31,8 @@ def main_event(summary: Summary, direction: Direction) -> str | None:
     Of blocks, that is the commonest one. In whole runs, it is the one around which the edit varies
     most, and a baseline such as "fixation" only if there is no other.
     """
-    curves = {str(event): rows for event, rows in _rows_of(summary, direction).groupby("event")}
+    by_event = rows_of(summary.onsets, direction).groupby("event")
+    curves = {str(event): rows for event, rows in by_event}
     if not curves:
         return None
     block = commonest_block(summary.changes.directions[direction])
@@ -45,7 +47,7 @@ def onset_sentence(summary: Summary, direction: Direction, event: str | None = N
 
     event: the default is the `main_event`.
     """
-    rows = _rows_of(summary, direction)
+    rows = rows_of(summary.onsets, direction)
     event = event or main_event(summary, direction)
     rows = rows[rows.event == event]
     if rows.empty:
@@ -75,11 +77,6 @@ def onset_sentence(summary: Summary, direction: Direction, event: str | None = N
     if first == last:
         return f"{sentence}."
     return f"{sentence}, and at least half as large {_span(first, last)} the onset."
-
-
-def _rows_of(summary: Summary, direction: Direction) -> pd.DataFrame:
-    table = summary.onsets
-    return table[(table.source == direction[0]) & (table.target == direction[1])]
 
 
 def _main_curve(rows: pd.DataFrame) -> pd.DataFrame:
