@@ -65,8 +65,10 @@ def format_names(names: Iterable[object], most: int = 6) -> str:
 
 def listed(names: Iterable[object], conjunction: str = "and") -> str:
     """List names as prose does, such as "motion, site and age"."""
-    *first, last = map(str, names)
-    return f"{', '.join(first)} {conjunction} {last}" if first else last
+    words = list(map(str, names))
+    if len(words) < 2:
+        return "".join(words)
+    return f"{', '.join(words[:-1])} {conjunction} {words[-1]}"
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:

@@ -105,3 +105,16 @@ def test_its_linear_model_trains_and_is_stored(name, kind, tmp_path):
 def test_only_a_frame_of_zeros_counts_as_censored():
     frames = torch.tensor([[[0, 0], [0, -1], [2, 0], [1, -1], [torch.nan, 0], [-0.0, 0]]])
     assert nonzero_frames(frames).flatten().tolist() == [False, True, True, True, True, False]
+
+
+@every_family
+@pytest.mark.parametrize("n_edited", [0, 2, REGIONS])
+def test_a_change_is_the_difference_of_two_measures(name, kind, n_edited):
+    cohort = cohort_of(kind, 2, REGIONS, standardize=False, missing=[1])
+    before, other = cohort
+    is_edited = np.arange(REGIONS) >= REGIONS - n_edited
+    entries = before.kind.entries(is_edited.reshape(before.missing.shape), ~before.censored)
+    after = replace(before, source=np.where(entries, other.array, before.array))
+    family = family_for(name, cohort)
+    expected = family.measure(after) - family.measure(before)
+    np.testing.assert_allclose(family.change(before, after), expected, atol=1e-5)

@@ -3,10 +3,17 @@
 import os
 
 import pytest
+import torch
 
 import counterbold as cb
 from counterbold.runtime import chunks
-from counterbold.runtime.chunks import count_jobs, in_chunks, map_chunks, map_stored_chunks
+from counterbold.runtime.chunks import (
+    count_jobs,
+    in_chunks,
+    map_chunks,
+    map_stored_chunks,
+    stack_in_chunks,
+)
 from counterbold.store import Record
 
 
@@ -50,3 +57,10 @@ def test_a_broken_pass_goes_on_in_jobs_and_leaves_nothing(tmp_path):
     is_from_here = [outcome["process"] == os.getpid() for outcome in outcomes]
     assert is_from_here == [True] * 2 + [False] * 5
     assert not folder.exists()
+
+
+def test_rows_are_stacked_in_order_across_chunks(monkeypatch):
+    monkeypatch.setattr(chunks, "FEWEST_STACKED_VALUES", 1)
+    items = [4, 6, 1, 30, 2]
+    rows = stack_in_chunks("Work", lambda item: torch.tensor([item, -item]), items, int)
+    assert rows.tolist() == [[item, -item] for item in items]

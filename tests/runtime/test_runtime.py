@@ -11,8 +11,8 @@ from counterbold.runtime import hardware, progress, trainer
 from counterbold.runtime.checkpoints import Checkpoints
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import derive_seed, seeded
+from counterbold.runtime.submitting.worker import Worker
 from counterbold.runtime.trainer import Stage, Trainer, Training
-from counterbold.runtime.worker import Worker
 
 
 def regression(stop_at=None, **overrides):

@@ -89,6 +89,7 @@ def test_a_few_numbers_are_classes_unless_overruled(study, command, options, is_
         ("--label age --target old", "a number as --target"),
         ("--label age --tolerance 0", "above 0"),
         ("--label age --method swap", "takes no regressor"),
+        ("--label age --set tune=8", "no strength to choose"),
         ("--label age --classifier cnn", "learns only classes"),
         ("--label age --classifier models.py:age --classes a,b --change 1", "has classes"),
         ("--label age --covariates stage", "a --classifier of your own"),

@@ -12,7 +12,9 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError, counted
 from counterbold.explain.attempts import reached
+from counterbold.explain.fitting import count_forks_for_fits
 from counterbold.features.means import pearson
+from counterbold.runtime.forks import map_in_forks
 from counterbold.stats.retraining import as_black_box, retrainer_for, shuffle_labels_for
 from counterbold.stats.retraining import with_random_weights as with_random_weights
 
@@ -85,13 +87,20 @@ def _compare_edits(
     for both models to those scans only.
     """
     refit = partial(context.result.explainer.refitted, context.fold, cohort=small_train)
+
+    def changes_for(model: Model) -> list[np.ndarray]:
+        return context.guided_changes(refit(model))
+
     if small_train:
-        real_changes = context.guided_changes(refit(context.model))
+        may_fork = context.fit.method.suits_forks and context.model.is_internal
+        n_forks = count_forks_for_fits([small_train] * 2) if may_fork else 0
+        real_changes, null_changes = map_in_forks(changes_for, [context.model, null_model], n_forks)
     else:
         edits = zip(context.sample, context.reconstructions, strict=True)
         real_changes = [e.kind.difference(e.counterfactual, x) for e, x in edits]
+        null_changes = changes_for(null_model)
     encode = context.originals.scan_kind.encode
-    pairs = zip(real_changes, context.guided_changes(refit(null_model)), strict=True)
+    pairs = zip(real_changes, null_changes, strict=True)
     correlations = [
         pearson(encode(real[None]).ravel(), encode(null[None]).ravel()) for real, null in pairs
     ]
@@ -135,10 +144,12 @@ def _small_training_set(context: ControlContext) -> Cohort | None:
     n_scans = SCANS_PER_CLASS * max(2, len(context.model.classes))
     if len(train) <= 3 * n_scans:
         return None
-    if not set(train.labels) <= set(context.model.classes):
-        return train.subset(subsample(train, n_scans))
-    by_class = [train.where(label == name for label in train.labels) for name in train.classes]
-    return train.subset(scan for scans in by_class for scan in subsample(scans, SCANS_PER_CLASS))
+    if set(train.labels) <= set(context.model.classes):
+        by_class = [train.where(label == name for label in train.labels) for name in train.classes]
+        chosen = [scan for scans in by_class for scan in subsample(scans, SCANS_PER_CLASS)]
+    else:
+        chosen = subsample(train, n_scans)
+    return train.subset(scan.in_memory() for scan in chosen)
 
 
 def describe_guidance_off(terms: StudyTerms) -> Description:

@@ -335,11 +335,23 @@ class Explanation:
             record.tensors.update(store.nest(_alternative(i), other.tensors))
         return record
 
-    def left_in(self, path: Path) -> "Explanation":
-        """The same without its large arrays, which are read from its record as they are needed."""
+    def in_memory(self) -> "Explanation":
+        """The same holding its large arrays, so that they are read from disk only once."""
+        if not callable(vars(self)["original"]):
+            return self
+        loaded = self.altered(original=self.original, counterfactual=self.counterfactual)
+        if "_size" in vars(self):
+            vars(loaded)["_size"] = self._size
+        return loaded
+
+    def left_in(self, path: Path, digest: str | None = None) -> "Explanation":
+        """The same without its large arrays, which are read from its record as they are needed.
+
+        digest: the original's, if it is known.
+        """
         file = store.arrays_of(path, "explanation") or path
         original_file = store.arrays_of(path, "explanation", shared=True) or file  # as in format 1
-        original = store.StoredArray(original_file, "original", digest=self.before.digest)
+        original = store.StoredArray(original_file, "original", digest=digest or self.before.digest)
         alternatives = [
             other.altered(
                 original=original,

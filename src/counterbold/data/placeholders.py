@@ -4,6 +4,7 @@ import numpy as np
 
 NINES = (999, 9999, 99999, 999999)
 CODES = (-99, *NINES, *(-code for code in NINES), -32768)
+SMALLEST_CODE = min(map(abs, CODES))
 SPARSE = 0.25  # the share of zeros from which a series holds counts or thresholded values
 CHANCE_FRAMES = 0.05  # frames of zeros that rounding alone may be expected to give
 
@@ -13,7 +14,8 @@ def missing_codes(x: np.ndarray) -> np.ndarray:
 
     Raw BOLD can be 9999, so being one of the `CODES` is not enough.
     """
-    coded = np.isin(x, CODES)
+    is_large = np.abs(x) >= SMALLEST_CODE
+    coded = np.isin(x, CODES) if is_large.any() else is_large
     if not coded.any():
         return coded
     others = np.isfinite(x) & ~coded

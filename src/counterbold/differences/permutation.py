@@ -25,7 +25,7 @@ from counterbold.differences.views import (
 from counterbold.features.family import Family
 from counterbold.features.feature_set import FeatureSet
 from counterbold.features.pooling import mean_of_known
-from counterbold.runtime.memory import stack_rows
+from counterbold.runtime.chunks import stack_in_chunks
 from counterbold.runtime.products import product
 
 CHUNK_VALUES = 1 << 21
@@ -160,7 +160,10 @@ def _measure_units(units: PermutationUnits, family: Family) -> np.ndarray:
         mean = mean_of_known(np.stack(values)) if len(values) > 1 else values[0]
         return torch.from_numpy(mean).float()
 
-    return stack_rows(mean_of, units.scans).numpy()
+    def size(scans: list[Scan]) -> int:
+        return sum(scan.size for scan in scans)
+
+    return stack_in_chunks("Measuring the scans", mean_of, units.scans, size).numpy()
 
 
 def _slopes(x: np.ndarray, labels: np.ndarray) -> np.ndarray:

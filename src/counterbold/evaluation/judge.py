@@ -36,6 +36,7 @@ from counterbold.evaluation.people import People
 from counterbold.explain.explainer import Result
 from counterbold.features.means import values_to_measure
 from counterbold.runtime.chunks import in_chunks, map_chunks
+from counterbold.runtime.forks import forking
 
 Judge = Cohort | Model | Folds | str | None
 Decide = Callable[[Cohort], list]  # a class, a number or None for each scan or edit
@@ -70,7 +71,9 @@ def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame
         >>> by_target = table.groupby("target")[["proximity", "transfer"]].mean()
     """
     result = result if isinstance(result, Sequence) else list(result)
-    return People.of(result).annotate(judge_table(result, fit_judges(result, judge)))
+    judges = fit_judges(result, judge)
+    with forking(not isinstance(judge, Model | Folds)):
+        return People.of(result).annotate(judge_table(result, judges))
 
 
 def fit_judges(explanations: Sequence[Explanation], judge: Judge = None) -> dict[int, Decide]:

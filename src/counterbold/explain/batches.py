@@ -33,6 +33,7 @@ from counterbold.explain.result import EditRequest
 from counterbold.explain.state import ExplainerState
 from counterbold.explain.strength import retry_strengths
 from counterbold.explain.targets import Frozen, plan_edits
+from counterbold.runtime.forks import forking
 from counterbold.runtime.jobs import run_jobs, shared_folder
 
 USUAL_ALTERNATIVES = 3  # to estimate a result's size; few scans have more
@@ -79,10 +80,15 @@ class BatchRunner:
 
     def run(self, batches: list[Batch], folder: str | Path | None) -> list[StoredExplanation]:
         """Explain in cohort order. A result too large for memory gets a folder if it has none."""
-        is_large = stay_on_disk(sum(self._values_in(batch) for batch in batches))
+        n_values = sum(self._values_in(batch) for batch in batches)
+        is_large = stay_on_disk(n_values)
         scratch = shared_folder() if is_large and folder is None else None
         runner = self._storing_in(scratch.name if scratch else folder, is_large)
-        by_batch = run_jobs("Explaining", runner._run_batch, batches, size=lambda b: len(b.scans))
+        methods = [fit.method for fit in self.explainer.fits]
+        with forking(all(m.suits_forks and m.classifier.is_internal for m in methods)):
+            by_batch = run_jobs(
+                "Explaining", runner._run_batch, batches, size=_count_scans, n_values=n_values
+            )
         answers = [answer for _, answer in sorted(chain(*by_batch), key=itemgetter(0))]
         if scratch is None:
             return answers
@@ -124,7 +130,7 @@ class BatchRunner:
                 explanation = new[i]
                 explanation.save(path)
             if self.leaves_on_disk:
-                explanation = explanation.left_in(path)
+                explanation = explanation.left_in(path, tasks[i].scan.digest)
             answers.append(StoredExplanation(explanation, path))
         return answers
 
@@ -199,6 +205,10 @@ class BatchRunner:
         scan = scan_key(task.scan), model.inputs.covariates.cells(task.scan)
         key = store.fingerprint([self.fold_keys[fold], scan, task.goal, task.free])
         return f"{store.safe_name(f'{task.scan.name}_to-{target}')}_{key}.json"
+
+
+def _count_scans(batch: Batch) -> int:
+    return len(batch.scans)
 
 
 def _find(path: Path, task: EditTask, model: Model) -> Explanation | None:

@@ -247,9 +247,19 @@ class Explainer(ExplainerState):
         """Try the model, or each fold's, before any long work."""
         method = METHODS[self.name]
         for model in Folds.of(classifier).models:
-            if not (model.classes or method.takes_regressors):
-                raise InputError(f"The method {self.name} takes no regressor; use 'anchored'.")
+            if not model.classes:
+                self.check_for_regressor()
             model.check(cohort, method.needs_gradients)
+
+    def check_for_regressor(self, remedy: str = "") -> None:
+        """Refuse a method or an option that needs classes. remedy: another way out, as a clause."""
+        if not METHODS[self.name].takes_regressors:
+            raise InputError(f"The method {self.name} takes no regressor; use 'anchored'{remedy}.")
+        if self.tune:
+            raise InputError(
+                "A regressor's edit ends at its target, so there is no strength to choose; "
+                f"leave out tune{remedy}."
+            )
 
     @torch.inference_mode(False)
     def explain_again(self, cohort: Cohort, request: EditRequest) -> Result:

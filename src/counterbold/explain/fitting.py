@@ -1,7 +1,7 @@
 """Fitting a method for each fold's model, in turn or in jobs, keeping what is finished."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,11 +14,14 @@ from counterbold.explain.configuration import Configuration
 from counterbold.explain.fit import FitInfo, FittedMethod
 from counterbold.explain.signature import Signature
 from counterbold.explain.strength import TUNING_SCANS, tune_strength
-from counterbold.methods import Method
+from counterbold.methods import METHODS, Method
 from counterbold.runtime import jobs
 from counterbold.runtime.checkpoints import Checkpoints
+from counterbold.runtime.forks import count_forks, forking, map_in_forks
 from counterbold.runtime.progress import say
 from counterbold.runtime.trainer import Trainer
+
+MOST_FITS_AT_ONCE = 2  # without jobs, since each may take over a gigabyte
 
 
 def fit_folds(
@@ -29,7 +32,22 @@ def fit_folds(
         tasks = [FitTask.of(explainer, model, cohort, checkpoints) for model, cohort in folds]
         if jobs.current_jobs().are_used:
             _fit_in_jobs(explainer, [task for task in tasks if not task.is_done])
+        elif n_forks := _count_forks(explainer, tasks):
+            records = map_in_forks(lambda task: explainer.to_record([task.fit()]), tasks, n_forks)
+            return [task.restore(record) for task, record in zip(tasks, records, strict=True)]
         return [task.fit() for task in tasks]
+
+
+def _count_forks(explainer: Configuration, tasks: list["FitTask"]) -> int:
+    if not METHODS[explainer.name].suits_forks or not all(task.model.is_internal for task in tasks):
+        return 0
+    return count_forks_for_fits([task.cohort for task in tasks])
+
+
+def count_forks_for_fits(cohorts: Sequence[Cohort]) -> int:
+    """Count the forks that fitting something to each of these cohorts is worth."""
+    n_values = sum(scan.size for cohort in cohorts for scan in cohort)
+    return count_forks(min(len(cohorts), MOST_FITS_AT_ONCE), n_values)
 
 
 def _fit_in_jobs(explainer: Configuration, tasks: list["FitTask"]) -> None:
@@ -73,14 +91,15 @@ class FitTask:
     def fit(self) -> FittedMethod:
         """Fit the method, or restore it from the checkpoints."""
         return self.checkpoints.cached(
-            self._name, self._fit, lambda fit: self.explainer.to_record([fit]), self._restore
+            self._name, self._fit, lambda fit: self.explainer.to_record([fit]), self.restore
         )
 
     @property
     def is_done(self) -> bool:
         return self.checkpoints.read(self._name) is not None
 
-    def _restore(self, record: store.Record) -> FittedMethod:
+    def restore(self, record: store.Record) -> FittedMethod:
+        """Rebuild what `fit` gave, from the explainer's record of it."""
         fit = self.explainer.read_fit(record, 0)
         fit.attach(self.model)
         fit.cohort = self.cohort
@@ -100,7 +119,7 @@ class FitTask:
         model, cohort = self.model, self.cohort
         method, earlier_people = self.explainer.start(cohort)
         train, validation = self._train_and_validation()
-        with model.remembering_scores():
+        with model.remembering_scores(), forking(model.is_internal):
             accuracy = _checked_accuracy(model, cohort)
             method.fit(train, validation, model, self._trainer())
 

@@ -5,25 +5,20 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from counterbold.data.kinds import Kind
 from counterbold.features.activation import mean_frame
-from counterbold.features.family import RegionFamily
+from counterbold.features.family import TimeCourseFamily
 from counterbold.features.spectrum import squared_modulus
 
 BANDS = 12
 FEWEST_POINTS = 128  # of the Fourier transform, so that no band is empty
 
 
-class Bands(RegionFamily):
+class Bands(TimeCourseFamily):
     """The root of the power in each band, from the slowest. The bands widen with frequency."""
 
     name = "bands"
     is_secondary = True
     needs_frame_times = True
-
-    @staticmethod
-    def applies_to(kind: Kind) -> bool:
-        return kind.has_time
 
     def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
         x = (z - mean_frame(z, weights)) * (weights / weights.sum(1, True).clamp(min=1e-30)).sqrt()

@@ -16,6 +16,7 @@ from counterbold.features.remembered import Remembered
 from counterbold.runtime.products import BLOCK_ROWS, gram, product
 
 LARGEST_BLOCK = 1 << 20  # entries of a matrix that still fits the cache
+FEWEST_FRAMES_FOR_BLOCKS = 400  # with fewer, a small matrix is quicker in one product
 
 
 class Connections(PairFamily):
@@ -74,7 +75,7 @@ def unit_columns(x: Tensor, weights: Tensor | None = None) -> Tensor:
         centred = x - x.mean(-2, keepdim=True)
     else:
         share = weights / weights.sum(-2, keepdim=True).clamp(min=1e-30)
-        centred = (x - share.mT @ x) * share.sqrt()
+        centred = (x - share.mT @ x).mul_(share.sqrt())
     squares = centred.square().sum(-2, keepdim=True)
     return centred * torch.where(squares > 0, squares, 1).rsqrt()
 
@@ -101,14 +102,20 @@ def edges(matrix: Tensor) -> Tensor:
 
 
 def edge_products(x: Tensor) -> Tensor:
-    """Give the `edges` of xᵀx for (batch, frames, regions), a few rows at a time if it is large."""
-    regions = x.shape[-1]
+    """Give the `edges` of xᵀx for (batch, frames, regions), a few rows at a time if it is large.
+
+    The rows then stay in the cache, and most products below the diagonal are spared.
+    """
+    frames, regions = x.shape[-2:]
     n_rows = max(1, LARGEST_BLOCK // regions)
-    if n_rows >= regions:
+    if x.is_cpu and not x.requires_grad and frames >= FEWEST_FRAMES_FOR_BLOCKS:
+        n_rows = min(n_rows, BLOCK_ROWS)
+    if 2 * n_rows > regions and regions**2 <= LARGEST_BLOCK:
         return edges(gram(x))
+    by_region = x.mT.contiguous()
     blocks = []
     for rows, places in _row_blocks(regions, n_rows, x.device):
-        products = product(x[..., rows].mT.contiguous(), x[..., rows.start :])
+        products = product(by_region[..., rows, :], by_region[..., rows.start :, :].mT)
         blocks.append(products.flatten(-2).index_select(-1, places))
     return torch.cat(blocks, -1)
 

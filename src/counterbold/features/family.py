@@ -64,11 +64,17 @@ class Family(ABC):
 
     def measure(self, scan: Scan) -> np.ndarray:
         """Compute one scan's (features,), with NaN where they cannot be measured."""
-        values = self(*_as_batch(scan))[0].numpy()
+        return self._with_gaps(self(*_as_batch(scan))[0].numpy(), scan)
+
+    def _with_gaps(self, values: np.ndarray, scan: Scan) -> np.ndarray:
         if self.needs_frame_times and scan.unplaced_frames:
             return np.full_like(values, np.nan)
         gaps = self.touching(scan.missing.ravel())
         return np.where(gaps, np.nan, values.reshape(-1, len(gaps))).ravel()
+
+    def change(self, before: Scan, after: Scan) -> np.ndarray:
+        """Subtract the `measure` of a scan from that of its edit."""
+        return self.measure(after) - self.measure(before)
 
     def measure_combined(self, scan: Scan, loadings: np.ndarray) -> float:
         """Measure several of one scan's features as one; see `combined`."""
@@ -121,6 +127,25 @@ class RegionFamily(Family):
 
     def touching(self, regions: np.ndarray) -> np.ndarray:
         return regions
+
+
+class TimeCourseFamily(RegionFamily):
+    """Features that each depend on one region's time course, so any regions can be measured."""
+
+    @staticmethod
+    def applies_to(kind: Kind) -> bool:
+        return kind.has_time
+
+    def change(self, before: Scan, after: Scan) -> np.ndarray:
+        """Measure only the regions that were edited, which are often few."""
+        (old, weights), (new, _) = _as_batch(before), _as_batch(after)
+        is_edited = (new - old).abs_().amax((0, 1)) > 0
+        is_edited[0] = True  # which shows how many features a region has
+        rise = self(new[..., is_edited], weights) - self(old[..., is_edited], weights)
+        by_region = rise.view(-1, int(is_edited.sum()))
+        changes = by_region.new_zeros(len(by_region), len(is_edited))
+        changes[:, is_edited] = by_region
+        return self._with_gaps(changes.flatten().numpy(), before)
 
 
 class PairFamily(Family):

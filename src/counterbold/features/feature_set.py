@@ -85,7 +85,7 @@ class FeatureSet(FeatureAxes):
         return changes
 
     def _change(self, name: str, explanation: Explanation) -> np.ndarray:
-        return self[name].measure(explanation.after) - self[name].measure(explanation.before)
+        return self[name].change(explanation.before, explanation.after)
 
 
 def _relative_scales(scans: Sequence[Scan]) -> np.ndarray:

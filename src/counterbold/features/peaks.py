@@ -5,22 +5,17 @@ import math
 import torch
 from torch import Tensor
 
-from counterbold.data.kinds import Kind
 from counterbold.features.activation import mean_frame
-from counterbold.features.family import RegionFamily
+from counterbold.features.family import TimeCourseFamily
 
 SHARPNESS = 4.0  # of the soft maximum, per standard deviation
 
 
-class Peaks(RegionFamily):
+class Peaks(TimeCourseFamily):
     """The height of each region's peak above its mean, and then the depth of its trough."""
 
     name = "peaks"
     is_secondary = True
-
-    @staticmethod
-    def applies_to(kind: Kind) -> bool:
-        return kind.has_time
 
     def __call__(self, z: Tensor, weights: Tensor) -> Tensor:
         return _soft_maximum(_both_ways(z, weights), weights)

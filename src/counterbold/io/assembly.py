@@ -9,6 +9,7 @@ from itertools import chain, repeat
 from typing import NamedTuple
 
 import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from counterbold.data.cohort import Exclusion
 from counterbold.data.kinds.base import FEWEST_FRAMES, Cleaned, Kind
@@ -46,6 +47,7 @@ class Inspected(NamedTuple):
     """All that a scan which stays on disk needs to know of its array."""
 
     digest: str
+    checksum: int
     missing: np.ndarray
     censored: np.ndarray
 
@@ -126,7 +128,13 @@ class Cleaner:
 
 
 def _inspected(cleaned: Cleaned) -> Inspected:
-    return Inspected(fingerprint(cleaned.array), cleaned.missing, cleaned.censored)
+    array = cleaned.array
+    return Inspected(fingerprint(array), _checksum(array), cleaned.missing, cleaned.censored)
+
+
+def _checksum(array: np.ndarray) -> int:
+    """It shows a change as the `fingerprint` would, in a tenth of the time."""
+    return xxh3_64_intdigest(np.ascontiguousarray(array).data)
 
 
 def _restore_censored_frames(values: np.ndarray, flags: list[bool] | None) -> np.ndarray:
@@ -161,13 +169,14 @@ class ReadAgain:
     recording: Recording
     block: Block
     digest: str  # of the array as it was loaded
+    checksum: int  # likewise
     has_placeholders: bool
 
     def __call__(self) -> np.ndarray:
         with suppress(OSError, ValueError):
             run, _ = self.cleaner.read_run(self.recording, self.has_placeholders)
             array = self.cleaner.clean_block(run, self.block).array
-            if fingerprint(array) == self.digest:
+            if _checksum(array) == self.checksum:
                 return array
         raise InputError(
             f"{self.recording.where} or its cached copy changed after it was loaded, or is not on "
@@ -291,7 +300,8 @@ class Assembly:
         cleaned = self._clean(run, block)
         source: np.ndarray | Callable[[], np.ndarray]
         if isinstance(cleaned, Inspected):
-            source = ReadAgain(self.cleaner, recording, block, cleaned.digest, bool(run.note_keys))
+            hashes = cleaned.digest, cleaned.checksum
+            source = ReadAgain(self.cleaner, recording, block, *hashes, bool(run.note_keys))
         else:
             source = cleaned.array
         motion = {} if recording.motion is None else {"mean_fd": f"{recording.motion:.4g}"}

@@ -48,6 +48,7 @@ class Method(ABC):
     learns_the_model: ClassVar[bool] = False  # once fitted, it can explain no other model
     strength_grid: ClassVar[tuple[float, ...]] = ()  # strengths to tune over, weakest first
     tuned_in_comparisons: ClassVar[bool] = False  # even though it has no strength grid
+    suits_forks: ClassVar[bool] = False  # a network does not: it fills the cores, and the memory
     default_strength: ClassVar[float] = 1.0  # when nothing is tuned
 
     classifier: Model

@@ -41,7 +41,7 @@ class Content:
     withheld: tuple[Direction, ...] = ()  # from a group-only page, for their few people
     simpler_maps: SimplerMaps | None = None
 
-    @property
+    @cached_property
     def comparison(self) -> Comparison | None:
         """The edit beside the simpler maps; None if no scan flipped."""
         if self.simpler_maps is None:

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TypeVar
 
+from counterbold.runtime.forks import count_forks, map_in_forks
 from counterbold.runtime.job_options import Jobs
 from counterbold.runtime.progress import progress, say
 
@@ -90,6 +91,7 @@ def run_jobs(
     *,
     size: Callable[[Item], int] | None = None,
     trains: bool = False,
+    n_values: int = 0,
 ) -> list[Outcome]:
     """Return `work(item)` for each item, using the jobs of the current `jobs` block.
 
@@ -98,24 +100,28 @@ def run_jobs(
     title: names the work in the progress display.
     size: how much an item counts in the progress. Without it, `work` shows its own progress.
     trains: whether the work trains a network. Only such work uses several devices or nodes.
+    n_values: how many the work reads in all, if it may use forks where there are no jobs.
     """
     if not items:
         return []
     sizes = [size(item) if size else 1 for item in items]
     options = _options_for(len(items), trains)
     if options.are_used:
-        from counterbold.runtime.submission import submit_jobs  # submitit is slow to import
+        from counterbold.runtime.submitting.submission import (
+            submit_jobs,  # submitit is slow to import
+        )
 
         with submit_jobs(options, work, items, trains) as submitted:
             say(f"{title}: {submitted}.")
             with progress(title, sum(sizes)) as advance:
                 return submitted.wait_for_outcomes(sizes, advance)
+    in_turn = map_in_forks(work, items, count_forks(len(items), n_values))
     if size is None:
-        return [work(item) for item in items]
+        return list(in_turn)
     with progress(title, sum(sizes)) as advance:
         outcomes = []
-        for item, item_size in zip(items, sizes, strict=True):
-            outcomes.append(work(item))
+        for outcome, item_size in zip(in_turn, sizes, strict=True):
+            outcomes.append(outcome)
             advance(item_size)
         return outcomes
 

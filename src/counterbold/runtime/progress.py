@@ -10,30 +10,34 @@ from rich import progress as bars
 from rich.console import Console
 
 LOG_EVERY_SECONDS = 20
-_QUIET = ContextVar("quiet", default=False)
+_UNSAID = ContextVar[list[str] | None]("unsaid", default=None)  # inside `quietly`
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 def say(message: str) -> None:
     """Print a message on standard error, except inside `quietly`."""
-    if not _QUIET.get():
+    unsaid = _UNSAID.get()
+    if unsaid is None:
         console.print(message)
+    else:
+        unsaid.append(message)
 
 
 @contextmanager
-def quietly() -> Iterator[None]:
-    """Silence the messages and the progress of work that is repeated many times."""
-    token = _QUIET.set(True)
+def quietly() -> Iterator[list[str]]:
+    """Silence the messages and the progress of some work. Yields the list of what goes unsaid."""
+    unsaid: list[str] = []
+    token = _UNSAID.set(unsaid)
     try:
-        yield
+        yield unsaid
     finally:
-        _QUIET.reset(token)
+        _UNSAID.reset(token)
 
 
 @contextmanager
 def progress(title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
     """Show progress towards `total`. Yields a function that takes the number of items just done."""
-    live = (console.is_terminal or console.is_jupyter) and not _QUIET.get()
+    live = (console.is_terminal or console.is_jupyter) and _UNSAID.get() is None
     display = bars.Progress(
         bars.TextColumn("{task.description}", markup=False),
         bars.BarColumn(),

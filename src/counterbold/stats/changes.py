@@ -225,7 +225,7 @@ def _measure_chunk(
                 by_family |= features.changes(family, e)
         return by_family
 
-    explanations = list(chain(*people))
+    explanations = [e.in_memory() for e in chain(*people)]
     record = _record_of(GroupMean.of_each(explanations, changes))
     if work:
         record.settings["work"] = work(explanations)

@@ -166,7 +166,7 @@ def _changes_in(
     explanations: Sequence[Explanation], family: Family, regions: np.ndarray
 ) -> np.ndarray:
     """Measure the changes of (scans, features), with 0 outside these regions and in the gaps."""
-    changes = np.stack([family.measure(e.after) - family.measure(e.before) for e in explanations])
+    changes = np.stack([family.change(e.before, e.after) for e in explanations])
     is_inside = np.resize(family.touching(regions), changes.shape[1])
     return np.where(is_inside, np.nan_to_num(changes), 0).astype(float)
 

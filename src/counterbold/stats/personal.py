@@ -54,10 +54,11 @@ def scan_changes(
 ) -> list[ScanChange]:
     """Measure all of one person's edits. Their own scans never count among the others'."""
     measure = changes.features[family].measure
-    before = [measure(e.in_source().before) for e in explanations]
-    differences = [
-        measure(e.in_source().after) - x for e, x in zip(explanations, before, strict=True)
-    ]
+    before, differences = [], []
+    for explanation in explanations:
+        loaded = explanation.in_source().in_memory()
+        before.append(measure(loaded.before))
+        differences.append(measure(loaded.after) - before[-1])
     others = {}
     for direction in {e.direction for e in explanations}.intersection(changes.directions):
         flipped = [

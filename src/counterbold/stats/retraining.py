@@ -127,6 +127,7 @@ def _wrapped_like(model: Model, function: Callable[..., Tensor]) -> Model:
     """Wrap a function of the cohort's arrays that has this model's classes and covariates."""
     wrapped = Classifier(function, model.classes) if model.classes else Regressor(function)
     wrapped.inputs.covariates = model.inputs.covariates
+    wrapped.is_internal = model.is_internal
     return wrapped
 
 

@@ -206,6 +206,7 @@ def report(
 ) -> dict[str, Any]:
     """Write an explained study's tables, maps and page, and return the content of metrics.json."""
     content = content_of(out, surfaces, context, reference_atlas)
+    say("Writing the report, the tables and the maps.")
     regions = content.summary.regions
     metrics = {
         **accuracy_figures(content.scans),
@@ -229,7 +230,6 @@ def report(
         layout.METRICS: json.dumps(metrics, indent=1),
         layout.REPORT: render(content),
     }
-    say("Writing the report, the tables and the maps.")
     with locked(out):
         if reference_atlas:
             save_reference(out, content.result.anatomy.reference)

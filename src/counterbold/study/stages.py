@@ -17,7 +17,6 @@ from counterbold.errors import InputError, counted
 from counterbold.evaluation.inventory import as_text, inventory
 from counterbold.explain.explainer import Explainer
 from counterbold.io.guesses import before_inventory
-from counterbold.methods import METHODS
 from counterbold.report.brains.drawing import Brains
 from counterbold.runtime.jobs import jobs
 from counterbold.runtime.progress import say
@@ -206,8 +205,7 @@ def _check_regression(settings: Settings, explainer: Explainer) -> None:
             f"{settings.classifier} learns only classes. For a regressor leave out --classifier, "
             f"{remedy}."
         )
-    if not METHODS[explainer.name].takes_regressors:
-        raise InputError(f"The method {explainer.name} takes no regressor. Use anchored, {remedy}.")
+    explainer.check_for_regressor(f", {remedy}")
 
 
 def _require_learnable(settings: Settings, cohort: Cohort, origin: str, fewest: int = 2) -> None:

@@ -17,14 +17,15 @@ from counterbold.classifiers.builtin.linear import (
     fit_ridge,
 )
 from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
 from counterbold.errors import InputError
 from counterbold.features import FAMILIES
 from counterbold.features.axes import FeatureAxes
 from counterbold.features.connectivity import correlations
 from counterbold.features.feature_set import FeatureSet
+from counterbold.runtime.chunks import stack_in_chunks
 from counterbold.runtime.hardware import Hardware
-from counterbold.runtime.memory import stack_rows
 from counterbold.runtime.trainer import Trainer
 
 MOST_SCANS = 4000  # the Gram matrix grows with their square
@@ -72,9 +73,13 @@ def shared_frames(cohort: Cohort) -> int:
 
 def features_of(cohort: Cohort, features: Features) -> torch.Tensor:
     """Compute the features of each scan: (scans, features)."""
-    if features.families == ["connections"] and features.columns is None:
-        return stack_rows(correlations, cohort)  # which are remembered
-    return stack_rows(lambda scan: features(torch.tensor(scan.encoded)[None])[0], cohort)
+
+    def measure(scan: Scan) -> torch.Tensor:
+        if features.families == ["connections"] and features.columns is None:
+            return correlations(scan)  # which are remembered
+        return features(torch.tensor(scan.encoded)[None])[0]
+
+    return stack_in_chunks("Measuring the scans", measure, cohort, lambda scan: scan.size)
 
 
 def scans_that_fit(cohort: Cohort, width: int) -> Cohort:

@@ -13,7 +13,7 @@ from counterbold.data.brain.atlas import Surface, Volume, name_key
 from counterbold.data.brain.locating import Place, locate
 from counterbold.data.brain.structures import is_anatomical
 from counterbold.data.brain.wording import anatomical_name, areas_in_words, short_name, system_name
-from counterbold.errors import counted
+from counterbold.errors import counted, listed
 
 LEAST_DISTANCE = 12.0  # mm, between two places that are both worth naming
 
@@ -91,8 +91,8 @@ def places_in_words(
         labels = place_names(unnamed, anatomy)
         areas += [f"region {label}" if label.isdigit() else label for label in labels]
     if count_others and len(areas) > most:
-        return _joined([*areas[:most], counted(len(areas) - most, "other area")])
-    return _joined(areas[:most])
+        return listed([*areas[:most], counted(len(areas) - most, "other area")])
+    return listed(areas[:most])
 
 
 def has_anatomy(names: Sequence[str], anatomy: Anatomy) -> bool:
@@ -110,7 +110,7 @@ def listed_labels(
         noun = "regions " if len(labels) > 1 else "region "
     if count_others and len(names) > len(labels):
         labels.append(f"{len(names) - len(labels):,} more")
-    return noun + _joined(labels)
+    return noun + listed(labels)
 
 
 def far_apart(names: Sequence[str], anatomy: Anatomy, most: int) -> list[str]:
@@ -183,7 +183,3 @@ def _elements(names: Sequence[str], anatomy: Anatomy) -> list[int | None]:
 def _places_of(names: Sequence[str], anatomy: Anatomy) -> list[Place]:
     places = locate(anatomy).places
     return [Place() if i is None else places[i] for i in _elements(names, anatomy)]
-
-
-def _joined(words: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))

@@ -69,10 +69,10 @@ class Series(Kind):
 def clean_series(values: ArrayLike, standardize: bool, fewest: int = FEWEST_FRAMES) -> Cleaned:
     """Censor the frames without any number. A constant region, or one with a gap, is missing."""
     x = np.asarray(values, dtype=np.float64, order="C")
-    finite = np.isfinite(x)
-    is_whole = finite.all()  # as most scans are; they need no copy
-    censored = np.asarray(~finite.any(1))
-    measured = x if is_whole else np.where(finite[~censored].all(0), x[~censored], 0)
+    measured, censored = x, np.zeros(len(x), bool)  # most scans are whole, and need no copy
+    if not (finite := np.isfinite(x)).all():
+        censored = np.asarray(~finite.any(1))
+        measured = np.where(finite[~censored].all(0), x[~censored], 0)
     if len(measured) < fewest:
         raise InputError(
             f"it has {counted(len(measured), 'frame')} with data; at least {fewest} are needed"
@@ -85,7 +85,9 @@ def clean_series(values: ArrayLike, standardize: bool, fewest: int = FEWEST_FRAM
         raise InputError("every region is constant or has gaps")
     if standardize:
         measured = np.multiply(centred, 1 / np.where(missing, 1, std), out=centred)
-    array = np.zeros(x.shape, np.float32)
-    array[slice(None) if is_whole else ~censored] = measured
+    array = measured.astype(np.float32)
+    if censored.any():
+        array = np.zeros(x.shape, np.float32)
+        array[~censored] = measured
     array[:, missing] = 0
     return Cleaned(array, missing, censored)

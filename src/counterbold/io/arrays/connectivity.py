@@ -15,7 +15,7 @@ FEWEST_NODES = 4  # a smaller pattern may be chance
 FEWEST_NODES_OF_VECTOR = 8
 MOST_NODES_OF_VECTOR = 1200  # bounds the time of the eigenvalues
 CORNER_NODES = 64  # nodes that suffice to see symmetry
-READ_AT_ONCE = 1 << 20  # numbers; of a larger array on disk, only slices are read
+READ_AT_ONCE = 1 << 18  # numbers; of a larger array on disk, only slices are read
 CONNECTIVITY_ADVICE = "give --kind matrix (kind=)"
 MATRIX_NAME = re.compile(r"[^.]*(matrix|correlations|connectome|connectivity)\.", re.IGNORECASE)
 

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -19,20 +20,37 @@ from counterbold.io.writing.outputs import NOT_REAL
 from counterbold.store import write_atomically
 
 FORMULA = re.compile(r"\s*(=|@|[+-](?![\d.]+$))|[\t\r]")
+NEEDS_QUOTES = re.compile(r'["\t\r\n]')
 COPIED_ENTITIES = ("ses", "task", "acq", "dir", "run", "space", "atlas")  # from a scan's name
 
 
 def as_tsv(table: pd.DataFrame) -> str:
     """Format a table as TSV, with n/a for missing values and no text that runs as a formula."""
-    escapes_by_column = {}
-    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
-        formulas = filter(_is_formula, column.dropna().unique())
-        if escapes := {cell: _escape_formula(cell) for cell in formulas}:
-            escapes_by_column[name] = escapes
-    table = table.replace(escapes_by_column).rename(columns=_escape_formula)
-    return table.to_csv(
-        sep="\t", index=False, na_rep="n/a", float_format="%.6g", lineterminator="\n"
-    )
+    header = _format_cells(table.columns.to_series())
+    columns = [_format_cells(column) for _, column in table.items()]
+    return "".join("\t".join(row) + "\n" for row in chain([header], zip(*columns, strict=True)))
+
+
+def _format_cells(column: pd.Series) -> list[str]:
+    """Format each distinct value once. pandas's `to_csv` takes several times as long."""
+    if column.dtype == object:  # in which 1, 1.0 and True would count as one value
+        return [
+            "n/a" if is_gap else _as_cell(x)
+            for x, is_gap in zip(column, column.isna(), strict=True)
+        ]
+    codes, values = column.factorize()
+    if pd.api.types.is_float_dtype(column):
+        cells = ("%.6g\n" * len(values) % tuple(values.tolist())).splitlines()
+    else:
+        cells = [*map(_as_cell, values.tolist())]
+    return np.array([*cells, "n/a"], object)[codes].tolist()  # a missing value has the code -1
+
+
+def _as_cell(value: object) -> str:
+    """A leading apostrophe makes a spreadsheet show text that it would otherwise run."""
+    is_formula = isinstance(value, str) and FORMULA.match(value)
+    cell = f"'{value}" if is_formula else str(value)
+    return '"{}"'.format(cell.replace('"', '""')) if NEEDS_QUOTES.search(cell) else cell
 
 
 def write_table(table: pd.DataFrame, path: Path) -> None:
@@ -86,15 +104,6 @@ def _encode(explanation: Explanation, regions: Sequence[str]) -> Mapping[str, st
 
         return source_files(anatomy, values, "counterfactual")
     return {f"{kind.file_suffix}.tsv": _format_table(values.reshape(-1, len(regions)), regions)}
-
-
-def _is_formula(cell: object) -> bool:
-    return isinstance(cell, str) and bool(FORMULA.match(cell))
-
-
-def _escape_formula(cell: object) -> object:
-    """A leading apostrophe makes a spreadsheet show text that it would otherwise run."""
-    return f"'{cell}" if _is_formula(cell) else cell
 
 
 def _file_names(explanations: Sequence[Explanation]) -> Iterator[tuple[str, str]]:

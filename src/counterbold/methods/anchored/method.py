@@ -66,6 +66,7 @@ class Anchored(Method):
     kinds = ("series", "map", "matrix")
     takes_regressors = True
     learns_the_model = True
+    suits_forks = True
 
     directions: Directions
     stages: Stages

@@ -28,7 +28,7 @@ def is_noteworthy(row: Row) -> bool:
 def factor_chart(rows: Sequence[Row], target: str, value_name: str) -> Chart | None:
     """Draw the factors before and after the edit, against their range in the target class.
 
-    target: the class in words, such as "scans of “minor”". value_name: whose values they are.
+    target: the class in words, such as "“minor”". value_name: whose values they are.
     """
     rows = [row for row in rows if (row["spread"] or math.nan) > 0][:DRAWN_FACTORS]
     if not rows:

@@ -45,6 +45,7 @@ class People:
             by_person[e.participant].append(e)
         self.explanations: dict[str, list[Explanation]] = dict(by_person)
         self.names = sorted(by_person, key=lambda name: natural_order(name.casefold()))
+        self._numbers = {name: number for number, name in enumerate(self.names)}
         self._rows = dict(zip(content.result, content.scans.to_dict("records"), strict=True))
 
     def table(self, names: Sequence[str]) -> Table:
@@ -138,8 +139,8 @@ class People:
         if e.predicted is None or not e.scores:
             return None
         people, positions = self._positions[e.direction]
-        is_other = people != e.participant
-        has_enough = len(set(people[is_other].tolist())) >= FEWEST_OTHERS
+        is_other = people != self._numbers[e.participant]
+        has_enough = np.count_nonzero(np.bincount(people[is_other])) >= FEWEST_OTHERS
         others = positions[is_other] if has_enough else positions[:0]
         position = _position(e)
         if isinstance(e.target, str):
@@ -167,14 +168,14 @@ class People:
 
     @cached_property
     def _positions(self) -> dict[Direction, tuple[np.ndarray, np.ndarray]]:
-        """For each direction, whose scans they are and the `_position` of each."""
+        """For each direction, the numbers of the scans' people and the `_position` of each."""
         groups = defaultdict(list)
         for e in self.content.result:
             if e.predicted is not None and e.scores:
                 groups[e.direction].append(e)
         return {
             direction: (
-                np.array([e.participant for e in group]),
+                np.array([self._numbers[e.participant] for e in group]),
                 np.array([*map(_position, group)]),
             )
             for direction, group in groups.items()

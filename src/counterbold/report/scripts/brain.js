@@ -114,13 +114,13 @@ function lineTraces(lines, corners, chosen, unit) {
   const place = (dot, i) => dot && { x: dot.x + corners[i].x, y: dot.y + corners[i].y };
   const dots = new Map([...ends].map((element) => [element, dotsOf(element).map(place)]));
   const limit = largestSize(lines.map((line) => line.value));
-  const traces = lines.toReversed().map(({ a, b, value }, i) => {
+  const traces = lines.toReversed().map(({ a, b, value }) => {
     const [from, to] = [a, b].map((end) => (study.brain.is_opaque ? [dots.get(end).find(Boolean)] : dots.get(end)));
     const views = range(from.length).filter((view) => from[view] && to[view]);
     const along = (key) => views.flatMap((view) => [from[view][key], (from[view][key] + to[view][key]) / 2, to[view][key], null]);
     const text = `${hoverLabel(study.labels[a])}<br>${hoverLabel(study.labels[b])}<br>${formatNumber(value)} ${unit}`;
     const line = { color: value > 0 ? COLOURS.rise : COLOURS.fall, width: 0.5 + (2.5 * Math.abs(value)) / limit };
-    return { type: "scatter", mode: "lines", x: along("x"), y: along("y"), line, opacity: 0.8, text, hoverinfo: "text", legendrank: i };
+    return { type: "scatter", mode: "lines", x: along("x"), y: along("y"), line, opacity: 0.8, text, hoverinfo: "text" };
   });
   const points = [...dots].flatMap(([element, places]) => places.filter(Boolean).map((dot) => ({ ...dot, element })));
   traces.push({
@@ -217,7 +217,7 @@ function brain(spec, width, view, options) {
   );
   if (!views[0].outline && views[0].dots) annotations.push(...ringNames(views[0], grid.corners[0], values, lines, chosen));
   const barHeight = map ? BAR_HEIGHT : 0;
-  const coloraxis = map ? colourAxis(map.title, spec.limit ?? largestSize(map.values), map.is_signed, "below") : { showscale: false, colorscale: PALE_SCALE, cmin: 0, cmax: 1 };
+  const coloraxis = map ? colourAxis(map.title, largestSize(map.values), map.is_signed, "below") : { showscale: false, colorscale: PALE_SCALE, cmin: 0, cmax: 1 };
   if (map && spec.lines) coloraxis.colorscale = PALE_SCALE; // so that the lines stand out
   return {
     data,

@@ -97,7 +97,7 @@ def _about_the_model(content: Content) -> list[str]:
         if (site := site_accuracy(content)).is_known:
             rivals += f" and the site alone {site.value:.2f}"
         sentences.append(f"The classifier's balanced accuracy was {accuracy}, where {rivals}.")
-    if not metrics.beats_chance(content.scans):
+    if content.is_at_chance:
         sentences.append(f"The {model_noun(content)} was thus not clearly above chance.")
     return sentences
 

@@ -138,7 +138,7 @@ def _about_the_model(content: Content) -> Iterator[_Concern]:
     model, table = model_noun(content), content.scans
     if count_labels(content) < 2:
         yield _Concern("limited", f"these scans cannot show how accurate the {model} is")
-    elif not metrics.beats_chance(table):
+    elif content.is_at_chance:
         caution = (
             f"The {model} is not clearly above chance on these scans, so what it uses may say "
             "nothing about the labels."

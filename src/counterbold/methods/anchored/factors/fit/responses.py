@@ -16,6 +16,7 @@ from counterbold.data.windows import equal_length_batches, scan_batches
 from counterbold.methods.anchored.factors.factor import Factor
 from counterbold.methods.anchored.factors.moving import STEPS, moved, values_of
 from counterbold.methods.space import EditSpace
+from counterbold.runtime.forks import count_forks, map_in_forks
 
 SCANS_A_SIDE = 6  # with a high value of the factor, and as many with a low one
 EXTREME_SHARE = 0.06  # of the training scans, from which those are taken
@@ -75,25 +76,37 @@ class Probe:
 
     def tables(self, measures: Sequence[Callable[[Tensor], Tensor]]) -> list[Tensor]:
         """Do as `measured` does for several functions, in one pass over the scans."""
+        batches, kept_points = self._batches, self._kept_points
+
+        def measure_batch(number: int) -> list[Tensor]:
+            z = kept_points[number] if kept_points else self._points(batches[number])
+            return [measure(z) for measure in measures]
+
+        n_forks = count_forks(len(batches), len(measures) * self._n_values)
+        by_batch = map_in_forks(measure_batch, range(len(batches)), n_forks)
         tables: list[Tensor] = []
-        for rows, z in self._kept_points or self._points():
-            for k, measure in enumerate(measures):
-                values = measure(z)
+        for rows, outcomes in zip(batches, by_batch, strict=True):
+            for k, values in enumerate(outcomes):
                 if k == len(tables):
                     tables.append(values.new_empty(len(self.train), *values.shape[1:]))
                 tables[k][rows] = values
         return tables
 
-    def _points(self) -> Iterator[tuple[list[int], Tensor]]:
-        """Give the rows and points of batches that fit the processor's cache."""
-        sizes = [scan.size for scan in self.train]
-        for rows in equal_length_batches(sizes, MEASURED_VALUES):
-            yield rows, torch.stack([self.units.standardize_scan(self.train[row]) for row in rows])
+    @cached_property
+    def _n_values(self) -> int:
+        return sum(scan.size for scan in self.train)
 
     @cached_property
-    def _kept_points(self) -> list[tuple[list[int], Tensor]] | None:
-        are_few = sum(scan.size for scan in self.train) <= KEPT_VALUES
-        return list(self._points()) if are_few else None
+    def _batches(self) -> list[list[int]]:
+        """The rows of batches that fit the processor's cache."""
+        return list(equal_length_batches([scan.size for scan in self.train], MEASURED_VALUES))
+
+    def _points(self, rows: list[int]) -> Tensor:
+        return torch.stack([self.units.standardize_scan(self.train[row]) for row in rows])
+
+    @cached_property
+    def _kept_points(self) -> list[Tensor] | None:
+        return [*map(self._points, self._batches)] if self._n_values <= KEPT_VALUES else None
 
     def values(self, factors: Sequence[Factor]) -> Tensor:
         """Measure the factors in every training scan: (scans, factors)."""
@@ -158,6 +171,17 @@ class Probe:
                     )
                 )
         return moves
+
+    def moves_of_each(self, factors: Sequence[Factor], values: Tensor) -> list[list[Move]]:
+        """Do as `moves` does, for each factor. values: (scans, factors)."""
+
+        def without_probe(k: int) -> list[tuple]:
+            return [move[1:] for move in self.moves(factors[k], values[:, k])]
+
+        n_values = len(factors) * 4 * SCANS_A_SIDE * self.train[0].size  # twice in each scan
+        n_forks = count_forks(len(factors), n_values)
+        by_factor = map_in_forks(without_probe, range(len(factors)), n_forks)
+        return [[Move(self, *fields) for fields in moves] for moves in by_factor]
 
     def effect(self, moves: Sequence[Move]) -> float:
         """Average how much the model's answer changed, as a share of its `gap`."""

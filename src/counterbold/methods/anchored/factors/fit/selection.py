@@ -31,7 +31,7 @@ def responses_to(
 ) -> Responses:
     """Find the factors that the model responds to. values: (scans, candidates)."""
     factors = [candidate.factor for candidate in candidates]
-    moves = {k: probe.moves(factor, values[:, k]) for k, factor in enumerate(factors)}
+    moves = dict(enumerate(probe.moves_of_each(factors, values)))
     effects = {k: probe.effect(moves[k]) for k in moves}
     relative = LEAST_RELATIVE_EFFECT * min(1, max(effects.values()))
     # The cause of a few people is a small part of what a model that memorised them responds to.

@@ -14,6 +14,7 @@ from filelock import FileLock
 from counterbold import store
 from counterbold.errors import InputError, naming_file
 from counterbold.runtime.distributed import CURRENT_GROUP, DistributedGroup
+from counterbold.runtime.forks import forking
 from counterbold.runtime.hardware import usable_devices
 
 # In the jobs' folder:
@@ -68,7 +69,8 @@ class Worker:
             signal.signal(signal.Signals[f"SIG{job.USR_SIG}"], lambda *_: requeued.set())
         try:
             self._take_hardware(job.local_rank)
-            self._work(group)
+            with forking(False):  # a job has its share of the cores
+                self._work(group)
         except Exception as error:
             if requeued.is_set():
                 os._exit(0)

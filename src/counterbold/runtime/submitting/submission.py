@@ -20,7 +20,7 @@ from submitit.core.utils import FailedJobError, environment_variables
 
 from counterbold.errors import InputError, Interrupted
 from counterbold.runtime.job_options import Jobs
-from counterbold.runtime.worker import (
+from counterbold.runtime.submitting.worker import (
     MOST_REQUEUES,
     OUTCOMES,
     PARENT_LOCK,
