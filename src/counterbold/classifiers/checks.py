@@ -107,7 +107,7 @@ class CheckedScorer(Scorer):
         self.setup.gradient_note = ""
         if not (gradients and cohort):
             return
-        if not self.gives_gradients(cohort):
+        if not (self.is_internal or self.gives_gradients(cohort)):
             raise InputError(
                 "The model gives no gradient, which this method needs; use 'anchored'."
             )

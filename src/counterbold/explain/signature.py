@@ -14,6 +14,7 @@ from counterbold.runtime.seeds import generator
 
 BLENDS = 16
 BATCH = 4  # as many as `Kind.noise` draws
+MOST_VALUES = 1 << 21  # in one call, since a network may need a hundred times as many
 
 
 @dataclass
@@ -88,5 +89,7 @@ class Signature:
 
 def _answers(model: Model, x: torch.Tensor) -> list[float]:
     exact = torch.backends.cudnn.flags(enabled=False)  # its TF32 would pass for another model
+    batches = torch.arange(len(x)).split(max(1, MOST_VALUES // x[0].numel()))
     with model.explaining_errors("a scan like those of the explainer", x), exact:
-        return model.for_rows(slice(len(x))).logits(x).nan_to_num().flatten().tolist()
+        logits = torch.cat([model.for_rows(rows).logits(x[rows]) for rows in batches])
+    return logits.nan_to_num().flatten().tolist()

@@ -23,7 +23,9 @@ from counterbold.report.style import figure_bytes
 from counterbold.report.text.methods import methods_text, references
 from counterbold.report.text.record import provenance
 from counterbold.report.text.results import results_text
+from counterbold.runtime.forks import count_forks, map_in_forks
 
+VALUES_PER_CELL = 8  # of a scan, whose measuring takes as long as writing one cell of a table
 SUMMARY_TABLES = (
     "regions",
     "connections",
@@ -48,8 +50,7 @@ def _files(content: Content, parts: Collection[str]) -> Files:
     if "report" in parts:
         yield from _report_files(content)
     if "tables" in parts:
-        for name, table in _tables(content).items():
-            yield f"tables/{name}.tsv", as_tsv(table)
+        yield from _table_files(_tables(content))
     has_maps = "maps" in parts and content.result.anatomy.parts
     if has_maps:
         yield from _map_files(content, file_labels)
@@ -83,6 +84,14 @@ def _figure_files(content: Content, file_labels: dict[str, str], file_formats: l
             yield f"figures/{stem}.{file_format}", figure_bytes(illustration.figure, file_format)
     if captions:
         yield "figures/captions.txt", "\n".join(captions)
+
+
+def _table_files(tables: dict[str, pd.DataFrame]) -> Files:
+    n_cells = sum(table.size for table in tables.values())
+    n_forks = count_forks(len(tables), VALUES_PER_CELL * n_cells)
+    texts = map_in_forks(as_tsv, list(tables.values()), n_forks)
+    for name, text in zip(tables, texts, strict=True):
+        yield f"tables/{name}.tsv", text
 
 
 def _tables(content: Content) -> dict[str, pd.DataFrame]:

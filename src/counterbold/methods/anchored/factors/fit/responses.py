@@ -82,7 +82,9 @@ class Probe:
             z = kept_points[number] if kept_points else self._points(batches[number])
             return [measure(z) for measure in measures]
 
-        n_forks = count_forks(len(batches), len(measures) * self._n_values)
+        n_forks = 0  # one measure of a scan is quicker than sending its values back
+        if len(measures) > 1:
+            n_forks = count_forks(len(batches), len(measures) * self._n_values)
         by_batch = map_in_forks(measure_batch, range(len(batches)), n_forks)
         tables: list[Tensor] = []
         for rows, outcomes in zip(batches, by_batch, strict=True):
