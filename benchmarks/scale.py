@@ -10,21 +10,30 @@ import shutil
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import psutil
 
 import counterbold as cb
 from benchmarks.support.timing import PROGRAM, Verdicts, gigabytes, sized
 
 SIMULATED = 100  # people, from whose scans the others are mixed
-MOST_GIGABYTES = 4  # in the largest process
+MOST_GIGABYTES = 4  # in all its processes together
+SAMPLE_SECONDS = 1
 MOST_MINUTES = 8  # for up to 10,000 people
 FRAMES, REGIONS = sized((1200, 400), (32, 10))
 # The stage that has just ended, by the start of the line that the command then prints.
-STAGES = {"Holding out": "reading", "Explaining ": "fitting", "Testing": "explaining"}
+STAGES = {
+    "Holding out": "reading",
+    "Explaining ": "fitting",
+    "Testing": "explaining",
+    "Writing the report": "tests",
+}
 
 
 def write_cohort(folder, people):
@@ -45,21 +54,43 @@ def write_cohort(folder, people):
     table.to_csv(folder / "people.csv", index=False)
 
 
+def memory_of(process):
+    """Add up the GB of a process and its children. A page that they share counts once."""
+    total = 0
+    with suppress(psutil.NoSuchProcess):
+        for member in process, *process.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                usage = member.memory_full_info()
+                total += getattr(usage, "pss", usage.uss)  # only Linux has the first
+    return total / 1e9
+
+
+def watch_memory(run):
+    """Sample the memory of a command until it ends, and return the most."""
+    process, peak = psutil.Process(run.pid), 0
+    while run.returncode is None:
+        peak = max(peak, memory_of(process))
+        time.sleep(SAMPLE_SECONDS)
+    return peak
+
+
 def measure_run(arguments):
     """Run the command line, and return the seconds of each stage and the peak memory in GB."""
     times = {}
     stage_start = time.perf_counter()
     run = subprocess.Popen([*PROGRAM, *map(str, arguments)], stderr=subprocess.PIPE, text=True)
-    for line in run.stderr:
-        for start, stage in STAGES.items():
-            if line.startswith(start) and stage not in times:
-                times[stage] = time.perf_counter() - stage_start
-                stage_start = time.perf_counter()
-    _, status, usage = os.wait4(run.pid, 0)
-    if status:
+    with ThreadPoolExecutor(1) as watcher:
+        sampled_peak = watcher.submit(watch_memory, run)
+        for line in run.stderr:
+            for start, stage in STAGES.items():
+                if line.startswith(start) and stage not in times:
+                    times[stage] = time.perf_counter() - stage_start
+                    stage_start = time.perf_counter()
+        _, run.returncode, usage = os.wait4(run.pid, 0)
+        times["report"] = time.perf_counter() - stage_start
+    if run.returncode:
         sys.exit(line)
-    times["tests and report"] = time.perf_counter() - stage_start
-    return times, gigabytes(usage.ru_maxrss)
+    return times, max(sampled_peak.result(), gigabytes(usage.ru_maxrss))
 
 
 def main():

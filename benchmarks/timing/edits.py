@@ -3,8 +3,8 @@
     python -m benchmarks.timing.edits
 
 It includes scoring the edit and describing its factors. Times are of one core, in one thread.
-10,000 long scans in 8 minutes leave 40 ms for each. The group factor's products alone take twice
-that, so it misses. The limits on ABIDE only guard what has been reached.
+10,000 long scans in 8 minutes leave 40 ms for each. The group factor's products alone take more
+than that, so it misses. The limits on ABIDE only guard what has been reached.
 """
 
 import time

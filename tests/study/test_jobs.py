@@ -12,7 +12,10 @@ import pytest
 import torch
 
 import counterbold as cb
+from counterbold.data import limits
+from counterbold.runtime import chunks
 from counterbold.runtime.jobs import run_jobs
+from counterbold.runtime.progress import quietly
 from tests.support.studies import QUICK, assert_same_study, write_study
 
 slurm = pytest.mark.skipif(
@@ -109,3 +112,18 @@ def test_slurm_gives_the_same_study(command, tmp_path):
     assert_same_study(tmp_path / "alone", tmp_path / "on slurm", tolerance=1e-3)
     refused = command("run", *study, "--out", tmp_path / "no", "--slurm", "--sbatch", "partition=x")
     assert "SLURM refused the jobs" in refused[1]
+
+
+@slurm
+def test_slurm_takes_every_pass_of_a_large_study(command, tmp_path, monkeypatch):
+    study = [*write_study(tmp_path), "--folds", 2]
+    assert command("run", *study, "--out", tmp_path / "alone")[0] == 0
+    monkeypatch.setattr(limits, "RESIDENT_BYTES", 0)
+    for name in "CHUNK_VALUES", "JOB_VALUES":
+        monkeypatch.setattr(chunks, name, 1)
+    with quietly() as messages:
+        code, _ = command("run", *study, "--out", tmp_path / "on slurm", "--slurm", "--jobs", 2)
+    assert code == 0
+    spread = {message.partition(":")[0] for message in messages if "jobs" in message}
+    assert spread >= {"Reading", "Fitting", "Explaining", "Measuring the edits"}
+    assert_same_study(tmp_path / "alone", tmp_path / "on slurm", tolerance=1e-4)
