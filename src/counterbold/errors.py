@@ -4,8 +4,11 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import get_args, get_type_hints
+
+LONGEST_COMPARED = 200  # characters of a misspelt name
 
 
 class InputError(ValueError):
@@ -98,7 +101,18 @@ def format_shape(shape: Iterable[int]) -> str:
 def require_choice(what: str, value: object, choices: Collection[object]) -> None:
     """Raise an `InputError` that lists the choices, unless `value` is one of them."""
     if value not in choices:
-        raise InputError(f"Unknown {what} {value!r}; choose from {format_names(choices, 20)}.")
+        raise InputError(
+            f"Unknown {what} {value!r}; choose from {format_names(choices, 20)}."
+            + did_you_mean(value, choices)
+        )
+
+
+def did_you_mean(name: object, choices: Iterable[object]) -> str:
+    """Suggest the choice that is spelt most like `name`, as a sentence to append; or give ""."""
+    by_spelling = {str(choice).casefold(): str(choice) for choice in choices}
+    spelling = str(name)[:LONGEST_COMPARED].casefold()
+    nearest = [by_spelling[match] for match in get_close_matches(spelling, by_spelling, 1)]
+    return f" Did you mean {nearest[0]!r}?" if nearest and nearest != [name] else ""
 
 
 def split_names(names: str | Iterable[str] | None) -> list[str]:

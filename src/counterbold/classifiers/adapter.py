@@ -23,6 +23,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.errors import (
     InputError,
     counted,
+    did_you_mean,
     format_names,
     require_choice,
 )
@@ -146,6 +147,7 @@ class Classifier(_Wrapper):
         if match is None:
             raise InputError(
                 f"Unknown class {name!r}; the classifier has {format_names(self.classes)}."
+                + did_you_mean(name, self.classes)
             )
         return self.classes.index(match)
 

@@ -14,6 +14,7 @@ import typer
 from typer import Option
 
 from counterbold.cli import parse
+from counterbold.cli.help import GroupedCommand
 from counterbold.cli.options import (
     Device,
     LabelType,
@@ -68,8 +69,16 @@ def inspect(
     typer.echo(json.dumps(contents, indent=1) if as_json else as_text(contents))
 
 
-@app.command("fit", help="Train the classifier and the explainer: the first stage of `run`.")
-@app.command("run", help="Train, explain the held-out people and report. Continues if given again.")
+@app.command(
+    "fit",
+    cls=GroupedCommand,
+    help="Train the classifier and the explainer: the first stage of `run`.",
+)
+@app.command(
+    "run",
+    cls=GroupedCommand,
+    help="Train, explain the held-out people and report. Continues if given again.",
+)
 @with_options(source=reading, checks=checking, computer=computing)
 def run(
     source: dict[str, Any],

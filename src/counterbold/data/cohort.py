@@ -25,13 +25,15 @@ from counterbold.data.columns.spellings import commonest_spellings, group_key
 from counterbold.data.fingerprinting import apparent_people
 from counterbold.data.kinds import KINDS, Kind
 from counterbold.data.scan import Scan
-from counterbold.data.splits import held_out_groups, join_linked
+from counterbold.data.splits import are_continuous, held_out_groups, join_linked
 from counterbold.data.task import Event
 from counterbold.errors import InputError, counted, format_names, format_shape, require_choice
+from counterbold.overview import WithOverview
 from counterbold.runtime.progress import say
 from counterbold.store import fingerprint
 
 if TYPE_CHECKING:
+    import pandas as pd
     from nibabel.cifti2 import BrainModelAxis
 
     from counterbold.data.brain.projection import Projection
@@ -54,7 +56,7 @@ class Simulation:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Cohort(Sequence[Scan]):
+class Cohort(WithOverview, Sequence[Scan]):
     """A sequence of scans with the same regions. Get one from `load` or `from_arrays`."""
 
     scans: tuple[Scan, ...]
@@ -193,6 +195,16 @@ class Cohort(Sequence[Scan]):
             f"{counted(len(self.regions), 'region')}, classes {self.classes}, "
             f"{len(self.excluded)} excluded)"
         )
+
+    def _overview(self) -> "pd.DataFrame":
+        """The scans and people of each label, or of all together if the labels are numbers."""
+        import pandas as pd  # reading data must not wait for it
+
+        labels = [label or "none" for label in self.labels]
+        if are_continuous(self.labels):
+            labels = ["a number" if label else "none" for label in self.labels]
+        scans = pd.DataFrame({"label": labels, "person": self.participants})
+        return scans.groupby("label").person.agg(scans="size", people="nunique").reset_index()
 
     @property
     def scan_kind(self) -> Kind:

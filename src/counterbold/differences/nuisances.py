@@ -11,7 +11,7 @@ from counterbold.data.cohort import Cohort
 from counterbold.data.columns.roles import ROLES, Roles, holds_labels
 from counterbold.data.columns.spellings import group_key
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, format_names, split_names
+from counterbold.errors import InputError, did_you_mean, format_names, split_names
 from counterbold.io.tables import text
 
 Adjust = tuple[str, ...] | None  # None: every nuisance that is known
@@ -129,6 +129,7 @@ def _resolve_name(name: str, cohort: Cohort) -> list[str]:
     raise InputError(
         f"Cannot adjust for {name!r}: no column has that name or role (--roles, roles=). "
         f"Choose from {format_names([*MEASURED, *roles.by_column], 30)}."
+        + did_you_mean(name, [*MEASURED, *roles.by_column])
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
+import pandas as pd
 import torch
 
 from counterbold import store
@@ -33,10 +34,11 @@ from counterbold.explain.targets import (
     require_targets,
 )
 from counterbold.methods import METHODS
+from counterbold.overview import WithOverview
 
 
 @dataclass(frozen=True, repr=False)
-class Result(Explanations):
+class Result(WithOverview, Explanations):
     """Explanations with their explainer, as `evaluate`, `summarize` and `report` take them.
 
     Example:
@@ -51,6 +53,24 @@ class Result(Explanations):
         flipped = sum(explanation.status == "flipped" for explanation in self)
         explanations = counted(len(self), "explanation")
         return f"Result({explanations} by {self.explainer.name}, {flipped} flipped)"
+
+    def _overview(self) -> pd.DataFrame:
+        """The outcomes in each direction, and the median RMS of its edits."""
+        rows = [
+            (*e.direction, e.status == "flipped", e.size.rms if e.is_edited else None) for e in self
+        ]
+        table = pd.DataFrame(rows, columns=["source", "target", "flipped", "size"]).astype(
+            {"size": float}
+        )
+        return (
+            table.groupby(["source", "target"], as_index=False)
+            .agg(
+                scans=("flipped", "size"),
+                flipped=("flipped", "sum"),
+                median_change_in_sd=("size", "median"),
+            )
+            .round(3)
+        )
 
 
 class Explainer(ExplainerState):

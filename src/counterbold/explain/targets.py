@@ -14,7 +14,7 @@ from counterbold.classifiers.adapter import Classifier
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, counted, format_names
+from counterbold.errors import InputError, counted, did_you_mean, format_names
 from counterbold.explain.attempts import EditTask, Goal
 
 Chosen = Iterable[int | str] | slice | None
@@ -149,7 +149,7 @@ def _in_networks(network_of: Sequence[str | None], networks: str | Iterable[str]
     if unknown := [name for name in chosen if name.casefold() not in in_atlas]:
         raise InputError(
             f"Unknown network {format_names(unknown)}; the atlas has "
-            f"{format_names(in_atlas.values(), 30)}."
+            f"{format_names(in_atlas.values(), 30)}." + did_you_mean(unknown[0], in_atlas.values())
         )
     folded = [(name or "").casefold() for name in network_of]
     return np.isin(folded, [name.casefold() for name in chosen])
@@ -169,7 +169,10 @@ def positions(what: str, chosen: Chosen, count: int, names: tuple[str, ...] = ()
     position_of: dict[int | str, int] = {i: i for i in range(count)}
     position_of |= {name: i for i, name in enumerate(names)}
     if unknown := [item for item in items if item not in position_of]:
-        raise InputError(f"Cannot find {what} {format_names(unknown)}: there are {count}, from 0.")
+        suggestion = did_you_mean(unknown[0], names) if isinstance(unknown[0], str) else ""
+        raise InputError(
+            f"Cannot find {what} {format_names(unknown)}: there are {count}, from 0.{suggestion}"
+        )
     return [position_of[item] for item in items]
 
 

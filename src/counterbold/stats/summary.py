@@ -14,9 +14,11 @@ from counterbold.data.explanation import Explanation
 from counterbold.data.kinds.matrices.forms import edge_regions
 from counterbold.differences.nuisances import Adjust
 from counterbold.differences.views import View
+from counterbold.errors import counted, format_names
 from counterbold.features.connectivity import Connections
 from counterbold.features.means import GroupMean
 from counterbold.features.pooling import mean_of_known
+from counterbold.overview import WithOverview
 from counterbold.stats.changes import Changes, Direction
 from counterbold.stats.clusters import cluster_table
 from counterbold.stats.factors import COLUMNS, CohortFactors, FactorNumbers, match_folds
@@ -30,7 +32,7 @@ ESTIMATES = ["effect", "ci_low", "ci_high", "n_people", "p_corrected", "signific
 TOP_SHARE = 0.05  # of the connections, which `hubs` counts
 
 
-class Summary:
+class Summary(WithOverview):
     """Tables of the flipped scans' mean changes, as `summarize` returns them.
 
     Each table is computed when it is first read. Scans are averaged within each person first.
@@ -61,6 +63,25 @@ class Summary:
         self.adjust: Adjust = None  # as it was asked for
         self.find_subtypes: subtype_tables.FindSubtypes = dict
         self._make_null = null
+
+    def __repr__(self) -> str:
+        directions = self.changes.directions
+        scans = counted(sum(map(len, directions.values())), "flipped scan")
+        return f"Summary({scans} in {counted(len(directions), 'direction')})"
+
+    def _overview(self) -> pd.DataFrame:
+        """Each direction's significant regions, the most changed first. It runs the tests."""
+        regions = self.regions
+        label_of = dict(zip(self.places.region, self.places.label, strict=True))
+        rows = []
+        for (source, target), flipped in self.changes.directions.items():
+            own = regions[(regions.source == source) & (regions.target == target)]
+            magnitudes = own[own.measure == "magnitude"].sort_values("effect", ascending=False)
+            found = magnitudes.region[magnitudes.region.isin(own.region[own.significant])]
+            people = len({e.participant for e in flipped})
+            names = format_names(map(label_of.get, found), 4) or "none"
+            rows.append((source, target, people, names))
+        return pd.DataFrame(rows, columns=["source", "target", "people", "significant_regions"])
 
     @property
     def contrast(self) -> str:

@@ -21,7 +21,7 @@ from counterbold.classifiers.files.loading import is_factory, load_model
 from counterbold.classifiers.folds import Folds
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, did_you_mean, format_names
 from counterbold.explain.configuration import FILE
 from counterbold.explain.explainer import Explainer, load_explainer
 from counterbold.runtime.distributed import distributed_group
@@ -51,7 +51,7 @@ def require_user_model(settings: Settings) -> None:
     if not (settings.has_model_per_fold or is_factory(source) or Path(source).is_file()):
         raise InputError(
             f"{source} is not a file, module:factory or the name of a built-in classifier "
-            f"({', '.join(CLASSIFIERS)})."
+            f"({', '.join(CLASSIFIERS)})." + did_you_mean(source, CLASSIFIERS)
         )
 
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from counterbold.data.columns.spellings import exact_number, label_key, usual_spellings
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, format_names, split_names
+from counterbold.errors import InputError, did_you_mean, format_names, split_names
 
 # Names, or names with the levels of each text column in order; None leaves them to be learnt.
 GivenCovariates = str | Iterable[str] | Mapping[str, Iterable[object] | None] | None
@@ -41,6 +41,7 @@ class Covariates:
                 raise InputError(
                     f"{scan.name} has no value for the model's covariate {name!r} (it has: "
                     f"{columns}). Give one in the participants table or info=, or leave it out."
+                    + did_you_mean(name, scan.info)
                 )
         return {name: scan.info[name] for name in self.names}
 

@@ -9,7 +9,7 @@ from scipy.special import ndtri
 
 from counterbold.data.cohort import Cohort
 from counterbold.differences.nuisances import MEASURED, NONE, Nuisances
-from counterbold.errors import InputError, format_names, split_names
+from counterbold.errors import InputError, did_you_mean, format_names, split_names
 from counterbold.runtime.progress import say
 
 FEWEST_PEOPLE = 8  # whose value is known; in a study of one person, runs
@@ -64,6 +64,7 @@ def _column(name: str, train: Cohort) -> pd.Series | None:
         raise InputError(
             f"Cannot hold {name!r}: the training scans have no column with that name or role. "
             f"Choose from {format_names([*train.roles.by_column, *MEASURED], 30)}."
+            + did_you_mean(name, [*train.roles.by_column, *MEASURED])
         )
     table = nuisances.table(train)
     if table.empty or table.iloc[:, 0].nunique() < 2:

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from counterbold.errors import InputError, counted, format_names, naming_file
+from counterbold.errors import InputError, counted, did_you_mean, format_names, naming_file
 from counterbold.io.tables.data_frames import DataFramePath
 from counterbold.io.tables.text import NO_VALUE, find_separator, number, read_lines, split
 
@@ -43,7 +43,10 @@ class Table:
         column = self.find(*names)
         if column is None:
             available = format_names(filter(None, self.columns), 12)
-            raise InputError(f"{self.path} has no column {names[0]!r}; it has {available}.")
+            raise InputError(
+                f"{self.path} has no column {names[0]!r}; it has {available}."
+                + did_you_mean(names[0], self.columns)
+            )
         return column
 
     def cells(self, column: str) -> list[str]:
