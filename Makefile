@@ -1,12 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-fid lint benchmark
+.PHONY: demo docs test test-fid lint benchmark
 
 demo: .venv/installed
 	$(BIN)/counterbold demo --out demo
 
-test: lint
+docs: .venv/installed
+	$(BIN)/mkdocs build
+
+test: lint docs
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 test-fid:

@@ -82,3 +82,9 @@ def test_links_lead_to_pages_and_headings(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_api_pages_have_every_public_name():
+    text = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
+    documented = set(re.findall(r"^::: [\w.]+\.(\w+)$", text, re.MULTILINE))
+    assert documented >= set(cb.__all__)

@@ -16,7 +16,7 @@ class InputError(ValueError):
 
     It is a `ValueError`.
 
-    Example:
+    Examples:
         >>> try:
         ...     cb.explainer("unknown")
         ... except cb.InputError as error:

@@ -50,7 +50,7 @@ class _Wrapper(Model):
         Returns:
             The models together. Give this wherever a classifier is taken, with the whole cohort.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
             >>> first, second = cohort.split(test=0.5)
             >>> folds = cb.Classifier.from_folds([
@@ -93,7 +93,7 @@ class Classifier(_Wrapper):
             with c of (batch, columns), unscaled. Text is coded from 0 in sorted order; for another
             order, give the levels, as in {"age": None, "sex": ["M", "F"]}.
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
         >>> def coupling(x):  # one number for each scan: the logit of the second class
         ...     return 10 * (x[:, :, 0] * x[:, :, 1]).mean(1)
@@ -185,7 +185,7 @@ class Regressor(_Wrapper):
         input: What the model takes in place of the cohort's arrays, as for `Classifier`.
         covariates: Columns of the participants table that it also takes, as for `Classifier`.
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
         >>> regressor = cb.Regressor(lambda x: 20 + 10 * (x[:, :, 0] * x[:, :, 1]).mean(1))
         >>> all(10 <= age <= 30 for age in regressor.predict(cohort))

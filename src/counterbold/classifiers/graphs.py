@@ -34,7 +34,7 @@ def as_graph(matrices: Tensor | ArrayLike | Cohort, keep: float = 0.1) -> "Batch
         A PyTorch Geometric `Batch` on the matrices' device, with `x` (nodes, regions), `edge_index`
         (2, edges), `edge_weight` (edges,), the same weights as `edge_attr` (edges, 1), and `batch`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> cohort, _ = cb.simulate(people=4, regions=20)
         >>> graphs = cb.as_graph([np.corrcoef(scan.array.T) for scan in cohort], keep=0.1)

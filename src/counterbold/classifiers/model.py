@@ -121,7 +121,7 @@ class Model(CheckedScorer):
         Returns:
             For each scan, its class's name or a regressor's number; None where the model gives NaN.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
             >>> classifier = cb.train_classifier(cohort, "connectivity")
             >>> sorted(set(classifier.predict(cohort)))
@@ -140,7 +140,7 @@ class Model(CheckedScorer):
             A number from 0 to 1. None if those scans have fewer than two classes, or for a
             regressor.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
             >>> train, test = cohort.split(test=0.25)
             >>> 0 <= cb.train_classifier(train, "connectivity").accuracy(test) <= 1

@@ -183,7 +183,7 @@ def challenge(
         `outcome` ("passed", "failed", "inconclusive" or "not_run"), `verdict` (one sentence) and
         `value` (the figure that decided the outcome).
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=80, regions=12, frames=64, size=1.0)
         >>> train, test = cohort.split()
         >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)

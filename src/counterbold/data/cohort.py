@@ -110,7 +110,7 @@ class Cohort(WithOverview, Sequence[Scan]):
         Returns:
             The cohort, with its scans in the order given.
 
-        Example:
+        Examples:
             >>> import numpy as np
             >>> series = np.random.default_rng(0).normal(size=(4, 50, 10))
             >>> cb.Cohort.from_arrays(series, ["a", "b", "a", "b"], ["p1", "p2", "p3", "p4"])
@@ -286,7 +286,7 @@ class Cohort(WithOverview, Sequence[Scan]):
         Returns:
             The new cohort.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=20, regions=10)
             >>> cohort.subset(scan for scan in cohort if scan.label == "case").classes
             ['case']
@@ -302,7 +302,7 @@ class Cohort(WithOverview, Sequence[Scan]):
         Returns:
             The cohort of those scans.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=20, regions=10)
             >>> len(cohort.where(label == "case" for label in cohort.labels))
             10
@@ -346,7 +346,7 @@ class Cohort(WithOverview, Sequence[Scan]):
         Returns:
             The training cohort and the held-out one.
 
-        Example:
+        Examples:
             >>> train, test = cb.simulate(people=20, regions=10)[0].split(test=0.25)
             >>> len(train), len(test)
             (15, 5)

@@ -129,7 +129,7 @@ class Explanation:
             `value`, the target class's `typical` value and `spread`, and the value `after`.
             docs/anchored/factors.md has all the columns. Only `anchored` gives any rows.
 
-        Example:
+        Examples:
             >>> result[0].factors[["description", "value", "typical", "share"]]  # doctest: +SKIP
         """
         return factor_table(self.factor_changes, self.region_names, self.anatomy)
@@ -143,7 +143,7 @@ class Explanation:
             the event that it was cut from, which starts below 0 by the lag. The list is empty if
             the scan has no events, or the times of its frames are unknown.
 
-        Example:
+        Examples:
             >>> result[0].event_spans  # doctest: +SKIP
             [('heat', -5.8, 6.7)]
         """
@@ -252,7 +252,7 @@ class Explanation:
         Returns:
             (regions,): the RMS change in standard deviations, and NaN for a missing region.
 
-        Example:
+        Examples:
             >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
             >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
             >>> result[0].region_change().shape
@@ -284,7 +284,7 @@ class Explanation:
         Raises:
             InputError: If the scan is no map, or nothing says where its elements lie.
 
-        Example:
+        Examples:
             >>> result[0].to_image().to_filename("counterfactual.nii.gz")  # doctest: +SKIP
             >>> nilearn.plotting.plot_stat_map(result[0].to_image("difference"))  # doctest: +SKIP
         """

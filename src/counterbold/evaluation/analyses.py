@@ -71,7 +71,7 @@ class Analyses:
         Returns:
             A row for each true class (`label`), and a column of counts for each decision.
 
-        Example:
+        Examples:
             >>> analyses.confusion().set_index("label")  # doctest: +SKIP
         """
         return self._confusion_table("label", self.test.labels, self.predicted)
@@ -82,7 +82,7 @@ class Analyses:
         Returns:
             A row for each `target`, and a column of counts for each decision.
 
-        Example:
+        Examples:
             >>> analyses.counterfactual_confusion().set_index("target")  # doctest: +SKIP
         """
         return self._sent_everywhere
@@ -93,7 +93,7 @@ class Analyses:
         Returns:
             A row for each `target`, with the `scans` sent, those `assigned` and their `rate`.
 
-        Example:
+        Examples:
             >>> analyses.class_transfer().rate.mean()  # doctest: +SKIP
         """
         counts = self._sent_everywhere
@@ -108,7 +108,7 @@ class Analyses:
         Returns:
             The explanations, as `explain` gives them.
 
-        Example:
+        Examples:
             >>> cb.evaluate(analyses.why_not())  # doctest: +SKIP
         """
         return self._cases["correct"].result
@@ -119,7 +119,7 @@ class Analyses:
         Returns:
             The explanations, as `explain` gives them.
 
-        Example:
+        Examples:
             >>> [e.scan for e in analyses.why_wrong()]  # doctest: +SKIP
         """
         return self._cases["misclassified"].result
@@ -137,7 +137,7 @@ class Analyses:
             (0, 20, … 100) below which the edit is dropped. It has the number of `scans`, those
             still `assigned` to their target, and their `rate`.
 
-        Example:
+        Examples:
             >>> analyses.percentile_test().query("cases == 'correct'")  # doctest: +SKIP
         """
         rows = []
@@ -162,7 +162,7 @@ class Analyses:
             A row for each `scan`, with its kind of `cases` and its `target`. `kappa` is the least κ
             in 0, 0.1, … 5 at which x + κ(m_target − m_predicted) gets the target, or else NaN.
 
-        Example:
+        Examples:
             >>> analyses.difference_of_averages().kappa.median()  # doctest: +SKIP
         """
         tables = []
@@ -187,7 +187,7 @@ class Analyses:
         Returns:
             The cohorts x₀, x₁ and so on, which are one more than `iterations`.
 
-        Example:
+        Examples:
             >>> analyses.exaggerate(test[:1], "case")[-1][0].array  # doctest: +SKIP
         """
         targets = scans.labels if target is None else target
@@ -210,7 +210,7 @@ class Analyses:
         Returns:
             An array for each scan, in the scan's shape.
 
-        Example:
+        Examples:
             >>> (texture,) = analyses.texture(test[:1])  # doctest: +SKIP
         """
         if not 0 <= early < late:
@@ -237,7 +237,7 @@ class Analyses:
             scans that get that class with the texture, and `without` the share that do anyway.
             `among_others` is the rate among the scans that did not have it before.
 
-        Example:
+        Examples:
             >>> analyses.injection_test(features=4).among_others.mean()  # doctest: +SKIP
         """
         self._require_one_shape("The injection test")
@@ -259,7 +259,7 @@ class Analyses:
             A row for each `term` and each of some equal parts of its training, with the share of
             the training that was `done` and the mean `loss` in that part.
 
-        Example:
+        Examples:
             >>> analyses.loss_curves().groupby("term").loss.last()  # doctest: +SKIP
         """
         settings = getattr(self.classifier.models[0], "settings", {})
@@ -285,7 +285,7 @@ class Analyses:
             `balanced_accuracy`, the `rate` at which its edits reach their targets, and the mean
             `correlation` of its edits with the other explainers'.
 
-        Example:
+        Examples:
             >>> analyses.agreement([cb.explainer(seed=1).fit(train, classifier)])  # doctest: +SKIP
         """
         if not (isinstance(replicates, Sequence) and replicates):
@@ -406,7 +406,7 @@ def analyse(explainer: Explainer, test: Cohort, train: Cohort, seed: int = 0) ->
     Returns:
         An `Analyses`, each of whose methods runs one analysis. `report` draws them all.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
         >>> explainer = cb.explainer().fit(train, cb.train_classifier(train))
         >>> analyses = cb.analyse(explainer, test, train)

@@ -48,7 +48,7 @@ def inventory(cohort: Cohort, continuous: bool | None = None) -> dict[str, Any]:
           continuous label has no classes, but a "label_range" (least, median and greatest).
         - Reading: "copies" (groups of identical scans), "notes", and the files "excluded".
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=10, regions=8, frames=40)
         >>> cb.inventory(cohort)["classes"]
         {'case': 5, 'control': 5}

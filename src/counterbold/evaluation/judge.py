@@ -62,7 +62,7 @@ def evaluate(result: Iterable[Explanation], judge: Judge = None) -> pd.DataFrame
         `judge_change` say how far each model's prediction moved towards the target. For binary
         graphs, `edges_flipped` counts the edges that were added or removed.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
         >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
         >>> table = cb.evaluate(result)

@@ -34,7 +34,7 @@ def score(result: Iterable[Explanation] | Mapping[str, ArrayLike], truth: Truth)
         ‖original − true‖², for cases with a true counterfactual. Only a scan that the model
         recognises, and that is edited towards the other class, has scores.
 
-    Example:
+    Examples:
         >>> cohort, truth = cb.simulate("one_of_three", people=60, regions=12, frames=64)
         >>> cb.score(truth.counterfactuals, truth)[["inside", "recovered"]].min().round(2).tolist()
         [1.0, 1.0]

@@ -47,7 +47,7 @@ def probe(
     Returns:
         The "accuracy", macro "f1", "balanced_accuracy" and "auc" on the real scans.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
         >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
         >>> sorted(cb.probe(result))

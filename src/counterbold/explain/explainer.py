@@ -41,7 +41,7 @@ from counterbold.overview import WithOverview
 class Result(WithOverview, Explanations):
     """Explanations with their explainer, as `evaluate`, `summarize` and `report` take them.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
         >>> cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
         Result(8 explanations by anchored, 8 flipped)
@@ -92,7 +92,7 @@ class Explainer(ExplainerState):
         Returns:
             This explainer, fitted.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
             >>> explainer = cb.explainer().fit(cohort, cb.train_classifier(cohort))
         """
@@ -151,7 +151,7 @@ class Explainer(ExplainerState):
         Returns:
             The explanations, in the order of the scans and then of the classes.
 
-        Example:
+        Examples:
             >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
             >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
             >>> result[0].status, result[0].counterfactual.shape
@@ -190,7 +190,7 @@ class Explainer(ExplainerState):
         Returns:
             The same cohort with the edited arrays.
 
-        Example:
+        Examples:
             >>> train, test = cb.simulate(people=40, regions=10, frames=64)[0].split()
             >>> edited = cb.explainer().fit(train, cb.train_classifier(train)).edit(test, "case")
         """
@@ -212,7 +212,7 @@ class Explainer(ExplainerState):
             with_test: Also store where the training people's classes differ, as group statistics.
                 With those, the loaded explainer gives the same findings without their scans.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
             >>> cb.explainer().fit(cohort, cb.train_classifier(cohort)).save("explainer/")
         """
@@ -229,7 +229,7 @@ class Explainer(ExplainerState):
         Returns:
             JSON values: the method, its strength, and entries that depend on the method.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
             >>> cb.explainer().fit(cohort, cb.train_classifier(cohort)).describe()["strength"]
             1.0
@@ -383,7 +383,7 @@ def explainer(method: str = "anchored", **options: Any) -> Explainer:
     Returns:
         An unfitted `Explainer`.
 
-    Example:
+    Examples:
         >>> cb.explainer("dreamr", minutes=5, seed=1).name
         'dreamr'
     """
@@ -410,7 +410,7 @@ def load_explainer(
     Returns:
         The fitted `Explainer`.
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=40, regions=10, frames=64)
         >>> classifier = cb.train_classifier(cohort)
         >>> cb.explainer().fit(cohort, classifier).save("explainer/")

@@ -33,7 +33,7 @@ def fetch_abide(
     Returns:
         A cohort with one scan of (frames, regions) for each person.
 
-    Example:
+    Examples:
         >>> cohort = cb.fetch_abide("age_group", folder="abide")  # doctest: +SKIP
     """
     import pandas as pd

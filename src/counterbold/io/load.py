@@ -118,7 +118,7 @@ def load(
         InputError: If no file is usable, or the files are ambiguous. The message names the option
             that settles it.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> import pandas as pd
         >>> rng = np.random.default_rng(0)

@@ -280,7 +280,7 @@ def attribute(
         A list with one array for each scan, shaped like it. Its `regions` is a table of each
         region's mean magnitude.
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=40, regions=10, frames=40)
         >>> train, test = cohort.split(test=0.25)
         >>> maps = cb.attribute("gradient", cb.train_classifier(train), test)

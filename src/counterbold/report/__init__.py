@@ -25,7 +25,7 @@ class Report:
         html: The whole page, with its images and script inside it.
         path: The file that it was written to, or None.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=20, regions=8, frames=32)[0].split()
         >>> model = cb.train_classifier(train, "connectivity")
         >>> page = cb.report(cb.explainer().fit(train, model).explain(test), controls="none")
@@ -79,7 +79,7 @@ def report(
     Returns:
         A `Report`, with the page in `html`. A notebook displays it.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=20, regions=8, frames=32)[0].split()
         >>> model = cb.train_classifier(train, "connectivity")
         >>> result = cb.explainer().fit(train, model).explain(test)

@@ -50,7 +50,7 @@ def export(
     Returns:
         The paths of the files that were written.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=20, regions=8, frames=32)[0].split()
         >>> model = cb.train_classifier(train, "connectivity")
         >>> result = cb.explainer().fit(train, model).explain(test)

@@ -47,7 +47,7 @@ def jobs(
     Returns:
         A context manager. Jobs start only when work inside the block needs them.
 
-    Example:
+    Examples:
         >>> with cb.jobs(8, slurm=True, folder="jobs/"):  # doctest: +SKIP
         ...     result = cb.explainer("dreamr").fit(train, classifier).explain(test)
     """

@@ -58,7 +58,7 @@ def simulate(
     Returns:
         The cohort, and the `Truth` of what was planted. A report on it says that it is simulated.
 
-    Example:
+    Examples:
         >>> cohort, truth = cb.simulate("connectivity", people=20, regions=30)
         >>> cohort.classes, len(truth.regions)
         (['case', 'control'], 3)

@@ -91,7 +91,7 @@ class Truth:
         Returns:
             The classifier, which reads the planted sets and nothing else.
 
-        Example:
+        Examples:
             >>> cohort, truth = cb.simulate("lag", people=20, regions=12)
             >>> truth.classifier("decisions").predict(cohort) == cohort.labels
             True

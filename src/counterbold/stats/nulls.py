@@ -74,7 +74,7 @@ def summarize(
         `ranking`, `hubs`, `factors`, `subtypes` and `places`, each computed when it is first read.
         Its `null.description` says who was tested and what was allowed for.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
         >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
         >>> summary = cb.summarize(result, permutations=99)

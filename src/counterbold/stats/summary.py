@@ -44,7 +44,7 @@ class Summary(WithOverview):
     - `null`: "surrogate" or "refit", or "none" for a row that was not tested.
     - `effect_per_unit`, for a regressor: the effect for each unit that its prediction moved.
 
-    Example:
+    Examples:
         >>> train, test = cb.simulate(people=40, regions=8, frames=40)[0].split()
         >>> result = cb.explainer().fit(train, cb.train_classifier(train)).explain(test)
         >>> summary = cb.summarize(result)
@@ -120,7 +120,7 @@ class Summary(WithOverview):
             centre, its `anatomy`, a broader `system` such as "visual cortex", and its `network`.
             What is not known is NaN. docs/data/anatomy.md says how the names are found.
 
-        Example:
+        Examples:
             >>> summary.regions.merge(summary.places, on="region")  # doctest: +SKIP
         """
         return place_table(self.anatomy)
@@ -138,7 +138,7 @@ class Summary(WithOverview):
             such as "lags", and `statistic` says whether the classes differ in its "mean" or in its
             "spread" over people.
 
-        Example:
+        Examples:
             >>> summary.regions.query("measure == 'connectivity' and significant")  # doctest: +SKIP
         """
 
@@ -166,7 +166,7 @@ class Summary(WithOverview):
             A row for each direction and pair of regions (`region_a`, `region_b`), with the columns
             listed under `Summary`. It is empty for maps.
 
-        Example:
+        Examples:
             >>> summary.connections.nlargest(10, "effect")  # doctest: +SKIP
         """
         first, second = self._region_pairs
@@ -182,7 +182,7 @@ class Summary(WithOverview):
             columns listed under `Summary`. For maps, each network pairs only with itself, and has
             the mean change of its regions. It is empty if the atlas names no networks.
 
-        Example:
+        Examples:
             >>> summary.networks.query("network_a == network_b")  # doctest: +SKIP
         """
         networks = np.array(self.features.network_names, object)
@@ -199,7 +199,7 @@ class Summary(WithOverview):
             `volume_mm3`, and its peak's `x`, `y`, `z` and `peak_effect`; docs/data/volumes.md has
             the other columns. It is empty unless the maps are of voxels.
 
-        Example:
+        Examples:
             >>> summary.clusters.query("n_voxels >= 10")  # doctest: +SKIP
         """
         return cluster_table(self.regions, self.anatomy)
@@ -213,7 +213,7 @@ class Summary(WithOverview):
             `Summary`. "magnitude" is the RMS over regions, and "activation" their signed mean.
             `seconds` is NaN unless the scans share one TR. It is empty for maps and matrices.
 
-        Example:
+        Examples:
             >>> summary.time.query("measure == 'magnitude'").effect.max()  # doctest: +SKIP
         """
         time_locked = self.features.time_locked
@@ -252,7 +252,7 @@ class Summary(WithOverview):
             raise or lower most. Only the magnitude of blocks that share their timing is tested.
             It is empty without events. docs/data/events.md has the method.
 
-        Example:
+        Examples:
             >>> summary.onsets.query("event == 'heat' and measure == 'raised'")  # doctest: +SKIP
         """
 
@@ -279,7 +279,7 @@ class Summary(WithOverview):
             lie from `covered_from` to `covered_to`, in points that are `step` apart. `is_block`
             says whether the scans were cut out by the event, or are whole runs.
 
-        Example:
+        Examples:
             >>> summary.onset_marks[["event", "end", "covered_from"]]  # doctest: +SKIP
         """
         return self._onsets.marks(self.onsets)
@@ -298,7 +298,7 @@ class Summary(WithOverview):
             blocks, it is the size of the mean change in activation. `rank_a` and `rank_b` are the
             region's ranks in two halves of the people, and NaN if there is only one person.
 
-        Example:
+        Examples:
             >>> summary.ranking.groupby(["source", "target"]).head(5)  # doctest: +SKIP
         """
         changes = self.changes
@@ -328,7 +328,7 @@ class Summary(WithOverview):
             A row for each `source` and `region`. `connections` counts those among the top 5% by
             absolute mean change, averaged over the source's targets. It is empty for maps.
 
-        Example:
+        Examples:
             >>> summary.hubs.nlargest(5, "connections")  # doctest: +SKIP
         """
         first, second = self._region_pairs
@@ -353,7 +353,7 @@ class Summary(WithOverview):
             `cohort_share` is its mean share over all the direction's people, and orders the rows.
             See docs/anchored/factors.md.
 
-        Example:
+        Examples:
             >>> summary.factors[["source", "description", "cohort_share"]]  # doctest: +SKIP
         """
         tables = []
@@ -374,7 +374,7 @@ class Summary(WithOverview):
             A row for each flipped `scan`, direction by direction. `subtype` counts from 1, and is
             0 in a direction that has none. `subtype_profiles` describes them.
 
-        Example:
+        Examples:
             >>> summary.subtypes.subtype.value_counts()  # doctest: +SKIP
         """
         is_shared = self.changes.fewest_people > 1
@@ -391,7 +391,7 @@ class Summary(WithOverview):
             factors that change in most of them. `separation`, `p` and `agreement` are the checks
             of docs/anchored/factors.md. It is empty if there are no subtypes.
 
-        Example:
+        Examples:
             >>> summary.subtype_profiles[["subtype", "n_people", "description"]]  # doctest: +SKIP
         """
         table = subtype_tables.profile_table(
@@ -416,7 +416,7 @@ class Summary(WithOverview):
         Returns:
             An array of (frames, regions), as long as that class's longest scan.
 
-        Example:
+        Examples:
             >>> summary.time_map("control").shape  # doctest: +SKIP
             (40, 8)
         """
@@ -434,7 +434,7 @@ class Summary(WithOverview):
         Returns:
             A row for each region, by name, and a column for each of the `seconds` in `onsets`.
 
-        Example:
+        Examples:
             >>> summary.onset_map("rating", "heat", "rating")  # doctest: +SKIP
         """
         average = self._onsets.average((source, target), event)
@@ -453,7 +453,7 @@ class Summary(WithOverview):
         Returns:
             The regions under "raised" and under "lowered", the most changed first.
 
-        Example:
+        Examples:
             >>> summary.onset_regions("rating", "heat", "rating")["raised"]  # doctest: +SKIP
         """
         regions = self._onsets.average((source, target), event).regions
@@ -468,7 +468,7 @@ class Summary(WithOverview):
         Returns:
             Those that flipped from it, to any target.
 
-        Example:
+        Examples:
             >>> {e.status for e in summary.scans_of("control")}  # doctest: +SKIP
             {'flipped'}
         """
@@ -484,7 +484,7 @@ class Summary(WithOverview):
         Returns:
             A summary with the same test, whose tables are made again.
 
-        Example:
+        Examples:
             >>> summary.with_anatomy(other_summary.anatomy).places  # doctest: +SKIP
         """
         summary = copy.copy(self)
@@ -503,7 +503,7 @@ class Summary(WithOverview):
         Returns:
             A summary without the directions of fewer people, and with NaN for such values.
 
-        Example:
+        Examples:
             >>> summary.of_at_least(5).regions  # doctest: +SKIP
         """
         changes = copy.copy(self.changes)

@@ -118,7 +118,7 @@ def load_result(out: str | Path) -> Result:
     Returns:
         A `Result`, for `summarize`, `evaluate`, `report` or `export`.
 
-    Example:
+    Examples:
         >>> result = cb.load_result("study/")  # doctest: +SKIP
         >>> cb.summarize(result).regions.query("significant")  # doctest: +SKIP
     """

@@ -51,7 +51,7 @@ class Builtin(Model):
         Args:
             folder: Where to write its settings and weights. It is made if need be.
 
-        Example:
+        Examples:
             >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
             >>> cb.train_classifier(cohort, "connectivity").save("classifier")
         """

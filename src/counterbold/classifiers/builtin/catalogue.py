@@ -58,7 +58,7 @@ def train_classifier(
     Returns:
         A `Classifier` that also has `save`, and `settings` that say how it was trained.
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
         >>> classifier = cb.train_classifier(cohort, "connectivity")
         >>> classifier.classes
@@ -98,7 +98,7 @@ def train_regressor(cohort: Cohort, name: str = "auto", **options: Any) -> Linea
         A `Regressor` that also has `save`, and `settings` that say how it was trained. Their
         "correlation" is that of its cross-validated predictions with the labels.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> maps = np.random.default_rng(0).normal(size=(100, 5))
         >>> cohort = cb.Cohort.from_arrays(maps, 40 + 10 * maps[:, 0], range(100), kind="map")
@@ -130,7 +130,7 @@ def load_classifier(
     Returns:
         The model, as `train_classifier` or `train_regressor` returned it.
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=40, regions=6, frames=40)
         >>> cb.train_classifier(cohort, "connectivity").save("classifier")
         >>> cb.load_classifier("classifier").classes

@@ -75,7 +75,7 @@ class Atlas:
         mesh: The mesh of its surfaces.
         notes: What was assumed in reading it.
 
-    Example:
+    Examples:
         >>> from counterbold.data.brain.atlas import Region
         >>> atlas = cb.Atlas((Region(1, "L_V1", "Visual"), Region(2, "R_V1", "Visual")))
         >>> atlas.names, atlas.networks
@@ -138,7 +138,7 @@ class Atlas:
         Returns:
             An array of the same shape, with -1 for the background and for unknown labels.
 
-        Example:
+        Examples:
             >>> from counterbold.data.brain.atlas import Region
             >>> cb.Atlas((Region(10, "V1"), Region(20, "V2"))).positions([20, 0, 10]).tolist()
             [1, -1, 0]
@@ -156,7 +156,7 @@ class Atlas:
         Returns:
             Its position in `regions`, or None if the name fits no region or several.
 
-        Example:
+        Examples:
             >>> from counterbold.data.brain.atlas import Region
             >>> cb.Atlas((Region(1, "L_V1_ROI"), Region(2, "R_V1_ROI"))).find("rh v1")
             1

@@ -40,7 +40,7 @@ def load_atlas(atlas: AtlasLike, networks: AtlasLike | None = None) -> Atlas:
     Returns:
         The regions with their names, networks and coordinates.
 
-    Example:
+    Examples:
         >>> from pathlib import Path
         >>> _ = Path("regions.csv").write_text("index,name,network\\n1,V1,Visual\\n2,M1,Motor\\n")
         >>> atlas = cb.load_atlas("regions.csv")

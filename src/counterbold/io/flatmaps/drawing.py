@@ -44,7 +44,7 @@ def flatten(
     Returns:
         The same scans as (height, width) images. Pixels outside the brain are missing.
 
-    Example:
+    Examples:
         >>> maps = cb.load("betas/", "betas.tsv", "task", atlas="lh.aparc.annot")  # doctest: +SKIP
         >>> cb.flatten(maps)[0].array.shape  # doctest: +SKIP
         (50, 140)

@@ -23,7 +23,7 @@ class Comparison:
         example: One scan (under "scan"), and each method's change to it or attribution map.
         facts: The settings, versions and hardware, and the classifier's and judge's accuracy.
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=30, regions=8, frames=32)
         >>> options = {"classifier": "connectivity", "folds": 1}
         >>> comparison = cb.compare(cohort, "two_methods", "attack swap", **options)

@@ -67,7 +67,7 @@ def compare(
     Returns:
         A `Comparison`, with a row per method in `table`, and the paired tests in `tests`.
 
-    Example:
+    Examples:
         >>> cohort, _ = cb.simulate(people=30, regions=8, frames=32)
         >>> options = {"classifier": "connectivity", "folds": 1}
         >>> list(cb.compare(cohort, "compared", "attack swap", **options).table.method)
