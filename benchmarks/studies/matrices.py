@@ -9,7 +9,6 @@ The temporary folder needs 3 GB.
 
 import json
 import os
-import resource
 import sys
 import tempfile
 from pathlib import Path
@@ -20,14 +19,12 @@ import pandas as pd
 
 import counterbold as cb
 from benchmarks.report import ATLAS
+from benchmarks.scale import measure_run
 from benchmarks.support.timing import (
     DATA,
     Verdicts,
-    command,
-    gigabytes,
     require_data,
     sized,
-    timed,
 )
 
 PEOPLE, FRAMES, PLANTED = sized((1000, 300, 20), (40, 30, 3))
@@ -57,13 +54,13 @@ def write_study(folder, names, formats):
 
 
 def run_study(folder, ending):
-    """Return the study's metrics, and the seconds that it took."""
+    """Return the study's metrics, its seconds and its peak memory in GB."""
     out = folder / f"study-{ending}"
     labels = ["--participants", folder / "participants.tsv", "--label", "group"]
     arguments = ["run", folder / ending, *labels, "--atlas", DATA / ATLAS, "--out", out]
     with mock.patch.dict(os.environ, COUNTERBOLD_CACHE=str(folder / f"cache-{ending}")):
-        _, seconds = timed(lambda: command(*arguments))
-    return json.loads((out / "metrics.json").read_text()), seconds
+        times, peak = measure_run(arguments)
+    return json.loads((out / "metrics.json").read_text()), sum(times.values()), peak
 
 
 def main():
@@ -74,10 +71,9 @@ def main():
         folder = Path(temporary)
         planted = write_study(folder, cb.load_atlas(DATA / ATLAS).names, formats)
         for ending in formats:
-            metrics, seconds = run_study(folder, ending)
+            metrics, seconds, peak = run_study(folder, ending)
             significant = set(metrics["significant_regions"])
-            peak = gigabytes(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-            note = f"peak memory so far {peak:.1f} GB"
+            note = f"peak memory {peak:.1f} GB"
             verdicts.check(f"From {ending} files to the report, s", seconds, at_most=60, note=note)
             note = f"balanced accuracy {metrics['balanced_accuracy']:.2f}"
             verdicts.check("  Share flipped", metrics["flip_rate"], at_least=0.95, note=note)

@@ -136,6 +136,7 @@ def test_factors_are_the_same_in_forks(planted, request):
     assert passes and explainer.describe()["factors"]
     for a, b in zip(alone, explainer.explain(test), strict=True):
         np.testing.assert_allclose(a.counterfactual, b.counterfactual, atol=1e-4)
+        assert b.original is a.original
         assert a.factors.regions.tolist() == b.factors.regions.tolist()
 
 

@@ -335,6 +335,13 @@ class Explanation:
             record.tensors.update(store.nest(_alternative(i), other.tensors))
         return record
 
+    def share_original(self, scan: Scan) -> None:
+        """Hold its scan's own array in place of a copy, such as another process sends back."""
+        if not (callable(scan.source) or callable(vars(self)["original"])):
+            for explanation in self, *self.alternatives:
+                vars(explanation)["original"] = scan.source
+                vars(explanation).pop("before", None)
+
     def in_memory(self) -> "Explanation":
         """The same holding its large arrays, so that they are read from disk only once."""
         if not callable(vars(self)["original"]):

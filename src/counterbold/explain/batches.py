@@ -89,7 +89,11 @@ class BatchRunner:
             by_batch = run_jobs(
                 "Explaining", runner._run_batch, batches, size=_count_scans, n_values=n_values
             )
-        answers = [answer for _, answer in sorted(chain(*by_batch), key=itemgetter(0))]
+        scan_at = {i: scan for b in batches for i, scan in zip(b.places, b.scans, strict=True)}
+        in_order = sorted(chain(*by_batch), key=itemgetter(0))
+        for place, answer in in_order:
+            answer.explanation.share_original(scan_at[place])
+        answers = [answer for _, answer in in_order]
         if scratch is None:
             return answers
         return [StoredExplanation(answer.explanation.keeping(scratch)) for answer in answers]
