@@ -1,8 +1,9 @@
 """Kill a study at random moments, continue it each time, and compare with an unbroken run.
 
-    python -m benchmarks.kills [KILLS] [OPTIONS OF run ...]
+    python -m benchmarks.kills [KILLS] [--large] [OPTIONS OF run ...]
 
 A study trains BolT and a distilled prior for each of two folds, tunes, explains, tests and reports.
+With `--large`, it is instead the default method on 150 long scans, for which the command forks.
 Each kill is a SIGTERM or a SIGKILL to the command alone. New studies follow until all are spent.
 """
 
@@ -15,12 +16,14 @@ import time
 from collections import Counter
 from pathlib import Path
 
+from benchmarks.scale import write_cohort
 from benchmarks.support.timing import PROGRAM, Verdicts, sized
 from tests.support.studies import assert_same_study, write_study
 
 OPTIONS = ["--classifier", "bolt", "--method", "dreamr", "--folds", 2, "--max-steps", 120]
 OPTIONS += ["--set", "gaussian_start=false", "--set", "phases=7", "--set", "delta_t=256"]
 OPTIONS = sized(OPTIONS, ["--method", "attack", "--folds", 2])
+LARGE_PEOPLE = 150
 MARKS = {  # what is there once a stage has begun
     "reporting": "scans.tsv",
     "testing": "explained.json",
@@ -29,6 +32,13 @@ MARKS = {  # what is there once a stage has begun
     "classifiers": "settings.json",
     "starting": "",
 }
+
+
+def study_in(root, options):
+    """Write the data, and return the arguments of `run` for them."""
+    if options[:1] != ["--large"]:
+        return [*write_study(root), *OPTIONS, *options]
+    return [*write_cohort(root, LARGE_PEOPLE), "--folds", 2, *options[1:]]
 
 
 def start(arguments, out):
@@ -74,7 +84,7 @@ def main():
     studies = 0
     with tempfile.TemporaryDirectory() as name:
         root = Path(name)
-        arguments = ["run", *write_study(root), *OPTIONS, *sys.argv[2:]]
+        arguments = ["run", *study_in(root, sys.argv[2:])]
         seconds = durations(arguments, root / "unbroken")
         while len(hits) < kills:
             out = root / f"broken-{studies}"

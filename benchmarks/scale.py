@@ -37,7 +37,10 @@ STAGES = {
 
 
 def write_cohort(folder, people):
-    """Write a cohort in which each scan mixes two simulated ones of its class, shifted in time."""
+    """Write a cohort in which each scan mixes two simulated ones of its class, shifted in time.
+
+    Returns the arguments that read it.
+    """
     cohort, _ = cb.simulate(people=SIMULATED, regions=REGIONS, frames=FRAMES)
     rng = np.random.default_rng(0)
     by_class = [[scan.array for scan in cohort if scan.label == name] for name in cohort.classes]
@@ -52,6 +55,8 @@ def write_cohort(folder, people):
         {"participant_id": [f"sub-{i:05}" for i in range(people)], "group": labels}
     )
     table.to_csv(folder / "people.csv", index=False)
+    labelling = ["--participants", folder / "people.csv", "--label", "group"]
+    return [folder / "scans", *labelling, "--layout", "frames,regions"]
 
 
 def memory_of(process):
@@ -96,11 +101,10 @@ def measure_run(arguments):
 def main():
     verdicts = Verdicts()
     sizes = list(takewhile(str.isdigit, sys.argv[2:]))
-    options = ["--layout", "frames,regions", "--folds", 2, *sys.argv[2 + len(sizes) :]]
+    options = ["--folds", 2, *sys.argv[2 + len(sizes) :]]
     for people in map(int, sizes or (1000, 10_000)):
         folder = Path(sys.argv[1]) / f"people-{people}"
-        write_cohort(folder, people)
-        data = [folder / "scans", "--participants", folder / "people.csv", "--label", "group"]
+        data = write_cohort(folder, people)
         times, peak = measure_run(["run", *data, *options, "--out", folder / "out"])
         stored = sum(path.stat().st_size for path in (folder / "out").rglob("*")) / 1e9
         note = ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in times.items())
