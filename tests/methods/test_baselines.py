@@ -15,6 +15,7 @@ from counterbold.methods.generative.dive import decomposed_kl, similarity
 from counterbold.methods.space import EditSpace
 from counterbold.methods.steps import unit
 from counterbold.networks.autoencoder import Autoencoder
+from counterbold.networks.stylegan import NoiseEncoder, StyleGenerator, start_linear
 from counterbold.priors.schedule import (
     ALPHA,
     SIGMA,
@@ -234,10 +235,11 @@ def test_latentshift_takes_one_gradient_and_tries_latents_on_one_line(planted, m
     torch.testing.assert_close(*edit(explainer, planted, 0.0), atol=0.2, rtol=0)
 
 
+@pytest.mark.parametrize("preset", ["compact", "paper"])
 def test_chexplain_shifts_along_shared_orthonormal_directions_without_a_gradient(
-    planted, monkeypatch
+    planted, monkeypatch, preset
 ):
-    explainer = fit(planted, "chexplain", window=64)
+    explainer = fit(planted, "chexplain", window=64, preset=preset)
     method = explainer.fits[0].method
     generator = method.networks["generator"]
     directions = generator.directions(20)
@@ -245,10 +247,40 @@ def test_chexplain_shifts_along_shared_orthonormal_directions_without_a_gradient
     monkeypatch.setattr(method.classifier, "gradient_of", None)
     styles = record_calls(monkeypatch, generator, "forward")
     _, x = edit(explainer, planted, 2.0)
-    w = method.networks["encoder"](first_scan(method, planted).start)
-    for shifted, label, _ in styles:
-        assert float((directions @ (shifted - w)[0]).abs().max()) == pytest.approx(10, abs=1e-3)
+    code = method.networks["encoder"](first_scan(method, planted).start)
+    for attempt, (shifted, label, noise, _) in enumerate(styles):
+        length = 10 * 2 ** (attempt // method.settings.kept / 2)
+        along = (directions @ (shifted - code.w)[0]).abs().max()
+        assert float(along) == pytest.approx(length, abs=1e-3)
         assert label == planted[3].logits(x).argmax(1)
+        assert noise is None if preset == "paper" else torch.equal(noise, code.noise)
+    assert preset == "compact" or len(styles) <= method.settings.kept
+
+
+def test_chexplain_starts_as_the_leading_modes_and_first_shifts_the_one_that_varies_most():
+    amplitudes = torch.tensor([3.0, 2.0, 1.0, 0.1]).repeat(200, 1, 1)
+    amplitudes[100:, :, 1] *= 0.3
+    x = amplitudes * torch.randn(200, 256, 4)
+    generator, encoder = StyleGenerator(4, 256, 2, 8, 16, 2, 3), NoiseEncoder(4, 3, 16)
+    start_linear(generator, encoder, x)
+    with torch.no_grad():
+        w, noise = encoder(x)
+        label = torch.zeros(200, dtype=torch.long)
+        decoded = generator(w, label, noise)
+        change = generator(w + generator.directions(1), label, noise) - decoded
+    torch.testing.assert_close(decoded, x * torch.tensor([1, 1, 1, 0]), atol=0.1, rtol=0.05)
+    # One unit of style is one standard deviation of the amplitudes 2 and 0.6.
+    assert change.std((0, 1)).tolist() == pytest.approx([0, 0.7, 0, 0], abs=0.03)
+
+
+def test_chexplain_reconstructs_unseen_people_and_flips_them_nearby(planted):
+    test = planted[1]
+    explainer = brief("chexplain", noise_channels=12, tune=0).fit(planted[0], planted[3])
+    result = explainer.explain(test)
+    assert statuses(result) == {"flipped"}
+    assert np.mean([e.size.proximity for e in result]) < 100  # an unrelated scan lies at 200
+    reconstruction, x = edit(explainer, planted, 0.0)
+    assert (reconstruction - x).square().mean() < 0.5
 
 
 def test_dartagnans_branches_share_weights_and_noise_and_never_see_their_own_output(

@@ -26,8 +26,7 @@ from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.trainer import Loss, Stage, Trainer
 
-COMPACT_STEPS = 4000
-STARTING_BATCHES = 32  # to fit an autoencoder's linear start to
+STARTING_BATCHES = 32  # to fit a linear start to
 PERCEPTUAL_SCANS = 4  # of a batch; asking the classifier costs more than the rest of a step
 COUNTS = ("width", "latent", "candidates", "steps", "styles", "directions", "weights", "references")
 LEAST_VALUES = dict.fromkeys(COUNTS, 1) | {"window": 8}  # of the settings; otherwise 0
@@ -63,6 +62,7 @@ class Recipe:
     batch: int
     compact_rate: float
     betas: tuple[float, float] = (0.9, 0.999)  # Adam's
+    compact_updates: int = 4000
 
 
 def learning_rate(peak: float, preset: str, done: float) -> float:
@@ -70,6 +70,12 @@ def learning_rate(peak: float, preset: str, done: float) -> float:
     if preset == "paper":
         return peak
     return peak * min(1, 2 * (1 - done))
+
+
+def starting_crops(draw: Draw) -> Tensor:
+    """Draw enough crops (crops, frames, regions) to fit a linear start to."""
+    batches = [draw() for _ in range(STARTING_BATCHES)]
+    return torch.cat([space.start for space, _ in batches])
 
 
 def perceptual_error(space: EditSpace, decoded: Tensor, with_kl: bool = False) -> Tensor:
@@ -110,6 +116,16 @@ class GenerativeMethod(Method):
     def losses(self, draw: Draw, trainer: Trainer) -> Sequence[Loss]:
         """List the losses, which take one training step each in turn."""
 
+    def own_sizes(self, preset: str, regions: int) -> dict[str, int]:
+        """Give any further sizes that `build` needs in `plan`."""
+        return {}
+
+    def initialise(self, draw: Draw) -> None:
+        """Fit what needs no optimiser: an autoencoder's linear start, in the compact preset."""
+        for network in self.networks.values():
+            if isinstance(network, Autoencoder) and self.plan["preset"] != "paper":
+                network.start_from(starting_crops(draw))
+
     def classes(self, cohort: Cohort) -> Tensor:
         """Give the classes (scans,) that the networks are conditioned on."""
         return classes_of(cohort, self.classifier)
@@ -130,21 +146,19 @@ class GenerativeMethod(Method):
         else:
             width = 128
             peak_rate = recipe.compact_rate
-            updates = COMPACT_STEPS
+            updates = recipe.compact_updates
         self.plan = {
             "preset": preset,
             "regions": len(train.regions),
             "classes": len(classifier.classes),
             "frames": crop_length(train, self.settings.window, classifier),
             "width": self.settings.width or width,
+            **self.own_sizes(preset, len(train.regions)),
         }
         with seeded(trainer.hardware.device, trainer.options.seed, "networks"):
             self.networks = nn.ModuleDict(self.build()).to(trainer.hardware.device)
             draw = self._batches_of(train, trainer)
-            for network in self.networks.values():
-                if isinstance(network, Autoencoder) and preset != "paper":
-                    batches = [draw() for _ in range(STARTING_BATCHES)]
-                    network.start_from(torch.cat([space.start for space, _ in batches]))
+            self.initialise(draw)
         turns = self.losses(draw, trainer)
         stage = Stage(
             name="Networks",

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
-from itertools import cycle, islice
-from typing import NamedTuple
+from itertools import cycle, islice, product
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.windows import crop_or_pad, cut_windows, merge_windows
@@ -21,18 +22,30 @@ from counterbold.methods.generative.base import (
     NetworkSettings,
     Recipe,
     perceptual_error,
+    starting_crops,
 )
 from counterbold.methods.space import EditSpace
-from counterbold.networks.stylegan import StyleEncoder, StyleGenerator
+from counterbold.networks.stylegan import (
+    Code,
+    NoiseEncoder,
+    StyleEncoder,
+    StyleGenerator,
+    start_linear,
+)
+from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.trainer import Loss, Trainer
 
 # StyleGAN2's two penalties: their weights, and the updates from one use to the next.
 R1_WEIGHT, R1_EVERY = 10.0, 16
 PATH_WEIGHT, PATH_EVERY = 2.0, 4
+PATH_CROPS = 4  # of a batch, on which the path length is measured
 MIXING = 0.9  # the chance that a sampled scan mixes two styles
 SHIFT = 5.0  # d, the length of a shift at strength 1
 SCALES = (16, 4, 1)  # the multiples of d at which directions are ranked
+NOISE_CHANNELS = 48  # in the compact preset: as many values as LatentShift's code has
+LENGTHS = 9  # of shifts that the compact preset tries, from d up
+GROWTH = 2**0.5  # from one of those to the next
 
 
 @dataclass(frozen=True)
@@ -45,6 +58,9 @@ class ChexplainSettings(NetworkSettings):
         directions: The eigenvectors to rank, each with both signs.
         kept: The best directions to keep for each class.
         references: The training scans to rank them on.
+        noise_channels: The channels of the generator's noise input, which the encoder estimates.
+            With 0, the style alone must describe a scan, as published. By default 0 in the paper
+            preset, and otherwise 48.
     """
 
     lambda_adv: float = 1.0
@@ -52,6 +68,7 @@ class ChexplainSettings(NetworkSettings):
     directions: int = 64  # with the original's 20 and 8, no direction led to some classes
     kept: int = 32
     references: int = 48
+    noise_channels: int | None = None
 
 
 class _Fakes(NamedTuple):
@@ -59,7 +76,7 @@ class _Fakes(NamedTuple):
 
     points: Tensor  # (crops, frames, regions)
     labels: Tensor  # (crops,)
-    encoded_styles: Tensor  # (batch, styles)
+    code: Code  # of the batch
     sampled_styles: Tensor  # (batch / 2, layers, styles)
 
 
@@ -72,21 +89,41 @@ class Chexplain(GenerativeMethod):
         "adversarial network (StyleGAN), and shifts that along the first of several ranked "
         "directions that reaches the target"
     )
-    recipe = Recipe(epochs=200, rate=2e-4, batch=16, compact_rate=1e-3, betas=(0.0, 0.99))
+    recipe = Recipe(
+        epochs=200, rate=2e-4, batch=16, compact_rate=2e-4, betas=(0.0, 0.99), compact_updates=600
+    )
     learns_the_model = True
     strength_grid = tuple(2.0**power for power in range(-1, 8))  # times d
+
+    def own_sizes(self, preset: str, regions: int) -> dict[str, int]:
+        channels = self.settings.noise_channels
+        if channels is None:
+            channels = 0 if preset == "paper" else NOISE_CHANNELS
+        lengths = 1 if preset == "paper" else LENGTHS
+        return {"noise_channels": min(channels, regions), "lengths": lengths}
 
     def build(self) -> dict[str, nn.Module]:
         plan, settings = self.plan, self.settings
         size = (plan["regions"], plan["frames"])
         depth = 8 if plan["preset"] == "paper" else 2  # of the mapping network
-        generator = StyleGenerator(*size, plan["classes"], plan["width"], settings.styles, depth)
+        channels = plan["noise_channels"]
+        generator = StyleGenerator(
+            *size, plan["classes"], plan["width"], settings.styles, depth, channels
+        )
         generator.register_buffer("path_length", torch.zeros(()))
         generator.register_buffer(
             "ranked", torch.zeros(plan["classes"], settings.kept, settings.styles)
         )
-        encoder = StyleEncoder(*size, plan["width"], settings.styles)
+        encoder: nn.Module
+        if channels:
+            encoder = NoiseEncoder(plan["regions"], channels, settings.styles)
+        else:
+            encoder = StyleEncoder(*size, plan["width"], settings.styles)
         return {"generator": generator, "encoder": encoder, "critic": self.build_critic()}
+
+    def initialise(self, draw: Draw) -> None:
+        if self.plan["noise_channels"]:
+            start_linear(self.networks["generator"], self.networks["encoder"], starting_crops(draw))
 
     def classes(self, cohort: Cohort) -> Tensor:
         return self.classifier.scores(cohort).argmax(1)
@@ -105,17 +142,19 @@ class Chexplain(GenerativeMethod):
     def _generate(self, space: EditSpace, label: Tensor) -> _Fakes:
         generator = self.networks["generator"]
         count = len(label) // 2
-        noise = torch.randn(2, count, 1, generator.styles).to(space.start)
-        first, second = generator.mapping(noise)
+        latents = torch.randn(2, count, 1, generator.styles).to(space.start)
+        first, second = generator.mapping(latents)
         layers = len(generator.layers) + 1
         crossover = torch.randint(1, layers, (count, 1))
         is_unmixed = torch.rand(count, 1) > MIXING
         takes_first = (torch.arange(layers) < crossover) | is_unmixed
         sampled = first.where(takes_first.to(first.device)[..., None], second)
-        encoded = self.networks["encoder"](space.start)
-        styles = torch.cat([encoded[:, None].expand(-1, layers, -1), sampled])
+        code = self.networks["encoder"](space.start)
+        styles = torch.cat([code.w[:, None].expand(-1, layers, -1), sampled])
         labels = torch.cat([label, label[:count]])
-        return _Fakes(generator(styles, labels), labels, encoded, sampled)
+        # A sampled crop borrows another crop's noise, which is as smooth in time as real noise is.
+        noise = None if code.noise is None else torch.cat([code.noise, code.noise[count:].detach()])
+        return _Fakes(generator(styles, labels, noise), labels, code, sampled)
 
     def _critic_loss(self, draw: Draw, with_penalty: bool) -> dict[str, Tensor]:
         space, label = draw()
@@ -140,22 +179,24 @@ class Chexplain(GenerativeMethod):
         terms = {
             "adversarial": self.settings.lambda_adv * F.softplus(-scores).mean(),
             "absolute error": F.l1_loss(decoded, space.start),
-            "style error": F.l1_loss(self._frozen_encoder(decoded), fakes.encoded_styles.detach()),
+            "style error": F.l1_loss(self._frozen_encoder(decoded), fakes.code.w.detach()),
             "perceptual error + KL": perceptual_error(space, decoded, with_kl=True),
         }
         if with_penalty:
-            terms["path length"] = self._path_penalty(fakes.sampled_styles[:4], label[:4])
+            terms["path length"] = self._path_penalty(fakes)
         return terms
 
     def _frozen_encoder(self, z: Tensor) -> Tensor:
         """Encode without training the encoder, which would learn to give all scans one style."""
         encoder = self.networks["encoder"]
-        return torch.func.functional_call(encoder, encoder.state_dict(), z)
+        return torch.func.functional_call(encoder, encoder.state_dict(), z).w
 
-    def _path_penalty(self, w: Tensor, label: Tensor) -> Tensor:
-        """Penalise styles w at which a step changes the output more or less than usual."""
+    def _path_penalty(self, fakes: _Fakes) -> Tensor:
+        """Penalise sampled styles at which a step changes the output more or less than usual."""
         generator = self.networks["generator"]
-        generated = generator(w, label)
+        w = fakes.sampled_styles[:PATH_CROPS]
+        noise = None if fakes.code.noise is None else fakes.code.noise[:PATH_CROPS].detach()
+        generated = generator(w, fakes.labels[:PATH_CROPS], noise)
         probe = torch.randn(generated.shape).to(generated) / generated[0].numel() ** 0.5
         gradient = torch.autograd.grad(generated, w, probe, create_graph=True)[0]
         lengths = gradient.square().sum(2).mean(1).sqrt()
@@ -195,8 +236,9 @@ class Chexplain(GenerativeMethod):
         window = self.plan["frames"]
         pieces = cut_windows(crop_or_pad(space.start, max(frames, window)), window)
         per_scan = len(pieces) // len(label)
-        w = self.networks["encoder"](pieces) + shift.repeat_interleave(per_scan, 0)
-        generated = self.networks["generator"](w, label.repeat_interleave(per_scan))
+        code = self.networks["encoder"](pieces)
+        w = code.w + shift.repeat_interleave(per_scan, 0)
+        generated = self.networks["generator"](w, label.repeat_interleave(per_scan), code.noise)
         return space.arrays(merge_windows(generated, max(frames, window))[:, :frames])
 
     def edit(
@@ -204,25 +246,35 @@ class Chexplain(GenerativeMethod):
     ) -> Tensor:
         """Take the first of the target's directions that flips, or else the first of all.
 
-        The generator stays conditioned on the scan's predicted class.
+        If none does, the compact preset tries them all again with a longer shift. The generator
+        stays conditioned on the scan's predicted class.
         """
         model = space.model
         ranked = self.networks["generator"].ranked
         source = model.logits(space.x).argmax(1)
         counterfactuals = space.x.clone()
         rows = torch.arange(len(space), device=space.x.device)  # the scans that have not flipped
-        for rank in range(ranked.shape[1]):
-            shift = strength * SHIFT * ranked[target[rows], rank]
+        lengths = [strength * SHIFT * GROWTH**power for power in range(self.plan["lengths"])]
+        for attempt, (length, rank) in enumerate(product(lengths, range(ranked.shape[1]))):
+            shift = length * ranked[target[rows], rank]
             arrays = self._shift(space[rows], source[rows], shift)
             flips = model.margin(model.for_rows(rows).logits(arrays), target[rows]) > 0
-            if rank == 0:
+            if attempt == 0:
                 counterfactuals[rows] = arrays
             else:
                 counterfactuals[rows[flips]] = arrays[flips]
             rows = rows[~flips]
-            if not len(rows):
+            if not len(rows) or not strength:
                 break
         return counterfactuals
 
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
         return self._shift(space, source, space.x.new_zeros(len(space), self.settings.styles))
+
+    def restore(self, record: store.Record, hardware: Hardware) -> None:
+        if record.version == 1:  # it has the published form in both presets
+            record = replace(record, settings=record.settings | {"noise_channels": 0, "lengths": 1})
+        super().restore(record, hardware)
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"noise_channels": self.plan["noise_channels"]}
