@@ -81,6 +81,24 @@ def test_a_saved_prior_never_saw_the_people_explained(command, study, tmp_path):
     assert not {e.participant for e in result} & set(result.explainer.fits[0].info.people)
 
 
+def test_a_prior_is_fine_tuned_on_another_site(command, study, tmp_path):
+    other, _ = cb.simulate(people=20, regions=8, frames=32, seed=9)
+    names = [f"other-{i}" for i in range(20)]
+    other = cb.Cohort.from_arrays([scan.array for scan in other], other.labels, names)
+    pretrained = cb.explainer("dreamr", max_steps=2, strength=1.0)
+    pretrained.fit(other, cb.train_classifier(other, "connectivity")).save(tmp_path / "prior")
+    reusing = [*study, "--prior", tmp_path / "prior", "--out", tmp_path / "out"]
+    assert command("run", *reusing, "--fine-tune")[0] == 0
+
+    result = cb.load_result(tmp_path / "out")
+    people = set(result.explainer.fits[0].info.people)
+    assert people > set(names) and people.isdisjoint(e.participant for e in result)
+    assert "fine-tuned from a saved one" in (tmp_path / "out/report.html").read_text()
+    assert result.explainer.describe()["fine_tuned"]
+    assert "fine_tune" in command("run", *reusing)[1]
+    assert "--prior" in command("fit", *study, "--fine-tune", "--out", tmp_path / "none")[1]
+
+
 def empty_folder(root):
     shutil.rmtree(root / "scans")
     (root / "scans").mkdir()

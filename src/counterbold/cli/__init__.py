@@ -147,6 +147,9 @@ def run(
     seed: Seed = 0,
     strength: Annotated[float | None, Option(help="0: the boundary; 1: a typical member.")] = None,
     prior: Annotated[Path | None, Option(help="An earlier study's models/, to reuse.")] = None,
+    fine_tune: Annotated[
+        bool, Option("--fine-tune", help="Go on training that prior on these scans.")
+    ] = False,
     options: Options = None,
     *,
     checks: Checks,
@@ -175,7 +178,9 @@ def run(
         flatten_args=parse.drop_none(onto=draw, size=size, surfaces=parse.absolute_paths(surface)),
         model=model,
         training=parse.drop_none(preset=preset, minutes=minutes, max_steps=max_steps, seed=seed),
-        options=parse.drop_none(strength=strength, prior=parse.absolute_path(prior))
+        options=parse.drop_none(
+            strength=strength, prior=parse.absolute_path(prior), fine_tune=fine_tune or None
+        )
         | dict(map(parse.method_option, options or [])),
         explain_args=parse.drop_none(
             target=target,

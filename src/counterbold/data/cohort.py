@@ -371,6 +371,15 @@ class Cohort(WithOverview, Sequence[Scan]):
             return self.where(not is_named for is_named in named), self.where(named)
         return self.split(0.1, seed, by="person" if len(self.people) > 1 else "run")
 
+    def with_relatives(self, people: Iterable[str]) -> set[str]:
+        """Find these people, their relatives, and whoever has a copy of one of their scans."""
+        wanted = set(people)
+        if not wanted:
+            return wanted
+        pairs = list(zip(self.participants, self.independent_groups, strict=True))
+        groups = {group for person, group in pairs if person in wanted}
+        return {person for person, group in pairs if group in groups}
+
     def require_kind(self, kind: str, user: str) -> None:
         """Refuse another kind of scan. user: what needs this kind, to begin the message."""
         if self.kind != kind:

@@ -18,6 +18,7 @@ from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Training
 
 FILE = "explainer.json"
+SHARED_OPTIONS = ("strength", "retries", "prior", "fine_tune", "tune")
 
 
 class Configuration:
@@ -30,6 +31,7 @@ class Configuration:
         strength: float | None = None,
         retries: int = 3,
         prior: str | Path | None = None,
+        fine_tune: bool = False,
         tune: int | None = None,
         **options: Any,
     ) -> None:
@@ -38,16 +40,21 @@ class Configuration:
             raise InputError(f"strength and retries must be 0 or more: {strength}, {retries}.")
         if not isinstance(tune or 0, int) or (tune or 0) < 0:
             raise InputError(f"tune is a number of validation scans, not {tune!r}.")
+        if not isinstance(fine_tune, bool):
+            raise InputError(f"fine_tune is True or False, not {fine_tune!r}; prior is the folder.")
+        if fine_tune and prior is None:
+            raise InputError(
+                "Fine-tuning needs a saved prior; give its folder as --prior (prior=)."
+            )
         settings_class = METHODS[method].Settings
         names = [field.name for field in (*fields(Training), *fields(settings_class))]
         for name in options:
-            require_choice(
-                f"{method} option", name, ["strength", "retries", "prior", "tune", *names]
-            )
+            require_choice(f"{method} option", name, [*SHARED_OPTIONS, *names])
         self.name = method
         self.strength = strength
         self.retries = retries
         self.prior = None if prior is None else Path(prior).absolute()
+        self.fine_tune = fine_tune
         self.tune = tune
         self.training: Training = _built_from(Training, options)
         self.settings = _built_from(settings_class, options)
@@ -73,14 +80,19 @@ class Configuration:
         if not FractionalPrior.is_in(learnt):
             raise InputError(f"{self.prior} holds no trained prior; a diffusion method trains one.")
         info.require_same_units(cohort, f"prior in {self.prior}")
-        method.take_prior(learnt, self.hardware)
+        if self.fine_tune:
+            method.take_prior_to_fine_tune(learnt, self.hardware)
+        else:
+            method.take_prior(learnt, self.hardware)
         return method, info.people
 
     @property
     def prior_digest(self) -> str | None:
-        """Identifies the saved prior's weights, if there is one."""
+        """Identifies any saved prior's weights, and whether they are to be fine-tuned."""
         arrays = self.prior and store.arrays_of(self.prior / FILE, "explainer")
-        return arrays.name if arrays else None
+        if not arrays:
+            return None
+        return f"{arrays.name}, fine-tuned" if self.fine_tune else arrays.name
 
     def editor(self, method: Method, cohort: Cohort) -> Editor:
         """Set a fitted method up to edit scans that are scaled like this cohort's."""

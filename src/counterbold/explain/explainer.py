@@ -377,6 +377,7 @@ def explainer(method: str = "anchored", **options: Any) -> Explainer:
             tune: On how many validation scans the strength is chosen. By default 100, or none if
                 the method has a good default.
             prior: The folder of a saved explainer, whose trained prior is used as it is.
+            fine_tune: Go on training that prior on the new scans. Its folder stays unchanged.
             preset, minutes, max_steps, seed, device, precision: The options of `Training`.
             The method's own, such as those of `DreamrSettings`.
 

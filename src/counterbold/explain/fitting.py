@@ -9,7 +9,7 @@ from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.keys import cohort_key
-from counterbold.errors import format_names
+from counterbold.errors import InputError, format_names
 from counterbold.explain.configuration import Configuration
 from counterbold.explain.fit import FitInfo, FittedMethod
 from counterbold.explain.signature import Signature
@@ -85,8 +85,9 @@ class FitTask:
 
     def train(self, part: int) -> None:
         """Train one of the method's independent parts, into the checkpoints."""
-        method, _ = self.explainer.start(self.cohort)
-        method.train_part(part, *self._train_and_validation(), self.model, self._trainer())
+        method, earlier_people = self.explainer.start(self.cohort)
+        train, validation = self._train_and_validation(earlier_people)
+        method.train_part(part, train, validation, self.model, self._trainer())
 
     def fit(self) -> FittedMethod:
         """Fit the method, or restore it from the checkpoints."""
@@ -109,8 +110,11 @@ class FitTask:
     def _name(self) -> str:
         return store.fingerprint(self.explainer.options())
 
-    def _train_and_validation(self) -> tuple[Cohort, Cohort]:
-        return self.cohort.set_aside_validation(self.explainer.training.seed)
+    def _train_and_validation(self, earlier_people: list[str]) -> tuple[Cohort, Cohort]:
+        seed = self.explainer.training.seed
+        if self.explainer.fine_tune:
+            return _validating_on_new_people(self.cohort, earlier_people, seed)
+        return self.cohort.set_aside_validation(seed)
 
     def _trainer(self) -> Trainer:
         return Trainer(self.explainer.training, self.checkpoints)
@@ -118,7 +122,7 @@ class FitTask:
     def _fit(self) -> FittedMethod:
         model, cohort = self.model, self.cohort
         method, earlier_people = self.explainer.start(cohort)
-        train, validation = self._train_and_validation()
+        train, validation = self._train_and_validation(earlier_people)
         with model.remembering_scores(), forking(model.is_internal):
             accuracy = _checked_accuracy(model, cohort)
             method.fit(train, validation, model, self._trainer())
@@ -161,6 +165,23 @@ class FitTask:
         if n_scans == 0 or explainer.training.max_steps == 0:
             return method.default_strength, []
         return tune_strength(explainer.editor(method, validation), validation, n_scans)
+
+
+def _validating_on_new_people(
+    cohort: Cohort, earlier_people: list[str], seed: int
+) -> tuple[Cohort, Cohort]:
+    """Set aside validation people whom a saved prior never saw: the others would flatter it."""
+    seen = cohort.with_relatives(earlier_people)
+    new = cohort.where(person not in seen for person in cohort.participants)
+    if seen and len(set(new.independent_groups)) < 2:
+        raise InputError(
+            "Fine-tuning needs at least two new, unrelated people, and the saved prior was trained "
+            f"on {format_names(sorted(seen))} or their relatives. If those are other people with "
+            "the same IDs, give them IDs of their own."
+        )
+    _, validation = new.set_aside_validation(seed)
+    names = {scan.name for scan in validation}
+    return cohort.where(scan.name not in names for scan in cohort), validation
 
 
 def _as_first_seen(signature: Signature, checkpoints: Checkpoints) -> Signature:

@@ -43,7 +43,12 @@ class ExplainerState(Configuration):
     def __reduce__(self) -> tuple[Any, ...]:
         """Pickle as if saved: a job chooses its own hardware, and gets no training scans."""
         training = self.training
-        unstored = {"device": training.device, "precision": training.precision, "prior": self.prior}
+        unstored = {
+            "device": training.device,
+            "precision": training.precision,
+            "prior": self.prior,
+            "fine_tune": self.fine_tune,
+        }
         return self.restored, (self.to_record(self._fits), self.classifier, unstored)
 
     def __copy__(self) -> Self:

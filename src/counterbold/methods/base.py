@@ -61,6 +61,12 @@ class Method(ABC):
         """Use the fractional prior stored in another explainer's record. Call it before `fit`."""
         raise InputError("This method uses no prior.")
 
+    def take_prior_to_fine_tune(self, record: Record, hardware: Hardware) -> None:
+        """Do as `take_prior` does, but have `fit` go on training the prior on its own scans."""
+        raise InputError(
+            "This method trains no prior, so it cannot fine-tune one. Fine-tune with 'dreamr'."
+        )
+
     @abstractmethod
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         """Learn what `edit` needs."""

@@ -64,6 +64,7 @@ class FractionalPrior:
     teachers: list[Network] = field(default_factory=list)  # undistilled, by fraction
     students: list[Network] = field(default_factory=list)  # distilled, by fraction
     history: list[dict[str, Any]] = field(default_factory=list)  # a row per training stage
+    own_weight: float | None = None  # if it was fine-tuned: of the new cohort, in the Gaussian
     _frozen: dict[int, FrozenDenoiser] = field(default_factory=dict, init=False, repr=False)
 
     def denoiser(self, network: Network, step: int) -> NetworkDenoiser:
@@ -86,7 +87,8 @@ class FractionalPrior:
             if self.design.phases:  # else it is the teacher
                 tensors |= store.nest(f"student.{f}", student.state_dict())
         settings = {"design": asdict(self.design), "trained": len(self.students)}
-        return store.Record(settings | {"history": self.history}, tensors)
+        settings |= {"history": self.history, "own_weight": self.own_weight}
+        return store.Record(settings, tensors)
 
     @staticmethod
     def is_in(record: store.Record) -> bool:
@@ -116,4 +118,5 @@ class FractionalPrior:
             load_networks("teacher"),
             load_networks("student" if design.phases else "teacher"),
             settings["history"],
+            settings.get("own_weight"),  # format 1 has none
         )

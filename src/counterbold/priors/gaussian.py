@@ -78,6 +78,29 @@ def _weighted_by_windows(x: Tensor, window: int) -> Tensor:
     return x * counts.sqrt()
 
 
+def mean_power(series: Iterable[Tensor], modes: Tensor, frames: int) -> Tensor:
+    """Measure the mean square (frequencies, modes) of series, in windows of so many frames."""
+    power = torch.zeros(frames, len(modes))
+    total_frames = 0
+    for group in grouped(series):
+        for courses in product(torch.cat(group), modes).split([len(x) for x in group]):
+            windows = cut_windows(courses[None], frames)
+            count, length, _ = windows.shape
+            coefficients = product(cosine_basis(length, windows.device), windows)
+            power += length * resample_variances(coefficients.square_().sum(0), frames)
+            total_frames += count * length
+    return power / total_frames
+
+
+def expected_error(variances: Tensor, power: Tensor, t: int) -> float:
+    """Give the mean squared error in x₀ of a Gaussian's denoiser at time t, over all noise.
+
+    variances: the Gaussian's. power: of the signals, along the same frequencies and modes.
+    """
+    gain = _posterior_gain(variances, t)
+    return float(((1 - ALPHA[t] * gain) ** 2 * power + (SIGMA[t] * gain) ** 2).mean())
+
+
 class GaussianPrior:
     """A Gaussian over series that is independent across spatial modes and cosine frequencies."""
 
@@ -95,16 +118,7 @@ class GaussianPrior:
         weighted = (_weighted_by_windows(x, frames) for x in series)
         scatter = sum(gram(torch.cat(group)).double() for group in grouped(weighted))
         modes = torch.linalg.eigh(scatter).eigenvectors.float().contiguous()
-        power = torch.zeros(frames, len(modes))
-        total_frames = 0
-        for group in grouped(series):
-            for courses in product(torch.cat(group), modes).split([len(x) for x in group]):
-                windows = cut_windows(courses[None], frames)
-                count, length, _ = windows.shape
-                coefficients = product(cosine_basis(length, windows.device), windows)
-                power += length * resample_variances(coefficients.square_().sum(0), frames)
-                total_frames += count * length
-        return cls(modes.to(device), power / total_frames)
+        return cls(modes.to(device), mean_power(series, modes, frames))
 
     def denoise(self, x: Tensor, t: Time, step: int = 1, window: int | None = None) -> Tensor:
         """Estimate x₀ from x_t (batch, frames, regions), for a DDIM step of size `step`.

@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from statistics import fmean
 
@@ -19,6 +19,7 @@ from counterbold.priors.denoiser import Network
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
 from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import Denoiser, diffuse, distillation_target, noise_levels
+from counterbold.priors.shrinkage import shrink
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
 from counterbold.runtime.sharding import shard
@@ -28,6 +29,7 @@ CLIP = 6.0  # of training inputs, in standard units
 BATCH = 8
 VALIDATION_BATCHES = 6
 ROUNDING = 1e-9  # an error this small means that the Gaussian is all there is to distil
+FEWEST_STEPS = 150  # of a stage in fine-tuning, where an epoch may be a step or two
 PHASE_COST = 5 / 3  # of a distillation step, which also runs the teacher twice
 
 
@@ -48,6 +50,16 @@ class PriorRecipe:
         if not self.anneal:
             return peak
         return peak * min(1, 0.1 + 20 * done) * (1 - done)
+
+    def for_fine_tuning(self) -> "PriorRecipe":
+        """Adapt it to teachers that are trained already, and to a cohort that may be small."""
+        return replace(
+            self,
+            teacher_steps=max(self.teacher_steps // 3, FEWEST_STEPS),
+            teacher_rate=self.teacher_rate / 4,
+            phase_steps=max(self.phase_steps, FEWEST_STEPS),
+            patience=3,
+        )
 
 
 @dataclass(frozen=True)
@@ -73,6 +85,14 @@ def untrained_prior(train: Cohort, design: PriorDesign, hardware: Hardware) -> F
     return FractionalPrior(design, hardware, units, gaussian)
 
 
+def adapted_prior(saved: FractionalPrior, train: Cohort, validation: Cohort) -> FractionalPrior:
+    """Do as `untrained_prior` does, and shrink the Gaussian towards that of a saved prior."""
+    own = untrained_prior(train, saved.design, saved.hardware)
+    spans = CohortSpans(validation, len(own.gaussian.variances), own.units)
+    gaussian, own_weight = shrink(own.gaussian, saved.gaussian, spans)
+    return replace(own, gaussian=gaussian, own_weight=own_weight)
+
+
 @dataclass(frozen=True)
 class PriorTraining:
     """Trains a prior's networks, one fraction at a time."""
@@ -82,6 +102,7 @@ class PriorTraining:
     train: Cohort
     validation: Cohort
     trainer: Trainer
+    pretrained: Sequence[Network] = ()  # teachers to fine-tune, by fraction
 
     def extend_to(self, t: int) -> None:
         """Train the fractions that sampling from time `t` needs and the prior lacks."""
@@ -95,16 +116,14 @@ class PriorTraining:
 
         t: the highest time that is needed, which decides how the time budget is shared.
         """
-        recipe = self.recipe
+        recipe = self._recipe_of(fraction)
         design = self.prior.design
-        device = self.trainer.hardware.device
         phase_cost = PHASE_COST * recipe.phase_steps
         total_cost = (design.fraction(t) + 1) * (recipe.teacher_steps + design.phases * phase_cost)
         phases = list(range(design.phases + 1))
         if design.direct and design.phases:
             phases = [0, design.phases]
-        with seeded(device, self.trainer.options.seed, "denoiser", fraction):
-            undistilled = design.network(len(self.prior.units.mean)).to(device)
+        undistilled = self._first_network(fraction)
         self._fit(undistilled, None, fraction, 0, 1, recipe.teacher_steps / total_cost)
         student = undistilled
         for previous, phase in pairwise(phases):
@@ -113,6 +132,17 @@ class PriorTraining:
             share = (phase - previous) * phase_cost / total_cost
             self._fit(student, teacher, fraction, phase, 2 ** (phase - previous), share)
         return undistilled, student
+
+    def _recipe_of(self, fraction: int) -> PriorRecipe:
+        return self.recipe.for_fine_tuning() if fraction < len(self.pretrained) else self.recipe
+
+    def _first_network(self, fraction: int) -> Network:
+        """Copy the fraction's pretrained teacher, or else make a random one."""
+        if fraction < len(self.pretrained):
+            return copy.deepcopy(self.pretrained[fraction])
+        device = self.trainer.hardware.device
+        with seeded(device, self.trainer.options.seed, "denoiser", fraction):
+            return self.prior.design.network(len(self.prior.units.mean)).to(device)
 
     def _fit(
         self,
@@ -124,7 +154,7 @@ class PriorTraining:
         budget_share: float,
     ) -> None:
         """Teach `network` the clean signal, or to do in one step what takes `teacher_calls`."""
-        recipe = self.recipe
+        recipe = self._recipe_of(fraction)
         ends = self.prior.design.ends
         step = 2**phase
         student = self.prior.denoiser(network, step)

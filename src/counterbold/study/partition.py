@@ -85,20 +85,11 @@ def require_unseen(held_out: Cohort, cohort: Cohort, prior_people: set[str]) -> 
         raise InputError(
             f"The saved prior was trained on {format_names(sorted(overlap))}, who are held out."
         )
-    if overlap := _with_relatives(cohort, prior_people).intersection(held_out.people):
+    if overlap := cohort.with_relatives(prior_people).intersection(held_out.people):
         raise InputError(
             f"The saved prior was trained on relatives of {format_names(sorted(overlap))}, or on "
             "copies of their scans, and they are held out."
         )
-
-
-def _with_relatives(cohort: Cohort, people: set[str]) -> set[str]:
-    """Add the people's relatives, and whoever has a copy of one of their scans."""
-    if not people:
-        return people
-    pairs = list(zip(cohort.participants, cohort.independent_groups, strict=True))
-    groups = {group for person, group in pairs if person in people}
-    return {person for person, group in pairs if group in groups}
 
 
 def _group_by_fold(cohort: Cohort, names: list[str]) -> dict[str, Cohort]:
@@ -148,7 +139,7 @@ def _marked_as_test(cohort: Cohort, column: str) -> Cohort:
 def _at_random(cohort: Cohort, share: float, seed: int, prior_people: set[str]) -> Cohort:
     """A random share of the people, drawn again from the rest if a saved prior saw any of them."""
     _, test = cohort.split(share, seed, "person" if len(cohort.people) > 1 else "run")
-    excluded = _with_relatives(cohort, prior_people)
+    excluded = cohort.with_relatives(prior_people)
     eligible = cohort.where(person not in excluded for person in cohort.participants)
     if excluded.isdisjoint(test.people) or not eligible:
         return test

@@ -19,7 +19,13 @@ from counterbold.methods.space import EditSpace
 from counterbold.networks.bolt import BoltShape
 from counterbold.priors.fractional import FractionalPrior, PriorDesign
 from counterbold.priors.schedule import Denoiser, T, Time, linear_times
-from counterbold.priors.training import BATCH, PriorRecipe, PriorTraining, untrained_prior
+from counterbold.priors.training import (
+    BATCH,
+    PriorRecipe,
+    PriorTraining,
+    adapted_prior,
+    untrained_prior,
+)
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.trainer import Trainer
 
@@ -95,6 +101,7 @@ class Diffusion(Method):
     prior: FractionalPrior
     guidance_classifier: GuidanceClassifier | None = None
     preset: str | None = None  # None until there is a prior
+    _is_to_fine_tune = False  # whether `prior` is a saved one, from which training will start
 
     @property
     def guidance_noise(self) -> int | None:
@@ -111,6 +118,10 @@ class Diffusion(Method):
     def take_prior(self, record: store.Record, hardware: Hardware) -> None:
         self.restore(record, hardware)
         self.guidance_classifier = None
+
+    def take_prior_to_fine_tune(self, record: store.Record, hardware: Hardware) -> None:
+        self.take_prior(record, hardware)
+        self._is_to_fine_tune = True
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         self.classifier = classifier
@@ -135,17 +146,23 @@ class Diffusion(Method):
 
     @property
     def _missing_fractions(self) -> range:
-        """The fractions that sampling needs, and that no saved prior has."""
+        """The fractions that sampling needs, and that no saved prior gives as they are."""
         design = PriorDesign(PAPER_SHAPE, 0, gaussian_start=False, **self.settings.design)
-        saved = len(self.prior.students) if self.preset else 0
+        is_reused = self.preset and not self._is_to_fine_tune
+        saved = len(self.prior.students) if is_reused else 0
         return range(saved, design.fraction(self.settings.highest_time) + 1)
 
     def _training(self, train: Cohort, validation: Cohort, trainer: Trainer) -> PriorTraining:
+        pretrained = []
         if self.preset is None:
             self.preset = trainer.preset(train.total_frames)
             self.prior = untrained_prior(train, self._design(train), trainer.hardware)
-            self.units = self.prior.units
-        return PriorTraining(self.prior, self.recipe(train), train, validation, trainer)
+        elif self._is_to_fine_tune:
+            pretrained = self.prior.teachers
+            self.prior = adapted_prior(self.prior, train, validation)
+            self._is_to_fine_tune = False
+        self.units = self.prior.units
+        return PriorTraining(self.prior, self.recipe(train), train, validation, trainer, pretrained)
 
     def _train_guidance_classifier(
         self, train: Cohort, classifier: Model, trainer: Trainer
@@ -234,6 +251,8 @@ class Diffusion(Method):
             "window": self.window,
             "gaussian_start": design.gaussian_start,
             "precision": self.prior.hardware.precision_for(design.shape.width),
+            "fine_tuned": self.prior.own_weight is not None,
+            "own_weight": self.prior.own_weight if design.gaussian_start else None,
             "training": self.prior.history,
         }
 

@@ -51,6 +51,8 @@ HEADINGS: dict[str | tuple[str, str], str] = {
     "lambda_adv": "Weight of the adversarial loss",
     # Diffusion
     "gaussian_start": "The denoiser builds on a Gaussian model",
+    "fine_tuned": "The denoiser was fine-tuned from a saved one",
+    "own_weight": "Weight of the new cohort in the fine-tuned Gaussian model",
     "steps": "Steps in the noise schedule",
     "tau": "Step that denoising starts from (τ)",
     "noisy_classifier": "Guided by a second classifier, trained on noisy scans",
@@ -92,6 +94,7 @@ HEADINGS: dict[str | tuple[str, str], str] = {
     "lambda_div": "Weight of the similarity among shifts",
     # CheXplain
     "styles": "Length of a style vector",
+    "noise_channels": "Channels in the generator's noise input",
     "directions": "Style directions ranked",
     "kept": "Style directions kept for each class",
     "references": "Training scans that they were ranked on",
