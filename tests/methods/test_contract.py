@@ -17,6 +17,7 @@ import torch
 import counterbold as cb
 from counterbold.data.kinds import KINDS
 from counterbold.methods import METHODS
+from counterbold.methods.generative.base import GenerativeMethod
 from tests.support.examples import EXAMPLES
 from tests.support.scans import CLASSES, counterfactuals, statuses
 
@@ -27,6 +28,9 @@ FEW_STEPS = 50  # enough on maps, and for the tests that need no flip
 
 # Every scan must flip, except for methods whose one pass does not ask the model where it is.
 LEAST_FLIP_RATE = {"cag": 0.8, "dartagnan": 0.8, "diffscm": 0.8}
+
+# A method that decodes a scan from a code must give that scan back. An unrelated one lies at 200.
+MOST_PROXIMITY = 100
 
 # These take up to 1,830 denoiser calls for a scan. Only the test of their flips makes them all.
 SHORT_CHAINS = {
@@ -139,6 +143,8 @@ def test_at_its_defaults_it_flips_scans_and_does_so_by_its_guidance(case):
         arrived = (scores > 0) == [e.target == "case" for e in result]
     assert [e.status for e in result] == np.where(arrived, "flipped", "not_flipped").tolist()
     assert arrived.mean() >= LEAST_FLIP_RATE.get(case.method, 1.0)
+    if issubclass(METHODS[case.method], GenerativeMethod):
+        assert np.mean([e.size.proximity for e in result]) < MOST_PROXIMITY
 
     assert cb.challenge(result, "guidance_off").outcome[0] == "passed"
     assert json.dumps(explainer.describe()) and METHODS[case.method].description

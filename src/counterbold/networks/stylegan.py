@@ -150,8 +150,8 @@ def start_linear(generator: StyleGenerator, encoder: NoiseEncoder, x: Tensor) ->
 
     noise_layer = generator.noise_layer
     silent = (encoder.head, generator.label, generator.exit.conv, noise_layer.conv)
-    for module in silent:
-        for weight in module.parameters():
+    for layer in silent:
+        for weight in layer.parameters():
             weight.zero_()
     for module in generator.modules():
         if isinstance(module, _ModulatedConv):

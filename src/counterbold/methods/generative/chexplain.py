@@ -90,7 +90,7 @@ class Chexplain(GenerativeMethod):
         "directions that reaches the target"
     )
     recipe = Recipe(
-        epochs=200, rate=2e-4, batch=16, compact_rate=2e-4, betas=(0.0, 0.99), compact_updates=600
+        epochs=200, rate=2e-4, batch=16, compact_rate=2e-4, betas=(0.0, 0.99), compact_updates=300
     )
     learns_the_model = True
     strength_grid = tuple(2.0**power for power in range(-1, 8))  # times d
