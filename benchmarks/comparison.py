@@ -23,14 +23,18 @@ SIMULATED = sized({}, {"people": 30, "regions": 10, "frames": 16})
 SHORTCUTS = sized({}, {"max_steps": 0, "retries": 0, "scans": 2})
 
 
-def main():
-    folder, name, *folds = (argument for argument in sys.argv[1:] if argument != "--fid")
+def small_study(name):
+    """Return the multitask data or else the simulation, and the regions that were planted in it."""
     if name == "multitask":
         require_data()
-        cohort, planted = multitask(), []
-    else:
-        cohort, truth = cb.simulate("connectivity", **SIMULATED)
-        planted = [cohort.regions[i] for i in truth.regions]
+        return multitask(), []
+    cohort, truth = cb.simulate("connectivity", **SIMULATED)
+    return cohort, [cohort.regions[i] for i in truth.regions]
+
+
+def main():
+    folder, name, *folds = (argument for argument in sys.argv[1:] if argument != "--fid")
+    cohort, planted = small_study(name)
     default_folds = 2 if name == "ablations" else 5
     comparison = cb.compare(
         cohort,

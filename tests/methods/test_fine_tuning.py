@@ -1,6 +1,7 @@
 """Fine-tuning a saved prior on a new cohort."""
 
 import pickle
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import torch
 
 import counterbold as cb
 from counterbold.explain.fitting import FitTask
+from counterbold.methods.diffusion import base
 from counterbold.priors.gaussian import GaussianPrior, cosine_basis, expected_error, mean_power
 from counterbold.priors.schedule import diffuse
 from counterbold.priors.shrinkage import blend, shrink, with_spectrum_of
@@ -145,13 +147,10 @@ def test_it_is_stored_whole_and_remembers_the_people_of_every_stage(saved, large
 
 def test_only_new_people_validate(saved, large_site, monkeypatch):
     cohort = large_site.subset([*large_site, *site("new", 4)])
-    splits = []
-    monkeypatch.setattr(
-        "counterbold.methods.diffusion.base.Diffusion.fit",
-        lambda self, train, validation, *_: splits.append((train.people, validation.people)),
-    )
+    adapting = Mock(wraps=base.adapted_prior)
+    monkeypatch.setattr(base, "adapted_prior", adapting)
     fit(cohort, prior=saved, fine_tune=True)
-    ((train, validation),) = splits
+    train, validation = (scans.people for scans in adapting.call_args.args[1:])
     assert validation and all(person.startswith("new") for person in validation)
     assert sorted([*train, *validation]) == sorted(cohort.people)
     with pytest.raises(cb.InputError, match="two new, unrelated people"):
