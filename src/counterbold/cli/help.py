@@ -14,7 +14,7 @@ GROUPS = {
     "trust",
     "The question": "target change tolerance hold alternatives fewest-regions fewest-connections "
     "freeze-regions freeze-frames only-network",
-    "The method and its training": "method strength set prior preset minutes max-steps seed",
+    "The method": "method strength set prior fine-tune preset minutes max-steps seed",
     "Maps as images": "draw size surface",
     "Tests and controls": "controls adjust null permutations contrast",
     "Hardware and clusters": "device precision jobs slurm sbatch devices nodes",

@@ -172,7 +172,7 @@ class Fold:
         seconds += time.perf_counter() - started - explainer.fits[0].tuning_seconds
         store.save(folder / "time.json", "time", store.Record({"seconds": seconds}))
         explainer.save(folder, with_test=False)
-        has_second_classifier = bool(getattr(explainer.fits[0].method, "second", None))
+        has_second_classifier = bool(getattr(explainer.fits[0].method, "guidance_classifier", None))
         if prior_record and not explainer.prior and not has_second_classifier:
             record = store.Record({"folder": folder.name, "seconds": seconds})
             store.save(prior_record, "prior", record)
