@@ -44,6 +44,19 @@ def haxby():
     return cb.flatten(maps.subset(s for s in scans if s.label != "rest")).split(1 / 3, by="run")
 
 
+def print_exaggeration(analyses):
+    """Print whether repeated edits grow, and what their texture does when added or subtracted."""
+    iterates = analyses.exaggerate(analyses.test)
+    x = np.array([[scan.array[scan.valid] for scan in iterate] for iterate in iterates])
+    x = (x - x[0]) / np.ptp(x[0], axis=1, keepdims=True)
+    print("RMS distance from the map, in its range:", np.sqrt(np.mean(x[1:] ** 2, (1, 2))).round(3))
+    steps = np.diff(x, axis=0).reshape(len(x) - 1, -1)
+    print("Correlation of successive steps:", np.corrcoef(steps).diagonal(1).round(2))
+    for gain in (1, 2, -1):
+        table = analyses.injection_test(gain=gain)
+        print(f"Gain {gain}:", summarize_injections(table, len(analyses.classifier.classes)))
+
+
 def study(name, train, test, folder):
     """Train CAG and anchored without retries, print their figures, and return the main ones."""
     started = time.perf_counter()
@@ -62,7 +75,7 @@ def study(name, train, test, folder):
     figures["arrived"] = analyses.class_transfer().rate.mean()
     print(analyses.class_transfer(), analyses.percentile_test(), sep="\n")
     print(analyses.difference_of_averages().groupby("cases").kappa.agg(["size", "count", "median"]))
-    print(summarize_injections(analyses.injection_test(), len(classifier.classes)))
+    print_exaggeration(analyses)
     print(
         f"{name}: {figures['arrived']:.4f} arrived, after {figures['minutes']:.1f} minutes",
         flush=True,

@@ -17,8 +17,6 @@ from counterbold.runtime import trainer
 from tests.support.literal import gan as literal_gan
 from tests.support.scans import blobs, counterfactuals, statuses
 
-WEIGHTS = cag_losses.Weights(penalty=10, domain=1, cycle=10, classifier=1)
-
 
 def cag(cohort, classifier, **options):
     options = {"device": "cpu", "precision": "float32", "retries": 0, "rate": 1e-3} | options
@@ -47,10 +45,11 @@ def test_the_losses_and_their_gradients_equal_plain_stargans(loss, size, modern)
     x = torch.rand(4, *size)
     classes = torch.tensor([0, 1, 2, 0])
     batch = cag_losses.Batch(x, x > 0.1, classes, classes.flip(0), lambda y: y.square().mean())
+    weights = cag_losses.Weights(penalty=10, domain=1, cycle=10, classifier=1, identity=modern)
     results = []
     for module in (cag_losses, literal_gan):
         torch.manual_seed(1)
-        terms = getattr(module, loss)(*networks, batch, WEIGHTS)
+        terms = getattr(module, loss)(*networks, batch, weights)
         total = sum(terms.values()) if isinstance(terms, dict) else terms
         trained = (critic if loss == "critic_loss" else generator).parameters()
         results.append((total, *torch.autograd.grad(total, list(trained))))
@@ -93,6 +92,31 @@ def test_a_planted_blob_is_found(blob, method):
         raised = rows.effect * (1 if rows.target.iloc[0] == "case" else -1)
         assert roc_auc_score(np.isin(range(16 * 24), truth.regions), raised) > 0.97
         assert raised.argmax() in truth.regions
+
+
+def test_repeated_edits_grow_only_with_the_identity_loss(blob):
+    train, test, _, classifier = blob
+
+    def agreement_of_steps(**options):
+        explainer = cag(train, classifier, updates=200, critic_steps=1, **options)
+        iterates = cb.analyse(explainer, test, train).exaggerate(test, iterations=4)
+        steps = np.diff([[scan.array for scan in iterate] for iterate in iterates], axis=0)
+        return np.corrcoef(steps[-2].ravel(), steps[-1].ravel())[0, 1]
+
+    assert agreement_of_steps() > 0.5
+    assert agreement_of_steps(identity=False) < 0
+
+
+def test_a_map_is_not_rescaled_between_repeated_edits(blob, monkeypatch):
+    train, test, _, classifier = blob
+    explainer = cag(train, classifier, max_steps=0)
+    monkeypatch.setattr(Generator, "forward", lambda self, x, target: x + x.square() / 10)
+    x = test[0].array
+    expected = (x - x.min()) / np.ptp(x)
+    for iterate in cb.analyse(explainer, test, train).exaggerate(test[:1], iterations=3):
+        np.testing.assert_allclose((iterate[0].array - x.min()) / np.ptp(x), expected, atol=1e-5)
+        expected = expected + expected**2 / 10
+    assert explainer.fits[0].method.passes == 1
 
 
 def test_only_the_last_loss_ties_it_to_the_classifier(blob):

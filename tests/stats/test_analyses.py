@@ -1,11 +1,13 @@
 """The CAG paper's analyses, with a method and a classifier whose every answer is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import counterbold as cb
-from counterbold.evaluation.analyses import largest_changes
+from counterbold.evaluation.analyses import largest_changes, with_arrays
 from counterbold.evaluation.findings import Findings
 from counterbold.methods.attack import Attack
 from counterbold.report.page.analyses import summarize_injections
@@ -64,6 +66,15 @@ def test_exaggeration_texture_and_injection(analyses):
     figures = summarize_injections(table, 3)
     assert (figures["rate"], figures["among_others"], figures["p"]) == (1, 1, 2 / 2**4)
     assert list(analyses.injection_test(gain=0).among_others) == [0] * 4
+
+
+def test_a_texture_is_injected_in_proportion_to_each_maps_range(analyses):
+    scales = [1, 1, 1, 100]
+    arrays = [scale * scan.array for scale, scan in zip(scales, analyses.test, strict=True)]
+    scaled = replace(analyses, test=with_arrays(analyses.test, arrays))
+    # Every texture adds 12.5 to its class. From the large map, that shrinks to 0.125 in the others.
+    rates = scaled.injection_test().groupby("target").among_others.mean()
+    assert rates.to_dict() == {"a": 1, "b": 1, "c": 0}
 
 
 def test_a_replicate_of_itself_agrees(analyses):

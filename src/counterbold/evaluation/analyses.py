@@ -1,5 +1,6 @@
 """The analyses of the CAG paper, for any method."""
 
+import copy
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import pandas as pd
 from counterbold.classifiers.folds import Folds
 from counterbold.data.accuracy import balanced_accuracy
 from counterbold.data.cohort import Cohort
+from counterbold.data.scan import Scan
 from counterbold.errors import InputError
 from counterbold.evaluation.validity import ValidEdits
 from counterbold.explain.explainer import Explainer, Result
@@ -37,6 +39,13 @@ def largest_changes(
         return np.zeros_like(change)
     size = change if signed else np.abs(change)
     return np.where(size >= np.percentile(size[valid], percentile), change, 0)
+
+
+def _scale_of(scan: Scan) -> float:
+    """Give a map's range, which the paper rescales to 1. Series and matrices share their units."""
+    if scan.kind.has_time or scan.kind.has_bounds:
+        return 1.0
+    return float(np.ptp(scan.array[scan.valid])) or 1.0
 
 
 class _Cases(NamedTuple):
@@ -179,6 +188,8 @@ class Analyses:
     def exaggerate(self, scans: Cohort, target: object = None, iterations: int = 8) -> list[Cohort]:
         """Edit the scans again and again: x₀ = x, and xₙ₊₁ = G(xₙ, t).
 
+        CAG scales a scan for its generator once, and not again between the edits.
+
         Args:
             scans: Where to start.
             target: A class for all, or one for each scan. By default it is each scan's true class.
@@ -193,7 +204,7 @@ class Analyses:
         targets = scans.labels if target is None else target
         iterates = [scans]
         for _ in range(iterations):
-            iterates.append(self.explainer.edit(iterates[-1], targets))
+            iterates.append(self._next_iterate(iterates, targets))
         return iterates
 
     def texture(
@@ -224,7 +235,7 @@ class Analyses:
     ) -> pd.DataFrame:
         """Add one scan's `texture` to all test scans, and see how many go to that scan's class.
 
-        It needs scans of one shape.
+        A map's texture is added as if all maps had the same range. It needs scans of one shape.
 
         Args:
             features: How many textures to try, each from a test scan that is drawn at random.
@@ -245,7 +256,8 @@ class Analyses:
         donors = self.test.subset(self.test[i] for i in chosen)
         rows = []
         for donor, texture in zip(donors, self.texture(donors, None, early, late), strict=True):
-            injected = (scan.array + gain * texture for scan in self.test)
+            unit_texture = gain * texture / _scale_of(donor)
+            injected = (scan.array + _scale_of(scan) * unit_texture for scan in self.test)
             before = np.array(self.predicted) == donor.label
             after = self._reach_targets(self.test, injected, donor.label)
             among_others = np.nan if before.all() else after[~before].mean()
@@ -334,6 +346,17 @@ class Analyses:
             "correct": _Cases(correct, self.explainer.explain(correct, other_classes)),
             "misclassified": _Cases(wrong, self.explainer.explain(wrong, wrong.labels)),
         }
+
+    def _next_iterate(self, iterates: list[Cohort], targets: object) -> Cohort:
+        fits = []
+        for fit in self.explainer.fits:
+            method = fit.method.repeated(len(iterates))
+            if method is None:
+                return self.explainer.edit(iterates[-1], targets)
+            fits.append(replace(fit, method=method))
+        repeating = copy.copy(self.explainer)
+        repeating._fits = fits
+        return repeating.edit(iterates[0], targets)
 
     def _least_kappas(self, scans: Cohort, result: Result) -> np.ndarray:
         means = self.class_means

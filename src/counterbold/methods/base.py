@@ -96,6 +96,10 @@ class Method(ABC):
         strength: how far to go; a larger value gives a larger edit.
         """
 
+    def repeated(self, passes: int) -> "Method | None":
+        """Return a copy whose `edit` makes several passes, or None if as many edits do as well."""
+        return None
+
     def alternative(
         self, space: EditSpace, target: Tensor, strength: float, generators: Generators, rank: int
     ) -> Tensor:

@@ -55,6 +55,9 @@ def generator_loss(generator, critic, batch, weights):
     fake = generate(generator, batch.x, batch.targets) * batch.mask
     scores, logits = critic(fake)
     back = generate(generator, fake, batch.classes) * batch.mask
+    if weights.identity:
+        cases = zip(fake, back, batch.classes, batch.targets, strict=True)
+        back = torch.stack([once if c == t else twice for once, twice, c, t in cases])
     return (
         -scores.mean()
         + weights.domain * F.cross_entropy(logits, batch.targets)

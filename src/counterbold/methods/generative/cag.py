@@ -3,6 +3,7 @@
 One StarGAN serves all classes, and the explained classifier is among its losses.
 """
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, replace
@@ -52,6 +53,8 @@ class CagSettings:
         blocks: The residual blocks in the middle of the generator.
         residual: Whether the generator adds its output to its input.
         conditional: Whether its normalisations depend on the target. For series they always do.
+        identity: Whether a scan that is sent to its own class is held close after one pass,
+            instead of after two. Without this, repeated edits undo each other.
     """
 
     window: int | None = None
@@ -67,6 +70,7 @@ class CagSettings:
     blocks: int | None = None
     residual: bool | None = None
     conditional: bool | None = None
+    identity: bool | None = None
 
     def __post_init__(self) -> None:
         for name, value in asdict(self).items():
@@ -85,9 +89,17 @@ PRESETS = {
         blocks=6,
         residual=False,
         conditional=False,
+        identity=False,
     ),
     "compact": CagSettings(
-        updates=2000, critic_steps=2, batch=16, rate=3e-4, blocks=2, residual=True, conditional=True
+        updates=2000,
+        critic_steps=2,
+        batch=16,
+        rate=3e-4,
+        blocks=2,
+        residual=True,
+        conditional=True,
+        identity=True,
     ),
 }
 
@@ -112,6 +124,7 @@ class Cag(Method):
     layout: Layout
     plan: dict[str, Any]  # the data's kind and size, the preset, and the resolved settings
     hardware: Hardware
+    passes = 1  # through the generator in each edit
 
     def fit(self, train: Cohort, validation: Cohort, classifier: Model, trainer: Trainer) -> None:
         history = trainer.run(self.prepare(train, classifier, trainer))
@@ -136,7 +149,11 @@ class Cag(Method):
             self.generator, critic = self._build_networks()
         classes = classes_of(train, classifier)
         weights = Weights(
-            settings.lambda_gp, settings.lambda_cls, settings.lambda_rec, settings.lambda_c
+            penalty=settings.lambda_gp,
+            domain=settings.lambda_cls,
+            cycle=settings.lambda_rec,
+            classifier=settings.lambda_c,
+            identity=settings.identity,
         )
 
         def turn(loss: Callable[..., dict[str, Tensor]]) -> dict[str, Tensor]:
@@ -212,8 +229,16 @@ class Cag(Method):
         x = space.x
         mask = space.valid.view_as(x)
         offset, scale = self.layout.scaling(x, mask, self.units)
-        fake = self.generator(self.layout.to_channels((x - offset) / scale * mask), target)
-        return x.lerp(self.layout.from_channels(fake) * scale + offset, strength)
+        for _ in range(self.passes):
+            fake = self.generator(self.layout.to_channels((x - offset) / scale * mask), target)
+            x = x.lerp(self.layout.from_channels(fake) * scale + offset, strength)
+        return x
+
+    def repeated(self, passes: int) -> "Cag":
+        # Separate edits would rescale a map each time, and so compound any change in its range.
+        twin = copy.copy(self)
+        twin.passes = passes
+        return twin
 
     def reconstruct(self, space: EditSpace, source: Tensor, generators: Generators) -> Tensor:
         return self.edit(space, source, 1.0, generators)

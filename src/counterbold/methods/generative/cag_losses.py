@@ -29,12 +29,13 @@ class Batch:
 
 @dataclass(frozen=True)
 class Weights:
-    """The weights of the losses' terms."""
+    """The weights of the losses' terms, and the form of the cycle loss."""
 
     penalty: float  # λ_gp
     domain: float  # λ_cls
     cycle: float  # λ_rec
     classifier: float  # λ_C
+    identity: bool = False  # a scan whose target is its own class makes no way back
 
 
 def critic_loss(
@@ -59,11 +60,18 @@ def critic_loss(
 def generator_loss(
     generator: Generator, critic: Critic, batch: Batch, weights: Weights
 ) -> dict[str, Tensor]:
-    """L_G = −D_s(x′) + λ_cls CE(D_c(x′), t) + λ_rec |x − G(x′, c)| + λ_C CE(C(x′), t)."""
+    """L_G = −D_s(x′) + λ_cls CE(D_c(x′), t) + λ_rec |x − G(x′, c)| + λ_C CE(C(x′), t).
+
+    Where t = c, the cycle loss is as content with a second pass that undoes the first as with no
+    change, so repeated passes swing between two scans. `identity` uses |x − x′| there instead.
+    """
     critic.requires_grad_(False)
     fake = generator(batch.x, batch.targets) * batch.mask
     scores, logits = critic(fake)
     cycled = generator(fake, batch.classes) * batch.mask
+    if weights.identity:
+        stays_in_class = (batch.targets == batch.classes).view(-1, 1, 1, 1)
+        cycled = torch.where(stays_in_class, fake, cycled)
     terms = {
         "generator: Wasserstein": -scores.mean(),
         "generator: class": weights.domain * F.cross_entropy(logits, batch.targets),
