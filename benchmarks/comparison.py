@@ -15,7 +15,7 @@ from counterbold.study.compare.page import format_table, to_markdown
 
 METHODS = (
     "anchored anchored:strength=0.25 dreamr diffscm:tune=8 dvce:tune=8 dime:tune=4,scans=6 dive "
-    "latentshift dartagnan cag:lambda_rec=3 swap attack chexplain"
+    "latentshift dartagnan cag swap attack chexplain"
 )
 METHODS = sized(METHODS, METHODS.replace("dime:", "dime:tau=2,").replace("dvce:", "dvce:tau=2,"))
 MINUTES = {"multitask": 1.5, "planted": 1.5, "ablations": 1.0}

@@ -3,7 +3,7 @@
 import counterbold as cb
 
 BRIEF = {
-    "cag": {"max_steps": 400, "lambda_rec": 3.0, "lambda_c": 3.0},  # else it needs far more steps
+    "cag": {"max_steps": 400},
     "dime": {"steps": 25, "tau": 8},
     "diffscm": {"steps": 20, "tau": 12},
     "dvce": {"steps": 30, "tau": 12},

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from counterbold.data.scan import Scan
 
+FRAMES_PER_MAP = 200  # what a map counts as in choosing the preset
 BATCH_FRAMES, BATCH_PAIRS = 4096, 1 << 22  # in the scans that a model is asked about at once
 PRODUCT_FRAMES = 2048  # so many make a product over the frames efficient
 

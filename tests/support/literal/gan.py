@@ -55,12 +55,15 @@ def generator_loss(generator, critic, batch, weights):
     fake = generate(generator, batch.x, batch.targets) * batch.mask
     scores, logits = critic(fake)
     back = generate(generator, fake, batch.classes) * batch.mask
-    if weights.identity:
-        cases = zip(fake, back, batch.classes, batch.targets, strict=True)
-        back = torch.stack([once if c == t else twice for once, twice, c, t in cases])
+    cycle = 0
+    for x, once, twice, c, t in zip(batch.x, fake, back, batch.classes, batch.targets, strict=True):
+        if weights.identity and c == t:
+            cycle += F.l1_loss(once, x) + F.l1_loss(twice, 2 * once - x)
+        else:
+            cycle += F.l1_loss(twice, x)
     return (
-        -scores.mean()
+        -scores.mean() / weights.span
         + weights.domain * F.cross_entropy(logits, batch.targets)
-        + weights.cycle * (batch.x - back).abs().mean()
+        + weights.cycle * cycle / len(fake) / weights.span
         + weights.classifier * batch.classifier_loss(fake)
     )

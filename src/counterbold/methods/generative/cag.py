@@ -53,8 +53,8 @@ class CagSettings:
         blocks: The residual blocks in the middle of the generator.
         residual: Whether the generator adds its output to its input.
         conditional: Whether its normalisations depend on the target. For series they always do.
-        identity: Whether a scan that is sent to its own class is held close after one pass,
-            instead of after two. Without this, repeated edits undo each other.
+        identity: Whether a scan that is sent to its own class should change little, and alike in
+            a second pass. Otherwise the cycle loss has that pass undo the first.
     """
 
     window: int | None = None
@@ -154,6 +154,7 @@ class Cag(Method):
             cycle=settings.lambda_rec,
             classifier=settings.lambda_c,
             identity=settings.identity,
+            span=self.layout.span,
         )
 
         def turn(loss: Callable[..., dict[str, Tensor]]) -> dict[str, Tensor]:

@@ -14,10 +14,10 @@ from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.scan import Scan
 from counterbold.data.units import Units, unit_range
+from counterbold.data.windows import FRAMES_PER_MAP
 from counterbold.methods.generative.crops import crop_length, crops
 from counterbold.networks.stargan import GanShape
 
-FRAMES_PER_MAP = 200  # what a map counts as in choosing the preset
 SMALLEST_IMAGE_SIDE = 4  # a narrower map is treated as a vector
 # By preset: the layers' widths for images, and the least width of a layer that mixes all regions.
 IMAGE_GENERATOR_WIDTHS = {"paper": (64, 128, 256, 256), "compact": (8, 16, 32, 64)}
@@ -32,6 +32,7 @@ class Layout(ABC):
     size: tuple[int, ...]  # of one array in a training batch
     compact_settings: ClassVar[dict[str, Any]] = {}  # where it departs from the compact preset
     has_fixed_size: ClassVar[bool]  # whether the critic may rely on `size`
+    span: ClassVar[float]  # a typical scan's range after `scaling`
 
     @classmethod
     @abstractmethod
@@ -74,6 +75,7 @@ class SeriesLayout(Layout):
     # The classifier's gradient takes most of the time.
     compact_settings: ClassVar[dict[str, Any]] = {"critic_steps": 1, "batch": 8, "rate": 1e-3}
     has_fixed_size = False
+    span = 8.0  # about four standard deviations each way
 
     @classmethod
     def for_training(cls, train: Cohort, window: int | None, classifier: Model) -> Self:
@@ -113,6 +115,7 @@ class MapLayout(Layout):
     """Each map lies between 0 and 1. An image is one channel; a vector has one for each entry."""
 
     has_fixed_size = True
+    span = 1.0
 
     @classmethod
     def for_training(cls, train: Cohort, window: int | None, classifier: Model) -> Self:

@@ -36,6 +36,7 @@ class Weights:
     cycle: float  # λ_rec
     classifier: float  # λ_C
     identity: bool = False  # a scan whose target is its own class makes no way back
+    span: float = 1.0  # a scan's range, as the networks see it; the weights are meant for 1
 
 
 def critic_loss(
@@ -57,25 +58,34 @@ def critic_loss(
     }
 
 
+def _identity_errors(x: Tensor, once: Tensor, twice: Tensor) -> Tensor:
+    """Replace the cycle's errors where t = c: a pass changes little, and the next does the same.
+
+    The cycle loss would have the second pass undo the first, so that repeated passes swing.
+    """
+    first_step, second_step = once - x, twice - once
+    return first_step.abs() + (second_step - first_step).abs()
+
+
 def generator_loss(
     generator: Generator, critic: Critic, batch: Batch, weights: Weights
 ) -> dict[str, Tensor]:
     """L_G = −D_s(x′) + λ_cls CE(D_c(x′), t) + λ_rec |x − G(x′, c)| + λ_C CE(C(x′), t).
 
-    Where t = c, the cycle loss is as content with a second pass that undoes the first as with no
-    change, so repeated passes swing between two scans. `identity` uses |x − x′| there instead.
+    The first and third terms are distances, and are measured in units of a scan's range.
     """
     critic.requires_grad_(False)
     fake = generator(batch.x, batch.targets) * batch.mask
     scores, logits = critic(fake)
     cycled = generator(fake, batch.classes) * batch.mask
+    errors = (cycled - batch.x).abs()
     if weights.identity:
         stays_in_class = (batch.targets == batch.classes).view(-1, 1, 1, 1)
-        cycled = torch.where(stays_in_class, fake, cycled)
+        errors = torch.where(stays_in_class, _identity_errors(batch.x, fake, cycled), errors)
     terms = {
-        "generator: Wasserstein": -scores.mean(),
+        "generator: Wasserstein": -scores.mean() / weights.span,
         "generator: class": weights.domain * F.cross_entropy(logits, batch.targets),
-        "generator: cycle": weights.cycle * F.l1_loss(cycled, batch.x),
+        "generator: cycle": weights.cycle * errors.mean() / weights.span,
     }
     if weights.classifier:
         terms["generator: classifier"] = weights.classifier * batch.classifier_loss(fake)
