@@ -53,6 +53,7 @@ RUNS = [
     "volumes.whole_brain FOLDER",
     "studies.matrices",
     "timing.storage",
+    "vgg16",
 ]
 
 

@@ -45,7 +45,7 @@ def test_the_losses_and_their_gradients_equal_plain_stargans(loss, size, modern)
     x = torch.rand(4, *size)
     classes = torch.tensor([0, 1, 2, 0])
     batch = cag_losses.Batch(x, x > 0.1, classes, classes.flip(0), lambda y: y.square().mean())
-    weights = cag_losses.Weights(penalty=10, domain=1, cycle=10, classifier=1, identity=modern)
+    weights = cag_losses.Weights(10, 1, 10, 1, identity=modern, span=8 if size[1] == 1 else 1)
     results = []
     for module in (cag_losses, literal_gan):
         torch.manual_seed(1)
@@ -191,6 +191,15 @@ def test_vgg16_starts_from_a_folder_or_the_hub(blob, tmp_path, monkeypatch):
             blob[0], "vgg16", weights=weights, max_steps=0, device="cpu"
         )
         torch.testing.assert_close(classifier.model.features.state_dict(), trunk)
+    for start, first_trained in ((tmp_path, 17), ("none", 0)):
+        before, after = (
+            cb.train_classifier(
+                blob[0], "vgg16", weights=start, max_steps=steps, device="cpu"
+            ).model.features.state_dict()
+            for steps in (0, 1)
+        )
+        changed = [name for name in before if not torch.equal(before[name], after[name])]
+        assert changed == [name for name in before if int(name.split(".")[0]) >= first_trained]
     scratch = cb.train_classifier(blob[0], "vgg16", weights="none", max_steps=2, device="cpu")
     scratch.save(tmp_path)
     torch.testing.assert_close(

@@ -158,7 +158,7 @@ def test_vgg16_resumes_no_checkpoint_of_other_starting_weights(tmp_path, monkeyp
         start = {"features.weight": torch.zeros(2, 16), "features.bias": torch.full((2,), bias)}
         safetensors.torch.save_file(start, weights := tmp_path / "start.safetensors")
         options = {"weights": weights, "max_steps": 1, "checkpoints": tmp_path / "checkpoints"}
-        trained = cb.train_classifier(maps, "vgg16", **options).model.features.bias
+        trained = cb.train_classifier(maps, "vgg16", preset="paper", **options).model.features.bias
         assert trained.tolist() == pytest.approx([bias, bias], abs=0.01)
 
 

@@ -31,6 +31,7 @@ class Vgg16(nn.Module):
                 inputs = width
             layers.append(nn.MaxPool2d(2))
         self.features = nn.Sequential(*layers)
+        self.classes = classes
         self.zoom = math.ceil(32 / min(shape))  # five poolings need 32 pixels
         positions = math.prod(n * self.zoom // 32 for n in shape)
         hidden = nn.Linear(512 * positions, 256), nn.ReLU(), Dropout(0.5)

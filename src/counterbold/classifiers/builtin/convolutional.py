@@ -1,6 +1,7 @@
 """Training the classifiers of maps: the CAG paper's VGG16, and a compact one for a CPU."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,13 +9,14 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold import store
 from counterbold.classifiers.builtin.base import BuiltinClassifier
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
+from counterbold.data.windows import FRAMES_PER_MAP, balanced_rows
 from counterbold.errors import InputError, naming_file
 from counterbold.networks.convolutional import CompactCnn, Vgg16, z_score_maps
 from counterbold.runtime.hardware import Hardware
@@ -25,6 +27,7 @@ from counterbold.runtime.trainer import ADAMW, Stage, Trainer
 HUB_MODEL = "timm/vgg16.tv_in1k"
 WEIGHTS_FILE = "model.safetensors"
 EPOCHS = 50
+FROZEN_LAYERS = 17  # VGG16's first three blocks, whose features suit maps as they are
 
 
 def _maps(cohort: Cohort, rows: Tensor, device: torch.device) -> Tensor:
@@ -57,13 +60,16 @@ class Convolutional(BuiltinClassifier):
         classifier = cls(settings, trainer.hardware)
         labels = torch.tensor([classifier.index(label) for label in train.labels])
         model = classifier.model
+        stage: Callable[..., Stage] = _compact_stage
         if name == "vgg16":
-            classifier.settings["pretrained"] = weights != "none"
+            preset = trainer.preset(FRAMES_PER_MAP * len(train))
+            classifier.settings |= {"pretrained": weights != "none", "preset": preset}
+            frozen = 0 if weights == "none" else FROZEN_LAYERS
+            stage = _paper_vgg_stage if preset == "paper" else partial(_compact_vgg_stage, frozen)
             if weights != "none":
                 _load_imagenet(model, weights)
                 start = [x.cpu().numpy() for x in model.features.state_dict().values()]
                 trainer.checkpoints = trainer.checkpoints.of(start)  # a path may hold other weights
-        stage = _vgg_stage if name == "vgg16" else _compact_stage
         history = trainer.run(stage(model, train, labels, trainer.hardware.device))
         classifier.settings |= {"steps": history.step, "curves": history.mean_curves()}
         return classifier
@@ -86,7 +92,7 @@ def _load_imagenet(model: Vgg16, weights: str | Path | None) -> None:
         model.features.load_state_dict(store.unnest("features", safetensors.torch.load_file(file)))
 
 
-def _vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device) -> Stage:
+def _paper_vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device) -> Stage:
     """The paper's recipe: batches of 10, and SGD at 1e-4."""
 
     def loss() -> dict[str, Tensor]:
@@ -101,27 +107,62 @@ def _vgg_stage(model: Vgg16, train: Cohort, labels: Tensor, device: torch.device
     )
 
 
+def _compact_vgg_stage(
+    frozen: int, model: Vgg16, train: Cohort, labels: Tensor, device: torch.device
+) -> Stage:
+    """Train all but the first `frozen` layers with Adam, on mixtures of maps.
+
+    ImageNet's last block loses much of what tells maps apart, so it must move far from its start.
+    """
+    trained = nn.ModuleList([model.features[frozen:], model.head])
+
+    def loss() -> dict[str, Tensor]:
+        x, y = shard(*_mixed_batch(train, labels, model.classes, 16, z_score_maps, device))
+        return {"cross-entropy": F.cross_entropy(model(x).float(), y)}
+
+    steps = max(600, 20 * math.ceil(len(train) / 16))
+    return Stage("Classifier", trained, 512, loss, steps, partial(_rate, 4e-4))
+
+
 def _compact_stage(model: CompactCnn, train: Cohort, labels: Tensor, device: torch.device) -> Stage:
-    """Train on mixed pairs of maps, plus noise and the difference of two maps of one class."""
+    """Train on mixtures of maps, with added noise."""
     sample = z_score_maps(_maps(train, torch.tensor(subsample(range(len(train)), 1000)), device))
     model.mean.copy_(sample.sum(0) / (sample != 0).sum(0).clamp(min=1))
     model.spread.copy_((sample - model.mean)[sample != 0].std())
-    balance = 1 / labels.bincount()[labels]
 
     def loss() -> dict[str, Tensor]:
-        rows = balance.multinomial(32, replacement=True)
-        peers = (labels[rows, None] == labels).float().multinomial(1)[:, 0]
-        x = model.standardize(_maps(train, rows, device))
-        peer = model.standardize(_maps(train, peers, device))
-        y = F.one_hot(labels[rows], model.classes).to(x)
-        share = 0.5 * torch.rand(32, 1).to(x)
-        mixed = x.flatten(1).lerp(x.flatten(1).roll(1, 0), share).view_as(x)
-        noisy = mixed + 0.5 * (x - peer).roll(2, 0) + 2 * torch.randn_like(x)
-        z, y = shard(noisy * (x != 0), y.lerp(y.roll(1, 0), share))
+        x, y = _mixed_batch(train, labels, model.classes, 32, model.standardize, device)
+        z, y = shard((x + 2 * torch.randn_like(x)) * (x != 0), y)
         return {"cross-entropy": F.cross_entropy(model.classify(z).float(), y)}
 
-    def rate(done: float) -> float:
-        return 2e-3 * min(1, 0.1 + 10 * done) * (1 - done)
-
     steps = max(600, EPOCHS * math.ceil(len(train) / 32))
-    return Stage("Classifier", model, 32, loss, steps, rate, partial(ADAMW, weight_decay=0.05))
+    optimizer = partial(ADAMW, weight_decay=0.05)
+    return Stage("Classifier", model, 32, loss, steps, partial(_rate, 2e-3), optimizer)
+
+
+def _mixed_batch(
+    train: Cohort,
+    labels: Tensor,
+    classes: int,
+    count: int,
+    standardize: Callable[[Tensor], Tensor],
+    device: torch.device,
+) -> tuple[Tensor, Tensor]:
+    """Mix pairs of maps, and add the difference of two maps of one class to each mixture.
+
+    Returns the maps (count, ...), and each class's share in them (count, classes).
+    """
+    rows = balanced_rows(labels, count)
+    peers = (labels[rows, None] == labels).float().multinomial(1)[:, 0]
+    x = standardize(_maps(train, rows, device))
+    peer = standardize(_maps(train, peers, device))
+    y = F.one_hot(labels[rows], classes).to(x)
+    share = 0.5 * torch.rand(count, 1).to(x)
+    mixed = x.flatten(1).lerp(x.flatten(1).roll(1, 0), share).view_as(x)
+    varied = mixed + 0.5 * (x - peer).roll(2, 0)
+    return varied * (x != 0), y.lerp(y.roll(1, 0), share)
+
+
+def _rate(peak: float, done: float) -> float:
+    """Warm up over the first tenth of the training, and fall to 0 at its end."""
+    return peak * min(1, 0.1 + 10 * done) * (1 - done)
