@@ -51,7 +51,8 @@ def print_exaggeration(analyses):
     x = (x - x[0]) / np.ptp(x[0], axis=1, keepdims=True)
     print("RMS distance from the map, in its range:", np.sqrt(np.mean(x[1:] ** 2, (1, 2))).round(3))
     steps = np.diff(x, axis=0).reshape(len(x) - 1, -1)
-    print("Correlation of successive steps:", np.corrcoef(steps).diagonal(1).round(2))
+    with np.errstate(invalid="ignore"):  # an untrained generator takes no steps
+        print("Correlation of successive steps:", np.corrcoef(steps).diagonal(1).round(2))
     for gain in (1, 2, -1):
         table = analyses.injection_test(gain=gain)
         print(f"Gain {gain}:", summarize_injections(table, len(analyses.classifier.classes)))

@@ -98,7 +98,7 @@ def test_repeated_edits_grow_only_with_the_identity_loss(blob):
     train, test, _, classifier = blob
 
     def agreement_of_steps(**options):
-        explainer = cag(train, classifier, updates=200, critic_steps=1, **options)
+        explainer = cag(train, classifier, updates=600, critic_steps=1, **options)
         iterates = cb.analyse(explainer, test, train).exaggerate(test, iterations=4)
         steps = np.diff([[scan.array for scan in iterate] for iterate in iterates], axis=0)
         return np.corrcoef(steps[-2].ravel(), steps[-1].ravel())[0, 1]
