@@ -25,6 +25,11 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+def living_forks():
+    """Other tests may have left joblib's processes running."""
+    return [child for child in multiprocessing.active_children() if child.name.startswith("Fork")]
+
+
 @pytest.fixture
 def cores():
     """Set torch's threads for one test."""
@@ -77,7 +82,7 @@ def test_outcomes_and_messages_keep_their_order(cores):
     assert messages == [f"item {i}" for i in range(20)]
     assert len(set(processes) - {os.getpid()}) == 2
     assert not any(nested)
-    assert not multiprocessing.active_children()
+    assert not living_forks()
 
 
 def test_an_error_comes_back_and_stops_the_other_forks():
@@ -89,7 +94,7 @@ def test_an_error_comes_back_and_stops_the_other_forks():
     with pytest.raises(ModelFailure, match="The model failed") as raised:
         list(map_in_forks(work, range(4), 2))
     assert raised.value.said == "no"
-    assert not multiprocessing.active_children()
+    assert not living_forks()
 
 
 def test_a_killed_fork_is_reported():

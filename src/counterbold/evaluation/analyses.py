@@ -1,6 +1,5 @@
 """The analyses of the CAG paper, for any method."""
 
-import copy
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -354,9 +353,7 @@ class Analyses:
             if method is None:
                 return self.explainer.edit(iterates[-1], targets)
             fits.append(replace(fit, method=method))
-        repeating = copy.copy(self.explainer)
-        repeating._fits = fits
-        return repeating.edit(iterates[0], targets)
+        return self.explainer.with_fits(fits).edit(iterates[0], targets)
 
     def _least_kappas(self, scans: Cohort, result: Result) -> np.ndarray:
         means = self.class_means

@@ -1,5 +1,6 @@
 """An explainer's fitted methods and models, in the form in which files and jobs receive them."""
 
+import copy
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -23,6 +24,12 @@ class ExplainerState(Configuration):
         if not self._fits:
             raise InputError("This explainer is not fitted; call fit(cohort, classifier) first.")
         return self._fits
+
+    def with_fits(self, fits: Sequence[FittedMethod]) -> Self:
+        """Return a copy that has these fitted methods instead."""
+        twin = copy.copy(self)
+        twin._fits = fits
+        return twin
 
     @classmethod
     def restored(
