@@ -13,10 +13,11 @@ from pathlib import Path
 from unittest.mock import patch
 
 from benchmarks.scale import measure_run
-from benchmarks.support.timing import Verdicts, sized
+from benchmarks.support.timing import Verdicts, command, sized, timed
 from tests.support.whole_brain import maps
 
 MOST_SECONDS, MOST_GIGABYTES = 60, 3
+MOST_REPORT_SECONDS = 4
 PEOPLE = sized(300, 20)
 SHAPE, MARGIN = sized(((91, 109, 91), 12), ((10, 12, 10), 1))  # in voxels, around the brain
 
@@ -32,6 +33,8 @@ def main():
     stages = ", ".join(f"{stage} {seconds:.0f} s" for stage, seconds in times.items())
     verdicts.check(f"{name}, s", sum(times.values()), MOST_SECONDS, note=stages)
     verdicts.check(f"{name}, GB", peak, MOST_GIGABYTES)
+    _, seconds = timed(lambda: command("report", folder / "out"))
+    verdicts.check("Its report again, with the tables and maps, s", seconds, MOST_REPORT_SECONDS)
     shutil.rmtree(folder)
     verdicts.exit()
 
