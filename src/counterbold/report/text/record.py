@@ -80,6 +80,7 @@ HEADINGS: dict[str | tuple[str, str], str] = {
     "blocks": "Residual blocks in the generator",
     "residual": "The generator adds its output to the scan",
     "conditional": "The generator's normalisation depends on the target",
+    "identity": "The generator was trained to change a scan of the target class little",
     "lambda_gp": "Weight of the gradient penalty",
     "lambda_cls": "Weight of the critic's class losses",
     "lambda_rec": "Weight of the cycle loss",

@@ -16,7 +16,7 @@ from counterbold.methods.steps import dot, newton_step
 from counterbold.priors.directions import Directions
 
 WITNESS_STEPS = 4
-SMALL_STEP = 0.3  # of the whole rise; with no more left, a walk keeps its direction
+SMALL_STEP = 0.004  # of the whole rise; such a step keeps the direction of the one before
 LONGEST_WITNESS_EDIT, LONGEST_MODEL_STEP = 1.0, 0.06  # RMS over the free entries
 # As shares of the data's FWHM. With these, an edit of voxels comes out about as smooth as the data.
 STEP_FWHM, GATE_FWHM = 0.5, 0.7
