@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold.networks.attention import FusedWindowAttention, Tiling, Windows, tiling
+from counterbold.networks.spectrum import SpectrumNetwork
 from counterbold.runtime.reduced import QuickLinear
 from counterbold.runtime.sharding import Dropout
 
@@ -122,7 +123,7 @@ class BoltDenoiser(nn.Module):
     It starts as the zero function, so that it can learn what another denoiser leaves.
     """
 
-    def __init__(self, regions: int, shape: BoltShape) -> None:
+    def __init__(self, regions: int, shape: BoltShape, with_spectrum: bool = False) -> None:
         super().__init__()
         self.shape = shape
         width = shape.width
@@ -136,6 +137,7 @@ class BoltDenoiser(nn.Module):
         self.head = nn.Linear(width, regions)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        self.spectrum = SpectrumNetwork() if with_spectrum else None  # for a Gaussian start
 
     def modulations(self, t: Tensor) -> Tensor:
         """Compute the layers' shifts, scales and gates: (batch,) -> (layers, batch, 6, width)."""

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from counterbold.networks.bolt import BoltShape, sinusoids
+from counterbold.networks.spectrum import SpectrumNetwork
 
 LEVELS = 2  # of halving
 
@@ -25,7 +26,7 @@ class _Block(nn.Module):
 class UnetDenoiser(nn.Module):
     """A U-Net with the interface of `BoltDenoiser`. It also starts as the zero function."""
 
-    def __init__(self, regions: int, shape: BoltShape) -> None:
+    def __init__(self, regions: int, shape: BoltShape, with_spectrum: bool = False) -> None:
         """Of `shape`, only the width is used."""
         super().__init__()
         self.shape = shape
@@ -39,6 +40,7 @@ class UnetDenoiser(nn.Module):
         self.time = nn.Sequential(nn.Linear(width, width), nn.SiLU(), nn.Linear(width, outputs))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        self.spectrum = SpectrumNetwork() if with_spectrum else None  # for a Gaussian start
 
     def modulations(self, t: Tensor) -> Tensor:
         """Compute the blocks' shifts, scales and gates: (batch,) -> (layers, batch, 3, width)."""

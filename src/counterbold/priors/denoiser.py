@@ -26,9 +26,17 @@ class NetworkDenoiser:
         self.network, self.gaussian, self.step = network, gaussian, step
 
     def __call__(self, x: Tensor, t: Time) -> Tensor:
-        alpha, sigma = noise_levels(t, x)
-        start = self.gaussian.denoise(x, t, self.step) if self.gaussian else alpha * x
-        return start - sigma * self.velocity(x, t).float()
+        _, sigma = noise_levels(t, x)
+        return self.start(x, t) - sigma * self.velocity(x, t).float()
+
+    def start(self, x: Tensor, t: Time) -> Tensor:
+        """Return the estimate that the velocity corrects."""
+        if self.gaussian is None:
+            alpha, _ = noise_levels(t, x)
+            return alpha * x
+        if self.network.spectrum is None:
+            return self.gaussian.denoise(x, t, self.step)
+        return self.gaussian.denoise_rescaled(x, t, self.step, self.network.spectrum)
 
     def velocity(self, x: Tensor, t: Time) -> Tensor:
         """Return the network's output for x_t, in the same shape."""

@@ -29,12 +29,12 @@ class PriorDesign:
     backbone: str = "bolt"
     cuts: tuple[int, ...] = ()  # between the fractions, if they are unequal
     direct: bool = False  # distil to the last step size in one phase
+    rescales: bool = False  # whether they also rescale the Gaussian's variances for each scan
 
     def network(self, regions: int) -> Network:
         """Make an untrained network for one fraction."""
-        if self.backbone == "bolt":
-            return BoltDenoiser(regions, self.shape)
-        return UnetDenoiser(regions, self.shape)
+        backbone = BoltDenoiser if self.backbone == "bolt" else UnetDenoiser
+        return backbone(regions, self.shape, with_spectrum=self.rescales)
 
     @property
     def step(self) -> int:

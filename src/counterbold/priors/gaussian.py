@@ -1,16 +1,19 @@
 """A Gaussian prior in closed form: one variance per pair of a spatial and a temporal mode."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 
 import torch
 from torch import Tensor
 
 from counterbold.data.windows import cut_windows, grouped, merge_windows, window_starts
-from counterbold.priors.schedule import ALPHA, SIGMA, Time, ddim_weights
+from counterbold.priors.schedule import ALPHA, SIGMA, Time, ddim_weights, noise_levels
 from counterbold.runtime.products import gram, product
 
 FEWEST_FOLDED = 256  # frames, from which it pays to halve the products by the cosines' symmetry
+LEAST_VARIANCE = 1e-12  # keeps a square root's gradient finite
+
+LogFactors = Callable[[Tensor, Tensor, Tensor], Tensor]  # as `SpectrumNetwork.forward`
 
 
 @lru_cache(maxsize=16)
@@ -70,6 +73,16 @@ def _distilled_gain(variances: Tensor, t: int, step: int) -> Tensor:
     return (carried - a[0]) / b[0]
 
 
+def _continuous_gain(variances: Tensor, t: Time, step: int) -> Tensor:
+    """Do as `_distilled_gain` does for infinitely many small steps, which have a closed form."""
+    alpha_t, sigma_t = noise_levels(t, variances)
+    alpha_u, sigma_u = noise_levels(t - step, variances)
+    total = alpha_t**2 * variances + sigma_t**2
+    carried = ((alpha_u**2 * variances + sigma_u**2) / total).sqrt()
+    a = sigma_u / sigma_t
+    return variances * (alpha_u + a * alpha_t) / (total * (carried + a))  # (carried − a) / b
+
+
 def _weighted_by_windows(x: Tensor, window: int) -> Tensor:
     """Scale the frames of x, so that xᵀx is the sum of the same for each of its windows."""
     counts = x.new_zeros(len(x), 1)
@@ -108,6 +121,7 @@ class GaussianPrior:
         """modes: (regions, modes), orthonormal. variances: (frequencies, modes)."""
         self.modes, self.variances = modes, variances.cpu()
         self._gain = lru_cache(maxsize=1024)(self._compute_gain)
+        self._variances_at = lru_cache(maxsize=16)(self._compute_variances)
 
     @classmethod
     def fit(cls, series: Iterable[Tensor], frames: int, device: torch.device) -> "GaussianPrior":
@@ -130,12 +144,31 @@ class GaussianPrior:
             pieces = self._filter(windows, t, step)
             return product(merge_windows(pieces, x.shape[1]), self.modes.T)
 
+    def denoise_rescaled(self, x: Tensor, t: Time, step: int, log_factors: LogFactors) -> Tensor:
+        """Do as `denoise` does, with variances that are rescaled for each scan."""
+        frames = x.shape[1]
+        with torch.autocast(x.device.type, enabled=False):
+            basis = cosine_basis(frames, x.device)
+            coefficients = product(basis, product(x, self.modes))
+            alpha, sigma = noise_levels(t, x)
+            variances = self._variances_at(frames)
+            signal = alpha**2 * variances
+            total = signal + sigma**2
+            own = variances * log_factors(coefficients**2 / total, signal / total, sigma).exp()
+            change = _continuous_gain(own, t, step) - _continuous_gain(variances, t, step)
+            gain = self._gains(frames, t, step) + change
+            return product(product(basis.T, gain * coefficients), self.modes.T)
+
     def _filter(self, x: Tensor, t: Time, step: int) -> Tensor:
         """Scale each frequency of x (batch, frames, modes) by its gain."""
-        frames = x.shape[1]
+        return _scale_frequencies(x, self._gains(x.shape[1], t, step))
+
+    def _gains(self, frames: int, t: Time, step: int) -> Tensor:
         times = torch.as_tensor(t).view(-1).tolist()
-        gain = torch.stack([self._gain(frames, time, step) for time in times])
-        return _scale_frequencies(x, gain)
+        return torch.stack([self._gain(frames, time, step) for time in times])
+
+    def _compute_variances(self, frames: int) -> Tensor:
+        return resample_variances(self.variances, frames).clamp(min=LEAST_VARIANCE).to(self.modes)
 
     def _compute_gain(self, frames: int, t: int, step: int) -> Tensor:
         variances = resample_variances(self.variances.double(), frames)

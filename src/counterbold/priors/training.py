@@ -116,22 +116,34 @@ class PriorTraining:
 
         t: the highest time that is needed, which decides how the time budget is shared.
         """
-        recipe = self._recipe_of(fraction)
         design = self.prior.design
-        phase_cost = PHASE_COST * recipe.phase_steps
-        total_cost = (design.fraction(t) + 1) * (recipe.teacher_steps + design.phases * phase_cost)
+        _, phase_share = self._budget_shares(fraction, t)
         phases = list(range(design.phases + 1))
         if design.direct and design.phases:
             phases = [0, design.phases]
-        undistilled = self._first_network(fraction)
-        self._fit(undistilled, None, fraction, 0, 1, recipe.teacher_steps / total_cost)
+        undistilled = self.teacher(fraction, t)
         student = undistilled
         for previous, phase in pairwise(phases):
             teacher = self.prior.denoiser(student, 2**previous)
             student = copy.deepcopy(student)
-            share = (phase - previous) * phase_cost / total_cost
+            share = (phase - previous) * phase_share
             self._fit(student, teacher, fraction, phase, 2 ** (phase - previous), share)
         return undistilled, student
+
+    def teacher(self, fraction: int, t: int) -> Network:
+        """Train one fraction's undistilled network."""
+        network = self._first_network(fraction)
+        teacher_share, _ = self._budget_shares(fraction, t)
+        self._fit(network, None, fraction, 0, 1, teacher_share)
+        return network
+
+    def _budget_shares(self, fraction: int, t: int) -> tuple[float, float]:
+        """Give the shares of the time budget of a fraction's teacher, and of each phase."""
+        recipe = self._recipe_of(fraction)
+        design = self.prior.design
+        phase_cost = PHASE_COST * recipe.phase_steps
+        total_cost = (design.fraction(t) + 1) * (recipe.teacher_steps + design.phases * phase_cost)
+        return recipe.teacher_steps / total_cost, phase_cost / total_cost
 
     def _recipe_of(self, fraction: int) -> PriorRecipe:
         return self.recipe.for_fine_tuning() if fraction < len(self.pretrained) else self.recipe

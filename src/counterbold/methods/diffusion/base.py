@@ -156,7 +156,7 @@ class Diffusion(Method):
         pretrained = []
         if self.preset is None:
             self.preset = trainer.preset(train.total_frames)
-            self.prior = untrained_prior(train, self._design(train), trainer.hardware)
+            self.prior = untrained_prior(train, self.design_for(train), trainer.hardware)
         elif self._is_to_fine_tune:
             pretrained = self.prior.teachers
             self.prior = adapted_prior(self.prior, train, validation)
@@ -174,7 +174,8 @@ class Diffusion(Method):
                 self.prior, train, labels, len(classifier.classes), up_to, trainer
             )
 
-    def _design(self, train: Cohort) -> PriorDesign:
+    def design_for(self, train: Cohort) -> PriorDesign:
+        """Choose the networks and the window, for the preset and these scans."""
         settings = self.settings
         gaussian_start = settings.gaussian_start
         if gaussian_start is None:
@@ -186,7 +187,11 @@ class Diffusion(Method):
             shape = _compact_shape(len(train.regions), gaussian_start)
             window = 128
         return PriorDesign(
-            shape, settings.window or window, gaussian_start=gaussian_start, **settings.design
+            shape,
+            settings.window or window,
+            gaussian_start=gaussian_start,
+            rescales=gaussian_start,
+            **settings.design,
         )
 
     def edit(
