@@ -16,6 +16,7 @@ import torch
 
 import counterbold as cb
 from counterbold.data.kinds import KINDS
+from counterbold.data.kinds.base import FEWEST_FRAMES
 from counterbold.methods import METHODS
 from counterbold.methods.generative.base import GenerativeMethod
 from tests.support.examples import EXAMPLES
@@ -247,6 +248,18 @@ def test_series_of_any_length_keep_their_gaps_and_frozen_frames_and_stay_z_score
         measured = explanation.counterfactual[np.ix_(~scan.censored, ~scan.missing)]
         np.testing.assert_allclose(measured.mean(0), 0, atol=1e-5)
         np.testing.assert_allclose(measured.std(0), 1, atol=1e-5)
+
+
+@pytest.mark.parametrize("method", SERIES_METHODS)
+def test_it_fits_to_the_shortest_blocks(method):
+    arrays = np.random.default_rng(0).standard_normal((20, 5, 6))
+    arrays[::2, :, :3] += 2
+    blocks = [x[: FEWEST_FRAMES + i % 2] for i, x in enumerate(arrays)]
+    cohort = cb.Cohort.from_arrays(blocks, [*CLASSES] * 10, range(20), standardize=False)
+    options = {"max_steps": 2, "strength": 1.0, "retries": 0} | SHORT_CHAINS.get(method, {})
+    explainer = cb.explainer(method, **options).fit(cohort, cb.train_classifier(cohort, "pattern"))
+    for explanation in explainer.explain(cohort[:2]):
+        assert explanation.status in ("flipped", "not_flipped") and explanation.difference.any()
 
 
 @pytest.mark.parametrize("method", METHODS)

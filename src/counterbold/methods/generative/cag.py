@@ -17,6 +17,7 @@ from torch.nn import functional as F
 from counterbold import store
 from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
+from counterbold.data.kinds.base import FEWEST_FRAMES
 from counterbold.data.kinds.constraints import SameMoments
 from counterbold.data.units import Units
 from counterbold.data.windows import balanced_rows
@@ -32,7 +33,7 @@ from counterbold.runtime.seeds import seeded
 from counterbold.runtime.sharding import shard
 from counterbold.runtime.trainer import Stage, Trainer
 
-LEAST_VALUES = {"window": 8, "batch": 2, "updates": 1, "critic_steps": 1}  # otherwise 0
+LEAST_VALUES = {"window": FEWEST_FRAMES, "batch": 2, "updates": 1, "critic_steps": 1}  # otherwise 0
 
 
 @dataclass(frozen=True)
