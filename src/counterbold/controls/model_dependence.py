@@ -92,7 +92,7 @@ def _compare_edits(
         return context.guided_changes(refit(model))
 
     if small_train:
-        may_fork = context.fit.method.suits_forks and context.model.is_internal
+        may_fork = context.fit.method.may_fork(context.model)
         n_forks = count_forks_for_fits([small_train] * 2) if may_fork else 0
         real_changes, null_changes = map_in_forks(changes_for, [context.model, null_model], n_forks)
     else:

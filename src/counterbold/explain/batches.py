@@ -85,7 +85,7 @@ class BatchRunner:
         scratch = shared_folder() if is_large and folder is None else None
         runner = self._storing_in(scratch.name if scratch else folder, is_large)
         methods = [fit.method for fit in self.explainer.fits]
-        with forking(all(m.suits_forks and m.classifier.is_internal for m in methods)):
+        with forking(all(method.may_fork(method.classifier) for method in methods)):
             by_batch = run_jobs(
                 "Explaining", runner._run_batch, batches, size=_count_scans, n_values=n_values
             )

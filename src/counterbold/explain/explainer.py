@@ -1,6 +1,6 @@
 """The explainer: a method, fitted for one model or for one per fold."""
 
-import copy
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -56,12 +56,9 @@ class Result(WithOverview, Explanations):
 
     def _overview(self) -> pd.DataFrame:
         """The outcomes in each direction, and the median RMS of its edits."""
-        rows = [
-            (*e.direction, e.status == "flipped", e.size.rms if e.is_edited else None) for e in self
-        ]
-        table = pd.DataFrame(rows, columns=["source", "target", "flipped", "size"]).astype(
-            {"size": float}
-        )
+        table = pd.DataFrame([e.direction for e in self], columns=["source", "target"])
+        table["flipped"] = [e.status == "flipped" for e in self]
+        table["size"] = [e.size.rms if e.is_edited else math.nan for e in self]
         return (
             table.groupby(["source", "target"], as_index=False)
             .agg(
@@ -275,7 +272,8 @@ class Explainer(ExplainerState):
         """Refuse a method or an option that needs classes. remedy: another way out, as a clause."""
         if not METHODS[self.name].takes_regressors:
             raise InputError(f"The method {self.name} takes no regressor; use 'anchored'{remedy}.")
-        if self.tune:
+        would_tune = self.tune and self.strength is None and self.training.max_steps != 0
+        if would_tune:
             raise InputError(
                 "A regressor's edit ends at its target, so there is no strength to choose; "
                 f"leave out tune{remedy}."
@@ -294,13 +292,13 @@ class Explainer(ExplainerState):
 
         What does not depend on the model, such as a prior, is kept unless the scans are new.
         """
-        twin = copy.copy(self)
         fit = self.fits[fold]
+        twin = self.with_fits([fit])
         model.may_contradict_labels = True
         if seed is not None:
             twin.training = replace(self.training, seed=seed)
         if cohort is None and not fit.method.learns_the_model:
-            twin._fits = [fit.with_model(model)]
+            twin = twin.with_fits([fit.with_model(model)])
             twin.classifier = model
             return twin
         return twin.fit(cohort or fit.scans, model)
@@ -341,8 +339,8 @@ class Explainer(ExplainerState):
         fixed = [model.with_fixed_masking() for model in folds.models]
         if fixed == folds.models:
             return self
-        twin = copy.copy(self)
-        twin._fits = [fit.with_model(model) for fit, model in zip(self.fits, fixed, strict=True)]
+        pairs = zip(self.fits, fixed, strict=True)
+        twin = self.with_fits([fit.with_model(model) for fit, model in pairs])
         twin.classifier = folds.with_models(fixed)
         return twin
 

@@ -39,7 +39,7 @@ def fit_folds(
 
 
 def _count_forks(explainer: Configuration, tasks: list["FitTask"]) -> int:
-    if not METHODS[explainer.name].suits_forks or not all(task.model.is_internal for task in tasks):
+    if not all(METHODS[explainer.name].may_fork(task.model) for task in tasks):
         return 0
     return count_forks_for_fits([task.cohort for task in tasks])
 

@@ -138,13 +138,15 @@ class TimeCourseFamily(RegionFamily):
 
     def change(self, before: Scan, after: Scan) -> np.ndarray:
         """Measure only the regions that were edited, which are often few."""
-        (old, weights), (new, _) = _as_batch(before), _as_batch(after)
+        old, weights = _as_batch(before)
+        new, _ = _as_batch(after)
         is_edited = (new - old).abs_().amax((0, 1)) > 0
         is_edited[0] = True  # which shows how many features a region has
         rise = self(new[..., is_edited], weights) - self(old[..., is_edited], weights)
-        by_region = rise.view(-1, int(is_edited.sum()))
-        changes = by_region.new_zeros(len(by_region), len(is_edited))
-        changes[:, is_edited] = by_region
+        n_edited = int(is_edited.sum())
+        features_per_region = rise.numel() // n_edited
+        changes = rise.new_zeros(features_per_region, len(is_edited))
+        changes[:, is_edited] = rise.view(features_per_region, n_edited)
         return self._with_gaps(changes.flatten().numpy(), before)
 
 

@@ -57,6 +57,11 @@ class Method(ABC):
     def __init__(self, settings: Any) -> None:
         self.settings = settings
 
+    @classmethod
+    def may_fork(cls, model: Model) -> bool:
+        """Whether it may fit and edit in forks. A user's own model might not survive one."""
+        return cls.suits_forks and model.is_internal
+
     def take_prior(self, record: Record, hardware: Hardware) -> None:
         """Use the fractional prior stored in another explainer's record. Call it before `fit`."""
         raise InputError("This method uses no prior.")

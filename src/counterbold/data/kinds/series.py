@@ -85,9 +85,10 @@ def clean_series(values: ArrayLike, standardize: bool, fewest: int = FEWEST_FRAM
         raise InputError("every region is constant or has gaps")
     if standardize:
         measured = np.multiply(centred, 1 / np.where(missing, 1, std), out=centred)
-    array = measured.astype(np.float32)
     if censored.any():
         array = np.zeros(x.shape, np.float32)
         array[~censored] = measured
+    else:
+        array = measured.astype(np.float32)
     array[:, missing] = 0
     return Cleaned(array, missing, censored)
