@@ -1,4 +1,4 @@
-"""That CheXplain stays near a scan, flips it and fits in minutes, on the comparison's studies.
+"""That CheXplain stays near a scan, flips it and fits in minutes, on two small studies.
 
 python -m benchmarks.models.chexplain [FOLDS] [NAME=VALUE ...]
 
@@ -12,12 +12,13 @@ import time
 import pandas as pd
 
 import counterbold as cb
-from benchmarks.comparison import small_study
-from benchmarks.support.timing import BRIEF, Verdicts, sized
+from benchmarks.support.cases import multitask
+from benchmarks.support.timing import BRIEF, Verdicts, require_data, sized
 from counterbold.cli.parse import method_option
 from counterbold.evaluation import intervals
 from counterbold.study.compare.protocol import protocol_folds
 
+SIMULATED = sized({}, {"people": 30, "regions": 10, "frames": 16})
 SHORTCUTS = sized({}, {"max_steps": 2, "directions": 2, "kept": 2, "tune": 0, "retries": 0})
 
 
@@ -54,12 +55,13 @@ def judge(name, scans, verdicts):
 
 
 def main():
+    require_data()
     words = sys.argv[1:]
     folds = int(words.pop(0)) if words and words[0].isdigit() else 5
     options = dict(map(method_option, words))
     verdicts = Verdicts()
     for name in ("planted", "multitask"):
-        cohort, _ = small_study(name)
+        cohort = cb.simulate("connectivity", **SIMULATED)[0] if name == "planted" else multitask()
         splits = protocol_folds(cohort, folds, seed=0)
         rows = [row for split in splits for row in explain_fold(split, options)]
         judge(name, pd.DataFrame(rows), verdicts)

@@ -28,6 +28,11 @@ def multitask():
     return cb.load(DATA / "multitask", events=DATA / "multitask/events.tsv", tr=1.5)
 
 
+def pain():
+    """Load the pain task, cut into a scan for each block of heat or rating."""
+    return cb.load(DATA / "pain", events=DATA / "pain", tr=2)
+
+
 @dataclass
 class Case:
     """One study under one seed.

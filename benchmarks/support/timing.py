@@ -13,6 +13,8 @@ from pathlib import Path
 
 import torch
 
+from counterbold.runtime.hardware import cpu_capabilities
+
 DATA = Path(os.environ.get("COUNTERBOLD_DATA", "../shared/data"))
 PROGRAM = [sys.executable, "-c", "from counterbold.cli import main; main()"]
 TINY = bool(os.environ.get("COUNTERBOLD_TINY"))
@@ -77,7 +79,7 @@ class Verdicts:
     """Prints figures beside their targets, and exits with 1 if any is missed."""
 
     def __init__(self):
-        name = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+        name = cpu_capabilities().get("cpu_name", platform.machine())
         print(f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}")
         self.missed = []
 

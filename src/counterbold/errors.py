@@ -5,10 +5,19 @@ import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib.util import find_spec
 from numbers import Integral, Real
 from typing import get_args, get_type_hints
 
 LONGEST_COMPARED = 200  # characters of a misspelt name
+EXTRAS = {  # the package that each extra of pyproject.toml installs
+    "attribution": "captum",
+    "devices": "lightning-fabric",
+    "fid": "timm",
+    "graph": "torch-geometric",
+    "skops": "skops",
+    "vgg16": "huggingface-hub",
+}
 
 
 class InputError(ValueError):
@@ -48,6 +57,13 @@ def naming_file(path: object) -> Iterator[None]:
     except Exception as error:
         cause = " ".join(str(getattr(error, "strerror", None) or error).split()).rstrip(".")
         raise InputError(f"Cannot read {path}: {cause}.") from error
+
+
+def require_extra(extra: str, purpose: str) -> None:
+    """Refuse work that needs an optional package, unless that is installed."""
+    package = EXTRAS[extra]
+    if not find_spec(package.replace("-", "_")):
+        raise InputError(f'{purpose} needs the extra "{extra}"; run pip install {package}.')
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -2,6 +2,7 @@
 
 import argparse
 import pickle
+from contextlib import nullcontext
 from pathlib import Path
 
 import joblib
@@ -12,9 +13,11 @@ import skops.io
 import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
+from torch.torch_version import TorchVersion
 
 from counterbold.classifiers.files.loading import load_model
 from counterbold.errors import InputError
+from tests.support.models import NEEDS_TRUST
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -80,7 +83,7 @@ CHECKPOINTS = {
 @pytest.mark.parametrize("checkpoint", CHECKPOINTS)
 def test_weights_are_found_in_any_checkpoint(model, checkpoint, factory):
     torch.save(CHECKPOINTS[checkpoint](model.state_dict()), "weights")
-    loaded = load_model(f"own.py:{factory}", "weights")
+    loaded = load_model(f"own.py:{factory}", "weights", trust=NEEDS_TRUST)
     torch.testing.assert_close(loaded(X).cpu(), model(X))
 
 
@@ -109,7 +112,23 @@ def test_weights_in_any_format(model, save):
 def test_weights_that_leave_doubt_are_refused(model, checkpoint, message):
     torch.save(checkpoint(model.state_dict()), "weights")
     with pytest.raises(InputError, match=f"Cannot read weights: .*{message}"):
+        load_model("own.py:network", "weights", trust=NEEDS_TRUST)
+
+
+@pytest.mark.parametrize(
+    ("version", "is_safe"), [("2.5.1", False), ("2.9.1+cpu", False), ("2.10.0", True)]
+)
+def test_weights_need_trust_where_torch_cannot_load_them_safely(
+    model, monkeypatch, version, is_safe
+):
+    torch.save(model.state_dict(), "weights")
+    safetensors.torch.save_file(model.state_dict(), "safe")
+    monkeypatch.setattr(torch, "__version__", TorchVersion(version))
+    refusal = pytest.raises(InputError, match=r"before torch 2\.10, .*add --trust")
+    with nullcontext() if is_safe else refusal:
         load_model("own.py:network", "weights")
+    for file, trust in (("weights", True), ("safe", False)):
+        torch.testing.assert_close(load_model("own.py:network", file, trust)(X), model(X))
 
 
 def exported(model, file):

@@ -11,7 +11,7 @@ from counterbold.networks import attention, frozen_attention
 from counterbold.networks.attention import FusedWindowAttention, Windows
 from counterbold.networks.bolt import BoltClassifier, BoltDenoiser, BoltShape
 from counterbold.priors.denoiser import FrozenDenoiser, NetworkDenoiser
-from counterbold.runtime.hardware import Hardware
+from counterbold.runtime.hardware import Hardware, cpu_capabilities
 from counterbold.runtime.reduced import QuickLinear
 from tests.support.literal.attention import literal_attention
 
@@ -98,7 +98,7 @@ def test_one_time_for_the_batch_equals_a_time_per_scan():
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
 def test_reduced_precision_stays_close_to_float32(precision):
-    if precision == "int8" and not torch.cpu.get_capabilities().get("avx2"):
+    if precision == "int8" and not cpu_capabilities().get("avx2"):
         pytest.skip("int8 needs AVX2")
     exact = random_denoiser()
     x = torch.randn(3, 70, 30)

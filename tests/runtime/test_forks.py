@@ -17,12 +17,11 @@ from counterbold.errors import Interrupted, ModelFailure
 from counterbold.runtime import chunks, forks
 from counterbold.runtime.forks import count_forks, forking, map_in_forks
 from counterbold.runtime.progress import quietly, say
+from tests.support.devices import HAS_GPU
 from tests.support.models import Coupling
 from tests.support.studies import assert_same_study, write_study
 
-pytestmark = pytest.mark.skipif(
-    sys.platform != "linux" or torch.accelerator.is_available(), reason="nothing is forked here"
-)
+pytestmark = pytest.mark.skipif(sys.platform != "linux" or HAS_GPU, reason="nothing is forked here")
 
 
 def living_forks():

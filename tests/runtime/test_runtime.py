@@ -109,7 +109,7 @@ def test_divergence_is_an_error():
     [({"avx2": True, "amx_bf16": True}, "bfloat16"), ({"avx2": True}, "int8"), ({}, "float32")],
 )
 def test_precision_follows_the_processor_and_the_width(monkeypatch, features, wide):
-    monkeypatch.setattr(hardware.torch.cpu, "get_capabilities", lambda: features)
+    monkeypatch.setattr(hardware, "cpu_capabilities", lambda: features)
     monkeypatch.setattr(hardware.torch.backends.mkldnn, "is_available", lambda: True)
     cpu = Hardware.choose("cpu")
     assert (cpu.precision_for(800), cpu.precision_for(128)) == (wide, "float32")

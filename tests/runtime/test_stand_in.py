@@ -11,7 +11,7 @@ from counterbold.methods.space import EditSpace
 from counterbold.runtime.fallback import with_fallback
 from counterbold.runtime.hardware import Hardware
 from tests.support import examples
-from tests.support.devices import HAS_GPU, on_second_device, on_stand_in, stand_in
+from tests.support.devices import on_second_device, on_stand_in, stand_in
 
 # Each takes x, which is (3, 3) and on the device, and the same values on the CPU.
 MIXED = {
@@ -135,4 +135,4 @@ def explain_from_a_start_on_the_cpu():
 def test_a_slip_fails_its_test(slip, message):
     with pytest.raises((AssertionError, RuntimeError), match=message):
         slip()
-    assert torch.accelerator.is_available() == HAS_GPU  # this process has no stand-in
+    assert not hasattr(torch, stand_in.NAME)  # this process has no stand-in

@@ -14,7 +14,7 @@ from counterbold.runtime.trainer import Trainer
 from counterbold.study.compare import scoring
 from counterbold.study.compare.entries import parse_entries
 from counterbold.study.compare.page import to_latex, to_markdown
-from counterbold.study.compare.paired_tests import holm, means_over_folds, paired_tests
+from counterbold.study.compare.paired_tests import holm, mean_scores, paired_tests
 from counterbold.study.compare.protocol import protocol_folds
 
 QUICK = {"classifier": "connectivity", "folds": 2, "max_steps": 3, "device": "cpu"}
@@ -31,7 +31,7 @@ def test_folds_part_the_families_into_training_validation_test_and_judge(study):
         replace(scan, info={"family": f"fam{i // 2}"}) for i, scan in enumerate(study[0])
     )
     held_out = []
-    for fitted, test, independent in protocol_folds(siblings, 5, 0):
+    for fitted, _, [(test, independent)] in protocol_folds(siblings, 5, 0):
         sides = *fitted.set_aside_validation(seed=7), test, independent
         families = [{scan.info["family"] for scan in side} for side in sides]
         assert list(map(len, families)) == [15, 3, 3, 9] and len(set().union(*families)) == 30
@@ -39,20 +39,24 @@ def test_folds_part_the_families_into_training_validation_test_and_judge(study):
     assert sorted(held_out) == siblings.people
 
 
-def test_the_judge_shares_nobody_with_the_models(study, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("rotate", "n_turns"), [(False, 1), (True, 4)])
+def test_the_judge_shares_nobody_with_the_models(study, tmp_path, monkeypatch, rotate, n_turns):
     judges = []
     fit_judges = scoring.fit_judges
 
     def record_cohort(explanations, independent):
-        judges.append(independent)
+        judges.append(({e.participant for e in explanations}, set(independent.people)))
         return fit_judges(explanations, independent)
 
     monkeypatch.setattr(scoring, "fit_judges", record_cohort)
-    scans = cb.compare(study[0], tmp_path, "swap", **QUICK | {"folds": 1}).scans
+    scans = cb.compare(study[0], tmp_path, "swap", **QUICK | {"folds": 1}, rotate=rotate).scans
     classifier = cb.load_classifier(next(tmp_path.glob(".work/*/classifier")))
     swap = cb.load_explainer(next(tmp_path.glob(".work/*/swap_*")), None)
-    seen = {*classifier.people, *swap.fits[0].info.people, *scans.participant}
-    assert len(judges[0].people) == 18 and not seen & set(judges[0].people)
+    trained_on = {*classifier.people, *swap.fits[0].info.people}
+    assert len(judges) == n_turns and scans.participant.nunique() == 6 * n_turns
+    assert set(scans.fold) == {1} and not trained_on & set(scans.participant)
+    for explained, judged_by in judges:
+        assert len(judged_by) == 18 and not judged_by & (trained_on | explained)
     assert swap.describe()["holds_real_scans"]
     assert not (tmp_path / ".work").stat().st_mode & 0o077
 
@@ -83,6 +87,20 @@ def test_specs_sweep_and_share_options():
     ]
     with pytest.raises(cb.InputError, match="Unknown option 'tau'"):
         parse_entries("cag", "series", {"tau": 3})
+
+
+def test_multiples_of_a_strength_share_one_fit(study, tmp_path):
+    rows = "anchored anchored:strength=0.25x|2x"
+    table = cb.compare(study[0], tmp_path, rows, **QUICK | {"folds": 1}).table
+    assert list(table.strength) == [1, 0.25, 2]
+    assert table.proximity[1] < table.proximity[0] < table.proximity[2]
+    assert len(list(tmp_path.glob(".work/*/anchored_*"))) == 1
+
+
+@pytest.mark.parametrize("text", ["x", "-2x", "0x", "infx", "strong"])
+def test_a_strength_is_a_number_or_a_positive_multiple(text):
+    with pytest.raises(cb.InputError, match="a multiple such as 4x"):
+        parse_entries(f"anchored:strength={text}", "series", {})
 
 
 def test_the_frechet_distance_is_the_textbooks():
@@ -147,8 +165,10 @@ def test_tests_pair_people_and_folds_give_the_spread():
     )
     (row,) = paired_tests(scans, "x").itertuples()
     assert (row.n_people, row.difference, row.p) == (6, gaps.mean(), stats.wilcoxon(gaps).pvalue)
-    table = means_over_folds(scans).set_index("method")
+    table = mean_scores(scans).set_index("method")
     assert table.proximity_sd["y"] == pytest.approx(np.std([2, 8.5 / 3], ddof=1))
+    interval = stats.ttest_1samp(gaps, 0).confidence_interval()  # of six people, not twelve scans
+    assert table.loc["y", ["proximity_low", "proximity_high"]].tolist() == pytest.approx(interval)
     assert holm(pd.Series([0.04, 0.01, 0.03])).sort_index().tolist() == pytest.approx(
         [0.06, 0.03, 0.06]
     )
@@ -259,10 +279,10 @@ def test_damaged_records_of_runs_are_made_again_but_a_damaged_model_is_refused(s
         path.write_text("{")
 
     before = compare()
-    damage("attack_*/explained-all.json")
+    damage("attack_*/explained-all-*.json")
     damage("gradient.json")
     pd.testing.assert_frame_equal(compare(), before)
-    damage("attack_*/explained-all.json")
+    damage("attack_*/explained-all-*.json")
     damage("attack_*/explainer.json")
     with pytest.raises(cb.InputError, match=r"explainer\.json is damaged"):
         compare()

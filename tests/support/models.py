@@ -6,6 +6,8 @@ from torch import nn
 
 from counterbold.features.connectivity import connectivity, edges
 
+NEEDS_TRUST = torch.__version__ < "2.10"  # to load weights that `torch.save` wrote
+
 
 class Coupling(nn.Module):
     """The second class if the mean correlation among `regions` exceeds `threshold`."""

@@ -2,6 +2,7 @@
 
 import nibabel as nib
 import numpy as np
+from scipy.stats import zscore
 
 import counterbold as cb
 from tests.support import workspace
@@ -10,7 +11,7 @@ from tests.support.files import at, nifti, noise, table
 
 def write(root):
     """Write a stand-in for every data set under `root`, and return `root`."""
-    for write_data_set in (abide, multitask, hcp, haxby, schaefer, graphs, rpn):
+    for write_data_set in (abide, multitask, pain, hcp, haxby, schaefer, graphs, rpn):
         write_data_set(root)
     return root
 
@@ -37,7 +38,21 @@ def multitask(root):
     table(root / "multitask/events.tsv", events)
 
 
+def pain(root):
+    """Six blocks of six frames. In those of heat, four regions rise."""
+    events = {"onset": 12 * np.arange(6), "duration": 12, "trial_type": ["heat", "rating"] * 3}
+    in_heat = (np.arange(42) - 2) // 6 % 2 == 0
+    for person in range(20):
+        x = noise(42, 10, seed=person)
+        x[:, :4] += 2 * in_heat[:, None]
+        run = f"pain/sub-{person:02}_task-heat"
+        table(root / f"{run}_timeseries.tsv", x, [f"region{i}" for i in range(10)])
+        table(root / f"{run}_events.tsv", events)
+
+
 def hcp(root):
+    for person in range(12):
+        np.save(at(root / f"hcp/rest/sub-{person:02}.npy"), zscore(noise(64, 10, seed=person)))
     workspace.maps(root)
     new_paths = {
         "betas.npy": "hcp/task_betas.npy",

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from counterbold.data.cohort import Cohort
 from counterbold.data.kinds.matrices.forms import ASYMMETRY
-from counterbold.errors import InputError, format_shape
+from counterbold.errors import InputError, format_shape, require_extra
 from counterbold.features.connectivity import edges
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def as_graph(matrices: Tensor | ArrayLike | Cohort, keep: float = 0.1) -> "Batch
 
     A node's features are its row of the matrix. The edges are the largest connections, each in both
     directions and with no self-loops. Gradients pass through the features and the edges' weights,
-    but not through the choice of edges. It needs `pip install "counterbold[graph]"`.
+    but not through the choice of edges. It needs the extra "graph".
 
     Args:
         matrices: (batch, regions, regions) or (regions, regions), symmetric, or a cohort of
@@ -41,12 +41,9 @@ def as_graph(matrices: Tensor | ArrayLike | Cohort, keep: float = 0.1) -> "Batch
         >>> graphs.num_graphs, graphs.num_nodes, graphs.num_edges
         (4, 80, 152)
     """
-    try:
-        from torch_geometric.data import Batch, Data
-    except ImportError as error:
-        raise InputError(
-            'as_graph needs PyTorch Geometric; run pip install "counterbold[graph]".'
-        ) from error
+    require_extra("graph", "as_graph")
+    from torch_geometric.data import Batch, Data
+
     if not 0 < keep <= 1:
         raise InputError(f"keep is a share above 0 and up to 1, such as 0.1; it cannot be {keep}.")
     x = _as_batch(matrices)

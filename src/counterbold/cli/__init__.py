@@ -300,6 +300,9 @@ def compare(
         str | None, Option(help="A built-in one; else by the kind of scan.")
     ] = None,
     folds: Annotated[int, Option(min=1, max=5, help="How many of the five to run.")] = 5,
+    rotate: Annotated[
+        bool, Option("--rotate", help="Test on the judge's people too, in turns.")
+    ] = False,
     each_atlas: Annotated[list[str] | None, Option(help="Repeat for this atlas.")] = None,
     attributions: Annotated[str | None, Option(help="all, or such as gradient,rise.")] = None,
     planted: Annotated[str | None, Option(help="Regions with a known effect: a,b,c.")] = None,
@@ -330,6 +333,7 @@ def compare(
             methods or "all",
             classifier=classifier,
             folds=folds,
+            rotate=rotate,
             attributions=attributions or (),
             planted=split_names(planted),
             truth=truth,

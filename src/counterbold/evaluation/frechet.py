@@ -11,7 +11,7 @@ from torch.nn import functional as F
 from counterbold.data.explanation import Explanation
 from counterbold.data.scan import Scan
 from counterbold.data.splits import subsample
-from counterbold.errors import InputError, naming_file
+from counterbold.errors import naming_file, require_extra
 from counterbold.features.connectivity import correlations, from_edges
 from counterbold.features.family import Family
 from counterbold.features.feature_set import FeatureSet
@@ -76,10 +76,9 @@ def _relative_distance(values: np.ndarray) -> float:
 
 def inception(weights: str | Path | None = None) -> Embed:
     """Load Inception v3 from timm's weights in a folder or file, or else from the hub."""
-    try:
-        import timm
-    except ImportError:
-        raise InputError('FID needs timm: install counterbold with the extra "fid".') from None
+    require_extra("fid", "FID")
+    import timm
+
     file = weights
     if weights and Path(weights).is_dir():
         file = Path(weights) / "model.safetensors"

@@ -17,7 +17,7 @@ from counterbold.classifiers.model import Model
 from counterbold.data.cohort import Cohort
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.scan import Scan
-from counterbold.errors import InputError, require_choice
+from counterbold.errors import InputError, require_choice, require_extra
 from counterbold.runtime.progress import progress
 from counterbold.runtime.seeds import generator
 
@@ -244,6 +244,13 @@ def region_sizes(maps: Sequence[np.ndarray], cohort: Cohort, centred: bool = Fal
 
 
 @torch.inference_mode(False)
+def require_attribution(method: str) -> None:
+    """Refuse an unknown attribution method, or one that needs Captum where that is missing."""
+    require_choice("attribution", method, ATTRIBUTIONS)
+    if method != "rise":
+        require_extra("attribution", f"The attribution method {method}")
+
+
 def attribute(
     method: str,
     classifier: Model | Folds,
@@ -289,7 +296,7 @@ def attribute(
         >>> list(maps.regions.columns)
         ['region', 'magnitude']
     """
-    require_choice("attribution", method, ATTRIBUTIONS)
+    require_attribution(method)
     make_map = ATTRIBUTIONS[method]
     option_names = list(signature(make_map).parameters)[1:]
     for name in options:

@@ -57,7 +57,8 @@ def count_forks(n_items: int, n_values: int) -> int:
         return 0
     import torch  # a small cohort is read without it
 
-    if torch.accelerator.is_available():  # then autograd has threads, which a fork would lack
+    accelerator = getattr(torch, "accelerator", torch.cuda)  # torch 2.5 has none
+    if accelerator.is_available():  # then autograd has threads, which a fork would lack
         return 0
     n_cores = min(torch.get_num_threads(), MOST_FORKS)
     n_forks = min(n_cores, n_items)

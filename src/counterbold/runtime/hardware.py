@@ -1,7 +1,9 @@
 """Choosing the device, and the precision that is fastest on it."""
 
 import platform
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -42,7 +44,7 @@ class Hardware:
         """The GPU's or the processor's name, for reports."""
         if self.device.type == "cuda":
             return torch.cuda.get_device_name(self.device)
-        processor = torch.cpu.get_capabilities().get("cpu_name", platform.machine())
+        processor = cpu_capabilities().get("cpu_name", platform.machine())
         return f"{processor}, {counted(torch.get_num_threads(), 'thread')}"
 
     def precision_for(self, width: int) -> str:
@@ -100,10 +102,22 @@ def _why_unusable(device: str) -> str:
     return f"There is no device {device!r} on this machine; use 'auto'."
 
 
+def cpu_capabilities() -> Mapping[str, Any]:
+    """Say which instructions the processor has, by the names of `torch.cpu.get_capabilities`."""
+    if hasattr(torch.cpu, "get_capabilities"):
+        return torch.cpu.get_capabilities()
+    vectors = torch.backends.cpu.get_cpu_capability()
+    return {
+        "avx2": vectors in ("AVX2", "AVX512"),
+        "avx512_f": vectors == "AVX512",
+        "avx512_bf16": torch.cpu._is_avx512_bf16_supported(),
+    }
+
+
 def _has_bfloat16() -> bool:
-    features = torch.cpu.get_capabilities()
+    features = cpu_capabilities()
     return bool(features.get("avx512_bf16") or features.get("amx_bf16"))
 
 
 def _has_int8() -> bool:
-    return bool(torch.cpu.get_capabilities().get("avx2")) and torch.backends.mkldnn.is_available()
+    return bool(cpu_capabilities().get("avx2")) and torch.backends.mkldnn.is_available()

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from counterbold.errors import InputError
+from counterbold.errors import InputError, require_extra
 from counterbold.store import fingerprint
 
 MOST_JOBS = 1000  # SLURM's usual limit for an array
@@ -42,6 +42,8 @@ class Jobs:
                 raise InputError(f"{name} must lie between 1 and {MOST_JOBS:,}, not {count!r}.")
         if not self.slurm and (self.sbatch or self.nodes > 1):
             raise InputError("Several nodes, and options for sbatch, need --slurm (slurm=True).")
+        if self.devices * self.nodes > 1:
+            require_extra("devices", "Training on several devices")
         if self.slurm and not shutil.which("sbatch"):
             raise InputError("There is no sbatch on this machine; leave out --slurm (slurm=).")
         if self.slurm and not self.folder:

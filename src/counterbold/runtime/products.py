@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from counterbold.runtime.fallback import with_fallback
+from counterbold.runtime.hardware import cpu_capabilities
 
 FEWEST_TERMS = 1 << 22  # of one matrix's product; below this, the call costs more than it saves
 BLOCK_ROWS = 128
@@ -17,9 +18,7 @@ BLOCK_ROWS = 128
 
 @cache
 def _has_wide_vectors() -> bool:
-    return (
-        bool(torch.cpu.get_capabilities().get("avx512_f")) and torch.backends.mkldnn.is_available()
-    )
+    return bool(cpu_capabilities().get("avx512_f")) and torch.backends.mkldnn.is_available()
 
 
 def _suits_onednn(a: Tensor, b: Tensor) -> bool:

@@ -229,14 +229,13 @@ class Trainer:
     def _backward(self, stage: Stage, step: int) -> dict[str, float]:
         """Leave the whole batch's clipped gradient on every device, and return the loss's terms."""
         terms = self._backward_in_pieces(stage, step)
-        weights = [weight for weight in stage.model.parameters() if weight.grad is not None]
-        gradients = [weight.grad for weight in weights if weight.grad is not None]
+        gradients = [weight.grad for weight in stage.model.parameters() if weight.grad is not None]
         self.group.all_reduce([*gradients, *terms.values()])
-        norm = nn.utils.get_total_norm(gradients)
+        norm = torch.stack(torch._foreach_norm(gradients)).norm()
         if not norm.isfinite():
             raise _divergence_error(stage, f"the gradient of step {step}")
         if norm > stage.clip:
-            nn.utils.clip_grads_with_norm_(weights, stage.clip, norm)
+            nn.utils.clip_grad_norm_(stage.model.parameters(), stage.clip)
         return {name: term.item() for name, term in terms.items() if name}
 
     def _backward_in_pieces(self, stage: Stage, step: int) -> dict[str, Tensor]:

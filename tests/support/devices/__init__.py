@@ -10,12 +10,13 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache, wraps
 
+import pytest
 import torch
 
 from counterbold.runtime import hardware
 from tests.support.devices import stand_in
 
-HAS_GPU = torch.accelerator.is_available()
+HAS_GPU = torch.cuda.is_available() or torch.backends.mps.is_available()
 
 
 def on_second_device(test):
@@ -31,6 +32,8 @@ def on_stand_in(test):
 
     @wraps(test)
     def send(**arguments):
+        if not stand_in.IS_POSSIBLE:
+            pytest.skip("this torch is too old for the stand-in device")
         where = test.__module__, test.__name__
         _process().submit(_run, *where, arguments, dict(os.environ)).result()
 

@@ -12,11 +12,12 @@ from types import SimpleNamespace
 
 import torch
 from torch import Tensor
-from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
+from torch.utils import backend_registration
 
 from tests.support.devices.determinism import varies_on_cuda
 
 NAME = "standin"
+IS_POSSIBLE = hasattr(backend_registration, "_setup_privateuseone_for_python_backend")
 CPU = torch.device("cpu")
 CPU_KERNEL = torch.DispatchKeySet(torch.DispatchKey.CPU)
 aten = torch.ops.aten
@@ -49,7 +50,7 @@ def register():
         get_rng_state=lambda device=None: None,
         set_rng_state=lambda state, device=None: None,
     )
-    _setup_privateuseone_for_python_backend(NAME, backend)
+    backend_registration._setup_privateuseone_for_python_backend(NAME, backend)
     for name in torch._C._dispatch_get_registrations_for_dispatch_key("CPU"):
         if name.startswith("aten::") and _is_backend_operator(name):
             _implement(name.removeprefix("aten::"))

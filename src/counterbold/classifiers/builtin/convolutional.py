@@ -17,7 +17,7 @@ from counterbold.classifiers.builtin.base import BuiltinClassifier
 from counterbold.data.cohort import Cohort
 from counterbold.data.splits import subsample
 from counterbold.data.windows import FRAMES_PER_MAP, balanced_rows
-from counterbold.errors import InputError, naming_file
+from counterbold.errors import InputError, naming_file, require_extra
 from counterbold.networks.convolutional import CompactCnn, Vgg16, z_score_maps
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.seeds import seeded
@@ -83,6 +83,7 @@ class Convolutional(BuiltinClassifier):
 
 def _load_imagenet(model: Vgg16, weights: str | Path | None) -> None:
     if weights is None:
+        require_extra("vgg16", "Downloading VGG16's weights")
         from huggingface_hub import hf_hub_download
 
         with naming_file(f"{HUB_MODEL} from the hub (without a network, give a folder as weights)"):

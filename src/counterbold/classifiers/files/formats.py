@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from counterbold.errors import InputError
+from counterbold.errors import InputError, require_extra
 
 ARCHIVES = {  # the format of a zip file, by the name of a member
     "schema.json": "skops",
@@ -22,6 +22,7 @@ ARCHIVES = {  # the format of a zip file, by the name of a member
     "constants.pkl": "torchscript",
     "data.pkl": "torch",
 }
+FIRST_SAFE_TORCH = "2.10"  # until then, a crafted file could get past `weights_only`
 OLD_TORCH = (0x1950A86A20F9469CFC6C).to_bytes(10, "little")  # the first thing that it pickles
 PICKLE_STARTS = (b"\x80", b"c", b"(", b"x", b"\x1f\x8b", b"BZh", b"\xfd7zXZ", b"]\0", b"\x04\x22")
 # What training frameworks store beside the weights. Making these runs no code.
@@ -79,12 +80,17 @@ def read_model_file(path: Path, trust: bool) -> Any:
 
 def _read(file_format: str, path: Path, file: Any, trust: bool) -> Any:
     if file_format == "skops":
+        require_extra("skops", "a skops file")
         import skops.io
 
         untrusted = skops.io.get_untrusted_types(file=path)
         _require_trust(trust or not untrusted, f"it holds {', '.join(untrusted)}, which")
         return skops.io.load(path, trusted=untrusted)
     if file_format == "torch" and not trust:
+        _require_trust(
+            torch.__version__ >= FIRST_SAFE_TORCH,
+            f"before torch {FIRST_SAFE_TORCH}, even a file of weights",
+        )
         try:
             with torch.serialization.safe_globals(PLAIN_DATA):
                 return torch.load(file, "cpu", weights_only=True)

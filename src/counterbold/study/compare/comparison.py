@@ -13,8 +13,9 @@ class Comparison:
 
     Args:
         reference: The method that the others are tested against.
-        table: A row per atlas and method. It has each metric's mean over the folds, its SD in
-            `NAME_sd`, and the metrics that pool the folds, such as `frechet`.
+        table: A row per atlas and method. It has each metric's mean, its 95% interval over people
+            in `NAME_low` and `NAME_high`, and its SD over the folds in `NAME_sd`. It also has the
+            metrics of all the scans together, such as `frechet`.
         tests: A row per atlas, method and metric: the mean `difference` from the reference, the
             `p` of Wilcoxon's signed-rank test over people, and Holm's corrected `p_holm`.
         scans: A row per atlas, method and explanation, with the columns of `evaluate`.

@@ -1,6 +1,7 @@
 """The rows of a comparison: methods, their options, sweeps over those, and DreaMR's ablations."""
 
 import json
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields
@@ -31,6 +32,7 @@ class Entry:
     method: str
     options: dict[str, Any]
     scans: int | None  # the most that it explains in a fold
+    factor: float = 1.0  # on the strength that the fit chose; such rows share one fit
 
     @classmethod
     def of(
@@ -40,13 +42,31 @@ class Entry:
         require_choice("method", method, METHODS)
         options = {name: value for name, value in shared.items() if name in _option_names(method)}
         options |= {name: value_of(text) for name, text in texts.items()}
+        factor = 1.0
+        if isinstance(options.get("strength"), str):
+            factor = _strength_factor(options.pop("strength"))
         if METHODS[method].tuned_in_comparisons and "strength" not in options:
             options.setdefault("tune", TUNING_SCANS)
         scans = options.pop("scans", None)
         if scans is not None and not (isinstance(scans, int) and scans > 0):
             raise InputError(f"scans must be 1 or more, not {scans!r}.")
         suffix = ",".join(f"{k}={text}" for k, text in texts.items() if k not in ("scans", "tune"))
-        return cls(f"{title}:{suffix}" if suffix else title, method, options, scans)
+        return cls(f"{title}:{suffix}" if suffix else title, method, options, scans, factor)
+
+
+def without_strength(name: str) -> str:
+    """Name the method and the other options of a row: "dvce:tau=5,strength=4x" is "dvce:tau=5"."""
+    method, _, options = name.partition(":")
+    others = [option for option in options.split(",") if not option.startswith("strength=")]
+    return f"{method}:{','.join(others)}".rstrip(":")
+
+
+def _strength_factor(text: str) -> float:
+    """Read "4x" as 4."""
+    factor = value_of(text.removesuffix("x"))
+    if not (isinstance(factor, int | float) and 0 < factor < math.inf):
+        raise InputError(f"strength is a number, or a multiple such as 4x, unlike {text!r}.")
+    return float(factor)
 
 
 def parse_entries(specs: str | Iterable[str], kind: str, shared: Mapping[str, Any]) -> list[Entry]:

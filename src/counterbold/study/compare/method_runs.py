@@ -120,7 +120,7 @@ class Fold:
             return [folder / "counterfactuals" / name for name in record.settings["files"]]
 
         record = store.cached(
-            folder / f"explained-{entry.scans or 'all'}.json",
+            folder / f"explained-{entry.scans or 'all'}-at-{entry.factor:g}.json",
             "method_run",
             lambda: self._explain(entry, explainer, folder),
             is_usable=lambda record: all(path.exists() for path in files(record)),
@@ -147,6 +147,7 @@ class Fold:
             self._fit(unfitted, folder)
         training = unfitted.training
         explainer = load_explainer(folder, self.classifier, training.device, training.precision)
+        explainer.fits[0].info.strength *= entry.factor
         measurements = {
             "strength": explainer.fits[0].info.strength,
             "training_seconds": store.load(folder / "time.json", "time").settings["seconds"],
@@ -210,7 +211,8 @@ class Fold:
 
     def _attribute(self, name: str, scans: Cohort) -> store.Record:
         say(f"Fold {self.number + 1}: {name}.")
-        import captum.attr  # noqa: F401  (imported before the clock starts)
+        if name != "rise":
+            import captum.attr  # noqa: F401  (imported before the clock starts)
 
         classifier = self.classifier
         started = time.perf_counter()

@@ -1,13 +1,10 @@
 """A comparison as tables in Markdown, TSV and LaTeX, as figures, and as a page."""
 
-import math
 import re
 from collections.abc import Iterator
 
-import numpy as np
 import pandas as pd
 from jinja2 import PackageLoader
-from matplotlib.figure import Figure
 
 from counterbold.data.kinds import KINDS
 from counterbold.evaluation.known_causes import SCORES
@@ -15,17 +12,17 @@ from counterbold.io.writing.export import as_tsv
 from counterbold.report.figures.panel import Illustration
 from counterbold.report.page.environment import templates
 from counterbold.report.style import (
-    BLUE,
-    WIDTH,
-    as_label,
-    colour_limit,
-    despine,
     figure_bytes,
 )
 from counterbold.study.compare.comparison import Comparison
+from counterbold.study.compare.figures import (
+    maps_figure,
+    maps_in_words,
+    transfer_figure,
+    transfer_in_words,
+)
 
 TABLES = ("table", "tests", "scans", "subsets", "attributions")
-MARKERS = "osD^v"  # the next one is used each time that the ten colours run out
 COLUMNS = {  # their headings and decimals
     "scans": ("Scans", 0),
     "flip_rate": ("Flipped", 2),
@@ -93,6 +90,21 @@ def format_table(comparison: Comparison) -> pd.DataFrame:
     return pd.DataFrame(cells)
 
 
+def with_interval(row: pd.Series, metric: str) -> str:
+    """Write a metric of one row of the main table, such as "0.54 (0.40 to 0.68)"."""
+    if pd.isna(row.get(metric)):
+        return "–"
+    _, digits = COLUMNS[metric]
+    value, low, high = (f"{row[metric + end]:.{digits}f}" for end in ("", "_low", "_high"))
+    return value if pd.isna(row[f"{metric}_low"]) else f"{value} ({low} to {high})"
+
+
+def _intervals(table: pd.DataFrame) -> pd.DataFrame:
+    metrics = [name for name in COLUMNS if f"{name}_low" in table and name != "ms_per_scan"]
+    cells = {name: table.apply(with_interval, axis=1, args=(name,)) for name in metrics}
+    return _with_headings(table[["atlas", "method"]].assign(**cells))
+
+
 def _with_headings(table: pd.DataFrame) -> pd.DataFrame:
     """Name a table's columns and metrics for a reader. A single atlas needs no column."""
 
@@ -130,86 +142,20 @@ def to_latex(cells: pd.DataFrame) -> str:
     return "\n".join([*lines, *("{}" + row for row in body), r"\bottomrule", r"\end{tabular}", ""])
 
 
-def _transfer_figure(table: pd.DataFrame) -> Figure:
-    """A panel for each atlas."""
-    atlases = list(table.groupby("atlas", sort=False))
-    figure = Figure(figsize=(WIDTH, 4.6 * len(atlases)), layout="constrained")
-    panels = figure.subplots(len(atlases), squeeze=False)[:, 0]
-    columns = ["method", "proximity", "transfer", "proximity_sd", "transfer_sd"]
-    for axes, (atlas, rows) in zip(panels, atlases, strict=True):
-        rows = rows.reindex(columns=columns).dropna(subset=["proximity", "transfer"]).fillna(0)
-        for i, row in enumerate(rows.itertuples()):
-            point = (row.proximity, row.transfer)
-            label = as_label(row.method)
-            axes.errorbar(
-                *point,
-                yerr=row.transfer_sd,
-                xerr=min(row.proximity_sd, 0.9 * row.proximity),  # a log axis never reaches zero
-                fmt=MARKERS[i // 10 % len(MARKERS)],
-                elinewidth=0.6,
-                label=" " + label,
-            )
-            if len(row.method) <= 12:
-                axes.annotate(label, point, (5, 5), textcoords="offset points", fontsize=8)
-        despine(axes).set(xlabel="Proximity", ylabel="Transfer", ylim=(-0.03, 1.08))
-        if len(atlases) > 1:
-            axes.set_title(as_label(atlas))
-        if len(rows):
-            axes.set_xscale("log")
-            axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
-    return figure
-
-
-def _transfer_in_words(table: pd.DataFrame) -> str:
-    """Read out the points of `_transfer_figure`."""
-    rows = table.reindex(columns=["atlas", "method", "proximity", "transfer"]).dropna()
-    names = rows.method + " on " + rows.atlas if table.atlas.nunique() > 1 else rows.method
-    points = [
-        f"{name}: proximity {proximity:.3g}, transfer {transfer:.2f}"
-        for name, proximity, transfer in zip(names, rows.proximity, rows.transfer, strict=True)
-    ]
-    return f"Scatter plot. {'; '.join(points) or 'No method has both figures'}."
-
-
-def _maps_figure(example: dict[str, np.ndarray], has_time: bool) -> Figure:
-    """One scan, and each method's map of it on a scale of its own."""
-    columns = min(6, len(example))
-    rows = math.ceil(len(example) / columns)
-    figure = Figure(figsize=(WIDTH, 1.9 * rows), layout="constrained")
-    for position, (name, values) in enumerate(example.items(), 1):
-        axes = figure.add_subplot(rows, columns, position)
-        limit = colour_limit(values)
-        if values.ndim == 1:
-            axes.plot(values, color=BLUE, linewidth=0.6)
-        else:
-            image = values.T if has_time else values
-            axes.imshow(image, "RdBu_r", vmin=-limit, vmax=limit, aspect="auto")
-        axes.set_title(f"{as_label(name, 26)}\n±{limit:.2g}", fontsize=8)
-        axes.set(xticks=[], yticks=[])
-    return figure
-
-
-def _maps_in_words(example: dict[str, np.ndarray]) -> str:
-    """Name the panels of `_maps_figure`, with their scales."""
-    panels = [f"{name}, ±{colour_limit(values):.2g}" for name, values in example.items()]
-    return f"One scan and each method's map of it, with their scales: {'; '.join(panels)}."
-
-
 def _illustrations(comparison: Comparison) -> dict[str, Illustration]:
     has_time = KINDS[comparison.facts["kind"]].has_time
     table, example = comparison.table, comparison.example
-    about_transfer = "The best methods, close and convincing, are at the top left."
-    if comparison.facts["folds"] > 1:
-        about_transfer += " Bars are SDs over folds."
+    about_transfer = (
+        "The best methods, close and convincing, are at the top left. Bars are 95% intervals, and "
+        "hollow points are a method's other strengths."
+    )
     about_maps = (
         "After the scan, each panel is a method's change or an attribution map, on its own scale"
     )
     about_maps += ", with regions down and frames across." if has_time else "."
     return {
-        "transfer": Illustration(
-            _transfer_figure(table), about_transfer, _transfer_in_words(table)
-        ),
-        "maps": Illustration(_maps_figure(example, has_time), about_maps, _maps_in_words(example)),
+        "transfer": Illustration(transfer_figure(table), about_transfer, transfer_in_words(table)),
+        "maps": Illustration(maps_figure(example, has_time), about_maps, maps_in_words(example)),
     }
 
 
@@ -240,6 +186,7 @@ def comparison_files(comparison: Comparison) -> Iterator[tuple[str, str | bytes]
         tables={
             name: _with_headings(tables[name]) for name in ("tests", "subsets", "attributions")
         },
+        intervals=_intervals(comparison.table),
         seldom_flipped=comparison.table[comparison.table.flip_rate < LEAST_FLIP_RATE],
         pictures=pictures,
         reference=comparison.reference,

@@ -12,7 +12,7 @@ from counterbold.errors import InputError, chosen_from, format_names, require_ch
 from counterbold.evaluation.frechet import INCEPTION, Fid, inception
 from counterbold.explain.explainer import Explainer
 from counterbold.io.writing.rewriting import replace_export
-from counterbold.methods.attribution import ATTRIBUTIONS
+from counterbold.methods.attribution import ATTRIBUTIONS, require_attribution
 from counterbold.report.text.record import versions
 from counterbold.runtime.hardware import Hardware
 from counterbold.runtime.jobs import current_jobs
@@ -37,6 +37,7 @@ def compare(
     *,
     classifier: str | None = None,
     folds: int = 5,
+    rotate: bool = False,
     attributions: Iterable[str] = (),
     planted: Iterable[str] = (),
     truth: Truth | None = None,
@@ -57,6 +58,8 @@ def compare(
         classifier: A built-in classifier's name. The default is "bolt" for series, "cnn" for maps
             and "connectivity" for matrices; with `truth`, it is "exact", the simulation's model.
         folds: How many of the five folds to run.
+        rotate: Explain the judge's people too, each part under a judge of the other three. One
+            training then serves four times as many test people.
         attributions: Attribution methods to time and score too, by name, or "all".
         planted: The names of the regions that carry a known effect, to score every map against.
         truth: What `simulate` returned with the cohort, to score each edit as `score` does.
@@ -89,7 +92,7 @@ def compare(
         _check_cohort(scans, first, planted)
         if truth:
             _require_simulated(scans, truth)
-        splits[atlas] = protocol_folds(scans, folds, training.seed)
+        splits[atlas] = protocol_folds(scans, folds, training.seed, rotate)
         _check_entries(entries, training, scans, splits[atlas])
     _check_folder(out)
     device = _device_type(training)
@@ -105,13 +108,14 @@ def compare(
                 Fold(number, train, test, classifier, training, out / WORK, device, truth)
                 for number, (train, test, _) in enumerate(splits[atlas])
             ]
-            independent = [split.independent for split in splits[atlas]]
-            scores.add_methods(atlas, atlas_folds, independent, entries, planted, fid_metric)
+            turns = [split.turns for split in splits[atlas]]
+            scores.add_methods(atlas, atlas_folds, turns, entries, planted, fid_metric)
             scores.add_attributions(atlas, atlas_folds, attributions, planted)
         comparison = scores.to_comparison(_reference(entries))
         comparison.facts.update(
             kind=first.kind,
             folds=folds,
+            rotate=rotate,
             classifier=classifier,
             known_cause=truth.effect if truth else None,
             fid_weights=INCEPTION if fid else None,
@@ -157,13 +161,16 @@ def _check_entries(
         _, prior_people = Explainer(entry.method, **asdict(training) | entry.options).start(cohort)
         for split in splits:
             require_unseen(split.test, cohort, set(prior_people))
-            require_unseen(split.independent, cohort, set(prior_people))
+            require_unseen(split.turns[0].independent, cohort, set(prior_people))
 
 
 def _attribution_names(choice: Iterable[str], classifier: str) -> list[str]:
     possible = [name for name in ATTRIBUTIONS if is_network(classifier) or name != "grad_cam"]
     names = chosen_from(f"attribution for the {classifier} classifier:", choice, ["all", *possible])
-    return list(possible if "all" in names else dict.fromkeys(names))
+    chosen = list(possible if "all" in names else dict.fromkeys(names))
+    for name in chosen:
+        require_attribution(name)
+    return chosen
 
 
 def _check_cohort(cohort: Cohort, first: Cohort, planted: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,8 @@ from counterbold.runtime.jobs import run_jobs
 from counterbold.study.compare.comparison import Comparison
 from counterbold.study.compare.entries import Entry
 from counterbold.study.compare.method_runs import Fold, MethodRun
-from counterbold.study.compare.paired_tests import KEYS, means_over_folds, paired_tests
+from counterbold.study.compare.paired_tests import KEYS, mean_scores, paired_tests
+from counterbold.study.compare.protocol import Turn
 
 MOST_NETWORKS = 30  # to probe one by one
 
@@ -43,30 +45,39 @@ class Scores:
         self,
         atlas: str,
         folds: Sequence[Fold],
-        independent: Sequence[Cohort],
+        turns: Sequence[Sequence[Turn]],
         entries: Sequence[Entry],
         planted: Collection[str],
         fid: Fid | None,
     ) -> None:
         """Run what is not stored yet, fold by fold, and score it.
 
-        independent: for each fold, people whom none of its models saw, for the judge and the probe.
+        turns: of each fold. An explanation's `fold` becomes its turn's number among them all.
         """
         run_jobs("Comparing", lambda fold: [fold.run(entry) for entry in entries], folds)
         is_planted = _planted_mask(folds[0].train, planted)
         has_one_person = len(folds[0].train.people) == 1
         is_first_atlas = not self.scan_tables
-        judges: dict[int, Decide] = {}
+        fold_of_turn = [k for k, of_fold in enumerate(turns) for _ in of_fold]
+        independent = [turn.independent for turn in chain(*turns)]
+        turn_of = {
+            (fold_of_turn[number], scan.name): number
+            for number, turn in enumerate(chain(*turns))
+            for scan in turn.test
+        }
+        judges: dict[int, Decide] = {}  # all methods share them
         for entry in entries:
             runs = [fold.method_run(entry) for fold in folds]
             explanations = [
-                e.altered(fold=k) for k, run in enumerate(runs) for e in run.explanations
+                e.altered(fold=turn_of[k, e.scan])
+                for k, run in enumerate(runs)
+                for e in run.explanations
             ]
-            if not judges:  # all methods share them
-                for k, run in enumerate(runs):
-                    judges[k] = fit_judges(run.explanations, independent[k])[0]
+            for number in {e.fold for e in explanations} - judges.keys():
+                in_turn = [e for e in explanations if e.fold == number]
+                judges |= fit_judges(in_turn, independent[number])
             keys = {"atlas": atlas, "method": entry.name}
-            table = _scan_table(explanations, judges, is_planted, has_one_person)
+            table = _scan_table(explanations, judges, fold_of_turn, is_planted, has_one_person)
             if folds[0].truth:
                 table[list(SCORES)] = score(explanations, folds[0].truth)[list(SCORES)]
             self.scan_tables.append(pd.concat([pd.DataFrame(keys, table.index), table], axis=1))
@@ -106,11 +117,11 @@ class Scores:
             self.example.setdefault(name, _drawable(example, folds[0].test.scan_kind))
 
     def to_comparison(self, reference: str) -> Comparison:
-        """Average the scores over the folds, and test each method against the reference."""
+        """Average the scores, and test each method against the reference."""
         scans = pd.concat(self.scan_tables, ignore_index=True)
         return Comparison(
             reference=reference,
-            table=means_over_folds(scans).merge(pd.DataFrame(self.pooled_rows), on=KEYS),
+            table=mean_scores(scans).merge(pd.DataFrame(self.pooled_rows), on=KEYS),
             tests=paired_tests(scans, reference),
             scans=scans,
             subsets=pd.DataFrame(self.subset_rows),
@@ -145,6 +156,7 @@ def _auc(is_planted: np.ndarray, sizes: np.ndarray) -> float:
 def _scan_table(
     explanations: list[Explanation],
     judges: dict[int, Decide],
+    fold_of_turn: Sequence[int],
     is_planted: np.ndarray | None,
     has_one_person: bool,
 ) -> pd.DataFrame:
@@ -153,7 +165,7 @@ def _scan_table(
     else:
         units = [e.participant for e in explanations]
     table = judge_table(explanations, judges).assign(
-        fold=[e.fold + 1 for e in explanations],
+        fold=[fold_of_turn[e.fold] + 1 for e in explanations],
         unit=units,
         ms_per_scan=[1000 * (e.seconds or 0) for e in explanations],
     )
