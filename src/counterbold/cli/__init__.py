@@ -265,7 +265,7 @@ def export(
     study: Study,
     out: Annotated[Path, Option(help="A new folder, or an earlier export to replace.")],
     parts: Annotated[
-        str, Option(help="Of report, tables, maps, svg, pdf and counterfactuals.")
+        str, Option(help="Of report, tables, maps, svg, pdf, png and counterfactuals.")
     ] = "report,tables,maps,svg,counterfactuals",
     group_only: Annotated[
         bool, Option("--group-only", help="Leave out all that is one person's.")

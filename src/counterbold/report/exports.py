@@ -8,11 +8,11 @@ from counterbold.errors import chosen_from
 from counterbold.explain.explainer import Result
 from counterbold.io.atlases.loading import AtlasLike
 from counterbold.io.parsing.sources import Source
-from counterbold.report.files import write_folder
+from counterbold.report.files import FIGURE_FORMATS, write_folder
 from counterbold.report.preparation import prepare_content
 from counterbold.stats.summary import Summary
 
-PARTS = ("report", "tables", "maps", "svg", "pdf", "counterfactuals")
+PARTS = ("report", "tables", "maps", *FIGURE_FORMATS, "counterfactuals")
 DEFAULT_PARTS = ("report", "tables", "maps", "svg", "counterfactuals")
 
 
@@ -35,8 +35,8 @@ def export(
         result: The explanations, from `Explainer.explain` or `load_result`.
         folder: A new or empty folder, or an earlier export, which is then replaced. Files that
             you changed or added there are kept.
-        parts: Which of "report", "tables", "maps", "svg", "pdf" and "counterfactuals" to write,
-            as a list or separated by commas. The default is all but "pdf".
+        parts: Which of "report", "tables", "maps", "svg", "pdf", "png" and "counterfactuals" to
+            write, as a list or separated by commas. The default is all but "pdf" and "png".
         controls: The controls to run: "cheap", "all", "none", or names, as for `challenge`. Any
             that were run on this result before are written too.
         summary: The value of `summarize` for this result, to use another null or task contrast.

@@ -26,6 +26,7 @@ from counterbold.report.text.results import results_text
 from counterbold.runtime.forks import count_forks, map_in_forks
 
 VALUES_PER_CELL = 8  # of a scan, whose measuring takes as long as writing one cell of a table
+FIGURE_FORMATS = ("svg", "pdf", "png")
 SUMMARY_TABLES = (
     "regions",
     "connections",
@@ -54,7 +55,7 @@ def _files(content: Content, parts: Collection[str]) -> Files:
     has_maps = "maps" in parts and content.result.anatomy.parts
     if has_maps:
         yield from _map_files(content, file_labels)
-    if file_formats := [file_format for file_format in ("svg", "pdf") if file_format in parts]:
+    if file_formats := [file_format for file_format in FIGURE_FORMATS if file_format in parts]:
         yield from _figure_files(content, file_labels, file_formats)
     labels_by_entity = {}
     if has_maps or file_formats:

@@ -171,12 +171,7 @@ def figure_bytes(figure: Figure, file_format: str) -> bytes:
     fonts = {"font.sans-serif": SVG_FONTS} if file_format == "svg" else {}
     with matplotlib.style.context(["default", SAVING | fonts]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
-        figure.savefig(
-            file,
-            format=file_format,
-            dpi=100 if file_format == "png" else 300,
-            metadata=UNDATED.get(file_format),
-        )
+        figure.savefig(file, format=file_format, dpi=300, metadata=UNDATED.get(file_format))
     return file.getvalue()
 
 

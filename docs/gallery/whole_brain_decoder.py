@@ -1,0 +1,39 @@
+"""Which voxels tell nilearn's decoder whether a contrast is A − B or B − A?
+
+python whole_brain_decoder.py CONTRASTS
+
+CONTRASTS holds one image for each person, named sub-*.nii.gz.
+"""
+
+import sys
+from pathlib import Path
+
+from nilearn.decoding import Decoder
+from nilearn.image import math_img
+
+import counterbold as cb
+
+# Everyone gives two maps: their contrast, and its negative.
+maps = Path("signed_contrasts")
+maps.mkdir(exist_ok=True)
+for file in Path(sys.argv[1]).glob("sub-*.nii.gz"):
+    person = file.name.removesuffix(".nii.gz").split("_")[0]
+    for order, formula in {"AminusB": "np.nan_to_num(x)", "BminusA": "-np.nan_to_num(x)"}.items():
+        math_img(formula, x=file).to_filename(maps / f"{person}_contrast-{order}.nii.gz")
+cohort = cb.load(maps, label="contrast")
+
+
+def decoder_of(scans):
+    images = [maps / f"{scan.name}.nii.gz" for scan in scans]
+    decoder = Decoder("svc", mask_strategy="whole-brain-template", standardize=False, cv=3)
+    return decoder.fit(images, scans.labels, groups=scans.participants)
+
+
+# With so few people, explain them all: each by the decoder of the other half.
+first, second = cohort.split(test=0.5)
+folds = [(decoder_of(first), second.people), (decoder_of(second), first.people)]
+result = cb.explainer().fit(cohort, cb.Classifier.from_folds(folds)).explain(cohort)
+
+print(cb.summarize(result).clusters[["target", "sign", "n_voxels", "x", "y", "z", "anatomy"]])
+cb.export(result, "whole_brain_decoder", "report,maps,png")
+result[0].to_image("difference").to_filename("one_edit.nii.gz")
