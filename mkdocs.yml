@@ -40,60 +40,53 @@ plugins:
 nav:
   - index.md
   - Start:
-      - Tutorial: guide/abide.md
+      - guide/install.md
+      - guide/tutorial.md
       - guide/ideas.md
+      - gallery/index.md
       - guide/glossary.md
   - Guides:
+      - guide/files.md
       - guide/own-classifier.md
       - guide/matrices.md
       - guide/graphs.md
       - guide/decoders.md
       - guide/maps.md
+      - guide/questions.md
       - guide/report.md
       - guide/methods.md
       - guide/known-causes.md
       - guide/cluster.md
-  - Reference:
+  - Interfaces:
       - command-line.md
       - python.md
-      - Data:
-          - data.md
-          - data/participants.md
-          - data/matrices.md
-          - data/volumes.md
-          - data/pipelines.md
-          - data/events.md
-          - data/atlases.md
-          - data/anatomy.md
-          - data/cache.md
+      - "API: data": api/data.md
+      - "API: models": api/models.md
+      - "API: explaining": api/explaining.md
+      - "API: results": api/results.md
+  - Input:
+      - data.md
+      - data/participants.md
+      - data/events.md
+      - data/atlases.md
+      - data/matrices.md
+      - data/volumes.md
       - classifiers.md
+  - Output:
       - metrics.md
       - findings.md
+      - anchored/factors.md
       - controls.md
-      - The report:
-          - report.md
-          - report/figures.md
-          - report/simpler-maps.md
-      - compare.md
+      - report.md
       - storage.md
   - Methods:
-      - Anchored:
-          - anchored.md
-          - anchored/factors.md
-          - anchored/search.md
-          - anchored/group.md
-          - anchored/black-box.md
-          - anchored/hold.md
-          - anchored/fewest.md
+      - anchored.md
+      - anchored/algorithm.md
+      - statistics.md
       - dreamr.md
       - cag.md
       - baselines.md
-  - API:
-      - api/data.md
-      - api/models.md
-      - api/explaining.md
-      - api/results.md
   - Project:
-      - benchmarks.md
       - comparison.md
+      - benchmarks.md
       - development.md

@@ -8,13 +8,14 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import torch
 
 import counterbold as cb
 from counterbold.runtime import jobs
 from counterbold.runtime.trainer import Trainer
-from tests.support import workspace
+from tests.support import stand_ins, workspace
 from tests.support.whole_brain.models import write_with_network
 
 ROOT = Path(__file__).parents[1]
@@ -88,3 +89,27 @@ def test_the_api_pages_have_every_public_name():
     text = "".join(page.read_text() for page in ROOT.glob("docs/api/*.md"))
     documented = set(re.findall(r"^::: [\w.]+\.(\w+)$", text, re.MULTILINE))
     assert documented >= set(cb.__all__)
+
+
+ABIDE_LIKE = "timeseries/ with_diagnosis.tsv CC200.nii.gz CC200.tsv"
+GALLERY = {  # each script's arguments, and a file that it must write
+    "tangent_pipeline": (ABIDE_LIKE, "tangent_pipeline/figures/finding.png"),
+    "matrix_network": (ABIDE_LIKE, "matrix_network/figures/finding.png"),
+    "task": ("pain/ 2", "task/figures/main.png"),
+    "whole_brain_decoder": ("contrasts/", "one_edit.nii.gz"),
+    "brain_age": (ABIDE_LIKE, "brain_age/tables/regions.tsv"),
+    "one_person": (ABIDE_LIKE, "one_person.html"),
+}
+
+
+@pytest.mark.parametrize("script", sorted(ROOT.glob("docs/gallery/*.py")), ids=lambda p: p.stem)
+def test_the_gallery_runs(script, users_files, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(users_files, tmp_path / "work"))
+    stand_ins.pain(Path.cwd())
+    people = pd.read_csv("participants.tsv", sep="\t")
+    people["diagnosis"] = people.pop("age_group").map({"adult": "autism", "minor": "control"})
+    people.to_csv("with_diagnosis.tsv", sep="\t", index=False)
+    arguments, output = GALLERY[script.stem]
+    monkeypatch.setattr(sys, "argv", [script.name, *arguments.split()])
+    runpy.run_path(str(script))
+    assert Path(output).stat().st_size > 100

@@ -18,6 +18,7 @@ from benchmarks.support.timing import DATA, require_data, sized
 from counterbold.data.windows import cut_windows
 from counterbold.evaluation.metrics import cohort_figures
 from counterbold.explain.strength import tune_strength
+from counterbold.priors.gaussian import GaussianPrior
 from counterbold.priors.schedule import diffuse, sample
 from counterbold.priors.training import PriorRecipe, PriorTraining, untrained_prior
 from counterbold.runtime.checkpoints import Checkpoints
@@ -83,7 +84,11 @@ def learning_row(study, steps, gaussian_start):
     row = {"gaussian_start": gaussian_start, "steps": steps, "kept_step": history["best_step"]}
     row["test"] = denoising_error(denoise, clean, noise) / gaussian_error
     if gaussian_start:
-        row["without_transformer"] = denoising_error(denoise.start, clean, noise) / gaussian_error
+        simpler = denoise.start  # without the transformer
+    else:
+        spatial_variances = prior.gaussian.variances.mean(0, keepdim=True)
+        simpler = GaussianPrior(prior.gaussian.modes, spatial_variances).denoise  # of single frames
+    row["simpler"] = denoising_error(simpler, clean, noise) / gaussian_error
     curve = [error / history["gaussian_error"] for error in history["errors"]]
     return row | {"validation_curve": " ".join(f"{share:.3f}" for share in curve)}
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from nilearn.decoding import Decoder
 from nilearn.image import math_img
+from sklearn.model_selection import GroupKFold
 
 import counterbold as cb
 
@@ -25,7 +26,8 @@ cohort = cb.load(maps, label="contrast")
 
 def decoder_of(scans):
     images = [maps / f"{scan.name}.nii.gz" for scan in scans]
-    decoder = Decoder("svc", mask_strategy="whole-brain-template", standardize=False, cv=3)
+    by_person = GroupKFold(3)
+    decoder = Decoder("svc", mask_strategy="whole-brain-template", standardize=False, cv=by_person)
     return decoder.fit(images, scans.labels, groups=scans.participants)
 
 
@@ -34,6 +36,7 @@ first, second = cohort.split(test=0.5)
 folds = [(decoder_of(first), second.people), (decoder_of(second), first.people)]
 result = cb.explainer().fit(cohort, cb.Classifier.from_folds(folds)).explain(cohort)
 
-print(cb.summarize(result).clusters[["target", "sign", "n_voxels", "x", "y", "z", "anatomy"]])
+clusters = cb.summarize(result).clusters
+print(clusters[["target", "sign", "n_voxels", "x", "y", "z", "anatomy"]].to_string())
 cb.export(result, "whole_brain_decoder", "report,maps,png")
 result[0].to_image("difference").to_filename("one_edit.nii.gz")

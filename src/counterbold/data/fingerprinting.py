@@ -1,7 +1,7 @@
 """Which scans are one person's, where nothing says so: connectome fingerprinting.
 
 A person's scans depart from the cohort's mean in the same way (Finn et al., 2015). So do those of
-a class or a site, so what many scans share is taken out first. docs/python.md has the rates at
+a class or a site, so what many scans share is taken out first. docs/benchmarks.md has the rates at
 which this finds repeated scans, and joins different people.
 """
 

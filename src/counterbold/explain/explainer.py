@@ -368,7 +368,7 @@ def explainer(method: str = "anchored", **options: Any) -> Explainer:
     """Make an explainer, which must then be fitted.
 
     Args:
-        method: "anchored", "dreamr", "cag" or another of those in docs/python.md.
+        method: "anchored", "dreamr", "cag" or another of those in docs/guide/methods.md.
         **options: Any of the following.
             strength: Of the edit. By default the method's own, or chosen on validation scans.
             retries: At how many other strengths a scan that did not flip is tried (3).

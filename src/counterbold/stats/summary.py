@@ -118,7 +118,7 @@ class Summary(WithOverview):
             A row for each `region`, in order, with a short `label` such as "L thalamus (18)", its
             `hemisphere` ("left", "right" or "both"), the MNI coordinates `x`, `y` and `z` of its
             centre, its `anatomy`, a broader `system` such as "visual cortex", and its `network`.
-            What is not known is NaN. docs/data/anatomy.md says how the names are found.
+            What is not known is NaN. docs/data/atlases.md says how the names are found.
 
         Examples:
             >>> summary.regions.merge(summary.places, on="region")  # doctest: +SKIP
