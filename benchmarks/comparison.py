@@ -16,20 +16,20 @@ from benchmarks.support.timing import require_data, sized
 # it explains. The slow methods get fewer scans, and the diffusion methods a closer variant too.
 ROWS = {
     "anchored": ("0.25x|0.5x|2x", 1),
-    "dreamr": ("4x|16x|64x|256x", 1),
-    "dreamr:start=inversion": ("4x|16x|64x", 1),
-    "diffscm": ("4x|16x|64x", 0.5),
-    "dvce": ("4x|16x", 0.4),
+    "dreamr": ("0.25x|4x|8x|16x|64x", 1),
+    "dreamr:start=inversion": ("4x|8x|16x", 1),
+    "diffscm": ("4x|16x", 0.5),
+    "dvce": ("4x", 0.4),
     "dvce:tau=25": ("4x|16x", 0.5),
-    "dime": ("8x", 0.2),
-    "dime:tau=15": ("4x|16x", 0.5),
-    "dive": ("4x|16x", 1),
-    "latentshift": ("16x|64x", 1),
-    "chexplain": ("4x|16x", 1),
-    "dartagnan": ("2x|4x", 1),
-    "cag": ("2x|4x", 1),
-    "swap": ("2x|4x", 1),
-    "attack": ("16x|256x", 1),
+    "dime": ("8x|128x", 0.2),
+    "dime:tau=15": ("4x|16x|64x", 0.5),
+    "dive": ("16x|64x", 1),
+    "latentshift": ("16x|32x|64x", 1),
+    "chexplain": ("2x|4x", 1),
+    "dartagnan": ("2x|4x|8x", 1),
+    "cag": ("0.5x|2x|4x", 1),
+    "swap": ("2x|4x|8x", 1),
+    "attack": ("16x|64x", 1),
 }
 ROWS = sized(ROWS, {"anchored": ("2x", 1), "dreamr": ("4x", 1), "cag": ("2x", 0.5)})
 UNTUNED = ("anchored", "latentshift", "swap", "attack")  # they search for each edit's size

@@ -10,7 +10,6 @@ from nilearn.connectome import ConnectivityMeasure
 from sklearn.covariance import EmpiricalCovariance
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
@@ -151,6 +150,9 @@ def test_a_method_that_needs_gradients_takes_the_pipelines_that_have_them(plante
 
 
 def test_a_tuned_threshold_decides_the_status(planted):
+    pytest.importorskip("sklearn", minversion="1.5")
+    from sklearn.model_selection import FixedThresholdClassifier
+
     train, test, _, _ = planted
     strict = FixedThresholdClassifier(LogisticRegression(), threshold=0.8)
     pipeline = on_connectivity(strict, train, train.labels)

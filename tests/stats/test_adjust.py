@@ -65,7 +65,7 @@ def test_the_error_rate_holds_for_repeated_runs():
 
 
 def test_a_small_class_that_is_only_noisier_seldom_differs():
-    """The true rate is 8%, as docs/statistics.md says. A pooled variance would make it over half."""
+    """The true rate is 8%, as docs/statistics.md says. With a pooled variance it is over half."""
     alarms, is_small = 0, np.arange(96) < 24
     for seed in SEEDS:
         x = np.random.default_rng(seed).standard_normal((96, 20))
