@@ -1,7 +1,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
+NEWEST_PYTHON ?= 3.13
+EXTRAS := attribution,devices,graph,skops,vgg16
+PYTEST := -m pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo docs test test-fid lint benchmark
+.PHONY: demo docs test test-lowest test-newest test-fid lint benchmark
 
 demo: .venv/installed
 	$(BIN)/counterbold demo --out demo
@@ -10,12 +13,26 @@ docs: .venv/installed
 	$(BIN)/mkdocs build
 
 test: lint docs
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
+
+# The second install adds the tools for testing, and keeps the versions that are there.
+test-lowest: .venv/installed
+	$(BIN)/uv venv --clear --python 3.11 .venv-lowest
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct --editable ".[$(EXTRAS)]"
+	$(BIN)/uv pip install --python .venv-lowest --editable ".[dev]"
+	OMP_NUM_THREADS=1 .venv-lowest/bin/python $(PYTEST)
+
+test-newest: .venv/installed
+	$(BIN)/uv venv --clear --python $(NEWEST_PYTHON) .venv-newest
+	$(BIN)/uv pip install --python .venv-newest .
+	cd .venv-newest && bin/counterbold demo --out demo
+	$(BIN)/uv pip install --python .venv-newest --editable ".[dev]"
+	OMP_NUM_THREADS=1 .venv-newest/bin/python $(PYTEST)
 
 test-fid:
 	$(PYTHON) -m venv .venv-fid
 	.venv-fid/bin/pip install --quiet torch==2.14.1 torchvision==0.29.1 --editable ".[dev,fid]"
-	.venv-fid/bin/pytest tests/test_compare.py -k inception
+	.venv-fid/bin/pytest tests/study/test_compare.py -k inception
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -2,15 +2,24 @@
 
     python -m benchmarks.comparison FOLDER [--only STUDY...] [--folds N] [--fid]
 
-FOLDER gets a comparison for each study. Given again, it continues or adds folds.
+FOLDER gets a comparison for each study, and one figure of them all. Given again, it continues or adds folds.
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
+
+import numpy as np
+import pandas as pd
 
 import counterbold as cb
 from benchmarks.support.cases import abide, multitask, pain
 from benchmarks.support.timing import require_data, sized
+from counterbold.report.style import figure_bytes
+from counterbold.study.compare.entries import without_strength
+from counterbold.study.compare.figures import transfer_figure
+from counterbold.study.compare.page import HEADINGS, to_markdown, with_interval
+from counterbold.study.compare.paired_tests import paired_tests
 
 # Each row's multiples of the strength that validation chose, and the share of the test scans that
 # it explains. The slow methods get fewer scans, and the diffusion methods a closer variant too.
@@ -60,17 +69,66 @@ def load_study(name):
     return {"multitask": multitask, "pain": pain}[name](), None
 
 
-def method_specs(study):
-    """Yield each row as `compare` takes it: at its own strength, and then at the multiples."""
+def method_spec(row, study, share):
+    """Write a row as `compare` takes it, for this share of the study's test scans."""
+    method, _, variant = row.partition(":")
+    options = [variant] if variant else []
+    options.append(f"scans={round(share * sized(TEST_SCANS[study], 8))}")
+    if method not in UNTUNED:
+        options.append(f"tune={TUNING_SCANS}")
+    return f"{method}:{','.join(options)}"
+
+
+def compare_study(study, options):
+    """Return two comparisons: of every row at every strength, and of all on the same few scans.
+
+    A Fréchet distance depends on the number of scans, so it is read from the second.
+    """
+    cohort, truth = load_study(study)
+    compare = partial(
+        cb.compare,
+        cohort,
+        options.folder / study,
+        folds=options.folds,
+        rotate=True,
+        truth=truth,
+        **sized({}, {"max_steps": 0, "retries": 0}),
+    )
+    curves = []
     for row, (multiples, share) in ROWS.items():
-        method, _, variant = row.partition(":")
-        options = [variant] if variant else []
-        options.append(f"scans={round(share * sized(TEST_SCANS[study], 8))}")
-        if method not in UNTUNED:
-            options.append(f"tune={TUNING_SCANS}")
-        spec = f"{method}:{','.join(options)}"
-        yield spec
-        yield f"{spec},strength={multiples}"
+        spec = method_spec(row, study, share)
+        curves += [spec, f"{spec},strength={multiples}"]
+    least_share = min(share for _, share in ROWS.values())
+    few_scans = compare([method_spec(row, study, least_share) for row in ROWS], fid=options.fid)
+    return compare(curves), few_scans
+
+
+def table_rows(table, few_scans):
+    """Yield each method's figures at its own strength, and the best of any strength."""
+    has_cause = "recovered" in table
+    aim = "recovered" if has_cause else "transfer"
+    metrics = ("inside", "closed", "recovered") if has_cause else ("transfer",)
+    distances = few_scans.set_index("method").filter(["frechet", "fid"])
+    for name, curve in table.groupby(table.method.map(without_strength), sort=False):
+        own = curve[curve.method == name].iloc[0]
+        best = curve.loc[curve[aim].fillna(-np.inf).idxmax()]
+        row = {"Method": name, "Scans": own.scans, "Flipped": f"{own.flip_rate:.2f}"}
+        row |= {HEADINGS[metric]: with_interval(own, metric) for metric in ("proximity", *metrics)}
+        row[f"Best {aim} (its proximity)"] = f"{best[aim]:.2f} ({best.proximity:,.1f})"
+        if not has_cause:
+            row["FC proximity"] = f"{own.fc_proximity:.2f}"
+            row |= {HEADINGS[metric]: f"{x:.1f}" for metric, x in distances.loc[name].items()}
+            row["Probe AUC"] = f"{own.get('probe_auc', np.nan):.2f}"
+        yield row | {"ms": f"{own.ms_per_scan:,.0f}"}
+
+
+def where_anchored_loses(comparison):
+    """List the rows that are significantly better than `anchored` at its default strength."""
+    tests = paired_tests(comparison.scans, "anchored").query("p_holm < 0.05")
+    rivals = tests[~tests.method.str.startswith("anchored")]
+    closer = rivals.query("metric in ('proximity', 'fc_proximity') and difference < 0")
+    higher = rivals.query("metric in ('transfer', 'inside', 'recovered') and difference > 0")
+    return pd.concat([closer, higher]).groupby("metric").method.agg(" ".join).to_dict()
 
 
 def main():
@@ -81,23 +139,16 @@ def main():
     parser.add_argument("--folds", type=int, default=2)
     parser.add_argument("--fid", action="store_true")
     options = parser.parse_args()
+    tables = []
     for study in options.only:
-        cohort, truth = load_study(study)
-        comparison = cb.compare(
-            cohort,
-            options.folder / study,
-            method_specs(study),
-            folds=options.folds,
-            rotate=True,
-            truth=truth,
-            fid=options.fid,
-            **sized({}, {"max_steps": 0, "retries": 0}),
-        )
-        print(
-            comparison.table.filter(
-                ["method", "flip_rate", "proximity", "transfer", "strength"]
-            ).to_string()
-        )
+        comparison, few_scans = compare_study(study, options)
+        accuracies = {name: x for name, x in comparison.facts.items() if "accuracy" in name}
+        print(study, comparison.scans.participant.nunique(), "people", accuracies)
+        print(to_markdown(pd.DataFrame(table_rows(comparison.table, few_scans.table))))
+        print("Better than anchored:", where_anchored_loses(comparison), flush=True)
+        tables.append(comparison.table.assign(atlas=study))
+    figure = transfer_figure(pd.concat(tables))
+    (options.folder / "comparison.svg").write_bytes(figure_bytes(figure, "svg"))
 
 
 if __name__ == "__main__":

@@ -41,6 +41,17 @@ def test_a_mode_without_variance_has_a_finite_gradient():
     assert all(weight.grad.isfinite().all() for weight in network.parameters())
 
 
+def test_a_gaussian_start_needs_no_distilling_and_a_plain_network_does(planted):
+    train, _, _, classifier = planted
+    steps = {}
+    for gaussian_start in (True, False):
+        options = {"delta_t": 256, "max_steps": 3, "strength": 1.0, "device": "cpu"}
+        explainer = cb.explainer("dreamr", gaussian_start=gaussian_start, **options)
+        stages = explainer.fit(train, classifier).describe()["training"]
+        steps[gaussian_start] = [stage["step"] for stage in stages]
+    assert steps[True] == [3] + [0] * 7 and steps[False][-1] == 3
+
+
 def test_it_learns_which_filter_a_scan_went_through():
     """Half of the scans keep the lowest quarter of the frequencies, and the others all."""
     frames, regions = 32, 12

@@ -28,7 +28,8 @@ from counterbold.runtime.trainer import Stage, Trainer
 CLIP = 6.0  # of training inputs, in standard units
 BATCH = 8
 VALIDATION_BATCHES = 6
-ROUNDING = 1e-9  # an error this small means that the Gaussian is all there is to distil
+ROUNDING = 1e-9  # an error this small leaves nothing to learn
+NOT_WORTH_DISTILLING = 1e-4  # beside a Gaussian start; it would add 0.01 to an edit's proximity
 FEWEST_STEPS = 150  # of a stage in fine-tuning, where an epoch may be a step or two
 PHASE_COST = 5 / 3  # of a distillation step, which also runs the teacher twice
 
@@ -209,6 +210,7 @@ class PriorTraining:
             name += f", distillation {phase}"
             peak = recipe.phase_rate
             steps = recipe.phase_steps * int(math.log2(teacher_calls))
+        is_nearly_distilled = phase > 0 and self.prior.design.gaussian_start  # in closed form
         stage = Stage(
             name=name,
             model=network,
@@ -218,7 +220,7 @@ class PriorTraining:
             rate=lambda done: recipe.rate(peak, done),
             error=error,
             patience=recipe.patience,
-            good_enough=ROUNDING,
+            good_enough=NOT_WORTH_DISTILLING if is_nearly_distilled else ROUNDING,
             budget_share=budget_share,
         )
         row = {"fraction": fraction + 1, "phase": phase, **asdict(self.trainer.run(stage))}
