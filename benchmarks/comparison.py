@@ -2,7 +2,8 @@
 
     python -m benchmarks.comparison FOLDER [--only STUDY...] [--folds N] [--fid]
 
-FOLDER gets a comparison for each study, and one figure of them all. Given again, it continues or adds folds.
+FOLDER gets a comparison for each study, and one figure of them all. Given again, it continues or
+adds folds.
 """
 
 import argparse

@@ -8,8 +8,9 @@ CONTRASTS holds one image for each person, named sub-*.nii.gz.
 import sys
 from pathlib import Path
 
+import nibabel as nib
+import numpy as np
 from nilearn.decoding import Decoder
-from nilearn.image import math_img
 from sklearn.model_selection import GroupKFold
 
 import counterbold as cb
@@ -19,8 +20,10 @@ maps = Path("signed_contrasts")
 maps.mkdir(exist_ok=True)
 for file in Path(sys.argv[1]).glob("sub-*.nii.gz"):
     person = file.name.removesuffix(".nii.gz").split("_")[0]
-    for order, formula in {"AminusB": "np.nan_to_num(x)", "BminusA": "-np.nan_to_num(x)"}.items():
-        math_img(formula, x=file).to_filename(maps / f"{person}_contrast-{order}.nii.gz")
+    image = nib.load(file)
+    values = np.nan_to_num(image.get_fdata(dtype=np.float32))
+    for order, signed in {"AminusB": values, "BminusA": -values}.items():
+        nib.save(nib.Nifti1Image(signed, image.affine), maps / f"{person}_contrast-{order}.nii.gz")
 cohort = cb.load(maps, label="contrast")
 
 

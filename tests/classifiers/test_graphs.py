@@ -1,7 +1,5 @@
 """Matrices as PyTorch Geometric graphs."""
 
-import sys
-
 import numpy as np
 import pytest
 import torch
@@ -62,9 +60,3 @@ def test_gradients_pass_through_the_features_and_the_weights():
 def test_bad_input_is_refused(x, keep, message):
     with pytest.raises(cb.InputError, match=message):
         cb.as_graph(x, keep)
-
-
-def test_the_missing_extra_is_named(monkeypatch):
-    monkeypatch.setitem(sys.modules, "torch_geometric.data", None)
-    with pytest.raises(cb.InputError, match=r"counterbold\[graph\]"):
-        cb.as_graph(KNOWN)

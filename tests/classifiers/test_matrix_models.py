@@ -25,6 +25,7 @@ from tests.support.matrices import (
     REGIONS,
     cohort_of,
     matrices,
+    needs_numpy_2,
     smallest_eigenvalue,
     study,
     with_diagonal,
@@ -119,8 +120,10 @@ def vectors(estimator):
         (vectors(LogisticRegression()), True),
         (vectors(SVC()), True),
         (vectors(RandomForestClassifier(20, random_state=0)), False),
-        (make_pipeline(TangentSpace(), LogisticRegression()), True),
-        (MDM(), True),
+        pytest.param(
+            make_pipeline(TangentSpace(), LogisticRegression()), True, marks=needs_numpy_2
+        ),
+        pytest.param(MDM(), True, marks=needs_numpy_2),
     ],
     ids=["logistic", "svm", "forest", "tangent", "mdm"],
 )

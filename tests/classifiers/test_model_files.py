@@ -180,7 +180,7 @@ def test_what_lies_beside_a_model_is_not_dropped(model):
 
 def test_an_instance_in_place_of_a_factory(model):
     torch.save(model.state_dict() | {"criterion.weight": torch.ones(2)}, "weights")
-    torch.testing.assert_close(load_model("own.py:MADE", "weights")(X), model(X))
+    torch.testing.assert_close(load_model("own.py:MADE", "weights", NEEDS_TRUST)(X), model(X))
     with pytest.raises(InputError, match="untrained"):
         load_model("own.py:MADE")
 

@@ -13,6 +13,7 @@ from sklearn.svm import SVC
 
 import counterbold as cb
 from tests.classifiers.test_classifiers import on_connectivity
+from tests.support.models import NEEDS_TRUST
 from tests.support.scans import statuses
 
 FACTORY = """
@@ -47,14 +48,15 @@ def study(planted, tmp_path, monkeypatch):
     return ["scans", "--participants", "people.csv", "--label", "group", "--out", "out"]
 
 
-OWN = ["--classifier", "mine:Net", "--weights", "weights.pt"]
+TRUST = ["--trust"] if NEEDS_TRUST else []
+OWN = ["--classifier", "mine:Net", "--weights", "weights.pt", *TRUST]
 
 
 def net():
     names = {}
     exec(FACTORY, names)
     model = names["Net"]().eval()
-    model.load_state_dict(torch.load("weights.pt"))
+    model.load_state_dict(torch.load("weights.pt", weights_only=True))
     return model
 
 
@@ -110,7 +112,7 @@ def test_a_factory_with_weights_and_its_split(command, study, planted, monkeypat
 
 def test_other_weights_under_an_old_folder_are_refused(command, study):
     command("run", *study, *OWN)
-    torch.save({"pairs": 1.1 * torch.load("weights.pt")["pairs"]}, "weights.pt")
+    torch.save({"pairs": 1.1 * torch.load("weights.pt", weights_only=True)["pairs"]}, "weights.pt")
     assert "another classifier" in command("run", *study, *OWN)[1]
 
 
@@ -124,7 +126,7 @@ def test_a_wrong_guess_at_the_order_of_classes_is_refused(command, study):
 def test_a_model_of_the_files_own_units_is_not_given_z_scores(command, study, planted):
     for scan in planted[0]:
         np.save(f"scans/{scan.name}.npy", 10 * scan.array)
-    torch.save({"pairs": torch.load("weights.pt")["pairs"] / 100}, "weights.pt")
+    torch.save({"pairs": torch.load("weights.pt", weights_only=True)["pairs"] / 100}, "weights.pt")
     study += ["--layout", "frames,regions"]
     assert "Give --no-standardize" in command("fit", *study, *OWN)[1]
     assert command("run", *study, *OWN, "--no-standardize")[0] == 0
@@ -133,7 +135,7 @@ def test_a_model_of_the_files_own_units_is_not_given_z_scores(command, study, pl
 
 def test_a_model_per_fold(command, study, planted):
     for fold in "01":
-        torch.save(torch.load("weights.pt"), f"fold{fold}.pt")
+        torch.save(torch.load("weights.pt", weights_only=True), f"fold{fold}.pt")
     assert command("run", *study, *OWN[:3], "fold{fold}.pt", "--split", "fold")[0] == 0
     assert [e.fold for e in cb.load_result("out")] == [0, 1] * 30
 

@@ -88,7 +88,7 @@ def test_every_transformer(step):
     ("last", "classes"),
     [
         *((svm.SVC(kernel=kernel), 2) for kernel in ("linear", "rbf", "poly", "sigmoid")),
-        (svm.LinearSVC(), 3),
+        (svm.LinearSVC(dual="auto"), 3),
         (LinearDiscriminantAnalysis(), 3),
         (MLPClassifier((5,), "tanh", max_iter=20), 2),
         (MLPClassifier((5, 4), "logistic", max_iter=20), 3),

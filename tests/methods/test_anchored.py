@@ -21,7 +21,7 @@ from counterbold.methods.anchored.group.sensitivity import sensitivity_from_grad
 from counterbold.methods.space import EditSpace
 from counterbold.priors.directions import KAPPA, Preconditioner
 from tests.support import twins
-from tests.support.models import Coupling
+from tests.support.models import Coupling, depends_on_rounding
 from tests.support.pages import unpacked
 from tests.support.scans import CLASSES, blobs, counterfactuals, statuses
 
@@ -93,6 +93,7 @@ def test_a_classifier_of_something_that_no_witness_sees_leaves_the_class_differe
 
 
 @pytest.mark.parametrize("effect", ["connectivity", "activation"])
+@depends_on_rounding
 def test_a_bolts_edits_lie_in_the_planted_regions_and_transfer(effect):
     cohort, truth = cb.simulate(effect, people=200, regions=40, frames=96, planted=6, seed=1)
     train, test = cohort.split(0.3)

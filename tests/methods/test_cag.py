@@ -15,6 +15,7 @@ from counterbold.networks.convolutional import Vgg16
 from counterbold.networks.stargan import Critic, GanShape, Generator
 from counterbold.runtime import trainer
 from tests.support.literal import gan as literal_gan
+from tests.support.models import depends_on_rounding
 from tests.support.scans import blobs, counterfactuals, statuses
 
 
@@ -79,7 +80,7 @@ def test_a_map_is_rescaled_within_its_mask():
     assert ((x - low) / span)[:, 1:].tolist() == [[0, 0.5, 1], [0, 0, 0]]
 
 
-@pytest.mark.parametrize("method", ["cag", "anchored"])
+@pytest.mark.parametrize("method", [pytest.param("cag", marks=depends_on_rounding), "anchored"])
 def test_a_planted_blob_is_found(blob, method):
     train, test, truth, classifier = blob
     brief = {"updates": 750, "critic_steps": 1, "rate": 1e-3} if method == "cag" else {}

@@ -77,7 +77,7 @@ def test_a_graph_loses_one_edge_of_each_triangle_that_a_model_looks_for(with_gra
         return first + second - 0.5
 
     upper = np.triu(np.random.default_rng(0).random((40, 10, 10)) < 0.7, 1)
-    cohort = cb.Cohort.from_arrays(upper | upper.mT, None, range(40), kind="matrix")
+    cohort = cb.Cohort.from_arrays(upper | upper.swapaxes(1, 2), None, range(40), kind="matrix")
     model = cb.Classifier(
         has_a_triangle if with_gradient else Counted(has_a_triangle), ["no", "yes"]
     )

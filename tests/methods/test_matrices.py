@@ -15,6 +15,7 @@ from tests.support.matrices import (
     REGIONS,
     cohort_of,
     matrices,
+    needs_numpy_2,
     smallest_eigenvalue,
     study,
 )
@@ -57,6 +58,7 @@ def test_counterfactuals_flip_stay_valid_and_lie_in_the_planted_regions(measure,
 
 
 @pytest.mark.parametrize("measure", ["correlation", "covariance"])
+@needs_numpy_2
 def test_a_positive_definite_matrix_stays_one_for_pyriemann(measure):
     result = explained(cohort_of(matrices(measure)), "anchored")
     assert is_sym_pos_def(np.stack([e.counterfactual for e in result]).astype(float))
@@ -194,7 +196,7 @@ def test_covariances_are_edited_alike_in_whatever_units_their_regions_are():
 def test_a_regressor_of_binary_graphs_lands_within_the_tolerance(change):
     rng = np.random.default_rng(0)
     graphs = np.triu(rng.random((60, REGIONS, REGIONS)) < 0.5, 1)
-    graphs = graphs | graphs.mT
+    graphs = graphs | graphs.swapaxes(1, 2)
     weights = torch.tensor(np.triu(rng.normal(size=(REGIONS, REGIONS)), 1)).float()
     regressor = cb.Regressor(lambda x: (x * weights).sum((1, 2)))
     cohort = cb.Cohort.from_arrays(graphs, None, range(60), kind="matrix")

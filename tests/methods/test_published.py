@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import counterbold as cb
+from tests.support.models import depends_on_rounding
 from tests.support.published import RECIPES, as_matrices, planted
 
 SHAPE = {"people": 100, "regions": 12, "frames": 48, "planted": 4, "size": 1.5}
@@ -21,6 +22,7 @@ def study():
 
 
 @pytest.mark.parametrize("name", RECIPES)
+@depends_on_rounding
 def test_a_network_flips_by_its_own_answer_and_the_planted_regions_are_found(name):
     recipe = replace(RECIPES[name], learning_rate=2e-3)
     series, matrices, regions = study()

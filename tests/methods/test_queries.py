@@ -67,7 +67,7 @@ def test_bare_decisions_show_both_sides_of_a_contrast_though_only_one_differs():
 
 def test_bare_decisions_show_the_subnetwork_that_a_rule_of_graphs_reads():
     upper = np.triu(np.random.default_rng(0).random((40, 30, 30)) < 0.2, 1)
-    cohort = cb.Cohort.from_arrays(upper | upper.mT, None, range(40), kind="matrix")
+    cohort = cb.Cohort.from_arrays(upper | upper.swapaxes(1, 2), None, range(40), kind="matrix")
     function = Counted(lambda x: (x[:, :8, :8].sum((1, 2)) > 11).astype(int))
     scans = spaces(cohort, cb.Classifier(function, ["few", "many"]))
     slopes = slopes_of_edges(scans, lambda y: y[:, 1] - y[:, 0], torch.Generator())

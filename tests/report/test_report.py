@@ -47,7 +47,7 @@ def comparison_page(people, folds):
     sizes = np.linspace(10, 190, folds)
     rows = rows.assign(atlas="CC200", method="latentshift", status="flipped", transfer=0.5)
     rows = rows.assign(proximity=sizes, sparsity=sizes / 2, fc_proximity=sizes / 9, fc_sparsity=50)
-    rows = rows.assign(region_auc=0.5, ms_per_scan=12_000)
+    rows = rows.assign(region_auc=0.5, ms_per_scan=12_000, unit=range(folds))
     pooled = dict.fromkeys(COLUMNS.keys() - {*rows, "scans", "flip_rate"}, 123.4)
     scores = Scores(
         [rows],

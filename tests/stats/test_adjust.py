@@ -119,7 +119,9 @@ def test_a_feature_with_gaps_is_fitted_where_it_was_measured():
     terms = np.c_[np.eye(2)[units.strata], design.basis]
     for values, actual in zip(x.T, design.residuals(x.astype(np.float32)).T, strict=True):
         is_measured = ~np.isnan(values)
-        fitted = terms[is_measured] @ np.linalg.lstsq(terms[is_measured], values[is_measured])[0]
+        fitted = (
+            terms[is_measured] @ np.linalg.lstsq(terms[is_measured], values[is_measured], None)[0]
+        )
         np.testing.assert_allclose(actual[is_measured], values[is_measured] - fitted, atol=0.03)
         assert not actual[~is_measured].any()
 

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+import pytest
 from nilearn.connectome import ConnectivityMeasure, sym_matrix_to_vec
 from sklearn.covariance import EmpiricalCovariance
 
@@ -15,6 +16,8 @@ NILEARN = {
     "covariance": "covariance",
     "tangent": "tangent",
 }
+
+needs_numpy_2 = pytest.mark.skipif(np.__version__ < "2", reason="pyRiemann itself fails there")
 
 
 @cache

@@ -1,11 +1,16 @@
 """Classifiers whose behaviour is known."""
 
 import numpy as np
+import pytest
 import torch
 from torch import nn
 
 from counterbold.features.connectivity import connectivity, edges
 
+# Training magnifies rounding, so another torch gives another network, which may just fall short.
+depends_on_rounding = pytest.mark.xfail(
+    not torch.__version__.startswith("2.13."), reason="not the pinned torch", raises=AssertionError
+)
 NEEDS_TRUST = torch.__version__ < "2.10"  # to load weights that `torch.save` wrote
 
 

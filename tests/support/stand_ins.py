@@ -90,7 +90,7 @@ def graphs(root):
     scores = (upper * weight).sum((1, 2))
     diagnosis = np.where(scores > np.median(scores), "asd", "td")
     people = {"diagnosis": diagnosis, "participant": np.arange(20)}
-    np.savez(at(root / "graphs/autism.npz"), graphs=upper | upper.mT, **people)
+    np.savez(at(root / "graphs/autism.npz"), graphs=upper | upper.swapaxes(1, 2), **people)
     np.savez(root / "graphs/rule.npz", weight=weight, bias=-np.median(scores))
 
 

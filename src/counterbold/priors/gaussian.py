@@ -164,7 +164,7 @@ class GaussianPrior:
         return _scale_frequencies(x, self._gains(x.shape[1], t, step))
 
     def _gains(self, frames: int, t: Time, step: int) -> Tensor:
-        times = torch.as_tensor(t).view(-1).tolist()
+        times = [t] if isinstance(t, int) else t.view(-1).tolist()
         return torch.stack([self._gain(frames, time, step) for time in times])
 
     def _compute_variances(self, frames: int) -> Tensor:

@@ -13,7 +13,7 @@ from scipy import sparse
 from counterbold.data.brain.anatomy import Anatomy
 from counterbold.data.brain.atlas import Surface, Volume, gifti_name
 from counterbold.data.brain.locating import locate
-from counterbold.data.brain.places import has_anatomy, places_in_words
+from counterbold.data.brain.places import TEXT, has_anatomy, places_in_words
 from counterbold.data.brain.spaces import apply_affine
 from counterbold.data.brain.wording import anatomical_name
 from counterbold.io.flatmaps.surfaces import Mesh, meshes_for
@@ -34,9 +34,9 @@ COLUMNS: dict[str, Any] = {
     "mean_effect": float,
     "p_corrected": float,
     "subpeaks": object,
-    "hemisphere": "str",
-    "anatomy": "str",
-    "areas": "str",
+    "hemisphere": TEXT,
+    "anatomy": TEXT,
+    "areas": TEXT,
 }
 SURFACE_COLUMNS = {"n_vertices": int, "structure": object, "peak_vertex": "Int64"}
 SIGNS = {"increase": 1, "decrease": -1}

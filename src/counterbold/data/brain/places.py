@@ -17,6 +17,9 @@ from counterbold.errors import counted, listed
 
 LEAST_DISTANCE = 12.0  # mm, between two places that are both worth naming
 
+# pandas 2 has no such type as "str", and would turn a missing value into the word "nan".
+TEXT = pd.Series([""]).dtype
+
 
 class Credit(NamedTuple):
     """The reference atlas that anatomical names are from."""
@@ -46,15 +49,20 @@ def anatomy_credit(anatomy: Anatomy) -> Credit | None:
     return Credit(anatomy.reference.source or "a custom reference atlas", None)
 
 
+def text_column(texts: Iterable[str | None]) -> pd.Series:
+    """Make a table's column of text, with NaN for None."""
+    return pd.Series([np.nan if text is None else text for text in texts], dtype=TEXT)
+
+
 def place_table(anatomy: Anatomy) -> pd.DataFrame:
     """Tabulate where each element lies, as `Summary.places` describes."""
     places, coordinates = locate(anatomy)
     table = pd.DataFrame({"region": anatomy.names, "label": place_names(anatomy.names, anatomy)})
-    table["hemisphere"] = pd.array([place.hemisphere for place in places], "str")
+    table["hemisphere"] = text_column(place.hemisphere for place in places)
     table[["x", "y", "z"]] = coordinates
-    table["anatomy"] = pd.array(list(map(anatomical_name, places)), "str")
-    table["system"] = pd.array(list(map(system_name, places)), "str")
-    table["network"] = pd.array(anatomy.networks or [None] * len(places), "str")
+    table["anatomy"] = text_column(map(anatomical_name, places))
+    table["system"] = text_column(map(system_name, places))
+    table["network"] = text_column(anatomy.networks or [None] * len(places))
     return table
 
 

@@ -1,0 +1,1 @@
+"""Tests of the diffusion priors and of sampling from them."""
