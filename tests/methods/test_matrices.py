@@ -232,3 +232,22 @@ def test_findings_on_covariances_do_not_depend_on_the_regions_units():
     result = explained(cohort_of(matrices("covariance") * np.outer(std, std)), "anchored")
     table = cb.summarize(result).regions
     assert set(table.region[table.significant]) == {str(i + 1) for i in planted}
+
+
+@pytest.mark.parametrize("kind", ["map", "matrix"])
+@pytest.mark.parametrize("has_gradient", [True, False])
+def test_an_element_that_hardly_varies_is_not_moved_beyond_real_scans(kind, has_gradient):
+    # Each of four elements counts equally, but the first is in units ten times smaller.
+    deviations = np.full(45, 0.05)
+    deviations[0] = 0.005
+    weights = np.zeros(45, np.float32)
+    weights[:4] = 1 / deviations[:4]
+    x = np.random.default_rng(0).normal(0, deviations, (80, 45))
+    measure = "partial" if kind == "matrix" else None
+    cohort = cb.Cohort.from_arrays(x, x @ weights, range(80), kind=kind, measure=measure)
+    layer = torch.nn.Linear(45, 1, bias=False)
+    layer.weight.data = torch.tensor(weights)[None]
+    model = cb.Regressor(layer if has_gradient else lambda edges: np.asarray(edges) @ weights)
+    result = cb.explainer().fit(cohort[:60], model).explain(cohort[60:], change=4)
+    assert {e.status for e in result} == {"flipped"}
+    assert np.abs([e.difference / deviations for e in result]).max() < 2

@@ -31,6 +31,7 @@ WINDOW = 512  # frames; bounds the cosine basis
 MOST_SCANS = 2000
 MAP_MODES = 200  # the most principal components of maps
 LEAST_DAMPING = 1e-6  # above 0, so that a voxel which never varied can still be edited
+LEAST_ORDINARY_SD = 0.5  # of a region or connection, as a share of the pooled SD
 KAPPA = 20.0  # the price of changing the series, against that of changing its connectivity
 
 
@@ -50,6 +51,18 @@ def _series_prior(train: Cohort, units: Units) -> GaussianPrior:
     return GaussianPrior(prior.modes, prior.variances.mean(0, keepdim=True))
 
 
+def _damping(z: Tensor, train: Cohort) -> Tensor | None:
+    """Give each element's SD over the maps z (scans, elements), as a share of an ordinary one.
+
+    The SD of a binary edge says how common it is, and not how large a change of it is.
+    """
+    if train.scan_kind.is_binary:
+        return None
+    spread = torch.linalg.vector_norm(z, dim=0) / len(z) ** 0.5
+    ordinary = 1.0 if train.space is not None else LEAST_ORDINARY_SD
+    return (spread / ordinary).clamp(LEAST_DAMPING, 1)
+
+
 @dataclass
 class Directions:
     """The covariance of real scans, for points (batch, frames, regions) in standard units."""
@@ -61,7 +74,7 @@ class Directions:
     trained_record: Record | None = None
     window: int | None = None  # of the trained denoiser
     smoothness: Smoothness | None = None  # which only maps of voxels have
-    damping: Tensor | None = None  # (elements,): each voxel's or vertex's SD, up to 1
+    damping: Tensor | None = None  # (elements,): from `_damping`
 
     @classmethod
     def fit(cls, train: Cohort, decided: Tensor) -> "Directions":
@@ -77,10 +90,7 @@ class Directions:
         if train.scan_kind.has_time:
             return cls(units, _series_prior(train, units))
         z = stack_rows(lambda scan: units.standardize_scan(scan)[0], train)
-        damping = None
-        if train.space is not None:
-            spread = torch.linalg.vector_norm(z, dim=0) / len(z) ** 0.5
-            damping = spread.clamp(LEAST_DAMPING, 1)
+        damping = _damping(z, train)
         classes, class_of_scan = decided.unique(return_inverse=True)
         class_means = torch.stack([z[decided == k].mean(0) for k in classes])
         for residual, k in zip(z, class_of_scan, strict=True):
@@ -128,9 +138,9 @@ class Directions:
         return self.smoothness.smooth(z, share) if self.smoothness else z
 
     def damp(self, z: Tensor) -> Tensor:
-        """Scale each voxel of (..., elements) by its SD, where that is less than the pooled one.
+        """Scale down those elements of (..., elements) that vary less than is ordinary.
 
-        A model that standardizes is steepest where the maps hardly vary, as outside the head.
+        A model that standardizes is steepest where the scans hardly vary, as outside the head.
         """
         return z if self.damping is None else z * self.damping.to(z)
 

@@ -130,7 +130,7 @@ class Walk:
     def direction(self, z: Tensor, gradient: Tensor, uses_prior: bool) -> Tensor:
         """Compute D K G Σ G K D ∇, which is symmetric and so raises the score however rough ∇ is.
 
-        D damps voxels that vary little, K smooths, G is the gate and Σ the prior's covariance.
+        D damps elements that vary little, K smooths, G is the gate and Σ the prior's covariance.
         """
         wanted = self.directions.smooth(self.directions.damp(gradient), STEP_FWHM)
         plausible = self.space.preconditioner(self._gate * wanted)
