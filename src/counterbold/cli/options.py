@@ -31,7 +31,8 @@ Mask = Annotated[Path | None, Option(help="The voxels to read from volumes.")]
 Events = Annotated[Path | None, Option(help="Events table or BIDS folder: blocks, or the task.")]
 Lag = Annotated[float | None, Option(help="Seconds to shift the blocks by; 5 by default.")]
 Standardize = Annotated[
-    str | None, Option(metavar="run|block", help="Z-score each run (default) or each block.")
+    str | None,
+    Option(metavar="run|block", help="Z-score each run (the default for series) or block."),
 ]
 Unscaled = Annotated[bool, Option("--no-standardize", help="Keep the series in their own units.")]
 Tr = Annotated[float | None, Option(help="Repetition time in seconds, for all scans.")]
@@ -45,11 +46,12 @@ Measure = Annotated[
 Layout = Annotated[str | None, Option(help="The axes, such as regions,frames.")]
 Variable = Annotated[str | None, Option(help="The array to read from MATLAB, HDF5 or .npz.")]
 Select = Annotated[
-    list[str] | None, Option(metavar="ENTITY=VALUE", help="Read only these files; repeatable.")
+    list[str] | None,
+    Option(metavar="NAME=A,B", help="Use only these values of a column or entity; repeatable."),
 ]
 Roles = Annotated[
     list[str] | None,
-    Option(metavar="ROLE=COLUMN", help="Such as site=campus or family=none; repeatable."),
+    Option(metavar="ROLE=COLUMN", help="Such as id=code, site=campus or family=none."),
 ]
 Confounds = Annotated[
     str | None, Option(help="For fMRIPrep: scrubbing (default), simple, compcor or none.")
@@ -58,7 +60,9 @@ Cache = Annotated[bool, Option(help="Keep what was read, for next time.")]
 Out = Annotated[Path, Option(help="Folder for the models, counterfactuals and report.")]
 Study = Annotated[Path, Argument(help="The --out folder of `fit`.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:N or mps.")]
-Trust = Annotated[bool, Option("--trust", help="Load a model file that can run code.")]
+Trust = Annotated[
+    bool, Option("--trust", help="Load a model file that can run code, if you know its source.")
+]
 Precision = Annotated[str, Option(help="auto, float32, bfloat16 or int8.")]
 Surfaces = Annotated[list[Path] | None, Option(help="A cortical mesh; once per hemisphere.")]
 ReferenceAtlas = Annotated[
@@ -124,7 +128,7 @@ def reading(
             parse.absolute_path(Path(name)) if Path(name).exists() else name for name in atlas
         ]
     if select:
-        arguments["select"] = dict(parse.name_and_value("--select", text) for text in select)
+        arguments["select"] = _selection(select)
     if roles:
         arguments["roles"] = _columns_by_role(roles)
     return {
@@ -142,6 +146,14 @@ _data, *_others = signature(reading).parameters.values()
 reading_if_given.__signature__ = Signature(  # type: ignore[attr-defined]
     [_data.replace(annotation=OptionalData, default=None), *_others]
 )
+
+
+def _selection(texts: list[str]) -> dict[str, str | list[str]]:
+    values: dict[str, list[str]] = {}
+    for text in texts:
+        name, value = parse.name_and_value("--select", text)
+        values.setdefault(name, []).extend(split_names(value) or [""])
+    return {name: each if len(each) > 1 else each[0] for name, each in values.items()}
 
 
 def _columns_by_role(texts: list[str]) -> dict[str, list[str]]:

@@ -5,7 +5,7 @@ from typing import Any
 
 import typer
 
-from counterbold.errors import counted
+from counterbold.errors import counted, format_names
 
 IN_LABEL_UNITS = ("mean_absolute_error", "baseline_error", "change", "judge_change")
 
@@ -17,15 +17,20 @@ def print_summary(metrics: dict[str, Any], out: Path) -> None:
             units = metrics.get("units") if name in IN_LABEL_UNITS else None
             figure = f"{value:.3f} {units}" if units else f"{value:.3f}"
             typer.echo(f"{name:<28}{figure}{_interval_text(metrics, name)}")
+    if recalls := metrics.get("judge_recall"):  # the most that transfer can be expected to reach
+        by_class = (f"{name} {x:.2f}" for name, x in recalls.items() if x is not None)
+        typer.echo(f"{'judge_recall':<28}{format_names(by_class)}  (on real scans)")
     if metrics["unanswered"]:
         typer.echo(f"{'scans without an answer':<28}{metrics['unanswered']}")
     n_significant = len(metrics["significant_regions"])
     if "significant_clusters" in metrics:
         clusters = metrics["significant_clusters"]
         elements = counted(n_significant, "voxel or vertex", "voxels or vertices")
-        typer.echo(f"{'significant clusters':<28}{clusters}  ({elements})")
+        typer.echo(f"{'significant clusters':<28}{clusters}  (of all directions; {elements})")
     else:
         typer.echo(f"{'significant regions':<28}{n_significant}")
+    if "significant_connections" in metrics:
+        typer.echo(f"{'significant connections':<28}{metrics['significant_connections']}")
     if "subtypes" in metrics:
         typer.echo(f"{'subtypes':<28}{metrics['subtypes'] or 'none'}")
     for outcome in ("passed", "inconclusive", "failed"):

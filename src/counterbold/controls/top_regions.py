@@ -58,7 +58,13 @@ def top_regions(context: ControlContext) -> Verdict:
         f"{random_gained:.0%}), and undoing only those took back {top_lost:.0%} (random "
         f"{elements}: {random_lost:.0%})."
     )
-    return Verdict.of(passed, sentence, top_gained - random_gained)
+    verdict = Verdict.of(passed, sentence, top_gained - random_gained)
+    if gain.units < FEWEST_UNITS:
+        people = context.terms.people
+        return verdict.with_doubt(f"these come from fewer than {FEWEST_UNITS} {people}")
+    if passed is None:
+        return verdict.with_doubt("the 95% interval of that lead includes zero")
+    return verdict
 
 
 def _shared_changes(context: ControlContext) -> list[np.ndarray]:

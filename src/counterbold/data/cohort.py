@@ -71,7 +71,7 @@ class Cohort(WithOverview, Sequence[Scan]):
     validation: frozenset[str] = frozenset()  # the scans to validate on, if a protocol names them
     settled_roles: Roles = field(default_factory=Roles)  # these overrule what `roles` would find
     simulation: Simulation | None = None
-    is_scaled_by_run: bool = False  # blocks that were cut from z-scored runs
+    is_scaled_by_run: bool = False  # blocks or maps of z-scored runs
 
     @classmethod
     def from_arrays(
@@ -189,10 +189,13 @@ class Cohort(WithOverview, Sequence[Scan]):
         return self.subset(self.scans[index]) if isinstance(index, slice) else self.scans[index]
 
     def __repr__(self) -> str:
+        labels = (
+            "labelled by a number" if are_continuous(self.labels) else f"classes {self.classes}"
+        )
         return (
             f"Cohort({counted(len(self), 'scan')}, "
             f"{counted(len(self.people), 'person', 'people')}, "
-            f"{counted(len(self.regions), 'region')}, classes {self.classes}, "
+            f"{counted(len(self.regions), 'region')}, {labels}, "
             f"{len(self.excluded)} excluded)"
         )
 

@@ -75,9 +75,7 @@ class FactorChange:
         """Give the columns `WORDS`. Without names, regions are numbered from 1."""
         regions = tuple(names[i] if len(names) else str(i + 1) for i in self.regions)
         anatomy = anatomy or NO_ANATOMY
-        phrase = phrase_for(self.feature)
-        if len(regions) == 2 and not self.is_group:
-            phrase = phrase.replace("among", "between")
+        phrase = phrase_for(self.feature, is_pair=len(regions) == 2 and not self.is_group)
         unnamed = "each person's own regions" if self.feature == OTHER else "many regions"
         if self.is_group:  # its value is a score towards the target, and rises whatever they do
             description = f"likeness to the target in {phrase} many regions"
@@ -94,9 +92,10 @@ class FactorChange:
         return {name: getattr(self, name) for name in NUMBERS}
 
 
-def phrase_for(feature: str) -> str:
-    """Put a family of features into words that regions can follow."""
-    return PHRASES.get(feature, f"the {feature} of")
+def phrase_for(feature: str, is_pair: bool = False) -> str:
+    """Put a family of features into words that regions can follow, or exactly two of them."""
+    phrase = PHRASES.get(feature, f"the {feature} of")
+    return phrase.replace("among", "between") if is_pair else phrase
 
 
 def factor_table(

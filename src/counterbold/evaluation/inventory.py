@@ -8,6 +8,7 @@ import numpy as np
 
 from counterbold.data.cohort import Cohort
 from counterbold.data.columns.roles import ROLES
+from counterbold.data.exclusions import describe_exclusions
 from counterbold.data.kinds import KINDS
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.splits import are_continuous
@@ -174,7 +175,7 @@ def as_text(summary: dict[str, Any]) -> str:
     rows["Identical scans"] = format_names(" = ".join(names) for names in summary["copies"])
     lines = [f"{name:<18}{value}" for name, value in rows.items() if value]
     lines.append(f"{'Left out':<18}{len(summary['excluded'])}")
-    lines += [f"  {entry['file']}: {entry['reason']}" for entry in summary["excluded"]]
+    lines += [f"  {line}" for line in describe_exclusions(summary["excluded"])]
     if summary["notes"]:
         lines += ["Notes", *(f"  {note}" for note in summary["notes"])]
     return "\n".join(lines)

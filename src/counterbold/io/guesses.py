@@ -6,10 +6,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from counterbold.data.cohort import Exclusion
+from counterbold.data.exclusions import describe_exclusions
 from counterbold.errors import counted
 from counterbold.io.recording import Recording
 from counterbold.runtime.progress import say
@@ -85,9 +86,10 @@ def print_notes(excluded: Sequence[Exclusion], notes: Sequence[str]) -> None:
     """Print the first few files that were left out, and then every note."""
     if _INVENTORY_FOLLOWS.get():
         return
-    for exclusion in excluded[:MOST_PRINTED_EXCLUSIONS]:
-        say(f"Left out {exclusion.file}: {exclusion.reason}.")
-    if remaining := excluded[MOST_PRINTED_EXCLUSIONS:]:
+    lines = describe_exclusions(list(map(asdict, excluded)))
+    for line in lines[:MOST_PRINTED_EXCLUSIONS]:
+        say(f"Left out {line}.")
+    if remaining := lines[MOST_PRINTED_EXCLUSIONS:]:
         say(f"Left out {len(remaining)} more; `counterbold inspect` lists them all.")
     for note in notes:
         say(note)

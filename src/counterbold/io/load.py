@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence, Sized
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from counterbold.io.discovery.matrices import are_matrices, keep_matrices
 from counterbold.io.discovery.non_scans import find_non_scans, oddly_named_files
 from counterbold.io.discovery.pipelines import annotate
 from counterbold.io.discovery.scans import choose_scans
+from counterbold.io.discovery.selection import Selection, values_of
 from counterbold.io.events.finding import Events, label_names_events
 from counterbold.io.guesses import note_origin_of_tr, override_tr, print_notes, summarize_notes
 from counterbold.io.images.confounds import STRATEGIES
@@ -40,9 +41,11 @@ from counterbold.io.parsing.cache import cache_folder, read_all
 from counterbold.io.parsing.formats import DENSE, Files, ReadOptions
 from counterbold.io.parsing.sources import Source, as_path, number_data_frames
 from counterbold.io.recording import Recording
+from counterbold.io.run_scaling import z_scored_by_run
 from counterbold.io.subjects.addresses import Addresses
 from counterbold.io.subjects.labelling import Identity, Labelling
 from counterbold.io.subjects.participants import Participants
+from counterbold.io.subjects.selection import ColumnSelection
 from counterbold.io.tables.data_frames import DataFramePath
 from counterbold.io.tables.table import column_key
 
@@ -63,7 +66,7 @@ def load(
     measure: str | None = None,
     layout: str | None = None,
     variable: str | None = None,
-    select: Mapping[str, str] | None = None,
+    select: Selection | None = None,
     roles: GivenRoles | None = None,
     confounds: str = "scrubbing",
     standardize: bool | str = True,
@@ -100,13 +103,15 @@ def load(
             if it cannot.
         variable: The name of the array to read in a MATLAB, HDF5 or .npz file; `*` matches any
             text. None takes the arrays that look like scans.
-        select: Keeps only the files with these BIDS entities, as in {"task": "rest"}. The key
-            "variant" chooses by a folder or by words of the name, as in {"variant": "nogsr"}.
-        roles: The columns that are the site, scanner, family, motion, age, sex or visit, as in
+        select: Keeps only the scans with these values of a BIDS entity or a column, as in
+            {"task": "rest", "group": ["ad", "control"]}. The key "variant" chooses by a folder or
+            by words of the name, as in {"variant": "nogsr"}.
+        roles: The columns that are the id, site, scanner, family, motion, age, sex or visit, as in
             {"site": "campus", "family": None}. Roles that it leaves out are recognised by name.
         confounds: How fMRIPrep's images are denoised: "scrubbing", "simple", "compcor" or "none".
         standardize: "run" or True z-scores each region of a run, before events cut it; "block"
-            z-scores each block; False keeps the units. Maps and matrices keep theirs.
+            z-scores each block; False keeps the units. Maps and matrices keep theirs, except that
+            "run" z-scores each element of maps over the maps of its run.
         cache: Whether parsed files are kept on disk, so that the next call is faster.
         jobs: The number of processes that read. None uses several only for large data.
 
@@ -148,7 +153,8 @@ def load(
     network_files = as_atlas_list(networks)
     order_files = as_atlas_list(columns)
     parcels = load_atlas(atlas_files, network_files or None) if atlas_files else None
-    people = Participants(participants_file, label, roles) if participants_file else None
+    id_column, roles = _split_off_identifier(roles, participants_file)
+    people = Participants(participants_file, label, roles, id_column) if participants_file else None
     not_scans = [
         participants_file,
         mask_file,
@@ -160,9 +166,14 @@ def load(
     listing.files = _without(listing.files, not_scans)
 
     # Choose the files, and check the options against their names before any long reading.
-    design_columns = [label or "", *(people.table.columns if people else ())]
+    table_columns = people.table.columns if people else []
+    design_columns = [label or "", *table_columns]
     variants = Variants(root, source, set(map(column_key, design_columns)))
-    scan_files = choose_scans(listing, variants, select, parcels, stated_kind, measure)
+    cuts_runs = label_names_events(events_path, label, bool(people and people.label))
+    condition_column = (label or "trial_type") if cuts_runs else None
+    by_column = ColumnSelection.of(select, table_columns, condition_column, listing.files, variants)
+    by_name = {key: value for key, value in select.items() if key not in by_column.values}
+    scan_files = choose_scans(listing, variants, by_name, parcels, stated_kind, measure)
     excluded = listing.excluded
     table_lists_files = bool(people and people.match_files(listing.files, root).applies)
     may_be_variants = not (table_lists_files or listing.are_counterfactuals)
@@ -171,8 +182,6 @@ def load(
     if people and people.identifier and not table_lists_files:
         refuse_conn_numbers(listing.files, people.path)
     sidecars = Sidecars()
-    cuts_runs = label_names_events(events_path, label, bool(people and people.label))
-    condition_column = (label or "trial_type") if cuts_runs else None
     timing = Events(events_path, condition_column, lag, sidecars)
     labelling = Labelling(people, None if cuts_runs else label, roles)
     labelling.check_label([files[0] for files in scan_files], source)
@@ -208,6 +217,7 @@ def load(
         kind_notes = [kind_note]
     if (cuts_runs or events_path) and not scan_kind.has_time:
         raise InputError(f"{source} holds {scan_kind.noun}, which events cannot cut into blocks.")
+    scales_maps = _scales_maps(standardize, scan_kind, source)
     may_be_variant_runs = may_be_variants and scan_kind.has_time
 
     # Cut the arrays into single scans, and find whose each is.
@@ -245,21 +255,27 @@ def load(
     excluded += assembly.excluded
     _require_some(assembly.scans, excluded, source)
 
-    cohort_notes = _cohort_notes(assembly.scans, people)
+    scans = assembly.scans
+    cohort_notes = _cohort_notes(scans, people)
+    if scales_maps:  # before the selection, so that a run's rest and other conditions count
+        scans = z_scored_by_run(scans, _settled_roles(scans, labelling))
+        cohort_notes.append("The maps are z-scored within each run (--standardize).")
+    scans, selection_notes = by_column.apply(scans)
+    cohort_notes += selection_notes
     notes = [*labelling.notes, *alignment.notes, *assembly.notes, *cohort_notes, *guesses]
     notes = list(dict.fromkeys(notes))
     print_notes(excluded, notes)
     cohort = Cohort(
-        scans=tuple(assembly.scans),
+        scans=tuple(scans),
         regions=alignment.regions,
         standardized=cleaner.scales_scans,
-        is_scaled_by_run=cleaner.scales_runs,
+        is_scaled_by_run=cleaner.scales_runs or scales_maps,
         kind=scan_kind.name,
         atlas=alignment.atlas,
         space=options.space,
         excluded=tuple(excluded),
         notes=tuple(notes),
-        settled_roles=_settled_roles(assembly.scans, labelling),
+        settled_roles=_settled_roles(scans, labelling),
     )
     has_identifiers = bool(people and people.identifier)
     if not has_identifiers and addresses.names_are_only_numbers(
@@ -280,6 +296,31 @@ def _stated_kind(kind: str | None, kind_of_layout: Kind | None, measure: str | N
     if stated and not isinstance(stated, Matrix):
         raise InputError(f"measure= is for connectivity matrices, and not for {stated.noun}.")
     return Matrix()
+
+
+def _split_off_identifier(
+    roles: GivenRoles | None, table: Path | None
+) -> tuple[str | None, GivenRoles | None]:
+    """Take the role "id" out of the others, which describe people instead of naming them."""
+    if not roles or "id" not in roles:
+        return None, roles
+    others = dict(roles)
+    columns = values_of(others.pop("id") or [])
+    if len(columns) != 1 or table is None:
+        raise InputError("The role id takes one column of the participants table.")
+    return columns[0], others
+
+
+def _scales_maps(standardize: bool | str, kind: Kind, source: str) -> bool:
+    """Whether maps are to be z-scored by run. Refuse a scaling that this kind cannot have."""
+    if kind.has_time or not isinstance(standardize, str):
+        return False
+    if standardize == "block" or kind.has_connections:
+        raise InputError(
+            f"{source} holds {kind.noun}, which cannot be z-scored by {standardize}; leave out "
+            "--standardize (standardize=)."
+        )
+    return True
 
 
 def _describe_source(data: object, files: list[Path], root: Path) -> str:

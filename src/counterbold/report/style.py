@@ -1,6 +1,7 @@
 """The colours, type, colour scales and saving that all figures share."""
 
 import io
+import re
 import unicodedata
 import warnings
 from contextlib import AbstractContextManager
@@ -25,6 +26,7 @@ PALE = "#e3e6ea"  # bands
 GREY = "#9aa1a9"  # not significant, or not measured
 WIDTH = 11  # inches, of a figure that is made for a screen
 LINE_SPACING = 1.2  # in font sizes
+COORDINATES = re.compile(r"[\[(]-?[\d.]+, -?[\d.]+, -?[\d.]+[\])]")  # they stay on one line
 SHORTEST_LINE = 4  # characters, if it can be helped: "L" stays with its region
 BOLD_WIDTH = 1.14  # relative to regular type
 
@@ -124,7 +126,8 @@ def wrapped(name: object, width: float, most_lines: int) -> list[str]:
     lines: list[str] = []
     while text_width(text) > width and len(lines) < most_lines - 1:
         line = _beginning(text, width)
-        last_break = text.rfind(" ", SHORTEST_LINE, len(line) + 1)
+        unbroken = COORDINATES.sub(lambda match: match[0].replace(" ", "~"), text)
+        last_break = unbroken.rfind(" ", SHORTEST_LINE, len(line) + 1)
         if last_break < 0:
             last_break = max(map(line.rfind, " -_/"))
         if last_break > 0:

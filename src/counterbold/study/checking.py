@@ -221,6 +221,10 @@ def report(
     }
     if len(content.summary.factors):
         metrics["subtypes"] = len(content.summary.subtype_profiles)
+    if content.terms.kind.has_connections:
+        connections = content.summary.connections
+        pairs = connections.loc[connections.significant, ["region_a", "region_b"]]
+        metrics["significant_connections"] = len(pairs.drop_duplicates())
     if len(content.summary.clusters):
         metrics["significant_clusters"] = len(content.summary.clusters)
     if is_of_regressor(content.scans):

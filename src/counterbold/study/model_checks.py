@@ -40,6 +40,8 @@ def check_user_model(
             has_no_order = is_order_guessed and not hasattr(model.model, "classes_")
             model.check_labels(cohort, GUESS_T if has_no_order else CLEAR_T)
         accuracy = models[0].accuracy(cohort)
+        unseen = only_scans(cohort, next(iter(held_out.values())))
+        on_unseen = models[0].accuracy(unseen) if settings.split else None
     if accuracy is None:
         return
     outcome = (
@@ -49,7 +51,10 @@ def check_user_model(
         raise InputError(
             f"If {settings.classifier} has {outcome}; give their order with --classes."
         )
-    say(f"The model works. With {outcome} on a sample of all scans, held out or not.")
+    if on_unseen is None:
+        say(f"The model works. With {outcome} on a sample of all scans, held out or not.")
+    else:
+        say(f"The model works. With {outcome} on all scans, and {on_unseen:.2f} on held-out ones.")
 
 
 def _require_best_scaling(settings: Settings, model: Model, cohort: Cohort) -> None:

@@ -37,6 +37,7 @@ from counterbold.study.layout import CHECKPOINTS, MODELS
 from counterbold.study.partition import NO_FOLD, HeldOut, training_scans, without_scans
 from counterbold.study.settings import Machine, Settings
 
+MOST_CLASSES_SHOWN = 12
 NETWORK_BUDGET = 0.3  # a neural classifier's share of `minutes`
 
 
@@ -213,7 +214,9 @@ def _wrap_classifier(
     if cohort.classes and not shared:
         raise InputError(
             f"{source} has the classes {format_names(classifier.classes)} and the labels are "
-            f"{format_names(cohort.classes)}; name its outputs in order with --classes."
+            f"{format_names(cohort.classes)}; name its outputs in order with --classes, spelt as "
+            f"the labels are: {','.join(sort_labels(cohort.classes)[:MOST_CLASSES_SHOWN])}, or "
+            "another order."
         )
     return classifier
 

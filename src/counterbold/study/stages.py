@@ -109,7 +109,8 @@ def fit(
     named = with_chosen_reference(cohort.anatomy, reference_atlas) if reference_atlas else None
 
     verb = "Holding out" if is_builtin or settings.split else "Choosing"
-    say(f"{verb} {counted(sum(map(len, held_out.values())), 'scan')}.")
+    in_turn = f", in {len(held_out)} folds, one at a time" if len(held_out) > 1 else ""
+    say(f"{verb} {counted(sum(map(len, held_out.values())), 'scan')}{in_turn}.")
     facts |= {
         "digest": cohort.digest,
         "label": settings.source.get("label"),

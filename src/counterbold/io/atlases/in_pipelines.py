@@ -4,14 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from counterbold.data.brain.atlas import Atlas
+from counterbold.io.discovery.selection import Selection
 from counterbold.io.names.bids import entities
 
 ATLAS_FOLDERS = ("sourcedata/atlases", "atlases")
 
 
 def resolve_atlas(
-    atlases: list[Atlas | Path], select: dict[str, str], root: Path
-) -> tuple[Sequence[Atlas | Path], dict[str, str]]:
+    atlases: list[Atlas | Path], select: Selection, root: Path
+) -> tuple[Sequence[Atlas | Path], Selection]:
     """Read a bare name, such as "Glasser", as the choice of one of a pipeline's atlases.
 
     Returns:
@@ -30,7 +31,7 @@ def resolve_atlas(
         for table in sorted((dataset / folder).rglob("*_dseg.tsv"))
         if entities(table.name).get("atlas") == name
     ]
-    return tables[:1], select | {"atlas": name}
+    return tables[:1], {**select, "atlas": name}
 
 
 def _dataset_root(folder: Path) -> Path:

@@ -77,7 +77,7 @@ def read_atlas_table(path: Path, image_labels: Set[int | None] = frozenset()) ->
     if not image_labels and _has_only_names(table):
         rows_in_order = [row | {"index": str(i)} for i, row in enumerate(table.rows, 1)]
         table = Table(path, ["index", *table.columns], rows_in_order)
-        notes.append(f"{path.name} has no labels, so its regions are numbered in their order.")
+        notes.append(f"{path.name} lists only names, so its regions are numbered from 1.")
     label_column = _label_column(table, image_labels)
     rows = _rows_by_label(table, label_column)
     network_column = table.find(*NETWORK_COLUMNS)

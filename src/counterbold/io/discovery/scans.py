@@ -14,7 +14,7 @@ from counterbold.io.arrays.connectivity import CONNECTIVITY_ADVICE
 from counterbold.io.arrays.region_cells import CONN_FILE, CONN_RESULT
 from counterbold.io.discovery.listing import Listing
 from counterbold.io.discovery.pipelines import pipeline_of
-from counterbold.io.discovery.selection import select_files, value_in
+from counterbold.io.discovery.selection import Selection, select_files, value_in, values_of
 from counterbold.io.names.bids import (
     BOLD,
     ending,
@@ -67,7 +67,7 @@ COPY_MARK = re.compile(
 def choose_scans(
     listing: Listing,
     variants: Variants,
-    select: Mapping[str, str],
+    select: Selection,
     atlas: Atlas | None,
     kind: Kind | None,
     measure: str | None,
@@ -80,11 +80,11 @@ def choose_scans(
     _keep_real_scans(listing, variants.source)
     _keep_one_kind(listing, kind, variants.source)
     listing.exclude(_second_copies(listing.files))
-    selection = {entity_key(key): str(value) for key, value in select.items()}
+    selection = {entity_key(key): values_of(value) for key, value in select.items()}
     processing = _about_processing(selection, listing.files, variants)
-    for key, value in selection.items():
+    for key, values in selection.items():
         if key not in processing:
-            _keep_selected(listing, key, value, variants)
+            _keep_selected(listing, key, values, variants)
     _keep_one_version(listing, variants, processing, atlas, measure)
     _keep_each_frame_once(listing)
     return _pair_hemispheres(listing.files)
@@ -180,7 +180,7 @@ def _second_copies(files: list[Path]) -> dict[Path, str]:
 
 
 def _about_processing(
-    selection: Mapping[str, str], files: list[Path], variants: Variants
+    selection: Mapping[str, list[str]], files: list[Path], variants: Variants
 ) -> dict[str, str]:
     """The part of a selection that chooses among the versions of a run, and not among runs."""
     if not selection:
@@ -188,12 +188,19 @@ def _about_processing(
     keys = {VARIANT_KEY}
     for file in files:
         keys.update(variants.split(file, is_series=True).processing)
-    return {key: selection[key] for key in sorted(selection) if key in keys}
+    chosen = {key: selection[key] for key in sorted(selection) if key in keys}
+    for key, values in chosen.items():
+        if len(values) != 1:
+            raise InputError(f"Select one {key}: a study takes a single version of each run.")
+    return {key: value for key, (value,) in chosen.items()}
 
 
-def _keep_selected(listing: Listing, key: str, value: str, variants: Variants) -> None:
-    selected = select_files(listing.files, key, value, variants)
-    if value != "none":
+def _keep_selected(listing: Listing, key: str, values: list[str], variants: Variants) -> None:
+    matches = {
+        file for value in values for file in select_files(listing.files, key, value, variants)
+    }
+    selected = [file for file in listing.files if file in matches]
+    if "none" not in values:
         without_key = [file for file in listing.files if not value_in(file, key, variants)]
         listing.exclude(dict.fromkeys(without_key, f"its name has no {key} to select by"))
     listing.keep(selected, "outside the selection")

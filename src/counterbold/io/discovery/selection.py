@@ -1,13 +1,21 @@
 """Applies `select`, which keeps files by a BIDS entity or by the words that name a variant."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from counterbold.errors import InputError, format_names
 from counterbold.io.names.bids import entities, without_hemisphere
 from counterbold.io.names.identifiers import OCCASIONS, occasions_in, value_key
 from counterbold.io.names.variants import VARIANT_KEY, Variants, choices_in, entities_in
+
+Selection = Mapping[str, str | Sequence[str]]  # a value or several, by entity or column
+
+
+def values_of(value: str | Sequence[str]) -> list[str]:
+    """List what a key of `select` is given, which may also be numbers."""
+    is_single = isinstance(value, str) or not isinstance(value, Iterable)
+    return [str(value)] if is_single else list(map(str, value))
 
 
 def select_files(files: Sequence[Path], key: str, value: str, variants: Variants) -> list[Path]:

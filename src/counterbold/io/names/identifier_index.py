@@ -8,6 +8,7 @@ from counterbold.errors import InputError, format_names
 from counterbold.io.names.identifiers import Tokens, tokens
 from counterbold.io.names.people import WORD, NamingScheme, Word, subject_in, words_in
 
+LONG_NUMBER = 4  # digits
 SPLIT_NUMBER = re.compile(r"\d[\W_]+\d")
 
 
@@ -64,7 +65,8 @@ class IdentifierIndex:
         for word in words:
             by_span.update(self._identifiers_around(word, address))
         if not by_span:
-            return self._find_whole_name(address, candidates)
+            whole_name = self._find_whole_name(address, candidates)
+            return whole_name or self._find_number(candidates, naming)
         matches = {by_span[span] for span in by_span if not _is_inside_another(span, by_span)}
         for word in candidates:
             if any(start <= word.start < end for start, end in by_span):
@@ -87,6 +89,15 @@ class IdentifierIndex:
         if subject_in(address) or (candidates and name.isdigit()):
             return None
         return self.find(name)
+
+    def _find_number(self, candidates: list[Word], naming: NamingScheme) -> str | None:
+        """Match S51159 to 51159. Short numbers, or prefixes that differ, could be others' too."""
+        if len(candidates) != 1:
+            return None
+        (word,) = candidates
+        is_long = len(word.digits.lstrip("0")) >= LONG_NUMBER
+        is_prefixed_number = word.text.endswith(word.digits) and naming.has_shared_prefix(word)
+        return self.find(word.digits) if is_long and is_prefixed_number else None
 
     def _identifiers_around(self, word: Word, address: str) -> Iterable[tuple[Span, str]]:
         """The identifiers that consist of the word and its neighbours, and where they stand."""

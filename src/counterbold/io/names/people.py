@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from counterbold.errors import InputError
 from counterbold.io.names.identifiers import REPEAT, Tokens, tokens
@@ -32,6 +32,7 @@ GROUP = re.compile(r"(control|ctrl|hc|healthy|patient|pat|case)s?|group.?\d\d?",
 WORD = re.compile(r"[^\W_]+")
 SITE_OR_WORD = re.compile(r"(?P<site>(?:site|group)[-_ ]?\d\d?(?![^\W_]))|[^\W_]+", re.IGNORECASE)
 
+Item = TypeVar("Item")
 WordKey = tuple[str, Tokens]  # a word's slot and its tokens
 
 
@@ -125,6 +126,7 @@ class NamingScheme:
             for word in numbers:
                 digits_by_slot[word.slot].add(word.digits)
         self._shared_words = _in_all(numbers_by_address) | _in_all(plain_words_by_address)
+        self._shared_slots = _in_all([{slot for slot, _ in keys} for keys in numbers_by_address])
         self._varying_slots = set()
         self._counting_slots = set()  # their numbers start at 0 or 1
         self._most_digits: dict[str, int] = defaultdict(int)
@@ -138,6 +140,10 @@ class NamingScheme:
     def varies(self, word: Word) -> bool:
         """Say whether some address lacks this word."""
         return _word_key(word) not in self._shared_words
+
+    def has_shared_prefix(self, word: Word) -> bool:
+        """Say whether every address has a number after the same letters, as in S1001 and S1002."""
+        return word.slot in self._shared_slots
 
     def candidates(self, address: str) -> list[Word]:
         """Return the words that may name the person. Several mean that it is not clear which."""
@@ -240,7 +246,7 @@ def _word_key(word: Word) -> WordKey:
     return word.slot, tokens(word.text)
 
 
-def _in_all(sets: list[set[WordKey]]) -> set[WordKey]:
+def _in_all(sets: list[set[Item]]) -> set[Item]:
     return set.intersection(*sets) if sets else set()
 
 

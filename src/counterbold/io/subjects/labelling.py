@@ -122,7 +122,7 @@ class Labelling:
             if "run" in info:  # the stack holds one person's runs
                 person = addresses.sole_person(recording.path)
             elif not subject_in(address):
-                participants.table.column("participant_id")  # raises, and lists the columns
+                participants.require_identifier()
         if participants and participants.label:
             label: str | None = row[participants.label]
         else:

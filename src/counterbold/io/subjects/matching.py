@@ -9,7 +9,6 @@ from pathlib import Path
 from counterbold.errors import InputError, counted, format_names
 from counterbold.io.discovery.pipelines import pipeline_of
 from counterbold.io.names.identifiers import (
-    ID_COLUMNS,
     is_numbering,
     occasions_in,
     tokens,
@@ -144,8 +143,8 @@ class RowMatcher:
                 f"The number in {path.name} is a position, not a participant. Add a "
                 f"column 'file' with these file names to {self.participants.path}."
             )
-        if not (self.participants.identifier or self.participants.file_column):
-            self.participants.table.column(*ID_COLUMNS)  # raises, and lists the table's columns
+        if not self.participants.file_column:
+            self.participants.require_identifier()
         indices = self._rows_of_person(recording) - self.listed.rows_of_other_files(path)
         return self.sites.agreeing(indices, self.addresses.of(recording))
 
@@ -179,7 +178,7 @@ class RowMatcher:
                 raise InputError(
                     f"{recording.path} holds {counted(n_items, 'scan')}, and "
                     f"{self.participants.path} has {counted(len(indices), 'row')}; it needs a row "
-                    "for each, in order."
+                    "for each, in order. To use only some of them, give --select COLUMN=a,b."
                 )
         occasions = occasions_in(f"{recording.key or ''}/{recording.title or ''}")
         return self.rows.agreeing(indices, occasions | recording.scan_facts)
@@ -238,7 +237,9 @@ class RowMatcher:
             return (
                 f"the rows of {person} in {path} are for another file, session, run, task or site"
             )
-        return f"it matches no participant in {path}"
+        example = next(filter(None, self.rows.identifiers), None)
+        spelling = f", whose identifiers are like {example!r}" if example else ""
+        return f"it matches no participant in {path}{spelling}"
 
 
 def _stack_key(recording: Recording) -> object:

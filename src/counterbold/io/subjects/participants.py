@@ -38,18 +38,29 @@ class Participants:
     """
 
     def __init__(
-        self, path: Path, label: str | None, given_roles: GivenRoles | None = None
+        self,
+        path: Path,
+        label: str | None,
+        given_roles: GivenRoles | None = None,
+        id_column: str | None = None,
     ) -> None:
         self.path = path
         self._given_roles = given_roles or {}
         self.person_by_identifier: dict[str, str] = {}
-        expected = [*ID_COLUMNS, *FILE_COLUMNS]
-        if label:
-            expected.append(label)
+        expected = [*ID_COLUMNS, *FILE_COLUMNS, *filter(None, (label, id_column))]
         self._verbatim = read_verbatim(path, expected=expected)
         self.file_column = self._verbatim.find(*FILE_COLUMNS)
         self.label = self._verbatim.find(label) if label else None
-        self._read_rows(self._verbatim.find(*ID_COLUMNS))
+        self._read_rows(self._verbatim.column(id_column) if id_column else self._find_id_column())
+
+    def require_identifier(self) -> None:
+        """Refuse a table in which no column is known to say who each person is."""
+        if not self.identifier:
+            columns = format_names(filter(None, self.table.columns), 12)
+            raise InputError(
+                f"{self.path} has no column 'participant_id'; it has {columns}. Say which names "
+                "the people, with --roles id=COLUMN (roles=)."
+            )
 
     def find_identifier(self, subjects: Collection[str]) -> None:
         """If no column is named as the identifier, use the one with most of the files' subjects."""
@@ -148,6 +159,13 @@ class Participants:
             for identifier, person in self.person_by_identifier.items()
             if person not in people
         }
+
+    def _find_id_column(self) -> str | None:
+        """Go by the usual names, and then by others that mean a subject, such as SubjNo."""
+        table = self._verbatim
+        others = [column for column in table.columns if key_of(column) == "sub"]
+        is_only_one = len(others) == 1 and others[0] != self.label
+        return table.find(*ID_COLUMNS) or (others[0] if is_only_one else None)
 
     def _has_several_people(self) -> bool:
         return len(set(self.person_by_identifier.values())) > 1

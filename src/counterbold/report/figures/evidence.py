@@ -109,6 +109,8 @@ def _factor_labels(row: pd.Series, content: Content) -> list[str]:
         return [f"likeness to the target in {phrase} many regions"]
     if not row.regions:
         return [row.description]
+    if len(row.regions) == 2:
+        return [row.description, f"{phrase} {places_in_words(row.regions, summary.anatomy, 1)}"]
     counts = range(NAMED_AREAS, 0, -1)
     return [f"{phrase} {places_in_words(row.regions, summary.anatomy, n)}" for n in counts]
 

@@ -83,6 +83,8 @@ def circle_panel(shown: ThresholdedMap) -> Panel | None:
     caption = (
         f"{shown.caption} Dots are regions, and curves the {_leading_connections(len(lines))}."
     )
+    if not (shown.overlay.heights[list(nodes)] > 0).all():
+        caption += " An open dot is a region that is shown only as the end of a connection."
     leading = {element: labels[element] for element in shown.leading if element in nodes}
     return Panel(shown.title, caption, shown.alt("Circle of connections", leading), draw)
 

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from jinja2 import Environment
 
+from counterbold.data.exclusions import describe_exclusions
 from counterbold.errors import InputError, format_names
 from counterbold.explain.explainer import Result
 from counterbold.features.means import values_to_measure
@@ -70,7 +71,9 @@ def render(content: Content) -> str:
         methods_text=methods_text(content),
         references=references(content),
         glossary=glossary(content),
-        excluded=() if content.group_only else content.study.get("excluded", ()),
+        excluded=[]
+        if content.group_only
+        else describe_exclusions(content.study.get("excluded", ())),
     )
 
 

@@ -47,7 +47,9 @@ def subject_of(change: Change, summary: Summary) -> str:
         return f"{subject} within {which}{len(change.sets)} sets of regions ({led_by}{sets})"
     if not change.partners:
         return f"{subject} {_among(change.regions, summary)}"
-    places, partners = (places_of(side, summary, 2) for side in (change.regions, change.partners))
+    # A region may straddle two structures, which would read as two ends of connections.
+    sides = change.regions, change.partners
+    places, partners = (places_of(side, summary, min(2, len(side))) for side in sides)
     if change.evidence == "lags":
         return f"{subject} of {places} over {partners}"
     if places == partners or _share_an_area(change, summary):
@@ -109,7 +111,7 @@ def _share_an_area(change: Change, summary: Summary) -> bool:
 
 
 def _among(regions: Sequence[int], summary: Summary) -> str:
-    places = places_of(regions, summary)
+    places = places_of(regions, summary, min(NAMED_AREAS, len(regions)))
     if len(regions) == 2 and " and " in places and "," not in places:
         return f"between {places}"
     return f"among {places}" if " and " in places else f"within {places}"

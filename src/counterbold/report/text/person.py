@@ -30,6 +30,7 @@ AT_CHANCE = (
 )
 LEADING_SHARE = 0.2  # of the model's change of mind, for a factor to be named first
 NAMED_FACTORS = 2
+FEW_CONNECTIONS = 0.1  # as a share; the size of an edit of so few hides how far each moves
 TYPICAL, PARTLY_TYPICAL = 0.7, 0.4  # correlations with the others' mean edit
 
 
@@ -130,7 +131,11 @@ def _size_sentence(e: Explanation, change: ScanChange) -> str:
     if isinstance(e.kind, Matrix) and e.kind.is_binary:
         n_added, n_removed = int((change.change > 0).sum()), int((change.change < 0).sum())
         return f"It adds {counted(n_added, 'edge')} and removes {n_removed:,}."
-    return f"It changes the scan by {e.size.rms:.2g} standard deviations (root mean square)."
+    size = f"It changes the scan by {e.size.rms:.2g} standard deviations (root mean square)"
+    n_changed, n_all = np.count_nonzero(np.nan_to_num(change.change)), change.change.size
+    if isinstance(e.kind, Matrix) and n_changed < FEW_CONNECTIONS * n_all:
+        return f"{size}, all of it in {n_changed:,} of {counted(n_all, 'connection')}."
+    return f"{size}."
 
 
 def _probability(p: float) -> str:

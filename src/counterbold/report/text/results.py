@@ -219,6 +219,8 @@ def _not_significant(listing: Listing, change: Change, verdict: str = "") -> str
         )
     words = _changes(listing.summary, [change])
     if connections := listing.connections(change, BRIEF_ROWS):
+        if len(change.connections) == 1 and len({*change.regions, *change.partners}) == 2:
+            return f"Coupling {verb_of(change, is_past=True)} {connections[0]}{verdict}."
         largest = "; ".join(connections)
     else:
         largest = f"in {listed(listing.regions(change, BRIEF_ROWS))}"
@@ -236,15 +238,16 @@ def _about_factors(content: Content, direction: Direction) -> list[str]:
             subject = row["description"]
         else:
             places = places_of([position_of[name] for name in row["regions"]], summary)
-            subject = f"{phrase_for(row['feature'])} {places}"
+            is_pair = len(row["regions"]) == 2 and places.count(" and ") == 1
+            subject = f"{phrase_for(row['feature'], is_pair)} {places}"
             if row["is_group"]:
                 subject = f"{phrase_for(row['feature'])} many regions, led by {places},"
         # The sign of any other factor is that of a score, a band or a lead that is not named.
         has_sign = row["feature"] in SIGNED_FEATURES and not row["is_group"]
         verb = PAST_TENSE[row["change"]] if has_sign else "changed"
         people = counted(round(row["n_people"] / row["share_of_people"]), "person", "people")
-        share = f"{row['cohort_share']:.0%}"
-        clauses.append(f"{subject} {verb} in {row['n_people']:,} of {people} ({share})")
+        in_whom = "" if content.terms.has_one_person else f" in {row['n_people']:,} of {people}"
+        clauses.append(f"{subject} {verb}{in_whom} ({row['cohort_share']:.0%})")
     if not clauses:
         return []
     return [

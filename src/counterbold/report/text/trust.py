@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from counterbold.controls.covariates import list_covariates
+from counterbold.data.exclusions import count_exclusions
 from counterbold.errors import counted, listed
 from counterbold.evaluation import metrics
 from counterbold.evaluation.intervals import Estimate
@@ -284,7 +285,7 @@ def _notes(content: Content) -> Iterator[_Concern]:
     if getattr(explainer.classifier, "settings", {}).get("pretrained") is False:
         notes.append("VGG16 was trained without ImageNet's weights, unlike the CAG paper's.")
     if excluded := content.study.get("excluded"):
-        notes.append(f"The study leaves out {counted(len(excluded), 'file')}.")
+        notes.append(f"The study leaves out {count_exclusions(excluded)}.")
     return (_Concern("good", caution=note) for note in notes)
 
 

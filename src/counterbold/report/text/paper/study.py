@@ -3,6 +3,7 @@
 from typing import Any
 
 from counterbold.classifiers.folds import Folds
+from counterbold.data.exclusions import count_exclusions
 from counterbold.data.kinds.matrices.kind import Matrix
 from counterbold.data.kinds.matrices.measures import MEASURES
 from counterbold.errors import counted, format_shape, listed
@@ -42,13 +43,15 @@ def data_sentences(content: Content) -> list[str]:
         sentences.append(f"The atlas was read from {atlas}.")
     if content.terms.kind.has_time:
         sentences += _series_sentences(content)
+    elif fitted.is_scaled_by_run:
+        sentences.append(f"Each {content.terms.element} was z-scored over the maps of its run.")
     if content.terms.is_drawn:
         sentences.append(
             f"The maps were drawn as images of {format_shape(fitted.shape)} pixels, which the "
             "model saw and the method edited. The changes were then taken back to the maps."
         )
     if excluded := content.study.get("excluded"):
-        sentences.append(f"We left out {counted(len(excluded), 'file')} that could not be used.")
+        sentences.append(f"We left out {count_exclusions(excluded)} that could not be used.")
     return sentences
 
 
