@@ -188,3 +188,19 @@ def test_matrices_in_memory_are_no_series(form):
     matrix = np.corrcoef(np.random.default_rng(0).standard_normal((6, 30)))
     with pytest.raises(cb.InputError, match="connectivity matrix"):
         cb.Cohort.from_arrays([form(matrix)])
+
+
+def test_positions_and_masks_select_a_cohort():
+    cohort = cb.Cohort.from_arrays(np.eye(4), [0.5, 1.5, 2.5, 3.5], list("abcd"), kind="map")
+    assert cohort[np.array([3, 0])].participants == ["d", "a"]
+    assert cohort[[False, True, True, False]].participants == ["b", "c"]
+    assert cohort[np.int64(1)].participant == "b"
+    assert len(cohort[[]]) == 0
+
+
+def test_a_cohort_with_a_continuous_label_prints_no_classes():
+    ages = np.linspace(20.5, 60.5, 30)
+    cohort = cb.Cohort.from_arrays(np.eye(30), ages, range(30), kind="map")
+    assert (
+        repr(cohort) == "Cohort(30 scans, 30 people, 30 regions, labelled by a number, 0 excluded)"
+    )

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, cast, overload
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -184,9 +184,13 @@ class Cohort(WithOverview, Sequence[Scan]):
     @overload
     def __getitem__(self, index: int) -> Scan: ...
     @overload
-    def __getitem__(self, index: slice) -> "Cohort": ...
-    def __getitem__(self, index: int | slice) -> "Scan | Cohort":
-        return self.subset(self.scans[index]) if isinstance(index, slice) else self.scans[index]
+    def __getitem__(self, index: slice | list[int] | np.ndarray) -> "Cohort": ...
+    def __getitem__(self, index: int | slice | list[int] | np.ndarray) -> "Scan | Cohort":
+        if isinstance(index, slice):
+            return self.subset(self.scans[index])
+        if np.ndim(index):  # positions, as scikit-learn's splitters give them, or a mask
+            return self.subset(self.scans[i] for i in np.arange(len(self))[index])
+        return self.scans[cast(int, index)]
 
     def __repr__(self) -> str:
         labels = (
