@@ -2,7 +2,7 @@
 
 python -m benchmarks.anchored FOLDER
 
-FOLDER keeps the classifiers and DreaMR's counterfactuals, default take over an hour, and gets
+FOLDER keeps the classifiers and DreaMR's counterfactuals, which take over an hour, and gets
 `figures.tsv` and `transfer.svg`.
 """
 
