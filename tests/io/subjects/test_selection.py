@@ -44,6 +44,21 @@ def test_entities_take_several_values_and_columns_choose_among_files(tmp_path):
     assert [scan.name for scan in cohort] == ["sub-2_task-a", "sub-2_task-c"]
 
 
+@pytest.mark.parametrize(("key", "nearest"), [("sites", "site"), ("tsak", "task")])
+def test_a_misspelt_key_gets_the_nearest_column_or_entity(tmp_path, key, nearest):
+    folder = scans(tmp_path / "data", "sub-1_task-a.tsv", "sub-2_task-b.tsv")
+    people = pd.DataFrame({"participant_id": [1, 2], "site": ["NYU", "UCLA"]})
+    with pytest.raises(cb.InputError, match=f"nor a column. Did you mean '{nearest}'"):
+        cb.load(folder, people, "task", select={key: "a"})
+
+
+def test_an_empty_label_is_not_blamed_on_the_column_of_a_role(tmp_path):
+    folder = scans(tmp_path / "data", "sub-1.tsv", "sub-2.tsv")
+    people = pd.DataFrame({"participant_id": [1, 2], "campus": ["NYU", "UCLA"], "dx": ""})
+    with pytest.raises(cb.InputError, match="has no dx"):
+        cb.load(folder, people, "dx", roles={"site": "campus"})
+
+
 def test_the_events_label_selects_blocks(tmp_path):
     folder = scans(tmp_path / "data", "sub-1.tsv", frames=60)
     events = pd.DataFrame({"onset": [0, 20, 40], "duration": 20, "trial_type": list("abc")})

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from counterbold.errors import InputError, format_names
+from counterbold.errors import InputError, did_you_mean, format_names
 from counterbold.io.names.bids import entities, without_hemisphere
 from counterbold.io.names.identifiers import OCCASIONS, occasions_in, value_key
 from counterbold.io.names.variants import VARIANT_KEY, Variants, choices_in, entities_in
@@ -24,10 +24,20 @@ def select_files(files: Sequence[Path], key: str, value: str, variants: Variants
     matches = [file for file in files if _normalize(key, values[file]) == _normalize(key, value)]
     if not matches:
         matches = [file for file in files if value in _shorter_values(file, key, variants)]
+    if not matches and set(values.values()) == {"none"}:
+        raise _unknown_key(files, key, value, variants)
     if not matches:
         available = format_names(sorted(set(values.values())), 12)
         raise InputError(f"{variants.source} has no scan with {key}-{value}; it has {available}.")
     return matches
+
+
+def _unknown_key(files: Sequence[Path], key: str, value: str, variants: Variants) -> InputError:
+    known = {name for file in files for name in entities(file.name)} | {*variants.described}
+    return InputError(
+        f"{variants.source} has no scan with {key}-{value}: --select (select=) names {key!r}, "
+        "which is neither in a file's name nor a column." + did_you_mean(key, sorted(known))
+    )
 
 
 def value_in(file: Path, key: str, variants: Variants) -> str | None:

@@ -105,7 +105,8 @@ class Labelling:
         identities = self._with_sites_apart(identities, recordings, addresses)
         if participants:
             participants.forget(set(people) - {identity.person for identity in identities.values()})
-        self._note_roles(list(identities.values()))
+        if identities:  # otherwise the cause to report is why every scan was left out
+            self._note_roles(list(identities.values()))
         return [identities.get(i, outcome) for i, outcome in enumerate(outcomes)]
 
     def _identity(
