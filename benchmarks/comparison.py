@@ -27,24 +27,25 @@ from counterbold.study.compare.paired_tests import paired_tests
 ROWS = {
     "anchored": ("0.25x|0.5x|2x", 1),
     "dreamr": ("0.25x|4x|8x|16x|64x", 1),
-    "dreamr:start=inversion": ("4x|8x|16x", 1),
-    "diffscm": ("4x|16x", 0.5),
-    "dvce": ("4x", 0.4),
-    "dvce:tau=25": ("4x|16x", 0.5),
+    "dreamr:start=inversion": ("4x|8x|16x|64x", 1),
+    "diffscm": ("4x|16x|64x", 0.5),
+    "dvce": ("4x|16x", 0.4),
+    "dvce:tau=25": ("4x|16x|64x", 0.5),
     "dime": ("8x|128x", 0.2),
     "dime:tau=15": ("4x|16x|64x", 0.5),
-    "dive": ("16x|64x", 1),
+    "dive": ("16x|64x|256x", 1),
     "latentshift": ("16x|32x|64x", 1),
-    "chexplain": ("2x|4x", 1),
+    "chexplain": ("2x|4x|8x", 1),
     "dartagnan": ("2x|4x|8x", 1),
-    "cag": ("0.5x|2x|4x", 1),
+    "cag": ("0.5x|2x|4x|8x|16x", 1),
     "swap": ("2x|4x|8x", 1),
-    "attack": ("16x|64x", 1),
+    "attack": ("16x|64x|256x|1024x", 1),
 }
 ROWS = sized(ROWS, {"anchored": ("2x", 1), "dreamr": ("4x", 1), "cag": ("2x", 0.5)})
 UNTUNED = ("anchored", "latentshift", "swap", "attack")  # they search for each edit's size
 TUNING_SCANS = 12
 TEST_SCANS = {"multitask": 64, "pain": 160, "abide": 100, "causes": 100}  # of a fold
+FOLDS = {"multitask": 3, "pain": 2, "abide": 1, "causes": 1}  # more where a fold has few people
 CAUSE_FRAMES, CAUSE_STRIDE = sized((128, 4), (32, 1))
 
 
@@ -90,7 +91,7 @@ def compare_study(study, options):
         cb.compare,
         cohort,
         options.folder / study,
-        folds=options.folds,
+        folds=options.folds or FOLDS[study],
         rotate=True,
         truth=truth,
         **sized({}, {"max_steps": 0, "retries": 0}),
@@ -137,7 +138,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--only", nargs="+", choices=TEST_SCANS, default=list(TEST_SCANS))
-    parser.add_argument("--folds", type=int, default=2)
+    parser.add_argument("--folds", type=int)
     parser.add_argument("--fid", action="store_true")
     options = parser.parse_args()
     tables = []
