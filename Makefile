@@ -15,11 +15,12 @@ docs: .venv/installed
 test: lint docs
 	OMP_NUM_THREADS=1 $(BIN)/python $(PYTEST)
 
-# The second install adds the tools for testing, and keeps the versions that are there.
+# The second install adds the tools for testing. It keeps every version but rich's, which the third lowers again.
 test-lowest: .venv/installed
 	$(BIN)/uv venv --clear --python 3.11 .venv-lowest
 	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct --editable ".[$(EXTRAS)]"
 	$(BIN)/uv pip install --python .venv-lowest --editable ".[dev]"
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct --upgrade-package rich --editable .
 	OMP_NUM_THREADS=1 .venv-lowest/bin/python $(PYTEST)
 
 test-newest: .venv/installed

@@ -63,7 +63,7 @@ def trained(name, study, folder):
         scans = train if recipe.takes_series else as_matrices(train)
         torch.save(recipe.train(scans, EPOCHS, study.seed).state_dict(), path)
     network = recipe.build(len(train.regions)).eval()
-    network.load_state_dict(torch.load(path))
+    network.load_state_dict(torch.load(path, weights_only=True))
     form = None if recipe.takes_series else "correlation"
     return cb.Classifier(network, train.classes, input=form)
 

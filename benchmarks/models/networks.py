@@ -41,7 +41,7 @@ class Trained:
         if not file.exists():
             torch.save(recipe.train(train, epochs, seed).state_dict(), file)
         network = recipe.build(len(train.regions)).eval()
-        network.load_state_dict(torch.load(file))
+        network.load_state_dict(torch.load(file, weights_only=True))
         return cls(recipe, network, train.classes)
 
     def agreement(self, arrays, scans, labels):

@@ -85,6 +85,8 @@ class Verdicts:
 
     def check(self, name, value, at_most=None, at_least=None, note=""):
         """Print a figure beside its target, which is either `at_most` or `at_least`."""
+        if value is None:  # such as the proximity when no scan flipped
+            value = float("nan")
         if at_least is None:
             met, target = value <= at_most, f"≤ {at_most:.4g}"
         else:

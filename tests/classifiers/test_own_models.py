@@ -136,7 +136,7 @@ def test_a_model_of_the_files_own_units_is_not_given_z_scores(command, study, pl
 def test_a_model_per_fold(command, study, planted):
     for fold in "01":
         torch.save(torch.load("weights.pt", weights_only=True), f"fold{fold}.pt")
-    assert command("run", *study, *OWN[:3], "fold{fold}.pt", "--split", "fold")[0] == 0
+    assert command("run", *study, *OWN[:3], "fold{fold}.pt", *TRUST, "--split", "fold")[0] == 0
     assert [e.fold for e in cb.load_result("out")] == [0, 1] * 30
 
 

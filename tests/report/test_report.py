@@ -54,7 +54,7 @@ def comparison_page(people, folds):
         [pooled | {"atlas": "CC200", "method": "latentshift"}],
         example={"scan": np.eye(3)},
         facts={"kind": "series", "folds": folds, "minutes": None, "example": "scan, from a to b"}
-        | {"classifier": "connectivity", "balanced_accuracy": 0.8},
+        | {"classifier": "connectivity", "balanced_accuracy": 0.8, "rotate": False},
     )
     return dict(comparison_files(scores.to_comparison("latentshift")))["report.html"]
 

@@ -100,7 +100,8 @@ class Masking:
                 f"The model standardizes across scans, which takes {FEWEST_SCANS} or more; fit an "
                 "explainer to its training scans first."
             )
-        mean, spread = _moments(unscaled(masker, _maps([scan])) for scan in cohort)
+        rows = (unscaled(masker, _maps([scan])) for scan in cohort)
+        mean, spread = _moments(rows, _ddof(masker))
         scale = mean.abs() / 100 if masker.standardize == "psc" else spread
         return replace(unscaled, mean=mean, scale=scale.where(scale > 1e-12, 1))
 
@@ -250,14 +251,23 @@ def _interpolate(volumes: Tensor, source: Grid, target: Grid) -> Tensor:
     return F.grid_sample(volumes[None], relative[None], align_corners=False)[0]
 
 
-def _moments(rows: Iterable[Tensor]) -> tuple[Tensor, Tensor]:
+def _ddof(masker: Any) -> int:
+    """Give 0 if the masker divides by the population's SD, and 1 if by the sample's."""
+    import nilearn
+
+    if masker.standardize is True:
+        return 0 if nilearn.__version__.startswith("0.13.") else 1
+    return 0 if masker.standardize == "zscore" else 1
+
+
+def _moments(rows: Iterable[Tensor], ddof: int = 1) -> tuple[Tensor, Tensor]:
     """Compute the mean and standard deviation of (1, n) rows, with one in memory at a time."""
     mean = squares = torch.zeros(())
     for count, (row,) in enumerate(rows, 1):
         change = row - mean
         mean = mean + change / count
         squares = squares + change * (row - mean)
-    return mean, (squares / max(1, count - 1)).sqrt()
+    return mean, (squares / max(1, count - ddof)).sqrt()
 
 
 def _looks_transformed(masker: Any, cohort: Cohort) -> bool:
