@@ -59,3 +59,14 @@ def command(monkeypatch, capsys):
         return exit.value.code, ["", *capsys.readouterr().err.splitlines()][-1]
 
     return run
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skip a test that needs TorchScript, as torch-geometric does, under a torch without it."""
+    try:
+        return (yield)
+    except AttributeError as error:
+        if hasattr(torch.jit, "script") or "'torch.jit'" not in str(error):
+            raise
+        pytest.skip(f"torch {torch.__version__} has no TorchScript")

@@ -154,6 +154,13 @@ def test_a_whole_model_loads_under_any_name_and_only_with_trust(model, save):
         load_model("model.safetensors")
 
 
+def test_torchscript_names_a_torch_that_cannot_read_it(model, monkeypatch):
+    torch.jit.script(model).save("model.pt")
+    monkeypatch.delattr(torch.jit, "load")
+    with pytest.raises(InputError, match=r"model.pt.*TorchScript, which torch .* no longer reads"):
+        load_model("model.pt", trust=True)
+
+
 def test_estimators_in_files(model):
     estimator = LogisticRegression().fit(X, [0, 1, 0, 1])
     skops.io.dump(estimator, "model.pkl")

@@ -71,7 +71,7 @@ WRAPPERS = {
     "estimator": Holder,
     "library": from_a_library,
     "double": lambda model: from_a_library(model.double()),
-    "script": torch.jit.script,
+    "script": lambda model: torch.jit.script(model),
 }
 
 

@@ -149,7 +149,8 @@ class Box:
         If any of the `values` lie past an end, that end is pointed, and a note gives their range.
         """
         low, high = scale.get_clim()
-        least, greatest = np.nanmin(np.append(values, low)), np.nanmax(np.append(values, high))
+        least = np.nanmin(np.asarray(values, float), initial=low)
+        greatest = np.nanmax(np.asarray(values, float), initial=high)
         if least < low or greatest > high:
             notes = [
                 f"Full range: {number(np.nanmin(values))} to {number(np.nanmax(values))}",

@@ -30,6 +30,7 @@ TAKE_CPU_SCALARS = {"fill_", "masked_fill_", "index_fill_", "floor_divide", *TAK
 NOT_ON_MPS = {"_linalg_eigh", "_linalg_svd", "linalg_eig"}
 # These have no CPU kernel of their own, and their general one does not serve a new device.
 COMPOSITES = ["convolution", "convolution_backward", "copy_", "_to_copy", "native_group_norm"]
+COMPOSITES += ["quantile", "quantile.scalar"]  # whose own steps use float64 here, in torch 2.16
 
 refusals = []  # kept, since a fallback or a failed scan may hide the error
 unrepeatable = {}  # the operators whose results would vary on CUDA, each with a line that called it

@@ -102,6 +102,11 @@ def _read(file_format: str, path: Path, file: Any, trust: bool) -> Any:
     if file_format == "exported":
         return torch.export.load(file).module()
     if file_format == "torchscript":
+        if not hasattr(torch.jit, "load"):
+            raise InputError(
+                f"it is TorchScript, which torch {torch.__version__} no longer reads; "
+                "install the torch that saved it"
+            )
         return torch.jit.load(file, "cpu")
     import joblib
 

@@ -140,7 +140,7 @@ def pixel_areas(mesh: Mesh, half: int, size: tuple[int, int]) -> sparse.csr_arra
     tree = scipy.spatial.KDTree(points[mesh.used])
     distance, nearest = tree.query(samples, distance_upper_bound=reach.max())
     # For a sample without a neighbour, the tree gives the index past the last.
-    is_on_mesh = distance <= 0.6 * np.append(reach[mesh.used], 0)[nearest]
+    is_on_mesh = distance <= 0.6 * np.append(reach[mesh.used], [0])[nearest]
 
     # Each vertex also counts where it lies, so that none is lost between samples.
     rows, columns = np.vstack([samples[is_on_mesh], points[mesh.used]]).astype(int).T

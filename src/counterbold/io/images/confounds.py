@@ -77,16 +77,14 @@ def denoise(values: np.ndarray, files: tuple[Path, ...], strategy: str) -> np.nd
     # Regression would turn a constant region into rounding noise.
     has_signal = np.isfinite(values[frames]).all(0) & (np.ptp(values[frames], axis=0) > 0)
     denoised = np.full(values.shape, np.nan)
-    # nilearn 0.13 warns of how it scales the confounds, which does not change the residuals.
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        denoised[np.ix_(frames, has_signal)] = clean(
-            np.nan_to_num(values[:, has_signal]),
-            confounds=confounds,
-            sample_mask=frames,
-            detrend=False,
-            standardize=None,
-            filter=False,
-        )
+    denoised[np.ix_(frames, has_signal)] = clean(
+        np.nan_to_num(values[:, has_signal]),
+        confounds=confounds,
+        sample_mask=frames,
+        detrend=False,
+        standardize=None,
+        filter=False,
+    )
     return denoised
 
 

@@ -50,14 +50,14 @@ class Overlay:
     @cached_property
     def heights(self) -> np.ndarray:
         """(elements + 1,): the higher hides the lower, and 0 is not drawn. The last is for −1."""
-        heights = np.append(np.nan_to_num(np.abs(self.values)) / self.scale.get_clim()[1], 0)
+        heights = np.append(np.nan_to_num(np.abs(self.values)) / self.scale.get_clim()[1], [0])
         heights[list(self.grey)] = 1e-9
         return heights
 
     @cached_property
     def colours(self) -> np.ndarray:
         """(elements + 1, 4), transparent where nothing is drawn."""
-        colours = self.scale.to_rgba(np.append(self.values, np.nan))
+        colours = self.scale.to_rgba(np.append(self.values, [np.nan]))
         colours[self.heights == 0] = 0
         colours[list(self.grey)] = to_rgba(GREY)
         return colours
