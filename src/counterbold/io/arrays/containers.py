@@ -1,7 +1,6 @@
 """Reading everything in an .npz, MATLAB or HDF5 file, as arrays with names such as data/ts{2}."""
 
 import math
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -72,9 +71,7 @@ def _read_matlab(path: Path) -> _NamedArrays:
     else:
         size = sum(8 * math.prod(shape) for _, shape, _ in whosmat(path))
         limits.require_within(size, limits.ARRAY_BYTES, "bytes when unpacked")
-        # SciPy warns that its sparse type will change, and `_flatten` takes either.
-        with warnings.catch_warnings(action="ignore", category=FutureWarning):
-            variables = loadmat(path, squeeze_me=True)
+        variables = loadmat(path, squeeze_me=True)
     for name, value in variables.items():
         if not name.startswith("__"):
             yield from _flatten(name, value, shapes)
